@@ -1,0 +1,68 @@
+"""Tangent types, projection, structs, dispatch and the rule helpers: all that the author of a rule needs."""
+
+from .accumulation import accumulate
+from .arrays import ArrayLike, as_array, register_array
+from .broadcasting import broadcast
+from .calling import frule, rrule
+from .composite import composite_rule
+from .config import HasForwardMode, HasReverseMode, Pullback, RuleConfig, frule_via_ad, rrule_via_ad
+from .constant import non_differentiable
+from .errors import DifferentiationError, NoRuleError, RuleError, TracerError
+from .interception import register_tracer
+from .linear import linear_rule
+from .overrides import ignore_derivatives, opt_out
+from .primitive import primitive
+from .projection import ProjectTo, materialize, unbroadcast
+from .registry import rule_scope
+from .scalar import scalar_rule
+from .strong_zero import strong_multiply
+from .structs import register_struct
+from .tangent import Tangent, canonicalize, zero_tangent
+from .thunks import InplaceableThunk, Thunk, unthunk
+from .tracer import Tracer
+from .zeros import AbstractZero, NoTangent, ZeroTangent, not_implemented
+
+__all__ = [
+    "AbstractZero",
+    "ArrayLike",
+    "DifferentiationError",
+    "HasForwardMode",
+    "HasReverseMode",
+    "InplaceableThunk",
+    "NoRuleError",
+    "NoTangent",
+    "ProjectTo",
+    "Pullback",
+    "RuleConfig",
+    "RuleError",
+    "Tangent",
+    "Thunk",
+    "Tracer",
+    "TracerError",
+    "ZeroTangent",
+    "accumulate",
+    "as_array",
+    "broadcast",
+    "canonicalize",
+    "composite_rule",
+    "frule",
+    "frule_via_ad",
+    "ignore_derivatives",
+    "linear_rule",
+    "materialize",
+    "non_differentiable",
+    "not_implemented",
+    "opt_out",
+    "primitive",
+    "register_array",
+    "register_struct",
+    "register_tracer",
+    "rrule",
+    "rrule_via_ad",
+    "rule_scope",
+    "scalar_rule",
+    "strong_multiply",
+    "unbroadcast",
+    "unthunk",
+    "zero_tangent",
+]

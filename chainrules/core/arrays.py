@@ -1,0 +1,176 @@
+"""Which values are numbers and arrays, and what their shape and dtype are."""
+
+from __future__ import annotations
+
+import abc
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+FLOAT64 = np.dtype(float)
+PYTHON_DTYPES: dict[type, np.dtype[Any]] = {cls: np.dtype(cls) for cls in (float, int, complex, bool)}
+_NUMBERS = (np.ndarray, np.number, np.bool_, float, int, complex)
+
+# Classes of other packages, by name, so that none is imported. The value says whether they act as ndarrays do.
+_array_classes: dict[type | str, bool] = {"dask.array.core.Array": True}
+
+
+class Wrapper:
+    """The part of a tracer that the lower modules need: it stands for `value`, which may be a tracer too."""
+
+    __slots__ = ()
+    value: Any
+
+
+def plain(x: Any) -> Any:
+    """The value under all tracers."""
+    while isinstance(x, Wrapper):
+        x = x.value
+    return x
+
+
+def _registration(cls: type) -> bool | None:
+    for base in cls.__mro__:
+        for key in (base, f"{base.__module__}.{base.__qualname__}"):
+            if key in _array_classes:
+                return _array_classes[key]
+    return None
+
+
+@functools.lru_cache(maxsize=4096)
+def is_array_class(cls: type) -> bool:
+    """Whether instances are numbers or arrays: leaves with a shape and a dtype, which engines trace whole."""
+    return issubclass(cls, (*_NUMBERS, Wrapper)) or _registration(cls) is not None
+
+
+_OPERATORS = ("add", "sub", "mul", "matmul", "truediv", "pow")
+_BEHAVIOUR = {f"__{side}{name}__" for name in _OPERATORS for side in ("", "r")}
+_BEHAVIOUR |= {"__array__", "__array_ufunc__", "__array_function__", "__array_wrap__", "__array_priority__"}
+
+
+@functools.lru_cache(maxsize=4096)
+def acts_differently(cls: type) -> bool:
+    """Whether the class has arithmetic of its own, so that a formula written for ndarrays may not describe it."""
+    if _registration(cls) is not None:
+        return not _registration(cls)
+    if issubclass(cls, (np.generic, np.dtype)) or cls is np.memmap:
+        return False
+    own = {
+        name for base in cls.__mro__ if base.__module__ != "builtins" and base is not np.ndarray for name in vars(base)
+    }
+    if issubclass(cls, np.ndarray):
+        harmless = {"__new__", "__init__", "__array_finalize__", "__doc__", "__repr__", "__str__", "__reduce__"}
+        return bool(own.intersection(vars(np.ndarray)) - harmless - {"__module__", "__setstate__"})
+    return bool(own & _BEHAVIOUR)
+
+
+class ArrayLike(abc.ABC):  # noqa: B024
+    """In a rule's types: a number or an array. A list or tuple in this place is made an array before the rule runs."""
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> Any:
+        if issubclass(other, (*_NUMBERS, list, tuple, range)) or _registration(other):
+            return True
+        return NotImplemented
+
+
+def register_array(cls: type, *, like_ndarray: bool) -> None:
+    """Have engines trace instances of `cls` whole. They need a `shape` and a NumPy `dtype`.
+
+    With `like_ndarray`, NumPy's functions and operators mean for them what they mean for ndarrays, so the shipped
+    rules apply. Otherwise only rules that name the class do.
+    """
+    _array_classes[cls] = like_ndarray
+    is_array_class.cache_clear()
+    acts_differently.cache_clear()
+    if like_ndarray:
+        ArrayLike.register(cls)
+
+
+def is_array(x: Any) -> bool:
+    return is_array_class(type(x))  # type: ignore[arg-type]
+
+
+def shape_of(x: Any) -> tuple[int, ...]:
+    return getattr(x, "shape", ())
+
+
+def dtype_of(x: Any) -> np.dtype[Any]:
+    dtype = getattr(x, "dtype", None)
+    if dtype is not None:
+        return dtype
+    return PYTHON_DTYPES.get(type(x)) or np.asarray(x).dtype
+
+
+def is_inexact(x: Any) -> bool:
+    """Whether `x` is a real or complex floating-point number or array: a leaf that has a derivative."""
+    return is_array(x) and dtype_of(x).kind in "fc"
+
+
+def tangent_dtype(x: Any) -> np.dtype[Any] | None:
+    """The dtype of the tangents of a leaf, or None if it has none. Integers count as float64."""
+    if not is_array(x):
+        return None
+    dtype = dtype_of(x)
+    return dtype if dtype.kind in "fc" else FLOAT64 if dtype.kind in "iu" else None
+
+
+def cast(x: Any, dtype: Any, **options: Any) -> Any:
+    """`np.astype`, for Python numbers too."""
+    return x.astype(dtype, **options) if hasattr(x, "astype") else np.asarray(x).astype(dtype, **options)[()]
+
+
+class Spec:
+    """The shape and dtype of an array, without its numbers. `np.shape`, `np.ndim` and `np.result_type` accept it."""
+
+    __slots__ = ("dtype", "shape")
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.shape = shape
+        self.dtype = dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __repr__(self) -> str:
+        return f"Spec({self.shape}, {self.dtype})"
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        raise TypeError("the transpose of a linear function may read its argument's shape and dtype, not its values.")
+
+
+def outline(x: Any) -> Any:
+    """What must be kept of an array to shape its tangent: a Spec, or `x` itself if its class says more (chunks)."""
+    cls = type(x)
+    if cls is np.ndarray or cls is np.float64:
+        return Spec(x.shape, x.dtype)
+    value = plain(x)
+    if type(value) is np.ndarray or isinstance(value, (np.generic, float, int, complex)):
+        return Spec(shape_of(value), dtype_of(value))
+    return value
+
+
+def holds_objects(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and x.dtype.kind == "O"
+
+
+def as_array(x: Any) -> Any:
+    """`np.asarray` that keeps derivatives: nested lists and object arrays of traced values become one traced array.
+
+    Tracers, numbers and arrays are returned as they are.
+    """
+    if holds_objects(x):
+        return np.reshape(as_array(x.ravel().tolist()), x.shape) if x.ndim else as_array(x[()])
+    if is_array(x):
+        return x
+    if isinstance(x, (list, tuple)) and not PYTHON_DTYPES.keys() >= set(map(type, x)):
+        parts = [as_array(part) for part in x]
+        return np.stack(parts) if any(isinstance(part, Wrapper) for part in parts) else np.asarray(parts)
+    return np.asarray(x)

@@ -1,0 +1,74 @@
+"""The errors that chainrules raises, and the words that they share."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import sysconfig
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+
+class DifferentiationError(TypeError):
+    """A derivative was asked for that can't be given correctly."""
+
+
+class NoRuleError(DifferentiationError):
+    """A function has no rule for these arguments, or its rule leaves this argument or keyword out."""
+
+
+class RuleError(DifferentiationError):
+    """A rule can't be registered, ties with another, or returned something malformed."""
+
+
+class TracerError(DifferentiationError):
+    """A traced value was used in a way that would lose its derivative."""
+
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OURS = (_PACKAGE, os.path.dirname(np.__file__) + os.sep, "<frozen")
+
+
+@functools.cache
+def _libraries() -> tuple[str, ...]:
+    return tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")})
+
+
+def is_internal(frame: FrameType) -> bool:
+    """Whether the frame runs chainrules' own code."""
+    return frame.f_code.co_filename.startswith(_PACKAGE)
+
+
+def line_of(frame: FrameType, line: int | None = None) -> str:
+    return f"{frame.f_code.co_filename}:{line or frame.f_lineno}"
+
+
+def user_line() -> str:
+    """The user's innermost line on the stack, followed by the library's if they called through one."""
+    frame: FrameType | None = sys._getframe(1)
+    library = None
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if not file.startswith(_OURS):
+            if not file.startswith(_libraries()):
+                return line_of(frame) + (f" (inside {library})" if library else "")
+            library = library or line_of(frame)
+        frame = frame.f_back
+    return library or "an unknown line"
+
+
+def name_of(f: Any) -> str:
+    """The name by which a user would call `f`."""
+    owner = getattr(f, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"{name_of(owner)}.{f.__name__}"
+    if isinstance(f, np.ufunc):
+        homes = (name for name in ("numpy", "scipy.special") if getattr(sys.modules.get(name), f.__name__, None) is f)
+        return ".".join([*homes, f.__name__][-2:])
+    name = getattr(f, "__qualname__", None) or getattr(f, "__name__", None) or type(f).__qualname__
+    module = (getattr(f, "__module__", None) or "").lstrip("_")
+    name = name.rpartition("<locals>.")[2]
+    return f"{module}.{name}" if module.partition(".")[0] in ("numpy", "scipy", "operator") else name

@@ -1,0 +1,77 @@
+"""`linear_rule`: both directions of a linear function, from its transpose."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from .arrays import ArrayLike, is_array, outline
+from .config import RuleConfig
+from .errors import RuleError
+from .parameters import Arguments, Keywords, Parameters, read_parameters
+from .projection import is_zero, materialize
+from .registration import register
+from .rule import LeftOut, Match, Rule
+from .spelling import Function
+from .zeros import ZERO, Symbolic
+
+
+def outlines(x: Any) -> Any:
+    """The outline of an array, or of each in a list or tuple."""
+    if isinstance(x, (list, tuple)):
+        return [outlines(part) for part in x]
+    return outline(x) if is_array(x) else x
+
+
+class LinearRule(Rule):
+    """The function is its own pushforward. Its pullback needs only the argument's shape, so no array is kept for it."""
+
+    def __init__(self, transpose: Function) -> None:
+        super().__init__(getattr(transpose, "__name__", "linear_rule").replace("<lambda>", "linear_rule"))
+        self.transpose = transpose
+
+    @functools.cached_property
+    def parameters(self) -> Parameters:
+        return read_parameters(self.transpose, skip=1)
+
+    def reverse(self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+        rest, options = match.arrange((outlines(args[0]), *args[1:]), kwargs)
+        others = range(1, len(args) + len(kwargs))
+
+        def linear_pullback(dy: Any) -> list[Any]:
+            return [self.transpose(dy, *rest, **options), *(LeftOut(match, i) for i in others)]
+
+        return f(*args, **kwargs), linear_pullback
+
+    def forward(
+        self,
+        match: Match,
+        config: RuleConfig | None,
+        tangents: Arguments,
+        f: Function,
+        args: Arguments,
+        kwargs: Keywords,
+    ) -> Any:
+        match.arrange(args, kwargs)  # a keyword that the transpose lacks may break linearity, as `initial` does
+        for i, t in enumerate(tangents[1:], 1):
+            if not is_zero(t):
+                LeftOut(match, i).fail()
+        y, dx = f(*args, **kwargs), tangents[0]
+        if isinstance(dx, Symbolic) or is_zero(dx):
+            return y, dx if isinstance(dx, Symbolic) else ZERO
+        return y, f(dx if is_array(dx) else materialize(dx, args[0]), *args[1:], **kwargs)
+
+
+def linear_rule(f: Function, transpose: Function, /, *types: Any) -> None:
+    """Give both directions to a function that is linear in its first argument, from its transpose.
+
+    `transpose(dy, x, *rest, **keywords)` returns the cotangent of `x`; for complex values it is the adjoint. It takes
+    the function's own arguments after `dy`, but of `x` only `shape`, `ndim`, `size` and `dtype`. If `types` is
+    `(list, tuple)`, the function is linear in a sequence of arrays, and `x` is a list of such outlines.
+
+    >>> reverse = primitive(lambda x: x[::-1].copy())
+    >>> linear_rule(reverse, lambda dy, x: reverse(dy))
+    """
+    if not callable(transpose):
+        raise RuleError("linear_rule takes the function and its transpose, a function of (dy, *args).")
+    register(LinearRule(transpose), f, types or (ArrayLike,))

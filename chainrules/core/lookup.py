@@ -1,0 +1,69 @@
+"""Finding the rule for a call."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .arrays import ArrayLike, Wrapper, acts_differently, plain
+from .composite import Packing
+from .constant import ConstantRule
+from .parameters import Arguments, Keywords, by_position, parameters_of
+from .primitive import Primitive
+from .registry import Registry, current_registry
+from .rule import REVERSE, Match, Rule
+from .spelling import Function, numpy_name
+
+_UNKNOWN = object()
+
+
+class OptOut(Rule):
+    """Stands where a rule would, to say that the body is to be differentiated."""
+
+
+def rule_name(f: Function) -> Function:
+    """The name under which the rules for `f` are kept."""
+    return f.function if isinstance(f, Primitive) else numpy_name(f)
+
+
+def find(direction: str, f: Function, args: Arguments, kwargs: Keywords) -> Match | None:
+    """The rule for a call whose keywords `by_position` has moved. Tracers count as the values that they stand for."""
+    registry = current_registry()
+    types = [type(plain(x)) if isinstance(x, Wrapper) else type(x) for x in args]
+    key = (direction, f, *types, *kwargs)
+    match = registry.cache.get(key, _UNKNOWN)
+    if match is _UNKNOWN:
+        match = registry.remember(key, _resolve(registry, direction, f, tuple(types), tuple(kwargs)))
+    if kwargs and match and _is_for_plain_arrays(match.rule, f):
+        if any(acts_differently(type(plain(x))) for x in kwargs.values()):  # type: ignore[arg-type]
+            return None
+    return match
+
+
+def has_rule(f: Function, args: Arguments, kwargs: Keywords) -> bool:
+    return find(REVERSE, f, *by_position(f, args, kwargs)) is not None
+
+
+def _resolve(registry: Registry, direction: str, f: Function, types: Any, keywords: Any) -> Match | None:
+    rule = next(registry.candidates(rule_name(f), direction, types), None)
+    if rule is None or isinstance(rule, OptOut) or not _describes(rule, f, types):
+        return None
+    lists = [i for i, cls in enumerate(types) if issubclass(cls, (list, tuple, range)) and rule.takes_array(i)]
+    spelt = f if isinstance(f, Primitive) else rule_name(f)
+    return Match(Packing(rule, lists) if lists else rule, parameters_of(spelt), len(types), keywords)
+
+
+def _is_for_plain_arrays(rule: Rule, f: Function) -> bool:
+    return rule.shipped and not isinstance(rule, ConstantRule) and not isinstance(f, Primitive)
+
+
+def _describes(rule: Rule, f: Function, types: tuple[type, ...]) -> bool:
+    """A shipped rule is a formula for NumPy's own arrays. It holds for a class that differs only if it names it."""
+    if not rule.shipped:
+        return True
+    named = [i for i, cls in enumerate(rule.types) if cls not in (object, ArrayLike, np.ndarray)]
+    if isinstance(f, Primitive) and f.function is not f:  # a class's own operator or method
+        return False
+    suspects = range(len(types)) if _is_for_plain_arrays(rule, f) else filter(rule.takes_array, range(len(types)))
+    return not any(i not in named and acts_differently(types[i]) for i in suspects)

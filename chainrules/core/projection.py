@@ -1,0 +1,181 @@
+"""Mapping a tangent into the tangent space of a value."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .arrays import (
+    FLOAT64,
+    Spec,
+    as_array,
+    cast,
+    dtype_of,
+    holds_objects,
+    is_array,
+    is_inexact,
+    outline,
+    plain,
+    shape_of,
+    tangent_dtype,
+)
+from .structs import struct_of
+from .tangent import Tangent, build_tangent, fields_given, part_at, tangent_of, zeros_for
+from .thunks import InplaceableThunk, Thunk, unthunk
+from .trees import Path, check_depth, show_path
+from .zeros import NO_TANGENT, AbstractZero, NotImplementedTangent, Symbolic
+
+Projection = TypeVar("Projection", bound=Callable[[Any, Any], Any])
+_custom: dict[type, Callable[[Any, Any], Any]] = {}
+
+
+@functools.lru_cache(maxsize=4096)
+def custom_projection(cls: type) -> Callable[[Any, Any], Any] | None:
+    return next((_custom[base] for base in cls.__mro__ if base in _custom), None)
+
+
+def fit(dx: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """Project a number or an array onto those of this shape and dtype."""
+    if not is_array(dx) or holds_objects(dx):
+        if not isinstance(dx, (list, tuple, np.ndarray)):
+            raise TypeError(f"the tangent of a number or an array can't be a {type(dx).__name__}.")
+        dx = as_array(dx)
+    if shape_of(dx) != shape:
+        raise ValueError(f"a tangent of shape {shape_of(dx)} doesn't fit a value of shape {shape}.")
+    if isinstance(dx, np.matrix):
+        dx = np.asarray(dx)
+    have = dtype_of(dx)
+    if have != dtype:
+        if have.kind not in "fciub":
+            raise TypeError(f"the tangent of a number or an array can't have dtype {have}.")
+        if have.kind == "c" and dtype.kind != "c":
+            dx = dx.real
+        if dtype_of(dx) != dtype:
+            dx = cast(dx, dtype)
+    return dx
+
+
+def project(x: Any, dx: Any, path: Path = ()) -> Any:
+    """`ProjectTo(x)(dx)`, where `x` may also be a Spec."""
+    if isinstance(dx, Symbolic) and (isinstance(dx, AbstractZero) or type(x) is Spec or _may_vary(x)):
+        return dx
+    if isinstance(dx, Thunk):
+        return _project_lazily(x, dx, path) if _may_vary(x) else NO_TANGENT
+    if type(x) is Spec:
+        return fit(dx, x.shape, x.dtype if x.dtype.kind in "fc" else FLOAT64)
+    cls: Any = type(plain(x))
+    custom, struct = custom_projection(cls), struct_of(cls)
+    if custom is not None:
+        dx = unthunk(custom(x, dx))
+        if isinstance(dx, Symbolic) or (struct is None and not is_array(x)):
+            return dx
+    if struct is not None:
+        if dx is None and path:
+            return NO_TANGENT
+        check_depth(path)
+        fields = struct.fields(x)
+        given = fields_given(dx, x, fields)
+        return tangent_of(cls, {key: project(fields[key], part, (*path, key)) for key, part in given.items()})
+    dtype = tangent_dtype(x)
+    if dtype is None:
+        return NO_TANGENT
+    try:
+        return fit(dx, shape_of(x), dtype)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"in the field {show_path(path)}, {error}" if path else str(error)) from None
+
+
+def _may_vary(x: Any) -> bool:
+    cls: Any = type(x)
+    return cls is Spec or tangent_dtype(x) is not None or (struct_of(cls) or custom_projection(cls)) is not None
+
+
+def _project_lazily(x: Any, dx: Thunk, path: Path) -> Thunk:
+    projected = Thunk(lambda: project(x, unthunk(dx), path))
+    # Adding in place skips the projection. A buffer of the right shape and dtype does its work for plain arrays.
+    if isinstance(dx, InplaceableThunk) and (type(x) is Spec or (is_array(x) and type(outline(x)) is Spec)):
+        return InplaceableThunk(dx.add_to, projected)
+    return projected
+
+
+class ProjectTo:
+    """`ProjectTo(x)(dx)` is `dx` in the tangent space of `x`: its dtype, its real part if `x` is real, field by field.
+
+    Zeros pass through, thunks stay lazy, and a wrong shape is a `ValueError`.
+    """
+
+    __slots__ = ("_like",)
+
+    def __init__(self, x: Any) -> None:
+        self._like = outline(x) if is_inexact(x) and not custom_projection(type(plain(x))) else x  # type: ignore[arg-type]
+
+    def __call__(self, dx: Any) -> Any:
+        return project(self._like, dx)
+
+    def __repr__(self) -> str:
+        return f"ProjectTo({self._like!r})"
+
+    @staticmethod
+    def register(cls: type) -> Callable[[Projection], Projection]:
+        """Decorate `(x, dx) -> dx`, the projection for `cls`. It gets a forced, non-zero `dx`, dense or structural."""
+        if not isinstance(cls, type):
+            raise TypeError(f"ProjectTo.register takes a class, not an instance of {type(cls).__name__}.")
+
+        def decorate(projection: Projection) -> Projection:
+            _custom[cls] = projection
+            custom_projection.cache_clear()
+            return projection
+
+        return decorate
+
+
+def sum_to(dx: Any, shape: tuple[int, ...]) -> Any:
+    have = shape_of(dx)
+    if have == shape:
+        return dx
+    added = len(have) - len(shape)
+    if added < 0 or any(n not in (1, m) for n, m in zip(shape, have[added:])):
+        raise ValueError(f"a value of shape {shape} doesn't broadcast to its tangent's shape, {have}.")
+    axes = (*range(added), *(added + i for i, n in enumerate(shape) if n != have[added + i]))
+    total = dx.sum(axis=axes)
+    return total if shape_of(total) == shape else total.reshape(shape)
+
+
+def unbroadcast(dx: Any, x: Any) -> Any:
+    """Sum `dx` over the axes that broadcasting added to `x`, so that it has `x`'s shape."""
+    if isinstance(dx, Symbolic):
+        return dx
+    if isinstance(dx, Thunk):
+        return Thunk(lambda: unbroadcast(unthunk(dx), x))
+    return sum_to(dx, x.shape if hasattr(x, "shape") else shape_of(as_array(x)))
+
+
+def materialize(t: Any, x: Any) -> Any:
+    """The tangent `t` of `x` with thunks forced and zeros made dense. Dicts, lists and tuples keep their type."""
+    t = project(x, unthunk(t))
+
+    def dense(path: Path, leaf: Any) -> Any:
+        part = part_at(t, path)
+        if isinstance(part, NotImplementedTangent):
+            part.fail()
+        if not isinstance(part, AbstractZero):
+            return part
+        return zeros_for(leaf) if type(leaf) is Spec or tangent_dtype(leaf) is not None else NO_TANGENT
+
+    return build_tangent(x, dense, containers=True)
+
+
+def force(t: Any) -> Any:
+    """`t` with the thunks in all its fields forced."""
+    t = unthunk(t)
+    if isinstance(t, Tangent):
+        return tangent_of(t.primal_type, {key: force(part) for key, part in t._fields.items()})
+    return t
+
+
+def is_zero(t: Any) -> bool:
+    """Whether a forced tangent is a symbolic zero, or is made of such."""
+    return isinstance(t, AbstractZero) or (isinstance(t, Tangent) and all(map(is_zero, t._fields.values())))

@@ -1,0 +1,273 @@
+"""Tangents of structs."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from .arrays import Spec, is_array, is_inexact, outline, plain, shape_of, tangent_dtype
+from .structs import Fields, struct_of
+from .thunks import Thunk, unthunk
+from .trees import Path, check_depth
+from .zeros import NO_TANGENT, ZERO, AbstractZero, NotImplementedTangent, Symbolic
+
+
+class Tangent:
+    """The tangent of a struct: `Tangent(Point, x=1.0)`, `Tangent(tuple, a, b)`, `Tangent(dict, {"k": a})`.
+
+    It reads like its primal, by attribute, index, key or unpacking. A field that was left out is `ZeroTangent()`.
+    """
+
+    __slots__ = ("_fields", "primal_type")
+    __array_ufunc__ = None
+    __hash__ = None  # type: ignore[assignment]
+    _fields: dict[Any, Any]
+    primal_type: type
+
+    def __init__(self, primal_type: type, /, *items: Any, **named: Any) -> None:
+        struct = struct_of(primal_type) if isinstance(primal_type, type) else None
+        if struct is None:
+            raise TypeError(
+                f"Tangent takes the class of a struct first, and {primal_type!r} is not one.\n"
+                "Make it a dataclass, or name its fields with chainrules.register_struct."
+            )
+        name, names = primal_type.__name__, struct.names
+        if names is not None:
+            if len(items) > len(names) or not named.keys().isdisjoint(names[: len(items)]):
+                raise TypeError(f"Tangent({name}) got too many values; its fields are {', '.join(names)}.")
+            fields: dict[Any, Any] = {**dict(zip(names, items)), **named}
+            _require_known(primal_type, fields, names)
+        elif issubclass(primal_type, (list, tuple)):
+            _require_known(primal_type, named, ())
+            fields = dict(enumerate(items))
+        else:
+            fields = dict(*items, **named)
+        self.primal_type, self._fields = primal_type, fields
+
+    def _names(self) -> tuple[str, ...] | None:
+        return struct_of(self.primal_type).names  # type: ignore[union-attr]
+
+    def _keys(self) -> Any:
+        return self._names() or self._fields
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self.__slots__:
+            raise AttributeError(name)
+        if issubclass(self.primal_type, dict) and name in ("keys", "values", "items", "get"):
+            return getattr(self._fields, name)
+        names = self._names()
+        open_ended = names is None and not issubclass(self.primal_type, (dict, list, tuple)) and name[0] != "_"
+        if name in self._fields or name in (names or ()) or open_ended:
+            return self._fields.get(name, ZERO)
+        raise AttributeError(f"{self.primal_type.__name__} has no field {name!r}, so neither has its Tangent.")
+
+    def __getitem__(self, key: Any) -> Any:
+        if issubclass(self.primal_type, dict):
+            return self._fields.get(key, ZERO)
+        if isinstance(key, str):
+            return getattr(self, key)
+        return self._fields[key] if type(key) is int and key in self._fields else tuple(self)[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        if issubclass(self.primal_type, dict):
+            return iter(self._fields)
+        return (self._fields.get(key, ZERO) for key in self._keys())
+
+    def __len__(self) -> int:
+        return len(self._keys())
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Tangent) or _common_type(self.primal_type, other.primal_type) is None:
+            return False
+        pairs = ((field(self, key), field(other, key)) for key in {**self._fields, **other._fields})
+        return all(_equal(unthunk(a), unthunk(b)) for a, b in pairs)
+
+    def __repr__(self) -> str:
+        if issubclass(self.primal_type, dict):
+            parts = [repr(self._fields)]
+        else:
+            parts = [f"{key}={t!r}" if isinstance(key, str) else repr(t) for key, t in self._fields.items()]
+        return f"Tangent({', '.join([self.primal_type.__name__, *parts])})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tangent_of, (self.primal_type, self._fields)
+
+    def __add__(self, other: Any) -> Any:
+        if isinstance(other, (Symbolic, Thunk)):
+            return NotImplemented
+        if not isinstance(other, Tangent):
+            return _displace(other, self, ())
+        cls = _common_type(self.primal_type, other.primal_type)
+        if cls is None:
+            raise TypeError(f"can't add tangents of a {self.primal_type.__name__} and a {other.primal_type.__name__}.")
+        if issubclass(cls, (list, tuple)) and len(self) != len(other):
+            raise ValueError(f"can't add tangents of sequences of lengths {len(self)} and {len(other)}.")
+        keys = {**self._fields, **other._fields}
+        return tangent_of(cls, {key: structural(field(self, key)) + structural(field(other, key)) for key in keys})
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -structural(other)
+
+    def __rsub__(self, other: Any) -> Any:
+        return other + -self
+
+    def __neg__(self) -> Tangent:
+        return map_fields(operator.neg, self)
+
+    def __mul__(self, factor: Any) -> Any:
+        return map_fields(lambda t: t * factor, self) if is_array(factor) else NotImplemented
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: Any) -> Any:
+        return map_fields(lambda t: t / divisor, self) if is_array(divisor) else NotImplemented
+
+    def conj(self) -> Tangent:
+        """The complex conjugate, field by field."""
+        return map_fields(lambda t: t.conj() if isinstance(t, Tangent) else np.conj(t), self)
+
+
+def _require_known(cls: type, given: Fields, known: Any) -> None:
+    for key in given:
+        if key not in known:
+            raise TypeError(f"{cls.__name__} has no field {key!r}; its fields are: {', '.join(map(str, known))}.")
+
+
+def _common_type(a: type, b: type) -> type | None:
+    return a if issubclass(a, b) else b if issubclass(b, a) else None
+
+
+def _equal(a: Any, b: Any) -> bool:
+    return bool(np.array_equal(a, b) if is_array(a) and is_array(b) else a == b)
+
+
+def structural(t: Any) -> Any:
+    """A tangent on which + and * are arithmetic: a plain list would be joined or repeated."""
+    if t is None:
+        return NO_TANGENT
+    struct = struct_of(type(t))  # type: ignore[arg-type]
+    return t if struct is None else tangent_of(type(t), dict(struct.fields(t)))
+
+
+def tangent_of(cls: type, fields: dict[Any, Any]) -> Tangent:
+    """A Tangent whose fields are known to be right."""
+    t = object.__new__(Tangent)
+    t.primal_type, t._fields = cls, fields
+    return t
+
+
+def field(t: Tangent, key: Any) -> Any:
+    return t._fields.get(key, ZERO)
+
+
+def map_fields(f: Callable[[Any], Any], t: Tangent) -> Tangent:
+    return tangent_of(t.primal_type, {key: f(structural(value)) for key, value in t._fields.items()})
+
+
+def fields_given(t: Any, x: Any, fields: Fields) -> Fields:
+    """The parts of `t`, a forced and non-zero tangent of the struct `x`, under the keys of `x`'s `fields`."""
+    cls, name = type(x), type(x).__name__
+    if isinstance(x, (list, tuple)) and (is_array(t) and shape_of(t)):
+        t = list(t)
+    given = structural(t)
+    if not isinstance(given, Tangent):
+        raise TypeError(f"the tangent of a {name} must be a Tangent({name}, ...), not a {type(plain(t)).__name__}.")
+    if isinstance(x, (list, tuple)) and issubclass(given.primal_type, (list, tuple)) and given._names() is None:
+        if len(given) != len(x):
+            raise ValueError(f"the tangent of a {name} of length {len(x)} has length {len(given)}.")
+        return dict(zip(fields, given))
+    if _common_type(cls, given.primal_type) is None:
+        raise TypeError(
+            f"the tangent of a {name} must be a Tangent({name}, ...), not one of {given.primal_type.__name__}."
+        )
+    _require_known(cls, given._fields, fields)
+    return given._fields
+
+
+def _displace(x: Any, t: Any, path: Path) -> Any:
+    """`x + t`, where `x` is a primal."""
+    t = unthunk(t)
+    if t is None or isinstance(t, AbstractZero):
+        return x
+    if isinstance(t, NotImplementedTangent):
+        t.fail()
+    struct = struct_of(type(x))  # type: ignore[arg-type]
+    if struct is None:
+        if isinstance(t, Tangent):
+            raise TypeError(f"can't add the tangent of a {t.primal_type.__name__} to a {type(x).__name__}.")
+        return x + t
+    check_depth(path)
+    fields = struct.fields(x)
+    given = fields_given(t, x, fields)
+    return struct.replace(x, {key: _displace(fields[key], part, (*path, key)) for key, part in given.items()})
+
+
+def canonicalize(t: Any) -> Any:
+    """`t` with every field of its primal type present, in order; those that were left out are `ZeroTangent()`."""
+    if not isinstance(t, Tangent):
+        return t
+    return tangent_of(t.primal_type, {key: canonicalize(field(t, key)) for key in t._keys()})
+
+
+def zeros_for(x: Any) -> Any:
+    """Dense zeros in the tangent space of one number or array (or its Spec)."""
+    like = x if type(x) is Spec else outline(x)
+    dtype = like.dtype if like.dtype.kind in "fc" else tangent_dtype(x)
+    if type(like) is not Spec:
+        return (
+            np.zeros_like(like, dtype, subok=False) if hasattr(like, "__array_function__") else like.astype(dtype) * 0
+        )
+    zeros = np.zeros(like.shape, dtype)
+    return zeros if like.shape or isinstance(plain(x), np.ndarray) else zeros[()]
+
+
+def build_tangent(x: Any, leaf: Callable[[Path, Any], Any], *, containers: bool = False, path: Path = ()) -> Any:
+    """A tangent of `x` with `leaf(path, value)` at each leaf. With `containers`, dicts, lists and tuples stay such."""
+    return _build(x, leaf, containers, path, set())
+
+
+def _build(x: Any, leaf: Callable[[Path, Any], Any], containers: bool, path: Path, ancestors: set[int]) -> Any:
+    struct = struct_of(type(x))  # type: ignore[arg-type]
+    if struct is None:
+        return leaf(path, x)
+    if id(x) in ancestors:
+        return NO_TANGENT
+    check_depth(path)
+    ancestors.add(id(x))
+    fields = {key: _build(part, leaf, containers, (*path, key), ancestors) for key, part in struct.fields(x).items()}
+    ancestors.remove(id(x))
+    if containers and isinstance(x, (dict, list, tuple)):
+        return struct.replace(x, fields)
+    return tangent_of(type(x), fields) if fields or not callable(x) else NO_TANGENT
+
+
+def sparse_tangent(x: Any, parts: Mapping[Path, Any], default: Any = ZERO) -> Any:
+    """The tangent of `x` that has `parts` at their paths, `default` at other floats and `NoTangent()` elsewhere."""
+    return build_tangent(x, lambda path, leaf: parts.get(path, default if is_inexact(leaf) else NO_TANGENT))
+
+
+def part_at(t: Any, path: Path) -> Any:
+    """The forced part of a projected tangent that belongs to the leaf at `path`."""
+    t = unthunk(t)
+    for key in path:
+        if isinstance(t, Symbolic):
+            break
+        t = unthunk(field(t, key))
+    return t
+
+
+def zero_tangent(x: Any) -> Any:
+    """A tangent of `x` made of dense zeros, with `NoTangent()` for the parts that have no derivative."""
+
+    def zeros(path: Path, leaf: Any) -> Any:
+        return zeros_for(leaf) if is_inexact(leaf) or (not path and tangent_dtype(leaf) is not None) else NO_TANGENT
+
+    return build_tangent(x, zeros)

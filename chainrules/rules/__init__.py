@@ -1,0 +1,5 @@
+"""The rule set, one module a family. Importing it registers the rules."""
+
+from . import tangents
+
+__all__: list[str] = []
