@@ -1,0 +1,131 @@
+"""The matrix product, by formula, and the product in which zero beats infinity and NaN."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core import (
+    AbstractZero,
+    ArrayLike,
+    NoTangent,
+    Pullback,
+    Thunk,
+    composite_rule,
+    frule,
+    primitive,
+    rrule,
+    strong_multiply,
+    unbroadcast,
+)
+
+Array = Any
+Function = Callable[..., Any]
+
+
+def conj(x: Array) -> Array:
+    """The conjugate, with no copy of real data."""
+    return np.conjugate(x) if x.dtype.kind == "c" else x
+
+
+def transposed(a: Array) -> Array:
+    """The transpose of each matrix in a stack."""
+    return a.T if a.ndim == 2 else np.swapaxes(a, -1, -2)
+
+
+def adjoint(a: Array) -> Array:
+    """The conjugate transpose of each matrix in a stack."""
+    return transposed(conj(a))
+
+
+@np.errstate(invalid="ignore")
+def contract_strongly(contract: Function, operands: Sequence[Array]) -> Array:
+    """`contract(*operands)`, a sum of products of entries, without the terms that have a factor of exactly 0."""
+    result = contract(*operands)
+    if isinstance(result, (np.ndarray, np.generic)):
+        flat = result.ravel("K")
+        square = np.vdot(flat, flat)  # finds a NaN in one pass, with no temporary
+        if square == square:
+            return result
+    elif not hasattr(result, "chunks"):  # only a lazy array can't be looked at, and so is always mended
+        return result
+    finite = [np.isfinite(x) for x in operands]
+    terms = contract(*((x != 0) * 1.0 for x in operands))
+    finite_terms = contract(*(((x != 0) & ok) * 1.0 for x, ok in zip(operands, finite)))
+    finite_sum = contract(*(np.where(ok, x, False) for x, ok in zip(operands, finite)))
+    mended = np.where(terms == finite_terms, finite_sum, result)
+    return mended[()] if isinstance(mended, np.ndarray) else mended
+
+
+@primitive
+def strong_matmul(a: Array, b: Array) -> Array:
+    """`a @ b`, where an entry of exactly 0 contributes 0, even if it meets infinity or NaN."""
+    return contract_strongly(np.matmul, (a, b))
+
+
+def _rows(a: Array) -> Array:
+    """A stack of matrices as one tall matrix."""
+    return a if a.ndim == 2 else np.reshape(a, (math.prod(a.shape[:-1]), a.shape[-1]))
+
+
+def _left_cotangent(dy: Array, a: Array, b: Array) -> Array:
+    """dy b*, summed over the stack axes that `a` lacks."""
+    if b.ndim == 1:
+        return strong_multiply(dy if a.ndim == 1 else dy[..., None], conj(b))
+    if b.ndim == 2:
+        return strong_matmul(dy, conj(b).T)
+    if a.ndim == 1:
+        return unbroadcast(strong_matmul(conj(b), dy[..., None])[..., 0], a)
+    return unbroadcast(strong_matmul(dy, adjoint(b)), a)
+
+
+def _right_cotangent(dy: Array, a: Array, b: Array) -> Array:
+    """a* dy, summed over the stack axes that `b` lacks."""
+    if a.ndim == 1:
+        if b.ndim == 1:
+            return strong_multiply(dy, conj(a))
+        return strong_multiply(conj(a)[:, None], dy[..., None, :])
+    if b.ndim == 1:
+        return strong_matmul(dy if a.ndim == 2 else np.ravel(dy), _rows(conj(a)))
+    if b.ndim == 2:
+        return strong_matmul(_rows(conj(a)).T, _rows(dy))
+    return unbroadcast(strong_matmul(adjoint(a), dy), b)
+
+
+@frule.register(np.matmul, ArrayLike, ArrayLike)
+@frule.register(strong_matmul, ArrayLike, ArrayLike)
+def matmul_frule(tangents: Any, f: Function, a: Array, b: Array) -> tuple[Array, Array]:
+    _, da, db = tangents
+    y = f(a, b)
+    if isinstance(da, AbstractZero):
+        return y, strong_matmul(a, db)
+    if isinstance(db, AbstractZero):
+        return y, strong_matmul(da, b)
+    return y, strong_matmul(da, b) + strong_matmul(a, db)
+
+
+@rrule.register(np.matmul, ArrayLike, ArrayLike)
+@rrule.register(strong_matmul, ArrayLike, ArrayLike)
+def matmul_rrule(f: Function, a: Array, b: Array) -> tuple[Array, Pullback]:
+    def matmul_pullback(dy: Array) -> tuple[Any, ...]:
+        return NoTangent(), Thunk(lambda: _left_cotangent(dy, a, b)), Thunk(lambda: _right_cotangent(dy, a, b))
+
+    return f(a, b), matmul_pullback
+
+
+def as_operand(x: Any) -> Array:
+    """`x` with a dtype of its own. NumPy's products, unlike its ufuncs, give Python numbers the default dtypes."""
+    if isinstance(x, (int, float, complex)):
+        return np.asarray(x)
+    return x if x.shape else x * np.ones((), x.dtype)  # a traced Python number would stay weak
+
+
+@composite_rule(np.dot, ArrayLike, ArrayLike)
+def dot(a: Array, b: Array) -> Array:
+    a, b = as_operand(a), as_operand(b)
+    if not a.ndim or not b.ndim:
+        return a * b
+    return a @ b if b.ndim <= 2 else np.tensordot(a, b, (-1, -2))
