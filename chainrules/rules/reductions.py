@@ -1,0 +1,205 @@
+"""Sums, means and extremes over axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core import (
+    AbstractZero,
+    ArrayLike,
+    NoTangent,
+    Pullback,
+    Thunk,
+    ZeroTangent,
+    as_array,
+    composite_rule,
+    frule,
+    ignore_derivatives,
+    materialize,
+    rrule,
+)
+from .reduced_axes import given, reduced_size, spread, truncates, with_kept_axes
+
+Function = Callable[..., Any]
+NONE = NoTangent()
+
+
+def _chunked(a: Any) -> Any:
+    """The value of `a` if it is a lazy array, whose cotangent should be cut into the same chunks; else None."""
+    value = ignore_derivatives(a)
+    return value if hasattr(value, "chunks") else None
+
+
+def _spread(dy: Any, shape: tuple[int, ...], axis: Any, where: Any, chunked: Any) -> Any:
+    if chunked is None:
+        dx = spread(dy, shape, axis)
+    else:
+        dx = np.zeros_like(chunked, dtype=np.result_type(dy)) + with_kept_axes(dy, shape, axis)
+    return dx if where is True else np.where(where, dx, 0)
+
+
+def _inexact(dtype: Any) -> Any:
+    """The `dtype` in which to sum tangents: those of integers are floats."""
+    return dtype if dtype is not None and np.dtype(dtype).kind in "fc" else None
+
+
+@frule.register(np.sum, ArrayLike)
+def sum_frule(
+    tangents: Any,
+    f: Function,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> tuple[Any, Any]:
+    da, dinitial = tangents[1], tangents[5]
+    y = np.sum(a, axis=axis, dtype=dtype, keepdims=keepdims, **given(initial, where))
+    if truncates(a, dtype):
+        return y, ZeroTangent()
+    dy = np.sum(da, axis=axis, dtype=_inexact(dtype), keepdims=keepdims, **given(where=where))
+    return y, dy if isinstance(dinitial, AbstractZero) else dy + np.broadcast_to(dinitial, y.shape)
+
+
+@rrule.register(np.sum, ArrayLike)
+def sum_rrule(
+    f: Function,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> tuple[Any, Pullback]:
+    if type(a) is np.ndarray and initial is None and where is True:
+        y, shape, chunked = np.add.reduce(a, axis, dtype, None, keepdims), a.shape, None
+    else:
+        y = np.sum(a, axis=axis, dtype=dtype, keepdims=keepdims, **given(initial, where))
+        shape, chunked = np.shape(a), _chunked(a)
+    if dtype is not None and truncates(a, dtype):
+        return y, lambda dy: (NONE, ZeroTangent(), NONE, NONE, NONE, ZeroTangent(), NONE)
+
+    def sum_pullback(dy: Any) -> tuple[Any, ...]:
+        dinitial = NONE if initial is None else Thunk(lambda: np.sum(dy))
+        return NONE, _spread(dy, shape, axis, where, chunked), NONE, NONE, NONE, dinitial, NONE
+
+    return y, sum_pullback
+
+
+def count_selected(shape: tuple[int, ...], axis: Any, keepdims: bool, where: Any) -> Any:
+    """How many entries of each slice `where` selects."""
+    if where is True:
+        return reduced_size(shape, axis)
+    return np.sum(np.broadcast_to(as_array(where), shape), axis=axis, keepdims=keepdims, dtype=np.intp)
+
+
+def _per_entry(t: Any, count: Any) -> Any:
+    """`t / count`, in the precision of `t`. An empty slice passes on no derivative, so any divisor serves."""
+    if type(count) is int:
+        return t / (count or 1)
+    return np.divide(t, np.maximum(count, 1), dtype=np.result_type(t))
+
+
+@frule.register(np.mean, ArrayLike)
+def mean_frule(
+    tangents: Any, f: Function, a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, where: Any = True
+) -> tuple[Any, Any]:
+    da, options = tangents[1], given(where=where)
+    y = np.mean(a, axis=axis, dtype=dtype, keepdims=keepdims, **options)
+    if (dtype is not None and _inexact(dtype) is None) or isinstance(da, AbstractZero):
+        return y, ZeroTangent()
+    if where is True and np.size(a):
+        return y, np.mean(da, axis=axis, dtype=_inexact(dtype), keepdims=keepdims)
+    total = np.sum(da, axis=axis, dtype=_inexact(dtype), keepdims=keepdims, **options)
+    return y, _per_entry(total, count_selected(np.shape(a), axis, keepdims, where))
+
+
+@rrule.register(np.mean, ArrayLike)
+def mean_rrule(
+    f: Function, a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, where: Any = True
+) -> tuple[Any, Pullback]:
+    if type(a) is np.ndarray and a.dtype.char == "d" and dtype is None and where is True and a.ndim and a.size:
+        total = np.add.reduce(a, axis, None, None, keepdims)
+        shape, chunked, count = a.shape, None, a.size // total.size
+        y = total / count
+    else:
+        y = np.mean(a, axis=axis, dtype=dtype, keepdims=keepdims, **given(where=where))
+        shape, chunked = np.shape(a), _chunked(a)
+        count = count_selected(shape, axis, keepdims, where)
+    if dtype is not None and _inexact(dtype) is None:
+        return y, lambda dy: (NONE, ZeroTangent(), NONE, NONE, NONE, NONE)
+
+    def mean_pullback(dy: Any) -> tuple[Any, ...]:
+        return NONE, _spread(_per_entry(dy, count), shape, axis, where, chunked), NONE, NONE, NONE, NONE
+
+    return y, mean_pullback
+
+
+def _winners(f: Function, a: Any, y: Any, axis: Any, initial: Any, where: Any) -> tuple[Any, Any, Any]:
+    """Which entries of `a` equal the extreme `y` (with kept axes), whether `initial` does, and how many do in all.
+
+    A NaN that `f` passes on counts as equal to itself. A NaN that it skips never has a derivative.
+    """
+    won = a == y
+    simple = type(won) is np.ndarray and initial is None and where is True
+    if simple and np.count_nonzero(won) == y.size and not np.count_nonzero(y != y):
+        return won, False, 1
+    if f not in _SKIPPING_NAN:
+        won = won | (a != a)
+    if where is not True:
+        won = np.logical_and(won, where)
+    count = np.sum(won, axis=axis, keepdims=True) if np.ndim(y) else np.sum(won)
+    if initial is None:
+        return won, False, count
+    start = np.add(initial, 0, dtype=y.dtype, casting="unsafe")  # NumPy rounds it to the result's dtype
+    started = (y == start) if f in _SKIPPING_NAN else (y == start) | (start != start)
+    return won, started, count + started
+
+
+def extreme_frule(
+    tangents: Any, f: Function, a: Any, axis: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> tuple[Any, Any]:
+    y = f(a, axis=axis, keepdims=keepdims, **given(initial, where))
+    won, started, count = _winners(f, a, with_kept_axes(y, np.shape(a), axis), axis, initial, where)
+    total = np.sum(np.where(won, materialize(tangents[1], a), 0), axis=axis, keepdims=bool(np.ndim(y)))
+    if not isinstance(tangents[4], AbstractZero):
+        total = total + np.where(started, tangents[4], 0)
+    dy = _per_entry(total, count)
+    return y, dy if dy.shape == y.shape else np.reshape(dy, y.shape)
+
+
+def extreme_rrule(
+    f: Function, a: Any, axis: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> tuple[Any, Pullback]:
+    if type(a) is np.ndarray and initial is None and where is True and f in _UFUNCS:
+        y = _UFUNCS[f].reduce(a, axis, None, None, keepdims)
+    else:
+        y = f(a, axis=axis, keepdims=keepdims, **given(initial, where))
+
+    def extreme_pullback(dy: Any) -> tuple[Any, ...]:
+        shape = getattr(a, "shape", ())
+        won, started, count = _winners(f, a, with_kept_axes(y, shape, axis), axis, initial, where)
+        share = with_kept_axes(dy, shape, axis)
+        if type(count) is not int:
+            share = _per_entry(share, count)
+        dinitial = NONE if initial is None else Thunk(lambda: np.sum(np.where(started, share, 0)))
+        return NONE, np.where(won, share, 0), NONE, NONE, dinitial, NONE
+
+    return y, extreme_pullback
+
+
+_UFUNCS: dict[Function, np.ufunc] = {np.max: np.maximum, np.min: np.minimum}
+_SKIPPING_NAN = (np.nanmax, np.nanmin)
+
+for _extreme in (*_UFUNCS, *_SKIPPING_NAN):
+    frule.register(_extreme, ArrayLike)(extreme_frule)
+    rrule.register(_extreme, ArrayLike)(extreme_rrule)
+
+
+@composite_rule(np.ptp, ArrayLike)
+def ptp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    return np.max(a, axis=axis, keepdims=keepdims) - np.min(a, axis=axis, keepdims=keepdims)
