@@ -1,0 +1,101 @@
+"""Functions that give the same entries another shape, order of axes, layout or dtype."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ..core import (
+    ArrayLike,
+    NoRuleError,
+    composite_rule,
+    linear_rule,
+    non_differentiable,
+    primitive,
+    unbroadcast,
+)
+
+
+def reshape_transpose(dy: Any, a: Any, shape: Any = None, *, newshape: Any = None, copy: Any = None) -> Any:
+    return dy.reshape(a.shape) if type(dy) is np.ndarray else np.reshape(dy, a.shape)
+
+
+def transpose_transpose(dy: Any, a: Any, axes: Any = None) -> Any:
+    if axes is None:
+        return np.transpose(dy)
+    return np.transpose(dy, tuple(map(normalize_axis_tuple(axes, a.ndim).index, range(a.ndim))))
+
+
+linear_rule(np.reshape, reshape_transpose)
+linear_rule(np.ravel, lambda dy, a: np.reshape(dy, a.shape))
+linear_rule(np.squeeze, lambda dy, a, axis=None: np.reshape(dy, a.shape))
+linear_rule(np.expand_dims, lambda dy, a, axis: np.reshape(dy, a.shape))
+linear_rule(np.transpose, transpose_transpose)
+linear_rule(np.swapaxes, lambda dy, a, axis1, axis2: np.swapaxes(dy, axis1, axis2))
+linear_rule(np.moveaxis, lambda dy, a, source, destination: np.moveaxis(dy, destination, source))
+linear_rule(np.matrix_transpose, lambda dy, x: np.swapaxes(dy, -1, -2))
+linear_rule(np.linalg.matrix_transpose, lambda dy, x: np.swapaxes(dy, -1, -2))
+linear_rule(np.broadcast_to, lambda dy, array, shape, subok=False: unbroadcast(dy, array))
+linear_rule(np.copy, lambda dy, a, order="K", subok=False: dy)
+
+
+# The orders "A" and "K" depend on the layout of the value, which its tangent need not share. So a call that names an
+# order is restated in C order, on the transpose that the value's layout implies.
+
+
+@primitive
+def reading_order(a: Any, order: str | None) -> tuple[int, ...]:
+    """The axes of `a`, from the slowest to the fastest, when it is read in this order."""
+    axes, order = tuple(range(np.ndim(a))), (order or "C").upper()
+    if order not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A' or 'K', not {order!r}.")
+    if order == "F":
+        return axes[::-1]
+    if order == "C" or not isinstance(a, np.ndarray) or a.flags.c_contiguous:
+        return axes
+    if order == "A":
+        return axes[::-1] if a.flags.f_contiguous else axes
+    if any(stride == 0 and n > 1 for stride, n in zip(a.strides, a.shape)):
+        raise NoRuleError("order='K' has no derivative for a broadcast array. Use order='C' or order='F'.")
+    return tuple(sorted(axes, key=lambda axis: -abs(a.strides[axis])))
+
+
+non_differentiable(reading_order)
+
+
+@composite_rule(np.reshape, ArrayLike, object, (str, type(None)), view=True)
+def reshape_in_order(a: Any, shape: Any, order: str | None, *, copy: bool | None = None) -> Any:
+    options: Any = {} if copy is None else {"copy": copy}
+    if order in ("K", "k"):
+        raise ValueError("order 'K' is not permitted for reshaping")
+    if order in ("F", "f") or (order != "C" and reading_order(a, order) != tuple(range(np.ndim(a)))):
+        return np.transpose(np.reshape(np.transpose(a), shape[::-1] if np.ndim(shape) else shape, **options))
+    return np.reshape(a, shape, **options)
+
+
+@composite_rule(np.ravel, ArrayLike, (str, type(None)), view=True)
+def ravel_in_order(a: Any, order: str | None) -> Any:
+    return np.ravel(a if order == "C" else np.transpose(a, reading_order(a, order)))
+
+
+def _dtype_classes(codes: str) -> tuple[type, ...]:
+    return tuple({type(np.dtype(code)): None for code in codes})
+
+
+linear_rule(np.astype, lambda dy, x, dtype, *, copy=True, device=None: dy, ArrayLike, _dtype_classes("efdgFDG"))
+non_differentiable(np.astype, ArrayLike, _dtype_classes("?bhilqBHILQSU"))
+
+
+@composite_rule(np.astype, ArrayLike, view=True)
+def astype(x: Any, dtype: Any, *, copy: bool = True, device: Any = None) -> Any:
+    """The class of the dtype picks one of the two rules above."""
+    if device not in (None, "cpu"):
+        raise ValueError(f'the only device is "cpu", not {device!r}.')
+    if np.dtype(dtype).kind not in "fcbiuSU":
+        raise NoRuleError(
+            f"no derivative for a conversion to dtype {np.dtype(dtype)}.\n"
+            "Use a float or complex dtype, or wrap the array in chainrules.ignore_derivatives."
+        )
+    return x.astype(np.dtype(dtype), copy=copy)
