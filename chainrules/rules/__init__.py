@@ -1,5 +1,17 @@
 """The rule set, one module a family. Importing it registers the rules."""
 
-from . import indexing, joining, products, reductions, shapes, tangents
+from . import (
+    arithmetic,
+    branches,
+    complex_parts,
+    discrete,
+    elementary,
+    indexing,
+    joining,
+    products,
+    reductions,
+    shapes,
+    tangents,
+)
 
 __all__: list[str] = []

@@ -1,0 +1,102 @@
+"""Rules for the arithmetic ufuncs: sums, products, powers, remainders, and the parts of a floating-point number."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..core import (
+    ArrayLike,
+    NoTangent,
+    composite_rule,
+    frule,
+    linear_rule,
+    rrule,
+    scalar_rule,
+    strong_multiply,
+    unbroadcast,
+)
+
+scalar_rule(np.positive, lambda y, x: 1)
+scalar_rule(np.negative, lambda y, x: -1)
+scalar_rule(np.add, lambda y, a, b: 1, lambda y, a, b: 1)
+scalar_rule(np.subtract, lambda y, a, b: 1, lambda y, a, b: -1)
+scalar_rule(np.multiply, lambda y, a, b: b, lambda y, a, b: a)
+scalar_rule(np.divide, lambda y, a, b: 1 / b, lambda y, a, b: -y / b)
+scalar_rule(np.reciprocal, lambda y, x: -y * y)
+scalar_rule(np.square, lambda y, x: 2 * x)
+scalar_rule(np.sqrt, lambda y, x: 0.5 / y)
+scalar_rule(np.cbrt, lambda y, x: 1 / (3 * y * y))
+
+# The general power costs tens of products, so the common constant exponents do without it.
+_SLOPE_OF_POWER = {
+    0: lambda a: 0,
+    1: lambda a: 1,
+    2: lambda a: 2 * a,
+    3: lambda a: 3 * (a * a),
+    4: lambda a: 4 * (a * a * a),
+    0.5: lambda a: 0.5 / np.sqrt(a),
+    1.5: lambda a: 1.5 * np.sqrt(a),
+}
+
+
+def _slope_in_base(a: Any, b: Any) -> Any:
+    if isinstance(b, (float, int, np.floating)):
+        slope = _SLOPE_OF_POWER.get(b)  # type: ignore[arg-type]
+        return slope(a) if slope else b * a ** (b - 1)
+    return strong_multiply(b, a ** (b - 1))  # a ** 0 is constant, even at 0
+
+
+def _slope_in_exponent(y: Any, a: Any) -> Any:
+    # 0 ** b is piecewise constant: where it is 0 the strong product gives 0, and elsewhere log(1) does.
+    a = a + ((a == 0) & (y != 0))
+    return strong_multiply(y, np.log(a.astype(y.dtype, copy=False)))  # a negative base has a complex logarithm
+
+
+def _in_double(x: Any) -> Any:
+    return x.astype(np.promote_types(x.dtype, np.float64), copy=False)
+
+
+scalar_rule(np.power, lambda y, a, b: _slope_in_base(a, b), lambda y, a, b: _slope_in_exponent(y, a))
+scalar_rule(
+    np.float_power,
+    lambda y, a, b: _slope_in_base(_in_double(a), _in_double(b)),
+    lambda y, a, b: _slope_in_exponent(y, a),
+)
+
+# y = a - q * b for a whole q. Rounding a / b would miss it: 1 / 0.1 is 10, but fmod(1, 0.1) takes away 9 times 0.1.
+scalar_rule(np.remainder, lambda y, a, b: 1, lambda y, a, b: -np.floor_divide(a, b))
+scalar_rule(np.fmod, lambda y, a, b: 1, lambda y, a, b: np.rint((y - a) / b))
+
+
+@composite_rule(np.divmod, ArrayLike, ArrayLike)
+def divmod_(a: Any, b: Any) -> Any:
+    return np.floor_divide(a, b), np.remainder(a, b)
+
+
+scalar_rule(np.copysign, lambda y, a, b: np.sign(a) * np.sign(y), None)
+scalar_rule(np.nextafter, lambda y, a, b: 1, None)
+linear_rule(np.ldexp, lambda dy, x, exponent: unbroadcast(np.ldexp(dy, exponent), x))
+
+
+@frule.register(np.frexp, ArrayLike)
+def frexp_frule(tangents: Any, f: Any, x: Any) -> Any:
+    _, dx = tangents
+    mantissa, exponent = f(x)
+    return (mantissa, exponent), (np.ldexp(dx, -exponent), NoTangent())
+
+
+@rrule.register(np.frexp, ArrayLike)
+def frexp_rrule(f: Any, x: Any) -> Any:
+    mantissa, exponent = f(x)
+
+    def frexp_pullback(dy: Any) -> Any:
+        return NoTangent(), np.ldexp(dy[0], -exponent)
+
+    return (mantissa, exponent), frexp_pullback
+
+
+@composite_rule(np.modf, ArrayLike)
+def modf(x: Any) -> Any:
+    return np.fmod(np.where(np.isinf(x), np.copysign(0, x), x), 1.0), np.trunc(x)

@@ -1,0 +1,167 @@
+"""Rules for the functions that choose, entry by entry, among their arguments.
+
+An entry that is not chosen contributes nothing, whatever it or its tangent holds. Entries that tie share equally.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..core import (
+    AbstractZero,
+    ArrayLike,
+    NoTangent,
+    Thunk,
+    as_array,
+    composite_rule,
+    frule,
+    ignore_derivatives,
+    rrule,
+    scalar_rule,
+    unbroadcast,
+)
+
+
+@frule.register(np.where, ArrayLike, ArrayLike, ArrayLike)
+def where_frule(tangents: Any, f: Any, condition: Any, x: Any, y: Any) -> Any:
+    chosen = f(condition, x, y)
+    tangent = f(condition, *(0.0 if isinstance(t, AbstractZero) else t for t in tangents[2:]))
+    return chosen, tangent if tangent.shape == chosen.shape else np.broadcast_to(tangent, chosen.shape)
+
+
+@rrule.register(np.where, ArrayLike, ArrayLike, ArrayLike)
+def where_rrule(f: Any, condition: Any, x: Any, y: Any) -> Any:
+    def where_pullback(dz: Any) -> Any:
+        dx = Thunk(lambda: unbroadcast(f(condition, dz, 0.0), x))
+        dy = Thunk(lambda: unbroadcast(f(condition, 0.0, dz), y))
+        return NoTangent(), NoTangent(), dx, dy
+
+    return f(condition, x, y), where_pullback
+
+
+@composite_rule(np.where, ArrayLike)
+def where_nonzero(condition: Any) -> Any:
+    return np.nonzero(condition)
+
+
+_HALF = np.float32(0.5)  # a Python float would make the partials of single-precision values double
+
+
+def _extremum_rule(f: np.ufunc, takes_first: Any) -> None:
+    """`takes_first(a, b)` says where `f` returns `a`, ties apart."""
+
+    def share_of_second(y: Any, a: Any, b: Any) -> Any:
+        tie = a == b
+        return np.logical_not(takes_first(a, b) | tie) + _HALF * tie
+
+    scalar_rule(f, lambda y, a, b: takes_first(a, b) + _HALF * (a == b), share_of_second)
+
+
+# The derivative follows the value: maximum and minimum return a NaN, and fmax and fmin pass it over.
+_extremum_rule(np.maximum, lambda a, b: (a > b) | (a != a))
+_extremum_rule(np.minimum, lambda a, b: (a < b) | (a != a))
+_extremum_rule(np.fmax, lambda a, b: (a > b) | (b != b))
+_extremum_rule(np.fmin, lambda a, b: (a < b) | (b != b))
+
+scalar_rule(np.heaviside, None, lambda y, x, at_zero: x == 0)
+
+
+@composite_rule(np.clip, ArrayLike)
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None, dtype: Any = None) -> Any:
+    if min is not None or max is not None:
+        if a_min is not None or a_max is not None:
+            raise ValueError("np.clip takes either `a_min` and `a_max`, or `min` and `max`.")
+        a_min, a_max = min, max
+    options = {} if dtype is None else {"dtype": dtype}
+    if a_min is None and a_max is None:
+        return np.positive(a, **options)
+    if a_min is not None:
+        a = np.maximum(a, as_array(a_min), **options)
+    return a if a_max is None else np.minimum(a, as_array(a_max), **options)
+
+
+class _UfuncProbe:
+    def __array_ufunc__(self, ufunc: np.ufunc, *args: Any, **kwargs: Any) -> np.ufunc:
+        return ufunc
+
+
+# The method of a plain array hands traced bounds to a ufunc that has no public name.
+CLIP_UFUNC = np.zeros(1).clip(_UfuncProbe(), _UfuncProbe())  # type: ignore[call-overload]
+composite_rule(CLIP_UFUNC, ArrayLike)(lambda a, low, high: clip(a, low, high))
+
+
+@composite_rule(np.select)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise ValueError("np.select needs as many choices as conditions, and at least one.")
+    conditions, choices = [as_array(c) for c in condlist], [as_array(c) for c in (*choicelist, default)]
+    if any(np.result_type(condition) != bool for condition in conditions):
+        raise TypeError("the conditions of np.select must be boolean.")
+    result = _cast(choices.pop(), np.result_type(*choices, as_array(default)))
+    for condition, choice in zip(conditions[::-1], choices[::-1]):
+        result = np.where(condition, choice, result)
+    return result
+
+
+def _cast(x: Any, dtype: Any) -> Any:
+    x = as_array(x)
+    return x.astype(dtype, copy=False) if hasattr(x, "astype") else np.asarray(x).astype(dtype)
+
+
+@composite_rule(np.piecewise, ArrayLike)
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    x = _cast(x, np.result_type(x))
+    # NumPy itself says which piece each entry takes, counted from 1. Entries that take none are 0.
+    pieces = np.piecewise(np.zeros(x.shape, int), ignore_derivatives(condlist), list(range(1, len(funclist) + 1)))
+    values, places = [np.zeros(1, x.dtype)], np.zeros(x.shape, int)
+    for number, piece in enumerate(funclist, 1):
+        # A function sees all the entries of its condition, also those that a later piece takes over.
+        alone = [int(i == number) for i in range(1, len(funclist) + 1)]
+        inside = np.piecewise(np.zeros(x.shape, bool), ignore_derivatives(condlist), alone)
+        count = np.count_nonzero(inside)
+        if count:
+            value = piece(x[inside], *args, **kw) if callable(piece) else piece
+            places = np.where(pieces == number, sum(map(len, values)) - 1 + np.cumsum(inside).reshape(x.shape), places)
+            values.append(np.broadcast_to(_cast(value, x.dtype), (count,)))
+    return np.concatenate(values)[places]
+
+
+@composite_rule(np.nan_to_num, ArrayLike, view=True)
+def nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    dtype = np.result_type(x)
+    if dtype.kind not in "fc":
+        return np.nan_to_num(x, copy)
+    largest = np.finfo(dtype).max
+
+    def replace(part: Any) -> Any:
+        result = np.where(np.isnan(part), _cast(nan, largest.dtype), part)
+        result = np.where(part == np.inf, largest if posinf is None else _cast(posinf, largest.dtype), result)
+        return np.where(part == -np.inf, -largest if neginf is None else _cast(neginf, largest.dtype), result)
+
+    result = replace(x) if dtype.kind == "f" else replace(np.real(x)) + 1j * replace(np.imag(x))
+    if not np.ndim(x):
+        return result[()]
+    if copy:
+        return result
+    x[...] = result
+    return x
+
+
+@composite_rule(np.full_like, ArrayLike)
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None
+) -> Any:
+    blank = np.zeros_like(a, dtype, order, subok, shape)
+    if blank.dtype.kind not in "fc":
+        return np.full_like(blank, ignore_derivatives(fill_value))
+    return np.where(True, np.broadcast_to(_cast(fill_value, blank.dtype), blank.shape), blank)
+
+
+@composite_rule(np.unwrap, ArrayLike)
+def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
+    # Unwrapping adds a whole number of periods to each entry. Those numbers are piecewise constant.
+    values, length = ignore_derivatives(p), ignore_derivatives(period)
+    unwrapped = np.unwrap(values, ignore_derivatives(discont), axis, period=length)
+    return _cast(p + np.rint((unwrapped - values) / length) * period, unwrapped.dtype)

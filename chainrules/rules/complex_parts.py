@@ -1,0 +1,74 @@
+"""Rules for the parts of a number: real and imaginary, magnitude and sign. None of them is holomorphic."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..core import (
+    ArrayLike,
+    NoTangent,
+    ZeroTangent,
+    composite_rule,
+    frule,
+    ignore_derivatives,
+    linear_rule,
+    primitive,
+    rrule,
+    scalar_rule,
+    strong_multiply,
+)
+
+linear_rule(np.conjugate, lambda dy, x: np.conjugate(dy))
+linear_rule(np.real, lambda dy, val: dy)
+linear_rule(np.imag, lambda dy, val: 1j * dy if val.dtype.kind == "c" else ZeroTangent())
+
+scalar_rule(np.absolute, lambda y, x: np.conjugate(np.sign(x)) if x.dtype.kind == "c" else np.sign(x))
+scalar_rule(np.fabs, lambda y, x: np.sign(x))
+
+
+@composite_rule(np.angle, ArrayLike)
+def angle(z: Any, deg: bool = False) -> Any:
+    radians = np.arctan2(np.imag(z), np.real(z))
+    return radians * (180 / np.pi) if deg else radians
+
+
+@composite_rule(np.real_if_close, ArrayLike, view=True)
+def real_if_close(a: Any, tol: float = 100) -> Any:
+    return a if np.iscomplexobj(np.real_if_close(ignore_derivatives(a), tol)) else np.real(a)
+
+
+@composite_rule(np.sign, ArrayLike)
+def sign(x: Any) -> Any:
+    return phase(x) if np.iscomplexobj(x) else np.sign(ignore_derivatives(x))
+
+
+@primitive
+def phase(z: Any) -> Any:
+    """z / abs(z), and 0 at 0."""
+    return np.sign(z)
+
+
+def _turn(dz: Any, y: Any, z: Any) -> Any:
+    """Only the part of dz across z moves the phase y. This map is its own adjoint."""
+    across = np.imag(strong_multiply(dz, np.conjugate(y)))
+    with np.errstate(all="ignore"):
+        return strong_multiply(strong_multiply(across, 1 / np.abs(z)), 1j * y)
+
+
+@frule.register(phase)
+def phase_frule(tangents: Any, f: Any, z: Any) -> Any:
+    _, dz = tangents
+    y = f(z)
+    return y, _turn(dz, y, z)
+
+
+@rrule.register(phase)
+def phase_rrule(f: Any, z: Any) -> Any:
+    y = f(z)
+
+    def phase_pullback(dy: Any) -> Any:
+        return NoTangent(), _turn(dy, y, z)
+
+    return y, phase_pullback

@@ -1,0 +1,63 @@
+"""Rules for the exponential, logarithmic, trigonometric and hyperbolic ufuncs."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..core import scalar_rule, strong_multiply
+from .slopes import (
+    arccosh_slope,
+    arcsin_slope,
+    arcsinh_slope,
+    arctan_slope,
+    arctanh_slope,
+    direction_cosine,
+    gap,
+    inverse_hypot,
+    logistic,
+    sech_squared,
+)
+
+LN2, LN10 = math.log(2), math.log(10)
+
+scalar_rule(np.exp, lambda y, x: y)
+scalar_rule(np.exp2, lambda y, x: LN2 * y)
+scalar_rule(np.expm1, lambda y, x: np.exp(x))
+scalar_rule(np.log, lambda y, x: 1 / x)
+scalar_rule(np.log2, lambda y, x: (1 / LN2) / x)
+scalar_rule(np.log10, lambda y, x: (1 / LN10) / x)
+scalar_rule(np.log1p, lambda y, x: 1 / (1 + x))
+
+# exp(a - y) would inherit the rounding error of y, which is large when a and b are.
+scalar_rule(np.logaddexp, lambda y, a, b: logistic(gap(a, b)), lambda y, a, b: logistic(gap(b, a)))
+scalar_rule(np.logaddexp2, lambda y, a, b: logistic(LN2 * gap(a, b)), lambda y, a, b: logistic(LN2 * gap(b, a)))
+
+scalar_rule(np.sin, lambda y, x: np.cos(x))
+scalar_rule(np.cos, lambda y, x: -np.sin(x))
+scalar_rule(np.tan, lambda y, x: sech_squared(1j * x) if y.dtype.kind == "c" else 1 + y * y)
+scalar_rule(np.arcsin, lambda y, x: arcsin_slope(x))
+scalar_rule(np.arccos, lambda y, x: -arcsin_slope(x))
+scalar_rule(np.arctan, lambda y, x: arctan_slope(x))
+
+scalar_rule(np.sinh, lambda y, x: np.cosh(x))
+scalar_rule(np.cosh, lambda y, x: np.sinh(x))
+scalar_rule(np.tanh, lambda y, x: sech_squared(x))
+scalar_rule(np.arcsinh, lambda y, x: arcsinh_slope(x))
+scalar_rule(np.arccosh, lambda y, x: arccosh_slope(x))
+scalar_rule(np.arctanh, lambda y, x: arctanh_slope(x))
+
+scalar_rule(np.deg2rad, lambda y, x: math.pi / 180)
+scalar_rule(np.rad2deg, lambda y, x: 180 / math.pi)
+
+
+def _over_squared_length(a: Any, b: Any) -> Any:
+    """a / (a**2 + b**2), without the squares, which overflow and underflow."""
+    inverse = inverse_hypot(a, b)
+    return strong_multiply(a, inverse) * inverse
+
+
+scalar_rule(np.hypot, lambda y, a, b: direction_cosine(a, b), lambda y, a, b: direction_cosine(b, a))
+scalar_rule(np.arctan2, lambda y, a, b: _over_squared_length(b, a), lambda y, a, b: -_over_squared_length(a, b))

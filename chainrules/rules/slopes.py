@@ -1,0 +1,100 @@
+"""Derivatives of elementary functions, as primitives with derivatives of their own.
+
+Differentiating a formula step by step loses digits that the formula itself keeps: the slope of (1 - x) * (1 + x) comes
+out as (1 - x) - (1 + x), and that of 1 / cosh(x)**2 passes through numbers that underflow. Each rule here is a product
+of terms that are accurate, so every order is.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..core import primitive, scalar_rule, strong_multiply
+
+
+def _right_half(z: Any) -> Any:
+    """Whichever of z and -z has a real part of positive sign. It tells the two sides of a branch cut apart."""
+    return np.where(np.signbit(z.real), -z, z)
+
+
+@primitive
+def sech_squared(x: Any) -> Any:
+    """The slope of tanh. 1 - tanh(x)**2 is all rounding error once tanh saturates."""
+    if x.dtype.kind == "c":  # the reciprocal of a complex overflow is NaN, not 0
+        decay = np.exp(-_right_half(x))
+        return np.square(2 * decay / (1 + decay * decay))
+    growth = np.exp(2 * x)  # several times quicker than cosh
+    return 4 / (1 / growth + growth + 2)
+
+
+@primitive
+def logistic(x: Any) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+@primitive
+def gap(a: Any, b: Any) -> Any:
+    """a - b, but 0 between equal infinities."""
+    return np.where(a == b, 0, a - b)
+
+
+# x - (-1) and -(x - 1) keep the sign of a zero imaginary part, which x + 1 and 1 - x lose.
+@primitive
+def arcsin_slope(x: Any) -> Any:
+    """1 / sqrt(1 - x**2)"""
+    if x.dtype.kind == "c":
+        return 1 / (np.sqrt(-(x - 1)) * np.sqrt(x - (-1)))
+    return 1 / np.sqrt((1 - x) * (1 + x))
+
+
+@primitive
+def arccosh_slope(x: Any) -> Any:
+    """1 / sqrt(x**2 - 1)"""
+    return 1 / (np.sqrt(x - 1) * np.sqrt(x - (-1)))
+
+
+@primitive
+def arcsinh_slope(x: Any) -> Any:
+    """1 / sqrt(1 + x**2)"""
+    return arcsin_slope(1j * _right_half(x)) if x.dtype.kind == "c" else 1 / np.hypot(1, x)
+
+
+@primitive
+def arctanh_slope(x: Any) -> Any:
+    """1 / (1 - x**2)"""
+    return 1 / (1 - x) / (1 + x)
+
+
+@primitive
+def arctan_slope(x: Any) -> Any:
+    """1 / (1 + x**2)"""
+    return arctanh_slope(1j * x) if x.dtype.kind == "c" else 1 / (1 + x * x)
+
+
+@primitive
+def direction_cosine(a: Any, b: Any) -> Any:
+    """a / hypot(a, b), and 0 at the origin."""
+    return np.where(np.isinf(a) | (a == 0), np.sign(a), a / np.hypot(a, b))
+
+
+def inverse_hypot(a: Any, b: Any) -> Any:
+    """1 / hypot(a, b), but 0 at the origin, so that every derivative that it scales is 0 there."""
+    length = np.hypot(a, b)
+    return 1 / np.where(length == 0, np.inf, length)
+
+
+scalar_rule(sech_squared, lambda y, x: -2 * y * np.tanh(x))
+scalar_rule(logistic, lambda y, x: sech_squared(x / 2) / 4)
+scalar_rule(gap, lambda y, a, b: 1, lambda y, a, b: -1)
+scalar_rule(arcsin_slope, lambda y, x: x * y * y * y)
+scalar_rule(arccosh_slope, lambda y, x: -strong_multiply(x, y) * y * y)
+scalar_rule(arcsinh_slope, lambda y, x: -strong_multiply(x, y) * y * y)
+scalar_rule(arctanh_slope, lambda y, x: 2 * x * y * y)
+scalar_rule(arctan_slope, lambda y, x: -2 * strong_multiply(x, y) * y)
+scalar_rule(
+    direction_cosine,
+    lambda y, a, b: direction_cosine(b, a) ** 2 * inverse_hypot(a, b),
+    lambda y, a, b: -y * direction_cosine(b, a) * inverse_hypot(a, b),
+)
