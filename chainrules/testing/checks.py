@@ -1,0 +1,239 @@
+"""The checker's entry points for one rule and for one function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..core.errors import NoRuleError, name_of
+from ..core.parameters import read_parameters
+from ..core.rule import LeftOut
+from ..core.trees import Path, show_path
+from ..core.zeros import ZERO, NotImplementedTangent
+from .conduct import check_conduct
+from .linearisation import Linearisation, Subject
+from .nesting import by_engine, check_higher_orders, engine_maps
+from .program import CheckError, Program, Standard, name_result, quietly, verify
+from .tree import Tree, constant
+
+Check = TypeVar("Check", bound=Callable[..., Any])
+
+
+def not_a_test(check: Check) -> Check:
+    """Keep pytest from collecting a check whose name starts with `test_` from the modules that import it."""
+    check.__test__ = False  # type: ignore[attr-defined]
+    return check
+
+
+class reporting:
+    """Show a failed check as its diagnosis alone, without the checker's own frames."""
+
+    def __enter__(self) -> None:
+        self._quiet = quietly()
+        self._quiet.__enter__()
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        __tracebackhide__ = True
+        self._quiet.__exit__(None, None, None)
+        if isinstance(error, CheckError):
+            raise AssertionError(str(error)) from error.__cause__
+
+
+@not_a_test
+def test_rrule(
+    f: Any,
+    *args: Any,
+    fkwargs: dict[str, Any] | None = None,
+    order: int = 1,
+    rtol: float | None = None,
+    atol: float | None = None,
+    seed: int = 0,
+) -> None:
+    """Check the reverse rule for `f(*args, **fkwargs)`, and raise an `AssertionError` that diagnoses any fault.
+
+    The rule must return the function's value, change nothing that it is given, and have a linear pullback that can be
+    called again and agrees with finite differences.
+
+    Args:
+        f: the function. The fields of a callable object are perturbed, and its cotangent is checked.
+        *args: the arguments. Every float in them is perturbed, unless it is marked with `constant`.
+        fkwargs: keyword arguments, which are not perturbed.
+        order: also check the derivatives up to this order that come from tracing the rule.
+        rtol: the relative error allowed in each entry of the Jacobian, beyond that of the differences.
+        atol: likewise, the absolute error.
+        seed: seeds the random directions.
+    """
+    __tracebackhide__ = True
+    with reporting():
+        _check_rule(True, f, args, fkwargs, Standard(order, rtol, atol, seed))
+
+
+@not_a_test
+def test_frule(
+    f: Any,
+    *args: Any,
+    fkwargs: dict[str, Any] | None = None,
+    order: int = 1,
+    rtol: float | None = None,
+    atol: float | None = None,
+    seed: int = 0,
+) -> None:
+    """Check the forward rule for `f(*args, **fkwargs)`, as `test_rrule` checks the reverse one."""
+    __tracebackhide__ = True
+    with reporting():
+        _check_rule(False, f, args, fkwargs, Standard(order, rtol, atol, seed))
+
+
+@not_a_test
+def test_scalar(f: Any, x: complex, **options: Any) -> None:
+    """Check both directions of the rule for a function of one real or complex number. It takes `test_rrule`'s options."""
+    __tracebackhide__ = True
+    if np.ndim(x) or np.asarray(x).dtype.kind not in "iufc":
+        raise TypeError(f"test_scalar takes one number, not {x!r}. For other arguments use test_rrule and test_frule.")
+    x = float(x.real) if np.asarray(x).dtype.kind in "iu" else x
+    test_rrule(f, x, **options)
+    test_frule(f, x, **options)
+
+
+@not_a_test
+def test_grads(
+    f: Callable[..., Any],
+    *args: Any,
+    fkwargs: dict[str, Any] | None = None,
+    order: int = 1,
+    rtol: float | None = None,
+    atol: float | None = None,
+    seed: int = 0,
+) -> None:
+    """Check the built-in engine's derivatives of a whole function in its arguments, in every mix of the two modes.
+
+    It needs no rule of its own. The options are those of `test_rrule`.
+    """
+    __tracebackhide__ = True
+    with reporting():
+        standard, names = Standard(order, rtol, atol, seed), read_parameters(f).positional
+
+        def name(path: Path) -> str:
+            return (names[path[0]] if path[0] < len(names) else f"args[{path[0]}]") + show_path(path[1:])
+
+        tree = Tree((*args, constant(dict(fkwargs or {}))), name)
+
+        def evaluate(*leaves: Any) -> Any:
+            *args, kwargs = tree.assemble(leaves)
+            return f(*args, **kwargs)
+
+        given = _program(evaluate, tree, name_of(f))
+        wide = given.widened()
+        if given.outputs.leaves:
+            claims = standard.claims(
+                given, wide, lambda program: engine_maps(program, f"The derivative of {name_of(f)}")
+            )
+            verify(wide, claims, standard.rng, first_order=True)
+            for modes in ((True, False), (False, True)):
+                check_higher_orders(wide, by_engine(wide, modes[0]), modes, name_of(f), standard, given.eps)
+        else:
+            raise CheckError(f"{name_of(f)} returns no floating-point value, so there is no derivative to check.")
+
+
+def _program(function: Callable[..., Any], tree: Tree, name: str, ignored: Sequence[Path] = ()) -> Program:
+    if not tree.paths:
+        raise CheckError(
+            f"There is nothing to check in this call of {name}: no argument can be perturbed.\nIntegers, constant() "
+            "and arguments whose derivative is not_implemented are held fixed. Pass floats, and name the fields of "
+            "your own classes with chainrules.register_struct."
+        )
+    program = Program(function, tree.space, name_result, ignored)
+    program.require_repeatable(name)
+    return program
+
+
+def _check_rule(reverse: bool, f: Any, args: Sequence[Any], kwargs: dict[str, Any] | None, standard: Standard) -> None:
+    subject = Subject(reverse, f, args, dict(kwargs or {}))
+    given = _program(subject.evaluate, subject.tree, subject.function)
+    frozen, ignored = _not_implemented(subject, given, standard.rng)
+    if frozen or ignored:
+        subject.freeze(frozen)
+        given = _program(subject.evaluate, subject.tree, subject.function, ignored)
+    wide = given.widened()
+
+    def maps(program: Program) -> list[tuple[str, Any, bool]]:
+        return [(subject.title, check_conduct(subject, program, standard), reverse)]
+
+    claims = standard.claims(given, wide, maps)
+    verify(wide, claims, standard.rng, first_order=True, note=lambda: _ignored_keywords(subject, wide, standard.rng))
+
+    def derivative(point: Sequence[Any], seed: Sequence[Any]) -> Any:
+        rule = Linearisation(subject, wide, point)
+        parts = rule.leaves(seed)
+        return wide.result.parts_of_value(rule.y), parts
+
+    check_higher_orders(wide, derivative, (reverse,), str(subject.rule), standard, given.eps)
+
+
+def _not_implemented(subject: Subject, program: Program, rng: np.random.Generator) -> tuple[list[Path], list[Path]]:
+    """The inputs and the outputs to leave out, because the rule says that it lacks a derivative between them."""
+    missing = _gaps(subject, program, rng)
+    frozen = missing.all(axis=0) & missing.any(axis=0)
+    ignored = missing[:, ~frozen].all(axis=1) & missing[:, ~frozen].any(axis=1)
+    frozen |= missing[~ignored].any(axis=0)
+    inputs, outputs = subject.tree.paths, program.result.paths
+    return [inputs[i] for i in np.flatnonzero(frozen)], [outputs[i] for i in np.flatnonzero(ignored)]
+
+
+def _gaps(subject: Subject, program: Program, rng: np.random.Generator) -> np.ndarray:
+    """For each output leaf and input leaf, whether the derivative is `not_implemented`."""
+    missing = np.zeros((len(program.outputs.leaves), len(program.inputs.leaves)), bool)
+    rule = Linearisation(subject, program)
+    seed = rule.seeds.tangents(rule.seeds.random(rng, scaled=not subject.reverse))
+
+    def gaps(parts: Sequence[Any]) -> list[bool]:
+        found = rule.leaves(parts)
+        for leaf, part in zip(rule.targets.leaves, found):
+            if isinstance(part, LeftOut):
+                raise NoEntry(
+                    f"{subject.title} gives no entry for {leaf.name}.\nAdd one; or, if it has no derivative, mark the "
+                    "argument with constant()."
+                )
+        return [isinstance(part, NotImplementedTangent) for part in found]
+
+    try:
+        if any(gaps(seed)):
+            table = [gaps([part if i == k else ZERO for i, part in enumerate(seed)]) for k in range(len(seed))]
+            return np.array(table) if subject.reverse else np.array(table).T
+    except NoEntry:
+        raise
+    except CheckError as error:
+        # A pushforward that is derived from a pullback raises where that gives not_implemented.
+        if not subject.reverse and isinstance(error.__cause__, NoRuleError):
+            subject.reverse = True
+            try:
+                return _gaps(subject, program, rng)
+            except CheckError:
+                pass
+            finally:
+                subject.reverse = False
+    return missing  # any other fault is for the later checks, which can say more about it
+
+
+class NoEntry(CheckError):
+    pass
+
+
+def _ignored_keywords(subject: Subject, program: Program, rng: np.random.Generator) -> str:
+    """A note on each keyword that changes the function, but not its rule's answer."""
+    f, *args, kwargs = subject.tree.value
+    notes = []
+    for key in kwargs:
+        try:
+            other = Subject(subject.reverse, f, args, {k: v for k, v in kwargs.items() if k != key})
+            without = Program(other.evaluate, other.tree.space).widened()
+            rules = Linearisation(subject, program), Linearisation(other, without)
+            seed = rules[0].seeds.random(rng, scaled=not subject.reverse)
+            same = np.array_equal(rules[0](seed), rules[1](seed))
+        except Exception:  # the call needs that keyword
+            continue
+        if same and not np.array_equal(without.outputs.point, program.outputs.point):
+            notes.append(f"\nThe derivative seems to ignore the keyword {key!r}: it is the same without it.")
+    return "".join(notes)

@@ -1,0 +1,109 @@
+"""Derivatives that the built-in engine takes: of a whole function, and of a derivative, for the higher orders."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import engine
+from ..core.projection import materialize
+from ..core.trees import Path
+from .program import Program, Standard, blaming, verify
+from .space import Leaf, Space
+
+Derivative = Callable[[Sequence[Any], Sequence[Any]], tuple[Sequence[Any], Sequence[Any]]]
+"""From the leaves of a point and of a seed, to the leaves of the result and of the pulled or pushed seed."""
+
+_ORDINALS = ("first", "second", "third", "fourth", "fifth")
+_UNTRACEABLE = (
+    "A higher order traces the rule's own formula, so it may use only functions that have rules, and no "
+    "np.asarray, float() or write to a plain array. Make such a step a primitive with a rule of its own."
+)
+_HIDDEN = (
+    "\nThe lower orders are right. Look for a value that the rule's formula takes as a constant, though it depends on "
+    "the arguments, and check the rules of the functions that the formula calls."
+)
+
+
+def _dense(space: Space, vector: np.ndarray) -> list[Any]:
+    return [leaf.make_tangent(vector[leaf.span]) for leaf in space.leaves]
+
+
+def engine_maps(program: Program, subject: str, advice: str = "") -> list[tuple[str, Any, bool]]:
+    """The engine's pullback and pushforward of `program`, on coordinates."""
+    inputs, outputs = program.inputs, program.outputs
+    reverse, forward = f"{subject}, in reverse mode,", f"{subject}, in forward mode,"
+    with blaming(reverse, lambda error: advice):
+        _, pullback = engine.vjp(program.on_leaves, *inputs.values(inputs.point))
+
+    def pull(vector: np.ndarray) -> np.ndarray:
+        with blaming(reverse, lambda error: advice):
+            return inputs.read(pullback(_dense(outputs, vector)))
+
+    def push(vector: np.ndarray) -> np.ndarray:
+        with blaming(forward, lambda error: advice):
+            _, pushed = engine.jvp(program.on_leaves, tuple(inputs.values(inputs.point)), tuple(_dense(inputs, vector)))
+            return outputs.read(pushed)
+
+    return [(reverse, pull, True), (forward, push, False)]
+
+
+def by_engine(program: Program, reverse: bool) -> Derivative:
+    def pulled(point: Sequence[Any], seed: Sequence[Any]) -> Any:
+        y, pullback = engine.vjp(program.on_leaves, *point)
+        return y, pullback(list(seed))
+
+    return pulled if reverse else lambda point, seed: engine.jvp(program.on_leaves, tuple(point), tuple(seed))
+
+
+def check_higher_orders(
+    program: Program,
+    derivative: Derivative,
+    modes: Sequence[bool],
+    subject: str,
+    standard: Standard,
+    eps: float,
+    order: int = 2,
+) -> None:
+    """Check `derivative` of `program` as a function of both the point and the seed; then its derivatives in turn.
+
+    `derivative` is in reverse mode if `modes[0]` is. The orders above take each of the `modes`.
+    """
+    if order > standard.order or not program.inputs.size or not program.outputs.size:
+        return
+    derived = _derived(program, derivative, modes[0], standard.rng, subject)
+    source = f"The {_ORDINALS[order - 1]} derivative of {subject}"
+    claims = standard.claims(derived, derived, lambda program: engine_maps(program, source, _UNTRACEABLE))
+    for claim in claims:
+        claim.rtol = standard.rtol(eps)
+    verify(derived, claims, standard.rng, first_order=False, note=lambda: _HIDDEN)
+    for reverse in modes:
+        following = sorted(modes, key=lambda mode: mode != reverse)
+        check_higher_orders(derived, by_engine(derived, reverse), following, subject, standard, eps, order + 1)
+
+
+def _derived(
+    program: Program, derivative: Derivative, reverse: bool, rng: np.random.Generator, subject: str
+) -> Program:
+    seeded, reached = (program.outputs, program.inputs) if reverse else (program.inputs, program.outputs)
+    vector = seeded.random(rng, scaled=not reverse)
+    if reverse:
+        vector = np.where(np.isfinite(seeded.point), vector, 0)
+    taken = {leaf.name for leaf in (*program.inputs.leaves, *program.outputs.leaves)}
+    prefix = next(p for p in ("d" * n for n in range(1, 99)) if not any(p + name in taken for name in taken))
+    seeds = [Leaf(prefix + leaf.name, part) for leaf, part in zip(seeded.leaves, _dense(seeded, vector))]
+    count = len(program.inputs.leaves)
+
+    def function(*leaves: Any) -> list[Any]:
+        y, parts = derivative(leaves[:count], leaves[count:])
+        return [*y, *(materialize(part, leaf.like) for part, leaf in zip(parts, reached.leaves))]
+
+    names = [*(leaf.name for leaf in program.outputs.leaves), *(prefix + leaf.name for leaf in reached.leaves)]
+
+    def name(path: Path) -> str:
+        return names[path[0]]
+
+    with blaming(subject):
+        return Program(function, program.inputs + Space(seeds, seeded.project if seeded.constrained else None), name)
