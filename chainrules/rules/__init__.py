@@ -6,10 +6,12 @@ from . import (
     complex_parts,
     discrete,
     elementary,
+    emath,
     indexing,
     joining,
     products,
     reductions,
+    series,
     shapes,
     tangents,
 )

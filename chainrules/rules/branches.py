@@ -97,7 +97,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("np.select needs as many choices as conditions, and at least one.")
     conditions, choices = [as_array(c) for c in condlist], [as_array(c) for c in (*choicelist, default)]
-    if any(np.result_type(condition) != bool for condition in conditions):
+    if any(np.result_type(condition).kind != "b" for condition in conditions):
         raise TypeError("the conditions of np.select must be boolean.")
     result = _cast(choices.pop(), np.result_type(*choices, as_array(default)))
     for condition, choice in zip(conditions[::-1], choices[::-1]):

@@ -1,0 +1,34 @@
+"""Rules for `np.emath`: the elementary functions, which turn complex where a real argument leaves their domain."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..core import ArrayLike, composite_rule, ignore_derivatives
+
+
+def _widened(f: Any, x: Any) -> Any:
+    """`x`, made complex if `f` would make it so."""
+    dtype = f(ignore_derivatives(x)).dtype
+    x = x if hasattr(x, "astype") else np.asarray(x)
+    return x.astype(dtype, copy=False) if dtype.kind == "c" else x
+
+
+def _extension_rule(f: Any, ufunc: np.ufunc) -> None:
+    composite_rule(f, ArrayLike)(lambda x: ufunc(_widened(f, x)))
+
+
+for _name in ("sqrt", "log", "log2", "log10", "arcsin", "arccos", "arctanh"):
+    _extension_rule(getattr(np.emath, _name), getattr(np, _name))
+
+
+@composite_rule(np.emath.logn, ArrayLike, ArrayLike)
+def logn(n: Any, x: Any) -> Any:
+    return np.emath.log(x) / np.emath.log(n)
+
+
+@composite_rule(np.emath.power, ArrayLike, ArrayLike)
+def power(x: Any, p: Any) -> Any:
+    return np.power(_widened(np.emath.sqrt, x), p if hasattr(p, "astype") else np.asarray(p))
