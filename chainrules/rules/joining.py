@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
-from ..core import ArrayLike, linear_rule
+from ..core import ArrayLike, as_array, composite_rule, linear_rule
 from .indexing import Shape, along
 
 SEQUENCE = (list, tuple)
@@ -46,3 +48,104 @@ def concatenate_transpose(
 for _arrays in (SEQUENCE, ArrayLike):
     linear_rule(np.stack, stack_transpose, _arrays)
     linear_rule(np.concatenate, concatenate_transpose, _arrays)
+
+
+def _lifted(lift: Any, parts: Any) -> list[Any]:
+    return [lift(as_array(part)) for part in parts]
+
+
+@composite_rule(np.vstack)
+def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    return np.concatenate(_lifted(np.atleast_2d, tup), dtype=dtype, casting=casting)
+
+
+@composite_rule(np.hstack)
+def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    parts = [as_array(part) for part in tup]
+    if all(np.ndim(part) <= 1 for part in parts):
+        return np.concatenate(
+            parts, axis=None, dtype=dtype or np.result_type(*map(np.result_type, parts)), casting=casting
+        )
+    return np.concatenate(parts, axis=1, dtype=dtype, casting=casting)
+
+
+@composite_rule(np.dstack)
+def dstack(tup: Any) -> Any:
+    return np.concatenate(_lifted(np.atleast_3d, tup), axis=2)
+
+
+@composite_rule(np.column_stack)
+def column_stack(tup: Any) -> Any:
+    return np.concatenate(_lifted(lambda x: x if np.ndim(x) > 1 else np.reshape(x, (-1, 1)), tup), axis=1)
+
+
+@composite_rule(np.append, ArrayLike, ArrayLike)
+def append(arr: Any, values: Any, axis: int | None = None) -> Any:
+    return np.concatenate([arr, values], axis=axis, dtype=np.result_type(np.result_type(arr), np.result_type(values)))
+
+
+def _blocks(arrays: Any, depth: int = 0) -> list[tuple[int, Any]]:
+    """Each block of a nested list, after the depth at which it lies."""
+    if isinstance(arrays, tuple):
+        raise TypeError("np.block takes nested lists, not tuples.")
+    if type(arrays) is not list:
+        return [(depth, arrays)]
+    if not arrays:
+        raise ValueError("the lists of np.block can't be empty.")
+    return [found for part in arrays for found in _blocks(part, depth + 1)]
+
+
+@composite_rule(np.block)
+def block(arrays: Any) -> Any:
+    blocks = _blocks(arrays)
+    depth = blocks[0][0]
+    if any(other != depth for other, _ in blocks):
+        raise ValueError("the blocks of np.block must all lie at the same depth of nested lists.")
+    ndim = max(depth, *(np.ndim(x) for _, x in blocks))
+
+    def join(part: Any, axis: int) -> Any:
+        if axis:
+            return np.concatenate([join(inner, axis + 1) for inner in part], axis=axis)
+        return part if np.ndim(part) == ndim else np.reshape(part, (1,) * (ndim - np.ndim(part)) + np.shape(part))
+
+    return join(arrays, -depth)
+
+
+@composite_rule(np.array_split, ArrayLike, view=True)
+def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    axis = normalize_axis_index(axis, np.ndim(ary))
+    if np.ndim(indices_or_sections):
+        cuts = [0, *indices_or_sections, None]
+    else:
+        count = int(indices_or_sections)
+        if count <= 0:
+            raise ValueError("the number of sections must be larger than 0.")
+        length, longer = divmod(ary.shape[axis], count)
+        cuts = [k * length + min(k, longer) for k in range(count + 1)]
+    return [ary[along(axis, slice(start, stop))] for start, stop in itertools.pairwise(cuts)]
+
+
+@composite_rule(np.split, ArrayLike, view=True)
+def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    if not np.ndim(indices_or_sections) and np.shape(ary)[axis] % indices_or_sections:
+        raise ValueError("array split does not result in an equal division")
+    return array_split(ary, indices_or_sections, axis)
+
+
+def _split_on(f: Any, axis: int, least_ndim: int) -> None:
+    @composite_rule(f, ArrayLike, view=True)
+    def split_on_axis(ary: Any, indices_or_sections: Any) -> list[Any]:
+        if np.ndim(ary) < least_ndim:
+            raise ValueError(f"{f.__name__} only works on arrays of {least_ndim} or more dimensions")
+        return split(ary, indices_or_sections, min(axis, np.ndim(ary) - 1))
+
+
+_split_on(np.vsplit, 0, least_ndim=2)
+_split_on(np.hsplit, 1, least_ndim=1)
+_split_on(np.dsplit, 2, least_ndim=3)
+
+if hasattr(np, "unstack"):  # from NumPy 2.1
+
+    @composite_rule(np.unstack, ArrayLike, view=True)
+    def unstack(x: Any, *, axis: int = 0) -> tuple[Any, ...]:
+        return tuple(np.moveaxis(x, axis, 0))

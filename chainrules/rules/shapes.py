@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ..core import (
     ArrayLike,
     NoRuleError,
+    as_array,
     composite_rule,
     linear_rule,
     non_differentiable,
@@ -99,3 +100,71 @@ def astype(x: Any, dtype: Any, *, copy: bool = True, device: Any = None) -> Any:
             "Use a float or complex dtype, or wrap the array in chainrules.ignore_derivatives."
         )
     return x.astype(np.dtype(dtype), copy=copy)
+
+
+def converted(x: Any, dtype: Any) -> Any:
+    """`np.asarray(x, dtype)` that keeps derivatives."""
+    x = as_array(x)
+    return x.astype(dtype, copy=False) if hasattr(x, "astype") else np.asarray(x).astype(dtype)
+
+
+@composite_rule(np.rollaxis, ArrayLike, view=True)
+def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+    # In this empty array, the length of each axis is its number.
+    return np.transpose(a, np.rollaxis(np.empty(range(np.ndim(a))), axis, start).shape)
+
+
+def _at_least(f: Any) -> None:
+    def reshaped(x: Any) -> Any:
+        shape = f(np.broadcast_to(0, np.shape(x))).shape
+        return x if shape == np.shape(x) else np.reshape(x, shape)
+
+    @composite_rule(f, view=True)
+    def at_least(*arys: Any) -> Any:
+        results = tuple(reshaped(as_array(x)) for x in arys)
+        return results[0] if len(results) == 1 else results
+
+
+for _f in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
+    _at_least(_f)
+
+
+@composite_rule(np.broadcast_arrays, view=True)
+def broadcast_arrays(*args: Any, subok: bool = False) -> Any:
+    arrays = [as_array(x) for x in args]
+    shape = np.broadcast_shapes(*map(np.shape, arrays))
+    return tuple(x if shape and np.shape(x) == shape else np.broadcast_to(x, shape, subok) for x in arrays)
+
+
+@composite_rule(np.meshgrid, view=True)
+def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}.")
+    axes = list(range(len(xi)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    grids: Any = [
+        np.reshape(as_array(x), [-1 if i == axis else 1 for i in range(len(xi))]) for x, axis in zip(xi, axes)
+    ]
+    if not sparse:
+        grids = np.broadcast_arrays(*grids)
+    return tuple(np.copy(grid, "C") for grid in grids) if copy else grids
+
+
+@composite_rule(np.full_like, ArrayLike, ArrayLike)
+def full_like(
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: Any = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Any:
+    zeros = np.zeros_like(a, dtype, order, subok, shape, device=device)
+    filling = np.broadcast_to(converted(fill_value, zeros.dtype), zeros.shape)
+    if zeros.dtype.kind not in "fc":
+        return np.copy(filling, "C")
+    # The zeros lend their layout, and whatever lets an engine write to them. Unlike a sum, this keeps the sign of -0.0.
+    return filling - zeros if zeros.shape else np.copy(filling - zeros)

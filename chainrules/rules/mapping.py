@@ -1,0 +1,40 @@
+"""NumPy's functions that apply the caller's function to parts of an array."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ..core import ArrayLike, as_array, composite_rule
+
+
+@composite_rule(np.apply_along_axis, object, object, ArrayLike)
+def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    axis = normalize_axis_index(axis, np.ndim(arr))
+    rows = np.moveaxis(arr, axis, -1)
+    outer = rows.shape[:-1]
+    if 0 in outer:
+        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+    results = [as_array(func1d(rows[index], *args, **kwargs)) for index in np.ndindex(outer)]
+
+    # The first result fixes the shape and dtype of all.
+    inner, dtype = np.shape(results[0]), np.result_type(results[0])
+    results = [y if np.shape(y) == inner else np.broadcast_to(y, inner) for y in results]
+    y = np.reshape(np.stack(results).astype(dtype, copy=False), outer + inner)
+    return np.moveaxis(y, range(len(outer), y.ndim), range(axis, axis + len(inner)))
+
+
+@composite_rule(np.apply_over_axes, object, ArrayLike, view=True)
+def apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Any:
+    ndim = np.ndim(a)
+    for axis in axes if np.ndim(axes) else (axes,):
+        axis = normalize_axis_index(axis, ndim)
+        a = func(a, axis)
+        if np.ndim(a) != ndim:
+            a = np.expand_dims(a, axis)
+        if np.ndim(a) != ndim:
+            raise ValueError("function is not returning an array of the correct shape")
+    return a

@@ -1,0 +1,147 @@
+"""Sorting, partitions and sets. Equal entries share their derivatives equally."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core import (
+    ArrayLike,
+    NoTangent,
+    Pullback,
+    composite_rule,
+    frule,
+    linear_rule,
+    non_differentiable,
+    primitive,
+    rrule,
+)
+from .indexing import positions, scatter
+
+
+@primitive
+def group_mean(x: Any, groups: Any) -> Any:
+    """`x` with each entry replaced by the mean of those that have its label in `groups`."""
+    counts = np.bincount(np.ravel(groups))
+    if counts.max(initial=0) <= 1:
+        return np.copy(x)
+    return scatter(x, counts.shape, groups)[groups] / counts[groups].astype(np.finfo(x.dtype).dtype)
+
+
+linear_rule(group_mean, lambda dy, x, groups: group_mean(dy, groups))
+
+
+@primitive
+def share_ties(x: Any, groups: Any) -> Any:
+    """A copy of `x`, whose entries are equal within each group. It has the derivative of the groups' means."""
+    return np.copy(x)
+
+
+@frule.register(share_ties)
+def share_ties_frule(tangents: Any, f: Callable[..., Any], x: Any, groups: Any) -> tuple[Any, Any]:
+    return f(x, groups), group_mean(tangents[1], groups)
+
+
+@rrule.register(share_ties)
+def share_ties_rrule(f: Callable[..., Any], x: Any, groups: Any) -> tuple[Any, Pullback]:
+    def share_ties_pullback(dy: Any) -> Any:
+        return NoTangent(), group_mean(dy, groups), NoTangent()
+
+    return f(x, groups), share_ties_pullback
+
+
+@primitive
+def without_derivative(f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """`f` of the plain values. It serves for the indices that say which entry goes where."""
+    return f(*args, **kwargs)
+
+
+non_differentiable(without_derivative)
+
+
+def _runs(ordered: Any, axis: int) -> Any:
+    """A label for each run of equal neighbours along an axis."""
+    rows = np.moveaxis(ordered, axis, -1)
+    starts = np.ones(rows.shape, bool)
+    np.not_equal(rows[..., 1:], rows[..., :-1], out=starts[..., 1:])
+    return np.moveaxis(np.cumsum(starts).reshape(rows.shape), -1, axis)
+
+
+def _ranks(x: Any, axis: int) -> Any:
+    """The place of each entry in the sorted array."""
+    order = np.moveaxis(np.argsort(x, axis), axis, -1)
+    ranks = np.empty_like(order)
+    np.put_along_axis(ranks, order, np.arange(order.shape[-1]), -1)
+    return np.moveaxis(ranks, -1, axis)
+
+
+@composite_rule(np.sort, ArrayLike)
+def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    if axis is None:
+        a, axis = np.ravel(a), 0
+    ordered = np.take_along_axis(a, np.argsort(a, axis, kind, stable=stable), axis)
+    return share_ties(ordered, without_derivative(_runs, ordered, axis))
+
+
+@composite_rule(np.sort_complex, ArrayLike)
+def sort_complex(a: Any) -> Any:
+    return np.sort(a).astype(np.sort_complex(np.zeros(1, np.result_type(a))).dtype, copy=False)
+
+
+@composite_rule(np.partition, ArrayLike)
+def partition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Any:
+    # np.argpartition may arrange the two sides otherwise than np.partition does, so it can't say which entry is where.
+    arranged = without_derivative(np.partition, a, kth, axis, kind)
+    last = -1 if axis is None else axis
+    return np.take_along_axis(np.sort(a, axis), without_derivative(_ranks, arranged, last), last)
+
+
+def _drawn_from(pool: Any, result: Any) -> Any:
+    """`result` as entries of `pool`, with their derivatives. Of a tuple, only the first part holds entries."""
+    if isinstance(result, tuple):
+        parts = (_drawn_from(pool, result[0]), *result[1:])
+        return result._make(parts) if hasattr(result, "_make") else parts
+    ordered = np.sort(pool, axis=None)
+    return ordered[np.searchsorted(ordered, result)]
+
+
+def _unique_slices(ar: Any, axis: int, **options: Any) -> Any:
+    """`np.unique` along an axis, where whole slices tie."""
+    _, first, inverse = without_derivative(np.unique, ar, True, True, False, axis, **options)
+    slices = np.moveaxis(ar, axis, 0)
+    places = positions(slices.shape[1:])
+    groups = np.reshape(inverse, (-1, *[1] * places.ndim)) * places.size + places
+    return np.moveaxis(share_ties(slices, groups)[first], 0, axis)
+
+
+@composite_rule(np.unique, ArrayLike)
+def unique(
+    ar: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    **options: Any,
+) -> Any:
+    result = without_derivative(np.unique, ar, return_index, return_inverse, return_counts, axis, **options)
+    if axis is None or np.ndim(ar) == 1:
+        return _drawn_from(ar, result)
+    values = _unique_slices(ar, axis, **options)
+    return (values, *result[1:]) if isinstance(result, tuple) else values
+
+
+def _set_operation(f: Callable[..., Any], sources: int) -> None:
+    """Register a function whose result holds entries of its first `sources` arguments."""
+
+    @composite_rule(f, *[ArrayLike] * sources)
+    def set_operation(*args: Any, **kwargs: Any) -> Any:
+        pool = np.concatenate([np.ravel(x) for x in args[:sources]])
+        return _drawn_from(pool, without_derivative(f, *args, **kwargs))
+
+
+for _f in (np.unique_values, np.unique_counts, np.unique_inverse, np.unique_all, np.setdiff1d):
+    _set_operation(_f, sources=1)
+for _g in (np.union1d, np.intersect1d, np.setxor1d):
+    _set_operation(_g, sources=2)
