@@ -120,7 +120,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
         # A function sees all the entries of its condition, also those that a later piece takes over.
         alone = [int(i == number) for i in range(1, len(funclist) + 1)]
         inside = np.piecewise(np.zeros(x.shape, bool), ignore_derivatives(condlist), alone)
-        count = np.count_nonzero(inside)
+        count = int(np.count_nonzero(inside))
         if count:
             value = piece(x[inside], *args, **kw) if callable(piece) else piece
             places = np.where(pieces == number, sum(map(len, values)) - 1 + np.cumsum(inside).reshape(x.shape), places)

@@ -5,6 +5,8 @@ import functools
 import importlib
 from pathlib import Path
 
+import numpy as np
+
 
 class Case:
     """`Case(f, *args, **fkwargs)`. Wrap an argument in `constant` to keep the checker from perturbing it."""
@@ -58,3 +60,20 @@ def all_cases():
             counts[case.name] = counts.get(case.name, -1) + 1
             found[f"{path.stem}-{case.name}-{counts[case.name]}"] = case
     return found
+
+
+def assert_same(value, expected, eps=None):
+    """The same containers, shapes and dtypes, and the same numbers but for rounding."""
+    if isinstance(expected, (tuple, list)):
+        assert type(value) is type(expected)
+        assert len(value) == len(expected)
+        for pair in zip(value, expected):
+            assert_same(*pair, eps)
+    elif np.asarray(expected).dtype.kind in "fc":
+        value, expected = np.asarray(value), np.asarray(expected)
+        assert (value.shape, value.dtype) == (expected.shape, expected.dtype)
+        rounding = 200 * (eps or np.finfo(expected.dtype).eps)
+        scale = np.max(np.abs(expected), where=np.abs(expected) < 1e30, initial=0)
+        np.testing.assert_allclose(value, expected, rtol=rounding, atol=rounding * scale)
+    else:
+        np.testing.assert_array_equal(value, expected, strict=True)
