@@ -48,6 +48,19 @@ from .core import (
     unthunk,
     zero_tangent,
 )
+from .engine import (
+    checkpoint,
+    debug,
+    flatten,
+    grad,
+    hessian,
+    hvp,
+    is_differentiating,
+    jacobian,
+    jvp,
+    value_and_grad,
+    vjp,
+)
 
 if TYPE_CHECKING:
     from . import testing as testing
@@ -74,10 +87,19 @@ __all__ = [
     "as_array",
     "broadcast",
     "canonicalize",
+    "checkpoint",
     "composite_rule",
+    "debug",
+    "flatten",
     "frule",
     "frule_via_ad",
+    "grad",
+    "hessian",
+    "hvp",
     "ignore_derivatives",
+    "is_differentiating",
+    "jacobian",
+    "jvp",
     "linear_rule",
     "materialize",
     "non_differentiable",
@@ -94,6 +116,8 @@ __all__ = [
     "strong_multiply",
     "unbroadcast",
     "unthunk",
+    "value_and_grad",
+    "vjp",
     "zero_tangent",
 ]
 

@@ -18,7 +18,7 @@ from .trees import map_leaves, search
 Handler = Callable[[Function, Arguments, Keywords], Any]
 
 ATOMS = frozenset(
-    {float, int, bool, complex, str, bytes, type, type(None), type(...), range, np.ufunc}
+    {float, int, bool, complex, str, bytes, type, type(None), type(...), range, slice, np.ufunc}
     | {np.float64, np.float32, np.complex128, np.complex64, np.int64, np.bool_}
 )
 """Types that can't hold a traced value."""

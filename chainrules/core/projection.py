@@ -23,7 +23,7 @@ from .arrays import (
     tangent_dtype,
 )
 from .structs import struct_of
-from .tangent import Tangent, build_tangent, fields_given, part_at, tangent_of, zeros_for
+from .tangent import Tangent, build_tangent, fields_given, part_at, primal_type, tangent_of, zeros_for
 from .thunks import InplaceableThunk, Thunk, unthunk
 from .trees import Path, check_depth, show_path
 from .zeros import NO_TANGENT, AbstractZero, NotImplementedTangent, Symbolic
@@ -35,6 +35,10 @@ _custom: dict[type, Callable[[Any, Any], Any]] = {}
 @functools.lru_cache(maxsize=4096)
 def custom_projection(cls: type) -> Callable[[Any, Any], Any] | None:
     return next((_custom[base] for base in cls.__mro__ if base in _custom), None)
+
+
+def has_custom_projections() -> bool:
+    return bool(_custom)
 
 
 def fit(dx: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
@@ -78,7 +82,9 @@ def project(x: Any, dx: Any, path: Path = ()) -> Any:
         check_depth(path)
         fields = struct.fields(x)
         given = fields_given(dx, x, fields)
-        return tangent_of(cls, {key: project(fields[key], part, (*path, key)) for key, part in given.items()})
+        return tangent_of(
+            primal_type(x), {key: project(fields[key], part, (*path, key)) for key, part in given.items()}
+        )
     dtype = tangent_dtype(x)
     if dtype is None:
         return NO_TANGENT

@@ -90,6 +90,10 @@ class ScalarRule(Rule):
         """For each partial, which of `(y, *args)` it looks at. The others may be passed as None."""
         return tuple(_reads(partial, len(self.partials) + 1) for partial in self.partials)
 
+    @functools.cached_property
+    def all_reads(self) -> tuple[bool, ...]:
+        return tuple(map(any, zip(*self.reads)))
+
     def takes_array(self, position: int) -> bool:
         return position < len(self.partials) and (self.partials[position] is not None or self.shipped)
 

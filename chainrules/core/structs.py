@@ -91,7 +91,8 @@ def _defaults(f: FunctionType) -> dict[str, Any]:
 
 def _captured(f: FunctionType) -> Fields:
     """The variables that a function closes over, and its defaults: `lambda x, a=a: ...` captures too."""
-    captured = {**_defaults(f), **(f.__kwdefaults__ or {})}
+    local = "<" in f.__qualname__  # the defaults of a module's functions are options, not captured values
+    captured = {**_defaults(f), **(f.__kwdefaults__ or {})} if local else {}
     for name, cell in zip(f.__code__.co_freevars, f.__closure__ or ()):
         try:
             if cell.cell_contents is not f:
@@ -158,6 +159,11 @@ def struct_of(cls: type) -> Struct | None:
     return None
 
 
+def register_kind(cls: type, struct: Struct) -> None:
+    _registered[cls] = struct
+    struct_of.cache_clear()
+
+
 def is_registered(cls: type) -> bool:
     """Whether an author chose the fields of exactly this class, so that its other attributes are meant as constants."""
     return cls in _registered
@@ -171,8 +177,7 @@ def register_struct(cls: type, fields: Iterable[str]) -> None:
     if not all(isinstance(name, str) for name in names):
         raise TypeError(f"register_struct takes the names of attributes, as strings; got {names!r}.")
     replace = _with_attributes(names).replace
-    _registered[cls] = Struct(lambda x: {name: getattr(x, name) for name in names}, replace, names)
-    struct_of.cache_clear()
+    register_kind(cls, Struct(lambda x: {name: getattr(x, name) for name in names}, replace, names))
 
 
 def is_container(x: Any) -> bool:

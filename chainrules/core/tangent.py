@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import Spec, is_array, is_inexact, outline, plain, shape_of, tangent_dtype
-from .structs import Fields, struct_of
+from .structs import Fields, Struct, register_kind, struct_of
 from .thunks import Thunk, unthunk
 from .trees import Path, check_depth
 from .zeros import NO_TANGENT, ZERO, AbstractZero, NotImplementedTangent, Symbolic
@@ -154,7 +154,7 @@ def structural(t: Any) -> Any:
     if t is None:
         return NO_TANGENT
     struct = struct_of(type(t))  # type: ignore[arg-type]
-    return t if struct is None else tangent_of(type(t), dict(struct.fields(t)))
+    return t if struct is None or type(t) is Tangent else tangent_of(type(t), dict(struct.fields(t)))
 
 
 def tangent_of(cls: type, fields: dict[Any, Any]) -> Tangent:
@@ -162,6 +162,16 @@ def tangent_of(cls: type, fields: dict[Any, Any]) -> Tangent:
     t = object.__new__(Tangent)
     t.primal_type, t._fields = cls, fields
     return t
+
+
+# A Tangent is a struct in its turn, for higher orders. Its own tangents are Tangents of the same primal type.
+register_kind(
+    Tangent, Struct(lambda t: t._fields, lambda t, changes: tangent_of(t.primal_type, {**t._fields, **changes}))
+)
+
+
+def primal_type(x: Any) -> type:
+    return x.primal_type if type(x) is Tangent else type(x)
 
 
 def field(t: Tangent, key: Any) -> Any:
@@ -174,7 +184,8 @@ def map_fields(f: Callable[[Any], Any], t: Tangent) -> Tangent:
 
 def fields_given(t: Any, x: Any, fields: Fields) -> Fields:
     """The parts of `t`, a forced and non-zero tangent of the struct `x`, under the keys of `x`'s `fields`."""
-    cls, name = type(x), type(x).__name__
+    cls = primal_type(x)
+    name = cls.__name__
     if isinstance(x, (list, tuple)) and (is_array(t) and shape_of(t)):
         t = list(t)
     given = structural(t)
@@ -188,6 +199,8 @@ def fields_given(t: Any, x: Any, fields: Fields) -> Fields:
         raise TypeError(
             f"the tangent of a {name} must be a Tangent({name}, ...), not one of {given.primal_type.__name__}."
         )
+    if type(x) is Tangent:
+        return {key: part for key, part in given._fields.items() if key in fields}
     _require_known(cls, given._fields, fields)
     return given._fields
 
@@ -246,7 +259,7 @@ def _build(x: Any, leaf: Callable[[Path, Any], Any], containers: bool, path: Pat
     ancestors.remove(id(x))
     if containers and isinstance(x, (dict, list, tuple)):
         return struct.replace(x, fields)
-    return tangent_of(type(x), fields) if fields or not callable(x) else NO_TANGENT
+    return tangent_of(primal_type(x), fields) if fields or not callable(x) else NO_TANGENT
 
 
 def sparse_tangent(x: Any, parts: Mapping[Path, Any], default: Any = ZERO) -> Any:

@@ -28,35 +28,42 @@ def check_depth(path: Path) -> None:
 def map_leaves(visit: Callable[[Path, Any], Any], x: Any, *, acyclic: bool = False) -> Any:
     """`x` with each leaf replaced by `visit(path, leaf)`. Parts in which nothing changes are shared, not copied.
 
-    A struct that contains itself is an error if `acyclic`; otherwise the inner reference is left as it is.
+    A struct that contains itself is an error if `acyclic`; otherwise the inner reference is left as it is. Functions
+    that call each other are cyclic by nature, and are an error only if something that they capture changes.
     """
-    return _map(visit, x, (), set(), acyclic)
+    return _map(visit, x, (), {}, set() if acyclic else None)
 
 
-def _map(visit: Callable[[Path, Any], Any], x: Any, path: Path, ancestors: set[int], acyclic: bool) -> Any:
+def _map(
+    visit: Callable[[Path, Any], Any], x: Any, path: Path, ancestors: dict[int, type], cyclic: set[int] | None
+) -> Any:
     struct = struct_of(type(x))  # type: ignore[arg-type]
     if struct is None:
         return visit(path, x)
     if id(x) in ancestors:
-        if acyclic:
-            raise DifferentiationError(
-                f"a cyclic struct: the {type(x).__name__} at {show_path(path)} contains itself, at {user_line()}.\n"
-                + (
-                    "Pass the values that these functions share as arguments."
-                    if isinstance(x, FunctionType)
-                    else "Remove the reference back, or leave its field out with chainrules.register_struct."
-                )
-            )
+        if cyclic is not None:
+            if FunctionType not in ancestors.values():
+                raise _cyclic(x, path, "Remove the reference back, or leave it out with chainrules.register_struct.")
+            cyclic.add(id(x))
         return x
     check_depth(path)
-    ancestors.add(id(x))
+    ancestors[id(x)] = type(x)
     changes = {}
     for key, old in struct.fields(x).items():
-        new = _map(visit, old, (*path, key), ancestors, acyclic)
+        new = _map(visit, old, (*path, key), ancestors, cyclic)
         if new is not old:
             changes[key] = new
-    ancestors.remove(id(x))
+    del ancestors[id(x)]
+    if changes and cyclic and id(x) in cyclic:
+        raise _cyclic(x, path, "Pass the values that these functions share as arguments.")
     return struct.replace(x, changes) if changes else x
+
+
+def _cyclic(x: Any, path: Path, fix: str) -> DifferentiationError:
+    where = f" at {show_path(path)}" if path else ""
+    return DifferentiationError(
+        f"a cyclic struct: the {type(x).__name__}{where} contains itself, at {user_line()}.\n{fix}"
+    )
 
 
 def leaves(x: Any, *, acyclic: bool = False) -> list[tuple[Path, Any]]:

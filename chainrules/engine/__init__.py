@@ -1,0 +1,26 @@
+"""The built-in engine. It differentiates plain NumPy code with rules alone, and holds no derivative formula."""
+
+from ..core.config import set_default_config
+from .checkpointing import checkpoint
+from .config import EngineConfig
+from .debugging import debug
+from .flattening import flatten
+from .jacobians import hessian, jacobian
+from .trace import is_differentiating
+from .transforms import grad, hvp, jvp, value_and_grad, vjp
+
+__all__ = [
+    "checkpoint",
+    "debug",
+    "flatten",
+    "grad",
+    "hessian",
+    "hvp",
+    "is_differentiating",
+    "jacobian",
+    "jvp",
+    "value_and_grad",
+    "vjp",
+]
+
+set_default_config(EngineConfig())

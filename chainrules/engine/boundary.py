@@ -1,0 +1,153 @@
+"""Where values enter a differentiation and where they leave it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.arrays import Spec, acts_differently, cast, dtype_of, is_array, is_inexact, outline, plain
+from ..core.errors import DifferentiationError, user_line
+from ..core.interception import ATOMS, pack_object_arrays
+from ..core.projection import force, has_custom_projections, project
+from ..core.structs import is_registered, state_of, struct_of
+from ..core.tangent import build_tangent, part_at, sparse_tangent, zeros_for
+from ..core.thunks import Thunk
+from ..core.trees import Path, map_leaves, show_path
+from ..core.zeros import NO_TANGENT, Symbolic
+from .inputs import private_copy
+from .reporting import holds_floats, require_known, unknown_struct
+from .trace import Trace
+from .traced import Traced
+
+
+class Leaf(NamedTuple):
+    """A float in an argument or a result."""
+
+    path: Path
+    link: Any
+    value: Any
+
+
+def differentiable(x: Any, what: str) -> Any:
+    """`x` as something to differentiate with respect to. An integer counts as float64; the unknown is refused."""
+    if type(x) is np.ndarray and x.dtype.kind == "f":
+        return x
+    x = pack_object_arrays(x)
+    if is_array(x):
+        kind = dtype_of(x).kind
+        if kind not in "iufc":
+            raise DifferentiationError(
+                f"{what} has dtype {dtype_of(x)}, which has no derivative, at {user_line()}.\nConvert it to float."
+            )
+        return x if kind in "fc" else float(x) if type(x) is int else cast(x, float)
+    if struct_of(type(x)) is None and x is not None:  # type: ignore[arg-type]
+        raise unknown_struct(x, what, ())
+    map_leaves(lambda path, leaf: leaf, x, acyclic=True)
+    _require_transparent(x, what, ())
+    return x
+
+
+def _require_transparent(x: Any, what: str, path: Path) -> None:
+    """Every float in an argument must be a field that we reach. What functions capture is their own affair."""
+    cls: Any = type(x)
+    if cls in ATOMS or is_array(x):
+        return
+    struct = struct_of(cls)
+    if struct is None:
+        return require_known(x, what, path)
+    if callable(x) and is_registered(cls) and struct.names is None:
+        return
+    fields = struct.fields(x)
+    if (
+        not any(map(is_registered, cls.__mro__[:-1] if struct.names else (cls,)))
+        or (isinstance(x, tuple)
+        and cls is not tuple)
+    ):
+        name = holds_floats({k: v for k, v in state_of(x).items() if k not in fields})
+        if name is not None:
+            raise DifferentiationError(
+                f"{what}{show_path(path)} has an attribute {name!r} that holds floats but is not a field of "
+                f"{cls.__name__}, at {user_line()}. If it was computed from the fields, their derivative would miss it."
+                "\nMake it a property or a field, or declare it constant by naming the fields with register_struct."
+            )
+    for key, part in fields.items():
+        _require_transparent(part, what, (*path, key))
+
+
+def enter(
+    trace: Trace,
+    x: Any,
+    link_for: Callable[[Path, Any], Any],
+    keep: Callable[[Any], Any],
+    wanted: Callable[[Any], bool],
+) -> tuple[Any, list[Leaf]]:
+    """`x` with tracers for the `wanted` leaves. `keep` shields each array from changes made outside the trace."""
+    found: list[Leaf] = []
+
+    def visit(path: Path, leaf: Any) -> Any:
+        if not wanted(leaf):
+            return leaf
+        found.append(Leaf(path, link_for(path, leaf), leaf))
+        return trace.wrap(keep(leaf) if isinstance(leaf, np.ndarray) else private_copy(leaf), found[-1].link)
+
+    return map_leaves(visit, x, acyclic=True), found
+
+
+def leave(trace: Trace, y: Any) -> tuple[Any, list[Leaf]]:
+    """`y` without this trace's tracers, and the leaves that have a derivative. Its arrays are the caller's own."""
+    found: list[Leaf] = []
+
+    def visit(path: Path, leaf: Any) -> Any:
+        if isinstance(leaf, Thunk):
+            return map_leaves(lambda inner, part: visit((*path, *inner), part), force(leaf))
+        if not isinstance(leaf, Traced):
+            if type(leaf) not in ATOMS and not is_array(leaf) and _hides_tracer(leaf):
+                raise unknown_struct(leaf, "the result", path)
+            return leaf
+        value, link = leaf.held()
+        if leaf.trace is not trace:
+            leaf.trace.require_live()
+            return leaf
+        value = private_copy(value)
+        if link is not None:
+            found.append(Leaf(path, link, value))
+        return value
+
+    return (visit((), y) if isinstance(y, Traced) else map_leaves(visit, pack_object_arrays(y))), found
+
+
+def _hides_tracer(x: Any) -> bool:
+    parts = x if isinstance(x, (set, frozenset)) or type(x).__name__ == "deque" else state_of(x).values()
+    return not isinstance(x, type) and any(isinstance(part, Traced) for part in parts)
+
+
+def ordinary_leaf(x: Any, dx: Any, owned: bool) -> Any:
+    """The derivative for the float `x` as a writable value of its own: an array for an array, else a NumPy scalar."""
+    if dx is None or isinstance(dx, Symbolic):
+        return zeros_for(x)
+    if not isinstance(dx, (np.ndarray, np.generic, float, complex)):
+        return private_copy(dx)
+    like = outline(x)
+    if type(like) is not Spec and not acts_differently(type(plain(x))) and not isinstance(plain(x), np.ndarray):  # type: ignore[arg-type]
+        return zeros_for(x) + dx  # in the argument's own kind of array
+    if isinstance(plain(x), np.ndarray):
+        return dx if owned and type(dx) is np.ndarray else np.array(dx)
+    return np.asarray(dx)[()]
+
+
+def ordinary(x: Any, parts: Mapping[Path, Any], owned: Callable[[Path], bool] = lambda path: False) -> Any:
+    """The derivative for `x` as users get it, from its non-zero `parts`."""
+    if has_custom_projections():
+        projected = force(project(x, sparse_tangent(x, {path: t for path, t in parts.items() if t is not None})))
+        before, parts = parts, {path: part_at(projected, path) for path in parts}
+        unchanged = {path for path in parts if parts[path] is before[path] and owned(path)}
+        owned = unchanged.__contains__
+
+    def leaf_for(path: Path, leaf: Any) -> Any:
+        if is_inexact(leaf):
+            return ordinary_leaf(leaf, parts.get(path), owned(path))
+        return None if leaf is None else NO_TANGENT
+
+    return build_tangent(x, leaf_for, containers=True)

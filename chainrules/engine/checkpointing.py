@@ -1,0 +1,98 @@
+"""`checkpoint`: trading a second run of a function for the memory of its tape."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from ..core import HasForwardMode, HasReverseMode, NoTangent, frule, primitive, rrule
+from ..core.arrays import is_inexact, plain
+from ..core.errors import DifferentiationError, name_of, user_line
+from ..core.interception import traced_in
+from ..core.tangent import sparse_tangent
+from ..core.trees import leaves
+from .boundary import enter, leave
+from .forward import ForwardTrace
+from .passes import Recorded, push
+from .traced import Traced
+from .traced_array import TracedArray
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _with_writes(call: Any) -> tuple[Any, dict[int, Any]]:
+    """The result of a call on tracers, and the new values of the arrays that it wrote to, by their place."""
+    f, args, kwargs = call
+    arrays = [(i, leaf) for i, (_, leaf) in enumerate(leaves(call)) if isinstance(leaf, TracedArray)]
+    before = [x.memory.writes if x.memory else 0 for _, x in arrays]
+    y = f(*args, **kwargs)
+    return y, {i: x for (i, x), writes in zip(arrays, before) if x.memory and x.memory.writes != writes}
+
+
+@primitive
+def _checkpointed(call: Any) -> Any:
+    # Tracers with no derivative record nothing, but keep writes away from the arguments and tell of them.
+    trace = ForwardTrace()
+    traced, _ = enter(trace, call, lambda path, leaf: None, lambda array: array, is_inexact)
+    return trace.run(lambda: leave(trace, _with_writes(traced)))[0]
+
+
+@frule.register(_checkpointed, config=HasForwardMode)
+def _checkpointed_frule(config: Any, tangents: Any, f: Any, call: Any) -> Any:
+    y, parts = push(_with_writes, (call,), tangents[1:])
+    return y, sparse_tangent(y, parts)
+
+
+@rrule.register(_checkpointed, config=HasReverseMode)
+def _checkpointed_rrule(config: Any, f: Any, call: Any) -> Any:
+    y, line = f(call), user_line()
+
+    def recomputing_pullback(dy: Any) -> Any:
+        def wanted(leaf: Any) -> bool:
+            return is_inexact(leaf) and (np.ndim(leaf) > 0 or getattr(config, "wants", is_inexact)(leaf))
+
+        tape = Recorded(_with_writes, (call,), [wanted], once=True)
+        if not _same(tape.y, y):
+            raise DifferentiationError(
+                f"the checkpointed function {name_of(call[0])}, called at {line}, gave another result when it was run "
+                "again.\nMake it depend on its arguments alone: draw random numbers outside it, and pass them in."
+            )
+        return NoTangent(), *tape.tangents(dy)
+
+    return y, recomputing_pullback
+
+
+def _same(a: Any, b: Any) -> bool:
+    one, other = ([plain(leaf) for _, leaf in leaves(x) if is_inexact(leaf)] for x in (a, b))
+    return len(one) == len(other) and all(
+        np.shape(u) == np.shape(v)
+        and (
+            not isinstance(u, (np.ndarray, np.generic, float, complex))
+            or np.allclose(u, v, 1e3 * np.finfo(np.result_type(u)).eps, 0, True)
+        )
+        for u, v in zip(one, other)
+    )
+
+
+def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
+    """`f`, but reverse mode keeps only its arguments and result, and runs it again in the backward pass.
+
+    `f` must give the same result each time; if it doesn't, that is an error.
+    """
+
+    @functools.wraps(f)
+    def checkpointed(*args: P.args, **kwargs: P.kwargs) -> R:
+        call = (f, args, kwargs)
+        if not any(isinstance(x, Traced) for x in traced_in(call)):
+            return f(*args, **kwargs)
+        arrays = [leaf for _, leaf in leaves(call)]
+        y, written = _checkpointed(call)
+        for place, value in written.items():
+            arrays[place][...] = value
+        return y
+
+    return checkpointed

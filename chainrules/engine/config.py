@@ -1,0 +1,69 @@
+"""The built-in engine as a `RuleConfig`: how rules call back into it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ..core.arrays import is_inexact
+from ..core.config import HasForwardMode, HasReverseMode, Pullback
+from ..core.tangent import sparse_tangent
+from ..core.trees import leaves
+from .inputs import Inputs
+
+
+class EngineConfig(HasReverseMode, HasForwardMode):
+    """The built-in engine, for a caller that hasn't said which derivatives it needs."""
+
+    def wants(self, leaf: Any) -> bool:
+        """Whether anyone needs the derivative for this float among a rule's arguments."""
+        return True
+
+    def _traces_captured(self, leaf: Any) -> bool:
+        return is_inexact(leaf)
+
+    def rrule_via_ad(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, Pullback]:
+        from .passes import Recorded  # it uses this module, to run rules
+
+        wanted = [self._traces_captured if callable(x) else is_inexact for x in (f, *args)]
+        tape = Recorded(lambda g, *xs: g(*xs, **kwargs), (f, *args), wanted)
+        return tape.y, lambda dy: tuple(tape.tangents(dy))
+
+    def rrule_of_arguments(self, f: Callable[..., Any], /, *args: Any) -> tuple[Any, Callable[[Any], list[Any]]]:
+        """`rrule_via_ad` that leaves `f`'s own fields alone, and gives no entry for it."""
+        from .passes import Recorded
+
+        tape = Recorded(f, args)
+        return tape.y, tape.tangents
+
+    def frule_via_ad(self, tangents: Any, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        from .passes import push
+
+        if len(tangents) != len(args) + 1:
+            raise TypeError(
+                f"frule_via_ad needs {len(args) + 1} tangents: one for the function, one for each argument."
+            )
+        y, parts = push(lambda g, *xs: g(*xs, **kwargs), (f, *args), tangents)
+        return y, sparse_tangent(y, parts)
+
+
+class CallConfig(EngineConfig):
+    """The config for one call. Constants that its functions capture stay plain: `math.sqrt(dt)` must still work."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._values, self._sources = inputs.values, inputs.sources
+
+    @functools.cached_property
+    def _active(self) -> set[int]:
+        return {id(source.value) for source in self._sources}
+
+    @functools.cached_property
+    def _idle(self) -> set[int]:
+        return {id(leaf) for _, leaf in leaves(self._values)} - self._active
+
+    def wants(self, leaf: Any) -> bool:
+        return id(leaf) in self._active
+
+    def _traces_captured(self, leaf: Any) -> bool:
+        return is_inexact(leaf) and id(leaf) not in self._idle

@@ -1,0 +1,86 @@
+"""Guarding the tape against arrays that the user changes after a rule has taken hold of them."""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from typing import Any
+
+import numpy as np
+
+from ..core.errors import DifferentiationError, user_line
+
+COPY_LIMIT = 1 << 18
+"""Arrays of up to this many bytes are copied. Larger ones are watched: a copy of the data could exhaust memory."""
+_TINY = 1024
+_BLOCK = 128
+
+
+@functools.cache
+def _weights(dtype: np.dtype[Any]) -> Any:
+    return (0.5 + np.modf(np.sqrt(np.arange(_BLOCK) + 0.3) * 1e3)[0]).astype(dtype)
+
+
+def fingerprint(x: np.ndarray[Any, Any]) -> Any:
+    """A value that changes when `x` does.
+
+    For large float arrays it is a weighted sum of each block of entries, which BLAS computes at the speed of memory.
+    That sees every change, and every reordering, that is above rounding error for its block.
+    """
+    if x.nbytes <= COPY_LIMIT or x.dtype.hasobject:
+        return x.shape, x.tobytes()
+    flat = np.asarray(x).ravel("K")
+    if flat.dtype.char in "fdFD":
+        flat = flat.view(flat.real.dtype)
+        end = flat.size - flat.size % _BLOCK
+        with np.errstate(all="ignore"):
+            sums = flat[:end].reshape(-1, _BLOCK) @ _weights(flat.dtype)
+        if np.isfinite(sums).all():
+            return x.shape, sums.tobytes(), flat[end:].tobytes()
+    return x.shape, zlib.crc32(flat.view(np.uint8).data)
+
+
+class Guard:
+    """The constant arrays that one tape depends on."""
+
+    __slots__ = ("_copies", "_watched")
+
+    def __init__(self) -> None:
+        self._copies: dict[int, np.ndarray[Any, Any]] = {}
+        self._watched: dict[int, tuple[np.ndarray[Any, Any], Any, str]] = {}
+
+    def keep(self, x: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        """An array that will hold `x`'s present values in the backward pass. A loop's constants are copied once."""
+        size = x.nbytes
+        if size <= _TINY:
+            return x.copy("K")
+        if size > COPY_LIMIT:
+            return self.watch(x)
+        copy = self._copies.get(id(x))
+        if copy is None or (type(copy), copy.dtype) != (type(x), x.dtype) or fingerprint(copy) != fingerprint(x):
+            copy = self._copies[id(x)] = x.copy("K")
+        return copy
+
+    def watch(self, x: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        """Have it be an error if `x` changes before the backward pass."""
+        if id(x) in self._watched:
+            self._verify(*self._watched[id(x)])
+        else:
+            self._watched[id(x)] = x, fingerprint(x), user_line()
+        return x
+
+    def verify(self) -> None:
+        for entry in self._watched.values():
+            self._verify(*entry)
+
+    def release(self) -> None:
+        """The forward pass is over: only the tape need hold the copies, so that it frees them as it goes."""
+        self._copies.clear()
+
+    @staticmethod
+    def _verify(x: np.ndarray[Any, Any], known: Any, line: str) -> None:
+        if fingerprint(x) != known:
+            raise DifferentiationError(
+                f"an array of shape {x.shape} was changed in place after it was used at {line}, and the derivative "
+                "needs its old values.\nPass a .copy() of it there, or make a new array in place of the write."
+            )

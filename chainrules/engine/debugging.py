@@ -1,0 +1,47 @@
+"""`debug()`: stop at the first derivative that is not finite."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import plain
+from ..core.errors import name_of, user_line
+from ..core.spelling import Function, numpy_name
+from ..core.trees import leaves
+
+_on = ContextVar("chainrules.debug", default=False)
+is_debugging = _on.get
+
+
+@contextlib.contextmanager
+def debug() -> Iterator[None]:
+    """In a differentiation begun inside the block, raise `FloatingPointError` at the first derivative that isn't finite.
+
+    The error names the operation and the user's line. Reverse mode meets operations last to first.
+    """
+    token = _on.set(True)
+    try:
+        yield
+    finally:
+        _on.reset(token)
+
+
+def describe_call(f: Function) -> str:
+    return f"{name_of(numpy_name(f))}, called at {user_line()}"
+
+
+def require_finite(derivative: Any, call: str) -> None:
+    for _, leaf in leaves(derivative):
+        leaf = plain(leaf)
+        if isinstance(leaf, (np.ndarray, np.generic, float, complex)) and not np.isfinite(leaf).all():
+            at = tuple(map(int, np.argwhere(~np.isfinite(np.atleast_1d(leaf)))[0]))
+            entry = f" in entry {list(at)}" if np.ndim(leaf) else ""
+            raise FloatingPointError(
+                f"the derivative of {call} is {np.atleast_1d(leaf)[at]}{entry}.\n"
+                "Keep its argument away from the singular point, or select the safe entries with np.where."
+            )

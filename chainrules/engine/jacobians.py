@@ -1,0 +1,116 @@
+"""Whole Jacobians and Hessians, a row or a column at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import dtype_of, is_inexact, shape_of
+from ..core.errors import DifferentiationError, user_line
+from ..core.tangent import build_tangent, sparse_tangent, zeros_for
+from ..core.transposition import UntraceableRuleError
+from ..core.trees import Path, leaves
+from ..core.zeros import NO_TANGENT
+from .passes import Recorded, push
+from .transforms import Argnums, Transformed, grad
+
+Floats = dict[Path, Any]
+Blocks = dict[tuple[Path, Path], Any]
+
+
+def _floats(x: Any) -> Floats:
+    return {path: leaf for path, leaf in leaves(x) if is_inexact(leaf)}
+
+
+def _is_complex(x: Any) -> bool:
+    return dtype_of(x).kind == "c"
+
+
+def _size(floats: Floats) -> int:
+    return sum(int(np.size(x)) * (1 + _is_complex(x)) for x in floats.values())
+
+
+def _over_basis(x: Any, apply: Callable[[Any], Floats]) -> Iterator[Floats]:
+    """`apply` at each unit array of `x`'s space; for a complex `x`, combined with its value at i times the unit."""
+    for index in np.ndindex(shape_of(x)):
+        unit = np.zeros(shape_of(x), dtype_of(x))
+        unit[index] = 1
+        found = apply(unit[()])
+        if _is_complex(x):
+            imaginary = apply(unit[()] * 1j)
+            found = {path: found.get(path, 0) + 1j * imaginary.get(path, 0) for path in {**found, **imaginary}}
+        yield found
+
+
+def _block(slices: list[Floats], path: Path, like: Any, axis: int, y: Any, x: Any) -> Any:
+    shape = shape_of(y) + shape_of(x)
+    dtype = np.result_type(dtype_of(x), 1j) if _is_complex(y) else dtype_of(x)
+    if not any(path in found for found in slices):
+        return np.zeros(shape, dtype)[()]
+    zeros = zeros_for(like)
+    block = np.stack([found.get(path, zeros) for found in slices], axis).reshape(shape)
+    return (block if block.dtype == dtype else block.astype(dtype))[()]
+
+
+def _by_rows(tape: Recorded, ys: Floats, xs: Floats) -> Blocks:
+    links, blocks = {leaf.path: leaf.link for leaf in tape.outputs}, {}
+    for out, y in ys.items():
+        link = links.get((0, *out))
+        rows = [] if link is None else list(_over_basis(y, lambda unit, link=link: tape.parts([(link, unit)])))  # type: ignore[misc]
+        blocks.update({(out, path): _block(rows, path, x, 0, y, x) for path, x in xs.items()})
+    return blocks
+
+
+def _by_columns(f: Callable[..., Any], args: list[Any], ys: Floats, xs: Floats) -> Blocks:
+    blocks = {}
+    for path, x in xs.items():
+
+        def column(unit: Any, path: Path = path) -> Floats:
+            return push(lambda *given: f(*given)[0], args, tuple(sparse_tangent(args, {path: unit})))[1]
+
+        columns = list(_over_basis(x, column))
+        blocks.update({(out, path): _block(columns, out, y, -1, y, x) for out, y in ys.items()})
+    return blocks
+
+
+def _jacobian(how: Transformed, f: Callable[..., Any], args: list[Any]) -> Any:
+    tape = Recorded(f, args)
+    y, aux = tape.y
+    ys, xs = _floats(y), _floats(args)
+    if any(map(_is_complex, ys.values())) and any(map(_is_complex, xs.values())):
+        raise DifferentiationError(
+            f"one matrix can't hold the derivative of a complex result by a complex argument, at {user_line()}.\n"
+            "Pass the real and imaginary parts as real arguments, or use jvp or vjp."
+        )
+    try:
+        # A column runs the function again, and a row only its tape: so forward mode must win clearly.
+        blocks = _by_columns(f, args, ys, xs) if 2 * _size(xs) < _size(ys) else _by_rows(tape, ys, xs)
+    except UntraceableRuleError:
+        blocks = _by_rows(tape, ys, xs)
+
+    def for_result(out: Path, result: Any) -> Any:
+        if not is_inexact(result):
+            return None if result is None else NO_TANGENT
+
+        def for_argument(path: Path, x: Any) -> Any:
+            return blocks.get((out, path), None if x is None else NO_TANGENT)
+
+        return how.pick(build_tangent(args, for_argument, containers=True))
+
+    found = build_tangent(y, for_result, containers=True)
+    return (found, aux) if how.has_aux else found
+
+
+def jacobian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """The function that gives the Jacobian of `f`, of shape `y.shape + x.shape`, in the cheaper direction.
+
+    For structs it has the result's structure, with the argument's structure at each of its floats.
+    """
+    return Transformed(_jacobian, f, argnums, has_aux)
+
+
+def hessian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """The function that gives the Hessian of `f`: the Jacobian of its gradient."""
+    return jacobian(grad(f, argnums, has_aux), argnums, has_aux)

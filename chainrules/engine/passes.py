@@ -1,0 +1,93 @@
+"""Running a function under a trace: the two operations from which all the engine's public functions are made."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..core.arrays import is_inexact
+from ..core.projection import project
+from ..core.tangent import part_at, sparse_tangent
+from ..core.thunks import unthunk
+from ..core.trees import Path
+from .backward import backward
+from .boundary import Leaf, enter, leave, ordinary
+from .forward import ForwardTrace, as_link
+from .inputs import private_copy
+from .object_arrays import check_against_plain
+from .reverse import ReverseTrace
+from .trace import Trace
+
+Wanted = Callable[[Any], bool]
+
+
+def _run(trace: Trace, f: Callable[..., Any], xs: Sequence[Any], traced: Sequence[Any]) -> tuple[Any, list[Leaf]]:
+    y, outputs = trace.run(lambda: leave(trace, f(*traced)))
+    if trace.unpacked:
+        check_against_plain(trace, f, xs, y)
+    return y, outputs
+
+
+class Recorded:
+    """`f(*xs)` in reverse mode: its value `y`, and a tape to pull cotangents back through.
+
+    A tape that is used `once`, at once, frees its values as it goes, and need not copy large arguments.
+    """
+
+    def __init__(
+        self, f: Callable[..., Any], xs: Sequence[Any], wanted: Sequence[Wanted] | None = None, once: bool = False
+    ) -> None:
+        trace = self.trace = ReverseTrace()
+        self.xs, self.once = xs, once
+        keep = trace.guard.keep if once else private_copy
+        entered = [
+            enter(trace, x, lambda path, leaf: trace.new_link(), keep, wanted[i] if wanted else is_inexact)
+            for i, x in enumerate(xs)
+        ]
+        self.inputs = [found for _, found in entered]
+        self.y, self.outputs = _run(trace, f, xs, [x for x, _ in entered])
+        trace.guard.release()
+
+    def _pull(self, seeds: list[tuple[int, Any]]) -> tuple[list[dict[Path, Any]], set[int]]:
+        back = backward(self.trace, seeds, self.once)
+        return [{leaf.path: back.cotangents[leaf.link] for leaf in found} for found in self.inputs], back.owned
+
+    def seeds(self, dy: Any) -> list[tuple[int, Any]]:
+        dy = project(self.y, unthunk(dy))
+        return [(leaf.link, part_at(dy, leaf.path)) for leaf in self.outputs]
+
+    def parts(self, seeds: list[tuple[int, Any]]) -> dict[Path, Any]:
+        """The non-zero cotangents, by their path in the list of arguments."""
+        found, _ = self._pull(seeds)
+        return {(i, *path): t for i, parts in enumerate(found) for path, t in parts.items() if t is not None}
+
+    def tangents(self, dy: Any) -> list[Any]:
+        """A cotangent for each argument as rules take them, with symbolic zeros and Tangents."""
+        parts, _ = self._pull(self.seeds(dy))
+        return [
+            sparse_tangent(x, {path: private_copy(t) for path, t in found.items() if t is not None})
+            for x, found in zip(self.xs, parts)
+        ]
+
+    def gradients(self, seeds: list[tuple[int, Any]]) -> tuple[Any, ...]:
+        """A cotangent for each argument as users take them."""
+        parts, owned = self._pull(seeds)
+        return tuple(
+            ordinary(x, found, {leaf.path for leaf in leaves if leaf.link in owned}.__contains__)
+            for x, found, leaves in zip(self.xs, parts, self.inputs)
+        )
+
+
+def push(f: Callable[..., Any], xs: Sequence[Any], dxs: Sequence[Any]) -> tuple[Any, dict[Path, Any]]:
+    """`f(*xs)` in forward mode: its value, and the non-zero parts of its tangent."""
+    trace = ForwardTrace()
+    traced = []
+    for x, dx in zip(xs, dxs):
+        dx = project(x, unthunk(dx))
+
+        def link_for(path: Path, leaf: Any, dx: Any = dx) -> Any:
+            return private_copy(as_link(part_at(dx, path)))
+
+        traced.append(enter(trace, x, link_for, lambda array: array, is_inexact)[0])
+    y, outputs = _run(trace, f, xs, traced)
+    return y, {leaf.path: leaf.link for leaf in outputs}

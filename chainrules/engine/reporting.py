@@ -1,0 +1,94 @@
+"""The engine's errors: each names the user's line and the fix."""
+
+from __future__ import annotations
+
+import enum
+import sys
+from types import ModuleType, TracebackType
+from typing import Any
+
+from ..core.arrays import acts_differently, is_array, is_inexact, plain
+from ..core.errors import DifferentiationError, NoRuleError, is_internal, name_of, user_line
+from ..core.interception import ATOMS
+from ..core.parameters import Arguments, Keywords
+from ..core.primitive import Primitive
+from ..core.rule import Match
+from ..core.spelling import Function, numpy_name
+from ..core.structs import state_of
+from ..core.thunks import Thunk
+from ..core.transposition import untraceable
+from ..core.trees import Path, search, show_path
+from ..core.zeros import Symbolic
+
+_NEVER_PARAMETERS = (type, ModuleType, enum.Enum, Primitive, Symbolic, Thunk)
+
+
+def no_rule(f: Function, args: Arguments, kwargs: Keywords) -> NoRuleError:
+    name = name_of(numpy_name(f))
+    classes = [type(plain(x)) for x in (*args, *kwargs.values())]
+    odd = [cls.__name__ for cls in classes if acts_differently(cls)]  # type: ignore[arg-type]
+    scipy = name.startswith("scipy") or any(cls.__module__.startswith("scipy.sparse") for cls in classes)
+    if scipy and "chainrules.scipy" not in sys.modules:
+        fix = "Import chainrules.scipy, which has the rules for SciPy, or add one with chainrules.scalar_rule."
+    elif odd:
+        fix = (
+            f"A {odd[0]} has arithmetic of its own, so the rules for ndarrays don't apply. Convert it to a plain "
+            f"array (np.asarray, .filled(), .to_numpy()), or register a rule for {odd[0]}."
+        )
+    else:
+        helper = "scalar_rule" if hasattr(f, "nin") else "rrule.register"
+        fix = f"Add one with chainrules.{helper}, or wrap the argument in chainrules.ignore_derivatives."
+    shown = ", ".join(cls.__name__ for cls in classes[: len(args)])
+    return NoRuleError(f"no derivative for {name}({shown}), called at {user_line()}.\n{fix}")
+
+
+def holds_floats(state: dict[str, Any], depth: int = 3) -> str | None:
+    """The name of an attribute that holds floating-point data, if there is one."""
+    for name, value in state.items():
+        for leaf in () if callable(value) and not is_array(value) else search(value, frozenset({str, int, bool})):
+            if is_inexact(leaf) or (depth and _may_hide(leaf) and holds_floats(state_of(leaf), depth - 1)):
+                return name
+    return None
+
+
+def _may_hide(x: Any) -> bool:
+    return type(x) not in ATOMS and not is_array(x) and not isinstance(x, _NEVER_PARAMETERS)
+
+
+def unknown_struct(x: Any, what: str, path: Path) -> DifferentiationError:
+    name = type(x).__name__
+    return DifferentiationError(
+        f"{what}{show_path(path)} is a {name}, which is not a number, an array or a struct, at {user_line()}.\n"
+        f"Make {name} a dataclass, or name its fields with chainrules.register_struct({name}, [...])."
+    )
+
+
+def require_known(leaf: Any, what: str, path: Path) -> None:
+    """Floats in an object that we can't look into would silently get no derivative."""
+    if _may_hide(leaf) and (holds_floats(state_of(leaf)) or (hasattr(leaf, "__array__") and not callable(leaf))):
+        raise unknown_struct(leaf, what, path)
+
+
+def explain_rule_failure(match: Match, error: Exception) -> None:
+    """A user's rule that gets an outer differentiation's values may leave NumPy with them. Say how to mend that."""
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, DifferentiationError):
+        cause = cause.__cause__ or cause.__context__
+    if (
+        cause is not None
+        and not match.rule.shipped
+        and any(s in str(cause) for s in ("would lose", "no derivative for"))
+    ):
+        raise untraceable(match, error) from error
+
+
+def shortened(error: Exception, traceback: TracebackType | None) -> Exception:
+    """`error` with a traceback that shows the user's frames and none of ours."""
+    frames = []
+    while traceback is not None:
+        if not is_internal(traceback.tb_frame):
+            frames.append(traceback)
+        traceback = traceback.tb_next
+    for entry in reversed(frames):
+        traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return error.with_traceback(traceback)

@@ -1,0 +1,159 @@
+"""The kinds of step on a tape. Each hands the cotangent of its result on to its inputs, using the rule that it holds."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..core.accumulation import copy_tangent
+from ..core.arrays import Spec, dtype_of, is_array, shape_of
+from ..core.errors import DifferentiationError
+from ..core.linear import LinearRule
+from ..core.projection import fit, project, sum_to
+from ..core.rule import Match
+from ..core.scalar import ScalarRule, scale
+from ..core.tangent import part_at, sparse_tangent
+from ..core.thunks import InplaceableThunk, unthunk
+from ..core.transposition import project_input
+from ..core.zeros import Symbolic
+from .inputs import private_copy
+from .reporting import explain_rule_failure
+
+if TYPE_CHECKING:
+    from .backward import BackwardPass
+
+ndarray = np.ndarray
+
+
+def pull_operand(rule: ScalarRule, k: int, dy: Any, y: Any, operands: Any, like: Any) -> Any:
+    dx = rule.pull(k, dy, y, operands, {})
+    return dx if isinstance(dx, Symbolic) else project(like, sum_to(dx, like.shape))
+
+
+def real_elementwise(back: BackwardPass, step: Any, dy: Any) -> None:
+    """An elementwise function of one or two arrays of one real dtype."""
+    _, _, rule, y, operands, i, j, shape_a, shape_b = step
+    if i is not None:
+        _real_operand(back, rule, 0, i, dy, y, operands, shape_a)
+    if j is not None:
+        _real_operand(back, rule, 1, j, dy, y, operands, shape_b)
+
+
+def _real_operand(back: BackwardPass, rule: Any, k: int, link: int, dy: Any, y: Any, operands: Any, shape: Any) -> None:
+    partial = rule.partials[k]
+    if partial is None:
+        return
+    try:
+        dx = scale(dy, partial(y, *operands))
+    except ArithmeticError:  # Python's numbers raise where NumPy's give infinity
+        dx = None
+    if type(dx) is ndarray and dx.dtype is dy.dtype:
+        back.add(link, dx if dx.shape == shape else sum_to(dx, shape))
+    else:
+        back.receive(link, pull_operand(rule, k, dy, y, operands, Spec(shape, dtype_of(dy))))
+
+
+def elementwise(back: BackwardPass, step: Any, dy: Any) -> None:
+    _, _, match, y, operands, wanted = step
+    for k, link, like in wanted:
+        try:
+            dx = pull_operand(match.rule, k, dy, y, operands, like)
+        except Exception as error:
+            explain_rule_failure(match, error)
+            if isinstance(error, ValueError) and "broadcast" in str(error):
+                raise match.malformed(f"its partial derivative has the wrong shape: {error}", k) from error
+            raise
+        back.receive(link, dx)
+
+
+def linear(back: BackwardPass, step: Any, dy: Any) -> None:
+    """A shipped linear function of an array and one option: indexing, mostly."""
+    _, _, transpose, like, option, link = step
+    dx = transpose(dy, like, option)
+    if not (type(dx) is InplaceableThunk and back.add_in_place(link, dx, like, dy)):
+        back.receive(link, project(like, unthunk(dx)))
+
+
+def part(back: BackwardPass, step: Any, dy: Any) -> None:
+    """One array of a structured result. The call's cotangent is a dict of such parts."""
+    _, _, whole, path = step
+    if back.cotangents[whole] is None:
+        back.cotangents[whole] = {}
+    back.cotangents[whole][path] = dy
+
+
+def call(back: BackwardPass, step: Any, dy: Any) -> None:
+    """Any rule, through its pullback."""
+    _, _, match, pullback, wanted, structs, y = step
+    rule = match.rule
+    if y is not None:
+        dy = sparse_tangent(y, dy)
+    elif isinstance(dy, float) and dy == 0:  # a strong zero, whatever the pullback would make of it
+        return
+    try:
+        # A user's pullback may change its cotangent, or return a buffer that it uses again.
+        entries = pullback(dy if rule.shipped else copy_tangent(dy))
+        projected: dict[int, Any] = {}
+        for index, path, link, like in wanted:
+            dx = entries[index]
+            if path:
+                dx = _leaf_of(match, index, path, dx, structs, projected)
+            elif (
+                type(dx) is InplaceableThunk
+                and _may_add_in_place(back, rule, link)
+                and back.add_in_place(link, dx, like, dy)
+            ):
+                _require_buffer(match, index, back.cotangents[link], like)
+                continue
+            dx = unthunk(dx)
+            if not (type(dx) is ndarray and type(like) is Spec and dx.shape == like.shape and dx.dtype is like.dtype):
+                dx = project_input(match, index, like, dx)
+            back.receive(link, dx if rule.shipped else private_copy(dx))
+    except Exception as error:
+        explain_rule_failure(match, error)
+        raise
+
+
+def _may_add_in_place(back: BackwardPass, rule: Any, link: int) -> bool:
+    """A transpose uses only its cotangent. Other pullbacks may hold traced values, which no plain buffer can take."""
+    return type(rule) is LinearRule or (back.plain and back.cotangents[link] is not None)
+
+
+def _require_buffer(match: Match, index: int, buffer: Any, like: Spec) -> None:
+    if not is_array(buffer) or shape_of(buffer) != like.shape:
+        raise match.malformed("the add_to of its InplaceableThunk must return the buffer.", index)
+
+
+def _leaf_of(match: Match, index: int, path: Any, dx: Any, structs: Any, projected: dict[int, Any]) -> Any:
+    if index not in structs:  # the nested lists that a transpose returns
+        for key in path:
+            dx = unthunk(dx)[key]
+        return dx
+    if index not in projected:
+        projected[index] = project_input(match, index, structs[index], dx)
+    try:
+        return part_at(projected[index], path)
+    except DifferentiationError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise match.malformed(str(error), index) from None
+
+
+def write(back: BackwardPass, step: Any, dy: Any) -> None:
+    """`target[index] = source`: those entries of the cotangent go to the source, and the rest to the old target."""
+    _, n, target, index, source, shape, dtype, last = step
+    if n not in back.owned or not isinstance(dy, back.buffers):
+        dy = np.copy(dy)
+    if source is not None:
+        dx = private_copy(dy[index])
+        if last is not None:
+            dx = np.where(last, dx, 0)
+        extra = len(shape) - len(shape_of(dx))  # NumPy drops leading axes of length one from what is written
+        dx = np.reshape(sum_to(dx, shape[extra:]), shape) if extra > 0 else sum_to(dx, shape)
+        back.add(source, fit(dx, shape, dtype))
+    if target is not None:
+        dy[index] = 0
+        if back.cotangents[target] is None:
+            back.owned.add(target)
+        back.add(target, dy)

@@ -1,0 +1,233 @@
+"""One differentiation in progress. It finds the rule for each call; its subclasses decide what to do with it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import acts_differently, cast, dtype_of, is_array, is_inexact, plain
+from ..core.composite import CompositeRule
+from ..core.constant import ConstantRule
+from ..core.errors import DifferentiationError, TracerError, name_of, user_line
+from ..core.interception import traced_in
+from ..core.linear import LinearRule
+from ..core.lookup import find
+from ..core.parameters import Arguments, Keywords, by_position
+from ..core.primitive import Primitive, hidden_tracer_error
+from ..core.registry import current_registry
+from ..core.rule import Match
+from ..core.scalar import ScalarRule
+from ..core.spelling import Function
+from ..core.tracer import Tracer
+from ..core.trees import leaves, map_leaves
+from .constants import Guard
+from .debugging import is_debugging
+from .inputs import Inputs, private_copy
+from .reporting import no_rule, require_known, shortened
+from .traced import Traced, TracedComplex, TracedScalar
+from .traced_array import TracedArray, View
+
+_running: ContextVar[tuple[Trace, ...]] = ContextVar("chainrules.traces", default=())
+
+_CLASSES: dict[type, type[Traced]] = {
+    **dict.fromkeys((np.ndarray, TracedArray), TracedArray),
+    **dict.fromkeys((float, np.float64, np.float32, TracedScalar), TracedScalar),
+    **dict.fromkeys((complex, np.complex128, np.complex64, TracedComplex), TracedComplex),
+}
+
+
+def is_differentiating() -> bool:
+    """Whether the calling code runs inside a function that is being differentiated, in this thread or task."""
+    return any(trace.live and trace.direction for trace in _running.get())
+
+
+class Trace:
+    """Subclasses define `derive` and `write`. They may also offer quick ways through the commonest calls."""
+
+    direction: str
+    guard: Guard | None = None
+
+    def __init__(self) -> None:
+        current_registry()  # drops cached choices that an ABC has outdated; the quick ways don't check
+        self.level = Tracer.new_level()
+        self.live = True
+        self.written = False
+        """Whether any of its arrays has been written to. Until then, no view can be stale."""
+        self.unpacked = False
+        """Whether any of its values has gone into an object array."""
+        self.nested = False
+        """Whether a rule has been given the values of an outer differentiation."""
+        self.debugging = is_debugging()
+        self.quick = not self.debugging
+
+    def run(self, f: Callable[[], Any]) -> Any:
+        """Call `f`, which uses this trace's values. They can't be used after it."""
+        token = _running.set((*_running.get(), self))
+        try:
+            return f()
+        except (DifferentiationError, ValueError) as error:
+            # NumPy hides our error when a traced value is written into a plain array.
+            cause = error.__cause__ if isinstance(error, ValueError) else error
+            if not isinstance(cause, DifferentiationError):
+                raise
+            raise shortened(cause, error.__traceback__) from cause.__cause__
+        finally:
+            self.live = self.quick = False
+            _running.reset(token)
+
+    def require_live(self) -> None:
+        if not self.live:
+            raise TracerError(
+                f"a traced value escaped from the function that was being differentiated, and was used at {user_line()}."
+                "\nReturn it (with has_aux=True, say), or store chainrules.ignore_derivatives(x) in its place."
+            )
+
+    def wrap(self, value: Any, link: Any) -> Any:
+        """`value` as a tracer. A constant scalar needs none."""
+        cls = _CLASSES.get(type(value))
+        if cls is None:
+            number = isinstance(plain(value), (np.generic, float, complex))
+            cls = TracedArray if not number else TracedComplex if dtype_of(value).kind == "c" else TracedScalar
+        return value if link is None and cls is not TracedArray else cls(self, value, link)
+
+    def derive(self, match: Match, f: Function, args: Arguments, kwargs: Keywords, inputs: Inputs) -> Any:
+        """Run the rule on the plain `args`, and return its result with tracers in it."""
+        raise NotImplementedError
+
+    def write(self, root: TracedArray, index: Any, value: Any, link: Any) -> Any:
+        """`value`, which had `link`, has just been written to `root[index]`. Return the root's new link."""
+        raise NotImplementedError
+
+    def hold(self, link: Any) -> Any:
+        """`link`, in a form that later writes don't change."""
+        return link
+
+    # The quick ways. Each returns None to send the call through `apply`.
+
+    def unary(self, f: Function, x: Traced) -> Any:
+        return None
+
+    def binary(self, f: Function, left: Any, right: Any) -> Any:
+        return None
+
+    def linear(self, f: Function, x: TracedArray, option: Any) -> Any:
+        return None
+
+    def apply(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+        """Differentiate one call, in which this is the innermost trace."""
+        self.require_live()
+        if kwargs:
+            args, kwargs = by_position(f, args, kwargs)
+        match = find(self.direction, f, args, kwargs)
+        if match is None:
+            return self._without_rule(f, args, kwargs)
+        rule = match.rule
+        if isinstance(rule, CompositeRule):
+            y = rule.expand(match, f, args, kwargs)
+            return y if rule.view else _independent(y, args)
+        constant, linear = isinstance(rule, ConstantRule), isinstance(rule, LinearRule)
+        guard = None if constant or linear or (isinstance(rule, ScalarRule) and not kwargs) else self.guard
+        inputs = Inputs(self, not (constant or linear), not rule.shipped, guard)
+        for x in (*args, *kwargs.values()) if kwargs else args:
+            inputs.add(x)
+            if linear:  # a transpose keeps nothing of the first argument, and all of the rest
+                inputs.guard = self.guard
+        values = inputs.values
+        plain_args, plain_kwargs = tuple(values[: len(args)]), dict(zip(kwargs, values[len(args) :])) if kwargs else {}
+        if constant:
+            return self._constant(f, f(*plain_args, **plain_kwargs), inputs)
+        if inputs.sources:
+            y = self.derive(match, f, plain_args, plain_kwargs, inputs)
+        else:
+            y = self.attach(match, f(*plain_args, **plain_kwargs), lambda path, leaf: None)
+        if linear and rule.shipped:
+            if isinstance(args[0], TracedArray) and isinstance(y, TracedArray):
+                self.note_view(y, args[0], f, plain_args[1:], plain_kwargs)
+        elif not rule.shipped:
+            self._isolate(y, f, inputs)
+        return y
+
+    def note_view(self, y: TracedArray, x: TracedArray, f: Function, args: Arguments, kwargs: Keywords) -> None:
+        """If the result `y` of a linear function is a view of its argument `x`, keep the two in step."""
+        if _overlap(y.value, x.value):
+            y.view_of = View(x, f, args, kwargs, y.dtype == x.dtype)
+        elif self.written:
+            y.link = self.hold(y.link)  # a tangent may be a view where the value is not
+
+    def _isolate(self, y: Any, f: Function, inputs: Inputs) -> None:
+        """A user's rule may return its argument, or a buffer that it will use again."""
+        for _, leaf in leaves(y):
+            if isinstance(leaf, TracedArray) and leaf.trace is self:
+                parent = next((x for x, value in inputs.shared if _overlap(leaf.value, value)), None)
+                leaf.value, leaf.link = private_copy(leaf.value), self.hold(leaf.link)
+                if parent is not None:
+                    leaf.view_of = View(parent, f, None, {}, False)
+
+    def attach(self, match: Match, y: Any, link_for: Callable[[Any, Any], Any]) -> Any:
+        """Wrap each float in a rule's result, with the link that `link_for(path, leaf)` gives."""
+
+        def visit(path: Any, leaf: Any) -> Any:
+            if not is_array(leaf):
+                require_known(leaf, f"the result of {name_of(match.rule.function)}", path)
+                return leaf
+            if isinstance(leaf, Traced) and leaf.level >= self.level:
+                raise hidden_tracer_error(match.rule.function)
+            if match.rule.shipped and isinstance(leaf, np.ndarray) and acts_differently(type(leaf)):  # type: ignore[arg-type]
+                raise no_rule(match.rule.function, (leaf,), {})
+            if not is_inexact(leaf):
+                if path or match.rule.shipped or dtype_of(leaf).kind not in "iu":
+                    return leaf
+                leaf = cast(leaf, float)  # a user's rule gives these integers a derivative, as for a quantiser
+            return self.wrap(leaf, link_for(path, leaf))
+
+        cls = _CLASSES.get(type(y))
+        if cls is not None and (
+            (type(y) is np.ndarray and y.dtype.kind in "fc") or not isinstance(y, (Traced, np.ndarray))
+        ):
+            return self.wrap(y, link_for((), y))
+        return map_leaves(visit, y)
+
+    def _constant(self, f: Function, y: Any, inputs: Inputs) -> Any:
+        """Float arrays that NumPy makes from traced ones stay traced, so that traced values can be written to them."""
+
+        def visit(path: Any, leaf: Any) -> Any:
+            if isinstance(leaf, (np.ndarray, TracedArray)):
+                if any(leaf is value or _overlap(leaf, value) for _, value in inputs.shared):
+                    leaf = private_copy(leaf)
+                if not isinstance(f, Primitive) and leaf.dtype.kind in "fc":
+                    return TracedArray(self, leaf, None)
+            return leaf
+
+        return (
+            visit((), y) if not isinstance(y, (tuple, list)) and not isinstance(f, Primitive) else map_leaves(visit, y)
+        )
+
+    def _without_rule(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+        if isinstance(f, Primitive):
+            return f.body(*args, **kwargs)
+        ours = [x for x in traced_in((*args, *kwargs.values())) if isinstance(x, Traced) and x.level == self.level]
+        if not isinstance(f, np.ufunc) or kwargs or any(x.held()[1] is not None for x in ours):
+            raise no_rule(f, args, kwargs)
+        inputs = Inputs(self, False, False, None)
+        for x in args:
+            inputs.add(x)
+        return self._constant(f, f(*inputs.values), inputs)
+
+
+def _overlap(y: Any, x: Any) -> bool:
+    y, x = plain(y), plain(x)
+    if not isinstance(y, np.ndarray) or not isinstance(x, np.ndarray):
+        return False
+    return y is x or (y.base is not None and (y.base is x or np.may_share_memory(y, x)))
+
+
+def _independent(y: Any, args: Arguments) -> Any:
+    """The result of a definition, cut loose from the arguments, as NumPy's own result would be."""
+    if isinstance(y, TracedArray):
+        return y.frozen()
+    if isinstance(y, (tuple, list)):
+        return map_leaves(lambda path, leaf: _independent(leaf, args), y)
+    return y.copy() if isinstance(y, np.ndarray) and any(_overlap(y, x) for x in args) else y

@@ -1,0 +1,129 @@
+"""The values that the built-in engine passes through a function."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..core.arrays import plain
+from ..core.errors import user_line
+from ..core.interception import dispatch
+from ..core.parameters import Arguments, Keywords
+from ..core.spelling import BINARY, UNARY, Function
+from ..core.tracer import Tracer, lost_derivative
+
+if TYPE_CHECKING:
+    from .trace import Trace
+
+
+class Traced(Tracer):
+    """`value` under one differentiation.
+
+    `link` is what `trace` knows of its derivative: a place on the tape, or a tangent. It is None for an array that is
+    constant so far, such as `np.zeros_like(x)`, which is traced only so that it can be written to.
+    """
+
+    __slots__ = ("link", "trace", "value")
+
+    def __init__(self, trace: Trace, value: Any, link: Any) -> None:
+        self.trace = trace
+        self.value = value
+        self.link = link
+
+    @property
+    def level(self) -> int:  # type: ignore[override]
+        return self.trace.level
+
+    def held(self) -> tuple[Any, Any]:
+        """The value and link, in a form that no later write changes."""
+        return self.value, self.link
+
+    def process(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+        return self.trace.apply(f, args, kwargs)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and not kwargs:
+            count = len(inputs)
+            if count == 1:
+                result = self.trace.unary(ufunc, self)
+            else:
+                result = self.trace.binary(ufunc, *inputs) if count == 2 else None
+            if result is not None:
+                return result
+        return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        from .object_arrays import unpack  # it builds on these classes
+
+        return unpack(self, dtype, copy)
+
+    def __float__(self) -> float:
+        value, link = self.held()
+        return float(value) if link is None else super().__float__()
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("strides", "data", "ctypes", "tobytes", "tofile"):
+            raise lost_derivative(
+                f"reading .{name}", "Mark the function with @chainrules.primitive and give it a rule."
+            )
+        if not name.startswith("_") and name not in Traced.__slots__:
+            # NumPy applies a ufunc to an object array by calling the method of that name on each entry.
+            ufunc = getattr(np, name, None)
+            if isinstance(ufunc, np.ufunc) and not self.shape:
+                return lambda *others: ufunc(self, *others)
+            raise AttributeError(f"a traced {type(plain(self)).__name__} has no attribute {name!r}, at {user_line()}.")
+        raise AttributeError(name)
+
+
+class TracedScalar(Traced):
+    """A traced real number. Like NumPy's scalars it can't be changed, so `+=` makes a new one."""
+
+    __slots__ = ()
+
+    def __getitem__(self, index: Any) -> Any:
+        return self if type(index) is tuple and not index else dispatch(operator.getitem, (self, index), {})
+
+    def __iter__(self) -> Any:
+        raise TypeError("a traced scalar is not iterable")
+
+
+class TracedComplex(Traced):
+    """A traced complex number."""
+
+    __slots__ = ()
+    __getitem__ = TracedScalar.__getitem__
+    __iter__ = TracedScalar.__iter__
+
+
+numbers.Real.register(TracedScalar)
+numbers.Complex.register(TracedComplex)
+
+
+def _add_shortcuts(stem: str, python: Function) -> None:
+    """Operators ask the trace for its quick way first, and take the general way when it has none."""
+    general: Callable[..., Any] = getattr(Tracer, f"__{stem}__")
+    reflected: Callable[..., Any] = getattr(Tracer, f"__r{stem}__", general)
+
+    def unary(self: Traced) -> Any:
+        result = self.trace.unary(python, self)
+        return general(self) if result is None else result
+
+    def left(self: Traced, other: Any) -> Any:
+        result = self.trace.binary(python, self, other)
+        return general(self, other) if result is None else result
+
+    def right(self: Traced, other: Any) -> Any:
+        result = self.trace.binary(python, other, self)
+        return reflected(self, other) if result is None else result
+
+    setattr(Traced, f"__{stem}__", unary if stem in UNARY else left)
+    if stem in BINARY:
+        setattr(Traced, f"__r{stem}__", right)
+
+
+for _stem, (_python, _) in {**BINARY, **UNARY}.items():
+    _add_shortcuts(_stem, _python)

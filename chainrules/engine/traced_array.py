@@ -1,0 +1,232 @@
+"""Traced arrays, and how they keep NumPy's aliasing: a write to one shows in all its views.
+
+An array is a *root*, which has memory of its own, or a *view* of a root. Rules may hold on to a root's value, so its
+first write goes to a copy. From then on the root *owns* its buffer: writes happen in place, and rules get copies.
+A view remembers the call that made it, and makes that call again when it is next used after a write to its root.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..core.arrays import plain
+from ..core.errors import TracerError, name_of, user_line
+from ..core.interception import ATOMS, dispatch
+from ..core.parameters import Arguments, Keywords
+from ..core.spelling import BINARY, Function
+from .traced import Traced
+
+if TYPE_CHECKING:
+    from .trace import Trace
+
+# Reading one entry of a view gives the view a dense cotangent. Past this size, the entry is read from the root.
+_SMALL_VIEW = 128
+
+
+class Memory:
+    """What is known of a root that has been written to, or indexed through a view."""
+
+    __slots__ = ("owned", "positions", "scratch", "writes")
+
+    def __init__(self) -> None:
+        self.writes = 0
+        self.owned = False
+        self.positions: Any = None
+        self.scratch: Any = None
+
+
+class View:
+    """The call `f(parent, *args, **kwargs)` that made a view. `args` is None if it can't be made again."""
+
+    __slots__ = ("args", "f", "kwargs", "parent", "positions", "root", "selects", "writes")
+
+    def __init__(
+        self, parent: TracedArray, f: Function, args: Arguments | None, kwargs: Keywords, selects: bool
+    ) -> None:
+        self.parent, self.f, self.args, self.kwargs = parent, f, args, kwargs
+        above = parent.view_of
+        self.root: TracedArray = parent if above is None else above.root
+        self.selects: bool = selects and (above is None or above.selects)
+        """Whether each of its entries is an entry of the root, with the same derivative."""
+        self.writes = self.root.memory.writes if self.root.memory else 0
+        self.positions: Any = None
+
+
+class TracedArray(Traced):
+    """A traced array of any rank."""
+
+    __slots__ = ("memory", "view_of")
+
+    def __init__(self, trace: Trace, value: Any, link: Any) -> None:
+        self.trace = trace
+        self.value = value
+        self.link = link
+        self.view_of: View | None = None
+        self.memory: Memory | None = None
+
+    @property
+    def root(self) -> TracedArray:
+        return self if self.view_of is None else self.view_of.root
+
+    @property
+    def level(self) -> int:  # type: ignore[override]
+        return self.root.trace.level
+
+    def process(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+        return self.root.trace.apply(f, args, kwargs)
+
+    def refresh(self) -> bool:
+        """Catch up with the writes to the root. Returns whether the root's buffer may yet change in place."""
+        view = self.view_of
+        memory = self.memory if view is None else view.root.memory
+        if memory is None:
+            return False
+        if view is not None and view.writes != memory.writes:
+            for stale in reversed(self._chain(lambda view: view.writes != memory.writes)):
+                stale._replay(memory.writes)
+        return memory.owned
+
+    def _chain(self, keep: Callable[[View], bool]) -> list[TracedArray]:
+        chain, array = [], self
+        while array.view_of is not None and keep(array.view_of):
+            chain.append(array)
+            array = array.view_of.parent
+        return chain
+
+    def _replay(self, writes: int) -> None:
+        view: Any = self.view_of
+        if view.args is None:
+            raise shared_by_rule(view)
+        fresh = view.parent.process(view.f, (view.parent, *view.args), view.kwargs)
+        self.trace, self.value, self.link, view.writes = fresh.trace, fresh.value, fresh.link, writes
+
+    def held(self) -> tuple[Any, Any]:
+        if self.refresh():
+            return np.copy(self.value), self.trace.hold(self.link)
+        return self.value, self.link
+
+    def frozen(self) -> TracedArray:
+        """An array with the same value and derivative that shares no writes with this one."""
+        value, link = self.held()
+        if isinstance(value, np.ndarray) and not value.flags.writeable and 0 in value.strides:
+            value = value.copy()  # a broadcast has no memory of its own, so its layout would mislead `reshape`
+        return TracedArray(self.trace, value, link)
+
+    def positions(self) -> Any:
+        """For each entry, its flat position in the root. Views of this array are made as the real views were."""
+        root = self.root
+        memory = root.memory = root.memory or Memory()
+        if memory.positions is None:
+            memory.positions = np.arange(root.size).reshape(root.shape)
+        for array in reversed(self._chain(lambda view: view.positions is None)):
+            view: Any = array.view_of
+            above = view.parent.view_of
+            view.positions = view.f(memory.positions if above is None else above.positions, *view.args, **view.kwargs)
+        return memory.positions if self.view_of is None else self.view_of.positions
+
+    def __getitem__(self, index: Any) -> Any:
+        view, kind = self.view_of, type(index)
+        if view is not None and view.selects and _is_one_entry(index, self.shape) and self.size > _SMALL_VIEW:
+            root = view.root
+            return root[tuple(map(int, np.unravel_index(self.positions()[index], root.shape)))]
+        if kind in ATOMS or (kind is tuple and ATOMS.issuperset(map(type, index))):
+            result = self.trace.linear(operator.getitem, self, index)
+            return self.process(operator.getitem, (self, index), {}) if result is None else result
+        return dispatch(operator.getitem, (self, index), {})
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        _writes.write(self, index, value)
+
+    def fill(self, value: Any) -> None:
+        self[...] = np.reshape(value, ())
+
+    def sort(self, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.sort(self, operator.index(axis), *args, **kwargs)  # type: ignore[call-overload]
+
+    def partition(self, kth: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.partition(self, kth, operator.index(axis), *args, **kwargs)  # type: ignore[call-overload]
+
+    @property
+    def flat(self) -> Flat:
+        return Flat(self)
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        Flat(self)[:] = values
+
+    def _current(self) -> Any:
+        self.refresh()
+        return self.value
+
+    def __bool__(self) -> bool:
+        return bool(self._current())
+
+    def __int__(self) -> int:
+        return int(self._current())
+
+    def __repr__(self) -> str:
+        return f"Traced({plain(self._current())!r})"
+
+    def __str__(self) -> str:
+        return str(self._current())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._current(), spec)
+
+
+class Flat:
+    """`x.flat`: the entries in C order, to read and to write."""
+
+    def __init__(self, array: TracedArray) -> None:
+        self.array = array
+
+    def _index(self, index: Any) -> Any:
+        size = self.array.size
+        if isinstance(index, (int, np.integer)):
+            flat: Any = range(size)[index]
+        else:
+            flat = np.arange(*index.indices(size)) if isinstance(index, slice) else np.arange(size)[index]
+        return np.unravel_index(flat, self.array.shape or (1,))
+
+    def __len__(self) -> int:
+        return self.array.size
+
+    def __iter__(self) -> Any:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: Any) -> Any:
+        return (self.array if self.array.shape else self.array[None])[self._index(index)]
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        at = self._index(index)
+        values = _writes.as_array(values)
+        if np.ndim(values) and np.shape(values) != np.shape(at[0]):
+            values = np.resize(values, np.shape(at[0]))  # NumPy repeats the values; it doesn't broadcast them
+        (self.array if self.array.shape else self.array[None])[at] = values
+
+
+def _is_one_entry(index: Any, shape: tuple[int, ...]) -> bool:
+    parts = index if type(index) is tuple else (index,)
+    return len(parts) == len(shape) and all(type(i) is int or isinstance(i, np.integer) for i in parts)
+
+
+def shared_by_rule(view: View) -> TracerError:
+    return TracerError(
+        f"an array is written to while it shares memory with the result of {name_of(view.f)}, whose derivative "
+        f"can't follow the write, at {user_line()}.\nCopy that result first, with .copy()."
+    )
+
+
+def _in_place(python: Function) -> Callable[..., Any]:
+    return lambda self, other: _writes.update(self, python, other)
+
+
+for _stem, (_python, _) in BINARY.items():
+    if _stem != "divmod":
+        setattr(TracedArray, f"__i{_stem}__", _in_place(_python))
+
+from . import writes as _writes  # noqa: E402  (it needs the classes above)

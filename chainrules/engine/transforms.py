@@ -1,0 +1,122 @@
+"""`grad` and its kin."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..core.arrays import dtype_of, is_array, shape_of
+from ..core.errors import DifferentiationError, name_of, user_line
+from ..core.tangent import zeros_for
+from .boundary import differentiable, ordinary
+from .passes import Recorded, push
+
+Argnums = int | Sequence[int]
+
+
+class Transformed:
+    """A function made from `f`. It keeps `f`'s signature, binds as a method, and pickles if `f` does."""
+
+    def __init__(self, run: Callable[..., Any], f: Callable[..., Any], argnums: Argnums, has_aux: bool) -> None:
+        if not callable(f):
+            raise TypeError(f"{run.__name__[1:]} takes a function, not a {type(f).__name__}.")
+        positions = (argnums,) if not isinstance(argnums, Sequence) else tuple(argnums)
+        if not all(hasattr(i, "__index__") for i in positions):
+            raise TypeError(f"argnums must be an integer or a sequence of integers, not {argnums!r}.")
+        self.run, self.__wrapped__, self.argnums, self.has_aux = run, f, argnums, has_aux
+        self.positions = tuple(map(int, positions))
+        self.__name__ = self.__qualname__ = f"{run.__name__[1:]}({name_of(f)})"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        count = len(args)
+        positions = [i + count if i < 0 else i for i in self.positions]
+        if len(set(positions)) != len(positions) or not all(0 <= i < count for i in positions):
+            raise TypeError(
+                f"argnums={self.argnums!r} must name different positional arguments, and {self.__name__} was called "
+                f"with {count} of them, at {user_line()}."
+            )
+
+        def of_chosen(*xs: Any) -> Any:
+            given = list(args)
+            for i, x in zip(positions, xs):
+                given[i] = x
+            result = self.__wrapped__(*given, **kwargs)
+            if not self.has_aux:
+                return result, None
+            if not isinstance(result, (tuple, list)) or len(result) != 2:
+                raise TypeError(f"with has_aux=True, {name_of(self.__wrapped__)} must return a pair (value, aux).")
+            return tuple(result)
+
+        return self.run(self, of_chosen, [differentiable(args[i], f"argument {i}") for i in positions])
+
+    def pick(self, derivatives: Sequence[Any]) -> Any:
+        return tuple(derivatives) if isinstance(self.argnums, Sequence) else derivatives[0]
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Callable[..., Any]:
+        return self if instance is None else functools.partial(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<function {self.__name__}>"
+
+
+def _value_and_grad(how: Transformed, f: Callable[..., Any], xs: list[Any]) -> Any:
+    tape = Recorded(f, xs, once=True)
+    y, aux = tape.y
+    if not is_array(y) or shape_of(y) or dtype_of(y).kind not in "fiub":
+        got = f"a {dtype_of(y)} value of shape {shape_of(y)}" if is_array(y) else f"a {type(y).__name__}"
+        raise DifferentiationError(
+            f"a gradient needs a real scalar, and {name_of(how.__wrapped__)} returned {got}, at {user_line()}.\n"
+            "Reduce it (np.sum, np.real), use has_aux=True for further results, or use jacobian or vjp."
+        )
+    seeds = [(leaf.link, zeros_for(y) + 1) for leaf in tape.outputs if leaf.path == (0,)]
+    return (y, aux) if how.has_aux else y, how.pick(tape.gradients(seeds))
+
+
+def _grad(how: Transformed, f: Callable[..., Any], xs: list[Any]) -> Any:
+    value, gradient = _value_and_grad(how, f, xs)
+    return (gradient, value[1]) if how.has_aux else gradient
+
+
+def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """Like `grad`, but the function returns `(value, gradient)`; with `has_aux`, `((value, aux), gradient)`."""
+    return Transformed(_value_and_grad, f, argnums, has_aux)
+
+
+def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """The function that gives the gradient of `f`, which returns a real scalar.
+
+    Args:
+        f: plain NumPy code. Its arguments may be numbers, arrays, or structs of them.
+        argnums: the position of the argument to differentiate by. A sequence gives a tuple of gradients.
+        has_aux: `f` returns `(value, aux)`, and the result is `(gradient, aux)`.
+
+    >>> float(grad(lambda x: x**3)(2.0))
+    12.0
+    """
+    return Transformed(_grad, f, argnums, has_aux)
+
+
+def _arguments(xs: Sequence[Any]) -> list[Any]:
+    return [differentiable(x, f"argument {i}") for i, x in enumerate(xs)]
+
+
+def vjp(f: Callable[..., Any], /, *xs: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """`(y, pullback)` for `y = f(*xs)`. `pullback(dy)` is a tuple with the cotangent of each argument."""
+    tape = Recorded(f, _arguments(xs))
+    return tape.y, lambda dy: tape.gradients(tape.seeds(dy))
+
+
+def jvp(f: Callable[..., Any], xs: Sequence[Any], dxs: Sequence[Any]) -> tuple[Any, Any]:
+    """`(y, dy)`: `f(*xs)`, and its derivative along the tangents `dxs`."""
+    if not isinstance(xs, (tuple, list)) or not isinstance(dxs, (tuple, list)) or len(xs) != len(dxs):
+        raise TypeError(
+            f"jvp takes a tuple of arguments and a tuple of as many tangents: jvp(f, (x,), (dx,)), at {user_line()}."
+        )
+    y, parts = push(f, _arguments(xs), dxs)
+    return y, ordinary(y, parts)
+
+
+def hvp(f: Callable[..., Any], x: Any, v: Any) -> Any:
+    """The Hessian of `f` at `x`, times `v`. It costs a few gradients, and never forms the Hessian."""
+    return jvp(grad(f), (x,), (v,))[1]

@@ -1,0 +1,126 @@
+"""`x[index] = value` and `x += value` on traced arrays. Every write ends as one indexed write to a root."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import as_array, dtype_of, is_array, plain, shape_of
+from ..core.errors import TracerError, user_line
+from ..core.spelling import Function
+from . import traced_array as arrays
+from .traced import Traced
+
+_BASIC = (int, slice, type(None), type(...), np.integer)
+
+
+def is_basic(index: Any) -> bool:
+    """Whether the index selects no entry twice, and holds nothing that could be changed later."""
+    return all(isinstance(part, _BASIC) for part in index) if type(index) is tuple else isinstance(index, _BASIC)
+
+
+def lifted(buffer: Any, value: Any) -> Any:
+    """`buffer`, which the caller owns, in a form into which `value` can be written."""
+    if isinstance(value, Traced) and not (isinstance(buffer, Traced) and buffer.level >= value.level):
+        trace = value.root.trace if isinstance(value, arrays.TracedArray) else value.trace
+        return arrays.TracedArray(trace, buffer, None)
+    return buffer
+
+
+def assign(buffer: Any, index: Any, value: Any) -> Any:
+    """Write into a buffer that the caller owns, and return what stands for it now."""
+    buffer = lifted(buffer, value)
+    buffer[index] = value
+    return buffer
+
+
+def write(target: arrays.TracedArray, index: Any, value: Any) -> None:
+    if isinstance(value, arrays.TracedArray):
+        view = value.view_of
+        if view and view.parent is target and view.f is operator.getitem and view.args and view.args[0] is index:
+            return  # the last step of `x[1:] += v`, whose view has already been written through
+        value.refresh()
+    else:
+        value = _written_value(value)
+    while (view := target.view_of) and view.f is operator.getitem and view.args and index is Ellipsis:
+        target, index = view.parent, view.args[0]
+    if target.view_of is not None:
+        flat = _positions_to_write(target)[index]
+        target = target.root
+        if target.shape:
+            index = np.unravel_index(flat, target.shape)
+        elif np.size(flat):
+            index, value = ..., np.reshape(value, ())
+        else:
+            return
+    _write_root(target, index, value)
+
+
+def _written_value(value: Any) -> Any:
+    if is_array(value) or isinstance(value, (list, tuple, range)):
+        return as_array(value)
+    return np.asarray(value)
+
+
+def _positions_to_write(target: arrays.TracedArray) -> Any:
+    view: Any = target.view_of
+    if not view.selects:
+        raise arrays.shared_by_rule(target._chain(lambda view: not view.selects)[-1].view_of)  # type: ignore[arg-type]
+    positions = target.positions()
+    if not positions.flags.writeable:
+        raise ValueError("assignment destination is read-only")
+    return positions
+
+
+def _begin(root: arrays.TracedArray, value: Any) -> arrays.Memory:
+    """Count the write. An array that receives a value of an inner differentiation becomes part of that one."""
+    root.trace.require_live()
+    root.trace.written = True
+    if isinstance(value, Traced) and value.trace.level > root.trace.level:
+        value.trace.require_live()
+        root.value, root.trace, root.link = root.frozen(), value.trace, None
+        root.trace.written = True
+        if root.memory:
+            root.memory.owned = False
+    memory = root.memory = root.memory or arrays.Memory()
+    return memory
+
+
+def _write_root(root: arrays.TracedArray, index: Any, value: Any) -> None:
+    if not isinstance(plain(root), np.ndarray):
+        raise TracerError(
+            f"a traced {type(plain(root)).__name__} can't be written to, at {user_line()}.\nUse np.where."
+        )
+    memory = _begin(root, value)
+    trace, link = root.trace, None
+    if isinstance(value, Traced) and value.trace is trace:
+        value, link = value.held()
+    memory.writes += 1
+    if not memory.owned:
+        root.value, root.link, memory.owned = np.copy(root.value, subok=True), trace.hold(root.link), True
+    root.value = assign(root.value, index, value)
+    root.link = trace.write(root, index, value, link)
+
+
+def update(target: arrays.TracedArray, python: Function, other: Any) -> Any:
+    """`target += other` and its kin."""
+    result = python(target, other)
+    if not isinstance(plain(target), np.ndarray):  # lazy arrays have no memory to share
+        return result
+    if shape_of(result) != target.shape:
+        raise ValueError(f"the result of an in-place operation has shape {shape_of(result)}, not {target.shape}.")
+    if not np.can_cast(dtype_of(result), target.dtype, "same_kind"):
+        raise TypeError(f"can't cast the result of an in-place operation from {dtype_of(result)} to {target.dtype}.")
+    if target.view_of is None and isinstance(result, arrays.TracedArray) and _same_layout(plain(target), plain(result)):
+        memory = _begin(target, result)  # the result is fresh, so it can simply take the old buffer's place
+        memory.writes += 1
+        target.value, target.link, memory.owned = result.value, result.link, False
+    else:
+        write(target, ..., result)
+    return target
+
+
+def _same_layout(a: Any, b: Any) -> bool:
+    return type(a) is type(b) and a.dtype == b.dtype and a.strides == b.strides
