@@ -1,0 +1,104 @@
+"""Counting into bins. Counts are linear in the weights and piecewise constant in the samples; edges may move too."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core import AbstractZero, ArrayLike, NoTangent, Pullback, as_array, composite_rule, frule, rrule
+from .exact_value import evaluate, with_value
+
+Array = Any
+Function = Callable[..., Any]
+
+
+@frule.register(np.bincount, ArrayLike)
+def bincount_frule(tangents: Any, f: Function, x: Array, weights: Any = None, minlength: int = 0) -> tuple[Array, Any]:
+    dweights = tangents[2]
+    y = f(x, weights if weights is None else as_array(weights), minlength)
+    if isinstance(dweights, AbstractZero):
+        return y, dweights
+    return y, f(x, as_array(dweights if hasattr(dweights, "shape") else list(dweights)), minlength)
+
+
+@rrule.register(np.bincount, ArrayLike)
+def bincount_rrule(f: Function, x: Array, weights: Any = None, minlength: int = 0) -> tuple[Array, Pullback]:
+    weighted = weights is not None
+
+    def bincount_pullback(dy: Array) -> tuple[Any, ...]:
+        return NoTangent(), NoTangent(), dy[x.astype(np.intp)] if weighted else NoTangent(), NoTangent()
+
+    return f(x, weights, minlength), bincount_pullback
+
+
+def _edges(value: Array, samples: Array, bins: Any, limits: Any) -> Array:
+    """The edges `value` of one axis, with their derivatives by whatever placed them."""
+    if not isinstance(bins, str) and np.ndim(bins := as_array(bins)):
+        return with_value(value, bins)
+    if limits is None and not np.size(samples):
+        return value
+    low, high = (np.min(samples), np.max(samples)) if limits is None else limits
+    return with_value(value, np.linspace(low, high, len(value)))
+
+
+def _cells(columns: Sequence[Array], edges: Sequence[Array]) -> Array:
+    """The flat index of each sample's cell. Those outside get the index after the last."""
+    cell, inside = 0, True
+    for samples, bounds in zip(columns, edges):
+        count = len(bounds) - 1
+        cell = cell * count + np.minimum(np.searchsorted(bounds, samples, side="right") - 1, count - 1)
+        inside = inside & (bounds[0] <= samples) & (samples <= bounds[-1])
+    return np.where(inside, cell, math.prod(len(bounds) - 1 for bounds in edges))
+
+
+def _totals(cells: Array, weights: Any, size: int) -> Array:
+    if weights is not None and weights.dtype.kind == "c":
+        return _totals(cells, weights.real, size) + 1j * _totals(cells, weights.imag, size)
+    return np.bincount(cells, weights, size + 1)[:size]
+
+
+def _heights(value: Array, columns: Sequence[Array], edges: Sequence[Array], density: Any, weights: Any) -> Array:
+    """The histogram `value`, with its derivatives by the weights and, for a density, by the edges."""
+    if weights is None and not density:
+        return value
+    weights = weights if weights is None else np.ravel(as_array(weights))
+    y = np.reshape(_totals(evaluate(_cells, columns, edges), weights, value.size), value.shape)
+    if density:
+        with np.errstate(all="ignore"):
+            y = y / np.sum(y)
+            for i, bounds in enumerate(edges):
+                y = y / np.reshape(np.diff(bounds), (-1, *[1] * (y.ndim - 1 - i)))
+    return with_value(value, y)
+
+
+@composite_rule(np.histogram_bin_edges, ArrayLike)
+def histogram_bin_edges(a: Array, bins: Any = 10, range: Any = None, weights: Any = None) -> Array:
+    return _edges(evaluate(np.histogram_bin_edges, a, bins, range, weights), a, bins, range)
+
+
+@composite_rule(np.histogram, ArrayLike)
+def histogram(a: Array, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    heights, edges = evaluate(np.histogram, a, bins, range, density, weights)
+    edges = _edges(edges, a, bins, range)
+    return _heights(heights, [np.ravel(a)], [edges], density, weights), edges
+
+
+@composite_rule(np.histogramdd)
+def histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    heights, edges = evaluate(np.histogramdd, sample, bins, range, density, weights)
+    # A matrix has one sample in each row, but a sequence has one coordinate in each entry.
+    columns = list(sample.T if getattr(sample, "ndim", 0) == 2 else np.atleast_2d(as_array(sample)))
+    each_bins = bins if isinstance(bins, (list, tuple)) or np.ndim(bins) else [bins] * len(columns)
+    edges = list(map(_edges, edges, columns, each_bins, [None] * len(columns) if range is None else range))
+    return _heights(heights, columns, edges, density, weights), edges
+
+
+@composite_rule(np.histogram2d, ArrayLike, ArrayLike)
+def histogram2d(x: Array, y: Array, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    if (isinstance(bins, (list, tuple)) or np.ndim(bins)) and len(bins) > 2:  # one set of edges for both axes
+        bins = [as_array(bins)] * 2
+    heights, edges = histogramdd([x, y], bins, range, density, weights)
+    return heights, *edges

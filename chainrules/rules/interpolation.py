@@ -1,0 +1,118 @@
+"""Piecewise linear interpolation, and evenly spaced grids."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..core import ArrayLike, as_array, composite_rule, ignore_derivatives
+from .exact_value import evaluate, is_traced, with_value
+
+Array = Any
+
+
+def gentler(left: Array, right: Array) -> Array:
+    """The slope at a kink between two slopes: of all that lie between them, the one nearest to 0."""
+    if left.dtype.kind == "c":
+        return gentler(left.real, right.real) + 1j * gentler(left.imag, right.imag)
+    turns = np.sign(left) * np.sign(right) < 0
+    return np.where(turns, 0, np.where(np.abs(left) < np.abs(right), left, right))
+
+
+def _locate(x: Array, xp: Array) -> tuple[Array, Array]:
+    """For each `x`: the last knot not past it (or the first), and its place in the table of slopes."""
+    if np.any(xp[1:] < xp[:-1]):
+        raise ValueError("np.interp has no derivative unless xp is increasing. Sort xp, and fp with it.")
+    segment = np.searchsorted(xp, x, side="right")
+    knot = np.maximum(segment - 1, 0)
+    return knot, np.where(x == xp[knot], len(xp) + 1 + knot, segment)
+
+
+def _unrolled(x: Array, xp: Array, fp: Array, period: Any) -> tuple[Array, Array, Array]:
+    """The same problem within one period, with one more knot at each end."""
+    x, xp = x % period, xp % period
+    order = np.argsort(xp)
+    around = np.concatenate([order[-1:], order, order[:1]])
+    laps = np.concatenate([[-1.0], np.zeros(len(order)), [1.0]])
+    return x, xp[around] + laps * period, fp[around]
+
+
+def _double(x: Array) -> Array:
+    dtype = np.result_type(x, np.float64)
+    return x if getattr(x, "dtype", None) == dtype else x * dtype.type(1)
+
+
+@composite_rule(np.interp, ArrayLike, ArrayLike, ArrayLike)
+def interp(x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, period: Any = None) -> Array:
+    value = evaluate(np.interp, x, xp, fp, left, right, period)
+    x, xp, fp = _double(x), _double(xp), _double(fp)
+    if period is not None:
+        x, xp, fp = _unrolled(x, xp, fp, abs(period))
+        left = right = None
+    knot, place = evaluate(_locate, x, xp)
+    with np.errstate(all="ignore"):
+        inner, flat = np.diff(fp) / np.diff(xp), np.zeros(1)
+        # Where `left` or `right` makes a jump, the end knot has a slope on its inner side only.
+        before = np.concatenate([flat if left is None or not inner.size else inner[:1], inner])
+        after = np.concatenate([inner, flat if right is None or not inner.size else inner[-1:]])
+        slopes = np.concatenate([flat, inner, flat, gentler(before, after)])  # of the segments, then at the knots
+        y = fp[knot] + slopes[place] * (x - xp[knot])
+    if left is not None:
+        y = np.where(x < xp[0], left, y)
+    if right is not None:
+        y = np.where(x > xp[-1], right, y)
+    return with_value(value, y)
+
+
+def _blend(start: Array, stop: Array, num: int, endpoint: bool, axis: int) -> Array:
+    """`num` evenly spaced weighted means of `start` and `stop`."""
+    ndim = max(np.ndim(start), np.ndim(stop))
+    t = np.linspace(0, 1, num, endpoint).reshape(num, *[1] * ndim)
+    y = (1 - t) * start + t * stop
+    return np.moveaxis(y, 0, axis) if axis else y
+
+
+@composite_rule(np.linspace, ArrayLike, ArrayLike)
+def linspace(
+    start: Array,
+    stop: Array,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+    device: Any = None,
+) -> Any:
+    value, step = evaluate(np.linspace, start, stop, num, endpoint, True, dtype, axis, device=device)
+    with np.errstate(all="ignore"):
+        y = with_value(value, _blend(start, stop, num, endpoint, axis))
+    if not retstep:
+        return y
+    steps = num - 1 if endpoint else num
+    return y, with_value(step, (stop - start) / steps) if steps > 0 else step
+
+
+@composite_rule(np.logspace, ArrayLike, ArrayLike)
+def logspace(
+    start: Array, stop: Array, num: int = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None, axis: int = 0
+) -> Array:
+    base = as_array(base)
+    if np.ndim(base):
+        start, stop, base = np.broadcast_arrays(start, stop, base)
+        base = np.expand_dims(base, axis)
+    y = np.power(base, np.linspace(start, stop, num, endpoint, axis=axis))
+    return y if dtype is None else y.astype(dtype)
+
+
+def _growth(x: Array) -> Array:
+    """The logarithm of `x`, less its value here. It has the logarithm's derivatives on every branch."""
+    return np.log(x / ignore_derivatives(x)) if is_traced(x) else np.zeros(np.shape(x))
+
+
+@composite_rule(np.geomspace, ArrayLike, ArrayLike)
+def geomspace(
+    start: Array, stop: Array, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Array:
+    value = evaluate(np.geomspace, start, stop, num, endpoint, dtype, axis)
+    return with_value(value, value * np.exp(_blend(_growth(start), _growth(stop), num, endpoint, axis)))

@@ -1,0 +1,43 @@
+"""Sums, products and means that skip NaN. A skipped entry has no derivative.
+
+The extremes, variances and quantiles that skip NaN stand beside those that don't.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core import ArrayLike, composite_rule
+from .moments import selected_mean
+from .reduced_axes import given
+
+Array = Any
+Function = Callable[..., Any]
+
+
+def _define_total(f: Function, total: Function, identity: int) -> None:
+    @composite_rule(f, ArrayLike)
+    def total_without_nan(
+        a: Array, axis: Any = None, dtype: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Array:
+        return total(np.where(a == a, a, identity), axis=axis, dtype=dtype, keepdims=keepdims, **given(initial, where))
+
+
+def _define_running(f: Function, running: Function, identity: int) -> None:
+    @composite_rule(f, ArrayLike)
+    def running_without_nan(a: Array, axis: Any = None, dtype: Any = None) -> Array:
+        return running(np.where(a == a, a, identity), axis=axis, dtype=dtype)
+
+
+_define_total(np.nansum, np.sum, 0)
+_define_total(np.nanprod, np.prod, 1)
+_define_running(np.nancumsum, np.cumsum, 0)
+_define_running(np.nancumprod, np.cumprod, 1)
+
+
+@composite_rule(np.nanmean, ArrayLike)
+def nanmean(a: Array, axis: Any = None, dtype: Any = None, keepdims: bool = False, where: Any = True) -> Array:
+    return selected_mean(a, axis, dtype, keepdims, np.logical_and(where, a == a))

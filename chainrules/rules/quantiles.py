@@ -1,0 +1,127 @@
+"""Medians and quantiles: the sorted values, interpolated at a fractional rank. Tied entries share equally."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core import ArrayLike, composite_rule, ignore_derivatives
+from .exact_value import evaluate, is_traced, with_value
+from .interpolation import gentler
+from .moments import aligned_weights
+from .reduced_axes import as_rows
+
+Array = Any
+Function = Callable[..., Any]
+
+# In the continuous methods the rank grows with q at the rate n + 1 - alpha - beta. These are the alpha + beta.
+_OFFSETS = {
+    "interpolated_inverted_cdf": 1,
+    "hazen": 1,
+    "weibull": 0,
+    "linear": 2,
+    "median_unbiased": 2 / 3,
+    "normal_unbiased": 3 / 4,
+}
+
+
+def _sorted_rows(a: Array, axis: Any, skip_nan: bool) -> tuple[Array, Array]:
+    """A matrix with one sorted slice in each row, and a column of how many entries in each are numbers."""
+    rows = as_rows(a, axis)
+    rows = np.sort(np.reshape(rows, (-1, rows.shape[-1])), axis=1)
+    numbers = rows == rows
+    return np.where(numbers, rows, 0) if skip_nan else rows, np.sum(numbers, axis=1, keepdims=True)
+
+
+def _ranks(quantile: Function, counts: Array, q: Array, method: str) -> Array:
+    """The fractional rank for each row and each `q`, which is the same quantile of 0, 1, ..., count - 1."""
+    distinct, which = np.unique(counts.ravel(), return_inverse=True)
+    table = [np.ravel(quantile(np.arange(max(n, 1), dtype=float), q, method=method)) for n in distinct]
+    return np.array(table, float)[which]
+
+
+def _ranks_of_values(rows: Array, counts: Array, values: Array) -> Array:
+    by_row = np.reshape(values, (-1, len(rows))).T
+    found = [np.searchsorted(row[:n], wanted) for row, (n,), wanted in zip(rows, counts, by_row)]
+    return np.minimum(found, rows.shape[1] - 1)
+
+
+def _at(rows: Array, ranks: Array) -> Array:
+    return rows[np.arange(rows.shape[0])[:, None], ranks.astype(np.intp)]
+
+
+def _interpolated(rows: Array, ranks: Array) -> Array:
+    below = np.floor(ranks)
+    fraction = ranks - below
+    return (1 - fraction) * _at(rows, below) + fraction * _at(rows, np.ceil(ranks))
+
+
+def _slope(rows: Array, counts: Array, ranks: Array, method: str) -> Array:
+    """The derivative of the quantile by `q`. A whole rank is a kink, unless `q` can't pass it."""
+    last = np.maximum(counts - 1, 0)
+
+    def step_after(rank: Array) -> Array:
+        if method == "linear":
+            rank = np.clip(rank, 0, np.maximum(last - 1, 0))
+        return _at(rows, np.clip(rank + 1, 0, last)) - _at(rows, np.clip(rank, 0, last))
+
+    return (counts + 1 - _OFFSETS[method]) * gentler(step_after(np.ceil(ranks) - 1), step_after(np.floor(ranks)))
+
+
+def _passing_nan_on(rows: Array, counts: Array, ranks: Array) -> Array:
+    """A row with a NaN gives its last entry, which is one."""
+    return np.where(counts < rows.shape[1], rows.shape[1] - 1, ranks)
+
+
+def _define_quantile(f: Function, strict: Function, whole: int) -> None:
+    """`strict` is the version of `f` that doesn't skip NaN, and `whole` is the `q` of the largest entry."""
+    skip_nan = f is not strict
+
+    @composite_rule(f, ArrayLike, ArrayLike)
+    def quantile(
+        a: Array,
+        q: Array,
+        axis: Any = None,
+        overwrite_input: bool = False,  # it permits NumPy to spoil `a`, and doesn't oblige it to
+        method: str = "linear",
+        keepdims: bool = False,
+        weights: Any = None,
+    ) -> Array:
+        value = evaluate(f, a, q, axis=axis, method=method, keepdims=keepdims, weights=weights)
+        if not np.size(a) or not np.size(value):
+            return value
+        if weights is None:
+            rows, counts = _sorted_rows(a, axis, skip_nan)
+            ranks = evaluate(_ranks, strict, counts, q, method)
+            ranks = ranks if skip_nan else _passing_nan_on(rows, counts, ranks)
+        else:  # each result is one of the entries that have weight
+            counted = np.where(aligned_weights(weights, np.shape(a), axis) > 0, a, np.nan)
+            rows, counts = _sorted_rows(counted, axis, skip_nan=True)
+            ranks = evaluate(_ranks_of_values, rows, counts, value)
+        with np.errstate(all="ignore"):
+            y = _interpolated(rows, ranks)
+            if method in _OFFSETS and is_traced(q):
+                y = y + _slope(rows, counts, ranks, method) * np.ravel(q - ignore_derivatives(q)) / whole
+        return with_value(value, y.T)
+
+
+def _define_median(f: Function, skip_nan: bool) -> None:
+    @composite_rule(f, ArrayLike)
+    def median(a: Array, axis: Any = None, overwrite_input: bool = False, keepdims: bool = False) -> Array:
+        value = evaluate(f, a, axis=axis, keepdims=keepdims)
+        if not np.size(a):
+            return value
+        rows, counts = _sorted_rows(a, axis, skip_nan)
+        ranks = np.maximum(counts - 1, 0) / 2
+        with np.errstate(all="ignore"):
+            return with_value(value, _interpolated(rows, ranks if skip_nan else _passing_nan_on(rows, counts, ranks)))
+
+
+_define_quantile(np.quantile, np.quantile, 1)
+_define_quantile(np.nanquantile, np.quantile, 1)
+_define_quantile(np.percentile, np.percentile, 100)
+_define_quantile(np.nanpercentile, np.percentile, 100)
+_define_median(np.median, skip_nan=False)
+_define_median(np.nanmedian, skip_nan=True)

@@ -1,0 +1,208 @@
+"""`reduce`, `accumulate`, `reduceat` and `outer` of the binary ufuncs.
+
+Any ufunc can be applied step by step. Those that are associative have definitions of few array operations.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core import ArrayLike, composite_rule, linear_rule, non_differentiable, primitive
+from .exact_value import evaluate, with_value
+from .recurrence import recurrence
+from .reduced_axes import as_rows, given
+
+Array = Any
+Function = Callable[..., Any]
+
+_TOTALS: dict[np.ufunc, Function] = {np.add: np.sum, np.multiply: np.prod}
+_RUNNING: dict[np.ufunc, Function] = {np.add: np.cumsum, np.multiply: np.cumprod}
+_EXTREMES: dict[np.ufunc, Function] = {np.maximum: np.max, np.minimum: np.min, np.fmax: np.nanmax, np.fmin: np.nanmin}
+_ASSOCIATIVE = (np.logaddexp, np.logaddexp2, np.hypot)
+# a - b - c = a + (-b) + (-c), and likewise for division.
+_INVERSES: dict[np.ufunc, tuple[np.ufunc, np.ufunc]] = {
+    np.subtract: (np.add, np.negative),
+    np.divide: (np.multiply, np.reciprocal),
+}
+_OTHERS = (
+    *(np.power, np.float_power, np.arctan2, np.remainder, np.fmod, np.copysign, np.nextafter),
+    *(np.heaviside, np.floor_divide),  # piecewise constant, but a fold of one entry is that entry
+)
+_DISCRETE = (
+    *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
+    *(np.logical_and, np.logical_or, np.logical_xor),
+)
+
+
+def _cast(a: Array, dtype: Any) -> Array:
+    return a if dtype is None or np.result_type(a) == dtype else np.reshape(a, np.shape(a)).astype(dtype)
+
+
+def _fold_by_pairs(ufunc: np.ufunc, steps: Array) -> Array:
+    while len(steps) > 1:
+        half = len(steps) // 2
+        pairs = ufunc(steps[:half], steps[half : 2 * half])
+        steps = np.concatenate([pairs, steps[-1:]]) if len(steps) % 2 else pairs
+    return steps[0]
+
+
+def _fold(ufunc: np.ufunc, steps: Array, selected: Array | None) -> Array:
+    """`ufunc` applied along axis 0, skipping the steps that aren't `selected`. The first always is."""
+    if ufunc in _ASSOCIATIVE:
+        return _fold_by_pairs(ufunc, steps if selected is None else np.where(selected, steps, ufunc.identity))
+    if ufunc in _INVERSES:
+        direct, inverse = _INVERSES[ufunc]
+        rest = steps[1:] if selected is None else np.where(selected[1:], steps[1:], direct.identity)
+        return direct.reduce(np.concatenate([steps[:1], inverse(rest)]))
+    y = steps[0]
+    for k in range(1, len(steps)):
+        y = ufunc(y, steps[k]) if selected is None else np.where(selected[k], ufunc(y, steps[k]), y)
+    return y
+
+
+def _steps(a: Array, axis: Any) -> Array:
+    return np.moveaxis(as_rows(a, axis), -1, 0)
+
+
+def _reduce(
+    ufunc: np.ufunc,
+    array: Array,
+    axis: Any = 0,
+    dtype: Any = None,
+    keepdims: bool = False,
+    initial: Any = ...,  # None would tell NumPy to start from the first entry, not from the identity
+    where: Any = True,
+) -> Array:
+    start = {} if initial is ... else {"initial": initial}
+    options = {"axis": axis, "keepdims": keepdims, **start, **given(where=where)}
+    if ufunc in _TOTALS:
+        return _TOTALS[ufunc](array, dtype=dtype, **options)
+    if ufunc in _EXTREMES:
+        return _EXTREMES[ufunc](_cast(array, dtype), **options)
+    value = evaluate(ufunc.reduce, array, dtype=dtype, **options)
+    steps = _steps(_cast(array, value.dtype), axis)
+    selected = None if where is True else _steps(np.broadcast_to(where, np.shape(array)), axis)
+    initial = ufunc.identity if initial is ... else initial
+    if initial is not None:
+        first = (1, *steps.shape[1:])
+        steps = np.concatenate([np.broadcast_to(_cast(initial, value.dtype), first), steps])
+        selected = None if selected is None else np.concatenate([np.ones(first, bool), selected])
+    with np.errstate(all="ignore"):
+        return with_value(value, _fold(ufunc, steps, selected))
+
+
+def _scan_by_pairs(ufunc: np.ufunc, steps: Array) -> Array:
+    """The results at the odd places are the scan of the neighbours' pairs. One more step gives the even places."""
+    if len(steps) < 2:
+        return steps
+    odd = _scan_by_pairs(ufunc, ufunc(steps[:-1:2], steps[1::2]))
+    even = np.concatenate([steps[:1], ufunc(odd[: (len(steps) - 1) // 2], steps[2::2])])
+    woven = np.reshape(np.stack([even[: len(odd)], odd], axis=1), (2 * len(odd), *steps.shape[1:]))
+    return np.concatenate([woven, even[-1:]]) if len(steps) % 2 else woven
+
+
+def _running_extreme(ufunc: np.ufunc, steps: Array, records: Array) -> Array:
+    """The mean of the entries so far that equal the record, so that they share its derivative equally."""
+    won = steps == records
+    stands = records[1:] == records[:-1]
+    if ufunc in (np.maximum, np.minimum):  # a NaN is a record that is never broken
+        won, stands = won | (steps != steps), stands | (records[:-1] != records[:-1])
+    stands = np.concatenate([np.zeros(steps[:1].shape, bool), stands]) * 1.0
+    return recurrence(stands, np.where(won, steps, 0)) / np.maximum(recurrence(stands, won * 1.0), 1)
+
+
+def _scan(ufunc: np.ufunc, steps: Array) -> Array:
+    if ufunc in _ASSOCIATIVE:
+        return _scan_by_pairs(ufunc, steps)
+    if ufunc in _INVERSES:
+        direct, inverse = _INVERSES[ufunc]
+        return direct.accumulate(np.concatenate([steps[:1], inverse(steps[1:])]))
+    results = [steps[0]]
+    for k in range(1, len(steps)):
+        results.append(ufunc(results[-1], steps[k]))
+    return np.stack(results)
+
+
+def _accumulate(ufunc: np.ufunc, array: Array, axis: Any = 0, dtype: Any = None) -> Array:
+    if ufunc in _RUNNING and type(axis) is int and np.ndim(array):
+        return _RUNNING[ufunc](array, axis=axis, dtype=dtype)
+    value = evaluate(ufunc.accumulate, array, axis, dtype)
+    if not value.size:
+        return value
+    axis = _single(axis)
+    steps = np.swapaxes(_cast(array, value.dtype), 0, axis)
+    with np.errstate(all="ignore"):
+        if ufunc in _EXTREMES:
+            y = _running_extreme(ufunc, steps, np.swapaxes(value, 0, axis))
+        else:
+            y = _RUNNING[ufunc](steps, axis=0) if ufunc in _RUNNING else _scan(ufunc, steps)
+    return with_value(value, np.swapaxes(y, 0, axis))
+
+
+def _single(axis: Any) -> int:
+    """The one axis that NumPy has accepted: it may be given in a tuple, or as None for a vector."""
+    return 0 if axis is None else axis[0] if isinstance(axis, tuple) else axis
+
+
+@primitive
+def segment_sums(steps: Array, lengths: Array) -> Array:
+    """The sums of consecutive segments along axis 0. The lengths are positive, and cover the axis."""
+    return np.add.reduceat(steps, np.cumsum(lengths) - lengths)
+
+
+linear_rule(segment_sums, lambda dy, steps, lengths: np.repeat(dy, lengths, axis=0))
+
+
+def _reduce_segments(ufunc: np.ufunc, steps: Array, starts: Array, lengths: Array) -> Array:
+    if ufunc is np.add:
+        ends = np.cumsum(lengths)
+        if starts[0] + ends[-1] == len(steps) and np.array_equal(starts[1:], starts[0] + ends[:-1]):
+            return segment_sums(steps[starts[0] :], lengths)
+        return segment_sums(steps[np.arange(ends[-1]) + np.repeat(starts - ends + lengths, lengths)], lengths)
+    # Segments of one length are reduced together. Of n entries in all, there are under sqrt(2n) lengths.
+    order = np.argsort(lengths, kind="stable")
+    distinct, firsts = np.unique(lengths[order], return_index=True)
+    groups = [steps[np.arange(n)[:, None] + at] for n, at in zip(distinct, np.split(starts[order], firsts[1:]))]
+    reduced = np.concatenate([group[0] if len(group) == 1 else ufunc.reduce(group) for group in groups])
+    return reduced[np.argsort(order)]
+
+
+def _reduceat(ufunc: np.ufunc, array: Array, indices: Any, axis: Any = 0, dtype: Any = None) -> Array:
+    value = evaluate(ufunc.reduceat, array, indices, axis, dtype)
+    if not value.size:
+        return value
+    axis = _single(axis)
+    steps = np.swapaxes(_cast(array, value.dtype), 0, axis)
+    starts = np.asarray(indices, np.intp)
+    lengths = np.maximum(np.diff(starts, append=len(steps)), 1)  # a start that isn't before the next gives one entry
+    with np.errstate(all="ignore"):
+        return with_value(value, np.swapaxes(_reduce_segments(ufunc, steps, starts, lengths), 0, axis))
+
+
+def _outer(ufunc: np.ufunc, a: Array, b: Array, /, **options: Any) -> Any:
+    b = b if hasattr(b, "ndim") and b.ndim else np.reshape(b, ())  # Python numbers aren't weak here
+    return ufunc(np.reshape(a, np.shape(a) + (1,) * b.ndim), b, **options)
+
+
+def _define(ufunc: np.ufunc, method: str, definition: Function, *types: Any) -> None:
+    bound = functools.partial(definition, ufunc)
+    bound.__name__ = method  # type: ignore[attr-defined]
+    composite_rule(getattr(ufunc, method), *types)(bound)
+
+
+for _ufunc in (*_TOTALS, *_EXTREMES, *_ASSOCIATIVE, *_INVERSES, *_OTHERS):
+    _define(_ufunc, "reduce", _reduce, ArrayLike)
+    _define(_ufunc, "accumulate", _accumulate, ArrayLike)
+    _define(_ufunc, "reduceat", _reduceat, ArrayLike)
+    _define(_ufunc, "outer", _outer, ArrayLike, ArrayLike)
+
+for _ufunc in (np.ldexp, np.divmod):  # their results can't be fed back to them
+    _define(_ufunc, "outer", _outer, ArrayLike, ArrayLike)
+
+for _ufunc in _DISCRETE:
+    for _method in ("reduce", "accumulate", "reduceat", "outer"):
+        non_differentiable(getattr(_ufunc, _method))
