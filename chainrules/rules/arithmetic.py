@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -49,13 +50,15 @@ def _slope_in_base(a: Any, b: Any) -> Any:
 
 
 def _slope_in_exponent(y: Any, a: Any) -> Any:
+    if isinstance(a, (float, int)) and 0 < a < math.inf and a != 1:
+        return y * math.log(a)
     # 0 ** b is piecewise constant: where it is 0 the strong product gives 0, and elsewhere log(1) does.
-    a = a + ((a == 0) & (y != 0))
-    return strong_multiply(y, np.log(a.astype(y.dtype, copy=False)))  # a negative base has a complex logarithm
+    a = a + np.logical_and(a == 0, y != 0)
+    return strong_multiply(y, np.log(a.astype(np.result_type(y), copy=False)))  # a negative base needs a complex log
 
 
 def _in_double(x: Any) -> Any:
-    return x.astype(np.promote_types(x.dtype, np.float64), copy=False)
+    return x.astype(np.promote_types(x.dtype, np.float64), copy=False) if hasattr(x, "astype") else x
 
 
 scalar_rule(np.power, lambda y, a, b: _slope_in_base(a, b), lambda y, a, b: _slope_in_exponent(y, a))

@@ -20,11 +20,17 @@ from ..core import (
     strong_multiply,
 )
 
+
+def is_complex(x: Any) -> bool:
+    """`np.iscomplexobj`, without the cost of a call that engines must handle."""
+    return x.dtype.kind == "c" if hasattr(x, "dtype") else isinstance(x, complex)
+
+
 linear_rule(np.conjugate, lambda dy, x: np.conjugate(dy))
 linear_rule(np.real, lambda dy, val: dy)
 linear_rule(np.imag, lambda dy, val: 1j * dy if val.dtype.kind == "c" else ZeroTangent())
 
-scalar_rule(np.absolute, lambda y, x: np.conjugate(np.sign(x)) if x.dtype.kind == "c" else np.sign(x))
+scalar_rule(np.absolute, lambda y, x: np.conjugate(np.sign(x)) if is_complex(x) else np.sign(x))
 scalar_rule(np.fabs, lambda y, x: np.sign(x))
 
 
@@ -41,7 +47,7 @@ def real_if_close(a: Any, tol: float = 100) -> Any:
 
 @composite_rule(np.sign, ArrayLike)
 def sign(x: Any) -> Any:
-    return phase(x) if np.iscomplexobj(x) else np.sign(ignore_derivatives(x))
+    return phase(x) if is_complex(x) else np.sign(ignore_derivatives(x))
 
 
 @primitive

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core import scalar_rule, strong_multiply
+from .complex_parts import is_complex
 from .slopes import (
     arccosh_slope,
     arcsin_slope,
@@ -37,7 +38,7 @@ scalar_rule(np.logaddexp2, lambda y, a, b: logistic(LN2 * gap(a, b)), lambda y, 
 
 scalar_rule(np.sin, lambda y, x: np.cos(x))
 scalar_rule(np.cos, lambda y, x: -np.sin(x))
-scalar_rule(np.tan, lambda y, x: sech_squared(1j * x) if y.dtype.kind == "c" else 1 + y * y)
+scalar_rule(np.tan, lambda y, x: sech_squared(1j * x) if is_complex(y) else 1 + y * y)
 scalar_rule(np.arcsin, lambda y, x: arcsin_slope(x))
 scalar_rule(np.arccos, lambda y, x: -arcsin_slope(x))
 scalar_rule(np.arctan, lambda y, x: arctan_slope(x))

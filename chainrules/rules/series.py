@@ -73,7 +73,7 @@ def i0_derivative(x: Any, n: int) -> Any:
     u, large = np.minimum(size, radius) / radius, np.clip(size, radius, 1e3)  # exp has overflowed by 1e3
     near = _horner(_i0_series(n, radius), u * u) * (u if n % 2 else 1)
     far = _horner(list(map(float, _i0_expansion(n))), 1 / large) / np.sqrt(2 * np.pi * large) * np.exp(large)
-    return (np.where(size < radius, near, far) * (np.sign(x) if n % 2 else 1)).astype(x.dtype)
+    return (np.where(size < radius, near, far) * (np.sign(x) if n % 2 else 1)).astype(np.result_type(x))
 
 
 scalar_rule(np.i0, lambda y, x: i0_derivative(x, 1))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..core import primitive, scalar_rule, strong_multiply
+from .complex_parts import is_complex
 
 
 def _right_half(z: Any) -> Any:
@@ -22,7 +23,7 @@ def _right_half(z: Any) -> Any:
 @primitive
 def sech_squared(x: Any) -> Any:
     """The slope of tanh. 1 - tanh(x)**2 is all rounding error once tanh saturates."""
-    if x.dtype.kind == "c":  # the reciprocal of a complex overflow is NaN, not 0
+    if is_complex(x):  # the reciprocal of a complex overflow is NaN, not 0
         decay = np.exp(-_right_half(x))
         return np.square(2 * decay / (1 + decay * decay))
     growth = np.exp(2 * x)  # several times quicker than cosh
@@ -44,7 +45,7 @@ def gap(a: Any, b: Any) -> Any:
 @primitive
 def arcsin_slope(x: Any) -> Any:
     """1 / sqrt(1 - x**2)"""
-    if x.dtype.kind == "c":
+    if is_complex(x):
         return 1 / (np.sqrt(-(x - 1)) * np.sqrt(x - (-1)))
     return 1 / np.sqrt((1 - x) * (1 + x))
 
@@ -58,7 +59,7 @@ def arccosh_slope(x: Any) -> Any:
 @primitive
 def arcsinh_slope(x: Any) -> Any:
     """1 / sqrt(1 + x**2)"""
-    return arcsin_slope(1j * _right_half(x)) if x.dtype.kind == "c" else 1 / np.hypot(1, x)
+    return arcsin_slope(1j * _right_half(x)) if is_complex(x) else 1 / np.hypot(1, x)
 
 
 @primitive
@@ -70,7 +71,7 @@ def arctanh_slope(x: Any) -> Any:
 @primitive
 def arctan_slope(x: Any) -> Any:
     """1 / (1 + x**2)"""
-    return arctanh_slope(1j * x) if x.dtype.kind == "c" else 1 / (1 + x * x)
+    return arctanh_slope(1j * x) if is_complex(x) else 1 / (1 + x * x)
 
 
 @primitive

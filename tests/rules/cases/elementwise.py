@@ -16,7 +16,7 @@ P = np.array([[1.37, 2.61, 1.84], [2.23, 1.19, 2.92]])
 Z = np.array([0.4 + 0.7j, -1.3 + 0.2j, -0.6 - 1.5j])
 W = np.array([[1.1 - 0.3j], [-0.2 + 0.8j]])
 MASK = np.array([[True, False, True], [False, False, True]])
-GAPS = np.array([0.5, np.nan, -1.5, np.inf, -np.inf])
+GAPS = np.array([[0.5, np.nan, np.inf], [np.inf, -1.5, 2.0]])
 X32 = X.astype(np.float32)
 
 HOLOMORPHIC = """positive negative reciprocal square exp exp2 expm1 log1p sin cos tan arcsin arccos arctan sinh cosh
@@ -75,7 +75,7 @@ CASES = [
     Case(np.nan_to_num, X),
     Case(np.nan_to_num, Z),
     Case(np.nan_to_num, 0.5),
-    Case(np.nan_to_num, constant(GAPS), True, 0.5, 2.0, -3.0),
+    Case(np.nan_to_num, X).through(lambda f, x: f(x * GAPS, nan=x[0, 0], posinf=x[1, 1], neginf=-3.0)),
     Case(np.nan_to_num, X, copy=False).in_place(),
     Case(np.real_if_close, Z),
     Case(np.real_if_close, X),
@@ -106,7 +106,7 @@ CASES = [
     Case(series.i0_derivative, X, constant(2)),
     Case(strong_multiply, X, ROW),
     Case(strong_multiply, Z, W),
-    Case(ignore_derivatives, X).to_order(0),
+    Case(ignore_derivatives, X).through(lambda f, x: f(x) + 0).to_order(0),
 ]
 
 if np.lib.NumpyVersion(np.__version__) >= "2.1.0":
