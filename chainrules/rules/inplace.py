@@ -16,7 +16,7 @@ from .sorting import share_ties, without_derivative
 def _require_traced(target: Any, name: str) -> None:
     if not isinstance(target, Tracer):
         raise TracerError(
-            f"np.{name} can't write traced values into a plain {type(target).__name__}: it would lose their derivatives.\n"
+            f"np.{name} would lose the derivatives that it writes into a plain {type(target).__name__}.\n"
             "Make the array from a traced one, as in np.zeros_like(x, shape=...), or wrap the code in chainrules.adapt."
         )
 
@@ -157,5 +157,6 @@ def _at_rule(ufunc: np.ufunc) -> None:
         a[indices] = np.reshape(final[leaders], shape)
 
 
-for _ufunc in {f: None for f in vars(np).values() if isinstance(f, np.ufunc) and f.nout == 1 and not f.signature}:
-    _at_rule(_ufunc)
+for _ufunc in {f: None for f in vars(np).values() if isinstance(f, np.ufunc) and not f.signature}:
+    if {"d->d", "dd->d", "di->d"}.intersection(_ufunc.types):
+        _at_rule(_ufunc)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..core import ArrayLike, as_array, composite_rule
+from .shapes import converted
 
 
 @composite_rule(np.apply_along_axis, object, object, ArrayLike)
@@ -23,7 +24,7 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any
     # The first result fixes the shape and dtype of all.
     inner, dtype = np.shape(results[0]), np.result_type(results[0])
     results = [y if np.shape(y) == inner else np.broadcast_to(y, inner) for y in results]
-    y = np.reshape(np.stack(results).astype(dtype, copy=False), outer + inner)
+    y = np.reshape(converted(np.stack(results), dtype), outer + inner)
     return np.moveaxis(y, range(len(outer), y.ndim), range(axis, axis + len(inner)))
 
 

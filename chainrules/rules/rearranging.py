@@ -55,7 +55,7 @@ linear_rule(np.repeat, repeat_transpose)
 
 
 def transpose_by_positions(f: Callable[..., Any]) -> Callable[..., Any]:
-    """The transpose of a function that only moves entries. Applied to their positions, it tells where each came from."""
+    """The transpose of a function that only moves entries. Applied to positions, it tells where each came from."""
 
     def transpose(dy: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
         sources = f(positions(x.shape), *args, **kwargs)

@@ -99,13 +99,15 @@ def astype(x: Any, dtype: Any, *, copy: bool = True, device: Any = None) -> Any:
             f"no derivative for a conversion to dtype {np.dtype(dtype)}.\n"
             "Use a float or complex dtype, or wrap the array in chainrules.ignore_derivatives."
         )
-    return x.astype(np.dtype(dtype), copy=copy)
+    return converted(x, dtype) if not copy else x.astype(np.dtype(dtype))
 
 
 def converted(x: Any, dtype: Any) -> Any:
     """`np.asarray(x, dtype)` that keeps derivatives."""
     x = as_array(x)
-    return x.astype(dtype, copy=False) if hasattr(x, "astype") else np.asarray(x).astype(dtype)
+    if not hasattr(x, "astype"):
+        return np.asarray(x).astype(dtype)
+    return x if x.dtype == dtype else x.astype(np.dtype(dtype))
 
 
 @composite_rule(np.rollaxis, ArrayLike, view=True)

@@ -19,6 +19,7 @@ from ..core import (
     rrule,
 )
 from .indexing import positions, scatter
+from .shapes import converted
 
 
 @primitive
@@ -87,7 +88,7 @@ def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None)
 
 @composite_rule(np.sort_complex, ArrayLike)
 def sort_complex(a: Any) -> Any:
-    return np.sort(a).astype(np.sort_complex(np.zeros(1, np.result_type(a))).dtype, copy=False)
+    return converted(np.sort(a), np.sort_complex(np.zeros(1, np.result_type(a))).dtype)
 
 
 @composite_rule(np.partition, ArrayLike)
