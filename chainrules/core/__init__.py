@@ -17,9 +17,10 @@ from .registry import rule_scope
 from .scalar import scalar_rule
 from .strong_zero import strong_multiply
 from .structs import register_struct
-from .tangent import Tangent, canonicalize, zero_tangent
+from .tangent import Tangent, canonicalize, part_at, sparse_tangent, zero_tangent
 from .thunks import InplaceableThunk, Thunk, unthunk
 from .tracer import Tracer
+from .trees import map_leaves
 from .zeros import AbstractZero, NoTangent, ZeroTangent, not_implemented
 
 __all__ = [
@@ -49,10 +50,12 @@ __all__ = [
     "frule_via_ad",
     "ignore_derivatives",
     "linear_rule",
+    "map_leaves",
     "materialize",
     "non_differentiable",
     "not_implemented",
     "opt_out",
+    "part_at",
     "primitive",
     "register_array",
     "register_struct",
@@ -61,6 +64,7 @@ __all__ = [
     "rrule_via_ad",
     "rule_scope",
     "scalar_rule",
+    "sparse_tangent",
     "strong_multiply",
     "unbroadcast",
     "unthunk",

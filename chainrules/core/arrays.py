@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import functools
 import math
 from typing import Any
 
@@ -39,7 +38,7 @@ def _registration(cls: type) -> bool | None:
     return None
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_by_class
 def is_array_class(cls: type) -> bool:
     """Whether instances are numbers or arrays: leaves with a shape and a dtype, which engines trace whole."""
     return issubclass(cls, (*_NUMBERS, Wrapper)) or _registration(cls) is not None
@@ -50,7 +49,7 @@ _BEHAVIOUR = {f"__{side}{name}__" for name in _OPERATORS for side in ("", "r")}
 _BEHAVIOUR |= {"__array__", "__array_ufunc__", "__array_function__", "__array_wrap__", "__array_priority__"}
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_by_class
 def acts_differently(cls: type) -> bool:
     """Whether the class has arithmetic of its own, so that a formula written for ndarrays may not describe it."""
     if _registration(cls) is not None:
@@ -90,7 +89,7 @@ def register_array(cls: type, *, like_ndarray: bool) -> None:
 
 
 def is_array(x: Any) -> bool:
-    return is_array_class(type(x))  # type: ignore[arg-type]
+    return is_array_class(type(x))
 
 
 def shape_of(x: Any) -> tuple[int, ...]:

@@ -84,9 +84,9 @@ def _checked(match: Match, index: int, x: Any, dx: Any) -> Any:
     if isinstance(dx, LeftOut):
         if _zero(x) is NO_TANGENT:
             return NO_TANGENT
-        if match.layout.names[index] not in {**match.rule.parameters.defaults, **match.layout.function.defaults}:
-            if isinstance(match.rule, WrittenRule):
-                raise match.malformed("its pullback gave no entry for it.", index)
+        optional = {**match.rule.parameters.defaults, **match.layout.function.defaults}
+        if isinstance(match.rule, WrittenRule) and match.layout.names[index] not in optional:
+            raise match.malformed("its pullback gave no entry for it.", index)
     if not isinstance(dx, Thunk):
         return project_input(match, index, x, dx)
     lazy = project(x, dx)
@@ -131,7 +131,7 @@ class _Direction:
     def which(self, f: Function, /, *args: Any, **kwargs: Any) -> Rule | None:
         """The rule that this call would run, or None."""
         match = _Call(self.direction, f, args, kwargs).match
-        return match and (match.rule.rule if isinstance(match.rule, Packing) else match.rule)
+        return None if match is None else match.rule.rule if isinstance(match.rule, Packing) else match.rule
 
     def signatures(self) -> list[Rule]:
         """All rules in force that give this direction, each with its `function` and `types`."""
@@ -172,13 +172,13 @@ class RRule(_Direction):
 
 def complete(y: Any, dy: Any) -> Any:
     """A structured cotangent with a part for every field, so that it unpacks as `y` does."""
-    if struct_of(type(y)) is None:  # type: ignore[arg-type]
+    if struct_of(type(y)) is None:
         return dy
     return build_tangent(y, lambda path, leaf: part_at(dy, path))
 
 
 class FRule(_Direction):
-    """`frule([config,] (df, *dargs), f, *args, **kwargs)` is `(y, dy)`, or None if `f` has no rule for these arguments."""
+    """`frule([config,] (df, *dargs), f, *args, **kwargs)` is `(y, dy)`, or None if no rule of `f` matches."""
 
     direction = FORWARD
 

@@ -51,7 +51,7 @@ class CompositeRule(Rule):
 
 
 class _Expansion:
-    """The definition as a function of the call's arguments. Unlike a closure, it has no fields for an engine to trace."""
+    """The definition as a function of the call's arguments. Unlike a closure, it has no fields to trace."""
 
     def __init__(self, match: Match, f: Function, kwargs: Keywords) -> None:
         self.match, self.f, self.kwargs = match, f, kwargs

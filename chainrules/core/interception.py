@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import Wrapper, as_array, holds_objects
+from .caching import cached_by_class
 from .errors import DifferentiationError, TracerError, name_of, user_line
 from .parameters import Arguments, Keywords, parameters_of
 from .spelling import Function
@@ -45,7 +45,7 @@ def load_on_sight(package: str, module: str) -> None:
     handler_for.cache_clear()
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_by_class
 def handler_for(cls: type) -> Handler | None:
     for base in cls.__mro__:
         module = _loaders.get((base.__module__ or "").partition(".")[0])
@@ -65,7 +65,7 @@ def traced_in(values: Any) -> list[Any]:
             found.append(value)
             continue
         for leaf in search(value, ATOMS):
-            if isinstance(leaf, Wrapper) or handler_for(type(leaf)) or _is_unpacked(leaf):  # type: ignore[arg-type]
+            if isinstance(leaf, Wrapper) or handler_for(type(leaf)) or _is_unpacked(leaf):
                 found.append(leaf)
     return found
 
@@ -91,7 +91,7 @@ def hand_over(found: list[Any], f: Function, args: Arguments, kwargs: Keywords) 
             args, kwargs = pack_object_arrays((args, kwargs))
             return hand_over(traced_in((*args, *kwargs.values())), f, args, kwargs)
         else:
-            handlers[handler_for(type(value))] = value  # type: ignore[arg-type]
+            handlers[handler_for(type(value))] = value
     if not handlers:
         return innermost.process(f, args, kwargs)
     if innermost is None and len(handlers) == 1:

@@ -5,15 +5,19 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from .arrays import ArrayLike, is_array, outline
+import numpy as np
+
+from .arrays import PYTHON_DTYPES, ArrayLike, is_array, is_inexact, outline
 from .config import RuleConfig
 from .errors import RuleError
 from .parameters import Arguments, Keywords, Parameters, read_parameters
-from .projection import is_zero, materialize
+from .projection import is_zero
 from .registration import register
 from .rule import LeftOut, Match, Rule
 from .spelling import Function
-from .zeros import ZERO, Symbolic
+from .tangent import zeros_for
+from .thunks import unthunk
+from .zeros import NO_TANGENT, ZERO, AbstractZero, Symbolic
 
 
 def outlines(x: Any) -> Any:
@@ -21,6 +25,16 @@ def outlines(x: Any) -> Any:
     if isinstance(x, (list, tuple)):
         return [outlines(part) for part in x]
     return outline(x) if is_array(x) else x
+
+
+def _dense(dx: Any, x: Any) -> Any:
+    """The tangent in a form that the function takes in `x`'s place."""
+    if isinstance(x, (list, tuple)):
+        parts = [_dense(unthunk(dx if isinstance(dx, Symbolic) else dx[i]), part) for i, part in enumerate(x)]
+        return parts if isinstance(x, list) else tuple(parts)
+    if isinstance(dx, AbstractZero):
+        return zeros_for(x) if is_inexact(x) else np.zeros(np.shape(x), bool)  # bool widens no other part
+    return np.asarray(dx)[()] if type(dx) in PYTHON_DTYPES else dx
 
 
 class LinearRule(Rule):
@@ -59,7 +73,8 @@ class LinearRule(Rule):
         y, dx = f(*args, **kwargs), tangents[0]
         if isinstance(dx, Symbolic) or is_zero(dx):
             return y, dx if isinstance(dx, Symbolic) else ZERO
-        return y, f(dx if is_array(dx) else materialize(dx, args[0]), *args[1:], **kwargs)
+        dy = f(_dense(dx, args[0]), *args[1:], **kwargs)
+        return y, NO_TANGENT if is_array(y) and not is_inexact(y) and not is_inexact(dy) else dy
 
 
 def linear_rule(f: Function, transpose: Function, /, *types: Any) -> None:

@@ -36,8 +36,7 @@ def find(direction: str, f: Function, args: Arguments, kwargs: Keywords) -> Matc
     if match is _UNKNOWN:
         match = registry.remember(key, _resolve(registry, direction, f, tuple(types), tuple(kwargs)))
     if kwargs and match and _is_for_plain_arrays(match.rule, f):
-        if any(acts_differently(type(plain(x))) for x in kwargs.values()):  # type: ignore[arg-type]
-            return None
+        return None if any(acts_differently(type(plain(x))) for x in kwargs.values()) else match
     return match
 
 

@@ -103,7 +103,7 @@ class Layout:
         ours = rule.positional[position] if position < len(rule.positional) else None
         theirs = function.positional[position] if position < len(function.positional) else None
         for defaults, name in ((rule.defaults, ours), (function.defaults, ours), (function.defaults, theirs)):
-            if name in defaults:
+            if name is not None and name in defaults:
                 return defaults[name]
         self.missing.append(ours or f"#{position}")
         return None

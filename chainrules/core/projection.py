@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -22,6 +21,7 @@ from .arrays import (
     shape_of,
     tangent_dtype,
 )
+from .caching import cached_by_class
 from .structs import struct_of
 from .tangent import Tangent, build_tangent, fields_given, part_at, primal_type, tangent_of, zeros_for
 from .thunks import InplaceableThunk, Thunk, unthunk
@@ -32,7 +32,7 @@ Projection = TypeVar("Projection", bound=Callable[[Any, Any], Any])
 _custom: dict[type, Callable[[Any, Any], Any]] = {}
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_by_class
 def custom_projection(cls: type) -> Callable[[Any, Any], Any] | None:
     return next((_custom[base] for base in cls.__mro__ if base in _custom), None)
 
@@ -116,7 +116,7 @@ class ProjectTo:
     __slots__ = ("_like",)
 
     def __init__(self, x: Any) -> None:
-        self._like = outline(x) if is_inexact(x) and not custom_projection(type(plain(x))) else x  # type: ignore[arg-type]
+        self._like = outline(x) if is_inexact(x) and not custom_projection(type(plain(x))) else x
 
     def __call__(self, dx: Any) -> Any:
         return project(self._like, dx)

@@ -60,7 +60,7 @@ def _require_interception(f: Function, types: Types) -> None:
         elif is_call_method(getattr(type(f), "__call__", None)) or is_call_method(getattr(f, "__call__", None)):  # noqa: B004
             fix = "For a callable object, register its class's __call__."
         else:
-            fix = "Mark it with @chainrules.primitive, or wrap it as g = chainrules.primitive(f), and register and call g."
+            fix = "Mark it with @chainrules.primitive, or register and call g = chainrules.primitive(f)."
         raise RuleError(f"calls to {name_of(f)} can't be intercepted, so a rule for it would be ignored.\n{fix}")
     for position, constraint in enumerate(types):
         for cls in constraint if isinstance(constraint, tuple) else (constraint,):
@@ -84,8 +84,8 @@ def _require_routing(f: Function, position: int, cls: type) -> None:
         owner = next((base for base in cls.__mro__ if name in vars(base)), None)
         if owner is not None and isinstance(vars(owner)[name], builtin_types.FunctionType) and not _is_abstract(owner):
             raise RuleError(
-                f"{owner.__name__}.{name} runs in place of {name_of(f)}, so a rule for {cls.__name__} would be ignored.\n"
-                f"Mark {owner.__name__}.{name} with @chainrules.primitive."
+                f"{owner.__name__}.{name} runs in place of {name_of(f)}, so a rule for {cls.__name__} would be "
+                f"ignored.\nMark {owner.__name__}.{name} with @chainrules.primitive."
             )
 
 

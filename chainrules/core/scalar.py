@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
@@ -46,14 +47,16 @@ def scale(t: Any, partial: Any) -> Any:
 def _as_numpy(x: Any, result: np.dtype[Any]) -> Any:
     """An operand on which formulas are safe: 1 / 0.0 raises in Python, and integers overflow or refuse powers."""
     cls = type(x)
-    if cls is np.float64 or (cls is np.ndarray and x.dtype.kind in "fc") or not is_array(x):
+    if ((cls is np.float64 or cls is np.ndarray) and x.dtype is result and result.kind in "fc") or not is_array(x):
         return x
     real = result if result.kind == "f" else np.finfo(result).dtype if result.kind == "c" else FLOAT64
     if cls in PYTHON_DTYPES:
         return np.result_type(real, x).type(x)
     if isinstance(x, Wrapper) and type(plain(x)) in PYTHON_DTYPES:
-        return x * real.type(1)
-    return x if dtype_of(x).kind in "fc" else cast(x, real)
+        return operator.mul(x, real.type(1))
+    dtype = dtype_of(x)
+    wide = np.promote_types(dtype, real) if dtype.kind in "fc" else real  # a narrow operand would cost digits
+    return x if wide == dtype else cast(x, wide)
 
 
 def _reads(partial: Partial | None, count: int) -> tuple[bool, ...]:

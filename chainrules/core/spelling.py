@@ -38,7 +38,13 @@ UNARY: dict[str, tuple[Function, Function]] = {
     "pos": (operator.pos, np.positive),
     "abs": (abs, np.absolute),
 }
-OPERATORS = {**BINARY, **COMPARISONS, **UNARY, "round": (round, np.round), "getitem": (operator.getitem,) * 2}
+OPERATORS: dict[str, tuple[Any, Any]] = {
+    **BINARY,
+    **COMPARISONS,
+    **UNARY,
+    "round": (round, np.round),
+    "getitem": (operator.getitem,) * 2,
+}
 
 # ndarray methods that take the same arguments as the function of their name.
 METHODS: dict[str, Function] = {

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Mapping
 from types import CellType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any, NamedTuple
 
+from .caching import cached_by_class
+
 Fields = Mapping[Any, Any]
 
 
@@ -150,7 +152,7 @@ def _declared(cls: type) -> Struct | None:
     return None
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_by_class
 def struct_of(cls: type) -> Struct | None:
     """How to handle instances of `cls`, or None if they are not structs."""
     for base in cls.__mro__:

@@ -153,7 +153,7 @@ def structural(t: Any) -> Any:
     """A tangent on which + and * are arithmetic: a plain list would be joined or repeated."""
     if t is None:
         return NO_TANGENT
-    struct = struct_of(type(t))  # type: ignore[arg-type]
+    struct = struct_of(type(t))
     return t if struct is None or type(t) is Tangent else tangent_of(type(t), dict(struct.fields(t)))
 
 
@@ -212,7 +212,7 @@ def _displace(x: Any, t: Any, path: Path) -> Any:
         return x
     if isinstance(t, NotImplementedTangent):
         t.fail()
-    struct = struct_of(type(x))  # type: ignore[arg-type]
+    struct = struct_of(type(x))
     if struct is None:
         if isinstance(t, Tangent):
             raise TypeError(f"can't add the tangent of a {t.primal_type.__name__} to a {type(x).__name__}.")
@@ -232,7 +232,7 @@ def canonicalize(t: Any) -> Any:
 
 def zeros_for(x: Any) -> Any:
     """Dense zeros in the tangent space of one number or array (or its Spec)."""
-    like = x if type(x) is Spec else outline(x)
+    like: Any = x if type(x) is Spec else outline(x)
     dtype = like.dtype if like.dtype.kind in "fc" else tangent_dtype(x)
     if type(like) is not Spec:
         return (
@@ -248,7 +248,7 @@ def build_tangent(x: Any, leaf: Callable[[Path, Any], Any], *, containers: bool 
 
 
 def _build(x: Any, leaf: Callable[[Path, Any], Any], containers: bool, path: Path, ancestors: set[int]) -> Any:
-    struct = struct_of(type(x))  # type: ignore[arg-type]
+    struct = struct_of(type(x))
     if struct is None:
         return leaf(path, x)
     if id(x) in ancestors:

@@ -11,7 +11,7 @@ import numpy as np
 from .zeros import AbstractZero, Symbolic
 
 
-def _forced(op: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+def _forced(op: Any, reflected: bool = False) -> Callable[..., Any]:
     def method(self: Thunk, *others: Any) -> Any:
         # A zero knows the result of a sum or a product, so the thunk stays unforced.
         lazy = others and isinstance(others[0], Symbolic)

@@ -185,7 +185,7 @@ class Tracer(Wrapper):
 
 
 def operate(python: Function, stem: str, left: Any, right: Any, reflected: bool) -> Any:
-    """A binary operator with a tracer on one side. A class with arithmetic of its own gets its turn, as with ndarrays."""
+    """A binary operator with a tracer on one side. A class with arithmetic of its own gets its turn."""
     other = left if reflected else right
     if not isinstance(other, Wrapper):
         cls: Any = type(other)

@@ -37,7 +37,7 @@ def map_leaves(visit: Callable[[Path, Any], Any], x: Any, *, acyclic: bool = Fal
 def _map(
     visit: Callable[[Path, Any], Any], x: Any, path: Path, ancestors: dict[int, type], cyclic: set[int] | None
 ) -> Any:
-    struct = struct_of(type(x))  # type: ignore[arg-type]
+    struct = struct_of(type(x))
     if struct is None:
         return visit(path, x)
     if id(x) in ancestors:
@@ -86,7 +86,7 @@ def search(x: Any, atoms: frozenset[type]) -> list[Any]:
         cls = type(x)
         if cls in atoms:
             continue
-        struct = struct_of(cls)  # type: ignore[arg-type]
+        struct = struct_of(cls)
         if struct is None:
             found.append(x)
         elif id(x) not in seen:

@@ -61,9 +61,7 @@ class WrittenRule(Rule):
             raise match.malformed(f"a pullback returns a tuple (df, *dargs), not {_describe(result)}.")
         count = len(result) - first
         if count > layout.width or count < 0:
-            raise match.malformed(
-                f"its pullback gave {len(result)} entries, where the function and its arguments need {layout.width + first}."
-            )
+            raise match.malformed(f"its pullback gave {len(result)} entries, not {layout.width + first}: (df, *dargs).")
         if first and not isinstance(result[0], Symbolic) and not is_zero(result[0]) and count < layout.width:
             raise match.malformed("a pullback's first entry is the function's own, usually NoTangent().", 0)
         entries = result[first:]

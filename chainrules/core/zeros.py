@@ -95,7 +95,7 @@ class AbstractZero(Symbolic):
     def _refuse(self, use: str) -> NoReturn:
         raise DifferentiationError(
             f"{self!r} has no shape, so it can't be used in {use}, at {user_line()}.\n"
-            "Test for it with isinstance(t, chainrules.AbstractZero), or make it dense with chainrules.materialize(t, x)."
+            "Test for it with isinstance(t, chainrules.AbstractZero), or use chainrules.materialize(t, x)."
         )
 
 

@@ -99,7 +99,7 @@ class BackwardPass:
                 if link is not None and (partial := rule.partials[0 if first else 1]) is not None:
                     try:
                         dx = dy * partial(y, *operands) if type(dy) is float64 else None
-                    except ArithmeticError:  # Python's numbers raise where NumPy's give infinity
+                    except (ArithmeticError, AttributeError):  # Python numbers, which the general way converts
                         dx = None
                     if type(dx) is float64 and dx == dx:
                         have = cotangents[link]

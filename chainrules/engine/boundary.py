@@ -42,7 +42,7 @@ def differentiable(x: Any, what: str) -> Any:
                 f"{what} has dtype {dtype_of(x)}, which has no derivative, at {user_line()}.\nConvert it to float."
             )
         return x if kind in "fc" else float(x) if type(x) is int else cast(x, float)
-    if struct_of(type(x)) is None and x is not None:  # type: ignore[arg-type]
+    if struct_of(type(x)) is None and x is not None:
         raise unknown_struct(x, what, ())
     map_leaves(lambda path, leaf: leaf, x, acyclic=True)
     _require_transparent(x, what, ())
@@ -60,10 +60,8 @@ def _require_transparent(x: Any, what: str, path: Path) -> None:
     if callable(x) and is_registered(cls) and struct.names is None:
         return
     fields = struct.fields(x)
-    if (
-        not any(map(is_registered, cls.__mro__[:-1] if struct.names else (cls,)))
-        or (isinstance(x, tuple)
-        and cls is not tuple)
+    if not any(map(is_registered, cls.__mro__[:-1] if struct.names else (cls,))) or (
+        isinstance(x, tuple) and cls is not tuple
     ):
         name = holds_floats({k: v for k, v in state_of(x).items() if k not in fields})
         if name is not None:
@@ -130,7 +128,7 @@ def ordinary_leaf(x: Any, dx: Any, owned: bool) -> Any:
     if not isinstance(dx, (np.ndarray, np.generic, float, complex)):
         return private_copy(dx)
     like = outline(x)
-    if type(like) is not Spec and not acts_differently(type(plain(x))) and not isinstance(plain(x), np.ndarray):  # type: ignore[arg-type]
+    if type(like) is not Spec and not acts_differently(type(plain(x))) and not isinstance(plain(x), np.ndarray):
         return zeros_for(x) + dx  # in the argument's own kind of array
     if isinstance(plain(x), np.ndarray):
         return dx if owned and type(dx) is np.ndarray else np.array(dx)

@@ -20,7 +20,7 @@ is_debugging = _on.get
 
 @contextlib.contextmanager
 def debug() -> Iterator[None]:
-    """In a differentiation begun inside the block, raise `FloatingPointError` at the first derivative that isn't finite.
+    """Differentiation begun in the block raises `FloatingPointError` at the first derivative that isn't finite.
 
     The error names the operation and the user's line. Reverse mode meets operations last to first.
     """

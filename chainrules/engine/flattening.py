@@ -24,7 +24,8 @@ def flatten(x: Any) -> tuple[Any, Callable[[Any], Any]]:
     {'w': array([3., 3.]), 'name': 'net'}
     """
     x = differentiable(x, "the argument of flatten")
-    pieces, places, size = [], {}, 0
+    pieces: list[Any] = []
+    places, size = {}, 0
     for path, leaf in leaves(x):
         if is_inexact(leaf):
             places[path] = size

@@ -71,6 +71,6 @@ class ForwardTrace(Trace):
 def _tangent(x: Any, parts: dict[Path, Any]) -> Any:
     if () in parts:
         return parts[()]
-    if type(x) in ATOMS or struct_of(type(x)) is None:  # type: ignore[arg-type]
+    if type(x) in ATOMS or struct_of(type(x)) is None:
         return ZERO if is_inexact(x) else NO_TANGENT
     return sparse_tangent(x, parts)

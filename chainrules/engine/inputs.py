@@ -55,7 +55,7 @@ class Inputs:
         if isinstance(x, np.ndarray):
             return self._constant(x, captured)
         cls = type(x)
-        struct = struct_of(cls)  # type: ignore[arg-type]
+        struct = struct_of(cls)
         if struct is None or id(x) in self.ancestors or (cls is tuple and ATOMS.issuperset(map(type, x))):
             return x
         check_depth(path)

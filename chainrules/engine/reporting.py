@@ -26,7 +26,7 @@ _NEVER_PARAMETERS = (type, ModuleType, enum.Enum, Primitive, Symbolic, Thunk)
 def no_rule(f: Function, args: Arguments, kwargs: Keywords) -> NoRuleError:
     name = name_of(numpy_name(f))
     classes = [type(plain(x)) for x in (*args, *kwargs.values())]
-    odd = [cls.__name__ for cls in classes if acts_differently(cls)]  # type: ignore[arg-type]
+    odd = [cls.__name__ for cls in classes if acts_differently(cls)]
     scipy = name.startswith("scipy") or any(cls.__module__.startswith("scipy.sparse") for cls in classes)
     if scipy and "chainrules.scipy" not in sys.modules:
         fix = "Import chainrules.scipy, which has the rules for SciPy, or add one with chainrules.scalar_rule."

@@ -1,4 +1,4 @@
-"""The kinds of step on a tape. Each hands the cotangent of its result on to its inputs, using the rule that it holds."""
+"""The kinds of step on a tape. Each hands the cotangent of its result on to its inputs, by the rule that it holds."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _real_operand(back: BackwardPass, rule: Any, k: int, link: int, dy: Any, y: 
         return
     try:
         dx = scale(dy, partial(y, *operands))
-    except ArithmeticError:  # Python's numbers raise where NumPy's give infinity
+    except (ArithmeticError, AttributeError):  # Python numbers, which the general way converts
         dx = None
     if type(dx) is ndarray and dx.dtype is dy.dtype:
         back.add(link, dx if dx.shape == shape else sum_to(dx, shape))

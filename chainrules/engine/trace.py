@@ -81,8 +81,8 @@ class Trace:
     def require_live(self) -> None:
         if not self.live:
             raise TracerError(
-                f"a traced value escaped from the function that was being differentiated, and was used at {user_line()}."
-                "\nReturn it (with has_aux=True, say), or store chainrules.ignore_derivatives(x) in its place."
+                f"a traced value escaped from the function that was being differentiated, and was used at "
+                f"{user_line()}.\nReturn it (with has_aux=True, say), or store chainrules.ignore_derivatives(x)."
             )
 
     def wrap(self, value: Any, link: Any) -> Any:
@@ -175,7 +175,7 @@ class Trace:
                 return leaf
             if isinstance(leaf, Traced) and leaf.level >= self.level:
                 raise hidden_tracer_error(match.rule.function)
-            if match.rule.shipped and isinstance(leaf, np.ndarray) and acts_differently(type(leaf)):  # type: ignore[arg-type]
+            if match.rule.shipped and isinstance(leaf, np.ndarray) and acts_differently(type(leaf)):
                 raise no_rule(match.rule.function, (leaf,), {})
             if not is_inexact(leaf):
                 if path or match.rule.shipped or dtype_of(leaf).kind not in "iu":
