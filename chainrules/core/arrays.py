@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from .caching import cached_by_class
+
 FLOAT64 = np.dtype(float)
 PYTHON_DTYPES: dict[type, np.dtype[Any]] = {cls: np.dtype(cls) for cls in (float, int, complex, bool)}
 _NUMBERS = (np.ndarray, np.number, np.bool_, float, int, complex)
