@@ -71,7 +71,7 @@ def _rows(a: Array) -> Array:
     return a if a.ndim == 2 else np.reshape(a, (math.prod(a.shape[:-1]), a.shape[-1]))
 
 
-def _left_cotangent(dy: Array, a: Array, b: Array) -> Array:
+def left_cotangent(dy: Array, a: Array, b: Array) -> Array:
     """dy b*, summed over the stack axes that `a` lacks."""
     if b.ndim == 1:
         return strong_multiply(dy if a.ndim == 1 else dy[..., None], conj(b))
@@ -82,7 +82,7 @@ def _left_cotangent(dy: Array, a: Array, b: Array) -> Array:
     return unbroadcast(strong_matmul(dy, adjoint(b)), a)
 
 
-def _right_cotangent(dy: Array, a: Array, b: Array) -> Array:
+def right_cotangent(dy: Array, a: Array, b: Array) -> Array:
     """a* dy, summed over the stack axes that `b` lacks."""
     if a.ndim == 1:
         if b.ndim == 1:
@@ -111,7 +111,7 @@ def matmul_frule(tangents: Any, f: Function, a: Array, b: Array) -> tuple[Array,
 @rrule.register(strong_matmul, ArrayLike, ArrayLike)
 def matmul_rrule(f: Function, a: Array, b: Array) -> tuple[Array, Pullback]:
     def matmul_pullback(dy: Array) -> tuple[Any, ...]:
-        return NoTangent(), Thunk(lambda: _left_cotangent(dy, a, b)), Thunk(lambda: _right_cotangent(dy, a, b))
+        return NoTangent(), Thunk(lambda: left_cotangent(dy, a, b)), Thunk(lambda: right_cotangent(dy, a, b))
 
     return f(a, b), matmul_pullback
 

@@ -1,0 +1,150 @@
+"""`eigh`, `eig` and their values alone.
+
+With X = inv(V) dA V, the values move by diag(X), and the vectors by V (X[i, j] / (w[j] - w[i])), plus the multiple of
+each vector that keeps it as LAPACK normalises it.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ...core import (
+    AbstractZero,
+    ArrayLike,
+    NoTangent,
+    Pullback,
+    composite_rule,
+    frule,
+    non_differentiable,
+    primitive,
+    rrule,
+    strong_multiply,
+)
+from ..products import Array, Function, adjoint, conj, strong_matmul
+from .solving import identity_like, strong_solve
+from .spectra import (
+    as_row,
+    diagonal_matrix,
+    diagonal_of,
+    differences,
+    overlaps,
+    phase_cotangent,
+    phase_tangent,
+    precision,
+    row_mask,
+    share_ties,
+    turn_cotangent,
+    turn_tangent,
+)
+from .triangular import fold_onto, hermitian_from
+
+
+def _vectors_tangent(v: Array, dv: Array, anchors: Array) -> Array:
+    return dv + strong_multiply(v, phase_tangent(v, dv, anchors)) if v.dtype.kind == "c" else dv
+
+
+def _vectors_cotangent(v: Array, dv: Array, anchors: Array) -> Array:
+    return phase_cotangent(v, dv, anchors, overlaps(v, dv).imag) if v.dtype.kind == "c" else dv
+
+
+def _with_diagonal(x: Array, dw: Array) -> Array:
+    return x if isinstance(dw, AbstractZero) else x + diagonal_matrix(dw)
+
+
+# LAPACK's reduction to a real tridiagonal matrix leaves the first row of V real, or the last if it reads "U".
+@frule.register(np.linalg.eigh, ArrayLike)
+def eigh_frule(tangents: Any, f: Function, a: Array, UPLO: str = "L") -> tuple[Any, Any]:
+    y = w, v = f(a, UPLO)
+    lower = UPLO.upper() == "L"
+    x = strong_matmul(adjoint(v), strong_matmul(hermitian_from(tangents[1], lower), v))
+    dv = _vectors_tangent(v, strong_matmul(v, turn_tangent(x, w)), row_mask(v, 0 if lower else -1))
+    return y, (share_ties(diagonal_of(x).real, w), dv)
+
+
+@rrule.register(np.linalg.eigh, ArrayLike)
+def eigh_rrule(f: Function, a: Array, UPLO: str = "L") -> tuple[Any, Pullback]:
+    y = w, v = f(a, UPLO)
+    lower = UPLO.upper() == "L"
+
+    def eigh_pullback(dy: Any) -> tuple[Any, ...]:
+        dw, dv = dy
+        if isinstance(dv, AbstractZero):
+            left = strong_multiply(v, as_row(share_ties(dw, w)))
+        else:
+            dv = _vectors_cotangent(v, dv, row_mask(v, 0 if lower else -1))
+            m = strong_matmul(adjoint(v), dv)
+            turn = turn_cotangent((m - adjoint(m)) / 2, differences(w), w, dw, [dv])
+            left = strong_matmul(v, _with_diagonal(turn, dw))
+        return NoTangent(), fold_onto(strong_matmul(left, adjoint(v)), lower)
+
+    return y, eigh_pullback
+
+
+@composite_rule(np.linalg.eigvalsh, ArrayLike)
+def eigvalsh(a: Array, UPLO: Any = "L") -> Array:
+    return np.linalg.eigh(a, UPLO)[0]
+
+
+@primitive
+def defective(a: Array, w: Array, inverse: Array) -> Array:
+    """Which eigenvalues are so sensitive that rounding could merge them with another: they have no derivative."""
+    condition = np.linalg.norm(inverse, axis=-1)
+    gaps = np.where(np.eye(w.shape[-1], dtype=bool), np.inf, np.abs(differences(w))).min(axis=-1, initial=np.inf)
+    reach = 16 * precision(w) * condition * np.linalg.norm(a, axis=(-2, -1))[..., None]
+    return (condition > precision(w) ** -0.25) & (gaps <= reach)
+
+
+non_differentiable(defective)
+
+
+def _left_vectors(a: Array, w: Array, v: Array) -> Array:
+    """inv(V), with NaN in the rows of defective eigenvalues."""
+    inverse = strong_solve(v, identity_like(v))
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.where(defective(a, w, inverse)[..., None], np.nan, inverse)
+
+
+def _largest_real_entries(v: Array) -> Array:
+    """LAPACK gives each vector length 1, and makes its largest entry real."""
+    if v.dtype.kind != "c" or not v.size:
+        return row_mask(v, 0)
+    best = np.argmax(np.where(np.abs(v.imag) < precision(v) ** 0.75, np.abs(v.real), 0), axis=-2)
+    return np.arange(v.shape[-2])[:, None] == as_row(best)
+
+
+def _across(v: Array, dv: Array) -> Array:
+    """`dv` without the part that would change the lengths of the columns of `v`. This map is its own adjoint."""
+    return dv - strong_multiply(v, as_row(overlaps(v, dv).real))
+
+
+@frule.register(np.linalg.eig, ArrayLike)
+def eig_frule(tangents: Any, f: Function, a: Array) -> tuple[Any, Any]:
+    y = w, v = f(a)
+    x = strong_matmul(_left_vectors(a, w, v), strong_matmul(tangents[1], v))
+    dv = _vectors_tangent(v, _across(v, strong_matmul(v, turn_tangent(x, w))), _largest_real_entries(v))
+    return y, (share_ties(diagonal_of(x), w), dv)
+
+
+@rrule.register(np.linalg.eig, ArrayLike)
+def eig_rrule(f: Function, a: Array) -> tuple[Any, Pullback]:
+    y = w, v = f(a)
+
+    def eig_pullback(dy: Any) -> tuple[Any, ...]:
+        dw, dv = dy
+        if isinstance(dv, AbstractZero):
+            right = strong_multiply(share_ties(dw, w)[..., None], adjoint(v))
+        else:
+            given = _vectors_cotangent(v, dv, _largest_real_entries(v))
+            m = strong_matmul(adjoint(v), _across(v, given))
+            turn = turn_cotangent(m, conj(differences(w)), w, dw, [given])
+            right = strong_matmul(_with_diagonal(turn, dw), adjoint(v))
+        return NoTangent(), strong_matmul(adjoint(_left_vectors(a, w, v)), right)
+
+    return y, eig_pullback
+
+
+@composite_rule(np.linalg.eigvals, ArrayLike)
+def eigvals(a: Array) -> Array:
+    return np.linalg.eig(a)[0]

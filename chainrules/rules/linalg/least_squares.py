@@ -1,0 +1,164 @@
+"""`pinv` and `lstsq`.
+
+At constant rank, P = pinv(A) moves by dP = -P dA P + P P* dA* (I - A P) + (I - P A) dA* P* P (Golub and Pereyra, 1973).
+That holds if the singular values that are dropped are 0. Where `rcond` may drop larger ones, they are removed first.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ...core import (
+    AbstractZero,
+    ArrayLike,
+    NoTangent,
+    Pullback,
+    Thunk,
+    composite_rule,
+    frule,
+    ignore_derivatives,
+    materialize,
+    primitive,
+    rrule,
+    strong_multiply,
+)
+from ..products import Array, Function, adjoint, strong_matmul
+from .solving import residual_tangent
+from .spectra import as_row, overlaps
+from .svd import factors, values_cotangent, values_tangent
+from .triangular import hermitian_from
+
+_UNSET: Any = object()
+
+
+def _rounding_level(a: Array) -> Any:
+    return max(a.shape[-2:]) * np.finfo(np.result_type(a.dtype, 0.5)).eps
+
+
+def _truncated(a: Array, kept: Array) -> Array:
+    """`a` with only the singular values that `kept` marks."""
+    vh = np.where(kept[..., None], factors(a, False).Vh, 0)
+    return a @ adjoint(vh) @ vh
+
+
+@primitive
+def pseudoinverse(a: Array, rcond: Any, hermitian: bool) -> Array:
+    """`pinv`, with the derivative that it has at constant rank."""
+    return np.linalg.pinv(a, rcond, hermitian)
+
+
+def _pinv_change(a: Array, p: Array, e: Array) -> Array:
+    """P P* e (I - A P) + (I - P A) e P* P for a tall A, without forming a product as large as A P."""
+    ph = adjoint(p)
+    left = strong_matmul(p @ ph, e)
+    right = strong_matmul(strong_matmul(e, ph), p)
+    return left - strong_matmul(strong_matmul(left, a), p) + right - strong_matmul(p @ a, right)
+
+
+def _pinv_tangent(a: Array, p: Array, da: Array) -> Array:
+    if a.shape[-2] < a.shape[-1]:
+        return adjoint(_pinv_tangent(adjoint(a), adjoint(p), adjoint(da)))
+    return _pinv_change(a, p, adjoint(da)) - strong_matmul(strong_matmul(p, da), p)
+
+
+def _pinv_cotangent(a: Array, p: Array, dp: Array) -> Array:
+    if a.shape[-2] < a.shape[-1]:
+        return adjoint(_pinv_cotangent(adjoint(a), adjoint(p), adjoint(dp)))
+    ph = adjoint(p)
+    return adjoint(_pinv_change(a, p, dp)) - strong_matmul(ph, strong_matmul(dp, ph))
+
+
+@frule.register(pseudoinverse, ArrayLike)
+def pinv_frule(tangents: Any, f: Function, a: Array, rcond: Any, hermitian: bool) -> tuple[Array, Array]:
+    p = f(a, rcond, hermitian)
+    return p, _pinv_tangent(a, p, materialize(tangents[1], a))
+
+
+@rrule.register(pseudoinverse, ArrayLike)
+def pinv_rrule(f: Function, a: Array, rcond: Any, hermitian: bool) -> tuple[Array, Pullback]:
+    p = f(a, rcond, hermitian)
+
+    def pinv_pullback(dp: Array) -> tuple[Any, ...]:
+        return NoTangent(), _pinv_cotangent(a, p, dp), NoTangent()
+
+    return p, pinv_pullback
+
+
+@composite_rule(np.linalg.pinv, ArrayLike)
+def pinv(a: Array, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNSET) -> Array:
+    if rcond is None:
+        rcond = 1e-15 if rtol is _UNSET else _rounding_level(a) if rtol is None else rtol
+    elif rtol is not _UNSET:
+        raise ValueError("`rtol` and `rcond` can't be both set.")
+    rcond = ignore_derivatives(rcond)
+    if hermitian:
+        a = hermitian_from(a, True)
+    if np.any(np.greater(rcond, max(_rounding_level(a), 1e-15))):
+        s = np.linalg.svdvals(ignore_derivatives(a))
+        kept = s > np.expand_dims(rcond, -1) * s[..., :1]
+        if not np.all(kept):
+            a = _truncated(a, kept)
+    return pseudoinverse(a, rcond, hermitian)
+
+
+@primitive
+def fit(a: Array, b: Array, rcond: Any) -> Any:
+    """`lstsq` for a matrix `b`, with the derivative that it has at constant rank."""
+    return np.linalg.lstsq(a, b, rcond)
+
+
+def _pinv_of_fit(a: Array, s: Array, rank: Any) -> Array:
+    """The pseudoinverse with the rank that `lstsq` found: its cutoff lies between the values kept and dropped."""
+    s, kept = ignore_derivatives(s), np.arange(s.shape[0]) < rank
+    largest = np.maximum(np.max(s, initial=0), np.finfo(s.dtype).tiny)
+    last, first = np.min(np.where(kept, s, largest), initial=largest), np.max(np.where(kept, 0, s), initial=0)
+    return pseudoinverse(a, (last / largest + first / largest) / 2, False)
+
+
+@frule.register(fit, ArrayLike, ArrayLike)
+def lstsq_frule(tangents: Any, f: Function, a: Array, b: Array, rcond: Any) -> tuple[Any, Any]:
+    _, da, db, _ = tangents
+    y = x, squares, rank, s = f(a, b, rcond)
+    p, residual = _pinv_of_fit(a, s, rank), b - a @ x
+    change = residual_tangent(da, db, x)
+    dx, ds = strong_matmul(p, change), da
+    if not isinstance(da, AbstractZero):
+        tilt = strong_matmul(adjoint(da), adjoint(p) @ x)
+        pull = strong_matmul(adjoint(p), strong_matmul(adjoint(da), residual))
+        dx = dx + tilt + strong_matmul(p, pull - strong_matmul(a, tilt))
+        ds = values_tangent(*factors(a, False), da)  # type: ignore[call-arg]
+    return y, (dx, 2 * overlaps(residual, change).real[: len(squares)], NoTangent(), ds)
+
+
+@rrule.register(fit, ArrayLike, ArrayLike)
+def lstsq_rrule(f: Function, a: Array, b: Array, rcond: Any) -> tuple[Any, Pullback]:
+    y = x, squares, rank, s = f(a, b, rcond)
+
+    def lstsq_pullback(dy: Any) -> tuple[Any, ...]:
+        dx, dsquares, _, ds = dy
+        dx, p, residual = materialize(dx, x), _pinv_of_fit(a, s, rank), b - a @ x
+        db = pull = strong_matmul(adjoint(p), dx)
+        if len(squares) and not isinstance(dsquares, AbstractZero):
+            db = db + strong_multiply(residual, as_row(2 * dsquares))
+
+        def matrix_cotangent() -> Array:
+            tilt = dx - strong_matmul(p, strong_matmul(a, dx))
+            da = strong_matmul(residual, adjoint(strong_matmul(p, pull))) - strong_matmul(db, adjoint(x))
+            da = da + strong_matmul(adjoint(p) @ x, adjoint(tilt))
+            return da if isinstance(ds, AbstractZero) else da + values_cotangent(*factors(a, False), ds)  # type: ignore[call-arg]
+
+        return NoTangent(), Thunk(matrix_cotangent), db, NoTangent()
+
+    return y, lstsq_pullback
+
+
+@composite_rule(np.linalg.lstsq, ArrayLike, ArrayLike)
+def lstsq(a: Array, b: Array, rcond: Any = None) -> tuple[Any, ...]:
+    rcond = ignore_derivatives(rcond)
+    columns = b[:, None] if np.ndim(b) == 1 else b
+    x, squares, rank, s = fit(a, columns, rcond)
+    if rcond is not None and rcond > _rounding_level(a) and rank < len(s):
+        x = fit(_truncated(a, np.arange(len(s)) < rank), columns, rcond)[0]
+    return x[:, 0] if np.ndim(b) == 1 else x, squares, rank, s

@@ -1,0 +1,202 @@
+"""`svd` and `svdvals`.
+
+With X = U* dA V, the values move by Re diag(X). The Hermitian part of X, over the differences of the values, turns U
+and V together; its skew part, over their sums, turns them against each other. The formulas are for a tall matrix, and
+serve a wide one through its adjoint. LAPACK keeps the first row of the smaller factor real.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ...core import (
+    AbstractZero,
+    ArrayLike,
+    DifferentiationError,
+    NoTangent,
+    Pullback,
+    composite_rule,
+    frule,
+    materialize,
+    non_differentiable,
+    primitive,
+    rrule,
+    strong_multiply,
+)
+from ..products import Array, Function, adjoint, strong_matmul
+from .spectra import (
+    as_row,
+    diagonal_matrix,
+    diagonal_of,
+    differences,
+    forward_numerators,
+    over_gaps,
+    overlaps,
+    phase_cotangent,
+    phase_tangent,
+    precision,
+    row_mask,
+    share_ties,
+    turn_cotangent,
+    turn_tangent,
+)
+
+
+def _at_kinks(ds: Array, s: Array) -> Array:
+    """Tied values share equally, and a value of 0 has slope 0."""
+    return np.where(s == 0, 0, share_ties(ds, s))
+
+
+def values_tangent(u: Array, s: Array, vh: Array, da: Array) -> Array:
+    return _at_kinks(overlaps(u, strong_matmul(da, adjoint(vh))).real, s)
+
+
+def values_cotangent(u: Array, s: Array, vh: Array, ds: Array) -> Array:
+    return strong_matmul(strong_multiply(u, as_row(_at_kinks(ds, s))), vh)
+
+
+@frule.register(np.linalg.svdvals, ArrayLike)
+def svdvals_frule(tangents: Any, f: Function, x: Array) -> tuple[Array, Array]:
+    u, s, vh = factors(x, False)
+    return f(x), values_tangent(u, s, vh, tangents[1])
+
+
+@rrule.register(np.linalg.svdvals, ArrayLike)
+def svdvals_rrule(f: Function, x: Array) -> tuple[Array, Pullback]:
+    def svdvals_pullback(ds: Array) -> tuple[Any, ...]:
+        u, s, vh = factors(x, False)
+        return NoTangent(), values_cotangent(u, s, vh, ds)
+
+    return f(x), svdvals_pullback
+
+
+@primitive
+def factors(a: Array, full_matrices: bool) -> Any:
+    return np.linalg.svd(a, full_matrices)
+
+
+def _sums(s: Array) -> Array:
+    return as_row(s) + s[..., None]
+
+
+def _reciprocals(s: Array) -> Array:
+    return as_row(np.where(s == 0, np.nan, 1 / np.where(s == 0, 1, s)))
+
+
+def _is_rigid(u: Array, n: int) -> bool:
+    """Whether `n` orthonormal columns as long as those of `u` can move only by turning into each other in pairs."""
+    return u.dtype.kind != "c" and u.shape[-2] == n
+
+
+def _tall_tangent(u: Array, s: Array, v: Array, da: Array) -> tuple[Array, Array, Array]:
+    n = s.shape[-1]
+    u, rest = u[..., :n], u[..., n:]
+    moved = strong_matmul(da, v)
+    x = strong_matmul(adjoint(u), moved)
+    together = turn_tangent((x + adjoint(x)) / 2, s)
+    against = over_gaps((x - adjoint(x)) / 2, forward_numerators(_sums(s), s), _sums(s))
+    du, dv = strong_matmul(u, together + against), strong_matmul(v, together - against)
+    if v.dtype.kind == "c":
+        x = x - diagonal_matrix(1j * diagonal_of(x).imag)  # this part turns the phase of u against that of v
+        phase = phase_tangent(v, dv, row_mask(v, 0))
+        du, dv = du + strong_multiply(u, phase), dv + strong_multiply(v, phase)
+    lost = s == 0
+    if _is_rigid(u, n):
+        lost = lost & (np.sum(lost, axis=-1, keepdims=True) > 1)
+    else:
+        du = du + strong_multiply(moved - strong_matmul(u, x), _reciprocals(s))
+    if rest.shape[-1]:
+        drest = -strong_matmul(u, strong_multiply(adjoint(_reciprocals(s)), strong_matmul(adjoint(moved), rest)))
+        if not _is_rigid(u, n + 1):  # LAPACK's choice among the bases of the complement has no formula
+            drest = strong_multiply(drest, np.nan)
+        du = np.concatenate([du, drest], axis=-1)
+    # A value of 0 would cancel the NaN of its vector in a product such as u * s, so it carries one too.
+    return du, strong_multiply(share_ties(diagonal_of(x).real, s), np.where(lost, np.nan, 1).astype(s.dtype)), dv
+
+
+@primitive
+def null_values(s: Array, ds: Array, u: Array, du: Array) -> Array:
+    """Marks the values of 0, once it is clear that the result doesn't depend on a choice of vectors for them."""
+    n, null = s.shape[-1], s == 0
+    if not _is_rigid(u, n) and np.any(null & ((ds != 0) | du[..., :n].any(axis=-2))):
+        raise DifferentiationError(
+            "the result depends on a singular value of 0 with its vectors, or on the longer vector, which is "
+            "arbitrary.\nDrop that value and its vectors, or use numpy.linalg.svdvals or pinv."
+        )
+    drest = du[..., n:]
+    if drest.any():
+        m = adjoint(u[..., n:]) @ drest
+        limit = precision(s) ** 0.5 * np.linalg.norm(drest, axis=(-2, -1), keepdims=True)
+        if np.any(np.abs(m - adjoint(m)) > limit):
+            raise DifferentiationError(
+                "the result depends on the extra columns of a full svd, of which only the span has a derivative.\n"
+                "Pass full_matrices=False, or use numpy.linalg.qr with mode='complete'."
+            )
+    return null
+
+
+non_differentiable(null_values)
+
+
+def _tall_cotangent(u: Array, s: Array, v: Array, du: Array, ds: Array, dv: Array) -> Array:
+    n = s.shape[-1]
+    null = null_values(s, materialize(ds, s), u, du)
+    u, rest, du, drest = u[..., :n], u[..., n:], du[..., :n], du[..., n:]
+    if v.dtype.kind == "c":
+        dv = phase_cotangent(v, dv, row_mask(v, 0), (overlaps(u, du) + overlaps(v, dv)).imag)
+    mu, mv = strong_matmul(adjoint(u), du), strong_matmul(adjoint(v), dv)
+    ku, kv = (mu - adjoint(mu)) / 2, (mv - adjoint(mv)) / 2
+    x = turn_cotangent(ku + kv, differences(s), s, ds, [du, dv]) + turn_cotangent(ku - kv, _sums(s), s, ds, [du, dv])
+    moved = strong_matmul(u, x if isinstance(ds, AbstractZero) else x + diagonal_matrix(ds))
+    if not _is_rigid(u, n):
+        outward = du - strong_matmul(u, mu - diagonal_matrix(diagonal_of(ku)))
+        if rest.shape[-1]:
+            outward = outward - strong_matmul(rest, strong_matmul(adjoint(drest), u))
+        moved = moved + strong_multiply(outward, np.where(as_row(null), np.nan, _reciprocals(s)))
+    return strong_matmul(moved, adjoint(v))
+
+
+@frule.register(factors, ArrayLike)
+def factors_frule(tangents: Any, f: Function, a: Array, full_matrices: bool) -> tuple[Any, Any]:
+    y = u, s, vh = f(a, full_matrices)
+    if a.shape[-2] >= a.shape[-1]:
+        du, ds, dv = _tall_tangent(u, s, adjoint(vh), tangents[1])
+    else:
+        dv, ds, du = _tall_tangent(adjoint(vh), s, u, adjoint(tangents[1]))
+    return y, (du, ds, adjoint(dv))
+
+
+@rrule.register(factors, ArrayLike)
+def factors_rrule(f: Function, a: Array, full_matrices: bool) -> tuple[Any, Pullback]:
+    y = u, s, vh = f(a, full_matrices)
+    is_tall, n = a.shape[-2] >= a.shape[-1], s.shape[-1]
+
+    def svd_pullback(dy: Any) -> tuple[Any, ...]:
+        du, ds, dvh = dy
+        if isinstance(du, AbstractZero) and isinstance(dvh, AbstractZero):
+            return NoTangent(), values_cotangent(u[..., :n], s, vh[..., :n, :], ds)
+        du, dv = materialize(du, u), adjoint(materialize(dvh, vh))
+        if is_tall:
+            return NoTangent(), _tall_cotangent(u, s, adjoint(vh), du, ds, dv)
+        return NoTangent(), adjoint(_tall_cotangent(adjoint(vh), s, u, dv, ds, du))
+
+    return y, svd_pullback
+
+
+def _hermitian_svd(a: Array) -> Any:
+    """From the eigenvalues, in falling order of magnitude, with their signs moved into the right vectors."""
+    w, v = np.linalg.eigh(a)
+    order = np.argsort(np.abs(w), axis=-1)[..., ::-1]
+    w, u = np.take_along_axis(w, order, -1), np.take_along_axis(v, as_row(order), -1)
+    negative = np.signbit(w)
+    result_type = type(np.linalg.svd(np.ones((1, 1))))  # NumPy doesn't export it
+    return result_type(u, np.where(negative, -w, w), adjoint(np.where(as_row(negative), -u, u)))
+
+
+@composite_rule(np.linalg.svd, ArrayLike)
+def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+    if not hermitian:
+        return factors(a, full_matrices) if compute_uv else np.linalg.svdvals(a)
+    return _hermitian_svd(a) if compute_uv else np.sort(np.abs(np.linalg.eigvalsh(a)))[..., ::-1]

@@ -1,0 +1,112 @@
+"""Triangular matrices: reading one triangle, substitution, and `cholesky`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ...core import (
+    AbstractZero,
+    ArrayLike,
+    NoTangent,
+    Pullback,
+    Thunk,
+    frule,
+    linear_rule,
+    primitive,
+    rrule,
+    unbroadcast,
+)
+from ..products import Array, Function, adjoint, left_cotangent, strong_matmul
+from .solving import identity_like, keep_zero_columns, residual_tangent, strong_solve
+
+_BLOCK = 32
+
+
+def triangle(a: Array, lower: bool) -> Array:
+    return np.tril(a) if lower else np.triu(a)
+
+
+def hermitian_from(a: Array, lower: bool) -> Array:
+    """The Hermitian matrix that LAPACK sees when it reads one triangle of `a`, and the real part of its diagonal."""
+    half = half_triangle(a, lower)
+    return half + adjoint(half)
+
+
+def fold_onto(g: Array, lower: bool) -> Array:
+    """The adjoint of `hermitian_from`."""
+    return half_triangle(g + adjoint(g), lower)
+
+
+@primitive
+def half_triangle(a: Array, lower: bool) -> Array:
+    """One triangle of a square `a`, with half of its diagonal."""
+    half = triangle(a, lower).astype(np.result_type(a, 0.5), copy=False)
+    np.einsum("...ii->...i", half)[...] *= 0.5
+    return half
+
+
+linear_rule(half_triangle, lambda dy, a, lower: half_triangle(dy, lower))
+
+
+@primitive
+def solve_triangular(t: Array, b: Array, lower: bool) -> Array:
+    """`strong_solve` with one triangle of `t`, for a matrix `b`. Block substitution leaves the work to `matmul`."""
+    n = t.shape[-1]
+    if n <= _BLOCK:
+        return strong_solve(triangle(t, lower), b)
+    x = np.empty(np.broadcast_shapes(t.shape[:-2], b.shape[:-2]) + b.shape[-2:], np.result_type(t, b, 0.5))
+    with np.errstate(invalid="ignore"):
+        for start in range(0, n, _BLOCK)[:: 1 if lower else -1]:
+            rows = slice(start, start + _BLOCK)
+            known = slice(start) if lower else slice(start + _BLOCK, n)
+            block = triangle(t[..., rows, rows], lower)
+            rest = b[..., rows, :] - t[..., rows, known] @ x[..., known, :]
+            np.matmul(strong_solve(block, identity_like(block)), rest, out=x[..., rows, :])
+    return keep_zero_columns(x, b)
+
+
+@frule.register(solve_triangular, ArrayLike, ArrayLike)
+def solve_triangular_frule(tangents: Any, f: Function, t: Array, b: Array, lower: bool) -> tuple[Array, Array]:
+    _, dt, db, _ = tangents
+    x = f(t, b, lower)
+    return x, f(t, residual_tangent(dt if isinstance(dt, AbstractZero) else triangle(dt, lower), db, x), lower)
+
+
+@rrule.register(solve_triangular, ArrayLike, ArrayLike)
+def solve_triangular_rrule(f: Function, t: Array, b: Array, lower: bool) -> tuple[Array, Pullback]:
+    x = f(t, b, lower)
+
+    def solve_triangular_pullback(dx: Array) -> tuple[Any, ...]:
+        z = f(adjoint(t), dx, not lower)
+        return NoTangent(), Thunk(lambda: triangle(left_cotangent(-z, t, x), lower)), Thunk(lambda: unbroadcast(z, b))
+
+    return x, solve_triangular_pullback
+
+
+def _solve_both_sides(t: Array, x: Array, lower: bool) -> Array:
+    """inv(t) x* inv(t)*."""
+    return solve_triangular(t, adjoint(solve_triangular(t, x, lower)), lower)
+
+
+# With A = L L*, dL = L half_triangle(inv(L) dA inv(L)*).
+@frule.register(np.linalg.cholesky, ArrayLike)
+def cholesky_frule(tangents: Any, f: Function, a: Array, *, upper: bool = False) -> tuple[Array, Array]:
+    y = f(a, upper=upper)
+    factor = adjoint(y) if upper else y
+    whitened = _solve_both_sides(factor, hermitian_from(tangents[1], not upper), True)
+    change = strong_matmul(factor, half_triangle(whitened, True))
+    return y, adjoint(change) if upper else change
+
+
+@rrule.register(np.linalg.cholesky, ArrayLike)
+def cholesky_rrule(f: Function, a: Array, *, upper: bool = False) -> tuple[Array, Pullback]:
+    y = f(a, upper=upper)
+
+    def cholesky_pullback(dy: Array) -> tuple[Any, ...]:
+        factor_h, change = (y, adjoint(dy)) if upper else (adjoint(y), dy)
+        whitened = half_triangle(strong_matmul(factor_h, change), True)
+        return NoTangent(), fold_onto(_solve_both_sides(factor_h, whitened, False), not upper)
+
+    return y, cholesky_pullback
