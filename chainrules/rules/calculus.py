@@ -45,7 +45,7 @@ def ediff1d(ary: Array, to_end: Any = None, to_begin: Any = None) -> Array:
     if to_begin is None and to_end is None:
         return steps
     parts = [np.ravel(as_array(part)) for part in (to_begin, steps, to_end) if part is not None]
-    return np.concatenate([part.astype(steps.dtype, casting="same_kind") for part in parts])
+    return np.concatenate(parts, dtype=steps.dtype, casting="same_kind")
 
 
 def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:

@@ -16,15 +16,14 @@ Function = Callable[..., Any]
 
 
 @frule.register(np.bincount, ArrayLike)
+@frule.register(np.bincount, ArrayLike, ArrayLike)
 def bincount_frule(tangents: Any, f: Function, x: Array, weights: Any = None, minlength: int = 0) -> tuple[Array, Any]:
     dweights = tangents[2]
-    y = f(x, weights if weights is None else as_array(weights), minlength)
-    if isinstance(dweights, AbstractZero):
-        return y, dweights
-    return y, f(x, as_array(dweights if hasattr(dweights, "shape") else list(dweights)), minlength)
+    return f(x, weights, minlength), dweights if isinstance(dweights, AbstractZero) else f(x, dweights, minlength)
 
 
 @rrule.register(np.bincount, ArrayLike)
+@rrule.register(np.bincount, ArrayLike, ArrayLike)
 def bincount_rrule(f: Function, x: Array, weights: Any = None, minlength: int = 0) -> tuple[Array, Pullback]:
     weighted = weights is not None
 
@@ -37,7 +36,7 @@ def bincount_rrule(f: Function, x: Array, weights: Any = None, minlength: int = 
 def _edges(value: Array, samples: Array, bins: Any, limits: Any) -> Array:
     """The edges `value` of one axis, with their derivatives by whatever placed them."""
     if not isinstance(bins, str) and np.ndim(bins := as_array(bins)):
-        return with_value(value, bins)
+        return bins  # NumPy hands back the very array, which is why these rules may return views
     if limits is None and not np.size(samples):
         return value
     low, high = (np.min(samples), np.max(samples)) if limits is None else limits
@@ -74,19 +73,19 @@ def _heights(value: Array, columns: Sequence[Array], edges: Sequence[Array], den
     return with_value(value, y)
 
 
-@composite_rule(np.histogram_bin_edges, ArrayLike)
+@composite_rule(np.histogram_bin_edges, ArrayLike, view=True)
 def histogram_bin_edges(a: Array, bins: Any = 10, range: Any = None, weights: Any = None) -> Array:
     return _edges(evaluate(np.histogram_bin_edges, a, bins, range, weights), a, bins, range)
 
 
-@composite_rule(np.histogram, ArrayLike)
+@composite_rule(np.histogram, ArrayLike, view=True)
 def histogram(a: Array, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
     heights, edges = evaluate(np.histogram, a, bins, range, density, weights)
     edges = _edges(edges, a, bins, range)
     return _heights(heights, [np.ravel(a)], [edges], density, weights), edges
 
 
-@composite_rule(np.histogramdd)
+@composite_rule(np.histogramdd, view=True)
 def histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
     heights, edges = evaluate(np.histogramdd, sample, bins, range, density, weights)
     # A matrix has one sample in each row, but a sequence has one coordinate in each entry.
@@ -96,7 +95,7 @@ def histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = N
     return _heights(heights, columns, edges, density, weights), edges
 
 
-@composite_rule(np.histogram2d, ArrayLike, ArrayLike)
+@composite_rule(np.histogram2d, ArrayLike, ArrayLike, view=True)
 def histogram2d(x: Array, y: Array, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
     if (isinstance(bins, (list, tuple)) or np.ndim(bins)) and len(bins) > 2:  # one set of edges for both axes
         bins = [as_array(bins)] * 2

@@ -167,7 +167,7 @@ def vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
 def _has_close_eigenvalues(a: Array) -> bool:
     values, vectors = np.linalg.eig(a)
     gaps = np.abs(values[:, None] - values)
-    return np.count_nonzero(gaps <= 1e-4 * np.abs(values)) > len(a) or np.linalg.cond(vectors) > 1e5
+    return bool(np.count_nonzero(gaps <= 1e-4 * np.abs(values)) > len(a) or np.linalg.cond(vectors) > 1e5)
 
 
 def _characteristic(a: Array) -> Array:

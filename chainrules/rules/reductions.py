@@ -26,6 +26,11 @@ from .reduced_axes import given, reduced_size, spread, truncates, with_kept_axes
 Function = Callable[..., Any]
 NONE = NoTangent()
 
+# On a small array np.sum and np.max take twice as long as the ufunc methods that they call.
+_add_up: Function = np.add.reduce
+_QUICK: dict[Function, Function] = {np.max: np.maximum.reduce, np.min: np.minimum.reduce}
+_SKIPPING_NAN: tuple[Function, ...] = (np.nanmax, np.nanmin)
+
 
 def _chunked(a: Any) -> Any:
     """The value of `a` if it is a lazy array, whose cotangent should be cut into the same chunks; else None."""
@@ -46,6 +51,12 @@ def _inexact(dtype: Any) -> Any:
     return dtype if dtype is not None and np.dtype(dtype).kind in "fc" else None
 
 
+def _sum(a: Any, axis: Any, dtype: Any, keepdims: bool, initial: Any, where: Any) -> Any:
+    if type(a) is np.ndarray and initial is None and where is True:
+        return _add_up(a, axis, dtype, None, keepdims)
+    return np.sum(a, axis=axis, dtype=dtype, keepdims=keepdims, **given(initial, where))
+
+
 @frule.register(np.sum, ArrayLike)
 def sum_frule(
     tangents: Any,
@@ -58,10 +69,10 @@ def sum_frule(
     where: Any = True,
 ) -> tuple[Any, Any]:
     da, dinitial = tangents[1], tangents[5]
-    y = np.sum(a, axis=axis, dtype=dtype, keepdims=keepdims, **given(initial, where))
+    y = _sum(a, axis, dtype, keepdims, initial, where)
     if truncates(a, dtype):
         return y, ZeroTangent()
-    dy = np.sum(da, axis=axis, dtype=_inexact(dtype), keepdims=keepdims, **given(where=where))
+    dy = _sum(da, axis, _inexact(dtype), keepdims, None, where)
     return y, dy if isinstance(dinitial, AbstractZero) else dy + np.broadcast_to(dinitial, y.shape)
 
 
@@ -75,11 +86,8 @@ def sum_rrule(
     initial: Any = None,
     where: Any = True,
 ) -> tuple[Any, Pullback]:
-    if type(a) is np.ndarray and initial is None and where is True:
-        y, shape, chunked = np.add.reduce(a, axis, dtype, None, keepdims), a.shape, None
-    else:
-        y = np.sum(a, axis=axis, dtype=dtype, keepdims=keepdims, **given(initial, where))
-        shape, chunked = np.shape(a), _chunked(a)
+    y = _sum(a, axis, dtype, keepdims, initial, where)
+    shape, chunked = getattr(a, "shape", ()), None if type(a) is np.ndarray else _chunked(a)
     if dtype is not None and truncates(a, dtype):
         return y, lambda dy: (NONE, ZeroTangent(), NONE, NONE, NONE, ZeroTangent(), NONE)
 
@@ -123,7 +131,7 @@ def mean_rrule(
     f: Function, a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, where: Any = True
 ) -> tuple[Any, Pullback]:
     if type(a) is np.ndarray and a.dtype.char == "d" and dtype is None and where is True and a.ndim and a.size:
-        total = np.add.reduce(a, axis, None, None, keepdims)
+        total = _add_up(a, axis, None, None, keepdims)
         shape, chunked, count = a.shape, None, a.size // total.size
         y = total / count
     else:
@@ -175,8 +183,8 @@ def extreme_frule(
 def extreme_rrule(
     f: Function, a: Any, axis: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> tuple[Any, Pullback]:
-    if type(a) is np.ndarray and initial is None and where is True and f in _UFUNCS:
-        y = _UFUNCS[f].reduce(a, axis, None, None, keepdims)
+    if type(a) is np.ndarray and initial is None and where is True and f in _QUICK:
+        y = _QUICK[f](a, axis, None, None, keepdims)
     else:
         y = f(a, axis=axis, keepdims=keepdims, **given(initial, where))
 
@@ -192,10 +200,7 @@ def extreme_rrule(
     return y, extreme_pullback
 
 
-_UFUNCS: dict[Function, np.ufunc] = {np.max: np.maximum, np.min: np.minimum}
-_SKIPPING_NAN = (np.nanmax, np.nanmin)
-
-for _extreme in (*_UFUNCS, *_SKIPPING_NAN):
+for _extreme in (*_QUICK, *_SKIPPING_NAN):
     frule.register(_extreme, ArrayLike)(extreme_frule)
     rrule.register(_extreme, ArrayLike)(extreme_rrule)
 

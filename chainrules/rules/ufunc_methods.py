@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import ArrayLike, composite_rule, linear_rule, non_differentiable, primitive
+from ..core import ArrayLike, composite_rule, linear_rule, primitive
 from .exact_value import evaluate, with_value
 from .recurrence import recurrence
 from .reduced_axes import as_rows, given
@@ -28,14 +28,7 @@ _INVERSES: dict[np.ufunc, tuple[np.ufunc, np.ufunc]] = {
     np.subtract: (np.add, np.negative),
     np.divide: (np.multiply, np.reciprocal),
 }
-_OTHERS = (
-    *(np.power, np.float_power, np.arctan2, np.remainder, np.fmod, np.copysign, np.nextafter),
-    *(np.heaviside, np.floor_divide),  # piecewise constant, but a fold of one entry is that entry
-)
-_DISCRETE = (
-    *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
-    *(np.logical_and, np.logical_or, np.logical_xor),
-)
+_OTHERS = (np.power, np.float_power, np.arctan2, np.remainder, np.fmod, np.copysign, np.nextafter, np.heaviside)
 
 
 def _cast(a: Array, dtype: Any) -> Array:
@@ -194,15 +187,10 @@ def _define(ufunc: np.ufunc, method: str, definition: Function, *types: Any) -> 
     composite_rule(getattr(ufunc, method), *types)(bound)
 
 
-for _ufunc in (*_TOTALS, *_EXTREMES, *_ASSOCIATIVE, *_INVERSES, *_OTHERS):
+for _ufunc in (*_TOTALS, *_EXTREMES, *_ASSOCIATIVE, *_INVERSES, *_OTHERS, np.floor_divide):  # one entry folds to itself
     _define(_ufunc, "reduce", _reduce, ArrayLike)
     _define(_ufunc, "accumulate", _accumulate, ArrayLike)
     _define(_ufunc, "reduceat", _reduceat, ArrayLike)
-    _define(_ufunc, "outer", _outer, ArrayLike, ArrayLike)
 
-for _ufunc in (np.ldexp, np.divmod):  # their results can't be fed back to them
+for _ufunc in (*_TOTALS, *_EXTREMES, *_ASSOCIATIVE, *_INVERSES, *_OTHERS, np.ldexp, np.divmod):
     _define(_ufunc, "outer", _outer, ArrayLike, ArrayLike)
-
-for _ufunc in _DISCRETE:
-    for _method in ("reduce", "accumulate", "reduceat", "outer"):
-        non_differentiable(getattr(_ufunc, _method))
