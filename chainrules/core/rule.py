@@ -48,7 +48,7 @@ class Rule:
         self.name = name
         self.module: str = frame.f_globals.get("__name__", "")
         self.location = line_of(frame)
-        self.shipped = self.module.startswith("chainrules.")
+        self.shipped = self.module.startswith("chainrules.") and not self.module.startswith("chainrules.testing")
 
     def __repr__(self) -> str:
         shown = (" | ".join(c.__name__ for c in t) if isinstance(t, tuple) else t.__name__ for t in self.types)

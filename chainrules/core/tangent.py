@@ -234,10 +234,8 @@ def zeros_for(x: Any) -> Any:
     """Dense zeros in the tangent space of one number or array (or its Spec)."""
     like: Any = x if type(x) is Spec else outline(x)
     dtype = like.dtype if like.dtype.kind in "fc" else tangent_dtype(x)
-    if type(like) is not Spec:
-        return (
-            np.zeros_like(like, dtype, subok=False) if hasattr(like, "__array_function__") else like.astype(dtype) * 0
-        )
+    if type(like) is not Spec and not isinstance(like, np.ndarray):
+        return np.zeros_like(like, dtype) if hasattr(like, "__array_function__") else like.astype(dtype) * 0
     zeros = np.zeros(like.shape, dtype)
     return zeros if like.shape or isinstance(plain(x), np.ndarray) else zeros[()]
 

@@ -110,7 +110,7 @@ class Tracer(Wrapper):
         return np.copy(self, order) if isinstance(plain(self), np.ndarray) else +self  # type: ignore[call-overload, operator]
 
     def flatten(self, order: Any = "C") -> Any:
-        return np.copy(np.ravel(self, order))  # type: ignore[call-overload]
+        return np.ravel(self, order).copy()  # type: ignore[call-overload]
 
     def compress(self, condition: Any, *args: Any, **kwargs: Any) -> Any:
         return np.compress(condition, self, *args, **kwargs)  # type: ignore[call-overload]

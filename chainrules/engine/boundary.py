@@ -75,20 +75,20 @@ def _require_transparent(x: Any, what: str, path: Path) -> None:
 
 
 def enter(
-    trace: Trace,
-    x: Any,
-    link_for: Callable[[Path, Any], Any],
-    keep: Callable[[Any], Any],
-    wanted: Callable[[Any], bool],
+    trace: Trace, x: Any, link_for: Callable[[Path, Any], Any], keep: Callable[[Any], Any]
 ) -> tuple[Any, list[Leaf]]:
-    """`x` with tracers for the `wanted` leaves. `keep` shields each array from changes made outside the trace."""
+    """`x` with a tracer for each float, unless its link is False. `keep` shields arrays from outside changes."""
     found: list[Leaf] = []
 
     def visit(path: Path, leaf: Any) -> Any:
-        if not wanted(leaf):
+        if not is_inexact(leaf):
             return leaf
-        found.append(Leaf(path, link_for(path, leaf), leaf))
-        return trace.wrap(keep(leaf) if isinstance(leaf, np.ndarray) else private_copy(leaf), found[-1].link)
+        link = link_for(path, leaf)
+        if link is False:
+            return leaf
+        if link is not None:
+            found.append(Leaf(path, link, leaf))
+        return trace.wrap(keep(leaf) if isinstance(leaf, np.ndarray) else private_copy(leaf), link)
 
     return map_leaves(visit, x, acyclic=True), found
 

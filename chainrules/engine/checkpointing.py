@@ -13,31 +13,38 @@ from ..core.arrays import is_inexact, plain
 from ..core.errors import DifferentiationError, name_of, user_line
 from ..core.interception import traced_in
 from ..core.tangent import sparse_tangent
-from ..core.trees import leaves
+from ..core.trees import Path, leaves, map_leaves
 from .boundary import enter, leave
 from .forward import ForwardTrace
 from .passes import Recorded, push
 from .traced import Traced
-from .traced_array import TracedArray
+from .traced_array import TracedArray, View
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def _with_writes(call: Any) -> tuple[Any, dict[int, Any]]:
-    """The result of a call on tracers, and the new values of the arrays that it wrote to, by their place."""
+def _with_writes(call: Any) -> tuple[Any, dict[int, Any], dict[Path, tuple[int, bool]]]:
+    """Run a call on tracers, and tell what it did to its arrays, which are known by their place among its leaves.
+
+    Returns the result, the arrays that were written to, and for each result that is a view of one: which, and
+    whether it is that very array.
+    """
     f, args, kwargs = call
-    arrays = [(i, leaf) for i, (_, leaf) in enumerate(leaves(call)) if isinstance(leaf, TracedArray)]
-    before = [x.memory.writes if x.memory else 0 for _, x in arrays]
+    arrays = {i: leaf for i, (_, leaf) in enumerate(leaves(call)) if isinstance(leaf, TracedArray)}
+    before = {i: x.memory and x.memory.writes for i, x in arrays.items()}
     y = f(*args, **kwargs)
-    return y, {i: x for (i, x), writes in zip(arrays, before) if x.memory and x.memory.writes != writes}
+    written = {i: x for i, x in arrays.items() if x.memory and x.memory.writes != (before[i] or 0)}
+    places = {id(x): i for i, x in arrays.items()}
+    results = [(path, x) for path, x in leaves(y) if isinstance(x, TracedArray) and id(x.root) in places]
+    return y, written, {path: (places[id(x.root)], x is x.root) for path, x in results}
 
 
 @primitive
 def _checkpointed(call: Any) -> Any:
     # Tracers with no derivative record nothing, but keep writes away from the arguments and tell of them.
     trace = ForwardTrace()
-    traced, _ = enter(trace, call, lambda path, leaf: None, lambda array: array, is_inexact)
+    traced, _ = enter(trace, call, lambda path, leaf: None, lambda array: array)
     return trace.run(lambda: leave(trace, _with_writes(traced)))[0]
 
 
@@ -52,10 +59,8 @@ def _checkpointed_rrule(config: Any, f: Any, call: Any) -> Any:
     y, line = f(call), user_line()
 
     def recomputing_pullback(dy: Any) -> Any:
-        def wanted(leaf: Any) -> bool:
-            return is_inexact(leaf) and (np.ndim(leaf) > 0 or getattr(config, "wants", is_inexact)(leaf))
-
-        tape = Recorded(_with_writes, (call,), [wanted], once=True)
+        wants = getattr(config, "wants", is_inexact)
+        tape = Recorded(_with_writes, (call,), [lambda x: is_inexact(x) and wants(x)], once=True, writable=True)
         if not _same(tape.y, y):
             raise DifferentiationError(
                 f"the checkpointed function {name_of(call[0])}, called at {line}, gave another result when it was run "
@@ -90,9 +95,18 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
         if not any(isinstance(x, Traced) for x in traced_in(call)):
             return f(*args, **kwargs)
         arrays = [leaf for _, leaf in leaves(call)]
-        y, written = _checkpointed(call)
+        y, written, views = _checkpointed(call)
         for place, value in written.items():
             arrays[place][...] = value
-        return y
+
+        def with_aliasing(path: Path, result: Any) -> Any:
+            place, same = views.get(path, (None, False))
+            if same:
+                return arrays[place]
+            if place is not None and isinstance(arrays[place], TracedArray) and isinstance(result, TracedArray):
+                result.view_of = View(arrays[place], f, None, {}, False)
+            return result
+
+        return map_leaves(with_aliasing, y) if views else y
 
     return checkpointed

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..core.arrays import is_inexact
 from ..core.projection import project
 from ..core.tangent import part_at, sparse_tangent
 from ..core.thunks import unthunk
@@ -31,19 +30,26 @@ def _run(trace: Trace, f: Callable[..., Any], xs: Sequence[Any], traced: Sequenc
 class Recorded:
     """`f(*xs)` in reverse mode: its value `y`, and a tape to pull cotangents back through.
 
-    A tape that is used `once`, at once, frees its values as it goes, and need not copy large arguments.
+    A tape that is used `once`, at once, frees its values as it goes, and need not copy large arguments. With
+    `writable`, the arrays that are not `wanted` are traced as constants, so that writes don't reach them.
     """
 
     def __init__(
-        self, f: Callable[..., Any], xs: Sequence[Any], wanted: Sequence[Wanted] | None = None, once: bool = False
+        self,
+        f: Callable[..., Any],
+        xs: Sequence[Any],
+        wanted: Sequence[Wanted] | None = None,
+        once: bool = False,
+        writable: bool = False,
     ) -> None:
         trace = self.trace = ReverseTrace()
         self.xs, self.once = xs, once
         keep = trace.guard.keep if once else private_copy
-        entered = [
-            enter(trace, x, lambda path, leaf: trace.new_link(), keep, wanted[i] if wanted else is_inexact)
-            for i, x in enumerate(xs)
-        ]
+
+        def links(wants: Wanted | None) -> Callable[[Path, Any], Any]:
+            return lambda path, leaf: trace.new_link() if wants is None or wants(leaf) else None if writable else False
+
+        entered = [enter(trace, x, links(wanted and wanted[i]), keep) for i, x in enumerate(xs)]  # type: ignore[arg-type]
         self.inputs = [found for _, found in entered]
         self.y, self.outputs = _run(trace, f, xs, [x for x, _ in entered])
         trace.guard.release()
@@ -88,6 +94,6 @@ def push(f: Callable[..., Any], xs: Sequence[Any], dxs: Sequence[Any]) -> tuple[
         def link_for(path: Path, leaf: Any, dx: Any = dx) -> Any:
             return private_copy(as_link(part_at(dx, path)))
 
-        traced.append(enter(trace, x, link_for, lambda array: array, is_inexact)[0])
+        traced.append(enter(trace, x, link_for, lambda array: array)[0])
     y, outputs = _run(trace, f, xs, traced)
     return y, {leaf.path: leaf.link for leaf in outputs}

@@ -154,9 +154,7 @@ class ReverseTrace(Trace):
         if type(y) is float64:
             return TracedScalar(self, y, n)
         result = self.wrap(y, n)
-        if type(result) is TracedArray:
-            self.note_view(result, x, f, (option,), {})
-        return result
+        return self.note_view(result, x, f, (option,), {}) if type(result) is TracedArray else result
 
     def _elementwise(self, match: Match, y: Any, operands: Arguments, links: Any) -> Any:
         """Record an elementwise call of any dtypes, keeping only the values that the wanted partials read."""

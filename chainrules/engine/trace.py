@@ -145,17 +145,20 @@ class Trace:
             y = self.attach(match, f(*plain_args, **plain_kwargs), lambda path, leaf: None)
         if linear and rule.shipped:
             if isinstance(args[0], TracedArray) and isinstance(y, TracedArray):
-                self.note_view(y, args[0], f, plain_args[1:], plain_kwargs)
+                return self.note_view(y, args[0], f, plain_args[1:], plain_kwargs)
         elif not rule.shipped:
             self._isolate(y, f, inputs)
         return y
 
-    def note_view(self, y: TracedArray, x: TracedArray, f: Function, args: Arguments, kwargs: Keywords) -> None:
+    def note_view(self, y: TracedArray, x: TracedArray, f: Function, args: Arguments, kwargs: Keywords) -> Any:
         """If the result `y` of a linear function is a view of its argument `x`, keep the two in step."""
+        if y.value is x.value:
+            return x
         if _overlap(y.value, x.value):
             y.view_of = View(x, f, args, kwargs, y.dtype == x.dtype)
         elif self.written:
             y.link = self.hold(y.link)  # a tangent may be a view where the value is not
+        return y
 
     def _isolate(self, y: Any, f: Function, inputs: Inputs) -> None:
         """A user's rule may return its argument, or a buffer that it will use again."""

@@ -121,7 +121,8 @@ class TracedArray(Traced):
         root = self.root
         memory = root.memory = root.memory or Memory()
         if memory.positions is None:
-            memory.positions = np.arange(root.size).reshape(root.shape)
+            memory.positions = np.empty_like(plain(root), np.intp, subok=False)  # in the root's own layout
+            memory.positions[...] = np.arange(root.size).reshape(root.shape)
         for array in reversed(self._chain(lambda view: view.positions is None)):
             view: Any = array.view_of
             above = view.parent.view_of
