@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core import InplaceableThunk, Thunk, Tracer, composite_rule, linear_rule, primitive
+from .lazy_scatter import scatter_lazily
 
 Shape = tuple[int, ...]
 
@@ -46,27 +47,14 @@ def _add_at(buffer: Any, index: Any, values: Any) -> None:
         np.add.at(buffer, index, values)
 
 
-def _scatter_lazily(values: Any, shape: Shape, index: Any) -> Any:
-    """`scatter` for arrays of other libraries, such as Dask's, by the functions that those dispatch."""
-    if _is_basic(index):
-        parts = tuple(part for part in (index if type(index) is tuple else (index,)) if part is not None)
-        total = np.zeros_like(values, shape=shape)
-        if values.size:
-            total[parts or ...] = np.reshape(values, np.broadcast_to(0, shape)[parts].shape)
-        return total
-    flat = np.ravel(values)
-    places = np.zeros_like(flat, dtype=np.intp) + np.ravel(positions(shape)[index])
-    total = np.bincount(places, np.real(flat), math.prod(shape))
-    if flat.dtype.kind == "c":
-        total = total + 1j * np.bincount(places, np.imag(flat), math.prod(shape))
-    return np.reshape(total, shape).astype(flat.dtype)
-
-
 @primitive
-def scatter(values: Any, shape: Shape, index: Any) -> Any:
-    """Zeros of this shape, with `values` added at `index`. `values` has the shape that the index selects."""
-    if not isinstance(values, _NUMPY):
-        return _scatter_lazily(values, shape, index)
+def scatter(values: Any, shape: Shape, index: Any, like: Any = None) -> Any:
+    """Zeros of this shape, with `values` added at `index`. `values` has the shape that the index selects.
+
+    If `like` is given, it is a lazy array of False in this shape, and the result is lazy and chunked as it is.
+    """
+    if like is not None or not isinstance(values, _NUMPY):
+        return scatter_lazily(values, shape, index, like)
     total = np.zeros(shape, np.result_type(values))
     if _never_repeats(index):
         total[index] = values
@@ -78,18 +66,23 @@ def scatter(values: Any, shape: Shape, index: Any) -> Any:
 def getitem_transpose(dy: Any, x: Any, index: Any) -> InplaceableThunk:
     def add_to(buffer: Any) -> Any:
         if not isinstance(dy, _NUMPY) and not isinstance(buffer, Tracer):  # a plain buffer can't hold this cotangent
-            return buffer + scatter(dy, x.shape, index)
+            return buffer + dense()
         if type(index) in _BASIC or _is_basic(index) or _never_repeats(index):
             buffer[index] += dy
         else:
             _add_at(buffer, index, dy)
         return buffer
 
-    return InplaceableThunk(add_to, Thunk(lambda: scatter(dy, x.shape, index)))
+    def dense() -> Any:
+        if hasattr(x, "__array_function__"):  # the outline of a lazy array is the array
+            return scatter(dy, x.shape, index, np.zeros_like(x, dtype=bool))
+        return scatter(dy, x.shape, index)
+
+    return InplaceableThunk(add_to, Thunk(dense))
 
 
 linear_rule(operator.getitem, getitem_transpose)
-linear_rule(scatter, lambda dy, values, shape, index: (dy if shape else np.copy(dy))[index])
+linear_rule(scatter, lambda dy, values, shape, index, like=None: (dy if shape else np.copy(dy))[index])
 
 
 @composite_rule(operator.getitem, (float, complex, int))

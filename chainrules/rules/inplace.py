@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..core import ArrayLike, Tracer, TracerError, as_array, composite_rule
+from .exact_value import evaluate
 from .indexing import Shape, positions, scatter
 from .selecting import along_axis, in_range, unravelled
-from .sorting import share_ties, without_derivative
+from .shapes import converted
+from .sorting import share_ties
 
 
 def _require_traced(target: Any, name: str) -> None:
@@ -36,7 +39,7 @@ def _sources(write: Callable[..., Any], shape: Shape, selection: Any, values_sha
 
 
 def _write_as(write: Callable[..., Any], a: Any, selection: Any, values: Any, *options: Any) -> None:
-    sources = without_derivative(_sources, write, a.shape, selection, np.shape(values), *options)
+    sources = evaluate(_sources, write, a.shape, selection, np.shape(values), *options)
     if np.size(values):
         a[...] = np.where(sources < 0, a, np.take(values, sources))
 
@@ -124,7 +127,7 @@ def _contest(ufunc: np.ufunc, candidates: Any, leaders: Any) -> tuple[Any, Any]:
 
 def _extreme(ufunc: np.ufunc, entries: Any, leaders: Any, operand: Any) -> Any:
     candidates = np.concatenate([entries, operand])
-    groups, winners = without_derivative(_contest, ufunc, candidates, leaders)
+    groups, winners = evaluate(_contest, ufunc, candidates, leaders)
     return share_ties(candidates, groups)[winners]
 
 
@@ -139,6 +142,9 @@ def _in_rounds(ufunc: np.ufunc, entries: Any, leaders: Any, *operands: Any) -> A
     return state
 
 
+# A sum over this many more entries than were selected costs less than finding the leaders.
+_FEW_ENTRIES = 1000
+
 _COMBINERS: dict[np.ufunc, Callable[..., Any]] = {
     **dict.fromkeys((np.add, np.subtract), _summed),
     **dict.fromkeys((np.maximum, np.minimum, np.fmax, np.fmin), _extreme),
@@ -151,9 +157,15 @@ def _at_rule(ufunc: np.ufunc) -> None:
         _require_traced(a, f"{ufunc.__name__}.at")
         entries = a[indices]
         shape = np.shape(entries)
-        operands = [] if b is None else [np.ravel(np.broadcast_to(as_array(b), shape))]
-        leaders = without_derivative(_leaders, a.shape, indices, shape)
-        final = _COMBINERS.get(ufunc, _in_rounds)(ufunc, np.ravel(entries), leaders, *operands)
+        operands = [] if b is None else [np.broadcast_to(as_array(b), shape)]
+        combine = _COMBINERS.get(ufunc, _in_rounds)
+        if combine is _summed:
+            operands = [converted(operands[0], np.result_type(a, operands[0]))]
+            if a.size <= _FEW_ENTRIES + 4 * math.prod(shape):
+                a[...] = ufunc(a, scatter(operands[0], a.shape, indices))
+                return
+        leaders = evaluate(_leaders, a.shape, indices, shape)
+        final = combine(ufunc, np.ravel(entries), leaders, *map(np.ravel, operands))
         a[indices] = np.reshape(final[leaders], shape)
 
 

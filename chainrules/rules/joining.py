@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..core import ArrayLike, as_array, composite_rule, linear_rule
+from ..core import ArrayLike, composite_rule, linear_rule
 from .indexing import Shape, along
 
 SEQUENCE = (list, tuple)
@@ -50,38 +50,34 @@ for _arrays in (SEQUENCE, ArrayLike):
     linear_rule(np.concatenate, concatenate_transpose, _arrays)
 
 
-def _lifted(lift: Any, parts: Any) -> list[Any]:
-    return [lift(as_array(part)) for part in parts]
+def _stacking_rule(f: Any, axis: int) -> None:
+    """Register a function that joins on one axis. An array of too few axes takes up one place on it."""
+
+    def stacking_transpose(dy: Any, tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Any:
+        joined, least_ndim = (0, 1) if dy.ndim == 1 else (axis, max(axis + 1, 2))  # only np.hstack gives a vector
+        parts, start = [], 0
+        for shape in map(_shape, tup):
+            stop = start + (shape[joined] if len(shape) >= least_ndim else 1)
+            part = dy[along(joined, slice(start, stop))]
+            parts.append(part if len(shape) == dy.ndim else part.reshape(shape))
+            start = stop
+        return parts
+
+    linear_rule(f, stacking_transpose, SEQUENCE)
+    composite_rule(f, ArrayLike)(lambda tup, **options: f(list(tup), **options))
 
 
-@composite_rule(np.vstack)
-def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
-    return np.concatenate(_lifted(np.atleast_2d, tup), dtype=dtype, casting=casting)
-
-
-@composite_rule(np.hstack)
-def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
-    parts = [as_array(part) for part in tup]
-    if all(np.ndim(part) <= 1 for part in parts):
-        return np.concatenate(
-            parts, axis=None, dtype=dtype or np.result_type(*map(np.result_type, parts)), casting=casting
-        )
-    return np.concatenate(parts, axis=1, dtype=dtype, casting=casting)
-
-
-@composite_rule(np.dstack)
-def dstack(tup: Any) -> Any:
-    return np.concatenate(_lifted(np.atleast_3d, tup), axis=2)
-
-
-@composite_rule(np.column_stack)
-def column_stack(tup: Any) -> Any:
-    return np.concatenate(_lifted(lambda x: x if np.ndim(x) > 1 else np.reshape(x, (-1, 1)), tup), axis=1)
+_stacking_rule(np.vstack, axis=0)
+_stacking_rule(np.hstack, axis=1)
+_stacking_rule(np.column_stack, axis=1)
+_stacking_rule(np.dstack, axis=2)
 
 
 @composite_rule(np.append, ArrayLike, ArrayLike)
 def append(arr: Any, values: Any, axis: int | None = None) -> Any:
-    return np.concatenate([arr, values], axis=axis, dtype=np.result_type(np.result_type(arr), np.result_type(values)))
+    if axis is None:
+        return np.concatenate([np.ravel(arr), np.ravel(values)])
+    return np.concatenate([arr, values], axis)
 
 
 def _blocks(arrays: Any, depth: int = 0) -> list[tuple[int, Any]]:

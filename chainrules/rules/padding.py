@@ -126,7 +126,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
     setting = kwargs.get(keyword, default)  # type: ignore[arg-type]
     if margin is constant_margin and type(setting) is int and setting == 0:
         return _padded_with_zeros(array, widths)
-    if margin is not constant_margin and not np.size(array):
+    if margin is not constant_margin and 0 in np.shape(array):
         if any(not n and any(pair) for n, pair in zip(array.shape, widths)):
             raise ValueError("can't extend an empty axis using modes other than 'constant' or 'empty'")
         return _padded_with_zeros(array, widths)

@@ -70,5 +70,7 @@ for _f in (np.delete, np.resize, np.lib.stride_tricks.sliding_window_view):
 
 @composite_rule(np.insert, ArrayLike, object, ArrayLike)
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
-    sources = np.insert(positions(np.shape(arr)), obj, positions(np.shape(values), np.size(arr)), axis)
-    return np.concatenate([arr, converted(values, np.result_type(arr))], axis=None)[sources]
+    kept = positions(np.shape(arr))
+    sources = np.insert(kept, obj, positions(np.shape(values), kept.size), axis)
+    entries = np.concatenate([np.ravel(arr), np.ravel(converted(values, np.result_type(arr)))])
+    return np.reshape(entries[sources.ravel()], sources.shape)

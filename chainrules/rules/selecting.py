@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core import ArrayLike, as_array, composite_rule, linear_rule, unbroadcast
-from .indexing import Shape, along, getitem_transpose
+from .indexing import Shape, along, getitem_transpose, scatter
 from .shapes import converted
 
 
@@ -39,6 +39,8 @@ def take_transpose(dy: Any, a: Any, indices: Any, axis: int | None = None, mode:
     if not a.ndim:
         return np.sum(dy)
     indices = in_range(indices, a.size if axis is None else a.shape[axis], mode)
+    if axis is None and a.ndim > 1 and 8 * indices.size > a.size:  # then a dense result costs less than unravelling
+        return np.reshape(scatter(dy, (a.size,), indices), a.shape)
     return getitem_transpose(dy, a, unravelled(indices, a.shape) if axis is None else along(axis, indices))
 
 

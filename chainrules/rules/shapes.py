@@ -116,26 +116,30 @@ def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
     return np.transpose(a, np.rollaxis(np.empty(range(np.ndim(a))), axis, start).shape)
 
 
-def _at_least(f: Any) -> None:
-    def reshaped(x: Any) -> Any:
-        shape = f(np.broadcast_to(0, np.shape(x))).shape
-        return x if shape == np.shape(x) else np.reshape(x, shape)
+def _at_least_rule(f: Any, new_axes: list[Any]) -> None:
+    """`new_axes[k]` is the index that gives an array of k axes the ones that it lacks."""
+
+    def lifted(x: Any) -> Any:
+        if not hasattr(x, "shape"):
+            return f(x)
+        return x[new_axes[x.ndim]] if x.ndim < len(new_axes) else x
 
     @composite_rule(f, view=True)
     def at_least(*arys: Any) -> Any:
-        results = tuple(reshaped(as_array(x)) for x in arys)
+        results = tuple(lifted(as_array(x)) for x in arys)
         return results[0] if len(results) == 1 else results
 
 
-for _f in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
-    _at_least(_f)
+_at_least_rule(np.atleast_1d, [None])
+_at_least_rule(np.atleast_2d, [(None, None), None])
+_at_least_rule(np.atleast_3d, [(None, None, None), (None, ..., None), (..., None)])
 
 
 @composite_rule(np.broadcast_arrays, view=True)
-def broadcast_arrays(*args: Any, subok: bool = False) -> Any:
+def broadcast_arrays(*args: Any, **options: Any) -> Any:
     arrays = [as_array(x) for x in args]
     shape = np.broadcast_shapes(*map(np.shape, arrays))
-    return tuple(x if shape and np.shape(x) == shape else np.broadcast_to(x, shape, subok) for x in arrays)
+    return tuple(x if shape and np.shape(x) == shape else np.broadcast_to(x, shape, **options) for x in arrays)
 
 
 @composite_rule(np.meshgrid, view=True)
@@ -150,21 +154,12 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
     ]
     if not sparse:
         grids = np.broadcast_arrays(*grids)
-    return tuple(np.copy(grid, "C") for grid in grids) if copy else grids
+    return tuple(grid.copy() for grid in grids) if copy else grids
 
 
 @composite_rule(np.full_like, ArrayLike, ArrayLike)
-def full_like(
-    a: Any,
-    fill_value: Any,
-    dtype: Any = None,
-    order: Any = "K",
-    subok: bool = True,
-    shape: Any = None,
-    *,
-    device: Any = None,
-) -> Any:
-    zeros = np.zeros_like(a, dtype, order, subok, shape, device=device)
+def full_like(a: Any, fill_value: Any, *args: Any, **options: Any) -> Any:
+    zeros = np.zeros_like(a, *args, **options)
     filling = np.broadcast_to(converted(fill_value, zeros.dtype), zeros.shape)
     if zeros.dtype.kind not in "fc":
         return np.copy(filling, "C")

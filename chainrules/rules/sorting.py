@@ -14,10 +14,10 @@ from ..core import (
     composite_rule,
     frule,
     linear_rule,
-    non_differentiable,
     primitive,
     rrule,
 )
+from .exact_value import evaluate
 from .indexing import positions, scatter
 from .shapes import converted
 
@@ -53,37 +53,41 @@ def share_ties_rrule(f: Callable[..., Any], x: Any, groups: Any) -> tuple[Any, P
     return f(x, groups), share_ties_pullback
 
 
-@primitive
-def without_derivative(f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """`f` of the plain values. It serves for the indices that say which entry goes where."""
-    return f(*args, **kwargs)
-
-
-non_differentiable(without_derivative)
-
-
 def _runs(ordered: Any, axis: int) -> Any:
     """A label for each run of equal neighbours along an axis."""
-    rows = np.moveaxis(ordered, axis, -1)
+    rows = ordered.swapaxes(axis, -1)
     starts = np.ones(rows.shape, bool)
     np.not_equal(rows[..., 1:], rows[..., :-1], out=starts[..., 1:])
-    return np.moveaxis(np.cumsum(starts).reshape(rows.shape), -1, axis)
+    return starts.cumsum().reshape(rows.shape).swapaxes(axis, -1)
 
 
-def _ranks(x: Any, axis: int) -> Any:
+def _ranks(x: Any, axis: int | None) -> Any:
     """The place of each entry in the sorted array."""
-    order = np.moveaxis(np.argsort(x, axis), axis, -1)
-    ranks = np.empty_like(order)
-    np.put_along_axis(ranks, order, np.arange(order.shape[-1]), -1)
-    return np.moveaxis(ranks, -1, axis)
+    rows = np.argsort(x, axis).swapaxes(axis or 0, -1)
+    ranks = np.empty_like(rows)
+    np.put_along_axis(ranks, rows, np.arange(rows.shape[-1]), -1)
+    return ranks.swapaxes(axis or 0, -1)
 
 
-@composite_rule(np.sort, ArrayLike)
-def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    if axis is None:
-        a, axis = np.ravel(a), 0
-    ordered = np.take_along_axis(a, np.argsort(a, axis, kind, stable=stable), axis)
-    return share_ties(ordered, without_derivative(_runs, ordered, axis))
+@frule.register(np.sort, ArrayLike)
+def sort_frule(
+    tangents: Any, f: Callable[..., Any], a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None
+) -> tuple[Any, Any]:
+    y = f(a, axis, kind, stable=stable)
+    return y, group_mean(np.take_along_axis(tangents[1], np.argsort(a, axis), axis), evaluate(_runs, y, axis or 0))
+
+
+@rrule.register(np.sort, ArrayLike)
+def sort_rrule(
+    f: Callable[..., Any], a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None
+) -> tuple[Any, Pullback]:
+    y = f(a, axis, kind, stable=stable)
+    shape, ranks, runs = np.shape(a), evaluate(_ranks, a, axis), evaluate(_runs, y, axis or 0)
+
+    def sort_pullback(dy: Any) -> Any:
+        return NoTangent(), np.take_along_axis(group_mean(dy, runs), ranks, axis).reshape(shape)
+
+    return y, sort_pullback
 
 
 @composite_rule(np.sort_complex, ArrayLike)
@@ -94,9 +98,8 @@ def sort_complex(a: Any) -> Any:
 @composite_rule(np.partition, ArrayLike)
 def partition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Any:
     # np.argpartition may arrange the two sides otherwise than np.partition does, so it can't say which entry is where.
-    arranged = without_derivative(np.partition, a, kth, axis, kind)
-    last = -1 if axis is None else axis
-    return np.take_along_axis(np.sort(a, axis), without_derivative(_ranks, arranged, last), last)
+    arranged = evaluate(np.partition, a, kth, axis, kind)
+    return np.take_along_axis(np.sort(a, axis), evaluate(_ranks, arranged, axis), axis)
 
 
 def _drawn_from(pool: Any, result: Any) -> Any:
@@ -110,7 +113,7 @@ def _drawn_from(pool: Any, result: Any) -> Any:
 
 def _unique_slices(ar: Any, axis: int, **options: Any) -> Any:
     """`np.unique` along an axis, where whole slices tie."""
-    _, first, inverse = without_derivative(np.unique, ar, True, True, False, axis, **options)
+    _, first, inverse = evaluate(np.unique, ar, True, True, False, axis, **options)
     slices = np.moveaxis(ar, axis, 0)
     places = positions(slices.shape[1:])
     groups = np.reshape(inverse, (-1, *[1] * places.ndim)) * places.size + places
@@ -126,7 +129,7 @@ def unique(
     axis: int | None = None,
     **options: Any,
 ) -> Any:
-    result = without_derivative(np.unique, ar, return_index, return_inverse, return_counts, axis, **options)
+    result = evaluate(np.unique, ar, return_index, return_inverse, return_counts, axis, **options)
     if axis is None or np.ndim(ar) == 1:
         return _drawn_from(ar, result)
     values = _unique_slices(ar, axis, **options)
@@ -139,7 +142,7 @@ def _set_operation(f: Callable[..., Any], sources: int) -> None:
     @composite_rule(f, *[ArrayLike] * sources)
     def set_operation(*args: Any, **kwargs: Any) -> Any:
         pool = np.concatenate([np.ravel(x) for x in args[:sources]])
-        return _drawn_from(pool, without_derivative(f, *args, **kwargs))
+        return _drawn_from(pool, evaluate(f, *args, **kwargs))
 
 
 for _f in (np.unique_values, np.unique_counts, np.unique_inverse, np.unique_all, np.setdiff1d):

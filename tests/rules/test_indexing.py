@@ -86,14 +86,26 @@ def test_an_entry_that_is_not_read_passes_no_nan_on():
         assert_array_equal(cr.grad(lambda x: np.sum(np.tril(np.sqrt(x))))(np.array([[1.0, -1], [1, 1]]))[0], [0.5, 0])
 
 
-@pytest.mark.parametrize("index", [-1, np.s_[None, ::2], np.s_[1:1], [0, 2, 0]], ids=str)
-def test_a_lazy_cotangent_stays_lazy(index):
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")  # raised inside Dask's bincount
+@pytest.mark.parametrize("lazy", [True, False])
+@pytest.mark.parametrize(
+    "index", [-1, (1, 2), np.s_[None, ::-2], np.s_[1:1], [3, 0], [3, -1, 0], np.s_[:, [True, False, True]]], ids=str
+)
+def test_a_lazy_array_has_a_lazy_cotangent(index, lazy):
     da = pytest.importorskip("dask.array")
     x = np.arange(12.0).reshape(4, 3) * (1 + 2j)
     y, pullback = rrule(operator.getitem, da.from_array(x, chunks=2), index)
-    dx = unthunk(pullback(y)[1])
+    dx = unthunk(pullback(y if lazy else x[index])[1])
     assert isinstance(dx, da.Array)
     assert_allclose(dx.compute(scheduler="synchronous"), unthunk(rrule(operator.getitem, x, index)[1](x[index])[1]))
+
+
+def test_a_lazy_mask():
+    da = pytest.importorskip("dask.array")
+    x = np.arange(12.0).reshape(4, 3)
+    lazy = da.from_array(x, chunks=2)
+    y, pullback = rrule(operator.getitem, lazy, lazy % 5 > 1)
+    assert_array_equal(unthunk(pullback(y)[1]).compute(scheduler="synchronous"), np.where(x % 5 > 1, x, 0))
 
 
 def test_choose_refuses_a_negative_choice():

@@ -43,6 +43,16 @@ def test_at_with_no_indices_changes_nothing(ufunc):
     assert_array_equal(gradient, [1, 1])
 
 
+@pytest.mark.parametrize("length", [4, 5000])
+@pytest.mark.parametrize("ufunc", [np.add, np.subtract])
+def test_a_sum_at_repeated_places_of_a_short_or_long_array(ufunc, length):
+    def f(x):
+        a = after(ufunc.at, x, [1, -1, 1, length - 1], x[:4])
+        return a - after(ufunc.at, x, [0, 0], True) + after(ufunc.at, x, [0, 0], np.int8(1))
+
+    assert_is_numpys_linear_map(f, np.arange(float(length)), np.random.default_rng(0))
+
+
 def test_all_that_tie_for_a_maximum_share_equally():
     def f(a, b):
         return np.sum(after(np.maximum.at, a, [0, 0, 0, 1, 1], b))

@@ -79,6 +79,7 @@ CASES = [
     Case(np.hstack, (M, N[:, :1])),
     Case(np.dstack, [U, V[:3]]),
     Case(np.column_stack, [U, M]),
+    *(Case(f, M) for f in (np.hstack, np.dstack, np.column_stack)),
     Case(np.append, M, 2.0),
     Case(np.append, F32, 2.0),
     Case(np.append, M, [[1.0, 2.0, 3.0, 4.0]], axis=0),
