@@ -83,6 +83,8 @@ def main():
     }
     if not cases or options.size < 100:
         parser.error("no case matches" if not cases else "the size must be at least 100")
+    # Once glibc has freed a block this large, it keeps smaller ones. Otherwise page faults would count as growth.
+    np.empty(30 * 2**20, np.uint8)
     print(f"{'rule':44}{options.size:>10}{10 * options.size:>10}")
     ratios, growing = [], []
     for name, make in cases.items():

@@ -33,6 +33,5 @@ CASES = {
     "clip": of(lambda x: np.clip(x, 0.3, 0.7)),
     "select": of(lambda a, b: np.select([a < 0.3, b < 0.5], [a, b]), 2),
     "piecewise": of(lambda x: np.piecewise(x, [x < 0.5], [np.sin, np.cos])),
-    "full_like": of(np.full_like, 2),
     "emath.sqrt": of(lambda x: np.emath.sqrt(x - 0.5)),
 }

@@ -37,13 +37,16 @@ _SLOPE_OF_POWER = {
     2: lambda a: 2 * a,
     3: lambda a: 3 * (a * a),
     4: lambda a: 4 * (a * a * a),
+    -1: lambda a: -((1 / a) ** 2),
+    -2: lambda a: -2 / (a * a * a),
+    -0.5: lambda a: -0.5 / a / np.sqrt(a),
     0.5: lambda a: 0.5 / np.sqrt(a),
     1.5: lambda a: 1.5 * np.sqrt(a),
 }
 
 
 def _slope_in_base(a: Any, b: Any) -> Any:
-    if isinstance(b, (float, int, np.floating)):
+    if isinstance(b, (float, int, np.floating)) and math.isfinite(b):
         slope = _SLOPE_OF_POWER.get(b)  # type: ignore[arg-type]
         return slope(a) if slope else b * a ** (b - 1)
     return strong_multiply(b, a ** (b - 1))  # a ** 0 is constant, even at 0

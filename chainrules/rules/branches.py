@@ -5,6 +5,7 @@ An entry that is not chosen contributes nothing, whatever it or its tangent hold
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ from ..core import (
     scalar_rule,
     unbroadcast,
 )
+from .indexing import positions
+from .shapes import converted
 
 
 @frule.register(np.where, ArrayLike, ArrayLike, ArrayLike)
@@ -99,32 +102,26 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     conditions, choices = [as_array(c) for c in condlist], [as_array(c) for c in (*choicelist, default)]
     if any(np.result_type(condition).kind != "b" for condition in conditions):
         raise TypeError("the conditions of np.select must be boolean.")
-    result = _cast(choices.pop(), np.result_type(*choices, as_array(default)))
+    result = converted(choices.pop(), np.result_type(*choices, as_array(default)))
     for condition, choice in zip(conditions[::-1], choices[::-1]):
         result = np.where(condition, choice, result)
     return result
 
 
-def _cast(x: Any, dtype: Any) -> Any:
-    x = as_array(x)
-    return x.astype(dtype, copy=False) if hasattr(x, "astype") else np.asarray(x).astype(dtype)
-
-
 @composite_rule(np.piecewise, ArrayLike)
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
-    x = _cast(x, np.result_type(x))
-    # NumPy itself says which piece each entry takes, counted from 1. Entries that take none are 0.
-    pieces = np.piecewise(np.zeros(x.shape, int), ignore_derivatives(condlist), list(range(1, len(funclist) + 1)))
-    values, places = [np.zeros(1, x.dtype)], np.zeros(x.shape, int)
-    for number, piece in enumerate(funclist, 1):
-        # A function sees all the entries of its condition, also those that a later piece takes over.
-        alone = [int(i == number) for i in range(1, len(funclist) + 1)]
-        inside = np.piecewise(np.zeros(x.shape, bool), ignore_derivatives(condlist), alone)
-        count = int(np.count_nonzero(inside))
-        if count:
-            value = piece(x[inside], *args, **kw) if callable(piece) else piece
-            places = np.where(pieces == number, sum(map(len, values)) - 1 + np.cumsum(inside).reshape(x.shape), places)
-            values.append(np.broadcast_to(_cast(value, x.dtype), (count,)))
+    # NumPy runs the pieces on the positions of the entries. Each piece sets its values aside, and returns their places.
+    flat = np.ravel(x)
+    values = [np.zeros(1, flat.dtype)]  # for the entries that no piece takes
+
+    def set_aside(piece: Any, at: Any) -> Any:
+        value = piece(flat[at], *args, **kw) if callable(piece) else piece
+        start = sum(map(len, values))
+        values.append(np.ravel(np.broadcast_to(converted(value, flat.dtype), at.shape)))
+        return positions(at.shape, start)
+
+    pieces = [functools.partial(set_aside, piece) for piece in funclist]
+    places = np.piecewise(positions(np.shape(x)), ignore_derivatives(condlist), pieces)
     return np.concatenate(values)[places]
 
 
@@ -136,9 +133,9 @@ def nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neg
     largest = np.finfo(dtype).max
 
     def replace(part: Any) -> Any:
-        result = np.where(np.isnan(part), _cast(nan, largest.dtype), part)
-        result = np.where(part == np.inf, largest if posinf is None else _cast(posinf, largest.dtype), result)
-        return np.where(part == -np.inf, -largest if neginf is None else _cast(neginf, largest.dtype), result)
+        result = np.where(np.isnan(part), converted(nan, largest.dtype), part)
+        result = np.where(part == np.inf, largest if posinf is None else converted(posinf, largest.dtype), result)
+        return np.where(part == -np.inf, -largest if neginf is None else converted(neginf, largest.dtype), result)
 
     result = replace(x) if dtype.kind == "f" else replace(np.real(x)) + 1j * replace(np.imag(x))
     if not np.ndim(x):
@@ -149,19 +146,9 @@ def nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neg
     return x
 
 
-@composite_rule(np.full_like, ArrayLike)
-def full_like(
-    a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None
-) -> Any:
-    blank = np.zeros_like(a, dtype, order, subok, shape)
-    if blank.dtype.kind not in "fc":
-        return np.full_like(blank, ignore_derivatives(fill_value))
-    return np.where(True, np.broadcast_to(_cast(fill_value, blank.dtype), blank.shape), blank)
-
-
 @composite_rule(np.unwrap, ArrayLike)
 def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
     # Unwrapping adds a whole number of periods to each entry. Those numbers are piecewise constant.
     values, length = ignore_derivatives(p), ignore_derivatives(period)
     unwrapped = np.unwrap(values, ignore_derivatives(discont), axis, period=length)
-    return _cast(p + np.rint((unwrapped - values) / length) * period, unwrapped.dtype)
+    return converted(p + np.rint((unwrapped - values) / length) * period, unwrapped.dtype)

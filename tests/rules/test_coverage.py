@@ -55,6 +55,16 @@ def test_every_overridable_function_has_a_rule_or_a_reason():
     assert not missing, f"Give these a rule, or a reason in LEFT_OUT: {' '.join(missing)}"
 
 
+def test_every_method_of_a_float_ufunc_has_a_rule():
+    covered = {rule.function for rule in shipped_rules()}
+    missing = []
+    for f in covered:
+        if isinstance(f, np.ufunc) and not f.signature and f.nin <= 2 and f"{'d' * f.nin}->d" in f.types:
+            methods = ("at", "outer", "reduce", "accumulate", "reduceat") if f.nin == 2 else ("at",)
+            missing += [f"{f.__name__}.{method}" for method in methods if getattr(f, method) not in covered]
+    assert not missing
+
+
 def test_nothing_that_is_left_out_has_a_rule():
     covered = {rule.function for rule in shipped_rules()}
     assert not [name for names in LEFT_OUT.values() for name in names.split() if getattr(np, name) in covered]

@@ -28,7 +28,10 @@ OF_ONE = {
     np.arccosh: (mp.acosh, (1 + 1e-14, 1e9, 1e90)),
     np.arctanh: (mp.atanh, (*TINY, 1 - 1e-13, -1 + 1e-15)),
     np.sinc: (mp.sincpi, (*TINY, 1e-3, 0.31, 0.32, 0.63, 0.64, -1.0, 7.3, 1e9, 1e12 + 0.25)),
-    np.i0: (lambda x: mp.besseli(0, x), (*TINY, 1.0, -8.0, 21.9, 22.1, 23.9, -24.1, 25.9, 26.1, 700.0)),
+    np.i0: (
+        lambda x: mp.hyp0f1(1, x * x / 4, force_series=True),
+        (*TINY, 1.0, -8.0, 21.9, 22.1, 23.9, -24.1, 25.9, 26.1, 700.0),
+    ),
 }
 OF_TWO = {
     np.logaddexp: (

@@ -239,7 +239,8 @@ def transform_over_axes(f, draw, dtypes=REAL + COMPLEX):
 
 
 def floats_in(x):
-    return [np.asarray(leaf) for _, leaf in leaves(x) if np.asarray(leaf).dtype.kind in "fc"]
+    arrays = [np.asarray(leaf) for _, leaf in leaves(x) if not isinstance(leaf, cr.NoTangent)]
+    return [array for array in arrays if array.dtype.kind in "fc"]
 
 
 def inner_product(a, b):
