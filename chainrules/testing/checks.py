@@ -3,42 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from ..core.errors import NoRuleError, name_of
+from ..core.errors import name_of
 from ..core.parameters import read_parameters
-from ..core.rule import LeftOut
 from ..core.trees import Path, show_path
-from ..core.zeros import ZERO, NotImplementedTangent
 from .conduct import check_conduct
+from .gaps import find_gaps
 from .linearisation import Linearisation, Subject
 from .nesting import by_engine, check_higher_orders, engine_maps
-from .program import CheckError, Program, Standard, name_result, quietly, verify
+from .program import Program, Standard, name_result, verify
+from .reporting import CheckError, not_a_test, report
 from .tree import Tree, constant
-
-Check = TypeVar("Check", bound=Callable[..., Any])
-
-
-def not_a_test(check: Check) -> Check:
-    """Keep pytest from collecting a check whose name starts with `test_` from the modules that import it."""
-    check.__test__ = False  # type: ignore[attr-defined]
-    return check
-
-
-class reporting:
-    """Show a failed check as its diagnosis alone, without the checker's own frames."""
-
-    def __enter__(self) -> None:
-        self._quiet = quietly()
-        self._quiet.__enter__()
-
-    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
-        __tracebackhide__ = True
-        self._quiet.__exit__(None, None, None)
-        if isinstance(error, CheckError):
-            raise AssertionError(str(error)) from error.__cause__
 
 
 @not_a_test
@@ -66,8 +44,7 @@ def test_rrule(
         seed: seeds the random directions.
     """
     __tracebackhide__ = True
-    with reporting():
-        _check_rule(True, f, args, fkwargs, Standard(order, rtol, atol, seed))
+    report(lambda: _check_rule(True, f, args, dict(fkwargs or {}), Standard(order, rtol, atol, seed)))
 
 
 @not_a_test
@@ -82,8 +59,7 @@ def test_frule(
 ) -> None:
     """Check the forward rule for `f(*args, **fkwargs)`, as `test_rrule` checks the reverse one."""
     __tracebackhide__ = True
-    with reporting():
-        _check_rule(False, f, args, fkwargs, Standard(order, rtol, atol, seed))
+    report(lambda: _check_rule(False, f, args, dict(fkwargs or {}), Standard(order, rtol, atol, seed)))
 
 
 @not_a_test
@@ -112,29 +88,32 @@ def test_grads(
     It needs no rule of its own. The options are those of `test_rrule`.
     """
     __tracebackhide__ = True
-    with reporting():
-        standard, names = Standard(order, rtol, atol, seed), read_parameters(f).positional
+    report(lambda: _check_function(f, args, dict(fkwargs or {}), Standard(order, rtol, atol, seed)))
 
-        def name(path: Path) -> str:
-            return (names[path[0]] if path[0] < len(names) else f"args[{path[0]}]") + show_path(path[1:])
 
-        tree = Tree((*args, constant(dict(fkwargs or {}))), name)
+def _check_function(f: Any, args: Sequence[Any], kwargs: dict[str, Any], standard: Standard) -> None:
+    names, title = read_parameters(f).positional, name_of(f)
 
-        def evaluate(*leaves: Any) -> Any:
-            *args, kwargs = tree.assemble(leaves)
-            return f(*args, **kwargs)
+    def name(path: Path) -> str:
+        return (names[path[0]] if path[0] < len(names) else f"args[{path[0]}]") + show_path(path[1:])
 
-        given = _program(evaluate, tree, name_of(f))
-        wide = given.widened()
-        if given.outputs.leaves:
-            claims = standard.claims(
-                given, wide, lambda program: engine_maps(program, f"The derivative of {name_of(f)}")
-            )
-            verify(wide, claims, standard.rng, first_order=True)
-            for modes in ((True, False), (False, True)):
-                check_higher_orders(wide, by_engine(wide, modes[0]), modes, name_of(f), standard, given.eps)
-        else:
-            raise CheckError(f"{name_of(f)} returns no floating-point value, so there is no derivative to check.")
+    tree = Tree((*args, constant(kwargs)), name)
+
+    def evaluate(*leaves: Any) -> Any:
+        *args, kwargs = tree.assemble(leaves)
+        return f(*args, **kwargs)
+
+    given = _program(evaluate, tree, title)
+    if not given.outputs.leaves:
+        raise CheckError(
+            f"{title} returns no floating-point value, so there is no derivative to check.\n"
+            "If it returns a class of your own, name its fields with chainrules.register_struct."
+        )
+    wide = given.widened()
+    claims = standard.claims(given, wide, lambda program: engine_maps(program, f"The derivative of {title}"))
+    verify(wide, claims, standard.rng, first_order=True)
+    for modes in ((True, False), (False, True)):
+        check_higher_orders(wide, by_engine(wide, modes[0]), modes, title, standard, given.eps)
 
 
 def _program(function: Callable[..., Any], tree: Tree, name: str, ignored: Sequence[Path] = ()) -> Program:
@@ -149,10 +128,10 @@ def _program(function: Callable[..., Any], tree: Tree, name: str, ignored: Seque
     return program
 
 
-def _check_rule(reverse: bool, f: Any, args: Sequence[Any], kwargs: dict[str, Any] | None, standard: Standard) -> None:
-    subject = Subject(reverse, f, args, dict(kwargs or {}))
+def _check_rule(reverse: bool, f: Any, args: Sequence[Any], kwargs: dict[str, Any], standard: Standard) -> None:
+    subject = Subject(reverse, f, args, kwargs)
     given = _program(subject.evaluate, subject.tree, subject.function)
-    frozen, ignored = _not_implemented(subject, given, standard.rng)
+    frozen, ignored = find_gaps(subject, given, standard.rng)
     if frozen or ignored:
         subject.freeze(frozen)
         given = _program(subject.evaluate, subject.tree, subject.function, ignored)
@@ -170,55 +149,6 @@ def _check_rule(reverse: bool, f: Any, args: Sequence[Any], kwargs: dict[str, An
         return wide.result.parts_of_value(rule.y), parts
 
     check_higher_orders(wide, derivative, (reverse,), str(subject.rule), standard, given.eps)
-
-
-def _not_implemented(subject: Subject, program: Program, rng: np.random.Generator) -> tuple[list[Path], list[Path]]:
-    """The inputs and the outputs to leave out, because the rule says that it lacks a derivative between them."""
-    missing = _gaps(subject, program, rng)
-    frozen = missing.all(axis=0) & missing.any(axis=0)
-    ignored = missing[:, ~frozen].all(axis=1) & missing[:, ~frozen].any(axis=1)
-    frozen |= missing[~ignored].any(axis=0)
-    inputs, outputs = subject.tree.paths, program.result.paths
-    return [inputs[i] for i in np.flatnonzero(frozen)], [outputs[i] for i in np.flatnonzero(ignored)]
-
-
-def _gaps(subject: Subject, program: Program, rng: np.random.Generator) -> np.ndarray:
-    """For each output leaf and input leaf, whether the derivative is `not_implemented`."""
-    missing = np.zeros((len(program.outputs.leaves), len(program.inputs.leaves)), bool)
-    rule = Linearisation(subject, program)
-    seed = rule.seeds.tangents(rule.seeds.random(rng, scaled=not subject.reverse))
-
-    def gaps(parts: Sequence[Any]) -> list[bool]:
-        found = rule.leaves(parts)
-        for leaf, part in zip(rule.targets.leaves, found):
-            if isinstance(part, LeftOut):
-                raise NoEntry(
-                    f"{subject.title} gives no entry for {leaf.name}.\nAdd one; or, if it has no derivative, mark the "
-                    "argument with constant()."
-                )
-        return [isinstance(part, NotImplementedTangent) for part in found]
-
-    try:
-        if any(gaps(seed)):
-            table = [gaps([part if i == k else ZERO for i, part in enumerate(seed)]) for k in range(len(seed))]
-            return np.array(table) if subject.reverse else np.array(table).T
-    except NoEntry:
-        raise
-    except CheckError as error:
-        # A pushforward that is derived from a pullback raises where that gives not_implemented.
-        if not subject.reverse and isinstance(error.__cause__, NoRuleError):
-            subject.reverse = True
-            try:
-                return _gaps(subject, program, rng)
-            except CheckError:
-                pass
-            finally:
-                subject.reverse = False
-    return missing  # any other fault is for the later checks, which can say more about it
-
-
-class NoEntry(CheckError):
-    pass
 
 
 def _ignored_keywords(subject: Subject, program: Program, rng: np.random.Generator) -> str:

@@ -207,10 +207,12 @@ class Cells:
 
         precision = max(10 * claim.rtol, 1e4 * float(reference.eps.max()))
         sharp = error <= precision * np.maximum(size, neighbours / 100) + claim.slack * self.top
-        nil = (np.abs(got) <= rounding) & (self.tolerance <= precision / 10 * rows.norms)
+        # A zero is known well enough if the slope is small for a step of 1, too, and the claim is only rounding.
+        small = precision * np.outer(np.minimum(self._sample.columns.norms, 1), rows.norms)
+        nil = (np.abs(got) <= 32 * claim.eps * self.top) & (error <= small / 10)
         self._settled = ~self._defined | (finite & agrees & (sharp | nil))
 
-        zero = finite & ((self.tolerance <= precision * rows.norms) | ((got == 0) & (expected == 0) & (error < np.inf)))
+        zero = finite & ((error <= small) | ((got == 0) & (expected == 0) & (error < np.inf)))
         telling = self._defined & finite & (clear | self._kinked)
         self.resolved = telling.any(axis=1) | ((zero | ~self._defined).all(axis=1) & self._defined.any())
 

@@ -14,9 +14,10 @@ from ..core.trees import Path, leaves
 from ..core.written import WrittenRule
 from ..core.zeros import Symbolic
 from .linearisation import Linearisation, Subject, unforced_part
-from .program import CheckError, Program, Standard, blaming, name_result
+from .program import Program, Standard, name_result
+from .reporting import CheckError, blaming
 from .space import Space, is_sparse, weights
-from .tree import Tree, value_at, varies
+from .tree import copy_of, value_at, varies
 
 _COPY = "Work on a copy: no `out=`, `+=` or item assignment on what the rule didn't allocate."
 _FRESH = "Likely cause: a buffer or other state shared between calls. Allocate it in each call."
@@ -91,7 +92,7 @@ class Conduct:
     def check_side_effects(self) -> None:
         rule = self.rule
         self._require_arguments_unchanged(f"The call of {self.subject.rule}")
-        y = Tree(rule.y, name_result).value
+        y = copy_of(rule.y)
         if self.subject.reverse:
             self.check_value()  # a seed fits only the true result
         parts = rule.seeds.tangents(self.seed)
@@ -143,7 +144,7 @@ class Conduct:
             raise CheckError(f"{self.title} changes its answer when it is called again: {found}.\n{_FRESH}")
         parts = rule.seeds.tangents(self.seed)
         lazy, forced, y = rule.run(parts), rule.leaves(parts), rule.y
-        y_before = Tree(y, name_result).value
+        y_before = copy_of(y)
         rule(self._random_seed())
         try:
             nearby = inputs.values(inputs.point + inputs.random(self.standard.rng, scaled=True) / 64)
@@ -165,11 +166,12 @@ class Conduct:
         for gain in (-1024.0, 1 / 1024) if self.program.eps < 1e-4 else (-4.0,):
             if found := self._difference(rule(gain * seed), [gain * self.answer], max(abs(gain), 1)):
                 raise CheckError(f"{self.title} is not linear: with its input times {gain:g}, {found}.\n{cause}")
-        other = self._random_seed()
-        splits = [[rule.seeds.project(other / 2), seed - rule.seeds.project(other / 2)]]
-        if len(rule.seeds.leaves) > 1 and not rule.seeds.constrained:
-            # Every other leaf's part is then ZeroTangent(), which takes the rule through its other branches.
-            owners = np.repeat(np.arange(len(rule.seeds.leaves)) % 8, [leaf.size for leaf in rule.seeds.leaves])
+        seeds, other = rule.seeds, self._random_seed() / 2
+        splits = [[other, seed - other]]
+        if not seeds.constrained:
+            # Split by leaves, every other leaf's part is ZeroTangent(), which takes the rule through other branches.
+            by_leaf = np.repeat(np.arange(len(seeds.leaves)) % 8, [leaf.size for leaf in seeds.leaves])
+            owners = by_leaf if len(seeds.leaves) > 1 else np.arange(seeds.size) % 2
             splits.append([seed * (owners == owner) for owner in np.unique(owners)])
         for split in splits:
             if found := self._difference(self.answer, [rule(part) for part in split]):

@@ -11,7 +11,7 @@ import numpy as np
 from ..core.arrays import is_array, plain, shape_of
 from ..core.calling import _Call, complete, frule, rrule
 from ..core.errors import RuleError, name_of
-from ..core.rule import FORWARD, REVERSE
+from ..core.rule import FORWARD, REVERSE, LeftOut
 from ..core.structs import struct_of
 from ..core.tangent import fields_given, structural
 from ..core.thunks import unthunk
@@ -19,7 +19,8 @@ from ..core.trees import Path, show_path
 from ..core.written import WrittenRule
 from ..core.zeros import NO_TANGENT, Symbolic
 from .diagnosis import shape_cause
-from .program import CheckError, Program, blaming
+from .program import Program
+from .reporting import CheckError, blaming
 from .tree import Tree, constant
 
 
@@ -104,6 +105,12 @@ class Linearisation:
         return self.force(self.run(parts), parts)
 
     def read(self, leaves: Sequence[Any]) -> np.ndarray:
+        for leaf, part in zip(self.targets.leaves, leaves):
+            if isinstance(part, LeftOut):
+                raise CheckError(
+                    f"{self.subject.title} gives no entry for {leaf.name}.\nAdd one; or, if it has no derivative, "
+                    "mark the argument with constant()."
+                )
         with blaming(self.subject.title):
             return self.targets.read(leaves)
 

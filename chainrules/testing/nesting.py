@@ -10,7 +10,8 @@ import numpy as np
 from .. import engine
 from ..core.projection import materialize
 from ..core.trees import Path
-from .program import Program, Standard, blaming, verify
+from .program import Program, Standard, verify
+from .reporting import blaming
 from .space import Leaf, Space
 
 Derivative = Callable[[Sequence[Any], Sequence[Any]], tuple[Sequence[Any], Sequence[Any]]]

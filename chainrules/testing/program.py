@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,33 +10,11 @@ import numpy as np
 from ..core.trees import Path, show_path
 from .comparison import Claim, Reference
 from .diagnosis import explain
+from .reporting import CheckError
 from .space import Space
 from .tree import Tree
 
 _DOUBLE = float(np.finfo(float).eps)
-
-
-class CheckError(AssertionError):
-    """A check failed. The message is the diagnosis."""
-
-
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """Steps stray out of domains on purpose, and that is no news to the user."""
-    with np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        yield
-
-
-@contextlib.contextmanager
-def blaming(who: str, advice: Callable[[Exception], str] = lambda error: "") -> Iterator[None]:
-    """Report an exception as a failed check."""
-    try:
-        yield
-    except CheckError:
-        raise
-    except Exception as error:
-        raise CheckError(f"{who} raised {type(error).__name__}: {error}\n{advice(error)}".rstrip()) from error
 
 
 def name_result(path: Path) -> str:

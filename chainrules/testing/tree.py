@@ -102,6 +102,11 @@ class Tree:
         return self.space.read(self.parts_of_tangent(project(self.value, self.tangent(parts))))
 
 
+def copy_of(x: Any) -> Any:
+    """`x` with containers and arrays of its own."""
+    return Tree(Constant(x), str).value
+
+
 def value_at(x: Any, path: Path) -> Any:
     for key in path:
         x = struct_of(type(x)).fields(x)[key]  # type: ignore[arg-type, union-attr]
