@@ -13,6 +13,7 @@ from .shapes import converted
 
 def in_range(indices: Any, length: int, mode: Any) -> Any:
     """The indices that NumPy's `mode` makes of these. Those that "raise" refuses are left for indexing to refuse."""
+    mode = "raise" if mode is None else mode
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}.")
     indices = converted(indices, np.intp)

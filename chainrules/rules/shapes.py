@@ -160,7 +160,10 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
 @composite_rule(np.full_like, ArrayLike, ArrayLike)
 def full_like(a: Any, fill_value: Any, *args: Any, **options: Any) -> Any:
     zeros = np.zeros_like(a, *args, **options)
-    filling = np.broadcast_to(converted(fill_value, zeros.dtype), zeros.shape)
+    filling = converted(fill_value, zeros.dtype)
+    if filling.ndim > zeros.ndim:
+        filling = np.squeeze(filling, tuple(range(filling.ndim - zeros.ndim)))
+    filling = np.broadcast_to(filling, zeros.shape)
     if zeros.dtype.kind not in "fc":
         return np.copy(filling, "C")
     # The zeros lend their layout, and whatever lets an engine write to them. Unlike a sum, this keeps the sign of -0.0.

@@ -70,7 +70,7 @@ CASES = [
     Case(reading_order, M, "K").to_order(0),
     # Selection
     Case(np.take, M, [[0, -1], [5, 5]]),
-    Case(np.take, M, 2, 1),
+    Case(np.take, M, 2, 1, mode=None),
     Case(np.take, M, [7, -6], axis=-1, mode="wrap"),
     Case(np.take, M, [70, -6], mode="clip"),
     Case(np.take, V, [True, False, True]),

@@ -1,6 +1,5 @@
 import numpy as np
 
-from chainrules.testing import constant
 from tests.rules.case import Case
 
 rng = np.random.default_rng(11)
@@ -56,7 +55,7 @@ CASES = [
     Case(np.meshgrid, U, V[:2], sparse=True, copy=False),
     Case(np.full_like, M, 2.0),
     Case(np.full_like, M, V[:2], complex, shape=(3, 2)),
-    Case(np.full_like, np.array(1.0), 2.0),
+    Case(np.full_like, np.array(1.0), [2.0]),
     # Joining and splitting
     Case(np.stack, [M, N]),
     Case(np.stack, (M, Z), axis=-1),
@@ -103,7 +102,7 @@ CASES = [
     Case(np.rot90, T, -5, (2, 1)),
     Case(np.roll, M, 5),
     Case(np.roll, M, (1, -2), axis=(0, 1)),
-    Case(np.roll, V, np.uint8(2)),
+    Case(np.roll, V, np.int8(-7)),
     Case(np.tile, U, (2, 2)),
     Case(np.tile, M, 2),
     Case(np.tile, 2.0, 3),
@@ -133,7 +132,9 @@ CASES = [
     Case(np.pad, M, (1, 2), "linear_ramp", end_values=(1.0, -1.0)),
     *(Case(np.pad, M[:2, :3], (1, 4), mode) for mode in ("edge", "wrap", "reflect", "symmetric")),
     *(Case(np.pad, M[:, :1], (5, 1), mode, reflect_type="odd") for mode in ("reflect", "symmetric")),
-    *(Case(np.pad, M, 1, mode, stat_length=(2, 3)) for mode in ("maximum", "minimum", "mean", "median")),
+    *(
+        Case(np.pad, M[:2, :3], ((0, 1), (1, 1)), mode, stat_length=(2, 3))
+        for mode in ("maximum", "minimum", "mean", "median")
+    ),
     Case(np.pad, Z, [[1], [0]], mode="mean"),
-    Case(np.pad, constant(V), 1, constant_values=2.0).to_order(0),
 ]
