@@ -83,7 +83,7 @@ def divmod_(a: Any, b: Any) -> Any:
 
 scalar_rule(np.copysign, lambda y, a, b: np.sign(a) * np.sign(y), None)
 scalar_rule(np.nextafter, lambda y, a, b: 1, None)
-linear_rule(np.ldexp, lambda dy, x, exponent: unbroadcast(np.ldexp(dy, exponent), x))
+linear_rule(np.ldexp, lambda dy, x, exponent, *, dtype=None: unbroadcast(np.ldexp(dy, exponent), x))
 
 
 @frule.register(np.frexp, ArrayLike)

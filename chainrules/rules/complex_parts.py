@@ -26,7 +26,7 @@ def is_complex(x: Any) -> bool:
     return x.dtype.kind == "c" if hasattr(x, "dtype") else isinstance(x, complex)
 
 
-linear_rule(np.conjugate, lambda dy, x: np.conjugate(dy))
+linear_rule(np.conjugate, lambda dy, x, *, dtype=None: np.conjugate(dy))
 linear_rule(np.real, lambda dy, val: dy)
 linear_rule(np.imag, lambda dy, val: 1j * dy if val.dtype.kind == "c" else ZeroTangent())
 
@@ -46,7 +46,8 @@ def real_if_close(a: Any, tol: float = 100) -> Any:
 
 
 @composite_rule(np.sign, ArrayLike)
-def sign(x: Any) -> Any:
+def sign(x: Any, *, dtype: Any = None) -> Any:
+    x = x if dtype is None else np.positive(x, dtype=dtype)
     return phase(x) if is_complex(x) else np.sign(ignore_derivatives(x))
 
 
