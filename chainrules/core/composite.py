@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from .arrays import as_array
 from .config import HasForwardMode, HasReverseMode, RuleConfig, default_config
+from .errors import NoRuleError, name_of, user_line
 from .parameters import Arguments, Keywords, Parameters, read_parameters
 from .registration import register
 from .rule import Match, Rule
@@ -35,6 +36,7 @@ class CompositeRule(Rule):
     def reverse(self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords) -> Any:
         engine = config if isinstance(config, HasReverseMode) else default_config()
         y, pullback = engine.rrule_via_ad(_Expansion(match, f, kwargs), *args)
+        _require_result(match, y)
         return y, lambda dy: pullback(dy)[1:]
 
     def forward(
@@ -47,7 +49,17 @@ class CompositeRule(Rule):
         kwargs: Keywords,
     ) -> Any:
         engine = config if isinstance(config, HasForwardMode) else default_config()
-        return engine.frule_via_ad((NO_TANGENT, *tangents[: len(args)]), _Expansion(match, f, kwargs), *args)
+        y, dy = engine.frule_via_ad((NO_TANGENT, *tangents[: len(args)]), _Expansion(match, f, kwargs), *args)
+        _require_result(match, y)
+        return y, dy
+
+
+def _require_result(match: Match, y: Any) -> None:
+    if y is None:
+        raise NoRuleError(
+            f"{name_of(match.rule.function)} writes to its argument, which only an engine whose traced arrays can be "
+            f"written to can follow, at {user_line()}.\nMake a new array instead, with np.where."
+        )
 
 
 class _Expansion:

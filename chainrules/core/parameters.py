@@ -42,11 +42,20 @@ def read_parameters(f: Callable[..., Any], skip: int = 0) -> Parameters:
     )
 
 
+# Older NumPys don't tell the signatures of their compiled functions.
+_COMPILED = {
+    np.dot: read_parameters(lambda a, b, out=None: None),
+    np.concatenate: read_parameters(lambda arrays, /, axis=0, out=None, *, dtype=None, casting="same_kind": None),
+    np.copyto: read_parameters(lambda dst, src, casting="same_kind", where=True: None),
+    np.bincount: read_parameters(lambda x, /, weights=None, minlength=0: None),
+}
+
+
 @functools.lru_cache(maxsize=2048)
 def parameters_of(f: Callable[..., Any]) -> Parameters:
     if isinstance(f, np.ufunc):  # NumPy passes on only the operands by position
         return Parameters(("x",) if f.nin == 1 else tuple(f"x{i + 1}" for i in range(f.nin)), positional_only=f.nin)
-    return read_parameters(f)
+    return _COMPILED.get(f) or read_parameters(f)
 
 
 def by_position(f: Callable[..., Any], args: Arguments, kwargs: Keywords) -> tuple[Arguments, Keywords]:

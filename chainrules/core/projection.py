@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -142,11 +143,20 @@ def sum_to(dx: Any, shape: tuple[int, ...]) -> Any:
     have = shape_of(dx)
     if have == shape:
         return dx
+    if not shape and type(dx) is np.ndarray:
+        return np.add.reduce(dx, None)
     added = len(have) - len(shape)
     if added < 0 or any(n not in (1, m) for n, m in zip(shape, have[added:])):
         raise ValueError(f"a value of shape {shape} doesn't broadcast to its tangent's shape, {have}.")
     axes = (*range(added), *(added + i for i, n in enumerate(shape) if n != have[added + i]))
-    total = dx.sum(axis=axes)
+    if type(dx) is np.ndarray and dx.size >= 512 and dx.dtype is FLOAT64 and dx.flags.c_contiguous and shape:
+        # NumPy sums over outer or short axes several times slower than BLAS multiplies by ones.
+        kept = math.prod(shape)
+        if axes[-1] == len(axes) - 1:
+            return (np.ones(dx.size // kept) @ dx.reshape(-1, kept)).reshape(shape)
+        if axes[0] == len(have) - len(axes):
+            return (dx.reshape(kept, -1) @ np.ones(dx.size // kept)).reshape(shape)
+    total = np.add.reduce(dx, axes) if type(dx) is np.ndarray else dx.sum(axis=axes)
     return total if shape_of(total) == shape else total.reshape(shape)
 
 

@@ -15,9 +15,9 @@ def has_nan(x: Any) -> bool:
     """Whether a NumPy array or scalar may hold a NaN. A dot product tells in one pass, with no temporary."""
     if type(x) is not np.ndarray:
         return bool(x != x)
-    flat = x.ravel("K")
-    total = np.vdot(flat, flat)
-    return bool(total != total)
+    flat = x if x.ndim == 1 else x.ravel("K")
+    total = flat.dot(flat) if flat.dtype.kind == "f" else np.vdot(flat, flat)
+    return total != total  # type: ignore[no-any-return]
 
 
 def mend_product(product: Any, a: Any, b: Any) -> Any:
@@ -31,8 +31,8 @@ def strong_multiply(a: Any, b: Any) -> Any:
 
     Use it for the product of a tangent and a partial derivative that may not be finite.
     """
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         product = a * b
-    if isinstance(product, _NUMPY):
-        return mend_product(product, a, b) if has_nan(product) else product
+        if isinstance(product, _NUMPY):
+            return mend_product(product, a, b) if has_nan(product) else product
     return mend_product(product, a, b) if hasattr(product, "__array_function__") else product

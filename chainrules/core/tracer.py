@@ -103,8 +103,13 @@ class Tracer(Wrapper):
     def transpose(self, *axes: Any) -> Any:
         return np.transpose(self, (axes[0] if len(axes) == 1 and not np.isscalar(axes[0]) else axes) if axes else None)  # type: ignore[call-overload]
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> Any:
-        return dispatch(cast, (self, dtype), {} if copy else {"copy": False})
+    def astype(
+        self, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
+    ) -> Any:
+        if not np.can_cast(self.dtype, dtype, casting):
+            raise TypeError(f"can't cast from {self.dtype} to {np.dtype(dtype)} by the rule {casting!r}.")
+        result = dispatch(cast, (self, dtype), {} if copy else {"copy": False})
+        return result if order == "K" else result.copy(order)
 
     def copy(self, order: Any = "C") -> Any:
         return np.copy(self, order) if isinstance(plain(self), np.ndarray) else +self  # type: ignore[call-overload, operator]

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import FLOAT64, Spec
+from ..core.arrays import Spec
 from ..core.thunks import InplaceableThunk
 from ..core.zeros import NotImplementedTangent, Symbolic
 from .debugging import require_finite
 from .reverse import ReverseTrace
-from .steps import pull_operand
+from .steps import scalar_elementwise
 from .traced import Traced
 from .traced_array import TracedArray
 from .writes import lifted
 
 ndarray, float64 = np.ndarray, np.float64
-_SCALAR = Spec((), FLOAT64)
 _WRITABLE = (ndarray, np.generic, float, complex, Traced)
 
 
@@ -35,15 +35,30 @@ class BackwardPass:
         self.plain = not trace.nested
         """Whether the pullbacks hold plain arrays only."""
 
-    def add(self, link: int, dx: Any) -> None:
+    def add(self, link: int, dx: Any, fresh: bool = False) -> None:
+        """Add a dense cotangent. If it is `fresh`, nothing else holds it."""
         have = self.cotangents[link]
         if have is None:
             self.cotangents[link] = dx
-        elif type(have) is ndarray and type(dx) is ndarray and link in self.owned:
-            have += dx
-        else:
+            if fresh:
+                self.owned.add(link)
+        elif type(have) is not ndarray or type(dx) is not ndarray:
             self.cotangents[link] = have + dx
             self.owned.add(link)
+        elif link in self.owned:
+            have += dx
+        else:
+            self.cotangents[link] = np.add(have, dx, out=dx if fresh else None)
+            self.owned.add(link)
+
+    def holds_alone(self, link: int) -> bool:
+        """Whether the cotangent can be handed to the user as it is."""
+        if link in self.owned:
+            return True
+        # The two references are the list's and the call's. Any view, closure or second link would add one.
+        alone = hasattr(sys, "getrefcount") and sys.getrefcount(self.cotangents[link]) == 2
+        dx = self.cotangents[link]
+        return alone and type(dx) is ndarray and dx.base is None and dx.flags.writeable
 
     def receive(self, link: int, dx: Any) -> None:
         """Add a forced, projected cotangent, which may be symbolic."""
@@ -93,20 +108,27 @@ class BackwardPass:
                 step[0](self, step, dy)
                 continue
             # An elementwise function of real scalars. Loops are made of these, so the step is written out here.
-            _, _, rule, y, operands, i, j = step
-            first = True
-            for link in (i, j):
-                if link is not None and (partial := rule.partials[0 if first else 1]) is not None:
-                    try:
-                        dx = dy * partial(y, *operands) if type(dy) is float64 else None
-                    except (ArithmeticError, AttributeError):  # Python numbers, which the general way converts
-                        dx = None
-                    if type(dx) is float64 and dx == dx:
-                        have = cotangents[link]
-                        cotangents[link] = dx if have is None else have + dx
-                    else:
-                        self.receive(link, pull_operand(rule, 0 if first else 1, dy, y, operands, _SCALAR))
-                first = False
+            try:
+                if len(step) == 8:
+                    _, _, rule, y, i, a, j, b = step
+                    first, second = rule.partials
+                    da = 0.0 if i is None else dy * first(y, a, b)
+                    db = 0.0 if j is None else dy * second(y, a, b)
+                else:
+                    _, _, rule, y, i, a = step
+                    da, db, j = dy * rule.partials[0](y, a), 0.0, None
+                total = da + db
+            except (ArithmeticError, AttributeError, TypeError):  # Python's numbers, or a partial that is None
+                total = None
+            if type(total) is not float64 or total != total:
+                scalar_elementwise(self, step, dy)
+                continue
+            if i is not None:
+                have = cotangents[i]
+                cotangents[i] = da if have is None else have + da
+            if j is not None:
+                have = cotangents[j]
+                cotangents[j] = db if have is None else have + db
 
 
 class DebuggingPass(BackwardPass):
@@ -114,10 +136,10 @@ class DebuggingPass(BackwardPass):
 
     call: str | None = None
 
-    def add(self, link: int, dx: Any) -> None:
+    def add(self, link: int, dx: Any, fresh: bool = False) -> None:
         if self.call is not None:
             require_finite(dx, self.call)
-        super().add(link, dx)
+        super().add(link, dx, fresh)
 
     def add_in_place(self, link: int, dx: InplaceableThunk, like: Any, dy: Any) -> bool:
         return False

@@ -14,7 +14,7 @@ from ..core.projection import force, has_custom_projections, project
 from ..core.structs import is_registered, state_of, struct_of
 from ..core.tangent import build_tangent, part_at, sparse_tangent, zeros_for
 from ..core.thunks import Thunk
-from ..core.trees import Path, map_leaves, show_path
+from ..core.trees import Path, leaves, map_leaves, show_path
 from ..core.zeros import NO_TANGENT, Symbolic
 from .inputs import private_copy
 from .reporting import holds_floats, require_known, unknown_struct
@@ -32,7 +32,7 @@ class Leaf(NamedTuple):
 
 def differentiable(x: Any, what: str) -> Any:
     """`x` as something to differentiate with respect to. An integer counts as float64; the unknown is refused."""
-    if type(x) is np.ndarray and x.dtype.kind == "f":
+    if type(x) is float or _is_float_array(x) or (type(x) in (tuple, list) and all(map(_is_float_array, x))):
         return x
     x = pack_object_arrays(x)
     if is_array(x):
@@ -44,9 +44,13 @@ def differentiable(x: Any, what: str) -> Any:
         return x if kind in "fc" else float(x) if type(x) is int else cast(x, float)
     if struct_of(type(x)) is None and x is not None:
         raise unknown_struct(x, what, ())
-    map_leaves(lambda path, leaf: leaf, x, acyclic=True)
+    leaves(x, acyclic=True)
     _require_transparent(x, what, ())
     return x
+
+
+def _is_float_array(x: Any) -> bool:
+    return type(x) is np.ndarray and x.dtype.kind == "f"
 
 
 def _require_transparent(x: Any, what: str, path: Path) -> None:
@@ -90,7 +94,7 @@ def enter(
             found.append(Leaf(path, link, leaf))
         return trace.wrap(keep(leaf) if isinstance(leaf, np.ndarray) else private_copy(leaf), link)
 
-    return map_leaves(visit, x, acyclic=True), found
+    return visit((), x) if type(x) is np.ndarray else map_leaves(visit, x, acyclic=True), found
 
 
 def leave(trace: Trace, y: Any) -> tuple[Any, list[Leaf]]:
@@ -121,31 +125,30 @@ def _hides_tracer(x: Any) -> bool:
     return not isinstance(x, type) and any(isinstance(part, Traced) for part in parts)
 
 
-def ordinary_leaf(x: Any, dx: Any, owned: bool) -> Any:
-    """The derivative for the float `x` as a writable value of its own: an array for an array, else a NumPy scalar."""
+def ordinary_leaf(x: Any, dx: Any) -> Any:
+    """The derivative for the float `x` in `x`'s own form: an array for an array, else a NumPy scalar."""
     if dx is None or isinstance(dx, Symbolic):
         return zeros_for(x)
     if not isinstance(dx, (np.ndarray, np.generic, float, complex)):
-        return private_copy(dx)
-    like = outline(x)
-    if type(like) is not Spec and not acts_differently(type(plain(x))) and not isinstance(plain(x), np.ndarray):
-        return zeros_for(x) + dx  # in the argument's own kind of array
-    if isinstance(plain(x), np.ndarray):
-        return dx if owned and type(dx) is np.ndarray else np.array(dx)
-    return np.asarray(dx)[()]
+        return dx
+    value = plain(x)
+    if isinstance(value, np.ndarray):
+        return np.asarray(dx)
+    if type(outline(value)) is Spec:
+        return dx if type(dx) is np.float64 else np.asarray(dx)[()]
+    return dx if acts_differently(type(value)) else zeros_for(x) + dx
 
 
-def ordinary(x: Any, parts: Mapping[Path, Any], owned: Callable[[Path], bool] = lambda path: False) -> Any:
-    """The derivative for `x` as users get it, from its non-zero `parts`."""
+def ordinary(x: Any, parts: Mapping[Path, Any]) -> Any:
+    """The derivative for `x` as users get it, from its non-zero `parts`, which share no memory."""
+    if type(x) is np.ndarray and x.dtype.kind in "fc":
+        return ordinary_leaf(x, parts.get(()))
     if has_custom_projections():
-        projected = force(project(x, sparse_tangent(x, {path: t for path, t in parts.items() if t is not None})))
-        before, parts = parts, {path: part_at(projected, path) for path in parts}
-        unchanged = {path for path in parts if parts[path] is before[path] and owned(path)}
-        owned = unchanged.__contains__
+        projected = force(project(x, sparse_tangent(x, parts)))
+        found = {path: part_at(projected, path) for path, leaf in leaves(x) if is_inexact(leaf)}
+        parts = {path: dx if dx is parts.get(path) else private_copy(dx) for path, dx in found.items()}
 
     def leaf_for(path: Path, leaf: Any) -> Any:
-        if is_inexact(leaf):
-            return ordinary_leaf(leaf, parts.get(path), owned(path))
-        return None if leaf is None else NO_TANGENT
+        return ordinary_leaf(leaf, parts.get(path)) if is_inexact(leaf) else None if leaf is None else NO_TANGENT
 
     return build_tangent(x, leaf_for, containers=True)

@@ -75,7 +75,13 @@ def _by_columns(f: Callable[..., Any], args: list[Any], ys: Floats, xs: Floats) 
     return blocks
 
 
+def _with_no_aux(f: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args: (f(*args), None)
+
+
 def _jacobian(how: Transformed, f: Callable[..., Any], args: list[Any]) -> Any:
+    if not how.has_aux:
+        f = _with_no_aux(f)
     tape = Recorded(f, args)
     y, aux = tape.y
     ys, xs = _floats(y), _floats(args)

@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..core.projection import project
 from ..core.tangent import part_at, sparse_tangent
 from ..core.thunks import unthunk
 from ..core.trees import Path
 from .backward import backward
 from .boundary import Leaf, enter, leave, ordinary
+from .debugging import is_debugging
 from .forward import ForwardTrace, as_link
 from .inputs import private_copy
 from .object_arrays import check_against_plain
+from .quick import QuickTrace
 from .reverse import ReverseTrace
 from .trace import Trace
 
@@ -42,7 +46,7 @@ class Recorded:
         once: bool = False,
         writable: bool = False,
     ) -> None:
-        trace = self.trace = ReverseTrace()
+        trace = self.trace = ReverseTrace() if is_debugging() else QuickTrace()
         self.xs, self.once = xs, once
         keep = trace.guard.keep if once else private_copy
 
@@ -54,9 +58,19 @@ class Recorded:
         self.y, self.outputs = _run(trace, f, xs, [x for x, _ in entered])
         trace.guard.release()
 
-    def _pull(self, seeds: list[tuple[int, Any]]) -> tuple[list[dict[Path, Any]], set[int]]:
+    def _pull(self, seeds: list[tuple[int, Any]]) -> list[dict[Path, Any]]:
+        """For each argument, its non-zero cotangents. They share no memory."""
         back = backward(self.trace, seeds, self.once)
-        return [{leaf.path: back.cotangents[leaf.link] for leaf in found} for found in self.inputs], back.owned
+        return [
+            {
+                leaf.path: back.cotangents[leaf.link]
+                if back.holds_alone(leaf.link)
+                else private_copy(back.cotangents[leaf.link])
+                for leaf in found
+                if back.cotangents[leaf.link] is not None
+            }
+            for found in self.inputs
+        ]
 
     def seeds(self, dy: Any) -> list[tuple[int, Any]]:
         dy = project(self.y, unthunk(dy))
@@ -64,24 +78,15 @@ class Recorded:
 
     def parts(self, seeds: list[tuple[int, Any]]) -> dict[Path, Any]:
         """The non-zero cotangents, by their path in the list of arguments."""
-        found, _ = self._pull(seeds)
-        return {(i, *path): t for i, parts in enumerate(found) for path, t in parts.items() if t is not None}
+        return {(i, *path): t for i, parts in enumerate(self._pull(seeds)) for path, t in parts.items()}
 
     def tangents(self, dy: Any) -> list[Any]:
         """A cotangent for each argument as rules take them, with symbolic zeros and Tangents."""
-        parts, _ = self._pull(self.seeds(dy))
-        return [
-            sparse_tangent(x, {path: private_copy(t) for path, t in found.items() if t is not None})
-            for x, found in zip(self.xs, parts)
-        ]
+        return list(map(sparse_tangent, self.xs, self._pull(self.seeds(dy))))
 
     def gradients(self, seeds: list[tuple[int, Any]]) -> tuple[Any, ...]:
         """A cotangent for each argument as users take them."""
-        parts, owned = self._pull(seeds)
-        return tuple(
-            ordinary(x, found, {leaf.path for leaf in leaves if leaf.link in owned}.__contains__)
-            for x, found, leaves in zip(self.xs, parts, self.inputs)
-        )
+        return tuple(map(ordinary, self.xs, self._pull(seeds)))
 
 
 def push(f: Callable[..., Any], xs: Sequence[Any], dxs: Sequence[Any]) -> tuple[Any, dict[Path, Any]]:
@@ -92,8 +97,9 @@ def push(f: Callable[..., Any], xs: Sequence[Any], dxs: Sequence[Any]) -> tuple[
         dx = project(x, unthunk(dx))
 
         def link_for(path: Path, leaf: Any, dx: Any = dx) -> Any:
-            return private_copy(as_link(part_at(dx, path)))
+            link = as_link(part_at(dx, path))
+            return link if isinstance(link, np.ndarray) else private_copy(link)
 
         traced.append(enter(trace, x, link_for, lambda array: array)[0])
     y, outputs = _run(trace, f, xs, traced)
-    return y, {leaf.path: leaf.link for leaf in outputs}
+    return y, {leaf.path: private_copy(leaf.link) for leaf in outputs}

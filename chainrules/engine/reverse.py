@@ -11,9 +11,7 @@ from ..core.arrays import dtype_of, outline, plain, shape_of
 from ..core.errors import user_line
 from ..core.interception import traced_in
 from ..core.linear import LinearRule
-from ..core.lookup import find
 from ..core.parameters import Arguments, Keywords
-from ..core.registry import registry_in_force
 from ..core.rule import REVERSE, Match
 from ..core.scalar import ScalarRule
 from ..core.spelling import Function
@@ -25,21 +23,8 @@ from .debugging import describe_call
 from .inputs import Inputs, private_copy
 from .reporting import explain_rule_failure
 from .trace import Trace
-from .traced import Traced, TracedScalar
 from .traced_array import TracedArray
 from .writes import is_basic
-
-ndarray, float64 = np.ndarray, np.float64
-_PLAIN = frozenset({ndarray, float64, float, int})
-_DOUBLE = np.dtype(float)
-_REAL_DTYPES = (_DOUBLE, np.dtype(np.float32))
-
-
-def _look_up(key: Any, f: Function, args: Arguments, kind: type) -> Any:
-    """The rule for a quick way, or False if this call must go the general way."""
-    match = find(REVERSE, f, args, {}) if kind is LinearRule or _PLAIN.issuperset(map(type, args)) else None
-    usable = match and type(match.rule) is kind and match.rule.shipped and match.layout.unchanged
-    return registry_in_force().remember(key, match if usable else False)
 
 
 class ReverseTrace(Trace):
@@ -55,106 +40,8 @@ class ReverseTrace(Trace):
         self.calls: dict[int, str] = {}
         """When debugging: the call behind each step."""
 
-    def unary(self, f: Function, x: Traced) -> Any:
-        a, i = x.held() if self.written else (x.value, x.link)
-        key = f, type(a)
-        match = registry_in_force().cache.get(key)
-        if match is None:
-            match = _look_up(key, f, (a,), ScalarRule)
-        if not match or i is None or not self.quick or x.trace is not self:
-            return None
-        rule, y = match.rule, f(a)
-        kind = type(y)
-        if kind is float64 or kind is float:
-            if type(a) is not ndarray:
-                n = self.new_link()
-                self.tape.append((None, n, rule, y, (a,), i, None))
-                return TracedScalar(self, y, n)
-        elif kind is ndarray and y.dtype is a.dtype and y.dtype in _REAL_DTYPES:
-            n = self.new_link()
-            reads_y, reads_a = rule.reads[0]
-            kept = (a if reads_a else None,)
-            self.tape.append((steps.real_elementwise, n, rule, y if reads_y else None, kept, i, None, y.shape, None))
-            return TracedArray(self, y, n)
-        return self._elementwise(match, y, (a,), (i,))
-
-    def binary(self, f: Function, left: Any, right: Any) -> Any:
-        kind = type(left)
-        if kind is TracedScalar or kind is TracedArray:
-            a, i = left.held() if self.written else (left.value, left.link)
-            if left.trace is not self:
-                return None
-        else:
-            a, i = left, None
-        kind = type(right)
-        if kind is TracedScalar or kind is TracedArray:
-            b, j = right.held() if self.written else (right.value, right.link)
-            if right.trace is not self:
-                return None
-        else:
-            b, j = right, None
-        kind_a, kind_b = type(a), type(b)
-        key = f, kind_a, kind_b
-        match = registry_in_force().cache.get(key)
-        if match is None:
-            match = _look_up(key, f, (a, b), ScalarRule)
-        if not match or not self.quick or (i is None and j is None):
-            return None
-        if kind_a is not ndarray and kind_b is not ndarray:
-            y = f(a, b)
-            kind = type(y)
-            if kind is float64 or kind is float:
-                n = self.new_link()
-                self.tape.append((None, n, match.rule, y, (a, b), i, j))
-                return TracedScalar(self, y, n)
-            return self._elementwise(match, y, (a, b), (i, j))
-
-        # The step for arrays converts nothing, so all that has a derivative must be of one real dtype.
-        dtype = a.dtype if kind_a is ndarray else b.dtype
-        if dtype not in _REAL_DTYPES or (kind_a is kind_b and b.dtype is not dtype):
-            return None
-        rule, y = match.rule, f(a, b)
-        if type(y) is not ndarray or y.dtype is not dtype:
-            return self._elementwise(match, y, (a, b), (i, j))
-        if dtype is not _DOUBLE and (
-            (i is not None and kind_a is not ndarray) or (j is not None and kind_b is not ndarray)
-        ):
-            return self._elementwise(match, y, (a, b), (i, j))
-        reads_y, reads_a, reads_b = rule.reads[1] if i is None else rule.reads[0] if j is None else rule.all_reads
-        shape_a = a.shape if kind_a is ndarray else ()
-        shape_b = b.shape if kind_b is ndarray else ()
-        if not reads_a:
-            a = None
-        elif a is left and kind_a is ndarray:
-            a = self._keep(a)
-        if not reads_b:
-            b = None
-        elif b is right and kind_b is ndarray:
-            b = self._keep(b)
-        n = self.new_link()
-        self.tape.append((steps.real_elementwise, n, rule, y if reads_y else None, (a, b), i, j, shape_a, shape_b))
-        return TracedArray(self, y, n)
-
     def _keep(self, constant: Any) -> Any:
-        return self.guard.keep(constant) if isinstance(constant, ndarray) else private_copy(constant)
-
-    def linear(self, f: Function, x: TracedArray, option: Any) -> Any:
-        if self.written:
-            x.refresh()
-        a, i = x.value, x.link
-        key = f, type(a), type(option), LinearRule
-        match = registry_in_force().cache.get(key)
-        if match is None:
-            match = _look_up(key, f, (a, option), LinearRule)
-        if not match or i is None or type(a) is not ndarray or not self.quick or x.trace is not self:
-            return None
-        y = f(a, option)
-        n = self.new_link()
-        self.tape.append((steps.linear, n, match.rule.transpose, outline(a), option, i))
-        if type(y) is float64:
-            return TracedScalar(self, y, n)
-        result = self.wrap(y, n)
-        return self.note_view(result, x, f, (option,), {}) if type(result) is TracedArray else result
+        return self.guard.keep(constant) if isinstance(constant, np.ndarray) else private_copy(constant)
 
     def _elementwise(self, match: Match, y: Any, operands: Arguments, links: Any) -> Any:
         """Record an elementwise call of any dtypes, keeping only the values that the wanted partials read."""
@@ -210,6 +97,10 @@ class ReverseTrace(Trace):
         structs = (
             {} if type(rule) is LinearRule else {s.input: inputs.values[s.input] for s in inputs.sources if s.path}
         )
+        return self.record(match, y, pullback, wanted, structs)
+
+    def record(self, match: Match, y: Any, pullback: Any, wanted: list[Any], structs: dict[int, Any]) -> Any:
+        """Put a pullback on the tape. Each of `wanted` is an input's index, a path in it, its link and its outline."""
         n, parts = self.new_link(), []
 
         def link_for(path: Path, leaf: Any) -> int:

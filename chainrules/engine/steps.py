@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.accumulation import copy_tangent
-from ..core.arrays import Spec, dtype_of, is_array, shape_of
+from ..core.arrays import Spec, is_array, shape_of
 from ..core.errors import DifferentiationError
 from ..core.linear import LinearRule
 from ..core.projection import fit, project, sum_to
 from ..core.rule import Match
-from ..core.scalar import ScalarRule, scale
+from ..core.scalar import ScalarRule
 from ..core.tangent import part_at, sparse_tangent
 from ..core.thunks import InplaceableThunk, unthunk
 from ..core.transposition import project_input
@@ -23,7 +23,8 @@ from .reporting import explain_rule_failure
 if TYPE_CHECKING:
     from .backward import BackwardPass
 
-ndarray = np.ndarray
+ndarray, float64 = np.ndarray, np.float64
+SCALAR = Spec((), np.dtype(float))
 
 
 def pull_operand(rule: ScalarRule, k: int, dy: Any, y: Any, operands: Any, like: Any) -> Any:
@@ -31,27 +32,12 @@ def pull_operand(rule: ScalarRule, k: int, dy: Any, y: Any, operands: Any, like:
     return dx if isinstance(dx, Symbolic) else project(like, sum_to(dx, like.shape))
 
 
-def real_elementwise(back: BackwardPass, step: Any, dy: Any) -> None:
-    """An elementwise function of one or two arrays of one real dtype."""
-    _, _, rule, y, operands, i, j, shape_a, shape_b = step
-    if i is not None:
-        _real_operand(back, rule, 0, i, dy, y, operands, shape_a)
-    if j is not None:
-        _real_operand(back, rule, 1, j, dy, y, operands, shape_b)
-
-
-def _real_operand(back: BackwardPass, rule: Any, k: int, link: int, dy: Any, y: Any, operands: Any, shape: Any) -> None:
-    partial = rule.partials[k]
-    if partial is None:
-        return
-    try:
-        dx = scale(dy, partial(y, *operands))
-    except (ArithmeticError, AttributeError):  # Python numbers, which the general way converts
-        dx = None
-    if type(dx) is ndarray and dx.dtype is dy.dtype:
-        back.add(link, dx if dx.shape == shape else sum_to(dx, shape))
-    else:
-        back.receive(link, pull_operand(rule, k, dy, y, operands, Spec(shape, dtype_of(dy))))
+def scalar_elementwise(back: BackwardPass, step: Any, dy: Any) -> None:
+    """The careful way through a step on real scalars: for strong zeros, and for a cotangent that is traced."""
+    rule, y, links, operands = step[2], step[3], step[4::2], step[5::2]
+    for k, link in enumerate(links):
+        if link is not None and rule.partials[k] is not None:
+            back.receive(link, pull_operand(rule, k, dy, y, operands, SCALAR))
 
 
 def elementwise(back: BackwardPass, step: Any, dy: Any) -> None:
@@ -105,6 +91,9 @@ def call(back: BackwardPass, step: Any, dy: Any) -> None:
                 and back.add_in_place(link, dx, like, dy)
             ):
                 _require_buffer(match, index, back.cotangents[link], like)
+                continue
+            if type(dx) is float64 and like is SCALAR:
+                back.add(link, dx)
                 continue
             dx = unthunk(dx)
             if not (type(dx) is ndarray and type(like) is Spec and dx.shape == like.shape and dx.dtype is like.dtype):

@@ -61,7 +61,6 @@ class Trace:
         self.nested = False
         """Whether a rule has been given the values of an outer differentiation."""
         self.debugging = is_debugging()
-        self.quick = not self.debugging
 
     def run(self, f: Callable[[], Any]) -> Any:
         """Call `f`, which uses this trace's values. They can't be used after it."""
@@ -75,7 +74,7 @@ class Trace:
                 raise
             raise shortened(cause, error.__traceback__) from cause.__cause__
         finally:
-            self.live = self.quick = False
+            self.live = False
             _running.reset(token)
 
     def require_live(self) -> None:
@@ -114,6 +113,9 @@ class Trace:
         return None
 
     def linear(self, f: Function, x: TracedArray, option: Any) -> Any:
+        return None
+
+    def call(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
         return None
 
     def apply(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:

@@ -56,6 +56,10 @@ class Traced(Tracer):
                 return result
         return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
 
+    def __array_function__(self, f: Function, types: Any, args: Arguments, kwargs: Keywords) -> Any:
+        result = self.trace.call(f, args, kwargs)
+        return super().__array_function__(f, types, args, kwargs) if result is None else result
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         from .object_arrays import unpack  # it builds on these classes
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.arrays import plain
+from ..core.arrays import Spec, plain
 from ..core.errors import TracerError, name_of, user_line
 from ..core.interception import ATOMS, dispatch
 from ..core.parameters import Arguments, Keywords
@@ -59,7 +59,7 @@ class View:
 class TracedArray(Traced):
     """A traced array of any rank."""
 
-    __slots__ = ("memory", "view_of")
+    __slots__ = ("memory", "spec", "view_of")
 
     def __init__(self, trace: Trace, value: Any, link: Any) -> None:
         self.trace = trace
@@ -67,6 +67,7 @@ class TracedArray(Traced):
         self.link = link
         self.view_of: View | None = None
         self.memory: Memory | None = None
+        self.spec: Spec | None = None
 
     @property
     def root(self) -> TracedArray:

@@ -6,12 +6,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..core.arrays import dtype_of, is_array, shape_of
 from ..core.errors import DifferentiationError, name_of, user_line
 from ..core.tangent import zeros_for
 from .boundary import differentiable, ordinary
 from .passes import Recorded, push
 
+_ONE = np.float64(1)
 Argnums = int | Sequence[int]
 
 
@@ -24,8 +27,8 @@ class Transformed:
         positions = (argnums,) if not isinstance(argnums, Sequence) else tuple(argnums)
         if not all(hasattr(i, "__index__") for i in positions):
             raise TypeError(f"argnums must be an integer or a sequence of integers, not {argnums!r}.")
-        self.run, self.__wrapped__, self.argnums, self.has_aux = run, f, argnums, has_aux
-        self.positions = tuple(map(int, positions))
+        self.run, self.__wrapped__, self.argnums, self.has_aux = run, f, argnums, bool(has_aux)
+        self.positions, self.several = tuple(map(int, positions)), isinstance(argnums, Sequence)
         self.__name__ = self.__qualname__ = f"{run.__name__[1:]}({name_of(f)})"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -43,7 +46,7 @@ class Transformed:
                 given[i] = x
             result = self.__wrapped__(*given, **kwargs)
             if not self.has_aux:
-                return result, None
+                return result
             if not isinstance(result, (tuple, list)) or len(result) != 2:
                 raise TypeError(f"with has_aux=True, {name_of(self.__wrapped__)} must return a pair (value, aux).")
             return tuple(result)
@@ -51,7 +54,7 @@ class Transformed:
         return self.run(self, of_chosen, [differentiable(args[i], f"argument {i}") for i in positions])
 
     def pick(self, derivatives: Sequence[Any]) -> Any:
-        return tuple(derivatives) if isinstance(self.argnums, Sequence) else derivatives[0]
+        return tuple(derivatives) if self.several else derivatives[0]
 
     def __get__(self, instance: Any, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else functools.partial(self, instance)
@@ -62,14 +65,15 @@ class Transformed:
 
 def _value_and_grad(how: Transformed, f: Callable[..., Any], xs: list[Any]) -> Any:
     tape = Recorded(f, xs, once=True)
-    y, aux = tape.y
-    if not is_array(y) or shape_of(y) or dtype_of(y).kind not in "fiub":
+    y, aux = tape.y if how.has_aux else (tape.y, None)
+    if type(y) is not np.float64 and (not is_array(y) or shape_of(y) or dtype_of(y).kind not in "fiub"):
         got = f"a {dtype_of(y)} value of shape {shape_of(y)}" if is_array(y) else f"a {type(y).__name__}"
         raise DifferentiationError(
             f"a gradient needs a real scalar, and {name_of(how.__wrapped__)} returned {got}, at {user_line()}.\n"
             "Reduce it (np.sum, np.real), use has_aux=True for further results, or use jacobian or vjp."
         )
-    seeds = [(leaf.link, zeros_for(y) + 1) for leaf in tape.outputs if leaf.path == (0,)]
+    one = _ONE if type(y) is np.float64 else zeros_for(y) + 1
+    seeds = [(leaf.link, one) for leaf in tape.outputs if leaf.path == (0,) * how.has_aux]
     return (y, aux) if how.has_aux else y, how.pick(tape.gradients(seeds))
 
 

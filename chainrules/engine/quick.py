@@ -1,0 +1,242 @@
+"""Reverse mode's short ways through the commonest calls: shipped rules on plain real arrays and scalars.
+
+They record what the general way would, with less deciding. Each returns None to send a call the general way.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Spec, outline
+from ..core.interception import ATOMS
+from ..core.linear import LinearRule
+from ..core.lookup import find
+from ..core.parameters import Arguments, Keywords, by_position, parameters_of
+from ..core.registry import registry_in_force
+from ..core.rule import REVERSE, Match
+from ..core.scalar import ScalarRule
+from ..core.spelling import Function, numpy_name
+from ..core.written import WrittenRule
+from . import steps
+from .real_steps import real_elementwise
+from .reverse import ReverseTrace
+from .traced import Traced, TracedScalar
+from .traced_array import TracedArray
+
+ndarray, float64, new = np.ndarray, np.float64, object.__new__
+_NUMBERS = frozenset({float64, float, int})
+_DOUBLE, _SINGLE = np.dtype(float), np.dtype(np.float32)
+
+
+def _elementwise_match(f: Function, count: int) -> Any:
+    """The match for `f`, if one shipped scalar rule serves all the types that the short way takes; else False."""
+    registry, samples = registry_in_force(), (np.zeros(1), float64(0), 0.0, 0)
+    overridden = any((numpy_name(f), REVERSE) in layer.rules for layer in registry.layers[:-1])
+    matches = [
+        find(REVERSE, f, args, {}) for args in itertools.product(samples[: 4 if overridden else 1], repeat=count)
+    ]
+    first = matches[0]
+    usable = first and type(first.rule) is ScalarRule and first.rule.shipped and first.layout.unchanged
+    return registry.remember(f, first if usable and all(m and m.rule is first.rule for m in matches) else False)  # type: ignore[union-attr]
+
+
+def _call_match(key: Any, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    """The match for a call just as it is spelt, if its rule is a shipped formula or transpose; else False."""
+    found, parameters = find(REVERSE, f, *by_position(f, args, kwargs)), parameters_of(numpy_name(f))
+    rule = found and found.rule
+    formula = type(rule) is WrittenRule and rule.directions == (REVERSE,) and not rule.ability
+    usable = (formula or type(rule) is LinearRule) and "out" not in (*parameters.positional[: len(args)], *kwargs)
+    match = Match(rule, parameters, len(args), tuple(kwargs)) if rule and usable and rule.shipped and args else False
+    return registry_in_force().remember(key, match)
+
+
+class QuickTrace(ReverseTrace):
+    def unary(self, f: Function, x: Traced) -> Any:
+        match = registry_in_force().cache.get(f)
+        if match is None:
+            match = _elementwise_match(f, 1)
+        if not match:
+            return None
+        a, i = x.held() if self.written else (x.value, x.link)
+        if i is None or x.trace is not self or not self.live:
+            return None
+        rule, kind = match.rule, type(a)
+        if kind is float64 or kind is float:
+            y = f(a)
+            n = self.new_link()
+            self.tape.append((None, n, rule, y, i, a))
+            return TracedScalar(self, y, n)
+        if kind is not ndarray or not a.ndim or (a.dtype is not _DOUBLE and a.dtype is not _SINGLE):
+            return None
+        y, n = f(a), self.new_link()
+        reads_y, reads_a = rule.reads[0]
+        self.tape.append(
+            (real_elementwise, n, rule, y if reads_y else None, (a if reads_a else None,), i, None, y.shape, None)
+        )
+        return TracedArray(self, y, n)
+
+    def binary(self, f: Function, left: Any, right: Any) -> Any:
+        match = registry_in_force().cache.get(f)
+        if match is None:
+            match = _elementwise_match(f, 2)
+        if not match:
+            return self.call(f, (left, right), {})
+        kind = type(left)
+        if kind is TracedScalar and left.trace is self:
+            a, i = left.value, left.link
+        elif kind is TracedArray:
+            a, i = left.held() if self.written else (left.value, left.link)
+            if left.trace is not self:
+                return None
+        else:
+            a, i = left, None
+        kind = type(right)
+        if kind is TracedScalar and right.trace is self:
+            b, j = right.value, right.link
+        elif kind is TracedArray:
+            b, j = right.held() if self.written else (right.value, right.link)
+            if right.trace is not self:
+                return None
+        else:
+            b, j = right, None
+        if not self.live:
+            return None
+        if type(a) not in _NUMBERS or type(b) not in _NUMBERS:
+            return self._binary_on_arrays(match, f, a, b, i, j)
+        y = f(a, b)
+        if type(y) not in _NUMBERS:  # Python's power of a negative number is complex
+            return None
+        n = self.new_link()
+        self.tape.append((None, n, match.rule, y, i, a, j, b))
+        result = new(TracedScalar)
+        result.trace, result.value, result.link = self, y, n
+        return result
+
+    def _binary_on_arrays(self, match: Match, f: Function, a: Any, b: Any, i: Any, j: Any) -> Any:
+        """This step converts nothing, so the arrays, and the scalars that have a derivative, must share one dtype."""
+        if type(a) is ndarray:
+            dtype, shape_a = a.dtype, a.shape
+            if type(b) is ndarray and b.dtype is dtype:
+                shape_b = b.shape
+            elif type(b) in _NUMBERS and (dtype is _DOUBLE or (j is None and type(b) is not float64)):
+                shape_b = ()
+            else:
+                return None
+        elif type(b) is ndarray and type(a) in _NUMBERS:
+            dtype, shape_a, shape_b = b.dtype, (), b.shape
+            if dtype is not _DOUBLE and (i is not None or type(a) is float64):
+                return None
+        else:
+            return None
+        if (dtype is not _DOUBLE and dtype is not _SINGLE) or not (shape_a or shape_b) or (i is None and j is None):
+            return None
+        rule: Any = match.rule
+        y = f(a, b)
+        reads_y, reads_a, reads_b = rule.reads[1] if i is None else rule.reads[0] if j is None else rule.all_reads
+        if not reads_a:
+            a = None
+        elif i is None and type(a) is ndarray:
+            a = self.guard.keep(a)
+        if not reads_b:
+            b = None
+        elif j is None and type(b) is ndarray:
+            b = self.guard.keep(b)
+        n = self.new_link()
+        self.tape.append((real_elementwise, n, rule, y if reads_y else None, (a, b), i, j, shape_a, shape_b))
+        return TracedArray(self, y, n)
+
+    def linear(self, f: Function, x: TracedArray, option: Any) -> Any:
+        if self.written:
+            x.refresh()
+        a, i = x.value, x.link
+        if i is None or type(a) is not ndarray or not self.live or x.trace is not self:
+            return None
+        key = f, type(option)
+        match = registry_in_force().cache.get(key)
+        if match is None:
+            match = _call_match(key, f, (a, option), {})
+        if not match or type(match.rule) is not LinearRule:
+            return None
+        y, n = f(a, option), self.new_link()
+        like = x.spec
+        if like is None:
+            like = x.spec = Spec(a.shape, a.dtype)
+        self.tape.append((steps.linear, n, match.rule.transpose, like, option, i))
+        if type(y) is float64:
+            return TracedScalar(self, y, n)
+        result = self.wrap(y, n)
+        return self.note_view(result, x, f, (option,), {}) if type(result) is TracedArray else result
+
+    def call(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+        if not self.live or (kwargs and not all(map(_is_option, kwargs.values()))):
+            return None
+        key = (
+            f,
+            None,
+            *[type(x.value) if isinstance(x, Traced) else type(x) for x in args],
+            *kwargs,
+            *map(type, kwargs.values()),
+        )
+        match = registry_in_force().cache.get(key)
+        if match is None:
+            match = _call_match(key, f, args, kwargs)
+        if not match:
+            return None
+        linear = type(match.rule) is LinearRule
+        values: list[Any] = []
+        wanted: list[Any] = []
+        for k, x in enumerate(args):
+            kind = type(x)
+            if kind is TracedArray or kind is TracedScalar:
+                if self.written and (not linear or k):
+                    return None
+                x = self._source(x, k, (), wanted)
+            elif kind is ndarray and not x.dtype.hasobject:
+                x = self.guard.keep(x)
+            elif linear and not k and (kind is list or kind is tuple):
+                x = [self._source(part, 0, (at,), wanted) for at, part in enumerate(x)]
+                if any(part is _UNUSUAL for part in x):
+                    return None
+            elif not _is_option(x):
+                return None
+            if x is _UNUSUAL:
+                return None
+            values.append(x)
+        if not wanted:
+            return None
+        y, pullback = match.rule.reverse(match, None, f, tuple(values), kwargs)
+        kind = type(y)
+        if kind is not float64 and (kind is not ndarray or y.dtype.kind != "f"):
+            result = self.record(match, y, pullback, wanted, {})
+        else:
+            n = self.new_link()
+            self.tape.append((steps.call, n, match, pullback, wanted, {}, None))
+            result = (TracedScalar if kind is float64 else TracedArray)(self, y, n)
+        if linear and type(result) is TracedArray and type(args[0]) is TracedArray:
+            return self.note_view(result, args[0], f, tuple(values[1:]), kwargs)
+        return result
+
+    def _source(self, x: Any, index: int, path: Any, wanted: list[Any]) -> Any:
+        """The plain value of an array or scalar input, noted in `wanted` if it has a derivative."""
+        kind = type(x)
+        if kind is TracedArray:
+            if self.written:
+                x.refresh()
+        elif kind is not TracedScalar:
+            return x if kind in _NUMBERS or (kind is ndarray and not x.dtype.hasobject) else _UNUSUAL
+        value = x.value
+        if x.trace is not self or (type(value) is not ndarray and type(value) not in _NUMBERS):
+            return _UNUSUAL
+        if x.link is not None:
+            wanted.append((index, path, x.link, outline(value) if kind is TracedArray else steps.SCALAR))
+        return value
+
+
+_UNUSUAL = object()
+
+
+def _is_option(x: Any) -> bool:
+    return type(x) in ATOMS or (type(x) is tuple and ATOMS.issuperset(map(type, x)))

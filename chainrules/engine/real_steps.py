@@ -1,0 +1,85 @@
+"""The backward step of an elementwise function of real arrays of one dtype: `dy * partial`, summed to shape.
+
+On large arrays the time goes into allocating and into passes over memory, so the product is formed in a temporary
+that exists already, or not at all. Whatever is unusual (a NaN, another dtype) is left to the rule's general way.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..core.arrays import Spec, dtype_of
+from ..core.projection import sum_to
+from ..core.strong_zero import has_nan
+from .steps import pull_operand
+
+if TYPE_CHECKING:
+    from .backward import BackwardPass
+
+ndarray = np.ndarray
+_NUMBERS = frozenset({np.float64, np.float32, float, int})
+_LARGE = 4096
+
+
+def real_elementwise(back: BackwardPass, step: Any, dy: Any) -> None:
+    _, n, rule, y, operands, i, j, shape_a, shape_b = step
+    if i is not None:
+        _operand(back, rule, 0, i, dy, y, operands, shape_a, j is None and n in back.owned)
+    if j is not None:
+        _operand(back, rule, 1, j, dy, y, operands, shape_b, i is None and n in back.owned)
+
+
+def _operand(
+    back: BackwardPass, rule: Any, k: int, link: int, dy: Any, y: Any, operands: Any, shape: Any, spare: bool
+) -> None:
+    """Hand operand `k` its cotangent. If `dy` is `spare`, nothing else needs it."""
+    formula = rule.partials[k]
+    if formula is None:
+        return
+    try:
+        partial = formula(y, *operands) if type(dy) is ndarray else None
+    except (ArithmeticError, AttributeError):  # Python's numbers, which the general way converts
+        partial = None
+    dx = None
+    if type(partial) in _NUMBERS:
+        if partial and partial - partial == 0:
+            if partial == 1 and dy.shape == shape:
+                return back.add(link, dy, spare)
+            dx = _times_number(dy, partial, shape, spare)
+    elif type(partial) is ndarray and (partial.dtype is dy.dtype or partial.dtype.kind == "b"):
+        if dy.size < _LARGE:
+            dx = dy * partial
+        else:
+            temporary = partial.base is None and partial is not y and all(partial is not x for x in operands)
+            dx = _times_array(dy, partial, shape, temporary and partial.dtype is dy.dtype)
+        if dx.shape != shape:
+            dx = sum_to(dx, shape)
+        if has_nan(dx):
+            dx = None
+    if dx is not None and dx.dtype is dy.dtype:
+        back.add(link, dx, dx.base is None)
+    else:
+        back.receive(link, pull_operand(rule, k, dy, y, operands, Spec(shape, dtype_of(dy))))
+
+
+def _times_number(dy: Any, factor: Any, shape: Any, spare: bool) -> Any:
+    if dy.shape != shape:
+        total = sum_to(dy, shape)
+        return total if factor == 1 else total * factor
+    if dy.size < _LARGE:
+        return dy * factor
+    if 0 in dy.strides:  # a sum's cotangent is a broadcast, and can stay one
+        return np.broadcast_to(dy[tuple(slice(None if step else 1) for step in dy.strides)] * factor, shape)
+    return np.multiply(dy, factor, out=dy if spare else None)
+
+
+def _times_array(dy: Any, partial: Any, shape: Any, temporary: bool) -> Any:
+    if partial.shape != dy.shape:
+        return dy * partial
+    if not shape and dy.flags.c_contiguous and partial.flags.c_contiguous:
+        return np.vdot(dy, partial)
+    if temporary and not any(dy.strides) and dy.flat[0] == 1:
+        return partial
+    return np.multiply(dy, partial, out=partial if temporary else None)
