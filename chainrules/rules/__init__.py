@@ -35,6 +35,7 @@ from . import (
     tangents,
     tensor_products,
     ufunc_methods,
+    variance,
 )
 
 __all__: list[str] = []

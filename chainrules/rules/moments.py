@@ -1,8 +1,8 @@
-"""Weighted means, variances and covariances."""
+"""Weighted means, covariances and correlations."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
 from typing import Any
 
 import numpy as np
@@ -11,66 +11,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ..core import ArrayLike, as_array, composite_rule, primitive, scalar_rule
 from .exact_value import evaluate
 from .products import conj
-from .reductions import count_selected
+from .reductions import divided
 
 Array = Any
-
-
-def _divided(total: Array, count: Any) -> Array:
-    """`total / count` in the dtype of `total`."""
-    quotient = np.divide(total, count)
-    return quotient if quotient.dtype == total.dtype else quotient.astype(total.dtype)
-
-
-def selected_mean(a: Array, axis: Any, dtype: Any, keepdims: bool, where: Any) -> Array:
-    if where is True:
-        return np.mean(a, axis=axis, dtype=dtype, keepdims=keepdims)
-    total = np.sum(np.where(where, a, 0), axis=axis, dtype=dtype, keepdims=keepdims)
-    return _divided(total, count_selected(np.shape(a), axis, keepdims, where))
-
-
-@primitive
-def standard_deviation(variance: Array) -> Array:
-    """The square root, with slope 0 at 0: there the standard deviation has a kink, as a norm does."""
-    return np.sqrt(variance)
-
-
-scalar_rule(standard_deviation, lambda y, variance: np.where(y == 0, 0, 0.5 / y))
-
-
-def _define_spread(f: Callable[..., Any], *, root: bool, skip_nan: bool) -> None:
-    @composite_rule(f, ArrayLike)
-    def variance(
-        a: Array,
-        axis: Any = None,
-        dtype: Any = None,
-        ddof: Any = 0,
-        keepdims: bool = False,
-        where: Any = True,
-        mean: Any = None,
-        correction: Any = None,
-    ) -> Array:
-        if correction is not None and ddof != 0:
-            raise ValueError("ddof and correction are two names for one argument: give only one of them.")
-        if skip_nan:
-            where = np.logical_and(where, a == a)
-        deviation = a - (selected_mean(a, axis, dtype, True, where) if mean is None else as_array(mean))
-        if where is not True:
-            deviation = np.where(where, deviation, 0)
-        if skip_nan and np.result_type(a).kind in "fc" and deviation.dtype != np.result_type(a):
-            deviation = deviation.astype(np.result_type(a))  # NumPy subtracts in place here
-        squares = np.real(deviation * conj(deviation)) if deviation.dtype.kind == "c" else np.square(deviation)
-        freedom = count_selected(np.shape(a), axis, keepdims, where) - (ddof if correction is None else correction)
-        if type(freedom) is not int or freedom <= 0:
-            freedom = np.where(freedom > 0, freedom, np.nan if skip_nan else 0)
-        y = _divided(np.sum(squares, axis=axis, dtype=dtype, keepdims=keepdims), freedom)
-        return standard_deviation(y) if root else y
-
-
-_define_spread(np.var, root=False, skip_nan=False)
-_define_spread(np.std, root=True, skip_nan=False)
-_define_spread(np.nanvar, root=False, skip_nan=True)
-_define_spread(np.nanstd, root=True, skip_nan=True)
 
 
 def aligned_weights(weights: Any, shape: tuple[int, ...], axis: Any) -> Array:
@@ -92,7 +35,7 @@ def average(a: Array, axis: Any = None, weights: Any = None, returned: bool = Fa
     axis = axis if axis is None else normalize_axis_tuple(axis, np.ndim(a))
     if weights is None:
         y = np.mean(a, axis=axis, keepdims=keepdims)
-        total = y.dtype.type(np.size(a) / y.size)
+        total = y.dtype.type(math.prod(np.shape(a)) / y.size)
     else:
         weights = aligned_weights(weights, np.shape(a), axis)
         dtype = np.result_type(a, weights, 1.0 if np.result_type(a).kind in "fc" else np.float64)
@@ -151,7 +94,7 @@ def cov(
         centred = (x - (x @ weights / total)[:, None]).astype(dtype)
         weighted = centred * weights
         freedom = total - ddof * np.sum(weights * reliability) / total
-    return np.squeeze(_divided(centred @ conj(weighted).T, np.where(freedom > 0, freedom, 0)))
+    return np.squeeze(divided(centred @ conj(weighted).T, np.where(freedom > 0, freedom, 0)))
 
 
 @primitive

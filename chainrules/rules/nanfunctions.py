@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..core import ArrayLike, composite_rule
-from .moments import selected_mean
 from .reduced_axes import given
+from .reductions import selected_mean
 
 Array = Any
 Function = Callable[..., Any]

@@ -34,6 +34,8 @@ def reduced_size(shape: Shape, axis: Any) -> int:
     """How many entries make one entry of the result."""
     if axis is None:
         return math.prod(shape)
+    if type(axis) is int and shape:
+        return shape[axis]
     return math.prod(shape[i] for i in reduced_axes(len(shape), axis))
 
 

@@ -51,7 +51,8 @@ def _inexact(dtype: Any) -> Any:
     return dtype if dtype is not None and np.dtype(dtype).kind in "fc" else None
 
 
-def _sum(a: Any, axis: Any, dtype: Any, keepdims: bool, initial: Any, where: Any) -> Any:
+def total(a: Any, axis: Any, dtype: Any, keepdims: bool, initial: Any = None, where: Any = True) -> Any:
+    """`np.sum`, sooner."""
     if type(a) is np.ndarray and initial is None and where is True:
         return _add_up(a, axis, dtype, None, keepdims)
     return np.sum(a, axis=axis, dtype=dtype, keepdims=keepdims, **given(initial, where))
@@ -69,10 +70,10 @@ def sum_frule(
     where: Any = True,
 ) -> tuple[Any, Any]:
     da, dinitial = tangents[1], tangents[5]
-    y = _sum(a, axis, dtype, keepdims, initial, where)
+    y = total(a, axis, dtype, keepdims, initial, where)
     if truncates(a, dtype):
         return y, ZeroTangent()
-    dy = _sum(da, axis, _inexact(dtype), keepdims, None, where)
+    dy = total(da, axis, _inexact(dtype), keepdims, None, where)
     return y, dy if isinstance(dinitial, AbstractZero) else dy + np.broadcast_to(dinitial, y.shape)
 
 
@@ -86,7 +87,7 @@ def sum_rrule(
     initial: Any = None,
     where: Any = True,
 ) -> tuple[Any, Pullback]:
-    y = _sum(a, axis, dtype, keepdims, initial, where)
+    y = total(a, axis, dtype, keepdims, initial, where)
     shape, chunked = getattr(a, "shape", ()), None if type(a) is np.ndarray else _chunked(a)
     if dtype is not None and truncates(a, dtype):
         return y, lambda dy: (NONE, ZeroTangent(), NONE, NONE, NONE, ZeroTangent(), NONE)
@@ -105,6 +106,30 @@ def count_selected(shape: tuple[int, ...], axis: Any, keepdims: bool, where: Any
     return np.sum(np.broadcast_to(as_array(where), shape), axis=axis, keepdims=keepdims, dtype=np.intp)
 
 
+def divided(summed: Any, count: Any) -> Any:
+    """`summed / count` in the dtype of `summed`."""
+    quotient = summed / count
+    return quotient if quotient.dtype == summed.dtype else quotient.astype(summed.dtype)
+
+
+def selected_mean(a: Any, axis: Any, dtype: Any, keepdims: bool, where: Any) -> Any:
+    """`np.mean`, sooner, and for arrays that lack the keyword `where` too."""
+    if where is not True:
+        summed = np.sum(np.where(where, a, 0), axis=axis, dtype=dtype, keepdims=keepdims)
+        count = count_selected(np.shape(a), axis, keepdims, where)
+        return divided(summed, count) if summed.dtype.kind in "fc" else summed / count
+    if type(a) is np.ndarray and a.dtype.char in "df" and dtype is None and a.ndim and a.size:
+        summed = _add_up(a, axis, None, None, keepdims)
+        return summed / (a.size // summed.size)
+    return np.mean(a, axis=axis, dtype=dtype, keepdims=keepdims)
+
+
+def _mean(a: Any, axis: Any, dtype: Any, keepdims: bool, where: Any) -> Any:
+    if where is True:
+        return selected_mean(a, axis, dtype, keepdims, True)
+    return np.mean(a, axis=axis, dtype=dtype, keepdims=keepdims, where=where)
+
+
 def _per_entry(t: Any, count: Any) -> Any:
     """`t / count`, in the precision of `t`. An empty slice passes on no derivative, so any divisor serves."""
     if type(count) is int:
@@ -116,28 +141,22 @@ def _per_entry(t: Any, count: Any) -> Any:
 def mean_frule(
     tangents: Any, f: Function, a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, where: Any = True
 ) -> tuple[Any, Any]:
-    da, options = tangents[1], given(where=where)
-    y = np.mean(a, axis=axis, dtype=dtype, keepdims=keepdims, **options)
+    da, y = tangents[1], _mean(a, axis, dtype, keepdims, where)
     if (dtype is not None and _inexact(dtype) is None) or isinstance(da, AbstractZero):
         return y, ZeroTangent()
-    if where is True and np.size(a):
-        return y, np.mean(da, axis=axis, dtype=_inexact(dtype), keepdims=keepdims)
-    total = np.sum(da, axis=axis, dtype=_inexact(dtype), keepdims=keepdims, **options)
-    return y, _per_entry(total, count_selected(np.shape(a), axis, keepdims, where))
+    if where is True and 0 not in np.shape(a):
+        return y, selected_mean(da, axis, dtype, keepdims, True)
+    summed = total(da, axis, dtype, keepdims, None, where)
+    return y, _per_entry(summed, count_selected(np.shape(a), axis, keepdims, where))
 
 
 @rrule.register(np.mean, ArrayLike)
 def mean_rrule(
     f: Function, a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, where: Any = True
 ) -> tuple[Any, Pullback]:
-    if type(a) is np.ndarray and a.dtype.char == "d" and dtype is None and where is True and a.ndim and a.size:
-        total = _add_up(a, axis, None, None, keepdims)
-        shape, chunked, count = a.shape, None, a.size // total.size
-        y = total / count
-    else:
-        y = np.mean(a, axis=axis, dtype=dtype, keepdims=keepdims, **given(where=where))
-        shape, chunked = np.shape(a), _chunked(a)
-        count = count_selected(shape, axis, keepdims, where)
+    y = _mean(a, axis, dtype, keepdims, where)
+    shape, chunked = getattr(a, "shape", ()), None if type(a) is np.ndarray else _chunked(a)
+    count = count_selected(shape, axis, keepdims, where)
     if dtype is not None and _inexact(dtype) is None:
         return y, lambda dy: (NONE, ZeroTangent(), NONE, NONE, NONE, NONE)
 
@@ -173,10 +192,10 @@ def extreme_frule(
 ) -> tuple[Any, Any]:
     y = f(a, axis=axis, keepdims=keepdims, **given(initial, where))
     won, started, count = _winners(f, a, with_kept_axes(y, np.shape(a), axis), axis, initial, where)
-    total = np.sum(np.where(won, materialize(tangents[1], a), 0), axis=axis, keepdims=bool(np.ndim(y)))
+    summed = np.sum(np.where(won, materialize(tangents[1], a), 0), axis=axis, keepdims=bool(np.ndim(y)))
     if not isinstance(tangents[4], AbstractZero):
-        total = total + np.where(started, tangents[4], 0)
-    dy = _per_entry(total, count)
+        summed = summed + np.where(started, tangents[4], 0)
+    dy = _per_entry(summed, count)
     return y, dy if dy.shape == y.shape else np.reshape(dy, y.shape)
 
 

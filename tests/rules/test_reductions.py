@@ -179,7 +179,11 @@ def test_what_numpy_refuses_is_refused(f, error):
 def test_lazy_arrays_stay_lazy(f, axis):
     dask_array = pytest.importorskip("dask.array")
     x = np.random.default_rng(0).uniform(0.5, 1.5, (4, 6))
-    gradient = cr.grad(lambda x: np.sum(f(x, axis=axis) ** 2))
-    lazy = gradient(dask_array.from_array(x, chunks=(2, 3)))
-    assert isinstance(lazy, dask_array.Array)
-    assert_allclose(lazy.compute(scheduler="synchronous"), gradient(x))
+
+    def derivatives(x):
+        return cr.grad(lambda x: np.sum(f(x, axis=axis) ** 2))(x), cr.jvp(lambda x: f(x, axis=axis), (x,), (x,))[1]
+
+    with pytest.importorskip("dask").config.set(scheduler=lambda *args, **options: pytest.fail("it was computed")):
+        lazy = derivatives(dask_array.from_array(x, chunks=(2, 3)))
+    for found, expected in zip(lazy, derivatives(x)):
+        assert_allclose(found.compute(scheduler="synchronous"), expected)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from chainrules.rules import cumulative, exact_value, moments, recurrence, ufunc_methods
+from chainrules.rules import cumulative, exact_value, recurrence, ufunc_methods
 from tests.rules.case import Case
 
 rng = np.random.default_rng(31)
@@ -64,7 +64,8 @@ CASES += [
     Case(cumulative.strong_cumprod, ZEROS, 1),
     Case(recurrence.recurrence, Z, Z[::-1].real),
     Case(recurrence.recurrence, signed(19), signed(19)),
-    Case(moments.standard_deviation, POSITIVE),
+    Case(np.var, Z, [[0.1], [0.2]]).through(lambda f, a, mean: f(a, 1, mean=mean)),
+    Case(np.std, M, 1, None, None, 1, True),
     Case(ufunc_methods.segment_sums, M, np.array([1, 2])),
     Case(exact_value.evaluate, np.floor, V),
     Case(exact_value.replace_value, V).through(lambda f, x: f(x, exact_value.evaluate(np.copy, x))),

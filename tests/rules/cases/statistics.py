@@ -45,7 +45,7 @@ CASES = [
     Case(np.corrcoef, Z),
     Case(moments.clip_rounding, Z / 2),
     Case(np.bincount, np.array([0, 3, 3, 1, 0]), V),
-    Case(np.bincount, [1, 1, 0], [0.5, 1.0, 2.0], 4),
+    Case(np.bincount, np.array([1, 1, 0]), [0.5, 1.0, 2.0], 4),
     Case(np.histogram, SAMPLES, 3),
     Case(np.histogram, SAMPLES, "sturges", density=True),
     Case(np.histogram, SAMPLES, EDGES, None, True, WEIGHTS),
