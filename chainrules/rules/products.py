@@ -46,7 +46,7 @@ def contract_strongly(contract: Function, operands: Sequence[Array]) -> Array:
     """`contract(*operands)`, a sum of products of entries, without the terms that have a factor of exactly 0."""
     result = contract(*operands)
     if isinstance(result, (np.ndarray, np.generic)):
-        flat = result.ravel("K")
+        flat: Array = result.ravel("K")
         square = np.vdot(flat, flat)  # finds a NaN in one pass, with no temporary
         if square == square:
             return result

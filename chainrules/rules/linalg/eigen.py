@@ -15,8 +15,10 @@ from ...core import (
     ArrayLike,
     NoTangent,
     Pullback,
+    ZeroTangent,
     composite_rule,
     frule,
+    materialize,
     non_differentiable,
     primitive,
     rrule,
@@ -25,6 +27,7 @@ from ...core import (
 from ..products import Array, Function, adjoint, conj, strong_matmul
 from .solving import identity_like, strong_solve
 from .spectra import (
+    aligning_rotation,
     as_row,
     diagonal_matrix,
     diagonal_of,
@@ -35,6 +38,7 @@ from .spectra import (
     precision,
     row_mask,
     share_ties,
+    share_value,
     turn_cotangent,
     turn_tangent,
 )
@@ -63,23 +67,43 @@ def eigh_frule(tangents: Any, f: Function, a: Array, UPLO: str = "L") -> tuple[A
     return y, (share_ties(diagonal_of(x).real, w), dv)
 
 
+@primitive
+def aligned_eigh(a: Array, w: Array, v: Array, lower: bool) -> tuple[Array, Array]:
+    """The decomposition `w`, `v` of `a` again. In forward mode, the vectors of tied values are aligned to the tangent."""
+    return w.copy(), v.copy()
+
+
+@frule.register(aligned_eigh)
+def aligned_eigh_frule(tangents: Any, f: Function, a: Array, w: Array, v: Array, lower: bool) -> tuple[Any, Any]:
+    da = hermitian_from(materialize(tangents[1], a), lower)
+    v = v @ aligning_rotation(strong_matmul(adjoint(v), strong_matmul(da, v)), w)
+    x = strong_matmul(adjoint(v), strong_matmul(da, v))
+    return (w.copy(), v), (diagonal_of(x).real, strong_matmul(v, turn_tangent(x, w, aligned=True)))
+
+
+@rrule.register(aligned_eigh)
+def aligned_eigh_rrule(f: Function, a: Array, w: Array, v: Array, lower: bool) -> tuple[Any, Pullback]:
+    return (w.copy(), v.copy()), lambda dy: (NoTangent(), ZeroTangent(), *dy)
+
+
 @rrule.register(np.linalg.eigh, ArrayLike)
 def eigh_rrule(f: Function, a: Array, UPLO: str = "L") -> tuple[Any, Pullback]:
-    y = w, v = f(a, UPLO)
-    lower = UPLO.upper() == "L"
+    y, lower = f(a, UPLO), UPLO.upper() == "L"
+    v = y.eigenvectors
+    w, basis = aligned_eigh(a, *y, lower)
 
     def eigh_pullback(dy: Any) -> tuple[Any, ...]:
         dw, dv = dy
         if isinstance(dv, AbstractZero):
-            left = strong_multiply(v, as_row(share_ties(dw, w)))
+            g = strong_matmul(strong_multiply(basis, as_row(share_value(dw, share_ties(dw, w)))), adjoint(basis))
         else:
             dv = _vectors_cotangent(v, dv, row_mask(v, 0 if lower else -1))
             m = strong_matmul(adjoint(v), dv)
             turn = turn_cotangent((m - adjoint(m)) / 2, differences(w), w, dw, [dv])
-            left = strong_matmul(v, _with_diagonal(turn, dw))
-        return NoTangent(), fold_onto(strong_matmul(left, adjoint(v)), lower)
+            g = strong_matmul(strong_matmul(v, _with_diagonal(turn, dw)), adjoint(v))
+        return NoTangent(), fold_onto(g, lower)
 
-    return y, eigh_pullback
+    return y._replace(eigenvalues=w), eigh_pullback
 
 
 @composite_rule(np.linalg.eigvalsh, ArrayLike)

@@ -27,7 +27,7 @@ from ...core import (
 from ..products import Array, Function, adjoint, strong_matmul
 from .solving import residual_tangent
 from .spectra import as_row, overlaps
-from .svd import factors, values_cotangent, values_tangent
+from .svd import aligned_factors, factors, values_cotangent, values_tangent
 from .triangular import hermitian_from
 
 _UNSET: Any = object()
@@ -39,7 +39,7 @@ def _rounding_level(a: Array) -> Any:
 
 def _truncated(a: Array, kept: Array) -> Array:
     """`a` with only the singular values that `kept` marks."""
-    vh = np.where(kept[..., None], factors(a, False).Vh, 0)
+    vh = np.where(kept[..., None], aligned_factors(a, *factors(a, False))[2], 0)
     return a @ adjoint(vh) @ vh
 
 

@@ -5,6 +5,8 @@ value that is 0 / 0. The limit is 0 if the result doesn't use those vectors, or 
 For a function of the matrix, V f(w) V*, the limit holds f', which no cotangent reveals: the sum of a function of the
 values and a function of the span gives the same cotangents, and has another gradient. So a pullback raises there. A
 pushforward can't know what will be used, and gives NaN for the vectors concerned.
+
+Where a rule uses vectors only for its own ends, it may choose them to suit the tangent: see `aligning_rotation`.
 """
 
 from __future__ import annotations
@@ -14,7 +16,15 @@ from typing import Any
 
 import numpy as np
 
-from ...core import AbstractZero, DifferentiationError, non_differentiable, primitive, strong_multiply
+from ...core import (
+    AbstractZero,
+    DifferentiationError,
+    Tracer,
+    ignore_derivatives,
+    non_differentiable,
+    primitive,
+    strong_multiply,
+)
 from ..products import Array, conj, strong_matmul
 
 
@@ -62,6 +72,28 @@ def share_ties(dw: Array, w: Array) -> Array:
     return strong_matmul(tie_weights(w), dw[..., None])[..., 0]
 
 
+def share_value(dw: Array, shared: Array) -> Array:
+    """`shared`, with the derivatives of `dw`: as tied values split, so do their cotangents."""
+    return dw + ignore_derivatives(shared - dw) if isinstance(dw, Tracer) else shared
+
+
+@primitive
+def aligning_rotation(x: Array, w: Array) -> Array:
+    """The unitary matrix that mixes only the vectors of tied values, and makes their block of the Hermitian `x` diagonal.
+
+    Along the tangent `x`, the vectors so chosen split without turning into each other. That gives the exact derivative
+    of anything that doesn't depend on the choice, such as the gradient of a symmetric function of the values.
+    """
+    rotation = diagonal_matrix(np.ones(w.shape, x.dtype))
+    tied = tie_weights(w) != 0
+    for index in map(tuple, np.argwhere(tied.sum(axis=(-2, -1)) > w.shape[-1])):
+        for run in np.split(np.arange(w.shape[-1]), np.flatnonzero(~np.diagonal(tied[index], 1)) + 1):
+            block = np.ix_(run, run)
+            if len(run) > 1 and np.isfinite(x[index][block]).all():
+                rotation[index][block] = np.linalg.eigh(x[index][block])[1]
+    return rotation
+
+
 @primitive
 def forward_numerators(gaps: Array, w: Array) -> Array:
     """What to divide by the gaps between the values `w`: 0 on the diagonal, NaN for a repeated value, and else 1."""
@@ -100,11 +132,15 @@ def over_gaps(turn: Array, numerators: Array, gaps: Array) -> Array:
     return strong_multiply(turn, numerators / np.where(numerators == 1, gaps, 1))
 
 
-def turn_tangent(x: Array, w: Array) -> Array:
-    """x[i, j] / (w[j] - w[i]). It is NaN for a repeated value, unless `x` just shifts its copies together."""
+def turn_tangent(x: Array, w: Array, *, aligned: bool = False) -> Array:
+    """x[i, j] / (w[j] - w[i]), with columns of NaN for a repeated value that `x` splits, unless they are `aligned`."""
     gaps = differences(w)
     numerators = forward_numerators(gaps, w)
-    return over_gaps(x, numerators, gaps) + strong_multiply(differences(diagonal_of(x)), 0 * numerators)
+    if aligned:
+        numerators = np.where(tie_weights(w) != 0, 0, numerators)
+    nan_if_repeated = 0 * numerators
+    splits = strong_multiply(x, nan_if_repeated) + strong_multiply(differences(diagonal_of(x)), nan_if_repeated)
+    return over_gaps(x, numerators, gaps) + np.sum(splits, axis=-2, keepdims=True)
 
 
 def turn_cotangent(turn: Array, gaps: Array, w: Array, dw: Array, dvectors: Sequence[Array]) -> Array:
@@ -150,5 +186,5 @@ def row_mask(v: Array, row: int) -> Array:
     return ((rows == row) | (rows - len(rows) == row))[:, None]
 
 
-for _function in (tie_weights, forward_numerators, reverse_numerators, usable_anchors):
+for _function in (tie_weights, aligning_rotation, forward_numerators, reverse_numerators, usable_anchors):
     non_differentiable(_function)

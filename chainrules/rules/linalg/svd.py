@@ -17,6 +17,7 @@ from ...core import (
     DifferentiationError,
     NoTangent,
     Pullback,
+    ZeroTangent,
     composite_rule,
     frule,
     materialize,
@@ -27,6 +28,7 @@ from ...core import (
 )
 from ..products import Array, Function, adjoint, strong_matmul
 from .spectra import (
+    aligning_rotation,
     as_row,
     diagonal_matrix,
     diagonal_of,
@@ -39,6 +41,7 @@ from .spectra import (
     precision,
     row_mask,
     share_ties,
+    share_value,
     turn_cotangent,
     turn_tangent,
 )
@@ -54,7 +57,7 @@ def values_tangent(u: Array, s: Array, vh: Array, da: Array) -> Array:
 
 
 def values_cotangent(u: Array, s: Array, vh: Array, ds: Array) -> Array:
-    return strong_matmul(strong_multiply(u, as_row(_at_kinks(ds, s))), vh)
+    return strong_matmul(strong_multiply(u, as_row(share_value(ds, _at_kinks(ds, s)))), vh)
 
 
 @frule.register(np.linalg.svdvals, ArrayLike)
@@ -65,11 +68,12 @@ def svdvals_frule(tangents: Any, f: Function, x: Array) -> tuple[Array, Array]:
 
 @rrule.register(np.linalg.svdvals, ArrayLike)
 def svdvals_rrule(f: Function, x: Array) -> tuple[Array, Pullback]:
+    u, s, vh = aligned_factors(x, *factors(x, False))
+
     def svdvals_pullback(ds: Array) -> tuple[Any, ...]:
-        u, s, vh = factors(x, False)
         return NoTangent(), values_cotangent(u, s, vh, ds)
 
-    return f(x), svdvals_pullback
+    return s, svdvals_pullback
 
 
 @primitive
@@ -90,12 +94,12 @@ def _is_rigid(u: Array, n: int) -> bool:
     return u.dtype.kind != "c" and u.shape[-2] == n
 
 
-def _tall_tangent(u: Array, s: Array, v: Array, da: Array) -> tuple[Array, Array, Array]:
+def _tall_tangent(u: Array, s: Array, v: Array, da: Array, aligned: bool) -> tuple[Array, Array, Array]:
     n = s.shape[-1]
     u, rest = u[..., :n], u[..., n:]
     moved = strong_matmul(da, v)
     x = strong_matmul(adjoint(u), moved)
-    together = turn_tangent((x + adjoint(x)) / 2, s)
+    together = turn_tangent((x + adjoint(x)) / 2, s, aligned=aligned)
     against = over_gaps((x - adjoint(x)) / 2, forward_numerators(_sums(s), s), _sums(s))
     du, dv = strong_matmul(u, together + against), strong_matmul(v, together - against)
     if v.dtype.kind == "c":
@@ -112,8 +116,37 @@ def _tall_tangent(u: Array, s: Array, v: Array, da: Array) -> tuple[Array, Array
         if not _is_rigid(u, n + 1):  # LAPACK's choice among the bases of the complement has no formula
             drest = strong_multiply(drest, np.nan)
         du = np.concatenate([du, drest], axis=-1)
+    ds = diagonal_of(x).real if aligned else share_ties(diagonal_of(x).real, s)
     # A value of 0 would cancel the NaN of its vector in a product such as u * s, so it carries one too.
-    return du, strong_multiply(share_ties(diagonal_of(x).real, s), np.where(lost, np.nan, 1).astype(s.dtype)), dv
+    return du, strong_multiply(ds, np.where(lost, np.nan, 1).astype(s.dtype)), dv
+
+
+def _factors_tangent(u: Array, s: Array, vh: Array, da: Array, *, aligned: bool) -> tuple[Array, Array, Array]:
+    if da.shape[-2] >= da.shape[-1]:
+        du, ds, dv = _tall_tangent(u, s, adjoint(vh), da, aligned)
+    else:
+        dv, ds, du = _tall_tangent(adjoint(vh), s, u, adjoint(da), aligned)
+    return du, ds, adjoint(dv)
+
+
+@primitive
+def aligned_factors(a: Array, u: Array, s: Array, vh: Array) -> tuple[Array, Array, Array]:
+    """The thin factors of `a` again. In forward mode, the vectors of tied values are aligned to the tangent."""
+    return u.copy(), s.copy(), vh.copy()
+
+
+@frule.register(aligned_factors)
+def aligned_factors_frule(tangents: Any, f: Function, a: Array, u: Array, s: Array, vh: Array) -> tuple[Any, Any]:
+    da = materialize(tangents[1], a)
+    x = strong_matmul(adjoint(u), strong_matmul(da, adjoint(vh)))
+    rotation = aligning_rotation(x + adjoint(x), s)
+    u, vh = u @ rotation, adjoint(rotation) @ vh
+    return (u, s.copy(), vh), _factors_tangent(u, s, vh, da, aligned=True)
+
+
+@rrule.register(aligned_factors)
+def aligned_factors_rrule(f: Function, a: Array, u: Array, s: Array, vh: Array) -> tuple[Any, Pullback]:
+    return (u.copy(), s.copy(), vh.copy()), lambda dy: (NoTangent(), ZeroTangent(), *dy)
 
 
 @primitive
@@ -161,28 +194,25 @@ def _tall_cotangent(u: Array, s: Array, v: Array, du: Array, ds: Array, dv: Arra
 @frule.register(factors, ArrayLike)
 def factors_frule(tangents: Any, f: Function, a: Array, full_matrices: bool) -> tuple[Any, Any]:
     y = u, s, vh = f(a, full_matrices)
-    if a.shape[-2] >= a.shape[-1]:
-        du, ds, dv = _tall_tangent(u, s, adjoint(vh), tangents[1])
-    else:
-        dv, ds, du = _tall_tangent(adjoint(vh), s, u, adjoint(tangents[1]))
-    return y, (du, ds, adjoint(dv))
+    return y, _factors_tangent(u, s, vh, tangents[1], aligned=False)
 
 
 @rrule.register(factors, ArrayLike)
 def factors_rrule(f: Function, a: Array, full_matrices: bool) -> tuple[Any, Pullback]:
     y = u, s, vh = f(a, full_matrices)
     is_tall, n = a.shape[-2] >= a.shape[-1], s.shape[-1]
+    left, s, right = aligned_factors(a, u[..., :n], s, vh[..., :n, :])
 
     def svd_pullback(dy: Any) -> tuple[Any, ...]:
         du, ds, dvh = dy
         if isinstance(du, AbstractZero) and isinstance(dvh, AbstractZero):
-            return NoTangent(), values_cotangent(u[..., :n], s, vh[..., :n, :], ds)
+            return NoTangent(), values_cotangent(left, s, right, ds)
         du, dv = materialize(du, u), adjoint(materialize(dvh, vh))
         if is_tall:
             return NoTangent(), _tall_cotangent(u, s, adjoint(vh), du, ds, dv)
         return NoTangent(), adjoint(_tall_cotangent(adjoint(vh), s, u, dv, ds, du))
 
-    return y, svd_pullback
+    return y._replace(S=s), svd_pullback
 
 
 def _hermitian_svd(a: Array) -> Any:
