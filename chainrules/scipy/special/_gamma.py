@@ -1,0 +1,147 @@
+"""The gamma function and its relatives."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special as sp
+
+from ... import as_array, non_differentiable, scalar_rule, strong_multiply
+from .._mirrors import Array, mirror, mirrored, opaque, unsupported
+from ._expansions import expanded
+
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
+
+
+def _euler_maclaurin(depth: int, s: Array, q: Array) -> Array:
+    """The Hurwitz zeta function: `depth` terms of its sum, and an expansion of the rest (DLMF 25.11.7)."""
+    end = q + depth
+    total, term = end / (s - 1) + 0.5, s / (2 * end)
+    for k, bernoulli in enumerate(_BERNOULLI, 1):
+        total = total + bernoulli * term
+        term = term * (s + (2 * k - 1)) / end * (s + 2 * k) / end / ((2 * k + 1) * (2 * k + 2))
+    return sum(((q + k) ** -s for k in reversed(range(depth))), total * end**-s)
+
+
+def _complex_polygamma(n: int, z: Array) -> Array:
+    """SciPy has none. The left half-plane is reflected: psi(z) = psi(1 - z) - pi cot(pi z)."""
+    left = z.real < 0
+    right = (-1) ** (n + 1) * math.factorial(n) * _euler_maclaurin(16 + n, n + 1, np.where(left, 1 - z, z))
+    # With c = cot(pi z), the n-th derivative of c is (1 + c**2) p(c), for a polynomial p.
+    cosecant_squared, p = np.polynomial.Polynomial([1, 0, 1]), np.polynomial.Polynomial([-np.pi])
+    for _ in range(n - 1):
+        p = -np.pi * (cosecant_squared * p).deriv()
+    turn = np.exp(2j * np.pi * np.where(z.imag < 0, -1, 1) * (z - np.round(z.real)))
+    cotangent = p(1 / np.tan(np.pi * (z - np.round(z.real)))) * -4 * turn / (1 - turn) ** 2
+    return np.where(left, (-1) ** n * right - np.pi * cotangent, right)[()]
+
+
+@opaque
+def psi_derivative(x: Array, *, n: int) -> Array:
+    """polygamma(n, x), for complex x too."""
+    if n == 0:
+        return sp.psi(x)
+    if np.iscomplexobj(x):
+        with np.errstate(all="ignore"):
+            return _complex_polygamma(n, np.asarray(x, complex)).astype(np.result_type(x))
+    return (-1.0) ** (n + 1) * math.factorial(n) * sp.zeta(np.result_type(x, 1.0).type(n + 1), x)
+
+
+@opaque
+def psi_step(a: Array, b: Array, *, n: int = 0) -> Array:
+    """polygamma(n, a + b) - polygamma(n, a), with its digits when b is small beside a."""
+    dtype = np.result_type(a, b, 1.0)
+    a, b = np.broadcast_arrays(np.asarray(a, float), np.asarray(b, float))
+    with np.errstate(invalid="ignore"):
+        step = np.asarray(psi_derivative(a + b, n=n) - psi_derivative(a, n=n))
+    if (near := np.abs(b) < 1e-3 * a).any():
+        step[near] = sum(psi_derivative(a[near], n=n + k) * b[near] ** k / math.factorial(k) for k in range(1, 7))
+    if (poles := (np.maximum(a, a + b) <= 0) & (b == np.round(b))).any():  # the poles of the two terms cancel
+        step[poles] = (-1) ** n * psi_step(1 - a[poles], -b[poles], n=n)
+    return step.astype(dtype, copy=False)[()]
+
+
+def _rgamma_slope(x: Array) -> Array:
+    """By reflection on the left, where 1 / gamma has zeros and psi has poles."""
+    reflected = sp.gamma(1 - x) * (np.cos(np.pi * x) - np.sin(np.pi * x) * sp.psi(1 - x) / np.pi)
+    return np.where(np.real(x) < 0.25, reflected, -sp.rgamma(x) * sp.psi(x))
+
+
+def _at_pole(x: Array) -> Array:
+    return (x <= 0) & (x == np.round(x))
+
+
+def _binom_in_n(y: Array, n: Array, k: Array) -> Array:
+    vanishing = sp.gamma(n + 1) * sp.rgamma(k + 1) * _rgamma_slope(n - k + 1)
+    return np.where(y == 0, vanishing, y * psi_step(n - k + 1, k))
+
+
+def _binom_in_k(y: Array, n: Array, k: Array) -> Array:
+    slopes = _rgamma_slope(k + 1) * sp.rgamma(n - k + 1) - sp.rgamma(k + 1) * _rgamma_slope(n - k + 1)
+    return np.where(y == 0, sp.gamma(n + 1) * slopes, y * (sp.psi(n - k + 1) - sp.psi(k + 1)))
+
+
+polygamma = mirror(sp.polygamma)
+
+scalar_rule(sp.gamma, lambda y, x: y * sp.psi(x))
+scalar_rule(sp.gammaln, lambda y, x: sp.psi(x))
+scalar_rule(sp.loggamma, lambda y, x: sp.psi(x))
+scalar_rule(sp.rgamma, lambda y, x: _rgamma_slope(x))
+non_differentiable(sp.gammasgn)
+scalar_rule(sp.psi, lambda y, x: psi_derivative(x, n=1))
+scalar_rule(psi_derivative, lambda y, x, n: psi_derivative(x, n=n + 1))
+scalar_rule(polygamma, None, lambda y, n, x: polygamma(np.add(n, 1), x))
+scalar_rule(psi_step, lambda y, a, b, n=0: psi_step(a, b, n=n + 1), lambda y, a, b, n=0: psi_derivative(a + b, n=n + 1))
+scalar_rule(sp.beta, lambda y, a, b: -y * psi_step(a, b), lambda y, a, b: -y * psi_step(b, a))
+scalar_rule(sp.betaln, lambda y, a, b: -psi_step(a, b), lambda y, a, b: -psi_step(b, a))
+scalar_rule(
+    sp.poch,
+    lambda y, z, m: np.where(_at_pole(z) & (y == 0), sp.gamma(z + m) * _rgamma_slope(z), y * psi_step(z, m)),
+    lambda y, z, m: strong_multiply(y, sp.psi(z + m)),
+)
+scalar_rule(sp.binom, _binom_in_n, _binom_in_k)
+
+
+@mirrored(sp.multigammaln)
+def multigammaln(a: Array, d: int) -> Array:
+    a = as_array(a)
+    if not np.isscalar(d) or np.floor(d) != d:  # type: ignore[call-overload]
+        raise ValueError(f"multigammaln needs a whole number for the dimension d, not {d!r}.")
+    if np.any(a <= (d - 1) / 2):
+        raise ValueError(f"multigammaln needs a > (d - 1) / 2 = {(d - 1) / 2}.")
+    return sum((sp.gammaln(a - j / 2) for j in range(int(d))), d * (d - 1) / 4 * np.log(np.pi))
+
+
+@mirrored(sp.factorial)
+def factorial(n: Array) -> Array:
+    n = as_array(n) * np.float64(1)
+    return np.where(n < 0, 0, sp.gamma(n + 1))[()]
+
+
+@mirrored(sp.comb)
+def comb(N: Array, k: Array) -> Array:
+    N, k = as_array(N), as_array(k)
+    return np.where((k <= N) & (k >= 0), sp.binom(N, k), 0)[()]
+
+
+@opaque
+def hurwitz(s: Array, q: Array) -> Array:
+    """The Hurwitz zeta function, and at q = 1 Riemann's, which SciPy continues to s < 1."""
+    return sp.zeta(s, q) if np.ndim(q) or q != 1 else sp.zeta(s).astype(np.result_type(s, q, 1.0))
+
+
+hurwitz_derivative = expanded(hurwitz, 2, lambda s, q: [(q > 0, _euler_maclaurin)], verify=True)
+scalar_rule(hurwitz, lambda y, s, q: hurwitz_derivative(s, q, orders=(1, 0)), lambda y, s, q: -s * hurwitz(s + 1, q))
+scalar_rule(sp.zetac, lambda y, s: hurwitz_derivative(s, 1.0, orders=(1, 0)))
+
+
+@mirrored(sp.zeta)
+def zeta(x: Array, q: Any = None, out: Any = None) -> Array:
+    if out is not None:
+        raise unsupported("special.zeta with `out`", "Use the result that it returns.")
+    if q is None:
+        return hurwitz(as_array(x), 1.0)
+    x = as_array(x)
+    return np.where(x < 1, np.nan, hurwitz(x, as_array(q)))[()]

@@ -1,0 +1,99 @@
+"""Hypergeometric functions, and the classical orthogonal polynomials."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special as sp
+
+from ... import non_differentiable, not_implemented, scalar_rule, strong_multiply
+from .._mirrors import Array, Function, opaque
+from ._expansions import Regions, expanded
+
+
+def hypergeometric_series(depth: int, upper: Sequence[Array], lower: Sequence[Array], x: Array) -> Array:
+    total: Array = 1.0
+    for k in reversed(range(depth)):
+        ratio = x / (k + 1)
+        for a in upper:
+            ratio = ratio * (a + k)
+        for b in lower:
+            ratio = ratio / (b + k)
+        total = 1 + ratio * total
+    return total
+
+
+# For negative x, the transformations of Kummer and Pfaff give series whose terms don't alternate.
+def _confluent_regions(a: Array, b: Array, x: Array) -> Regions:
+    return [
+        (x >= 0, lambda depth, a, b, x: hypergeometric_series(depth, (a,), (b,), x)),
+        (x < 0, lambda depth, a, b, x: np.exp(x) * hypergeometric_series(depth, (b - a,), (b,), -x)),
+    ]
+
+
+def _gauss_regions(a: Array, b: Array, c: Array, x: Array) -> Regions:
+    return [
+        (x < 0, lambda depth, a, b, c, x: (1 - x) ** -a * hypergeometric_series(depth, (a, c - b), (c,), x / (x - 1))),
+        (x < 1, lambda depth, a, b, c, x: hypergeometric_series(depth, (a, b), (c,), x)),
+    ]
+
+
+def _limit_regions(b: Array, x: Array) -> Regions:
+    return [(np.isfinite(x), lambda depth, b, x: hypergeometric_series(depth, (), (b,), x))]
+
+
+hyp0f1_derivative = expanded(sp.hyp0f1, 2, _limit_regions, verify=True)
+hyp1f1_derivative = expanded(sp.hyp1f1, 3, _confluent_regions, verify=True)
+hyp2f1_derivative = expanded(sp.hyp2f1, 4, _gauss_regions, verify=True)
+
+
+def no_formula(what: str) -> Function:
+    """The partial for an argument in which there is a derivative, but no practical formula for it."""
+    return lambda *values: not_implemented(f"the derivative of {what} has no practical formula.")
+
+
+scalar_rule(sp.hyp0f1, lambda y, b, x: hyp0f1_derivative(b, x, orders=(1, 0)), lambda y, b, x: sp.hyp0f1(b + 1, x) / b)
+scalar_rule(
+    sp.hyp1f1,
+    lambda y, a, b, x: hyp1f1_derivative(a, b, x, orders=(1, 0, 0)),
+    lambda y, a, b, x: hyp1f1_derivative(a, b, x, orders=(0, 1, 0)),
+    lambda y, a, b, x: strong_multiply(a / b, sp.hyp1f1(a + 1, b + 1, x)),
+)
+scalar_rule(
+    sp.hyp2f1,
+    lambda y, a, b, c, x: hyp2f1_derivative(a, b, c, x, orders=(1, 0, 0, 0)),
+    lambda y, a, b, c, x: hyp2f1_derivative(a, b, c, x, orders=(0, 1, 0, 0)),
+    lambda y, a, b, c, x: hyp2f1_derivative(a, b, c, x, orders=(0, 0, 1, 0)),
+    lambda y, a, b, c, x: strong_multiply(a * b / c, sp.hyp2f1(a + 1, b + 1, c + 1, x)),
+)
+scalar_rule(sp.hyperu, *[no_formula("hyperu in a parameter")] * 2, lambda y, a, b, x: -a * sp.hyperu(a + 1, b + 1, x))
+
+
+@opaque
+def _below(n: Array, x: Array) -> Array:
+    """The next lower degree. Where it can be it is an integer, for which SciPy uses a stable recurrence."""
+    n = np.asarray(n)
+    lower = np.where(n == 0, 0, n - 1)
+    return lower.astype(np.long) if np.all(n == np.round(n)) and not np.iscomplexobj(x) else lower
+
+
+def _polynomial_rule(f: np.ufunc, slope: Function) -> None:
+    """`slope(n, lower, *rest)` is the derivative in x, by a polynomial of the next lower degree."""
+
+    def in_x(y: Array, n: Array, *rest: Array) -> Array:
+        return np.where(n == 0, 0, slope(n, _below(n, rest[-1]), *rest))
+
+    scalar_rule(f, *[no_formula(f"{f.__name__} in its degree or a parameter")] * (f.nin - 1), in_x)
+
+
+non_differentiable(_below)
+_polynomial_rule(sp.eval_legendre, lambda n, m, x: (n + 1) / 2 * sp.eval_jacobi(m, 1.0, 1.0, x))
+_polynomial_rule(sp.eval_chebyt, lambda n, m, x: n * sp.eval_chebyu(m, x))
+_polynomial_rule(sp.eval_chebyu, lambda n, m, x: 2 * sp.eval_gegenbauer(m, 2.0, x))
+_polynomial_rule(sp.eval_gegenbauer, lambda n, m, a, x: 2 * a * sp.eval_gegenbauer(m, a + 1, x))
+_polynomial_rule(sp.eval_jacobi, lambda n, m, a, b, x: (n + a + b + 1) / 2 * sp.eval_jacobi(m, a + 1, b + 1, x))
+_polynomial_rule(sp.eval_laguerre, lambda n, m, x: -sp.eval_genlaguerre(m, 1.0, x))
+_polynomial_rule(sp.eval_genlaguerre, lambda n, m, a, x: -sp.eval_genlaguerre(m, a + 1, x))
+_polynomial_rule(sp.eval_hermite, lambda n, m, x: 2 * n * sp.eval_hermite(m, x))
+_polynomial_rule(sp.eval_hermitenorm, lambda n, m, x: n * sp.eval_hermitenorm(m, x))

@@ -1,0 +1,165 @@
+"""The incomplete gamma and beta functions, the distribution functions made of them, and their inverses."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special as sp
+
+from ... import ArrayLike, composite_rule, scalar_rule, strong_multiply
+from .._mirrors import Array, Function, opaque
+from ._expansions import Regions, expanded
+
+
+@opaque
+def powers(x: Array, j: Array, k: Array, rest: Array) -> Array:
+    """x**j (1 - x)**k exp(rest). Unlike the exponential of its logarithm, it has its slope at 0 and 1 too."""
+    with np.errstate(all="ignore"):
+        return np.exp(sp.xlogy(j, x) + sp.xlog1py(k, -x) + rest)
+
+
+scalar_rule(
+    powers,
+    lambda y, x, j, k, rest: (
+        strong_multiply(j, powers(x, j - 1, k, rest)) - strong_multiply(k, powers(x, j, k - 1, rest))
+    ),
+    lambda y, x, j, k, rest: strong_multiply(y, np.log(x)),
+    lambda y, x, j, k, rest: strong_multiply(y, np.log1p(-x)),
+    lambda y, x, j, k, rest: y,
+)
+
+
+def gamma_density(a: Array, x: Array) -> Array:
+    return np.where(x == np.inf, 0, powers(x, a - 1, 0, -x - sp.gammaln(a)))
+
+
+def beta_density(a: Array, b: Array, x: Array) -> Array:
+    return powers(x, a - 1, b - 1, -sp.betaln(a, b))
+
+
+def t_log_density(df: Array, t: Array) -> Array:
+    finite = -sp.betaln(df / 2, 0.5) - np.log(df) / 2 - (df + 1) / 2 * np.log1p(t * t / df)
+    return np.where(df == np.inf, -t * t / 2 - 0.9189385332046728, finite)
+
+
+def _lower_gamma(depth: int, a: Array, x: Array) -> Array:
+    """P(a, x), by its series (DLMF 8.7.1)."""
+    total = 1.0
+    for k in range(depth, 0, -1):
+        total = 1 + total * x / (a + k)
+    return np.exp(a * np.log(x) - x - sp.gammaln(a + 1)) * total
+
+
+def _upper_gamma(depth: int, a: Array, x: Array) -> Array:
+    """P(a, x) - 1, by Legendre's continued fraction."""
+    gap, tail = x - a, 0.0
+    for k in range(depth, 0, -1):
+        tail = k * (a - k) / (gap + (2 * k + 1) + tail)
+    return -np.exp(a * np.log(x) - x - sp.gammaln(a)) / (gap + 1 + tail)
+
+
+def _beta_fraction(depth: int, a: Array, b: Array, x: Array) -> Array:
+    """I_x(a, b) a B(a, b) / (x**a (1 - x)**b), by the continued fraction of DLMF 8.17.22."""
+    tail, both = 1.0, a + b
+    for m in range(depth // 2, 0, -1):
+        middle = a + 2 * m
+        tail = 1 - (a + m) * (both + m) * x / (middle * (middle + 1) * tail)
+        tail = 1 + (b - m) * (m * x) / (middle * (middle - 1) * tail)
+    return 1 / (1 - both * x / ((a + 1) * tail))
+
+
+def _lower_beta(depth: int, a: Array, b: Array, x: Array) -> Array:
+    return np.exp(a * np.log(x) + b * np.log1p(-x) - sp.betaln(a, b)) / a * _beta_fraction(depth, a, b, x)
+
+
+def _upper_beta(depth: int, a: Array, b: Array, x: Array) -> Array:
+    return -np.exp(a * np.log(x) + b * np.log1p(-x) - sp.betaln(a, b)) / b * _beta_fraction(depth, b, a, 1 - x)
+
+
+def _central_t(depth: int, df: Array, t: Array) -> Array:
+    return t * np.exp(t_log_density(df, t)) * _beta_fraction(depth, 0.5, df / 2, t * t / (df + t * t))
+
+
+def _outer_t(depth: int, df: Array, t: Array) -> Array:
+    return -t / df * np.exp(t_log_density(df, t)) * _beta_fraction(depth, df / 2, 0.5, df / (df + t * t))
+
+
+def _gamma_regions(a: Array, x: Array) -> Regions:
+    return [((x == 0) | np.isinf(x) | np.isinf(a), None), (x < a + 1, _lower_gamma), (x >= a + 1, _upper_gamma)]
+
+
+def _beta_regions(a: Array, b: Array, x: Array) -> Regions:
+    low = x < (a + 1) / (a + b + 2)
+    return [((x == 0) | (x == 1) | np.isinf(a + b), None), (low, _lower_beta), (~low, _upper_beta)]
+
+
+def _t_regions(df: Array, t: Array) -> Regions:
+    central = t * t * (df + 2) < 3 * df
+    return [(np.isinf(t * t) | np.isinf(df), None), (central, _central_t), (~central, _outer_t)]
+
+
+gammainc_derivative = expanded(sp.gammainc, 2, _gamma_regions)
+betainc_derivative = expanded(sp.betainc, 3, _beta_regions)
+stdtr_derivative = expanded(sp.stdtr, 2, _t_regions)
+
+
+def _scaled(slope: Function, factor: int) -> Function:
+    return lambda y, *args: factor * slope(*args)
+
+
+def distribution_rules(cdf: Function, inverse: Function, *slopes: Function, sign: int = 1) -> None:
+    """Rules for a function, from the partials of `sign` times it, and for its inverse in the last argument."""
+    density = slopes[-1]
+
+    def implicit(slope: Function) -> Function:
+        return lambda y, *args: -strong_multiply(slope(*args[:-1], y), 1 / density(*args[:-1], y))
+
+    scalar_rule(cdf, *(_scaled(slope, sign) for slope in slopes))
+    scalar_rule(inverse, *map(implicit, slopes[:-1]), lambda y, *args: sign / density(*args[:-1], y))
+
+
+_GAMMA = (lambda a, x: gammainc_derivative(a, x, orders=(1, 0)), gamma_density)
+_BETA = (
+    lambda a, b, x: betainc_derivative(a, b, x, orders=(1, 0, 0)),
+    lambda a, b, x: betainc_derivative(a, b, x, orders=(0, 1, 0)),
+    beta_density,
+)
+distribution_rules(sp.gammainc, sp.gammaincinv, *_GAMMA)
+distribution_rules(sp.gammaincc, sp.gammainccinv, *_GAMMA, sign=-1)
+distribution_rules(sp.betainc, sp.betaincinv, *_BETA)
+distribution_rules(sp.betaincc, sp.betainccinv, *_BETA, sign=-1)
+distribution_rules(
+    sp.stdtr,
+    sp.stdtrit,
+    lambda df, t: stdtr_derivative(df, t, orders=(1, 0)),
+    lambda df, t: np.exp(t_log_density(df, t)),
+)
+
+
+def _f_quantile(dfn: Array, dfd: Array, p: Array) -> Array:
+    return dfd * sp.betaincinv(dfn / 2, dfd / 2, p) / (dfn * sp.betainccinv(dfd / 2, dfn / 2, p))
+
+
+_DEFINITIONS: dict[np.ufunc, Function] = {
+    sp.chdtr: lambda v, x: sp.gammainc(v / 2, x / 2),
+    sp.chdtrc: lambda v, x: sp.gammaincc(v / 2, x / 2),
+    sp.chdtri: lambda v, p: 2 * sp.gammainccinv(v / 2, p),
+    sp.gdtr: lambda a, b, x: sp.gammainc(b, a * x),
+    sp.gdtrc: lambda a, b, x: sp.gammaincc(b, a * x),
+    sp.fdtr: lambda dfn, dfd, x: sp.betainc(dfn / 2, dfd / 2, dfn / (dfn + np.divide(dfd, x))),
+    sp.fdtrc: lambda dfn, dfd, x: sp.betainc(dfd / 2, dfn / 2, dfd / (dfd + dfn * x)),
+    sp.fdtri: _f_quantile,
+}
+for _ufunc, _definition in _DEFINITIONS.items():
+    composite_rule(_ufunc, *[ArrayLike] * _ufunc.nin)(_definition)
+
+
+def _binomial_slope(k: Array, n: Array, p: Array) -> Array:
+    return np.where(np.floor(k) == n, 0, beta_density(np.floor(k) + 1, n - np.floor(k), p))
+
+
+scalar_rule(sp.pdtr, None, lambda y, k, m: -gamma_density(np.floor(k) + 1, m))
+scalar_rule(sp.pdtrc, None, lambda y, k, m: gamma_density(np.floor(k) + 1, m))
+scalar_rule(sp.bdtr, None, None, lambda y, k, n, p: -_binomial_slope(k, np.trunc(n), p))
+scalar_rule(sp.bdtrc, None, None, lambda y, k, n, p: np.where(k < 0, 0, _binomial_slope(k, np.trunc(n), p)))
+scalar_rule(sp.nbdtr, None, None, lambda y, k, n, p: beta_density(np.trunc(n), np.trunc(k) + 1, p))
+scalar_rule(sp.nbdtrc, None, None, lambda y, k, n, p: -beta_density(np.trunc(n), np.trunc(k) + 1, p))
