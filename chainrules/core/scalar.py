@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import FLOAT64, PYTHON_DTYPES, Wrapper, cast, dtype_of, is_array, plain, shape_of
+from .arrays import FLOAT64, PYTHON_DTYPES, cast, dtype_of, is_array, plain, shape_of
 from .config import RuleConfig
 from .errors import RuleError, name_of
 from .parameters import Arguments, Keywords, Parameters, parameters_of
@@ -46,14 +46,13 @@ def scale(t: Any, partial: Any) -> Any:
 
 def _as_numpy(x: Any, result: np.dtype[Any]) -> Any:
     """An operand on which formulas are safe: 1 / 0.0 raises in Python, and integers overflow or refuse powers."""
-    cls = type(x)
-    if ((cls is np.float64 or cls is np.ndarray) and x.dtype is result and result.kind in "fc") or not is_array(x):
+    value = plain(x)
+    cls = type(value)
+    if x is None or (getattr(value, "dtype", None) is result and result.kind in "fc") or not is_array(x):
         return x
     real = result if result.kind == "f" else np.finfo(result).dtype if result.kind == "c" else FLOAT64
     if cls in PYTHON_DTYPES:
-        return np.result_type(real, x).type(x)
-    if isinstance(x, Wrapper) and type(plain(x)) in PYTHON_DTYPES:
-        return operator.mul(x, real.type(1))
+        return operator.mul(x, real.type(1)) if x is not value or cls is complex else real.type(x)
     dtype = dtype_of(x)
     wide = np.promote_types(dtype, real) if dtype.kind in "fc" else real  # a narrow operand would cost digits
     return x if wide == dtype else cast(x, wide)
@@ -102,6 +101,9 @@ class ScalarRule(Rule):
 
     def _partial(self, i: int, y: Any, operands: Sequence[Any], options: Keywords, dtype: np.dtype[Any]) -> Any:
         safe = [x if p is None else _as_numpy(x, dtype) for x, p in zip(operands, self.partials)]
+        if dtype.kind == "c" and all(is_array(x) and dtype_of(x).kind != "c" for x in safe):
+            # Real operands gave a complex result, so the formula must take the complex branch too.
+            safe = [x if p is None else cast(x, dtype) for x, p in zip(safe, self.partials)]
         return self.partials[i](_as_numpy(y, dtype), *safe, **options)  # type: ignore[misc]
 
     def pull(self, i: int, dy: Any, y: Any, operands: Sequence[Any], options: Keywords) -> Any:

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import dtype_of, is_array, is_inexact
+from ..core.arrays import FLOAT64, dtype_of, is_array, is_inexact, shape_of
 from ..core.errors import user_line
 from ..core.interception import ATOMS
 from ..core.parameters import Arguments, Keywords
 from ..core.rule import FORWARD, Match
 from ..core.spelling import Function
+from ..core.strong_zero import has_nan
 from ..core.structs import struct_of
 from ..core.tangent import part_at, sparse_tangent
 from ..core.transposition import project_output
@@ -21,7 +22,7 @@ from .config import CallConfig
 from .debugging import describe_call, require_finite
 from .inputs import Inputs, private_copy
 from .reporting import explain_rule_failure
-from .trace import Trace
+from .short_ways import NUMBERS, Differentiation
 from .traced_array import TracedArray
 from .writes import assign
 
@@ -32,11 +33,44 @@ def as_link(tangent: Any) -> Any:
     return None if isinstance(tangent, AbstractZero) else tangent
 
 
-class ForwardTrace(Trace):
+_PLAIN = NUMBERS | {np.ndarray}
+
+
+@np.errstate(all="ignore")
+def _push_real(partials: Any, links: Any, y: Any, operands: Arguments) -> Any:
+    """The tangent of an elementwise result, if everything is plain float64 and no strong zero is needed; else None."""
+    dy = None
+    for x, partial, link in zip(operands, partials, links):
+        if getattr(x, "dtype", FLOAT64) is not FLOAT64 or (
+            link is not None and (partial is None or type(link) not in _PLAIN)
+        ):
+            return None
+    try:
+        for partial, link in zip(partials, links):
+            if link is not None:
+                slope = partial(y, *operands)
+                term = link if type(slope) is int and slope == 1 else link * slope
+                dy = term if dy is None else dy + term
+    except (ArithmeticError, AttributeError):  # Python's numbers, which the general way converts
+        return None
+    fits = type(dy) in _PLAIN and dtype_of(dy) is FLOAT64 is dtype_of(y) and shape_of(dy) == shape_of(y)
+    return dy if fits and not has_nan(dy) else None
+
+
+class ForwardTrace(Differentiation):
     direction = FORWARD
 
     def hold(self, link: Any) -> Any:
         return private_copy(link)
+
+    def elementwise(self, match: Match, f: Function, operands: Arguments, links: Any) -> Any:
+        rule: Any = match.rule
+        y = f(*operands)
+        dy = _push_real(rule.partials, links, y, operands) if type(y) in _PLAIN else None
+        if dy is not None:
+            return self.wrap(y, dy)
+        dy = rule.push([ZERO if link is None else link for link in links], y, operands, {})
+        return self.attach(match, y, lambda path, leaf: as_link(project_output(match, leaf, dy)))
 
     def derive(self, match: Match, f: Function, args: Arguments, kwargs: Keywords, inputs: Inputs) -> Any:
         parts: list[dict[Path, Any]] = [{} for _ in inputs.values]

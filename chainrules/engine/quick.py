@@ -5,7 +5,6 @@ They record what the general way would, with less deciding. Each returns None to
 
 from __future__ import annotations
 
-import itertools
 from typing import Any
 
 import numpy as np
@@ -17,30 +16,17 @@ from ..core.lookup import find
 from ..core.parameters import Arguments, Keywords, by_position, parameters_of
 from ..core.registry import registry_in_force
 from ..core.rule import REVERSE, Match
-from ..core.scalar import ScalarRule
 from ..core.spelling import Function, numpy_name
 from ..core.written import WrittenRule
 from . import steps
 from .real_steps import real_elementwise
 from .reverse import ReverseTrace
+from .short_ways import NUMBERS, elementwise_match
 from .traced import Traced, TracedScalar
 from .traced_array import TracedArray
 
 ndarray, float64, new = np.ndarray, np.float64, object.__new__
-_NUMBERS = frozenset({float64, float, int})
 _DOUBLE, _SINGLE = np.dtype(float), np.dtype(np.float32)
-
-
-def _elementwise_match(f: Function, count: int) -> Any:
-    """The match for `f`, if one shipped scalar rule serves all the types that the short way takes; else False."""
-    registry, samples = registry_in_force(), (np.zeros(1), float64(0), 0.0, 0)
-    overridden = any((numpy_name(f), REVERSE) in layer.rules for layer in registry.layers[:-1])
-    matches = [
-        find(REVERSE, f, args, {}) for args in itertools.product(samples[: 4 if overridden else 1], repeat=count)
-    ]
-    first = matches[0]
-    usable = first and type(first.rule) is ScalarRule and first.rule.shipped and first.layout.unchanged
-    return registry.remember(f, first if usable and all(m and m.rule is first.rule for m in matches) else False)  # type: ignore[union-attr]
 
 
 def _call_match(key: Any, f: Function, args: Arguments, kwargs: Keywords) -> Any:
@@ -57,31 +43,33 @@ class QuickTrace(ReverseTrace):
     def unary(self, f: Function, x: Traced) -> Any:
         match = registry_in_force().cache.get(f)
         if match is None:
-            match = _elementwise_match(f, 1)
+            match = elementwise_match(f, 1)
         if not match:
             return None
         a, i = x.held() if self.written else (x.value, x.link)
         if i is None or x.trace is not self or not self.live:
             return None
         rule, kind = match.rule, type(a)
-        if kind is float64 or kind is float:
-            y = f(a)
+        if kind is not float64 and kind is not float and kind is not ndarray:
+            return self.on_operands(f, (x,))
+        y = f(a)
+        if kind is not ndarray:
+            if type(y) is float64 or type(y) is float:
+                n = self.new_link()
+                self.tape.append((None, n, rule, y, i, a))
+                return TracedScalar(self, y, n)
+        elif type(y) is ndarray and y.dtype is a.dtype and y.dtype.kind == "f":
             n = self.new_link()
-            self.tape.append((None, n, rule, y, i, a))
-            return TracedScalar(self, y, n)
-        if kind is not ndarray or not a.ndim or (a.dtype is not _DOUBLE and a.dtype is not _SINGLE):
-            return None
-        y, n = f(a), self.new_link()
-        reads_y, reads_a = rule.reads[0]
-        self.tape.append(
-            (real_elementwise, n, rule, y if reads_y else None, (a if reads_a else None,), i, None, y.shape, None)
-        )
-        return TracedArray(self, y, n)
+            reads_y, reads_a = rule.reads[0]
+            kept = (a if reads_a else None,)
+            self.tape.append((real_elementwise, n, rule, y if reads_y else None, kept, i, None, y.shape, None))
+            return TracedArray(self, y, n)
+        return self.record_elementwise(match, y, (a,), (i,))
 
     def binary(self, f: Function, left: Any, right: Any) -> Any:
         match = registry_in_force().cache.get(f)
         if match is None:
-            match = _elementwise_match(f, 2)
+            match = elementwise_match(f, 2)
         if not match:
             return self.call(f, (left, right), {})
         kind = type(left)
@@ -104,11 +92,12 @@ class QuickTrace(ReverseTrace):
             b, j = right, None
         if not self.live:
             return None
-        if type(a) not in _NUMBERS or type(b) not in _NUMBERS:
-            return self._binary_on_arrays(match, f, a, b, i, j)
+        if type(a) not in NUMBERS or type(b) not in NUMBERS:
+            result = self._binary_on_arrays(match, f, a, b, i, j)
+            return self.on_operands(f, (left, right)) if result is None else result
         y = f(a, b)
-        if type(y) not in _NUMBERS:  # Python's power of a negative number is complex
-            return None
+        if type(y) not in NUMBERS:  # Python's power of a negative number is complex
+            return self.record_elementwise(match, y, (a, b), (i, j))
         n = self.new_link()
         self.tape.append((None, n, match.rule, y, i, a, j, b))
         result = new(TracedScalar)
@@ -121,11 +110,11 @@ class QuickTrace(ReverseTrace):
             dtype, shape_a = a.dtype, a.shape
             if type(b) is ndarray and b.dtype is dtype:
                 shape_b = b.shape
-            elif type(b) in _NUMBERS and (dtype is _DOUBLE or (j is None and type(b) is not float64)):
+            elif type(b) in NUMBERS and (dtype is _DOUBLE or (j is None and type(b) is not float64)):
                 shape_b = ()
             else:
                 return None
-        elif type(b) is ndarray and type(a) in _NUMBERS:
+        elif type(b) is ndarray and type(a) in NUMBERS:
             dtype, shape_a, shape_b = b.dtype, (), b.shape
             if dtype is not _DOUBLE and (i is not None or type(a) is float64):
                 return None
@@ -135,6 +124,8 @@ class QuickTrace(ReverseTrace):
             return None
         rule: Any = match.rule
         y = f(a, b)
+        if y.dtype is not dtype:
+            return self.record_elementwise(match, y, (a, b), (i, j))
         reads_y, reads_a, reads_b = rule.reads[1] if i is None else rule.reads[0] if j is None else rule.all_reads
         if not reads_a:
             a = None
@@ -226,9 +217,9 @@ class QuickTrace(ReverseTrace):
             if self.written:
                 x.refresh()
         elif kind is not TracedScalar:
-            return x if kind in _NUMBERS or (kind is ndarray and not x.dtype.hasobject) else _UNUSUAL
+            return x if kind in NUMBERS or (kind is ndarray and not x.dtype.hasobject) else _UNUSUAL
         value = x.value
-        if x.trace is not self or (type(value) is not ndarray and type(value) not in _NUMBERS):
+        if x.trace is not self or (type(value) is not ndarray and type(value) not in NUMBERS):
             return _UNUSUAL
         if x.link is not None:
             wanted.append((index, path, x.link, outline(value) if kind is TracedArray else steps.SCALAR))

@@ -22,12 +22,12 @@ from .constants import Guard
 from .debugging import describe_call
 from .inputs import Inputs, private_copy
 from .reporting import explain_rule_failure
-from .trace import Trace
+from .short_ways import Differentiation
 from .traced_array import TracedArray
 from .writes import is_basic
 
 
-class ReverseTrace(Trace):
+class ReverseTrace(Differentiation):
     direction = REVERSE
     guard: Guard
 
@@ -43,13 +43,16 @@ class ReverseTrace(Trace):
     def _keep(self, constant: Any) -> Any:
         return self.guard.keep(constant) if isinstance(constant, np.ndarray) else private_copy(constant)
 
-    def _elementwise(self, match: Match, y: Any, operands: Arguments, links: Any) -> Any:
+    def elementwise(self, match: Match, f: Function, operands: Arguments, links: Any) -> Any:
+        return self.record_elementwise(match, f(*operands), operands, links)
+
+    def record_elementwise(self, match: Match, y: Any, operands: Arguments, links: Any) -> Any:
         """Record an elementwise call of any dtypes, keeping only the values that the wanted partials read."""
         rule: Any = match.rule
         wanted = [
             (k, link, outline(operands[k])) for k, link in enumerate(links) if link is not None and rule.partials[k]
         ]
-        reads_y, *reads = (any(rule.reads[k][at] for k, _, _ in wanted) for at in range(len(operands) + 1))
+        reads_y, *reads = rule.reads[wanted[0][0]] if len(wanted) == 1 else rule.all_reads
         kept = [
             None if not read else x if link is not None else self._keep(x)
             for x, link, read in zip(operands, links, reads)
@@ -74,7 +77,7 @@ class ReverseTrace(Trace):
             for source in sources:
                 links[source.input] = source.link
             given = args if match.rule.shipped else tuple(map(private_copy, args))
-            result = self._elementwise(match, f(*given), args, links)
+            result = self.record_elementwise(match, f(*given), args, links)
         else:
             result = self._call(match, f, args, kwargs, inputs)
         if self.debugging:

@@ -112,6 +112,9 @@ class Trace:
     def binary(self, f: Function, left: Any, right: Any) -> Any:
         return None
 
+    def compare(self, f: Function, left: Any, right: Any) -> Any:
+        return None
+
     def linear(self, f: Function, x: TracedArray, option: Any) -> Any:
         return None
 
@@ -189,6 +192,8 @@ class Trace:
             return self.wrap(leaf, link_for(path, leaf))
 
         cls = _CLASSES.get(type(y))
+        if cls is type(y) and y.level < self.level and type(plain(y)) in _CLASSES and y.dtype.kind in "fc":
+            return self.wrap(y, link_for((), y))
         if cls is not None and (
             (type(y) is np.ndarray and y.dtype.kind in "fc") or not isinstance(y, (Traced, np.ndarray))
         ):

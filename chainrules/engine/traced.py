@@ -12,8 +12,9 @@ import numpy as np
 from ..core.arrays import plain
 from ..core.errors import user_line
 from ..core.interception import dispatch
-from ..core.parameters import Arguments, Keywords
-from ..core.spelling import BINARY, UNARY, Function
+from ..core.parameters import Arguments, Keywords, parameters_of
+from ..core.primitive import Primitive
+from ..core.spelling import BINARY, COMPARISONS, UNARY, Function
 from ..core.tracer import Tracer, lost_derivative
 
 if TYPE_CHECKING:
@@ -43,7 +44,11 @@ class Traced(Tracer):
         return self.value, self.link
 
     def process(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
-        return self.trace.apply(f, args, kwargs)
+        trace, result = self.trace, None
+        short = type(f) is Primitive and not kwargs and len(args) == len(parameters_of(f).positional) < 3
+        if short and (args[0] is self or args[-1] is self):
+            result = trace.binary(f, *args) if len(args) == 2 else trace.unary(f, self)
+        return trace.apply(f, args, kwargs) if result is None else result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs:
@@ -124,10 +129,14 @@ def _add_shortcuts(stem: str, python: Function) -> None:
         result = self.trace.binary(python, other, self)
         return reflected(self, other) if result is None else result
 
-    setattr(Traced, f"__{stem}__", unary if stem in UNARY else left)
+    def compare(self: Traced, other: Any) -> Any:
+        result = self.trace.compare(python, self, other)
+        return general(self, other) if result is None else result
+
+    setattr(Traced, f"__{stem}__", unary if stem in UNARY else left if stem in BINARY else compare)
     if stem in BINARY:
         setattr(Traced, f"__r{stem}__", right)
 
 
-for _stem, (_python, _) in {**BINARY, **UNARY}.items():
+for _stem, (_python, _) in {**BINARY, **UNARY, **COMPARISONS}.items():
     _add_shortcuts(_stem, _python)

@@ -78,7 +78,9 @@ class TracedArray(Traced):
         return self.root.trace.level
 
     def process(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
-        return self.root.trace.apply(f, args, kwargs)
+        if self.view_of is not None and self.trace is not self.view_of.root.trace:
+            self.refresh()
+        return super().process(f, args, kwargs)
 
     def refresh(self) -> bool:
         """Catch up with the writes to the root. Returns whether the root's buffer may yet change in place."""
