@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from . import bridge as bridge
 from . import rules as rules
 from .core import (
     AbstractZero,

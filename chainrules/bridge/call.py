@@ -1,0 +1,177 @@
+"""One call of a primitive as an operation: the engine's arrays are its inputs, and all else is closed over."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable
+from typing import Any
+
+from ..core.errors import DifferentiationError, name_of
+from ..core.interception import ATOMS
+from ..core.parameters import Arguments, Keywords, by_position
+from ..core.primitive import Primitive
+from ..core.registry import registry_in_force
+from ..core.rule import Match
+from ..core.tangent import part_at
+from ..core.transposition import project_input
+from ..core.trees import Path, map_leaves
+from ..core.zeros import AbstractZero, NotImplementedTangent
+from ..engine.constants import Guard
+from ..engine.inputs import Inputs
+from .operations import Arrays, Indices, Operation, Parts, Recording
+
+FlatPullback = Callable[[Parts, Indices], list[Any]]
+"""From the cotangents of some results to those of the wanted inputs, all dense."""
+
+
+class Slot(int):
+    """Stands in a struct for the array at this position of a flat list."""
+
+
+def extract(x: Any, belongs: Callable[[Any], bool], arrays: list[Any]) -> tuple[Any, list[Path]]:
+    """Move the leaves of `x` that belong to the end of `arrays`. Returns `x` with slots for them, and their paths."""
+    paths = []
+
+    def visit(path: Path, leaf: Any) -> Any:
+        if not belongs(leaf):
+            return leaf
+        paths.append(path)
+        arrays.append(leaf)
+        return Slot(len(arrays) - 1)
+
+    return map_leaves(visit, x, acyclic=True), paths
+
+
+def insert(template: Any, arrays: Arrays) -> Any:
+    if type(template) is Slot:
+        return arrays[template]
+    return map_leaves(lambda path, leaf: arrays[leaf] if type(leaf) is Slot else leaf, template)
+
+
+def _copied(x: Any, guard: Guard | None) -> Any:
+    """With a guard, `x` as it is now, whatever the caller does later; without, an `x` that the body may overwrite."""
+    inputs = Inputs(None, False, guard is None, guard)  # type: ignore[arg-type]
+    inputs.add(x)
+    return inputs.values[0]
+
+
+class Call(Operation):
+    """Subclasses say how to compute and differentiate on one kind of array."""
+
+    native = False
+    guard: Guard | None = None
+    result: Any = None
+    """The result with slots for its arrays, once it has been computed or inferred."""
+    paths: list[Path] | None = None
+
+    def __init__(self, f: Primitive[..., Any]) -> None:
+        self.f, self.registry, self.context = f, registry_in_force(), contextvars.copy_context()
+
+    @property
+    def call(self) -> Call:  # type: ignore[override]  # an attribute would be a cycle, and delay freeing constants
+        return self
+
+    def take(self, args: Arguments, kwargs: Keywords, cls: Any, guard: Callable[[], Guard] | None) -> list[Any]:
+        """Close over the arguments, and return the instances of `cls` among them. A `guard` protects the others."""
+        if kwargs:
+            args, kwargs = by_position(self.f, args, kwargs)
+        self.keywords = tuple(kwargs)
+        self.template = template = [*args, *kwargs.values()]
+        self.places: list[tuple[int, Path]] = []
+        """For each input: the argument that it lies in, and its path there."""
+        self.compound: list[int] = []
+        arrays: list[Any] = []
+        for i, x in enumerate(template):
+            if type(x) in ATOMS:
+                continue
+            if isinstance(x, cls):
+                template[i] = None
+                self.places.append((i, ()))
+                arrays.append(x)
+                continue
+            template[i], paths = extract(x, lambda leaf: isinstance(leaf, cls), arrays)
+            self.places += [(i, path) for path in paths]
+            self.compound.append(i)
+            if guard is not None:
+                self.guard = self.guard or guard()
+                template[i] = _copied(template[i], self.guard)
+        self.arity = self.linear_from = len(arrays)
+        return arrays
+
+    def fill(self, xs: Arrays) -> tuple[Arguments, Keywords]:
+        """The arguments and keywords, with `xs` in place of the engine's arrays."""
+        values = self.template.copy()
+        for i in self.compound:
+            values[i] = insert(_copied(values[i], None), xs)
+        for (i, path), x in zip(self.places, xs):
+            if not path:
+                values[i] = x
+        if not self.keywords:
+            return tuple(values), {}
+        count = len(values) - len(self.keywords)
+        return tuple(values[:count]), dict(zip(self.keywords, values[count:]))
+
+    def note_result(self, template: Any, paths: list[Path]) -> None:
+        if self.paths is None:
+            self.result, self.paths = template, paths
+        elif paths != self.paths or (paths != [()] and _texts(template) != _texts(self.result)):
+            raise DifferentiationError(
+                f"the result of {name_of(self.f)} changed its structure, or a part that is not a number, from one run "
+                "to the next.\nReturn the same fields each time, and only numbers and arrays in those that vary."
+            )
+
+    def gather(self, match: Match, values: Arrays, entries: Any, wanted: Indices) -> list[Any]:
+        """The cotangents of the wanted inputs, or None for zeros, from a pullback's entries. No other thunk is forced."""
+        found, projected = [], {}
+        for n in wanted:
+            i, path = self.places[n]
+            if i not in projected:
+                projected[i] = project_input(match, i, values[i], entries[i])
+            try:
+                found.append(needed(part_at(projected[i], path)))
+            except DifferentiationError:
+                raise
+            except (TypeError, ValueError) as error:
+                raise match.malformed(str(error), i) from None
+        return found
+
+    def recording(self, wanted: Indices) -> Operation:
+        return Recording(self, wanted)
+
+    def in_scope(self, compute: Callable[..., Any], *args: Any) -> Any:
+        """Run under the rules that were in force at the call."""
+        if registry_in_force() is self.registry:
+            return compute(*args)
+        return self.context.copy().run(compute, *args)
+
+    def run(self, op: Operation, compute: Callable[[Arrays], list[Any]], xs: Arrays, start: int = 0) -> list[Any]:
+        """`compute(xs[start:])` for `op`, at the border with the engine."""
+        raise NotImplementedError
+
+    def lent_too_little(self, error: Exception) -> bool:
+        """Whether `error` came of a write to a read-only array, so that `run` will lend copies from now on."""
+        return False
+
+    def reverse(self, op: Operation, xs: Arrays, wanted: Indices) -> tuple[list[Any], FlatPullback]:
+        """The results of `op`, which is this call or one of its derivatives, and its pullback."""
+        raise NotImplementedError
+
+    def forward(self, op: Operation, xs: Arrays, tangents: Parts, results: Indices) -> list[Any]:
+        """The dense tangents of the `results` of `op`."""
+        raise NotImplementedError
+
+    def map(self, apply: Callable[[Arrays], list[Any]], batched: tuple[bool, ...], xs: Arrays) -> list[Any]:
+        raise NotImplementedError
+
+
+def needed(t: Any) -> Any:
+    """A forced tangent whose value is needed; None for a zero."""
+    if isinstance(t, NotImplementedTangent):
+        t.fail()
+    return None if isinstance(t, AbstractZero) else t
+
+
+def _texts(template: Any) -> list[Any]:
+    found: list[Any] = []
+    extract(template, lambda leaf: isinstance(leaf, (str, bytes)), found)
+    return found

@@ -1,0 +1,229 @@
+"""A call whose body and rule see NumPy arrays. The built-in engine gives whatever the rule itself doesn't."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Spec, Wrapper, acts_differently, cast, dtype_of, is_array, is_inexact, plain, shape_of
+from ..core.errors import DifferentiationError, name_of, user_line
+from ..core.interception import handler_for, pack_object_arrays
+from ..core.linear import LinearRule
+from ..core.lookup import find
+from ..core.parameters import Arguments, Keywords
+from ..core.primitive import hidden_tracer_error
+from ..core.projection import project
+from ..core.rule import REVERSE, Match
+from ..core.scalar import ScalarRule
+from ..core.tangent import sparse_tangent, zeros_for
+from ..core.trees import leaves
+from ..core.written import WrittenRule
+from ..core.zeros import ZERO
+from ..engine.constants import Guard
+from ..engine.passes import Recorded, push
+from ..engine.reporting import require_known
+from . import lending, scopes, shapes
+from .call import Call, FlatPullback, Slot, extract, needed
+from .operations import Arrays, Indices, Operation, Parts
+
+ndarray = np.ndarray
+_WHOLE = Slot(0)
+_SCALAR_FORMS: tuple[Callable[[Any], Any], ...] = (lambda x: x, lambda x: x.item(), np.asarray)
+
+
+class Snapshot(Guard):
+    """For an engine that compiles: constants are copied once, not watched at every run."""
+
+    def keep(self, x: Any) -> Any:
+        return lending.read_only(x.copy("K"))
+
+    watch = keep
+
+
+def no_such_dtype(f: Any, dtype: Any) -> DifferentiationError:
+    return DifferentiationError(
+        f"{name_of(f)} was given an array of dtype {dtype}, which NumPy lacks, at {user_line()}.\n"
+        "Convert it (to float32, say), or write the function for the engine's own arrays with native=True."
+    )
+
+
+def _never(leaf: Any) -> bool:
+    return False
+
+
+def _is_direct(rule: Any) -> bool:
+    """Whether the rule gives a pullback with no engine's help."""
+    if type(rule) is WrittenRule:
+        return rule.directions == (REVERSE,) and rule.ability is None
+    return type(rule) in (ScalarRule, LinearRule)
+
+
+class HostCall(Call):
+    narrows = True
+    """Whether results get no more precision than the widest input, as those of the engine's own functions."""
+    known: tuple[Any, list[Spec]] | None = None
+    """The specs of some inputs, and those of their results."""
+
+    def apply(self, xs: Arrays) -> list[Any]:
+        args, kwargs = self.fill(xs)
+        return self._flatten(self.f(*args, **kwargs), xs, args, kwargs)
+
+    def _flatten(self, y: Any, xs: Arrays, args: Arguments, kwargs: Keywords) -> list[Any]:
+        ys = self._split(y)
+        if self.f.out is not None:
+            declared = self._split(shapes.declared_result(self.f, args, kwargs))
+            shapes.require_fit(self.f, [Spec(shape_of(y), dtype_of(y)) for y in ys], declared)
+            return [y if dtype_of(y) == like.dtype else cast(y, like.dtype) for y, like in zip(ys, declared)]
+        for k, y in enumerate(ys):
+            dtype = dtype_of(y)
+            if dtype is not getattr(xs[0], "dtype", None) or dtype.kind not in "fc":
+                ys[k] = self._retyped(y, dtype, xs, args, kwargs)
+        return ys
+
+    def _retyped(self, y: Any, dtype: np.dtype[Any], xs: Arrays, args: Arguments, kwargs: Keywords) -> Any:
+        floats = [np.finfo(dtype_of(x)).dtype for x in xs if is_inexact(x)]
+        if floats and dtype.kind in "iu" and self.result is _WHOLE:
+            match = find(REVERSE, self.f, args, kwargs)
+            if match and isinstance(match.rule, (WrittenRule, ScalarRule)):  # a quantiser: its rule must not be lost
+                return cast(y, max(floats))
+        if floats and self.narrows and dtype.kind in "fc" and np.finfo(dtype).dtype > max(floats):
+            return cast(y, np.result_type(max(floats), 1j if dtype.kind == "c" else 1.0))
+        return y
+
+    def _split(self, y: Any) -> list[Any]:
+        if (type(y) is ndarray and y.dtype.kind in "fciub") or isinstance(y, (float, np.number)):
+            self.note_result(_WHOLE, [()])
+            return [y]
+        ys: list[Any] = []
+        template, paths = extract(pack_object_arrays(y), self._is_result, ys)
+        self.note_result(_WHOLE if paths == [()] else template, paths)
+        return ys
+
+    def _is_result(self, leaf: Any) -> bool:
+        cls: Any = type(plain(leaf))
+        if handler_for(cls):
+            raise hidden_tracer_error(self.f)
+        if not is_array(leaf):
+            require_known(leaf, f"a part of the result of {name_of(self.f)}", ())
+            return False
+        if acts_differently(cls) or dtype_of(leaf).kind not in "fciub":
+            raise DifferentiationError(
+                f"{name_of(self.f)} returned a {cls.__name__} of dtype {dtype_of(leaf)}, which another engine can't "
+                f"hold, at {user_line()}.\nReturn plain arrays of numbers."
+            )
+        return True
+
+    def run(self, op: Operation, compute: Callable[[Arrays], list[Any]], xs: Arrays, start: int = 0) -> list[Any]:
+        if self.guard is not None and op.kind and not op.records:
+            self.guard.verify()
+
+        def with_scalars_as_ruled(lent: Arrays) -> list[Any]:
+            return compute(self._as_ruled(lent))
+
+        scalars = not start and not all([x.ndim for x in xs[: self.arity]])  # noqa: C419  (a list is faster)
+        ys = self.in_scope(
+            lending.lend, self.f, op.kind, with_scalars_as_ruled if scalars else compute, xs[start:], not start
+        )
+        for y in ys:
+            if isinstance(y, Wrapper):
+                raise hidden_tracer_error(self.f)
+        ys = lending.hand_back(self.f, op.kind, ys)
+        for k, i in enumerate(op.pulls_to):
+            if ys[k].dtype != xs[i].dtype:  # a Python float has forgotten its precision
+                ys[k] = ys[k].astype(xs[i].dtype)
+        return ys
+
+    def lent_too_little(self, error: Exception) -> bool:
+        return lending.wrote_to_view(self.f, error)
+
+    def _as_ruled(self, xs: Arrays) -> Arrays:
+        """Engines have one kind of scalar, and NumPy code has three. A rule for any of them must not be bypassed."""
+        function = self.f.function
+        if not any((function, REVERSE) in layer.rules for layer in self.registry.layers):
+            return xs
+        scalars = [n for n, (_, path) in enumerate(self.places) if not path and type(xs[n]) is not ndarray]
+        for forms in itertools.islice(itertools.product(_SCALAR_FORMS, repeat=len(scalars)), 3**6):
+            tried = list(xs)
+            for n, form in zip(scalars, forms):
+                tried[n] = form(xs[n])
+            if find(REVERSE, self.f, *self.fill(tried)):
+                return tried
+        return xs
+
+    def reverse(self, op: Operation, xs: Arrays, wanted: Indices) -> tuple[list[Any], FlatPullback]:
+        if op is self and not any([isinstance(x, Wrapper) for x in xs]):  # noqa: C419
+            args, kwargs = self.fill(xs)
+            match = find(REVERSE, self.f, args, kwargs)
+            if match and _is_direct(match.rule):
+                return self._by_rule(match, xs, args, kwargs)
+        tape = Recorded(
+            lambda *traced: op.apply(traced), xs, [is_inexact if n in wanted else _never for n in range(len(xs))]
+        )
+
+        def pullback(dys: Parts, wanted: Indices) -> list[Any]:
+            dxs = tape.tangents([dys.get(k, ZERO) for k in range(len(tape.y))])
+            return [_dense(needed(dxs[n]), xs[n]) for n in wanted]
+
+        return tape.y, pullback
+
+    def _by_rule(self, match: Match, xs: Arrays, args: Arguments, kwargs: Keywords) -> tuple[list[Any], FlatPullback]:
+        y, pull = match.rule.reverse(match, None, self.f, args, kwargs)
+        ys = self._flatten(y, xs, args, kwargs)
+        values = (*args, *kwargs.values())
+        like = Spec(shape_of(y), dtype_of(y)) if self.result is _WHOLE else y
+
+        def pullback(dys: Parts, wanted: Indices) -> list[Any]:
+            if type(like) is Spec:
+                dy = dys[0]
+                if type(dy) is not ndarray or dy.dtype is not like.dtype or dy.shape != like.shape:
+                    dy = None if isinstance(dy, np.generic) and dy == 0 else project(like, dy)
+            else:
+                dy = self._cotangent(like, dys)
+            if dy is None:  # a strong zero, whatever the pullback would make of it
+                return [zeros_for(xs[n]) for n in wanted]
+            return [_dense(dx, xs[n]) for n, dx in zip(wanted, self.gather(match, values, pull(dy), wanted))]
+
+        return ys, pullback
+
+    def _cotangent(self, y: Any, dys: Parts) -> Any:
+        """Some engines give dense zeros for the results that weren't used. Rules are promised symbolic ones."""
+        paths: Any = self.paths
+        parts = dict(leaves(y))
+        used = {paths[k]: project(parts[paths[k]], dy) for k, dy in dys.items() if isinstance(dy, Wrapper) or dy.any()}
+        return sparse_tangent(y, used) if used else None
+
+    def forward(self, op: Operation, xs: Arrays, tangents: Parts, results: Indices) -> list[Any]:
+        def of_moving(*moving: Any) -> list[Any]:
+            traced = dict(zip(tangents, moving))
+            return op.apply([traced.get(n, x) for n, x in enumerate(xs)])
+
+        ys, parts = push(of_moving, [xs[n] for n in tangents], list(tangents.values()))
+        return [_dense(parts.get((k,)), ys[k]) for k in results]
+
+    def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
+        if self.known is None or self.known[0] != [(x.shape, x.dtype) for x in inputs]:
+            evaluate = self.evaluate if self.f.out is None else self._declared
+            self.note_specs(inputs, shapes.infer(self.f, evaluate, inputs, self.template))
+        return self.known[1]  # type: ignore[index]
+
+    def _declared(self, xs: Arrays) -> Arrays:
+        return self._split(shapes.declared_result(self.f, *self.fill(xs)))
+
+    def note_specs(self, inputs: Arrays, results: Arrays) -> None:
+        self.known = [(x.shape, x.dtype) for x in inputs], [Spec(y.shape, y.dtype) for y in results]
+
+    def __getstate__(self) -> Any:
+        state = {name: value for name, value in vars(self).items() if name not in ("registry", "context")}
+        return state, scopes.describe(self.registry, self.f)
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state[0])
+        self.result = _WHOLE if self.paths == [()] else self.result
+        self.registry, self.context = scopes.restore(state[1])
+
+
+def _dense(dx: Any, x: Any) -> Any:
+    return zeros_for(x) if dx is None else dx

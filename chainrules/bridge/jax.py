@@ -1,0 +1,159 @@
+"""JAX: one primitive for every operation. Under `jit` it is a callback, or with `native=True` JAX's own code."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir, partial_eval
+
+from ..core.arrays import Spec
+from ..core.errors import DifferentiationError, name_of
+from ..core.interception import register_tracer
+from ..core.parameters import Arguments, Keywords
+from ..core.primitive import hidden_tracer_error
+from .call import insert
+from .host import HostCall, Snapshot, no_such_dtype
+from .native import Engine, Flat, NativeCall, shortcut
+from .operations import Arrays, Mapped, Operation, evaluate_staged, pull_back, push_forward
+from .shapes import conform
+from .tickets import Lease
+
+
+def _conj(x: Any) -> Any:
+    """JAX's cotangents are the conjugates of ours."""
+    return jnp.conj(x) if jnp.iscomplexobj(x) else x
+
+
+class _Jax(Engine):
+    classes, xp, detach = (jax.Array, jax.core.Tracer), jnp, staticmethod(jax.lax.stop_gradient)
+
+    def kind(self, x: Any) -> str:
+        return "i" if not jnp.issubdtype(x.dtype, jnp.inexact) else "c" if x.dtype.kind == "c" else "f"
+
+    def cast(self, x: Any, like: Any) -> Any:
+        return jnp.asarray(x, like.dtype)
+
+    def vjp(self, f: Callable[[Arrays], tuple[list[Any], Any]], xs: Arrays) -> tuple[list[Any], Flat, Any]:
+        ys, pullback, others = jax.vjp(f, list(xs), has_aux=True)
+        return ys, lambda dys: list(map(_conj, pullback(list(map(_conj, dys)))[0])), others
+
+    def vmap(self, f: Flat, batched: tuple[bool, ...], xs: Arrays) -> list[Any]:
+        return jax.vmap(lambda *row: f(row), tuple(0 if b else None for b in batched))(*xs)
+
+    def specs(self, f: Flat, inputs: Sequence[Spec]) -> list[Spec]:
+        ys = jax.eval_shape(lambda xs: f(xs), [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs])
+        return [Spec(y.shape, y.dtype) for y in ys]
+
+
+_ENGINE = _Jax()
+_bridged = Primitive("chainrules")
+_bridged.multiple_results = True
+
+
+def bind(op: Operation, xs: Arrays) -> Arrays:
+    return _bridged.bind(*xs, op=op)
+
+
+@_bridged.def_impl
+def _run(*xs: Any, op: Any) -> list[Any]:
+    lease = Lease()
+    ys = op.evaluate([jnp.asarray(x) if op.call.native else np.asarray(x) for x in xs], lease)
+    if any(isinstance(y, jax.core.Tracer) for y in ys):
+        raise hidden_tracer_error(op.call.f)
+    if op.linear_from == op.arity:  # the shapes of its derivatives will be asked for, and must cost no second run
+        inner, inputs, results = op, xs, ys[: len(ys) - op.records]
+        while isinstance(inner, Mapped):
+            inputs = tuple(Spec(np.shape(x)[b:], x.dtype) for x, b in zip(inputs, inner.batched))
+            inner, results = inner.inner, [Spec(y.shape[1:], y.dtype) for y in results]
+        op.call.note_specs([jax.typeof(x) if inputs is xs else x for x in inputs], results)
+    ys = [y if isinstance(y, jax.Array) else jax.device_put(y) for y in ys]
+    if lease:
+        weakref.finalize(ys[-1], lease.__len__)  # the ticket keeps the lease
+    return ys
+
+
+@_bridged.def_abstract_eval
+def _abstract(*xs: Any, op: Operation) -> list[Any]:
+    specs = op.specs([Spec(x.shape, x.dtype) for x in xs])
+    return [
+        jax.core.ShapedArray(y.shape, jax.dtypes.canonicalize_dtype(y.dtype, allow_extended_dtype=True)) for y in specs
+    ]
+
+
+def _lower(*xs: Any, op: Operation) -> Arrays:
+    if op.call.native:
+        return op.call.in_scope(op.apply, xs)
+    specs = [jax.ShapeDtypeStruct(y.shape, y.dtype) for y in _abstract(*xs, op=op)]
+
+    def callback(*xs: Any) -> list[Any]:
+        return conform(op.call.f, evaluate_staged(op, [np.asarray(x) for x in xs]), specs)
+
+    return jax.pure_callback(callback, specs, *xs)
+
+
+def _jvp(xs: Arrays, dxs: Arrays, *, op: Operation) -> tuple[Arrays, Arrays]:
+    tangents = {i: dx for i, dx in enumerate(dxs) if type(dx) is not ad.Zero and dx.dtype != jax.dtypes.float0}
+    # JAX doesn't say whether it will transpose the pushforward, so the pullback is always filed.
+    recording = op.recording(tuple(tangents))
+    ys = bind(recording, xs)
+    floats = tuple(k for k, y in enumerate(ys) if jnp.issubdtype(y.dtype, jnp.inexact))
+    dys = push_forward(bind, op, [*xs, ys[-1]] if recording.records else xs, tangents, floats)
+    ys = ys[:-1] if recording.records and not op.records else ys
+    return ys, [dys[k] if k in dys else ad.Zero(jax.typeof(y).to_tangent_aval()) for k, y in enumerate(ys)]
+
+
+def _transpose(dys: Arrays, *xs: Any, op: Operation) -> list[Any]:
+    wanted = tuple(i for i, x in enumerate(xs) if ad.is_undefined_primal(x))
+    if wanted[0] < op.linear_from:
+        raise DifferentiationError(
+            f"JAX asked for the transpose of {name_of(op.call.f)}, which is not known to be linear.\n"
+            "Use jax.vjp in place of jax.linear_transpose."
+        )
+    cotangents = {k: _conj(dy) for k, dy in enumerate(dys) if type(dy) is not ad.Zero}
+    dxs = pull_back(bind, op, xs, cotangents, wanted)
+    return [_conj(dxs[i]) if i in dxs else None for i in range(len(xs))]
+
+
+def _batch(xs: Arrays, dims: Any, *, op: Operation) -> tuple[Arrays, list[int]]:
+    xs = [x if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in zip(xs, dims)]
+    size = next(x.shape[0] for x, dim in zip(xs, dims) if dim is not None)
+    ys = bind(Mapped(op, size, [dim is not None for dim in dims]), xs)
+    return ys, [0] * len(ys)
+
+
+def _prune(used: list[bool], equation: Any) -> tuple[list[bool], Any]:
+    """Drop the results that nobody reads, so that no thunk is forced and no pullback is filed for them."""
+    if not any(used):
+        return [False] * len(equation.invars), None
+    op, kept = equation.params["op"].pruned(used)
+    outvars = [equation.outvars[k] for k in kept]
+    return [True] * len(equation.invars), equation.replace(params={"op": op}, outvars=outvars)
+
+
+mlir.register_lowering(_bridged, mlir.lower_fun(_lower, multiple_results=True), cacheable=False)
+ad.primitive_jvps[_bridged] = _jvp
+ad.primitive_transposes[_bridged] = _transpose
+batching.primitive_batchers[_bridged] = _batch
+partial_eval.dce_rules[_bridged] = _prune
+
+
+def _handle(f: Any, args: Arguments, kwargs: Keywords) -> Any:
+    if found := shortcut(_ENGINE, f, args, kwargs):
+        return found[0]
+    call = NativeCall(f, _ENGINE) if f.native else HostCall(f)
+    xs = call.take(args, kwargs, _ENGINE.classes, Snapshot)
+    for x in () if f.native else xs:
+        if not isinstance(x.dtype, np.dtype) or x.dtype.isbuiltin == 2 or x.dtype.kind not in "fciub":
+            raise no_such_dtype(f, x.dtype)
+    ys = bind(call, xs)
+    return insert(call.result, ys)
+
+
+for _cls in _ENGINE.classes:
+    register_tracer(_cls, _handle)

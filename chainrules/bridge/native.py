@@ -1,0 +1,301 @@
+"""A call whose body and rule see the engine's own arrays. The engine gives whatever the rule itself doesn't."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Spec, is_inexact
+from ..core.composite import CompositeRule
+from ..core.config import HasForwardMode, HasReverseMode, Pullback
+from ..core.constant import ConstantRule
+from ..core.linear import LinearRule
+from ..core.lookup import find
+from ..core.overrides import ignore_derivatives
+from ..core.parameters import Arguments, Keywords, by_position
+from ..core.primitive import Primitive
+from ..core.projection import ProjectTo, project, unbroadcast
+from ..core.rule import FORWARD, REVERSE, LeftOut, Match
+from ..core.scalar import ScalarRule
+from ..core.tangent import part_at, sparse_tangent
+from ..core.thunks import Thunk, unthunk
+from ..core.transposition import project_output
+from ..core.trees import map_leaves
+from ..core.zeros import NO_TANGENT, ZERO, Symbolic
+from . import tickets
+from .call import Call, FlatPullback, extract, insert, needed
+from .operations import Arrays, Indices, Operation, Parts
+
+Flat = Callable[[Arrays], list[Any]]
+
+
+def detached(x: Any, cls: Any, detach: Callable[[Any], Any]) -> Any:
+    """`ignore_derivatives` in an engine."""
+    return map_leaves(lambda path, leaf: detach(leaf) if isinstance(leaf, cls) else leaf, x)
+
+
+class Engine(HasReverseMode, HasForwardMode):
+    """What is needed of an engine, and the config that its rules get. Cotangents are in our convention."""
+
+    classes: tuple[type, ...]
+    xp: Any
+    """Its functions `asarray`, `zeros_like`, `ones_like`, `broadcast_to`, `where`, `isnan` and `conj`."""
+    detach: Callable[[Any], Any]
+
+    def kind(self, x: Any) -> str:
+        """NumPy's letter for the dtype: "f", "c", or any other."""
+        raise NotImplementedError
+
+    def cast(self, x: Any, like: Any) -> Any:
+        """`x`, an array or a number, with the dtype and device of `like`."""
+        raise NotImplementedError
+
+    def vjp(self, f: Callable[[Arrays], tuple[list[Any], Any]], xs: Arrays) -> tuple[list[Any], Flat, Any]:
+        """`f` returns a list of floating arrays, and a list of other arrays. This returns those around the pullback."""
+        raise NotImplementedError
+
+    def vmap(self, f: Flat, batched: tuple[bool, ...], xs: Arrays) -> list[Any]:
+        raise NotImplementedError
+
+    def specs(self, f: Flat, inputs: Sequence[Spec]) -> list[Spec]:
+        raise NotImplementedError
+
+    def owns(self, x: Any) -> bool:
+        return isinstance(x, self.classes)
+
+    def is_float(self, x: Any) -> bool:
+        return self.owns(x) and self.kind(x) in "fc"
+
+    def _project(self, x: Any, dx: Any) -> Any:
+        if not self.is_float(x):
+            return NO_TANGENT
+        dx = dx if self.owns(dx) else self.xp.asarray(dx) if np.iscomplexobj(dx) else self.cast(dx, x)
+        if dx.shape != x.shape:
+            raise ValueError(f"a tangent of shape {tuple(dx.shape)} doesn't fit a value of shape {tuple(x.shape)}.")
+        return self.cast(dx.real if self.kind(dx) == "c" != self.kind(x) else dx, x)
+
+    @functools.cache  # noqa: B019  (one instance an engine)
+    def register_projection(self) -> None:
+        for cls in self.classes:
+            ProjectTo.register(cls)(self._project)
+
+    def dense(self, t: Any, x: Any) -> Any:
+        return self.xp.zeros_like(x) if t is None else t
+
+    def reverse(self, f: Flat, xs: Arrays, wanted: Indices) -> tuple[list[Any], FlatPullback]:
+        def of_wanted(moving: Arrays) -> tuple[list[Any], Any]:
+            traced = dict(zip(wanted, moving))
+            ys = f([traced.get(n, x) for n, x in enumerate(xs)])
+            return [y for y in ys if self.is_float(y)], ys
+
+        _, pull, ys = self.vjp(of_wanted, [xs[n] for n in wanted])
+
+        def pullback(dys: Parts, results: Indices) -> list[Any]:
+            dxs = pull([self.dense(dys.get(k), y) for k, y in enumerate(ys) if self.is_float(y)])
+            return [dxs[wanted.index(n)] for n in results]
+
+        return ys, pullback
+
+    def transposed(self, ys: Arrays, pullback: FlatPullback, tangents: Parts, results: Indices) -> list[Any]:
+        """A pushforward, as the pullback of the pullback. It is taken at ones, where no strong zero hides a term."""
+
+        def pull(dys: Arrays) -> tuple[list[Any], Any]:
+            return pullback(dict(zip(results, dys)), tuple(tangents)), []
+
+        return self.vjp(pull, [self.xp.ones_like(ys[k]) for k in results])[1](list(tangents.values()))
+
+    def _traced_call(self, call: Any, kwargs: Keywords) -> tuple[Flat, list[Any], list[Any], list[Any]]:
+        """`call[0](*call[1:])` as a flat function; its inputs and their paths; and a list for the same of its result."""
+        xs: list[Any] = []
+        template, paths = extract(call, self.is_float, xs)
+        result: list[Any] = []
+
+        def flat(xs: Arrays) -> list[Any]:
+            f, *args = insert(template, xs)
+            ys: list[Any] = []
+            result[:] = extract(f(*args, **kwargs), self.owns, ys)
+            return ys
+
+        return flat, xs, paths, result
+
+    def rrule_via_ad(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, Pullback]:
+        flat, xs, paths, result = self._traced_call((f, *args), kwargs)
+        every = tuple(range(len(xs)))
+        ys, pull = self.reverse(flat, xs, every)
+        y = insert(result[0], ys)
+
+        def pullback(dy: Any) -> tuple[Any, ...]:
+            dxs = pull(_parts(project(y, unthunk(dy)), result[1]), every)
+            return tuple(sparse_tangent((f, *args), dict(zip(paths, dxs))))
+
+        return y, pullback
+
+    def frule_via_ad(self, tangents: Any, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        flat, xs, paths, result = self._traced_call((f, *args), kwargs)
+        moving = _parts(project((f, *args), tuple(tangents)), paths)
+        ys, pull = self.reverse(flat, xs, tuple(moving)) if moving else (flat(xs), None)
+        floats = tuple(k for k, y in enumerate(ys) if self.is_float(y))
+        dys = self.transposed(ys, pull, moving, floats) if pull else ()
+        y = insert(result[0], ys)
+        return y, sparse_tangent(y, {result[1][k]: dy for k, dy in zip(floats, dys)})
+
+    def scale(self, t: Any, partial: Any) -> Any:
+        """`t * partial` with strong zeros. Only a NaN is replaced, so that the product keeps its own derivatives."""
+        product = t * partial
+        return self.xp.where(self.xp.isnan(product) & ((t == 0) | (partial == 0)), 0, product)
+
+
+def _parts(t: Any, paths: Any) -> Parts:
+    return {k: part for k, path in enumerate(paths) if (part := needed(part_at(t, path))) is not None}
+
+
+def _find(engine: Engine, direction: str, f: Any, args: Arguments, kwargs: Keywords) -> Match | None:
+    """A rule for the engine's own class; else the one that the same call would meet in NumPy."""
+    match = find(direction, f, args, kwargs)
+    for scalar in (np.float64(0), 0, np.zeros(())):
+        if match is None:
+            stand_ins = [x if not engine.owns(x) else np.zeros(0) if x.ndim else scalar for x in args]
+            match = find(direction, f, tuple(stand_ins), kwargs)
+    return match
+
+
+def shortcut(engine: Engine, f: Primitive[..., Any], args: Arguments, kwargs: Keywords) -> tuple[Any] | None:
+    """The result, in a tuple, if the engine can do without an operation of ours."""
+    if f is ignore_derivatives:
+        return (detached(f.body(*args, **kwargs), engine.classes, engine.detach),)
+    if not f.native:
+        return None
+    args, kwargs = by_position(f, args, kwargs)
+    match = _find(engine, REVERSE, f, args, kwargs)
+    if match is None:
+        return (f.body(*args, **kwargs),)
+    if isinstance(match.rule, CompositeRule):
+        return (match.rule.expand(match, f, args, kwargs),)
+    if isinstance(match.rule, ConstantRule):
+        args, kwargs = detached((args, kwargs), engine.classes, engine.detach)
+        return (f.body(*args, **kwargs),)
+    return None
+
+
+class NativeCall(Call):
+    native = True
+    known: list[Spec] | None = None
+
+    def __init__(self, f: Primitive[..., Any], engine: Engine) -> None:
+        super().__init__(f)
+        self.engine = engine
+        engine.register_projection()
+
+    def apply(self, xs: Arrays) -> list[Any]:
+        args, kwargs = self.fill(xs)
+        return self._split(self.f.body(*args, **kwargs))
+
+    def _split(self, y: Any) -> list[Any]:
+        ys: list[Any] = []
+        self.note_result(*extract(y, lambda leaf: self.engine.owns(leaf) or is_inexact(leaf), ys))
+        return [y if self.engine.owns(y) else self.engine.xp.asarray(y) for y in ys]
+
+    def run(self, op: Operation, compute: Flat, xs: Arrays, start: int = 0) -> list[Any]:
+        if self.guard is not None and op.kind and not op.records:
+            self.guard.verify()
+        return self.in_scope(compute, xs[start:])
+
+    def map(self, apply: Flat, batched: tuple[bool, ...], xs: Arrays) -> list[Any]:
+        def with_own_ticket(xs: Arrays) -> list[Any]:
+            return [y if self.engine.owns(y) else self.engine.xp.asarray(tickets.blank()) for y in apply(xs)]
+
+        return self.engine.vmap(with_own_ticket, batched, xs)
+
+    def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
+        if self.known is None:
+            self.known = self.in_scope(self.engine.specs, self.apply, inputs)
+        return self.known
+
+    def note_specs(self, inputs: Arrays, results: Arrays) -> None:
+        self.known = [Spec(y.shape, y.dtype) for y in results]
+
+    def _match(self, direction: str, xs: Arrays) -> tuple[Any, Arguments, Keywords]:
+        args, kwargs = self.fill(xs)
+        return _find(self.engine, direction, self.f, args, kwargs), args, kwargs
+
+    def reverse(self, op: Operation, xs: Arrays, wanted: Indices) -> tuple[list[Any], FlatPullback]:
+        engine = self.engine
+        if op is not self:
+            return engine.reverse(op.apply, xs, wanted)
+        match, args, kwargs = self._match(REVERSE, xs)
+        if REVERSE not in match.rule.directions:
+            return self._by_transposing(xs, wanted)
+        if isinstance(match.rule, ScalarRule):
+            y = self.f(*args, **kwargs)
+            pull = functools.partial(self._scalar_pullback, match, args, kwargs, y)
+        else:
+            y, pull = match.rule.reverse(match, engine, self.f, args, kwargs)
+        ys = self._split(y)
+
+        def pullback(dys: Parts, wanted: Indices) -> list[Any]:
+            floats = {path: dys.get(k, ZERO) for k, path in enumerate(self.paths or ()) if engine.is_float(ys[k])}
+            dxs = self.gather(match, (*args, *kwargs.values()), pull(sparse_tangent(y, floats)), wanted)
+            return [engine.dense(dx, xs[n]) for n, dx in zip(wanted, dxs)]
+
+        return ys, pullback
+
+    def _by_transposing(self, xs: Arrays, wanted: Indices) -> tuple[list[Any], FlatPullback]:
+        def push(dxs: Arrays) -> list[Any]:
+            ys, dys = self._by_frule(xs, dict(zip(wanted, dxs)))
+            return [*dys, *ys]
+
+        seeds = [self.engine.xp.ones_like(xs[n]) for n in wanted]
+        both, pull = self.engine.reverse(push, seeds, tuple(range(len(wanted))))
+        return both[len(both) // 2 :], lambda dys, results: pull(dys, tuple(map(wanted.index, results)))
+
+    def forward(self, op: Operation, xs: Arrays, tangents: Parts, results: Indices) -> list[Any]:
+        rule = self._match(FORWARD, xs)[0].rule
+        if op is self and FORWARD in rule.directions and not isinstance(rule, LinearRule):
+            dys = self._by_frule(xs, tangents)[1]
+            return [dys[k] for k in results]
+        ys, pullback = self.reverse(op, xs, tuple(tangents))
+        return self.engine.transposed(ys, pullback, tangents, results)
+
+    def _by_frule(self, xs: Arrays, moving: Parts) -> tuple[list[Any], list[Any]]:
+        match, args, kwargs = self._match(FORWARD, xs)
+        parts: list[dict[Any, Any]] = [{} for _ in self.template]
+        for n, (i, path) in enumerate(self.places):
+            if self.engine.is_float(xs[n]):
+                parts[i][path] = moving.get(n, ZERO)
+        tangents = tuple(map(sparse_tangent, (*args, *kwargs.values()), parts))
+        if isinstance(match.rule, ScalarRule):
+            y = self.f(*args, **kwargs)
+            dy = self._scalar_pushforward(match, args, kwargs, y, tangents)
+        else:
+            y, dy = match.rule.forward(match, self.engine, tangents, self.f, args, kwargs)
+        ys, dys = self._split(y), _parts(project_output(match, y, dy), self.paths)
+        return ys, [self.engine.dense(dys.get(k), y) for k, y in enumerate(ys)]
+
+    def _partial(self, match: Any, args: Arguments, kwargs: Keywords, y: Any, n: int) -> Any:
+        operands, options = match.arrange(args, kwargs)
+        i = match.layout.places[n]
+        if type(i) is not int:
+            return LeftOut(match, n)
+        partial = match.rule.partials[i]
+        return NO_TANGENT if partial is None else unthunk(partial(y, *operands, **options))
+
+    def _scalar_pullback(self, match: Match, args: Arguments, kwargs: Keywords, y: Any, dy: Any) -> list[Any]:
+        def cotangent(n: int, x: Any) -> Any:
+            partial = self._partial(match, args, kwargs, y, n)
+            if isinstance(partial, Symbolic):
+                return partial
+            adjoint = self.engine.xp.conj(partial) if self.engine.owns(partial) else partial.conjugate()
+            return unbroadcast(self.engine.scale(dy, adjoint), x)
+
+        return [Thunk(functools.partial(cotangent, n, x)) for n, x in enumerate((*args, *kwargs.values()))]
+
+    def _scalar_pushforward(self, match: Match, args: Arguments, kwargs: Keywords, y: Any, tangents: Any) -> Any:
+        dy: Any = ZERO
+        for n, t in enumerate(tangents):
+            if self.engine.owns(t) and (partial := needed(self._partial(match, args, kwargs, y, n))) is not None:
+                term = self.engine.xp.broadcast_to(self.engine.scale(t, partial), y.shape)
+                dy = term if dy is ZERO else dy + term
+        return dy

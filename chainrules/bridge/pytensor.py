@@ -1,0 +1,142 @@
+"""PyTensor: one `Op` for every operation. Its variables hold no values, so `native=True` changes nothing."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.compile import optdb
+from pytensor.gradient import DisconnectedType, disconnected_grad
+from pytensor.graph import Apply, Op, Variable
+from pytensor.graph.rewriting.basic import graph_rewriter
+
+from ..core.arrays import Spec
+from ..core.errors import DifferentiationError, name_of, user_line
+from ..core.interception import register_tracer
+from ..core.overrides import ignore_derivatives
+from ..core.parameters import Arguments, Keywords
+from .call import insert
+from .host import HostCall, Snapshot
+from .native import detached
+from .operations import Arrays, Derivative, Indices, Operation, Recording, evaluate_staged, pull_back, push_forward
+from .shapes import conform
+
+
+def _floats(variables: Arrays) -> Indices:
+    return tuple(i for i, x in enumerate(variables) if np.dtype(x.dtype).kind in "fc")
+
+
+def _connected(tangents: Arrays, variables: Arrays) -> dict[int, Any]:
+    return {i: tangents[i] for i in _floats(variables) if not isinstance(tangents[i].type, DisconnectedType)}
+
+
+class Bridged(Op):
+    __props__ = ("operation",)
+
+    def __init__(self, operation: Operation) -> None:
+        self.operation = operation
+
+    def __str__(self) -> str:
+        return f"Bridged{{{self.operation!r}}}"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "jax" in sys.modules and "pytensor.link.jax.dispatch" in sys.modules:
+            _teach_jax(None)
+
+    def make_node(self, *inputs: Any) -> Any:
+        xs = [pt.as_tensor_variable(x) for x in inputs]
+        specs = self.operation.specs([Spec(x.type.shape, np.dtype(x.dtype)) for x in xs])
+        return Apply(self, xs, [pt.tensor(dtype=y.dtype.name, shape=y.shape) for y in specs])
+
+    def perform(self, node: Any, inputs: Arrays, storage: Any) -> None:
+        specs = getattr(node.tag, "specs", None)
+        if specs is None or specs[0] is not node.outputs[0]:  # a copy of a node keeps its tag
+            specs = node.tag.specs = node.outputs[0], [Spec(y.type.shape, np.dtype(y.dtype)) for y in node.outputs]
+        ys = evaluate_staged(self.operation, list(map(np.asarray, inputs)))
+        for cell, y in zip(storage, conform(self.operation.call.f, ys, specs[1])):
+            cell[0] = y
+
+    def do_constant_folding(self, fgraph: Any, node: Any) -> bool:
+        return not self.operation.records or not fgraph.clients[node.outputs[-1]]
+
+    def connection_pattern(self, node: Any) -> list[list[bool]]:
+        inputs, outputs = _floats(node.inputs), _floats(node.outputs)
+        return [[i in inputs and k in outputs for k in range(len(node.outputs))] for i in range(len(node.inputs))]
+
+    def _require_real(self, variables: Arrays) -> None:
+        if any(x.dtype.startswith("complex") for x in variables):
+            raise DifferentiationError(
+                f"PyTensor has no derivatives of complex numbers, and {name_of(self.operation.call.f)} takes or "
+                f"returns some, at {user_line()}.\nPass the real and imaginary parts as two arrays."
+            )
+
+    def pullback(self, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> list[Any]:
+        self._require_real([*inputs, *outputs])
+        xs = [*inputs, outputs[-1]] if self.operation.records else inputs
+        dxs = pull_back(_bind, self.operation, xs, _connected(cotangents, outputs), _floats(inputs))
+        return [dxs[i] if i in dxs else DisconnectedType()() for i in range(len(inputs))]
+
+    def pushforward(self, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> list[Any]:
+        self._require_real([*inputs, *outputs])
+        dys = push_forward(_bind, self.operation, inputs, _connected(tangents, inputs), _floats(outputs))
+        return [dys[k] if k in dys else DisconnectedType()() for k in range(len(outputs))]
+
+
+def _bind(op: Operation, xs: Arrays) -> Arrays:
+    return Bridged(op)(*xs, return_list=True)
+
+
+@graph_rewriter
+def _narrow(fgraph: Any) -> None:
+    """`grad` asks for every input's cotangent. Keep those that are read, and have each call record just those."""
+    for node in reversed(fgraph.toposort()):
+        if not isinstance(node.op, Bridged) or node not in fgraph.apply_nodes:
+            continue
+        old = node.op.operation
+        if isinstance(old, Recording):
+            readers = [getattr(reader.op, "operation", None) for reader, _ in fgraph.clients[node.outputs[-1]]]
+            pulls = [op for op in readers if isinstance(op, Derivative) and op.reverse and op.base is old.call]
+            wanted = tuple(sorted({i for op in pulls for i in op.results}))
+            new: Operation = old if wanted == old.wanted else Recording(old.call, wanted)
+            kept: Any = range(len(node.outputs))
+        else:
+            new, kept = old.pruned([bool(fgraph.clients[y]) for y in node.outputs])
+        if new is not old:
+            outputs = Apply(Bridged(new), node.inputs, [node.outputs[k].type() for k in kept]).outputs
+            fgraph.replace_all([(node.outputs[k], y) for k, y in zip(kept, outputs)], reason="chainrules_narrow")
+
+
+@graph_rewriter
+def _teach_jax(fgraph: Any) -> None:
+    """Importing PyTensor's JAX back end changes JAX's settings, so this waits until that back end is asked for."""
+    from pytensor.link.jax.dispatch import jax_funcify
+
+    from .jax import bind
+
+    @jax_funcify.register(Bridged)
+    def funcify(op: Bridged, node: Any, **kwargs: Any) -> Any:
+        def bridged(*xs: Any) -> Any:
+            ys = [y.astype(like.dtype) for y, like in zip(bind(op.operation, xs), node.outputs)]
+            return ys[0] if len(ys) == 1 else ys
+
+        return bridged
+
+
+# After the rewrites that remove dead code, and before those that work in place.
+optdb.register("chainrules_narrow", _narrow, "fast_run", "fast_compile", "minimum_compile", position=49.2)
+optdb.register("chainrules_jax", _teach_jax, "jax", position=49.3)
+
+
+def _handle(f: Any, args: Arguments, kwargs: Keywords) -> Any:
+    if f is ignore_derivatives:
+        return detached(f.body(*args, **kwargs), Variable, disconnected_grad)
+    call = HostCall(f)
+    xs = call.take(args, kwargs, Variable, Snapshot)
+    ys = _bind(call.recording(()), xs)
+    return insert(call.result, ys)
+
+
+register_tracer(Variable, _handle)

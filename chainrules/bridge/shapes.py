@@ -1,0 +1,114 @@
+"""The shapes and dtypes of a result, for engines that need them before the body has seen any values."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Spec
+from ..core.errors import DifferentiationError, name_of, user_line
+from ..core.structs import struct_of
+from ..core.trees import leaves
+from .operations import Arrays
+
+_GUESSES = 64
+_DECLARE = "Declare it: @chainrules.primitive(out=lambda x: (x.shape, x.dtype))."
+
+
+def _hollow(shape: Any, dtype: Any) -> Any:
+    return np.broadcast_to(np.zeros((), dtype), shape)
+
+
+def _as_result(declared: Any) -> Any:
+    if hasattr(declared, "shape") and hasattr(declared, "dtype"):
+        return _hollow(declared.shape, declared.dtype)
+    if type(declared) is tuple and len(declared) == 2 and isinstance(declared[1], (type, str, np.dtype)):
+        return _hollow(*declared)
+    if declared is None or isinstance(declared, str):
+        return declared
+    struct = struct_of(type(declared))  # type: ignore[arg-type]
+    if struct is None:
+        raise TypeError(f"it holds a {type(declared).__name__}")
+    return struct.replace(declared, {key: _as_result(part) for key, part in struct.fields(declared).items()})
+
+
+def declared_result(f: Any, args: Any, kwargs: Any) -> Any:
+    """What `f.out` says of the result, as a struct of arrays that take no memory."""
+    declared = f.out(*args, **kwargs) if callable(f.out) and not isinstance(f.out, type) else f.out
+    try:
+        return _as_result(declared)
+    except (TypeError, ValueError) as error:
+        raise DifferentiationError(
+            f"the `out` of {name_of(f)} is not understood: {error}.\nFor each array of the result, give a pair "
+            "(shape, dtype) or an object with those attributes; or give a function of the arguments that returns them."
+        ) from None
+
+
+def require_fit(f: Any, ys: Arrays, specs: Sequence[Any]) -> None:
+    """A length of None in a spec fits any."""
+    for y, spec in zip(ys, specs):
+        fits = y.shape == spec.shape or (
+            len(y.shape) == len(spec.shape) and all(m in (n, None) for n, m in zip(y.shape, spec.shape))
+        )
+        if not fits or (y.dtype != spec.dtype and not np.can_cast(y.dtype, spec.dtype, "same_kind")):
+            source, fix = (
+                ("declared", "Mend the `out` of its @chainrules.primitive.")
+                if f.out is not None
+                else ("inferred", f"These may depend on the arguments' shapes, not on their values. {_DECLARE}")
+            )
+            raise DifferentiationError(
+                f"{name_of(f)} returned an array of shape {y.shape} and dtype {y.dtype}, where shape {spec.shape} and "
+                f"dtype {spec.dtype} were {source}.\n{fix}"
+            )
+
+
+def conform(f: Any, ys: Arrays, specs: Sequence[Any]) -> list[Any]:
+    require_fit(f, ys, specs)
+    return [y if y.dtype == spec.dtype else y.astype(spec.dtype) for y, spec in zip(ys, specs)]
+
+
+def _sample(shape: tuple[int, ...], dtype: np.dtype[Any], attempt: int) -> Any:
+    """Values that most functions accept: increasing and in (0, 1) or above 1; positive definite if square."""
+    if dtype.kind not in "fc":
+        return np.full(shape, 1 - attempt, dtype)
+    x = np.linspace(0.25, 0.75, int(np.prod(shape))).reshape(shape) + attempt
+    if len(shape) > 1 and shape[-1] == shape[-2]:
+        x = (x + x.mT) / (8 * shape[-1]) + np.eye(shape[-1]) / 2
+    return np.asarray(x, dtype)
+
+
+def _shapes(inputs: Sequence[Spec], constants: Any) -> Iterator[list[tuple[int, ...]]]:
+    """The inputs' shapes, with guesses for unknown lengths: first all alike, then mixes of the lengths in sight."""
+    unknown = sum(x.shape.count(None) for x in inputs)  # type: ignore[arg-type]
+    seen = [*inputs, *(leaf for _, leaf in leaves(constants) if isinstance(leaf, np.ndarray))]
+    lengths = sorted({n for x in seen for n in x.shape if n and n > 1} | {2, 3}, key=lambda n: (n != 3, n))
+    guesses = itertools.chain(((n,) * unknown for n in lengths), itertools.product(lengths, repeat=unknown))
+    for guess in dict.fromkeys(itertools.islice(guesses, _GUESSES)):
+        filling = iter(guess)
+        shapes = [tuple(next(filling) if n is None else n for n in x.shape) for x in inputs]
+        if not unknown or all(np.prod(shape, dtype=float) < 1e8 for shape in shapes):
+            yield shapes
+
+
+def infer(f: Any, evaluate: Callable[[Arrays], Arrays], inputs: Sequence[Spec], constants: Any) -> list[Spec]:
+    """The specs of what `evaluate` gives on sample values. Lengths that follow from a guess are None."""
+    exact = all(None not in x.shape for x in inputs)
+    failure = None
+    for shapes, attempt in itertools.product(_shapes(inputs, constants), range(2)):
+        try:
+            with np.errstate(all="ignore"):
+                ys = evaluate([_sample(shape, x.dtype, attempt) for shape, x in zip(shapes, inputs)])
+        except DifferentiationError:
+            raise
+        except Exception as error:
+            failure = failure or error
+        else:
+            return [Spec(tuple(n if exact or n == 1 else None for n in y.shape), y.dtype) for y in ys]  # type: ignore[misc]
+    raise DifferentiationError(
+        f"the shape of the result of {name_of(f)} is needed before its arguments have values, at {user_line()}, and "
+        f"on sample values {'it' if f.out is None else 'its `out`'} raised {type(failure).__name__}: {failure}\n"
+        + (_DECLARE if exact else f"{_DECLARE} Or give its arguments static shapes.")
+    ) from failure
