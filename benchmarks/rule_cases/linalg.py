@@ -25,26 +25,12 @@ def on_tall(f):
     return on_shapes(f, lambda n: [(n // 20, 20)])
 
 
-OF_ONE_MATRIX = [
-    "inv",
-    "det",
-    "slogdet",
-    "cholesky",
-    "qr",
-    "eigh",
-    "eigvalsh",
-    "eig",
-    "eigvals",
-    "svd",
-    "svdvals",
-    "pinv",
-    "norm",
-    "cond",
-]
+SOLVERS = ["inv", "det", "slogdet", "pinv", "norm", "cond"]
+DECOMPOSITIONS = ["cholesky", "qr", "eigh", "eigvalsh", "eig", "eigvals", "svd", "svdvals"]
 TRANSFORMS = ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft", "fft2", "rfft2", "irfft2", "fftshift"]
 
 CASES = {
-    **{name: on_squares(getattr(linalg, name)) for name in OF_ONE_MATRIX},
+    **{name: on_squares(getattr(linalg, name)) for name in SOLVERS + DECOMPOSITIONS},
     **{name: on_shapes(getattr(np.fft, name), lambda n: [(n // 200, 200)]) for name in TRANSFORMS},
     **{f.__name__: on_squares(f, 2) for f in (np.matmul, np.inner, np.vdot, np.vecdot, np.tensordot, linalg.solve)},
     "matmul vector": on_shapes(np.matmul, lambda n: [(n // 100, 100), (100,)]),

@@ -28,7 +28,7 @@ def inner(a: Array, b: Array) -> Array:
 
 @composite_rule(np.outer, ArrayLike, ArrayLike)
 def outer(a: Array, b: Array) -> Array:
-    return np.reshape(a, (np.size(a), 1)) * np.ravel(b)
+    return np.ravel(a)[:, None] * np.ravel(b)
 
 
 @composite_rule(np.kron, ArrayLike, ArrayLike)
@@ -42,9 +42,10 @@ def kron(a: Array, b: Array) -> Array:
     return np.reshape(blocks, [m * n for m, n in zip(left, right)])
 
 
-def _as_matrix(x: Array, rows: Sequence[int], columns: Sequence[int]) -> Array:
-    order = (*rows, *columns)
-    shape = (math.prod(x.shape[i] for i in rows), math.prod(x.shape[i] for i in columns))
+def _merged(x: Array, *groups: Sequence[int]) -> Array:
+    """`x` with one axis for each group of its axes."""
+    order = tuple(i for group in groups for i in group)
+    shape = tuple(math.prod(x.shape[i] for i in group) for group in groups)
     if order != tuple(range(x.ndim)):
         x = np.transpose(x, order)
     return x if x.shape == shape else np.reshape(x, shape)
@@ -59,7 +60,8 @@ def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     if [a.shape[i] for i in left] != [b.shape[i] for i in right]:
         raise ValueError(f"shape-mismatch for sum: axes {left} of shape {a.shape}, axes {right} of shape {b.shape}")
     rows, columns = [i for i in range(a.ndim) if i not in left], [i for i in range(b.ndim) if i not in right]
-    product = _as_matrix(a, rows, left) @ _as_matrix(b, right, columns)
+    a_matrix = _merged(a, rows, left) if rows else _merged(a, left)
+    product = a_matrix @ (_merged(b, right, columns) if columns else _merged(b, right))
     shape = (*(a.shape[i] for i in rows), *(b.shape[i] for i in columns))
     return product if product.shape == shape else np.reshape(product, shape)
 
@@ -80,8 +82,7 @@ def cross(a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1,
         if np.cross(np.ones(np.shape(a)[-1:]), np.ones(np.shape(b)[-1:])).ndim == 0:
             return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
         a, b = _in_space(a), _in_space(b)
-    after = [1, 2, 0]
-    c = (a * b[..., after] - a[..., after] * b)[..., after]
+    c = np.roll(a * np.roll(b, -1, -1) - np.roll(a, -1, -1) * b, -1, -1)
     return c if axisc == -1 else np.moveaxis(c, -1, axisc)
 
 

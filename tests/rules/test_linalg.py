@@ -1,5 +1,7 @@
 """numpy.linalg where it is hard: singular matrices, repeated values, kinks, masked stacks, size and third order."""
 
+import functools
+
 import numpy as np
 import pytest
 from numpy import linalg
@@ -106,6 +108,13 @@ def test_empty_matrices(name):
 def test_block_substitution(lower):
     t, b = draw.complex(2, 70, 70) + 20 * np.eye(70), draw.real(70, 3)
     assert_same(solve_triangular(t, b, lower), linalg.solve(np.tril(t) if lower else np.triu(t), b))
+
+
+@pytest.mark.parametrize("upper", [False, True])
+def test_the_blocked_pullback_of_cholesky_is_the_adjoint(upper):
+    a, da, dy = draw.hermitian(draw.complex(2, 70, 70)), *draw.complex(2, 2, 70, 70)
+    f = functools.partial(linalg.cholesky, upper=upper)
+    close(np.vdot(cr.vjp(f, a)[1](dy)[0], da).real, np.vdot(dy, cr.jvp(f, (a,), (da,))[1]).real)
 
 
 def test_large_cholesky_gives_the_gradient_of_logdet():
@@ -243,6 +252,17 @@ def test_the_hessian_of_an_elastic_energy_at_rest():
     strain = draw.real(2, 3, 3)
     expected = strain + rest @ strain.mT @ rest
     close(cr.hvp(lambda a: np.sum((linalg.svdvals(a) - 1) ** 2), rest, strain), expected)
+
+
+def test_reverse_over_reverse_refuses_repeated_values():
+    shear = np.array([[0.0, 1.0], [0.0, 0.0]])
+    with pytest.raises(cr.DifferentiationError, match="hvp"):
+        cr.grad(cr.grad(lambda t: np.sum((linalg.svdvals(np.eye(2) + t * shear) - 1) ** 2)))(0.0)
+
+
+def test_eigvals_of_a_large_matrix_keep_their_order():
+    a = draw.real(200, 200)
+    close(cr.vjp(linalg.eigvals, a)[0], linalg.eigvals(a))
 
 
 def test_small_values_are_not_ties():

@@ -41,6 +41,7 @@ from .spectra import (
     share_value,
     turn_cotangent,
     turn_tangent,
+    unaligned_cotangent,
 )
 from .triangular import fold_onto, hermitian_from
 
@@ -69,7 +70,7 @@ def eigh_frule(tangents: Any, f: Function, a: Array, UPLO: str = "L") -> tuple[A
 
 @primitive
 def aligned_eigh(a: Array, w: Array, v: Array, lower: bool) -> tuple[Array, Array]:
-    """The decomposition `w`, `v` of `a` again. In forward mode, the vectors of tied values are aligned to the tangent."""
+    """The decomposition of `a` again. In forward mode, the vectors of tied values are aligned to the tangent."""
     return w.copy(), v.copy()
 
 
@@ -83,7 +84,11 @@ def aligned_eigh_frule(tangents: Any, f: Function, a: Array, w: Array, v: Array,
 
 @rrule.register(aligned_eigh)
 def aligned_eigh_rrule(f: Function, a: Array, w: Array, v: Array, lower: bool) -> tuple[Any, Pullback]:
-    return (w.copy(), v.copy()), lambda dy: (NoTangent(), ZeroTangent(), *dy)
+    def aligned_eigh_pullback(dy: Any) -> tuple[Any, ...]:
+        dw, dv = dy
+        return NoTangent(), ZeroTangent(), unaligned_cotangent(dw, w, dv), dv
+
+    return (w.copy(), v.copy()), aligned_eigh_pullback
 
 
 @rrule.register(np.linalg.eigh, ArrayLike)
@@ -169,6 +174,22 @@ def eig_rrule(f: Function, a: Array) -> tuple[Any, Pullback]:
     return y, eig_pullback
 
 
+@primitive
+def eigvals_order(a: Array, w: Array) -> Array:
+    """The indices that put the eigenvalues `w` in the order of `eigvals`: for large matrices it isn't that of `eig`."""
+    wanted, order = np.linalg.eigvals(a), np.empty(w.shape, np.intp)
+    taken = np.zeros(w.shape, bool)
+    for i in range(w.shape[-1]):
+        nearest = np.argmin(np.where(taken, np.inf, np.abs(w - wanted[..., i, None])), axis=-1, keepdims=True)
+        np.put_along_axis(taken, nearest, True, -1)
+        order[..., i, None] = nearest
+    return order
+
+
+non_differentiable(eigvals_order)
+
+
 @composite_rule(np.linalg.eigvals, ArrayLike)
 def eigvals(a: Array) -> Array:
-    return np.linalg.eig(a)[0]
+    w = np.linalg.eig(a)[0]
+    return np.take_along_axis(w, eigvals_order(a, w), -1)

@@ -19,12 +19,12 @@ import numpy as np
 from ...core import (
     AbstractZero,
     DifferentiationError,
-    Tracer,
     ignore_derivatives,
     non_differentiable,
     primitive,
     strong_multiply,
 )
+from ..exact_value import with_value
 from ..products import Array, conj, strong_matmul
 
 
@@ -74,12 +74,12 @@ def share_ties(dw: Array, w: Array) -> Array:
 
 def share_value(dw: Array, shared: Array) -> Array:
     """`shared`, with the derivatives of `dw`: as tied values split, so do their cotangents."""
-    return dw + ignore_derivatives(shared - dw) if isinstance(dw, Tracer) else shared
+    return with_value(ignore_derivatives(shared), dw)
 
 
 @primitive
 def aligning_rotation(x: Array, w: Array) -> Array:
-    """The unitary matrix that mixes only the vectors of tied values, and makes their block of the Hermitian `x` diagonal.
+    """The unitary matrix that mixes the vectors of tied values so that their block of the Hermitian `x` is diagonal.
 
     Along the tangent `x`, the vectors so chosen split without turning into each other. That gives the exact derivative
     of anything that doesn't depend on the choice, such as the gradient of a symmetric function of the values.
@@ -92,6 +92,22 @@ def aligning_rotation(x: Array, w: Array) -> Array:
             if len(run) > 1 and np.isfinite(x[index][block]).all():
                 rotation[index][block] = np.linalg.eigh(x[index][block])[1]
     return rotation
+
+
+@primitive
+def untied(w: Array) -> Array:
+    """All True, once it is clear that no values are tied."""
+    if np.count_nonzero(tie_weights(w)) > w.size:
+        raise DifferentiationError(
+            "reverse mode can't differentiate this gradient at a repeated eigenvalue or singular value.\n"
+            "Use chainrules.hvp, or jvp of the gradient."
+        )
+    return np.ones(w.shape, bool)
+
+
+def unaligned_cotangent(dw: Array, w: Array, dv: Array) -> Array:
+    """`dw`, for vectors that were to be aligned. A pullback has no tangent to align them to, so it refuses ties."""
+    return dw if isinstance(dw, AbstractZero) or isinstance(dv, AbstractZero) else np.where(untied(w), dw, np.nan)
 
 
 @primitive
@@ -116,7 +132,9 @@ def reverse_numerators(gaps: Array, w: Array, turn: Array, dw: Array | None, *dv
         numerators[repeated & (use > 0)] = 0
     else:
         # The turn has a rounding error of eps * use. Divide by a small gap if the gradient dwarfs that quotient.
+        # That takes values which are themselves distinct, and more than rounding error.
         resolved = eps**0.75 * use < np.abs(gaps) * _largest(dw)
+        resolved &= (tie_weights(w) == 0) & (np.abs(as_row(w)) > eps**0.75 * _largest(w))
         numerators[repeated & resolved] = 1
         harmless = resolved | ((use == 0) & (np.abs(differences(dw)) <= eps**0.5 * _largest(dw)))
     if np.any(repeated & ~harmless):
@@ -186,5 +204,5 @@ def row_mask(v: Array, row: int) -> Array:
     return ((rows == row) | (rows - len(rows) == row))[:, None]
 
 
-for _function in (tie_weights, aligning_rotation, forward_numerators, reverse_numerators, usable_anchors):
+for _function in (tie_weights, aligning_rotation, untied, forward_numerators, reverse_numerators, usable_anchors):
     non_differentiable(_function)

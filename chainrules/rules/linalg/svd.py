@@ -44,6 +44,7 @@ from .spectra import (
     share_value,
     turn_cotangent,
     turn_tangent,
+    unaligned_cotangent,
 )
 
 
@@ -146,7 +147,11 @@ def aligned_factors_frule(tangents: Any, f: Function, a: Array, u: Array, s: Arr
 
 @rrule.register(aligned_factors)
 def aligned_factors_rrule(f: Function, a: Array, u: Array, s: Array, vh: Array) -> tuple[Any, Pullback]:
-    return (u.copy(), s.copy(), vh.copy()), lambda dy: (NoTangent(), ZeroTangent(), *dy)
+    def aligned_factors_pullback(dy: Any) -> tuple[Any, ...]:
+        du, ds, dvh = dy
+        return NoTangent(), ZeroTangent(), du, unaligned_cotangent(ds, s, du), dvh
+
+    return (u.copy(), s.copy(), vh.copy()), aligned_factors_pullback
 
 
 @primitive

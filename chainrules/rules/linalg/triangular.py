@@ -12,6 +12,7 @@ from ...core import (
     NoTangent,
     Pullback,
     Thunk,
+    composite_rule,
     frule,
     linear_rule,
     primitive,
@@ -100,13 +101,44 @@ def cholesky_frule(tangents: Any, f: Function, a: Array, *, upper: bool = False)
     return y, adjoint(change) if upper else change
 
 
+@primitive
+def cholesky_adjoint(factor: Array, change: Array) -> Array:
+    """The cotangent of A's lower triangle, from its lower `factor` and the cotangent of that.
+
+    It undoes the steps of the blocked factorisation, in a sixth of the arithmetic of the formula below.
+    """
+    n = factor.shape[-1]
+    g = np.array(change, np.result_type(factor, change))
+    half = half_triangle(np.ones((min(n, _BLOCK),) * 2, factor.real.dtype), True)
+    with np.errstate(invalid="ignore"):
+        for j in range(0, n, _BLOCK)[::-1]:
+            k = min(j + _BLOCK, n)
+            mask, before = half[: k - j, : k - j], factor[..., j:k, :j]
+            block = np.where(mask, factor[..., j:k, j:k], 0)
+            inverse, own = np.linalg.inv(block), g[..., j:k, j:k]
+            if k < n:
+                below = g[..., k:, j:k] = g[..., k:, j:k] @ inverse
+                g[..., k:, :j] -= below @ before
+                g[..., j:k, :k] -= adjoint(below) @ factor[..., k:, :k]
+                g[..., j:k, k:] = 0
+            both = adjoint(inverse) @ (mask * (adjoint(block) @ own)) @ inverse
+            both = both + adjoint(both)
+            np.multiply(both, mask, out=own)
+            g[..., j:k, :j] -= both @ before
+    return g if np.isfinite(g).all() else cholesky_adjoint_formula(factor, change)
+
+
+@composite_rule(cholesky_adjoint)
+def cholesky_adjoint_formula(factor: Array, change: Array) -> Array:
+    factor_h = adjoint(np.tril(factor))
+    return fold_onto(_solve_both_sides(factor_h, half_triangle(strong_matmul(factor_h, change), True), False), True)
+
+
 @rrule.register(np.linalg.cholesky, ArrayLike)
 def cholesky_rrule(f: Function, a: Array, *, upper: bool = False) -> tuple[Array, Pullback]:
     y = f(a, upper=upper)
 
     def cholesky_pullback(dy: Array) -> tuple[Any, ...]:
-        factor_h, change = (y, adjoint(dy)) if upper else (adjoint(y), dy)
-        whitened = half_triangle(strong_matmul(factor_h, change), True)
-        return NoTangent(), fold_onto(_solve_both_sides(factor_h, whitened, False), not upper)
+        return NoTangent(), adjoint(cholesky_adjoint(adjoint(y), adjoint(dy))) if upper else cholesky_adjoint(y, dy)
 
     return y, cholesky_pullback
