@@ -77,6 +77,7 @@ def gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: int = 1) -> 
     return with_value(values, slopes[0]) if len(axes) == 1 else tuple(map(with_value, values, slopes))
 
 
+@composite_rule(np.trapezoid, ArrayLike)
 def trapezoid(y: Array, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
     earlier, later = _neighbours(y, axis)
     if x is None:
@@ -86,8 +87,3 @@ def trapezoid(y: Array, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
     else:
         widths = np.diff(x, axis=axis)
     return np.sum(widths * (later + earlier) / 2.0, axis=axis)
-
-
-composite_rule(np.trapezoid, ArrayLike)(trapezoid)
-if "trapz" in vars(np):  # its older name, until NumPy 2.4
-    composite_rule(vars(np)["trapz"], ArrayLike)(trapezoid)

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core import ArrayLike, composite_rule, linear_rule, primitive
+from ..core import ArrayLike, composite_rule, ignore_derivatives, linear_rule, primitive
 from .exact_value import evaluate, with_value
-from .recurrence import recurrence
+from .recurrence import delayed, recurrence
 from .reduced_axes import as_rows, given
 
 Array = Any
@@ -22,13 +22,23 @@ Function = Callable[..., Any]
 _TOTALS: dict[np.ufunc, Function] = {np.add: np.sum, np.multiply: np.prod}
 _RUNNING: dict[np.ufunc, Function] = {np.add: np.cumsum, np.multiply: np.cumprod}
 _EXTREMES: dict[np.ufunc, Function] = {np.maximum: np.max, np.minimum: np.min, np.fmax: np.nanmax, np.fmin: np.nanmin}
-_ASSOCIATIVE = (np.logaddexp, np.logaddexp2, np.hypot)
+_ASSOCIATIVE = (np.logaddexp, np.logaddexp2)
 # a - b - c = a + (-b) + (-c), and likewise for division.
 _INVERSES: dict[np.ufunc, tuple[np.ufunc, np.ufunc]] = {
     np.subtract: (np.add, np.negative),
     np.divide: (np.multiply, np.reciprocal),
 }
-_OTHERS = (np.power, np.float_power, np.arctan2, np.remainder, np.fmod, np.copysign, np.nextafter, np.heaviside)
+_OTHERS = (
+    np.hypot,
+    np.power,
+    np.float_power,
+    np.arctan2,
+    np.remainder,
+    np.fmod,
+    np.copysign,
+    np.nextafter,
+    np.heaviside,
+)
 
 
 def _cast(a: Array, dtype: Any) -> Array:
@@ -43,8 +53,18 @@ def _fold_by_pairs(ufunc: np.ufunc, steps: Array) -> Array:
     return steps[0]
 
 
+def _unit(norm: Array) -> Array:
+    """A constant by which to scale entries, so that their squares neither overflow nor vanish."""
+    norm = np.abs(norm)
+    return np.where((norm > 0) & (norm < np.inf), norm, 1)
+
+
 def _fold(ufunc: np.ufunc, steps: Array, selected: Array | None) -> Array:
     """`ufunc` applied along axis 0, skipping the steps that aren't `selected`. The first always is."""
+    if ufunc is np.hypot and len(steps) > 1:  # step by step, two zeros would make a kink that the whole lacks
+        steps = steps if selected is None else np.where(selected, steps, 0)
+        unit = _unit(np.max(np.abs(ignore_derivatives(steps)), axis=0))
+        return unit * np.sqrt(np.sum(np.square(steps / unit), axis=0))
     if ufunc in _ASSOCIATIVE:
         return _fold_by_pairs(ufunc, steps if selected is None else np.where(selected, steps, ufunc.identity))
     if ufunc in _INVERSES:
@@ -108,6 +128,13 @@ def _running_extreme(ufunc: np.ufunc, steps: Array, records: Array) -> Array:
     return recurrence(stands, np.where(won, steps, 0)) / np.maximum(recurrence(stands, won * 1.0), 1)
 
 
+def _running_norm(steps: Array, norms: Array) -> Array:
+    """The root of a running sum of squares, each sum in a unit of its own. The first entry keeps its sign."""
+    unit = _unit(norms)
+    squares = recurrence(delayed(unit, 0) / unit, np.square(steps / np.sqrt(unit))) / unit
+    return np.concatenate([steps[:1], unit[1:] * np.sqrt(squares[1:])])
+
+
 def _scan(ufunc: np.ufunc, steps: Array) -> Array:
     if ufunc in _ASSOCIATIVE:
         return _scan_by_pairs(ufunc, steps)
@@ -131,6 +158,8 @@ def _accumulate(ufunc: np.ufunc, array: Array, axis: Any = 0, dtype: Any = None)
     with np.errstate(all="ignore"):
         if ufunc in _EXTREMES:
             y = _running_extreme(ufunc, steps, np.swapaxes(value, 0, axis))
+        elif ufunc is np.hypot:
+            y = _running_norm(steps, np.swapaxes(value, 0, axis))
         else:
             y = _RUNNING[ufunc](steps, axis=0) if ufunc in _RUNNING else _scan(ufunc, steps)
     return with_value(value, np.swapaxes(y, 0, axis))

@@ -63,6 +63,7 @@ def test_ties_share_equally_and_kinks_are_flat(f, x, expected):
         (np.logaddexp.reduce, [0, -700], [1, np.exp(-700)]),
         (lambda x: np.logaddexp.accumulate(x)[1], [-1000, -1000, 1000], [0.5, 0.5, 0]),
         (np.hypot.reduce, [3e200, 4e200], [0.6, 0.8]),
+        (np.hypot.accumulate, [-3e-200, 4e-200, 1], [[1, 0, 0], [-0.6, 0.8, 0], [-3e-200, 4e-200, 1]]),
     ],
 )
 def test_extreme_scales(f, x, expected):
@@ -88,6 +89,11 @@ def test_third_derivative_of_a_product_is_the_remaining_factor(f, x):
     for i, j, k, rest in itertools.permutations(range(4)):
         expected[i, j, k] = x[rest]
     assert_allclose(cr.jacobian(cr.hessian(f))(np.array(x)), expected, atol=1e-14)
+
+
+@pytest.mark.parametrize("f", [np.hypot.reduce, lambda x: np.hypot.accumulate(x)[-1]])
+def test_a_norm_is_smooth_where_some_entries_vanish(f):
+    assert_allclose(cr.hessian(f)(np.array([0.0, 0.0, 0.0, 2.0])), np.diag([0.5, 0.5, 0.5, 0]), atol=1e-15)
 
 
 @pytest.mark.parametrize("seed", range(12))

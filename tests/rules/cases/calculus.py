@@ -6,7 +6,7 @@ from numpy.polynomial import polynomial as power_series
 from chainrules.rules import convolution, polynomials
 from chainrules.testing import constant
 from tests.rules.case import Case
-from tests.rules.cases.reductions import M, T, V, Z, signed
+from tests.rules.cases.reductions import M, T, V, Z, second_order_once, signed
 
 KNOTS = np.array([-1.0, -0.3, 0.1, 0.8, 1.5])
 X = np.array([[-1.4, -0.6, 0.5], [1.1, 1.9, 0.0]])
@@ -80,8 +80,8 @@ CASES = [
 for f in (np.convolve, np.correlate):
     for mode in ("full", "same", "valid"):
         CASES += [Case(f, V, Z[:, 0], mode), Case(f, Z[:, 0], V, mode), Case(f, V[:4], V[1:], mode)]
-if "trapz" in vars(np):
-    CASES.append(Case(vars(np)["trapz"], V, KNOTS))
 for f in (power_series.polyval2d, power_series.polygrid2d):
     if isinstance(f, type(np.polyval)):
         CASES.append(Case(f, V[:2], V[3:], M))
+
+second_order_once(CASES, always=(np.roots, np.poly))

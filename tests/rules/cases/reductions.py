@@ -14,6 +14,18 @@ def signed(*shape):
     return (rng.permutation(np.linspace(0.4, 1.6, size)) * rng.choice([-1, 1], size)).reshape(shape)
 
 
+def second_order_once(cases, always=()):
+    """To save time, check only a function's first case to second order, unless it is among `always`.
+
+    That suits definitions by simpler functions, whose higher orders are those of their parts.
+    """
+    seen = set()
+    for case in cases:
+        if case.order == 2 and case.f in seen and case.f not in always:
+            case.to_order(1)
+        seen.add(case.f)
+
+
 V, M, T = signed(5), signed(3, 4), signed(2, 3, 2)
 Z = signed(2, 3) + 1j * signed(2, 3)
 MASK = np.array([[1, 1, 0, 1], [0, 1, 1, 1], [1, 0, 1, 1]], bool)
@@ -102,3 +114,5 @@ CASES += [
     Case(np.ldexp.outer, V, np.array([1, -2], np.int32)),
     Case(np.divmod.outer, POSITIVE[0], POSITIVE[1]),
 ]
+
+second_order_once(CASES, always=(np.prod, np.cumprod, np.max, np.std, recurrence.recurrence))

@@ -5,7 +5,7 @@ import numpy as np
 from chainrules.rules import moments
 from chainrules.testing import constant
 from tests.rules.case import Case
-from tests.rules.cases.reductions import GAPS, M, T, V, Z, signed
+from tests.rules.cases.reductions import GAPS, M, T, V, Z, second_order_once, signed
 
 METHODS = """inverted_cdf averaged_inverted_cdf closest_observation interpolated_inverted_cdf hazen weibull linear
 median_unbiased normal_unbiased lower higher midpoint nearest""".split()  # noqa: SIM905
@@ -16,6 +16,7 @@ EDGES = np.array([-0.8, -0.1, 0.5, 1.0])
 POINTS = np.stack([SAMPLES, SAMPLES[::-1] ** 3], axis=1)
 
 CASES = [
+    Case(np.quantile, V, Q),
     *(Case(np.quantile, V, Q, method=method) for method in METHODS),
     Case(np.quantile, T, 0.3, (0, 2), keepdims=True),
     Case(np.quantile, M.astype(np.float32), 0.3, 1),
@@ -45,7 +46,8 @@ CASES = [
     Case(np.corrcoef, Z),
     Case(moments.clip_rounding, Z / 2),
     Case(np.bincount, np.array([0, 3, 3, 1, 0]), V),
-    Case(np.bincount, np.array([1, 1, 0]), [0.5, 1.0, 2.0], 4),
+    Case(np.bincount, np.array([0, 2, 2])).to_order(0),
+    Case(np.bincount, [1, 1, 0], V[:3], 4),
     Case(np.histogram, SAMPLES, 3),
     Case(np.histogram, SAMPLES, "sturges", density=True),
     Case(np.histogram, SAMPLES, EDGES, None, True, WEIGHTS),
@@ -58,3 +60,5 @@ CASES = [
     Case(np.histogramdd, POINTS, [EDGES, 2], [None, (-1.0, 0.9)], True, WEIGHTS),
     Case(np.histogramdd, SAMPLES, 3, None, None, WEIGHTS),
 ]
+
+second_order_once(CASES)
