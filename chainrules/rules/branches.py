@@ -77,7 +77,8 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
         if a_min is not None or a_max is not None:
             raise ValueError("np.clip takes either `a_min` and `a_max`, or `min` and `max`.")
         a_min, a_max = min, max
-    a = a if hasattr(a, "dtype") else np.asarray(a)  # unlike the bounds, a Python number here is not weak
+    if (hasattr(a_min, "dtype") or hasattr(a_max, "dtype")) and not np.ndim(a):
+        a = np.reshape(a, ())  # unlike a bound, a Python number here keeps its precision
     options = {} if dtype is None else {"dtype": dtype}
     if a_min is None and a_max is None:
         return np.positive(a, **options)
