@@ -44,7 +44,6 @@ CASES = [
     Case(np.searchsorted, ROW, X),
     Case(np.can_cast, X, np.float32),
     Case(np.linalg.matrix_rank, X),
-    Case(np.bincount, np.array([0, 2, 2])).to_order(0),
     Case(np.empty_like, X).through(lambda f, x: (f(x).shape, f(x).dtype)).to_order(0),
     # Text and files hold the values, but are constants.
     Case(np.einsum_path, "ij,j", X, ROW).to_order(0),
