@@ -28,6 +28,14 @@ class TracerError(DifferentiationError):
     """A traced value was used in a way that would lose its derivative."""
 
 
+class MissingDerivativeError(NoRuleError):
+    """A rule ran, but gave no derivative for an argument that needs one."""
+
+
+class LeftNumPyError(TracerError):
+    """A traced value was converted to something that no engine can follow."""
+
+
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _OURS = (_PACKAGE, os.path.dirname(np.__file__) + os.sep, "<frozen")
 

@@ -13,6 +13,7 @@ from .caching import cached_by_class
 from .errors import DifferentiationError, TracerError, name_of, user_line
 from .parameters import Arguments, Keywords, parameters_of
 from .spelling import Function
+from .structs import struct_of
 from .trees import map_leaves, search
 
 Handler = Callable[[Function, Arguments, Keywords], Any]
@@ -61,7 +62,7 @@ def traced_in(values: Any) -> list[Any]:
         cls = type(value)
         if cls in ATOMS or (cls is np.ndarray and not value.dtype.hasobject):
             continue
-        if isinstance(value, Wrapper):
+        if isinstance(value, Wrapper) or (handler_for(cls) and struct_of(cls) is None):
             found.append(value)
             continue
         for leaf in search(value, ATOMS):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 import numpy as np
@@ -40,6 +40,11 @@ def custom_projection(cls: type) -> Callable[[Any, Any], Any] | None:
 
 def has_custom_projections() -> bool:
     return bool(_custom)
+
+
+def custom_projections() -> Collection[Callable[[Any, Any], Any]]:
+    """A live view of the projections that have been registered."""
+    return _custom.values()
 
 
 def fit(dx: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:

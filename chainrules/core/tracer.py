@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .arrays import Wrapper, acts_differently, cast, dtype_of, plain, shape_of
-from .errors import TracerError, user_line
+from .errors import LeftNumPyError, TracerError, user_line
 from .interception import dispatch, dispatch_numpy, handler_for
 from .lookup import has_rule
 from .parameters import Arguments, Keywords
@@ -25,7 +25,7 @@ _TANGENTS = (Symbolic, Thunk, Tangent)
 
 
 def lost_derivative(use: str, fix: str) -> TracerError:
-    return TracerError(f"{use} would lose the derivative of a traced value, at {user_line()}.\n{fix}")
+    return LeftNumPyError(f"{use} would lose the derivative of a traced value, at {user_line()}.\n{fix}")
 
 
 class Tracer(Wrapper):
@@ -183,10 +183,10 @@ class Tracer(Wrapper):
         return f"Traced({plain(self)!r})"
 
     def __str__(self) -> str:
-        return str(plain(self))
+        return str(self.value)
 
     def __format__(self, spec: str) -> str:
-        return format(plain(self), spec)
+        return format(self.value, spec)
 
 
 def operate(python: Function, stem: str, left: Any, right: Any, reflected: bool) -> Any:

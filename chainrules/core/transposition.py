@@ -14,7 +14,7 @@ import numpy as np
 
 from .arrays import is_inexact, plain, tangent_dtype
 from .config import RuleConfig, default_config
-from .errors import DifferentiationError, NoRuleError, RuleError, user_line
+from .errors import DifferentiationError, MissingDerivativeError, RuleError, user_line
 from .parameters import Arguments, Keywords
 from .projection import is_zero, project
 from .rule import LeftOut, Match
@@ -34,10 +34,8 @@ def tracing(match: Match) -> Iterator[None]:
     """Explain a failure to trace the rule's own formula."""
     try:
         yield
-    except (NoRuleError, RuleError) as error:
-        if isinstance(error, RuleError) or "is not implemented" in str(error):
-            raise
-        raise untraceable(match, error) from error
+    except (MissingDerivativeError, RuleError):
+        raise
     except (TypeError, ValueError) as error:
         raise untraceable(match, error) from error
 

@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from .config import RuleConfig, offering
-from .errors import NoRuleError
+from .errors import MissingDerivativeError
 from .parameters import Arguments, Keywords, Parameters, read_parameters
 from .projection import is_zero
 from .rule import REVERSE, LeftOut, Match, Rule
@@ -91,7 +91,7 @@ class WrittenRule(Rule):
             if type(place) is int:
                 placed[place] = t
             elif not is_zero(t):
-                raise NoRuleError(f"{match.left_out(i)}\nMake it a positional parameter of the rule.")
+                raise MissingDerivativeError(f"{match.left_out(i)}\nMake it a positional parameter of the rule.")
         return self._call(match, config, placed, f, *arranged)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .errors import DifferentiationError, NoRuleError, name_of, user_line
+from .errors import DifferentiationError, MissingDerivativeError, name_of, user_line
 
 _OPERATORS = {np.add: "add", np.subtract: "sub", np.multiply: "mul", np.matmul: "matmul", np.divide: "truediv"}
 
@@ -129,7 +129,7 @@ class NotImplementedTangent(Symbolic):
     __rmul__ = __matmul__ = __rmatmul__ = __mul__
 
     def _refuse(self, use: str = "") -> NoReturn:
-        raise NoRuleError(
+        raise MissingDerivativeError(
             f"a derivative that is not implemented is needed at {user_line()}: {self.reason}\n"
             "Register a rule that gives it, or wrap that argument in chainrules.ignore_derivatives."
         )

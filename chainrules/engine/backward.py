@@ -14,6 +14,7 @@ from ..core.zeros import NotImplementedTangent, Symbolic
 from .debugging import require_finite
 from .reverse import ReverseTrace
 from .steps import scalar_elementwise
+from .trace import for_recording
 from .traced import Traced
 from .traced_array import TracedArray
 from .writes import lifted
@@ -90,7 +91,7 @@ class BackwardPass:
         """Send the seeds down the tape. With `consume`, each step is freed once it is done."""
         self.trace.guard.verify()
         for link, dy in seeds:
-            self.receive(link, dy)
+            self.receive(link, for_recording(dy))
         tape = self.trace.tape if consume else self.trace.tape.copy()
         with np.errstate(all="ignore"):  # infinite partials are expected: strong zeros cancel them
             self._walk(tape)

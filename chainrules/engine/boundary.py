@@ -102,8 +102,6 @@ def leave(trace: Trace, y: Any) -> tuple[Any, list[Leaf]]:
     found: list[Leaf] = []
 
     def visit(path: Path, leaf: Any) -> Any:
-        if isinstance(leaf, Thunk):
-            return map_leaves(lambda inner, part: visit((*path, *inner), part), force(leaf))
         if not isinstance(leaf, Traced):
             if type(leaf) not in ATOMS and not is_array(leaf) and _hides_tracer(leaf):
                 raise unknown_struct(leaf, "the result", path)
@@ -117,7 +115,11 @@ def leave(trace: Trace, y: Any) -> tuple[Any, list[Leaf]]:
             found.append(Leaf(path, link, value))
         return value
 
-    return (visit((), y) if isinstance(y, Traced) else map_leaves(visit, pack_object_arrays(y))), found
+    return (visit((), y) if isinstance(y, Traced) else map_leaves(visit, pack_object_arrays(_forced(y)))), found
+
+
+def _forced(y: Any) -> Any:
+    return map_leaves(lambda path, leaf: force(leaf) if isinstance(leaf, Thunk) else leaf, y)
 
 
 def _hides_tracer(x: Any) -> bool:

@@ -69,7 +69,7 @@ class Inputs:
         if self.guard is not None and fields:
             # A pullback may read the struct after it has changed, or call the function after a loop has moved on.
             if cls is FunctionType:
-                changes = {**{k: v for k, v in fields.items() if k not in _assigned(x.__code__)}, **changes}
+                changes = {**{k: v for k, v in fields.items() if k not in assigned_variables(x.__code__)}, **changes}
             elif not captured:
                 return struct.replace(x, changes)
         return struct.replace(x, changes) if changes else x
@@ -107,7 +107,7 @@ def private_copy(x: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _assigned(code: CodeType) -> frozenset[str]:
+def assigned_variables(code: CodeType) -> frozenset[str]:
     """The variables that a function rebinds with `nonlocal`. They must stay shared with the code around it."""
     own = {i.argval for i in dis.get_instructions(code) if i.opname in ("STORE_DEREF", "DELETE_DEREF")}
-    return frozenset(own).union(*(_assigned(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+    return frozenset(own).union(*(assigned_variables(inner) for inner in code.co_consts if isinstance(inner, CodeType)))

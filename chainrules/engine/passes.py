@@ -19,7 +19,7 @@ from .inputs import private_copy
 from .object_arrays import check_against_plain
 from .quick import QuickTrace
 from .reverse import ReverseTrace
-from .trace import Trace
+from .trace import Trace, for_recording
 
 Wanted = Callable[[Any], bool]
 
@@ -97,7 +97,7 @@ def push(f: Callable[..., Any], xs: Sequence[Any], dxs: Sequence[Any]) -> tuple[
         dx = project(x, unthunk(dx))
 
         def link_for(path: Path, leaf: Any, dx: Any = dx) -> Any:
-            link = as_link(part_at(dx, path))
+            link = for_recording(as_link(part_at(dx, path)))
             return link if isinstance(link, np.ndarray) else private_copy(link)
 
         traced.append(enter(trace, x, link_for, lambda array: array)[0])

@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import enum
+import functools
 import sys
+from collections.abc import Callable
 from types import ModuleType, TracebackType
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from ..core.arrays import acts_differently, is_array, is_inexact, plain
-from ..core.errors import DifferentiationError, NoRuleError, is_internal, name_of, user_line
+from ..core.errors import (
+    DifferentiationError,
+    LeftNumPyError,
+    MissingDerivativeError,
+    NoRuleError,
+    is_internal,
+    name_of,
+    user_line,
+)
 from ..core.interception import ATOMS
 from ..core.parameters import Arguments, Keywords
 from ..core.primitive import Primitive
@@ -20,6 +30,8 @@ from ..core.transposition import untraceable
 from ..core.trees import Path, search, show_path
 from ..core.zeros import Symbolic
 
+P = ParamSpec("P")
+R = TypeVar("R")
 _NEVER_PARAMETERS = (type, ModuleType, enum.Enum, Primitive, Symbolic, Thunk)
 
 
@@ -74,16 +86,26 @@ def explain_rule_failure(match: Match, error: Exception) -> None:
     cause: BaseException | None = error
     while cause is not None and not isinstance(cause, DifferentiationError):
         cause = cause.__cause__ or cause.__context__
-    if (
-        cause is not None
-        and not match.rule.shipped
-        and any(s in str(cause) for s in ("would lose", "no derivative for"))
-    ):
+    untraced = isinstance(cause, (LeftNumPyError, NoRuleError)) and not isinstance(cause, MissingDerivativeError)
+    if untraced and not match.rule.shipped:
         raise untraceable(match, error) from error
 
 
-def shortened(error: Exception, traceback: TracebackType | None) -> Exception:
-    """`error` with a traceback that shows the user's frames and none of ours."""
+def with_short_traceback(f: Callable[P, R]) -> Callable[P, R]:
+    """Decorate a public function, so that the tracebacks of our own errors show the user's frames and not ours."""
+
+    @functools.wraps(f)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return f(*args, **kwargs)
+        except DifferentiationError as error:
+            error.__traceback__ = _without_our_frames(error.__traceback__)
+            raise
+
+    return call
+
+
+def _without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
     frames = []
     while traceback is not None:
         if not is_internal(traceback.tb_frame):
@@ -91,4 +113,4 @@ def shortened(error: Exception, traceback: TracebackType | None) -> Exception:
         traceback = traceback.tb_next
     for entry in reversed(frames):
         traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-    return error.with_traceback(traceback)
+    return traceback

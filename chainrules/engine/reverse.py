@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import dtype_of, outline, plain, shape_of
+from ..core.arrays import dtype_of, outline, shape_of
+from ..core.constant import non_differentiable
 from ..core.errors import user_line
 from ..core.interception import traced_in
 from ..core.linear import LinearRule
 from ..core.parameters import Arguments, Keywords
+from ..core.primitive import primitive
 from ..core.rule import REVERSE, Match
 from ..core.scalar import ScalarRule
 from ..core.spelling import Function
@@ -23,6 +25,7 @@ from .debugging import describe_call
 from .inputs import Inputs, private_copy
 from .reporting import explain_rule_failure
 from .short_ways import Differentiation
+from .traced import Traced
 from .traced_array import TracedArray
 from .writes import is_basic
 
@@ -76,8 +79,8 @@ class ReverseTrace(Differentiation):
             links = [None] * len(args)
             for source in sources:
                 links[source.input] = source.link
-            given = args if match.rule.shipped else tuple(map(private_copy, args))
-            result = self.record_elementwise(match, f(*given), args, links)
+            kept = args if match.rule.shipped else tuple(map(private_copy, args))  # the body may overwrite its own
+            result = self.record_elementwise(match, f(*args), kept, links)
         else:
             result = self._call(match, f, args, kwargs, inputs)
         if self.debugging:
@@ -134,12 +137,18 @@ class ReverseTrace(Differentiation):
 
 def _last_writes(root: TracedArray, index: Any) -> Any:
     """Which of the values written through a repeated index stay, or None if all do. NumPy itself is asked."""
-    memory: Any = root.memory
-    if memory.scratch is None:
-        memory.scratch = np.empty(root.shape, np.intp)
-    index = tuple(map(plain, index)) if type(index) is tuple else plain(index)
-    selected = memory.scratch[index]
+    last = _stays(root.shape, index)
+    return None if not isinstance(last, Traced) and np.all(last) else last
+
+
+@primitive
+def _stays(shape: tuple[int, ...], index: Any) -> Any:
+    """It is a primitive so that `compile`, which traces indices, makes the call again."""
+    scratch = np.empty(shape, np.intp)  # only the selected entries are touched, so its size costs nothing
+    selected = scratch[index]
     order = np.arange(np.size(selected)).reshape(np.shape(selected))
-    memory.scratch[index] = order
-    last = memory.scratch[index] == order
-    return None if np.all(last) else last
+    scratch[index] = order
+    return scratch[index] == order
+
+
+non_differentiable(_stays)

@@ -19,6 +19,7 @@ from ..core.transposition import project_input
 from ..core.zeros import Symbolic
 from .inputs import private_copy
 from .reporting import explain_rule_failure
+from .traced import Traced
 
 if TYPE_CHECKING:
     from .backward import BackwardPass
@@ -75,7 +76,9 @@ def call(back: BackwardPass, step: Any, dy: Any) -> None:
     rule = match.rule
     if y is not None:
         dy = sparse_tangent(y, dy)
-    elif isinstance(dy, float) and dy == 0:  # a strong zero, whatever the pullback would make of it
+    elif (isinstance(dy, float) and dy == 0) or (
+        not rule.shipped and _is_recorded_zero(dy)
+    ):  # a strong zero, whatever the pullback would make of it
         return
     try:
         # A user's pullback may change its cotangent, or return a buffer that it uses again.
@@ -102,6 +105,11 @@ def call(back: BackwardPass, step: Any, dy: Any) -> None:
     except Exception as error:
         explain_rule_failure(match, error)
         raise
+
+
+def _is_recorded_zero(dy: Any) -> bool:
+    """Whether `dy` is the same strong zero, as `compile` records it."""
+    return isinstance(dy, Traced) and not dy.trace.direction and isinstance(dy.value, float) and not dy
 
 
 def _may_add_in_place(back: BackwardPass, rule: Any, link: int) -> bool:

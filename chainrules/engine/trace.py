@@ -26,11 +26,12 @@ from ..core.trees import leaves, map_leaves
 from .constants import Guard
 from .debugging import is_debugging
 from .inputs import Inputs, private_copy
-from .reporting import no_rule, require_known, shortened
+from .reporting import no_rule, require_known
 from .traced import Traced, TracedComplex, TracedScalar
 from .traced_array import TracedArray, View
 
 _running: ContextVar[tuple[Trace, ...]] = ContextVar("chainrules.traces", default=())
+running_traces = _running.get
 
 _CLASSES: dict[type, type[Traced]] = {
     **dict.fromkeys((np.ndarray, TracedArray), TracedArray),
@@ -42,6 +43,14 @@ _CLASSES: dict[type, type[Traced]] = {
 def is_differentiating() -> bool:
     """Whether the calling code runs inside a function that is being differentiated, in this thread or task."""
     return any(trace.live and trace.direction for trace in _running.get())
+
+
+def for_recording(tangent: Any) -> Any:
+    """A seed in the form that `compile` needs while it records: a plain array can't take a recorded index."""
+    for trace in _running.get():
+        if not trace.direction and trace.live:
+            return trace.lift(tangent)
+    return tangent
 
 
 class Trace:
@@ -67,12 +76,11 @@ class Trace:
         token = _running.set((*_running.get(), self))
         try:
             return f()
-        except (DifferentiationError, ValueError) as error:
+        except ValueError as error:
             # NumPy hides our error when a traced value is written into a plain array.
-            cause = error.__cause__ if isinstance(error, ValueError) else error
-            if not isinstance(cause, DifferentiationError):
-                raise
-            raise shortened(cause, error.__traceback__) from cause.__cause__
+            if isinstance(error.__cause__, DifferentiationError):
+                raise error.__cause__.with_traceback(error.__traceback__) from None
+            raise
         finally:
             self.live = False
             _running.reset(token)
@@ -98,6 +106,10 @@ class Trace:
 
     def write(self, root: TracedArray, index: Any, value: Any, link: Any) -> Any:
         """`value`, which had `link`, has just been written to `root[index]`. Return the root's new link."""
+        raise NotImplementedError
+
+    def lift(self, x: Any) -> Any:
+        """`x` as a traced constant, for a trace that records and doesn't differentiate."""
         raise NotImplementedError
 
     def hold(self, link: Any) -> Any:

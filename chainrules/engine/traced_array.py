@@ -30,13 +30,12 @@ _SMALL_VIEW = 128
 class Memory:
     """What is known of a root that has been written to, or indexed through a view."""
 
-    __slots__ = ("owned", "positions", "scratch", "writes")
+    __slots__ = ("owned", "positions", "writes")
 
     def __init__(self) -> None:
         self.writes = 0
         self.owned = False
         self.positions: Any = None
-        self.scratch: Any = None
 
 
 class View:

@@ -13,6 +13,7 @@ from ..core.errors import DifferentiationError, name_of, user_line
 from ..core.tangent import zeros_for
 from .boundary import differentiable, ordinary
 from .passes import Recorded, push
+from .reporting import with_short_traceback
 
 _ONE = np.float64(1)
 Argnums = int | Sequence[int]
@@ -31,6 +32,7 @@ class Transformed:
         self.positions, self.several = tuple(map(int, positions)), isinstance(argnums, Sequence)
         self.__name__ = self.__qualname__ = f"{run.__name__[1:]}({name_of(f)})"
 
+    @with_short_traceback
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         count = len(args)
         positions = [i + count if i < 0 else i for i in self.positions]
@@ -105,12 +107,14 @@ def _arguments(xs: Sequence[Any]) -> list[Any]:
     return [differentiable(x, f"argument {i}") for i, x in enumerate(xs)]
 
 
+@with_short_traceback
 def vjp(f: Callable[..., Any], /, *xs: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """`(y, pullback)` for `y = f(*xs)`. `pullback(dy)` is a tuple with the cotangent of each argument."""
     tape = Recorded(f, _arguments(xs))
     return tape.y, lambda dy: tape.gradients(tape.seeds(dy))
 
 
+@with_short_traceback
 def jvp(f: Callable[..., Any], xs: Sequence[Any], dxs: Sequence[Any]) -> tuple[Any, Any]:
     """`(y, dy)`: `f(*xs)`, and its derivative along the tangents `dxs`."""
     if not isinstance(xs, (tuple, list)) or not isinstance(dxs, (tuple, list)) or len(xs) != len(dxs):

@@ -25,7 +25,7 @@ def lifted(buffer: Any, value: Any) -> Any:
     """`buffer`, which the caller owns, in a form into which `value` can be written."""
     if isinstance(value, Traced) and not (isinstance(buffer, Traced) and buffer.level >= value.level):
         trace = value.root.trace if isinstance(value, arrays.TracedArray) else value.trace
-        return arrays.TracedArray(trace, buffer, None)
+        return trace.wrap(buffer, None)
     return buffer
 
 
