@@ -29,7 +29,7 @@ class TracerError(DifferentiationError):
 
 
 class MissingDerivativeError(NoRuleError):
-    """A rule ran, but gave no derivative for an argument that needs one."""
+    """There is a rule, but it doesn't cover one of the call's arguments."""
 
 
 class LeftNumPyError(TracerError):

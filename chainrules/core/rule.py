@@ -10,7 +10,7 @@ from typing import Any
 
 from .arrays import ArrayLike
 from .config import RuleConfig
-from .errors import NoRuleError, RuleError, line_of, name_of, user_line
+from .errors import MissingDerivativeError, RuleError, line_of, name_of, user_line
 from .parameters import Arguments, Keywords, Layout, Parameters
 from .spelling import Function
 from .zeros import NotImplementedTangent
@@ -97,7 +97,7 @@ class Match:
         return self.layout.arrange(args, kwargs, self._refuse)
 
     def _refuse(self, problem: str) -> Exception:
-        return NoRuleError(
+        return MissingDerivativeError(
             f"{self.rule} {problem}, at {user_line()}.\nWrite the call without it, or register a rule that handles it."
         )
 

@@ -10,7 +10,6 @@ import numpy as np
 from ..core.arrays import dtype_of, is_inexact, shape_of
 from ..core.errors import DifferentiationError, user_line
 from ..core.tangent import build_tangent, sparse_tangent, zeros_for
-from ..core.transposition import UntraceableRuleError
 from ..core.trees import Path, leaves
 from ..core.zeros import NO_TANGENT
 from .passes import Recorded, push
@@ -90,11 +89,18 @@ def _jacobian(how: Transformed, f: Callable[..., Any], args: list[Any]) -> Any:
             f"one matrix can't hold the derivative of a complex result by a complex argument, at {user_line()}.\n"
             "Pass the real and imaginary parts as real arguments, or use jvp or vjp."
         )
+    ways = [lambda: _by_rows(tape, ys, xs), lambda: _by_columns(f, args, ys, xs)]
+    if 2 * _size(xs) < _size(ys):  # a column runs the function again, and a row only its tape
+        ways.reverse()
     try:
-        # A column runs the function again, and a row only its tape: so forward mode must win clearly.
-        blocks = _by_columns(f, args, ys, xs) if 2 * _size(xs) < _size(ys) else _by_rows(tape, ys, xs)
-    except UntraceableRuleError:
-        blocks = _by_rows(tape, ys, xs)
+        blocks = ways[0]()
+    except DifferentiationError as refusal:  # some rules serve one direction only
+        try:
+            blocks = ways[1]()
+        except DifferentiationError:
+            raise refusal from None
+        if not all(np.all(np.isfinite(block)) for block in blocks.values()):
+            raise
 
     def for_result(out: Path, result: Any) -> Any:
         if not is_inexact(result):

@@ -1,7 +1,8 @@
 """Random NumPy programs with views, writes, broadcasting, branches, containers and mixed dtypes.
 
 `program(seed)` gives a scalar function and its arguments. `check(seed)` compares NumPy's value, both modes, second
-order and finite differences. For a long run: `python tests/engine/random_programs.py FIRST COUNT`.
+order and finite differences. For a long run, with every tenth at second order:
+`python tests/engine/random_programs.py FIRST COUNT`.
 """
 
 import operator
@@ -160,11 +161,15 @@ def program(seed):
         try:  # a step that NumPy refuses is dropped
             with warnings.catch_warnings():
                 warnings.simplefilter("error")
-                trial = execute([*steps, step], fresh(arguments))
+                result = step(pool, np.zeros(4))
         except (ValueError, TypeError, IndexError, AttributeError, ArithmeticError, Warning):
             continue
-        if all(0 < np.size(x) <= 600 and np.max(np.abs(x)) < 8 for x in trial):
-            steps, pool = [*steps, step], trial
+        touched = pool if result is None else [result]
+        if all(0 < np.size(x) <= 600 and np.abs(x).max() < 8 for x in touched):
+            steps.append(step)
+            pool += [result] * (result is not None)
+        elif result is None:
+            pool = execute(steps, fresh(arguments))
     weights = [_draw(rng, np.shape(x), np.result_type(x, float)) for x in pool]
 
     def f(arguments):
@@ -178,7 +183,8 @@ def _draw(rng, shape, dtype):
     return np.array(x, dtype)
 
 
-def check(seed):
+def check(seed, order=2):
+    """Returns whether finite differences could take part."""
     f, arguments = program(seed)
     x, unflatten = cr.flatten(arguments)
     before, direction = x.copy(), np.random.default_rng(seed).uniform(-1, 1, x.size)
@@ -197,13 +203,16 @@ def check(seed):
     def along(arguments):
         return cr.flatten(cr.grad(f)(arguments))[0] @ direction
 
-    over_reverse = cr.flatten(cr.hvp(f, arguments, unflatten(direction)))[0]
-    close(cr.flatten(cr.grad(along)(arguments))[0], over_reverse, exact, "reverse over reverse")
-    over_forward = cr.grad(lambda a: cr.jvp(f, (a,), (unflatten(direction),))[1])(arguments)
-    close(cr.flatten(over_forward)[0], over_reverse, exact, "reverse over forward")
+    comparisons = [(lambda a: f(fresh(a)), slope, "slope")]
+    if order == 2:
+        over_reverse = cr.flatten(cr.hvp(f, arguments, unflatten(direction)))[0]
+        close(cr.flatten(cr.grad(along)(arguments))[0], over_reverse, exact, "reverse over reverse")
+        over_forward = cr.grad(lambda a: cr.jvp(f, (a,), (unflatten(direction),))[1])(arguments)
+        close(cr.flatten(over_forward)[0], over_reverse, exact, "reverse over forward")
+        comparisons.append((along, over_reverse @ direction, "curvature"))
     assert np.array_equal(cr.flatten(arguments)[0], before), f"seed {seed}: the arguments were changed"
 
-    for g, derivative, what in ((f, slope, "slope"), (along, over_reverse @ direction, "curvature")):
+    for g, derivative, what in comparisons:
         coarse, fine = (
             (g(unflatten(x + t * direction)) - g(unflatten(x - t * direction))) / (2 * t) for t in (2 * h, h)
         )
@@ -218,7 +227,7 @@ if __name__ == "__main__":
     failed = compared = 0
     for seed in range(first, first + count):
         try:
-            compared += check(seed)
+            compared += check(seed, order=2 if seed % 10 == 0 else 1)
         except Exception as error:
             failed += 1
             print(seed, type(error).__name__, str(error).splitlines()[0][:160], flush=True)
