@@ -11,8 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from ..core import AbstractZero, NoTangent, Pullback, Thunk, as_array, composite_rule, frule, primitive, rrule
+from ..core import (
+    AbstractZero,
+    NoTangent,
+    Pullback,
+    Thunk,
+    as_array,
+    composite_rule,
+    frule,
+    linear_rule,
+    primitive,
+    rrule,
+)
 from .products import Array, Function, as_operand, conj, contract_strongly
+from .selecting import diagonal_transpose
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order of NumPy's integer labels
 
@@ -109,6 +121,18 @@ def _parsed(subscripts: str, shapes: Shapes) -> tuple[tuple[str, ...], str]:
     return inputs, output.replace("...", stack)
 
 
+@primitive
+def writable_diagonal(x: Array, i: int, j: int) -> Array:
+    """`np.diagonal`, as the view that `einsum` gives: one that can be written to."""
+    diagonal = np.diagonal(x, 0, i, j)
+    if isinstance(x, np.ndarray) and x.flags.writeable:
+        diagonal.setflags(write=True)
+    return diagonal
+
+
+linear_rule(writable_diagonal, lambda dy, x, i, j: diagonal_transpose(dy, x, 0, i, j))
+
+
 def _diagonals(labels: str, x: Array) -> tuple[str, Array]:
     """`x` with no label repeated."""
     while len(set(labels)) < len(labels):
@@ -116,7 +140,7 @@ def _diagonals(labels: str, x: Array) -> tuple[str, Array]:
         i, j = labels.index(label), labels.rindex(label)
         if x.shape[i] != x.shape[j]:
             raise ValueError(f"einsum can't take a diagonal of axes of lengths {x.shape[i]} and {x.shape[j]}")
-        labels, x = labels[:i] + labels[i + 1 : j] + labels[j + 1 :] + label, np.diagonal(x, 0, i, j)
+        labels, x = labels[:i] + labels[i + 1 : j] + labels[j + 1 :] + label, writable_diagonal(x, i, j)
     return labels, x
 
 

@@ -41,13 +41,14 @@ def test_strong_matmul_keeps_what_is_really_not_finite():
     assert_same(strong_matmul(np.array([0, 1], np.float32), b), b[1])
 
 
-def test_a_write_goes_through_a_transposing_einsum():
+@pytest.mark.parametrize(("subscripts", "expected"), [("ij->ji", [[0.0, 1], [0, 1]]), ("ii->i", [[0.0, 1], [1, 1]])])
+def test_a_write_goes_through_the_view_that_einsum_gives(subscripts, expected):
     def f(x):
         a = x * 1.0
-        np.einsum("ij->ji", a)[0] = 0.0
+        np.einsum(subscripts, a)[0] = 0.0
         return np.sum(a)
 
-    assert_same(cr.grad(f)(np.ones((2, 2))), np.array([[0.0, 1.0], [0.0, 1.0]]))
+    assert_same(cr.grad(f)(np.ones((2, 2))), np.array(expected))
 
 
 @pytest.mark.parametrize("lengths", [(2, 2), (2, 3), (3, 2)])

@@ -95,7 +95,7 @@ def aligned_eigh_rrule(f: Function, a: Array, w: Array, v: Array, lower: bool) -
 def eigh_rrule(f: Function, a: Array, UPLO: str = "L") -> tuple[Any, Pullback]:
     y, lower = f(a, UPLO), UPLO.upper() == "L"
     v = y.eigenvectors
-    w, basis = aligned_eigh(a, *y, lower)
+    w, basis = aligned_eigh(a, y.eigenvalues, v, lower)
 
     def eigh_pullback(dy: Any) -> tuple[Any, ...]:
         dw, dv = dy

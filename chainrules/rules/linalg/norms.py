@@ -19,6 +19,7 @@ from ...core import (
     rrule,
     strong_multiply,
 )
+from ..exact_value import evaluate, with_value
 from ..products import Array, Function, conj
 from .solving import identity_like, strong_solve
 from .spectra import precision
@@ -137,11 +138,10 @@ def matrix_norm(x: Array, *, keepdims: bool = False, ord: Any = "fro") -> Array:
 @composite_rule(np.linalg.cond, ArrayLike)
 @np.errstate(all="ignore")
 def cond(x: Array, p: Any = None) -> Array:
-    if np.ndim(x) < 2 or 0 in x.shape[-2:]:
-        raise np.linalg.LinAlgError("cond is defined only for matrices that are not empty")
+    value = evaluate(np.linalg.cond, x, p)
     if p in (None, 2, -2):
         s = np.linalg.svdvals(x)
         ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
     else:
         ratio = matrix_norm(x, ord=p) * matrix_norm(strong_solve(x, identity_like(x)), ord=p)
-    return np.where(np.isnan(ratio) & ~np.any(np.isnan(x), axis=(-2, -1)), np.inf, ratio)[()]
+    return with_value(value, ratio)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from chainrules.rules.einsum import contract, strong_contract
+from chainrules.rules.einsum import contract, strong_contract, writable_diagonal
 from chainrules.rules.products import strong_matmul
 from chainrules.testing import constant
 from tests.rules.case import Case
@@ -63,7 +63,8 @@ CASES = [
     Case(np.einsum, "ij -> ji", R(2, 3)),
     Case(np.einsum, "iji", C(2, 3, 2)),
     Case(np.einsum, "ii", R(2, 2)),
-    Case(np.einsum, "iii->i", R(2, 2, 2)).through(lambda f, *args: f(*args)),
+    Case(np.einsum, "iii->i", R(2, 2, 2)),
+    Case(writable_diagonal, R(2, 3, 2), 0, 2),
     Case(np.einsum, "...ii,i->...", R(2, 3, 3), C(3)),
     Case(np.einsum, "i...j,...j", R(2, 2, 1, 3), R(2, 3)),
     Case(np.einsum, "ij,ij->i", R(2, 1), R(1, 3)),
