@@ -105,7 +105,8 @@ def mirror_of(original: Any) -> Any:
     """The mirror of one of SciPy's modules, functions, distributions or their methods. None if there is none."""
     if isinstance(original, MethodType):
         owner = mirror_of(original.__self__)
-        return getattr(owner, "__dict__", {}).get(original.__name__)
+        found = None if owner is None else getattr(owner, original.__name__, None)
+        return None if found == original else found
     home = _home(original)
     if home is None:
         return None
