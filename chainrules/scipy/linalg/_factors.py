@@ -89,7 +89,9 @@ def lu(
     order = np.argsort(row_order(pivots, m), axis=-1)
     if permute_l:
         return np.take_along_axis(lower, order[..., None], axis=-2), upper
-    permutation = order.astype(np.int32) if p_indices else (order[..., None] == np.arange(m)).astype(np.finfo(a.dtype).dtype)
+    permutation = (
+        order.astype(np.int32) if p_indices else (order[..., None] == np.arange(m)).astype(np.finfo(a.dtype).dtype)
+    )
     return permutation, lower, upper
 
 
@@ -100,7 +102,9 @@ def cholesky(a: Array, lower: bool = False, overwrite_a: bool = False, check_fin
 
 
 @mirrored(scipy.linalg.cho_factor)
-def cho_factor(a: Array, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Any]:
+def cho_factor(
+    a: Array, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Array, Any]:
     """LAPACK leaves the other triangle as it was."""
     a = np.atleast_2d(*operands(a))
     factor = cholesky(a, lower, check_finite=check_finite) + triangle(a, not lower, strict=True)

@@ -77,7 +77,9 @@ def solve_triangular(
     check_finite: bool = True,
 ) -> Array:
     a, b = operands(a, b, check_finite=check_finite)
-    solver = _with_transpose(trans, lambda b, flipped: solve_triangle(a, b, flipped, (bool(lower), bool(unit_diagonal))))
+    solver = _with_transpose(
+        trans, lambda b, flipped: solve_triangle(a, b, flipped, (bool(lower), bool(unit_diagonal)))
+    )
     return _by_columns(solver, square(a).shape[-1], b)
 
 
@@ -112,7 +114,9 @@ def lu_solve(lu_and_piv: Any, b: Array, trans: int = 0, overwrite_b: bool = Fals
         if flipped:
             x = solve_triangle(factors, solve_triangle(factors, b, True, (False, False)), True, (True, True))
             return _rows(x, np.argsort(order, axis=-1))
-        return solve_triangle(factors, solve_triangle(factors, _rows(b, order), False, (True, True)), False, (False, False))
+        return solve_triangle(
+            factors, solve_triangle(factors, _rows(b, order), False, (True, True)), False, (False, False)
+        )
 
     return _by_columns(_with_transpose(trans, solver), factors.shape[-1], b)
 

@@ -75,7 +75,11 @@ def eigh(
         standard = square(a)
     else:
         a, b = operands(a, b, check_finite=check_finite)
-        root, whole, setup = np.linalg.cholesky(symmetric_from(square(b), lower)), symmetric_from(square(a), lower), (True, False)
+        root, whole, setup = (
+            np.linalg.cholesky(symmetric_from(square(b), lower)),
+            symmetric_from(square(a), lower),
+            (True, False),
+        )
         if type == 1:
             standard = solve_triangle(root, adjoint(solve_triangle(root, whole, False, setup)), False, setup)
         else:
@@ -111,7 +115,13 @@ def _as_complex(w: Array) -> Array:
 
 @mirrored(scipy.linalg.eig)
 def eig(
-    a: Array, b: Array = None, *, right: bool = True, overwrite_a: bool = False, overwrite_b: bool = False, check_finite: bool = True
+    a: Array,
+    b: Array = None,
+    *,
+    right: bool = True,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
 ) -> Any:
     a = _standard_form(a, b, check_finite)
     if not right:

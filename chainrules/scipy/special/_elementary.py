@@ -73,8 +73,14 @@ scalar_rule(sp.xlogy, lambda z, x, y: np.log(y + z.dtype.type(0)), lambda z, x, 
 scalar_rule(sp.xlog1py, lambda z, x, y: sp.log1p(y + z.dtype.type(0)), lambda z, x, y: strong_multiply(x, 1 / (1 + y)))
 scalar_rule(sp.entr, lambda y, x: -1 - np.log(x))
 scalar_rule(sp.rel_entr, lambda z, x, y: _log_ratio(x, y) + 1, lambda z, x, y: -strong_multiply(x, 1 / y))
-scalar_rule(sp.kl_div, lambda z, x, y: _log_ratio(x, y), lambda z, x, y: np.where(y == 0, 1 - strong_multiply(x, 1 / y), (y - x) / y))
-scalar_rule(sp.huber, lambda y, delta, r: np.maximum(np.abs(r) - delta, 0), lambda y, delta, r: np.clip(r, -delta, delta))
+scalar_rule(
+    sp.kl_div,
+    lambda z, x, y: _log_ratio(x, y),
+    lambda z, x, y: np.where(y == 0, 1 - strong_multiply(x, 1 / y), (y - x) / y),
+)
+scalar_rule(
+    sp.huber, lambda y, delta, r: np.maximum(np.abs(r) - delta, 0), lambda y, delta, r: np.clip(r, -delta, delta)
+)
 scalar_rule(
     sp.pseudo_huber,
     lambda y, delta, r: _pseudo_huber_in_delta(delta, r),
@@ -83,7 +89,9 @@ scalar_rule(
 
 scalar_rule(sp.boxcox, lambda y, x, p: x ** (p - 1), lambda y, x, p: _boxcox_in_lambda(np.log(x), p))
 scalar_rule(sp.boxcox1p, lambda y, x, p: (1 + x) ** (p - 1), lambda y, x, p: _boxcox_in_lambda(np.log1p(x), p))
-scalar_rule(sp.inv_boxcox, lambda y, x, p: y ** (1 - p), lambda y, x, p: -_boxcox_in_lambda(np.log(y), p) * y ** (1 - p))
+scalar_rule(
+    sp.inv_boxcox, lambda y, x, p: y ** (1 - p), lambda y, x, p: -_boxcox_in_lambda(np.log(y), p) * y ** (1 - p)
+)
 scalar_rule(
     sp.inv_boxcox1p,
     lambda y, x, p: (1 + y) ** (1 - p),

@@ -1,0 +1,162 @@
+"""Convolution and correlation. The adjoint of a full convolution is a valid one with the other operand reversed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.signal
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ... import AbstractZero, ArrayLike, NoTangent, Pullback, Thunk, as_array, frule, rrule, unbroadcast
+from .._mirrors import Array, Function, mirrored, opaque
+
+Axes = tuple[int, ...]
+
+
+@opaque
+def convolution(a: Array, b: Array, mode: str, method: str, axes: Axes) -> Array:
+    """`mode` is "full", or "valid" with `a` the larger. Only "fft" and "overlap-add" can leave axes to broadcast."""
+    if method == "fft" or method == "overlap-add":
+        return (scipy.signal.fftconvolve if method == "fft" else scipy.signal.oaconvolve)(a, b, mode, axes)
+    return scipy.signal.convolve2d(a, b, mode) if method == "2d" else scipy.signal.convolve(a, b, mode, method)
+
+
+@opaque
+def strong_convolution(a: Array, b: Array, mode: str, method: str, axes: Axes) -> Array:
+    """The same, but an entry of exactly 0 contributes 0, even where it meets infinity or NaN."""
+    finite_a, finite_b = np.isfinite(a), np.isfinite(b)
+    if finite_a.all() and finite_b.all():
+        return convolution(a, b, mode, method, axes)
+    pairs = (~finite_a, b != 0), (a != 0, ~finite_b)
+    spoilt = sum(convolution(left * 1.0, right * 1.0, mode, method, axes) for left, right in pairs)
+    return np.where(
+        spoilt > 0.5, np.nan, convolution(np.where(finite_a, a, 0), np.where(finite_b, b, 0), mode, method, axes)
+    )
+
+
+def reversed_conjugate(x: Array, axes: Axes | None = None) -> Array:
+    return np.flip(np.conj(x) if np.iscomplexobj(x) else x, axes)
+
+
+@frule.register(convolution, ArrayLike, ArrayLike)
+@frule.register(strong_convolution, ArrayLike, ArrayLike)
+def convolve_frule(
+    tangents: Any, f: Function, a: Array, b: Array, mode: str, method: str, axes: Axes
+) -> tuple[Array, Array]:
+    pairs = [
+        pair for pair in ((tangents[1], b), (a, tangents[2])) if not any(isinstance(x, AbstractZero) for x in pair)
+    ]
+    return f(a, b, mode, method, axes), sum(strong_convolution(*pair, mode, method, axes) for pair in pairs)
+
+
+@rrule.register(convolution, ArrayLike, ArrayLike)
+@rrule.register(strong_convolution, ArrayLike, ArrayLike)
+def convolve_rrule(f: Function, a: Array, b: Array, mode: str, method: str, axes: Axes) -> tuple[Array, Pullback]:
+    def convolve_pullback(dy: Array) -> tuple[Any, ...]:
+        def in_a() -> Array:
+            return strong_convolution(
+                dy, reversed_conjugate(b, axes), "valid" if mode == "full" else "full", method, axes
+            )
+
+        def in_b() -> Array:
+            other = reversed_conjugate(a, axes)
+            return strong_convolution(*((dy, other) if mode == "full" else (other, dy)), "valid", method, axes)
+
+        return NoTangent(), Thunk(lambda: unbroadcast(in_a(), a)), Thunk(lambda: unbroadcast(in_b(), b))
+
+    return f(a, b, mode, method, axes), convolve_pullback
+
+
+def _operands(in1: Any, in2: Any, mode: str) -> tuple[Array, Array]:
+    a, b = as_array(in1), as_array(in2)
+    if mode not in ("full", "same", "valid"):
+        raise ValueError(f"mode must be 'full', 'same' or 'valid', not {mode!r}.")
+    if np.ndim(a) != np.ndim(b):
+        raise ValueError(
+            f"the operands must have the same number of axes; their shapes are {np.shape(a)}, {np.shape(b)}."
+        )
+    return a, b
+
+
+def _larger_first(a: Array, b: Array, axes: Axes) -> tuple[Array, Array]:
+    for first, second in ((a, b), (b, a)):
+        if all(first.shape[axis] >= second.shape[axis] for axis in axes):
+            return first, second
+    raise ValueError(f"in 'valid' mode one operand must be as large as the other on every axis: {a.shape}, {b.shape}.")
+
+
+def _convolve(a: Array, b: Array, mode: str, method: str, axes: Any = None) -> Array:
+    if not np.ndim(a):
+        return a * b
+    axes = normalize_axis_tuple(range(a.ndim) if axes is None else axes, a.ndim)
+    if method in ("fft", "overlap-add"):  # as in SciPy, an axis of length 1 broadcasts
+        axes = tuple(axis for axis in axes if a.shape[axis] != 1 and b.shape[axis] != 1)
+    if not axes:
+        y = a * b
+    elif mode == "valid":
+        y = convolution(*_larger_first(a, b, axes), "valid", method, axes)
+    else:
+        y = convolution(a, b, "full", method, axes)
+    if mode != "same":
+        return y
+    return y[tuple(slice((have - n) // 2, (have - n) // 2 + n) for have, n in zip(y.shape, a.shape))]
+
+
+@mirrored(scipy.signal.convolve)
+def convolve(in1: Array, in2: Array, mode: str = "full", method: str = "auto") -> Array:
+    a, b = _operands(in1, in2, mode)
+    if method not in ("auto", "direct", "fft"):
+        raise ValueError(f"method must be 'auto', 'direct' or 'fft', not {method!r}.")
+    if mode == "valid" and np.ndim(a):
+        a, b = _larger_first(a, b, tuple(range(a.ndim)))
+    return _convolve(a, b, mode, method)
+
+
+@mirrored(scipy.signal.correlate)
+def correlate(in1: Array, in2: Array, mode: str = "full", method: str = "auto") -> Array:
+    return convolve(in1, reversed_conjugate(as_array(in2)), mode, method)
+
+
+@mirrored(scipy.signal.fftconvolve)
+def fftconvolve(in1: Array, in2: Array, mode: str = "full", axes: Any = None) -> Array:
+    return _convolve(*_operands(in1, in2, mode), mode, "fft", axes)
+
+
+@mirrored(scipy.signal.oaconvolve)
+def oaconvolve(in1: Array, in2: Array, mode: str = "full", axes: Any = None) -> Array:
+    return _convolve(*_operands(in1, in2, mode), mode, "overlap-add", axes)
+
+
+_PADDING: dict[str, Any] = {"wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}
+
+
+def _planar(in1: Any, in2: Any, mode: str, boundary: str, fillvalue: Any, correlating: bool) -> Array:
+    a, b = _operands(in1, in2, mode)
+    if np.ndim(a) != 2:
+        raise ValueError(f"the operands must be matrices, not arrays of shape {np.shape(a)} and {np.shape(b)}.")
+    if boundary not in ("fill", "pad", *_PADDING):
+        raise ValueError(f"boundary must be 'fill', 'wrap' or 'symm', not {boundary!r}.")
+    b = reversed_conjugate(b) if correlating else b
+    if mode != "valid":
+        # With a kernel of even length, the two functions centre the result on opposite sides.
+        margins = [
+            (n - 1, n - 1) if mode == "full" else (n // 2, (n - 1) // 2)[:: -1 if correlating else 1] for n in b.shape
+        ]
+        if boundary in _PADDING:
+            a = np.pad(a, margins, _PADDING[boundary])
+        else:
+            fill = np.reshape(as_array(fillvalue), ())
+            inside = np.pad(np.ones(a.shape, bool), margins)
+            a = np.where(inside, np.pad(a, margins), fill.astype(np.result_type(a.dtype, b.dtype)))
+    return _convolve(a, b, "valid", "2d")
+
+
+@mirrored(scipy.signal.convolve2d)
+def convolve2d(in1: Array, in2: Array, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Array:
+    return _planar(in1, in2, mode, boundary, fillvalue, correlating=False)
+
+
+@mirrored(scipy.signal.correlate2d)
+def correlate2d(in1: Array, in2: Array, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Array:
+    return _planar(in1, in2, mode, boundary, fillvalue, correlating=True)
