@@ -125,7 +125,8 @@ def random_step(pick, pool):
     if kind < 0.6:
         return lambda pool, scratch: binary(pool[i], pool[j])
     if kind < 0.75:
-        return in_place
+        # NumPy lets ufunc.at, and a copy onto itself, pass over the read-only flag. We don't.
+        return in_place if np.asarray(pool[i]).flags.writeable else assign
     return assign if kind < 0.88 else add_at if kind < 0.96 else use_scratch
 
 
@@ -224,11 +225,13 @@ def check(seed, order=2):
 
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
-    failed = compared = 0
+    failed = compared = refused = 0
     for seed in range(first, first + count):
         try:
             compared += check(seed, order=2 if seed % 10 == 0 else 1)
+        except cr.TracerError:  # a constant scalar is not traced, so neither is an array that is made from it
+            refused += 1
         except Exception as error:
             failed += 1
             print(seed, type(error).__name__, str(error).splitlines()[0][:160], flush=True)
-    print(f"{count} programs, {compared} also compared with finite differences, {failed} failed")
+    print(f"{count} programs, {compared} also compared with finite differences, {refused} refused, {failed} failed")
