@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import bridge as bridge
 from . import rules as rules
+from .compiler import compile
 from .core import (
     AbstractZero,
     ArrayLike,
@@ -28,9 +29,11 @@ from .core import (
     broadcast,
     canonicalize,
     composite_rule,
+    finite_difference_rule,
     frule,
     frule_via_ad,
     ignore_derivatives,
+    implicit_rule,
     linear_rule,
     map_leaves,
     materialize,
@@ -92,8 +95,10 @@ __all__ = [
     "broadcast",
     "canonicalize",
     "checkpoint",
+    "compile",
     "composite_rule",
     "debug",
+    "finite_difference_rule",
     "flatten",
     "frule",
     "frule_via_ad",
@@ -101,6 +106,7 @@ __all__ = [
     "hessian",
     "hvp",
     "ignore_derivatives",
+    "implicit_rule",
     "is_differentiating",
     "jacobian",
     "jvp",

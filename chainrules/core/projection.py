@@ -92,7 +92,7 @@ def project(x: Any, dx: Any, path: Path = ()) -> Any:
             primal_type(x), {key: project(fields[key], part, (*path, key)) for key, part in given.items()}
         )
     dtype = tangent_dtype(x)
-    if dtype is None:
+    if dtype is None or (dx is None and not is_inexact(x)):
         return NO_TANGENT
     try:
         return fit(dx, shape_of(x), dtype)

@@ -123,7 +123,9 @@ class Tracer(Wrapper):
     def clip(self, min: Any = None, max: Any = None, *args: Any, **kwargs: Any) -> Any:
         return np.clip(self, min, max, *args, **kwargs)  # type: ignore[call-overload]
 
-    def view(self) -> Any:
+    def view(self, dtype: Any = None, type: Any = None) -> Any:
+        if type not in (None, np.ndarray) or (dtype is not None and dtype is not np.ndarray and dtype != self.dtype):
+            raise lost_derivative("viewing the bytes as another type", "Use astype, np.real or np.imag.")
         return self[...]
 
     def item(self, *index: Any) -> Any:

@@ -152,6 +152,6 @@ class DebuggingPass(BackwardPass):
 
 
 def backward(trace: ReverseTrace, seeds: Iterable[tuple[int, Any]], consume: bool) -> BackwardPass:
-    back = (DebuggingPass if trace.debugging else BackwardPass)(trace)
+    back = (DebuggingPass if trace.calls else BackwardPass)(trace)
     back.run(seeds, consume)
     return back

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from ..core.arrays import cast, is_inexact, tangent_dtype
 from ..core.projection import project
 from ..core.tangent import part_at, sparse_tangent
 from ..core.thunks import unthunk
 from ..core.trees import Path
+from ..core.zeros import Symbolic
 from .backward import backward
 from .boundary import Leaf, enter, leave, ordinary
-from .debugging import is_debugging
 from .forward import ForwardTrace, as_link
 from .inputs import private_copy
 from .object_arrays import check_against_plain
 from .quick import QuickTrace
-from .reverse import ReverseTrace
 from .trace import Trace, for_recording
 
 Wanted = Callable[[Any], bool]
@@ -46,7 +46,7 @@ class Recorded:
         once: bool = False,
         writable: bool = False,
     ) -> None:
-        trace = self.trace = ReverseTrace() if is_debugging() else QuickTrace()
+        trace = self.trace = QuickTrace()
         self.xs, self.once = xs, once
         keep = trace.guard.keep if once else private_copy
 
@@ -95,6 +95,8 @@ def push(f: Callable[..., Any], xs: Sequence[Any], dxs: Sequence[Any]) -> tuple[
     traced = []
     for x, dx in zip(xs, dxs):
         dx = project(x, unthunk(dx))
+        if not isinstance(dx, Symbolic) and tangent_dtype(x) is not None and not is_inexact(x):
+            x = cast(x, float)  # integers that move
 
         def link_for(path: Path, leaf: Any, dx: Any = dx) -> Any:
             link = for_recording(as_link(part_at(dx, path)))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -27,11 +26,9 @@ from .constants import Guard
 from .debugging import is_debugging
 from .inputs import Inputs, private_copy
 from .reporting import no_rule, require_known
+from .running import running, running_traces
 from .traced import Traced, TracedComplex, TracedScalar
 from .traced_array import TracedArray, View
-
-_running: ContextVar[tuple[Trace, ...]] = ContextVar("chainrules.traces", default=())
-running_traces = _running.get
 
 _CLASSES: dict[type, type[Traced]] = {
     **dict.fromkeys((np.ndarray, TracedArray), TracedArray),
@@ -42,12 +39,12 @@ _CLASSES: dict[type, type[Traced]] = {
 
 def is_differentiating() -> bool:
     """Whether the calling code runs inside a function that is being differentiated, in this thread or task."""
-    return any(trace.live and trace.direction for trace in _running.get())
+    return any(trace.live and trace.direction for trace in running_traces())
 
 
 def for_recording(tangent: Any) -> Any:
     """A seed in the form that `compile` needs while it records: a plain array can't take a recorded index."""
-    for trace in _running.get():
+    for trace in running_traces():
         if not trace.direction and trace.live:
             return trace.lift(tangent)
     return tangent
@@ -70,10 +67,12 @@ class Trace:
         self.nested = False
         """Whether a rule has been given the values of an outer differentiation."""
         self.debugging = is_debugging()
+        self.quick = not self.debugging
+        """Whether the short ways are open: it is live, and not debugging."""
 
     def run(self, f: Callable[[], Any]) -> Any:
         """Call `f`, which uses this trace's values. They can't be used after it."""
-        token = _running.set((*_running.get(), self))
+        token = running.set((*running_traces(), self))
         try:
             return f()
         except ValueError as error:
@@ -82,8 +81,8 @@ class Trace:
                 raise error.__cause__.with_traceback(error.__traceback__) from None
             raise
         finally:
-            self.live = False
-            _running.reset(token)
+            self.live = self.quick = False
+            running.reset(token)
 
     def require_live(self) -> None:
         if not self.live:

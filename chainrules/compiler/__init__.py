@@ -1,0 +1,35 @@
+"""`compile`: record a function once, simplify the recording, and replay it. It holds no derivative formula.
+
+compiled     the cache of recordings, and when to run the function as it is
+signature    what of the arguments a recording is made for
+watching     what else it depends on (with reads, state and chance)
+recorder     runs the function on `values`, and builds a `graph` of `operations` and `calls`
+interpreted  a graph as generated NumPy calls (with lifetimes and source)
+lowering     a graph as loops over memory; fusion, layout, kernels and native make them machine code
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+__all__ = ["compile"]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def compile(f: Callable[P, R]) -> Callable[P, R]:
+    """`f`, recorded once for each set of argument shapes and then replayed as optimised code.
+
+    Arrays and floats among the arguments may change freely. A change to anything else that `f` reads, or a branch that
+    goes the other way, leads to a new recording. What can't be replayed runs as it is, with one warning that says why.
+
+    >>> from chainrules import grad
+    >>> slope = compile(grad(lambda x: x**3))
+    >>> float(slope(2.0)), float(slope(3.0))
+    (12.0, 27.0)
+    """
+    from .compiled import Compiled  # not before it is needed, to keep `import chainrules` quick
+
+    return Compiled(f)

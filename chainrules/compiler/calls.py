@@ -1,0 +1,111 @@
+"""Calls that the compiler knows nothing about. A replay makes them again, and checks the shapes of what they return."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.arrays import PYTHON_DTYPES
+from ..core.interception import ATOMS
+from ..core.parameters import Arguments, Keywords
+from ..core.spelling import Function
+from ..core.structs import struct_of
+from ..core.trees import leaves, map_leaves
+from ..engine.inputs import assigned_variables
+from .graph import Node
+from .refusal import Mismatch
+from .values import Recorded
+
+
+def is_numeric(x: Any) -> bool:
+    """Whether this is a plain number or array, of the sort that a node can stand for."""
+    cls = type(x)
+    return cls in PYTHON_DTYPES or ((cls is np.ndarray or issubclass(cls, np.generic)) and x.dtype.kind in "fciub")
+
+
+class Slot:
+    """The place of an operand among the arguments of a call."""
+
+    __slots__ = ("number",)
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+class Template:
+    """The arguments of a call as they are now, with a `Slot` for each array and each recorded number."""
+
+    def __init__(self, args: Arguments, kwargs: Keywords) -> None:
+        self.operands: list[Any] = []
+        self.others: list[Any] = []
+        """The leaves that could be neither copied nor replaced."""
+        self.args = tuple([self._outline(x, ()) for x in args])
+        self.kwargs = {name: self._outline(x, ()) for name, x in kwargs.items()}
+        self._places = [(i, x.number) for i, x in enumerate(self.args) if type(x) is Slot]
+        self._flat = len(self._places) == len(self.operands)
+
+    def _outline(self, x: Any, ancestors: tuple[int, ...]) -> Any:
+        cls = type(x)
+        if cls in ATOMS or id(x) in ancestors:
+            return x
+        if issubclass(cls, Recorded) or (cls is np.ndarray and is_numeric(x)):
+            self.operands.append(x)
+            return Slot(len(self.operands) - 1)
+        struct = struct_of(cls)
+        if struct is None:
+            self.others.append(x)
+            return x
+        shared = assigned_variables(x.__code__) if cls is FunctionType else ()
+        inner = (*ancestors, id(x))
+        fields = {key: self._outline(part, inner) for key, part in struct.fields(x).items() if key not in shared}
+        return struct.replace(x, fields) if fields or cls is not FunctionType else x
+
+    def call(self, f: Function, values: Sequence[Any]) -> Any:
+        if self._flat:
+            args = list(self.args)
+            for place, number in self._places:
+                args[place] = values[number]
+            return f(*args, **self.kwargs)
+        args, kwargs = map_leaves(lambda path, x: values[x.number] if type(x) is Slot else x, (self.args, self.kwargs))
+        return f(*args, **kwargs)
+
+
+class Call(NamedTuple):
+    """Gives the one number or array that `f` returns, or a list of them if it returns a struct."""
+
+    f: Function
+    template: Template
+    expected: list[tuple[Any, Any]]
+    """For each leaf of the result, its path and a node that describes it; or the leaf, if it isn't numeric."""
+    private: tuple[bool, ...]
+    """For each operand, whether `f` must get a copy. If there are any, its results are copied too."""
+
+    def run(self, *values: Any) -> Any:
+        if self.private:
+            values = tuple([x.copy("K") if own else x for x, own in zip(values, self.private)])
+        y = self.template.call(self.f, values)
+        if len(self.expected) == 1 and not self.expected[0][0]:
+            return self._checked(y, self.expected[0][1], values)
+        found = leaves(y)
+        if [path for path, _ in found] != [path for path, _ in self.expected]:
+            raise Mismatch
+        return [self._checked(leaf, like, values) for (_, leaf), (_, like) in zip(found, self.expected)]
+
+    def _checked(self, y: Any, like: Any, values: Sequence[Any]) -> Any:
+        if not (like.describes(y) if type(like) is Node else type(y) is type(like) and y == like):
+            raise Mismatch
+        if type(y) is np.ndarray and (
+            self.private or y.base is not None or not y.flags.writeable or id(y) in map(id, values)
+        ):
+            return y.copy("K")
+        return y
+
+
+def after_write(write: Callable[..., Any], target: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What `target` would be after `write(target, ...)`."""
+    target = target.copy("K")
+    write(target, *args, **kwargs)
+    return target

@@ -1,0 +1,187 @@
+"""A compiled function: which recording serves a call, when to make another, and when to run the function as it is."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, NamedTuple
+
+from ..core.errors import name_of
+from ..core.parameters import Arguments, Keywords
+from ..core.registry import registry_in_force, version
+from ..engine.debugging import is_debugging
+from ..engine.trace import running_traces
+from .interpreted import interpret
+from .recording import Recording, record
+from .refusal import Unrecordable
+from .signature import NotPlain, describe
+
+MAX_SIGNATURES = 32
+MAX_RECORDINGS = 8
+"""For one signature: each holds for other branches, or for another state of what the function reads."""
+_CALLS_PER_RECORDING = 50
+
+
+class Replay(NamedTuple):
+    run: Callable[..., Any]
+    holds: Callable[[], bool]
+    version: int
+
+
+class Allowance:
+    """Recording costs many plain calls. It is allowed `burst` times, and then once in so many calls."""
+
+    def __init__(self, burst: int) -> None:
+        self.burst, self.left, self.calls = burst, float(burst), 0
+
+    def take(self, calls: int) -> bool:
+        self.left = min(self.burst, self.left + (calls - self.calls) / _CALLS_PER_RECORDING)
+        self.calls = calls
+        allowed = self.left >= 1
+        self.left -= allowed
+        return allowed
+
+
+class Entry:
+    """What is kept for one signature. `replays` is replaced, never changed, so that threads can read it freely."""
+
+    def __init__(self) -> None:
+        self.replays: tuple[Replay, ...] = ()
+        self.allowance = Allowance(MAX_RECORDINGS)
+        self.last_used = 0
+        self.reason = ""
+        """Why it was last recorded again."""
+
+
+class Compiled:
+    """What `compile` returns. It keeps `f`'s signature, binds as a method, and pickles if `f` does."""
+
+    # Slots keep the cache out of `__dict__`, which a decorator such as functools.wraps would copy.
+    __slots__ = ("__dict__", "__weakref__", "_allowance", "_calls", "_entries", "_lock", "_warned")
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, f: Callable[..., Any]) -> None:
+        if not callable(f):
+            raise TypeError(f"compile takes a function, not a {type(f).__name__}.")
+        functools.update_wrapper(self, f, updated=())
+        self._entries: dict[Any, Entry] = {}
+        self._allowance = Allowance(4 * MAX_SIGNATURES)
+        self._calls, self._warned = 0, False
+        self._lock = threading.Lock()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        traces = running_traces()
+        if is_debugging() or (traces and not all(trace.direction for trace in traces)):  # they must see each operation
+            return self.__wrapped__(*args, **kwargs)
+        parts: list[Any] = [(registry_in_force(), bool(traces))]
+        inputs: list[Any] = []
+        try:
+            describe(args, parts, inputs)
+            if kwargs:
+                parts.append(...)
+                describe((kwargs,), parts, inputs)
+        except NotPlain:
+            return self.__wrapped__(*args, **kwargs)
+        key = tuple(parts)
+        self._calls += 1
+        entry = self._entries.get(key)
+        if entry is not None:
+            entry.last_used, rules = self._calls, version()
+            for replay in entry.replays:
+                if replay.version == rules and replay.holds():
+                    try:
+                        return replay.run(*inputs)
+                    except Exception:  # a guard failed; or an operation did, which the function itself may catch
+                        continue
+        return self._record(key, args, kwargs)
+
+    def _record(self, key: tuple[Any, ...], args: Arguments, kwargs: Keywords) -> Any:
+        entry, allowed = self._reserve(key)
+        if not allowed:
+            entry.replays = entry.replays[:1]  # trying them all in vain would be slower than the function
+            return self._run_as_it_is(entry.reason, args, kwargs)
+        rules = version()
+        try:
+            recording = record(self.__wrapped__, args, kwargs, key[1:])
+        except Unrecordable as error:
+            entry.reason, recording = str(error), None
+        if recording is None:
+            entry.allowance.left /= 4
+            return self._run_as_it_is(entry.reason, args, kwargs)
+        if recording.flaw is not None:  # perhaps only this once, as when it fills a cache
+            entry.reason = recording.flaw
+            return recording.value
+        valid = [replay for replay in entry.replays if replay.version == rules and replay.holds()]
+        entry.reason = (
+            f"it keeps meeting new values or shapes{f', as at {recording.last_guard}' if recording.last_guard else ''}. "
+            "Use np.where for branches and masks, and NumPy's functions for math's"
+            if valid
+            else "the variables or arrays that it reads keep changing. Pass them as arguments"
+        )
+        entry.replays = (Replay(_build(recording), recording.watch.holds, rules), *valid)[:MAX_RECORDINGS]
+        return recording.value
+
+    def _reserve(self, key: tuple[Any, ...]) -> tuple[Entry, bool]:
+        """The entry for this signature, and whether a recording may be made for it now."""
+        with self._lock:
+            entry = self._entries.get(key)
+            if entry is None:
+                entry = Entry()
+                if not self._allowance.take(self._calls):
+                    entry.reason = "the shapes, integers or objects among its arguments keep changing"
+                    return entry, False
+                if len(self._entries) >= MAX_SIGNATURES:
+                    del self._entries[min(self._entries.items(), key=lambda item: item[1].last_used)[0]]
+                self._entries[key] = entry
+            entry.last_used = self._calls
+            return entry, entry.allowance.take(self._calls)
+
+    def _run_as_it_is(self, reason: str, args: Arguments, kwargs: Keywords) -> Any:
+        y = self.__wrapped__(*args, **kwargs)  # first, since an error of its own needs no warning
+        if reason and not self._warned and not running_traces():
+            self._warned = True
+            warnings.warn(f"{name_of(self.__wrapped__)} runs uncompiled, because {reason}.", stacklevel=4)
+        return y
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Callable[..., Any]:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        return self.__qualname__ if is_global(self) else (Compiled, (self.__wrapped__,))  # type: ignore[attr-defined]
+
+    def __repr__(self) -> str:
+        return f"<compiled {name_of(self.__wrapped__)}>"
+
+
+def is_global(f: Any) -> bool:
+    """Whether `f` is found under its own name, as it is when `compile` was used as a decorator."""
+    found: Any = sys.modules.get(f.__module__)
+    for name in getattr(f, "__qualname__", "?").split("."):
+        found = getattr(found, name, None)
+    return found is f
+
+
+@functools.cache
+def has_native_code() -> bool:
+    try:
+        from . import native  # noqa: F401
+    except (ImportError, OSError) as error:
+        warnings.warn(
+            f"chainrules.compile runs generated NumPy calls, since llvmlite can't be used ({error}). For native code, "
+            "which is many times faster on small arrays: pip install 'chainrules[fast]'.",
+            stacklevel=5,
+        )
+        return False
+    return True
+
+
+def _build(recording: Recording) -> Callable[..., Any]:
+    if has_native_code():
+        from .program import Program  # it needs llvmlite
+
+        return Program(recording.graph, recording.result).run
+    return interpret(recording.graph, recording.result)

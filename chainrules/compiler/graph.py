@@ -1,0 +1,151 @@
+"""A recording: a straight-line program in which no value ever changes. Work that is repeated is kept once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import PYTHON_DTYPES
+from ..core.errors import user_line
+from .refusal import TooLongError
+
+MAX_OPERATIONS = 100_000
+_SMALL_BYTES = 1024
+
+# What a node does. Each is `f(*operands)`; the comments give its `option`, which tells the native code more.
+INPUT = "input"
+CONSTANT = "constant"  # the value
+MAP = "map"  # the elementwise function, under its NumPy name
+VIEW = "view"  # (function, arguments); the only result that may share memory with its operand
+REDUCE = "reduce"  # (ufunc, axes, keepdims)
+JOIN = "join"  # (axis, whether the axis is new)
+PRODUCT = "product"  # whether zeros are strong
+UPDATE = "update"  # the index at which the second operand replaces entries of the first; `f` writes in place
+CALL = "call"  # anything else
+PART = "part"  # the place of one array among the results of a call
+GUARD = "guard"  # the value that the operand must have
+
+_MAY_RAISE = (CALL, GUARD)
+
+
+class Node:
+    """One value: its class (`kind`), shape and dtype, and how it is computed."""
+
+    __slots__ = ("dtype", "f", "kind", "op", "operands", "option", "shape")
+
+    def __init__(self, op: str, f: Any, operands: tuple[Node, ...], option: Any, like: Any) -> None:
+        self.op, self.f, self.operands, self.option = op, f, operands, option
+        self.kind = kind = type(like)
+        self.dtype: Any
+        self.shape: tuple[int, ...]
+        if kind in PYTHON_DTYPES or kind is list or like is None:
+            self.shape, self.dtype = (), PYTHON_DTYPES.get(kind)
+        else:
+            self.shape, self.dtype = like.shape, like.dtype
+
+    def describes(self, value: Any) -> bool:
+        if type(value) is not self.kind:
+            return False
+        return self.kind is not np.ndarray or (value.shape == self.shape and value.dtype == self.dtype)
+
+
+def same_bits(a: Any, b: Any) -> bool:
+    """Whether two numbers or arrays are equal, where NaN equals NaN and 0.0 differs from -0.0."""
+    a, b = np.asarray(a), np.asarray(b)
+    if a.shape != b.shape or a.dtype != b.dtype:
+        return False
+    if a.nbytes <= _SMALL_BYTES or a.itemsize not in (1, 2, 4, 8):
+        return a.tobytes() == b.tobytes()
+    return bool((a.view(f"u{a.itemsize}") == b.view(f"u{a.itemsize}")).all())
+
+
+def unrepeated(x: Any) -> Any:
+    """The smallest part of an array that broadcasts to all of it, as far as that is quick to see."""
+    if type(x) is not np.ndarray or x.size <= 1:
+        return x
+    x = x[tuple(slice(None) if stride else slice(1) for stride in x.strides)]
+    first = x[(slice(1),) * x.ndim]
+    return first if x.flat[0] == x.flat[-1] and same_bits(x, np.broadcast_to(first, x.shape)) else x
+
+
+class Graph:
+    """`nodes` are in the order in which they ran. Inputs and constants are not among them."""
+
+    def __init__(self) -> None:
+        self.inputs: list[Node] = []
+        self.nodes: list[Node] = []
+        self._known: dict[Any, Node] = {}
+        self._originals: list[tuple[Node, Any]] = []
+
+    def input(self, like: Any) -> Node:
+        self.inputs.append(Node(INPUT, None, (), None, like))
+        return self.inputs[-1]
+
+    def add(self, op: str, f: Any, operands: tuple[Node, ...], option: Any, like: Any, key: Any = None) -> Node:
+        """A node for `f(*operands)`. If `key` identifies `f`, an equal node that is already there serves."""
+        if key is not None:
+            key = op, key, operands
+            if (node := self._known.get(key)) is not None:
+                return node
+        node = Node(op, f, operands, option, like)
+        if key is not None:
+            self._known[key] = node
+        self.nodes.append(node)
+        if len(self.nodes) > MAX_OPERATIONS:
+            raise TooLongError(
+                f"compile records at most {MAX_OPERATIONS:,} operations, and passed that at {user_line()}. Python "
+                "loops are unrolled.\nCompile the body of the loop, replace the loop by operations on whole arrays, "
+                "or make it a primitive with a rule."
+            )
+        return node
+
+    def constant(self, value: Any) -> Node:
+        """A node for the present contents of a number or an array."""
+        kind = type(value)
+        key: Any
+        if kind is not np.ndarray:
+            key = kind, value if value and value == value and not value.imag else repr(value)
+        elif value.nbytes <= _SMALL_BYTES:
+            key = value.shape, value.dtype, value.tobytes()
+        else:
+            key = value.shape, value.dtype, value.strides, value.ctypes.data
+        node = self._known.get(key)
+        large = kind is np.ndarray and value.nbytes > _SMALL_BYTES
+        if node is None or (large and not same_bits(node.option, value)):
+            node = self._known[key] = Node(CONSTANT, None, (), _snapshot(value), value)
+            if large:
+                self._originals.append((node, value))
+        return node
+
+    def share_constants(self, watched: Iterable[np.ndarray[Any, Any]]) -> None:
+        """Drop the copies of arrays that are compared before each replay anyway: one is enough to keep and to cache."""
+        ours = {id(array) for array in watched}
+        for node, original in self._originals:
+            whole = id(original) in ours or (id(original.base) in ours and original.size == original.base.size)
+            if whole and same_bits(node.option, original):
+                node.option = original.view()
+        self._originals.clear()
+
+    def forget_since(self, count: int) -> None:
+        """Take back all but the first `count` nodes."""
+        dropped = set(self.nodes[count:])
+        del self.nodes[count:]
+        self._known = {key: node for key, node in self._known.items() if node not in dropped}
+
+    def prune(self, results: Iterable[Node]) -> None:
+        """Drop the work that neither the results nor a guard needs. A call stays, since it may raise."""
+        needed, kept = set(results), []
+        for node in reversed(self.nodes):
+            if node in needed or node.op in _MAY_RAISE:
+                needed.update(node.operands)
+                kept.append(node)
+        self.nodes = kept[::-1]
+        self._known.clear()
+
+
+def _snapshot(value: Any) -> Any:
+    if type(value) is not np.ndarray:
+        return value
+    return np.broadcast_to(unrepeated(value).copy(), value.shape) if 0 in value.strides else value.copy("K")

@@ -1,0 +1,57 @@
+"""A graph as generated NumPy calls, for when there is no native code. Temporaries are freed or reused at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .graph import CONSTANT, GUARD, MAP, UPDATE, VIEW, Graph, Node
+from .lifetimes import Lifetimes
+from .source import Source, define, nodes_in, require
+
+_LARGE = 4096  # smaller arrays cost too little to allocate for reuse to pay
+
+
+def interpret(graph: Graph, result: Any) -> Callable[..., Any]:
+    source, lives = Source(graph.inputs), Lifetimes(graph, nodes_in(result))
+
+    def name(node: Node) -> str:
+        return source.refer(node.option) if node.op is CONSTANT else source.variable(node)
+
+    for i, node in enumerate(graph.nodes):
+        operands = [name(operand) for operand in node.operands]
+        dead = [x for x in dict.fromkeys(node.operands) if lives.last[x] == i and x.op is not CONSTANT and _is_large(x)]
+        spare = [x for x in dead if _may_hold(x, node) and lives.owns_memory(x) and x not in lives.viewed]
+        if node.op is GUARD:
+            value = source.call(require, *operands, source.refer(node.option))
+        elif node.op is UPDATE and node not in lives.in_place:
+            value = source.call(node.f, source.copy(operands[0]), operands[1])
+        elif spare:
+            value = source.call(node.option, *operands, f"out={name(spare[0])}")
+        else:
+            value = source.call(node.f, *operands)
+        if node.op is VIEW and node in lives.copied and node.kind is np.ndarray:
+            value = source.copy(value)
+        source.lines += [f"{name(node)} = {value}", *(f"del {name(x)}" for x in dead)]
+
+    returned: set[Node] = set()
+
+    def own(node: Node) -> str:
+        shared = node.kind is np.ndarray and (node in returned or not lives.owns_memory(node))
+        returned.add(node)
+        return source.copy(name(node)) if shared else name(node)
+
+    source.lines.append(f"return {source.build(result, own)}")
+    return define(source.code(), source.namespace, quiet=True)
+
+
+def _is_large(node: Node) -> bool:
+    return math.prod(node.shape) >= _LARGE
+
+
+def _may_hold(operand: Node, node: Node) -> bool:
+    ufunc = node.op is MAP and isinstance(node.option, np.ufunc)
+    return ufunc and operand.shape == node.shape and operand.dtype == node.dtype

@@ -1,0 +1,232 @@
+"""The calls that the compiler understands, as nodes. Each function here returns None for a form that it doesn't."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import PYTHON_DTYPES, cast
+from ..core.parameters import Arguments, Keywords, parameters_of
+from ..core.primitive import Primitive
+from ..core.spelling import OPERATORS, Function, numpy_name
+from ..core.strong_zero import strong_multiply
+from .calls import is_numeric
+from .graph import CONSTANT, JOIN, MAP, PRODUCT, REDUCE, UPDATE, VIEW, Graph, Node, unrepeated
+from .values import Recorded
+
+_OPERATORS: dict[Any, Any] = {
+    **{python: ufunc for python, ufunc in OPERATORS.values() if isinstance(ufunc, np.ufunc)},
+    **{operator.and_: np.bitwise_and, operator.or_: np.bitwise_or, operator.xor: np.bitwise_xor},
+    **{operator.invert: np.invert, operator.lshift: np.left_shift, operator.rshift: np.right_shift},
+}
+_VIEWS = (
+    *(np.reshape, np.ravel, np.squeeze, np.expand_dims, np.broadcast_to, np.flip, np.diagonal),
+    *(np.transpose, np.swapaxes, np.moveaxis, np.matrix_transpose, np.linalg.matrix_transpose),
+)
+_REDUCTIONS = {np.sum: np.add, np.max: np.maximum, np.min: np.minimum, np.any: np.logical_or, np.all: np.logical_and}
+
+
+def shipped_name(f: Function) -> str | None:
+    """The name of one of chainrules' own primitives. They lie in packages that the compiler may not import."""
+    return f.__name__ if isinstance(f, Primitive) and f.__module__.startswith("chainrules.") else None
+
+
+@functools.lru_cache(maxsize=1024)
+def elementwise_name(f: Function) -> Function | None:
+    """The NumPy name of `f`, if it is an elementwise function with one result."""
+    name = _OPERATORS.get(f, f)
+    simple = isinstance(name, np.ufunc) and name.nout == 1 and not name.signature
+    return name if simple or name is strong_multiply or name is np.where else None
+
+
+def node_of(graph: Graph, x: Any) -> Node:
+    if isinstance(x, Recorded):
+        return x.link or graph.constant(x.value)
+    return graph.constant(x)
+
+
+def _nodes(graph: Graph, xs: Any) -> tuple[Node, ...] | None:
+    return tuple([node_of(graph, x) for x in xs]) if all(isinstance(x, Recorded) or is_numeric(x) for x in xs) else None
+
+
+def mapped(graph: Graph, f: Function, name: Function, operands: tuple[Node, ...], y: Any) -> Node:
+    """An elementwise call. A product with a constant is often simpler than it was written."""
+    if name is strong_multiply or name is np.multiply:
+        for factor, other in (operands, operands[::-1]):
+            if factor.op is CONSTANT:
+                value = unrepeated(factor.option)
+                if type(value) is not np.ndarray:
+                    one, ordinary = value == 1, value and abs(value) < np.inf
+                else:
+                    one, ordinary = value.size == 1 and value.all() and (value == 1).all(), _is_ordinary(value)
+                if one and other.describes(y) and other.dtype.kind != "c":
+                    return other
+                if ordinary and name is strong_multiply:
+                    f, name = operator.mul, np.multiply
+    return graph.add(MAP, f.body if f is strong_multiply else f, operands, name, y, f)  # type: ignore[attr-defined]
+
+
+def _is_ordinary(x: Any) -> bool:
+    """Whether no entry is zero, infinite or NaN, so that a strong product is a plain one."""
+    return bool(x.all() and np.isfinite(x).all())
+
+
+def basic_index(index: Any) -> tuple[Any, ...] | None:
+    """An index of integers and slices as a tuple with `(start, stop, step)` for each slice; None for any other."""
+    if type(index) is int:
+        return (index,)
+    parts: list[Any] = []
+    for part in index if type(index) is tuple else (index,):
+        if type(part) is slice:
+            parts.append(tuple([n if n is None else operator.index(n) for n in (part.start, part.stop, part.step)]))
+        elif part is None or part is Ellipsis or type(part) is int:
+            parts.append(part)
+        elif issubclass(type(part), np.integer):
+            parts.append(int(part))
+        else:
+            return None
+    return tuple(parts)
+
+
+def _spelt(index: tuple[Any, ...]) -> Any:
+    parts = tuple([slice(*part) if type(part) is tuple else part for part in index])
+    return parts[0] if len(parts) == 1 else parts
+
+
+def indexed(graph: Graph, x: Node, index: tuple[Any, ...], y: Any) -> Node:
+    key = operator.getitem, index
+    return graph.add(VIEW, operator.itemgetter(_spelt(index)), (x,), key, y, key)
+
+
+def updated(graph: Graph, old: Node, index: tuple[Any, ...], value: Node, like: Any) -> Node:
+    if index in ((...,), ((None, None, None),)) and value.describes(like):
+        return value
+    return graph.add(UPDATE, functools.partial(_write, _spelt(index)), (old, value), index, like)
+
+
+def _write(index: Any, target: Any, value: Any) -> Any:
+    target[index] = value
+    return target
+
+
+def _fixed(option: Any) -> Any:
+    """An axis, a shape or a flag in a form that can't change. Anything else is a LookupError."""
+    cls = type(option)
+    if cls is list or cls is tuple or cls is range:
+        return tuple(map(_fixed, option))
+    if option is None or issubclass(cls, (int, str, np.integer, np.bool_)):
+        return option
+    raise LookupError
+
+
+def _options(f: Function, args: Arguments, kwargs: Keywords, known: tuple[str, ...]) -> Keywords:
+    """The arguments after the first, by name. One that is not `known` must be at its default."""
+    parameters = parameters_of(f)
+    given = {**dict(zip(parameters.positional[1:], args[1:])), **kwargs}
+    if len(args) > max(len(parameters.positional), 1):
+        raise LookupError
+    return {
+        name: _fixed(value) if name in known else _fixed(NotImplemented)
+        for name, value in given.items()
+        if value is not parameters.defaults.get(name, NotImplemented)
+    }
+
+
+def _view(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+    rest, options = _fixed(args[1:]), {name: _fixed(value) for name, value in kwargs.items()}
+    key = f, (rest, tuple(options.items()))
+    return graph.add(VIEW, lambda x: f(x, *rest, **options), (node_of(graph, args[0]),), key, y, key)
+
+
+def _getitem(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+    index = basic_index(args[1])
+    return None if index is None else indexed(graph, node_of(graph, args[0]), index, y)
+
+
+def _same_numbers(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+    """A copy or a conversion. Nodes never change and have no layout, so most copies are their originals."""
+    x = node_of(graph, args[0])
+    if x.describes(y):
+        return x
+    dtype, scalar = y.dtype, type(y) is not np.ndarray
+    convert = (lambda x: np.asarray(x).astype(dtype)[()]) if scalar else (lambda x: np.asarray(x).astype(dtype))
+    return graph.add(MAP, convert, (x,), cast, y, (cast, dtype, scalar))
+
+
+def _real(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+    x = node_of(graph, args[0])
+    return x if x.dtype.kind != "c" and x.describes(y) else None
+
+
+def _reduction(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+    options, x = _options(f, args, kwargs, ("axis", "keepdims")), node_of(graph, args[0])
+    if not x.shape or 0 in x.shape or (f is np.mean and x.dtype.char not in "fd"):
+        return None
+    axis, keepdims = options.get("axis"), bool(options.get("keepdims"))
+    axes = tuple(range(len(x.shape))) if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, len(x.shape))
+    ufunc = _REDUCTIONS.get(numpy_name(f), np.add)  # type: ignore[call-overload]
+    key = ufunc, axes, keepdims
+    node = graph.add(REDUCE, functools.partial(ufunc.reduce, axis=axes, keepdims=keepdims), (x,), key, y, key)
+    if f is not np.mean:
+        return node
+    count = graph.constant(int(np.prod([x.shape[i] for i in axes])))
+    return mapped(graph, operator.truediv, np.divide, (node, count), y)
+
+
+def _join(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+    axis = _options(f, args, kwargs, ("axis",)).get("axis", 0)
+    parts = _nodes(graph, args[0]) if type(args[0]) in (list, tuple) else None
+    if parts is None or axis is None:
+        return None
+    key = axis % y.ndim, f is np.stack
+    return graph.add(JOIN, lambda *arrays: f(arrays, axis), parts, key, y, key)
+
+
+def _product(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+    operands, strong = _nodes(graph, args), isinstance(f, Primitive)
+    if (
+        operands is None
+        or kwargs
+        or len(args) != 2
+        or (f is np.dot and not all(0 < len(x.shape) < 3 for x in operands))
+    ):
+        return None
+    return graph.add(PRODUCT, getattr(f, "body", np.matmul), operands, strong, y, strong)
+
+
+def _scatter(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+    index = basic_index(args[2])
+    if index is None:
+        return None
+    zeros = graph.constant(np.broadcast_to(np.zeros((), y.dtype), y.shape))
+    return updated(graph, zeros, index, node_of(graph, args[0]), y)
+
+
+_UNDERSTOOD: dict[Any, Callable[..., Node | None]] = {
+    **dict.fromkeys(_VIEWS, _view),
+    **dict.fromkeys((*_REDUCTIONS, np.amax, np.amin, np.mean), _reduction),
+    **dict.fromkeys((np.copy, np.astype, cast), _same_numbers),
+    **dict.fromkeys((np.stack, np.concatenate), _join),
+    **dict.fromkeys((operator.matmul, np.matmul, np.dot, "strong_matmul"), _product),
+    operator.getitem: _getitem,
+    np.real: _real,
+    "scatter": _scatter,
+    "replace_value": lambda graph, f, args, kwargs, y: node_of(graph, args[1]),
+}
+
+
+def understand(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+    """The node for a call that gave `y`, if it is one of those above."""
+    build = _UNDERSTOOD.get(shipped_name(f) or f)
+    if build is None or not args or not is_numeric(y) or type(y) in PYTHON_DTYPES:
+        return None
+    if build is not _join and build is not _product and not isinstance(args[0], Recorded):
+        return None
+    try:
+        return build(graph, f, args, kwargs, y)
+    except LookupError:
+        return None

@@ -1,0 +1,71 @@
+"""The names that a function's code can read, from its bytecode."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import re
+from types import CodeType
+from typing import NamedTuple
+
+_VARIABLES = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS"}
+_CELLS = {"LOAD_DEREF", "STORE_DEREF", "DELETE_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
+_ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR", "LOAD_SUPER_ATTR", "IMPORT_FROM"}
+
+# One letter for each instruction: a name that is loaded or stored, a constant, +=, a copy, a swap, an item, append.
+_LETTERS = {
+    **dict.fromkeys(("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR"), "n"),
+    **dict.fromkeys(("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR"), "s"),
+    **dict.fromkeys(("LOAD_CONST", "LOAD_SMALL_INT"), "c"),
+    **dict.fromkeys(("COPY", "DUP_TOP", "DUP_TOP_TWO"), "d"),
+    **dict.fromkeys(("SWAP", "ROT_TWO", "ROT_THREE"), "w"),
+    **{"INPLACE_ADD": "+", "+=": "+", "BINARY_SUBSCR": "g", "[]": "g", "STORE_SUBSCR": "p"},
+}
+_TALLY = re.compile(r"nc\+w?s|ncd+gc\+w+p|na")  # n += 1, n[0] += 1, n.append
+
+
+class Reads(NamedTuple):
+    """Each table maps a name to whether its value can matter, as opposed to being only counted up or appended to."""
+
+    variables: dict[str, bool]
+    cells: dict[str, bool]
+    attributes: dict[str, bool]
+    imports: frozenset[str]
+
+
+def _letter(instruction: dis.Instruction) -> str:
+    name = instruction.opname
+    if name in ("LOAD_ATTR", "LOAD_METHOD") and instruction.argval == "append":
+        return "a"
+    return _LETTERS.get(instruction.argrepr if name == "BINARY_OP" else name, ".")
+
+
+def _tallies(instructions: list[dis.Instruction]) -> set[int]:
+    """The places of the names in statements that keep a count or a log."""
+    places = set()
+    for match in _TALLY.finditer("".join(map(_letter, instructions))):
+        first, last = match.start(), match.end() - 1
+        if match[0][-1] != "s" or instructions[first].argval == instructions[last].argval:
+            places |= {first, last} if match[0][-1] == "s" else {first}
+    return places
+
+
+@functools.lru_cache(maxsize=2048)
+def reads_of(code: CodeType) -> Reads:
+    """What the code reads, with the functions and classes that are defined inside it."""
+    instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
+    tallies, found = _tallies(instructions), Reads({}, {}, {}, frozenset())
+    imports = {i.argval for i in instructions if i.opname == "IMPORT_NAME"}
+    for place, instruction in enumerate(instructions):
+        for kinds, table in zip((_VARIABLES, _CELLS, _ATTRIBUTES), found[:3]):
+            if instruction.opname in kinds:
+                table[instruction.argval] = table.get(instruction.argval, False) or place not in tallies
+        if instruction.opname == "MATCH_CLASS":  # its patterns read attributes that no instruction names
+            found.variables["getattr"] = True
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            below = reads_of(inner)
+            imports |= below.imports
+            for table, more in zip(found[:3], below[:3]):
+                table.update({name: matters or table.get(name, False) for name, matters in more.items()})
+    return found._replace(imports=frozenset(imports))

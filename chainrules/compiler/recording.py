@@ -1,0 +1,124 @@
+"""One run of a function under the recorder: its result and, if that can be repeated, the program that does so."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.interception import pack_object_arrays
+from ..core.parameters import Arguments, Keywords
+from ..core.structs import state_of, struct_of
+from ..core.tangent import Tangent
+from ..core.thunks import Thunk
+from ..core.trees import check_depth, leaves, map_leaves
+from ..engine.inputs import private_copy
+from .calls import is_numeric
+from .chance import Chance
+from .graph import Graph, Node
+from .operations import node_of
+from .recorder import Recorder
+from .refusal import TooLongError, Unrecordable
+from .signature import identities, roots_in, substitute
+from .state import is_immutable
+from .values import Recorded
+from .watching import Watch
+
+
+class Recording(NamedTuple):
+    value: Any
+    """What the function returned."""
+    flaw: str | None
+    """Why it can't be replayed, if it can't."""
+    graph: Graph
+    result: Any
+    """`value`, with a node for each of its arrays."""
+    watch: Watch
+    last_guard: str | None
+
+
+def record(f: Callable[..., Any], args: Arguments, kwargs: Keywords, key: tuple[Any, ...]) -> Recording:
+    """Run `f`. If this raises `Unrecordable`, there is no result, and `f` must be run as it is."""
+    watch = Watch([f, *roots_in(key)])
+    chance = Chance(watch.generators)
+    recorder = Recorder(disguise="isinstance" in watch.names or "getattr" in watch.names)
+    try:
+        with chance.listening() if watch.unrepeatable else contextlib.nullcontext():
+            result, value = recorder.run(lambda: _run(recorder, f, args, kwargs))
+        if recorder.failure is not None:
+            raise recorder.failure
+    except Exception as error:
+        chance.rewind()
+        cause = recorder.failure or error
+        if isinstance(cause, (Unrecordable, TooLongError)):
+            raise cause from None
+        first_line = str(cause).partition("\n")[0].rstrip(".")
+        raise Unrecordable(f"recording it raised {type(cause).__name__}: {first_line}") from cause
+
+    flaw = chance.flaw() or recorder.flaw
+    if flaw is None and (not watch.holds() or watch.logged_traced_values()):
+        flaw = "it changes variables or objects outside itself. Return the new values instead"
+    graph = recorder.graph
+    graph.prune(leaf for _, leaf in leaves(result) if type(leaf) is Node)
+    graph.share_constants(watch.snapshot.arrays)
+    return Recording(value, flaw, graph, result, watch, recorder.last_guard)
+
+
+def _run(recorder: Recorder, f: Callable[..., Any], args: Arguments, kwargs: Keywords) -> tuple[Any, Any]:
+    def traced(x: Any) -> Any:
+        if not is_numeric(x):
+            raise Unrecordable(f"it takes an array of dtype {x.dtype}")
+        tracer = recorder.wrap(x, recorder.graph.input(x))
+        if type(x) is np.ndarray:
+            recorder.note_alias(tracer)
+        return tracer
+
+    args, kwargs = substitute((args, kwargs), traced)
+    before = identities((args, kwargs))
+    y = pack_object_arrays(f(*args, **kwargs))
+    if identities((args, kwargs)) != before:
+        raise Unrecordable("it changes a list, dict or object among its arguments. Return the new one instead")
+    recorder.check_aliases()
+    _require_plain_data(y, ())
+
+    def current(leaf: Any) -> Any:
+        if isinstance(leaf, Recorded):
+            if leaf.trace is recorder:
+                leaf.held()  # which brings a view up to date
+                return leaf
+            recorder.require_ours(leaf) if leaf.trace.live else None
+            return leaf.value
+        return leaf
+
+    def node(path: Any, leaf: Any) -> Any:
+        return node_of(recorder.graph, current(leaf)) if isinstance(leaf, (Recorded, np.ndarray)) else leaf
+
+    def value(path: Any, leaf: Any) -> Any:
+        return private_copy(leaf.value if isinstance(leaf, Recorded) else leaf)
+
+    return _copied(node, y), map_leaves(value, y)
+
+
+def _copied(visit: Callable[[Any, Any], Any], x: Any) -> Any:
+    """`map_leaves`, but no container is shared with `x`, which the caller may go on to change."""
+    struct = struct_of(type(x))
+    if struct is None:
+        return visit((), x)
+    return struct.replace(x, {key: _copied(visit, part) for key, part in struct.fields(x).items()})
+
+
+def _require_plain_data(y: Any, path: tuple[Any, ...]) -> None:
+    """A replay can build arrays, numbers and structs of them, and hand out again what can't be changed."""
+    cls = type(y)
+    if issubclass(cls, Recorded) or is_numeric(y) or is_immutable(y):
+        return
+    struct = None if callable(y) or issubclass(cls, Thunk) else struct_of(cls)
+    fields = struct.fields(y) if struct else {}
+    others = [] if cls is Tangent else [value for name, value in state_of(y).items() if name not in fields]
+    if struct is None or not all(map(is_immutable, others)):
+        raise Unrecordable(f"it returns a {cls.__name__}, which is not made of numbers and arrays alone")
+    check_depth(path)
+    for key, part in fields.items():
+        _require_plain_data(part, (*path, key))

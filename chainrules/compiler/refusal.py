@@ -1,0 +1,17 @@
+"""The ways in which a recording, or a replay, can fail."""
+
+from __future__ import annotations
+
+from ..core.errors import DifferentiationError
+
+
+class Unrecordable(Exception):
+    """The function does something that no replay could repeat. The message says what, and what to do about it."""
+
+
+class Mismatch(Exception):
+    """A replay has met a value or a shape other than the one that its recording relied on."""
+
+
+class TooLongError(DifferentiationError):
+    """The recording has passed its limit."""

@@ -1,0 +1,127 @@
+"""Pieces of a program's state as they were, and an exact, quick test of whether they still are."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import pickle
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from .graph import same_bits
+from .refusal import Unrecordable
+
+MAX_BYTES = 1 << 30
+ABSENT = object()
+_absent = itertools.repeat(ABSENT)
+_COMPARED_BY_VALUE = (float, int, complex, str, np.float64, np.float32, np.int64)
+
+
+def _unchanged(now: Any, then: Any) -> bool:
+    return now is then or (type(now) is type(then) and type(now) in _COMPARED_BY_VALUE and same_bits(now, then))
+
+
+def _contents(cell: Any, _: Any, default: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # not assigned yet
+        return default
+
+
+def _attribute(owner: Any, name: str, default: Any) -> Any:
+    try:
+        return object.__getattribute__(owner, name)
+    except AttributeError:
+        return default
+
+
+class _Bindings:
+    """Places that are each read by `get(owner, key, default)`, and the objects that were there."""
+
+    def __init__(self, get: Callable[[Any, Any, Any], Any]) -> None:
+        self.get = get
+        self.owners: list[Any] = []
+        self.keys: list[Any] = []
+        self.values: list[Any] = []
+
+    def add(self, owner: Any, key: Any) -> Any:
+        self.owners.append(owner)
+        self.keys.append(key)
+        self.values.append(self.get(owner, key, ABSENT))
+        return self.values[-1]
+
+    def hold(self) -> bool:
+        if all(map(operator.is_, map(self.get, self.owners, self.keys, _absent), self.values)):
+            return True
+        return all(map(_unchanged, map(self.get, self.owners, self.keys, _absent), self.values))
+
+
+class Snapshot:
+    """Each `keep_` method notes one piece of state, and returns the objects that it holds."""
+
+    def __init__(self) -> None:
+        self.arrays: list[np.ndarray[Any, Any]] = []
+        self._bindings: dict[Any, _Bindings] = {}
+        self._tests: list[Callable[[], bool]] = []
+        self._bytes = 0
+
+    def holds(self) -> bool:
+        for test in self._tests:  # noqa: SIM110  (a generator would double the time)
+            if not test():
+                return False
+        return True
+
+    def _keep(self, get: Callable[[Any, Any, Any], Any], owner: Any, key: Any) -> Any:
+        if get not in self._bindings:
+            self._bindings[get] = _Bindings(get)
+            self._tests.append(self._bindings[get].hold)
+        return self._bindings[get].add(owner, key)
+
+    def keep_entry(self, namespace: Any, name: str) -> Any:
+        return self._keep(dict.get if isinstance(namespace, dict) else type(namespace).get, namespace, name)
+
+    def keep_attribute(self, owner: Any, name: str) -> Any:
+        """For an attribute that no Python code computes."""
+        plain = type(owner).__getattribute__ is object.__getattribute__ and not hasattr(type(owner), "__getattr__")
+        return self._keep(getattr if plain or type(owner).__module__ == "builtins" else _attribute, owner, name)
+
+    def keep_cell(self, cell: Any) -> Any:
+        if _contents(cell, None, ABSENT) is ABSENT:
+            return self._keep(_contents, cell, None)
+        return self.keep_attribute(cell, "cell_contents")
+
+    def keep_items(self, items: Collection[Any]) -> list[Any]:
+        """For a list, a set, or a live view of a dict."""
+        known = list(items)
+
+        def test() -> bool:
+            if len(items) != len(known):
+                return False
+            return all(map(operator.is_, items, known)) or all(map(_unchanged, items, known))
+
+        self._tests.append(test)
+        return known
+
+    def keep_array(self, x: np.ndarray[Any, Any]) -> None:
+        self._bytes += x.nbytes
+        if self._bytes > MAX_BYTES:
+            raise Unrecordable(f"it reads over {MAX_BYTES >> 30} GiB of arrays that aren't arguments. Pass them in")
+        self.arrays.append(x)
+        shape, dtype, plain = x.shape, x.dtype, np.ndarray.view(x, np.ndarray)
+        rows: Any = plain.T if plain.flags.f_contiguous else plain
+        known = rows.tobytes()
+        if rows.flags.c_contiguous and dtype.kind in "fciub":  # startswith compares the two buffers in place
+            self._tests.append(lambda: x.shape == shape and x.dtype is dtype and known.startswith(rows))
+        else:
+            self._tests.append(lambda: x.shape == shape and x.dtype is dtype and known == rows.tobytes())
+
+    def keep_pickle(self, x: Any) -> None:
+        try:
+            known = pickle.dumps(x)
+        except Exception as error:
+            raise Unrecordable(
+                f"it uses a {type(x).__name__}, whose state can't be read. Pass in the numbers that it holds"
+            ) from error
+        self._tests.append(lambda: pickle.dumps(x) == known)

@@ -1,0 +1,70 @@
+"""Python source for a replay. It is made of numbered names alone: every object reaches it through its namespace."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Iterable
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from ..core.structs import struct_of
+from ..core.trees import leaves
+from .graph import Node, same_bits
+from .refusal import Mismatch
+
+
+def nodes_in(result: Any) -> list[Node]:
+    return [leaf for _, leaf in leaves(result) if type(leaf) is Node]
+
+
+def require(value: Any, expected: Any) -> None:
+    if value is not expected and not same_bits(value, expected):
+        raise Mismatch
+
+
+class Source:
+    def __init__(self, inputs: Iterable[Node]) -> None:
+        self.namespace: dict[str, Any] = {}
+        self.lines: list[str] = []
+        self._names: dict[Any, str] = {}
+        self._parameters = [self.variable(node) for node in inputs]
+
+    def variable(self, owner: Any) -> str:
+        return self._names.setdefault(owner, f"v{len(self._names)}")
+
+    def refer(self, x: Any) -> str:
+        """A name for an object."""
+        name = self._names.setdefault(id(x), f"k{len(self._names)}")
+        self.namespace[name] = x
+        return name
+
+    def call(self, f: Callable[..., Any], *operands: str) -> str:
+        return f"{self.refer(f)}({', '.join(operands)})"
+
+    def copy(self, array: str) -> str:
+        return self.call(np.array, array)
+
+    def build(self, result: Any, leaf: Callable[[Node], str]) -> str:
+        """An expression for a new struct like `result`, with `leaf(node)` for each node in it."""
+        cls = type(result)
+        struct = struct_of(cls)
+        if struct is None:
+            return leaf(result) if cls is Node else self.refer(result)
+        parts = {key: self.build(part, leaf) for key, part in struct.fields(result).items()}
+        if cls is tuple or cls is list:
+            return ("({})" if cls is tuple else "[{}]").format("".join(f"{part}, " for part in parts.values()))
+        fields = "{" + ", ".join(f"{self.refer(key)}: {part}" for key, part in parts.items()) + "}"
+        return fields if cls is dict else self.call(struct.replace, self.refer(result), fields)
+
+    def code(self) -> CodeType:
+        text = "\n    ".join([f"def replay({', '.join(self._parameters)}):", *self.lines])
+        return builtins.compile(text, "<chainrules.compile>", "exec")
+
+
+def define(code: CodeType, namespace: dict[str, Any], quiet: bool) -> Callable[..., Any]:
+    """The function of a `Source`. Infinite partials are expected, so NumPy's calls must be `quiet` about them."""
+    exec(code, namespace)
+    replay = namespace.pop("replay")
+    return np.errstate(all="ignore")(replay) if quiet else replay

@@ -1,0 +1,87 @@
+"""What is known about the state that an object can hold, by its class and by the package that it comes from."""
+
+from __future__ import annotations
+
+import ctypes
+import decimal
+import enum
+import fractions
+import functools
+import io
+import logging
+import os
+import pathlib
+import re
+import sys
+import sysconfig
+import threading
+import types
+from typing import Any
+
+import numpy as np
+
+from ..core.caching import cached_by_class
+from ..core.interception import ATOMS
+from ..core.zeros import Symbolic
+
+_VALUES = (
+    *(np.number, np.bool_, np.str_, np.dtype, np.finfo, np.iinfo, enum.Enum, Symbolic, type(NotImplemented)),
+    *(decimal.Decimal, fractions.Fraction, re.Pattern, pathlib.PurePath, types.CodeType, types.GenericAlias),
+)
+# What these hold is no input to a computation.
+_INERT = (
+    *(logging.Logger, type(threading.Lock()), type(threading.RLock()), threading.Barrier, threading.Event),
+    *(types.MemberDescriptorType, types.GetSetDescriptorType, types.MethodDescriptorType, np.errstate),
+    *(types.WrapperDescriptorType, types.ClassMethodDescriptorType, ctypes.CDLL),
+)
+_LIBRARIES = {"numpy", "scipy", "torch", "jax", "jaxlib", "autograd", "pytensor", "dask", "numba", "pandas"}
+_LIBRARIES |= {"matplotlib", "sympy", "mpmath", "attr", "pytest", "_pytest", "hypothesis", *sys.stdlib_module_names}
+
+# Libraries whose functions give the same result whenever they are called, apart from the names below.
+_REPEATABLE = {"numpy", "scipy", "chainrules", "builtins", "math", "cmath", "operator", "_operator", "functools"}
+_REPEATABLE |= {"itertools", "collections", "dataclasses", "typing", "abc", "copy", "numbers", "contextlib", "types"}
+_UNREPEATABLE = re.compile(r"random|^open$|^input$|^load|^genfromtxt$|^fromfile$|^memmap$|^io$|^stats$")
+
+
+def is_immutable(x: Any) -> bool:
+    cls = type(x)
+    return cls in ATOMS or cls is object or issubclass(cls, _VALUES)
+
+
+def is_inert(x: Any) -> bool:
+    return issubclass(type(x), _INERT) or (issubclass(type(x), io.TextIOBase) and x in (sys.stdout, sys.stderr))
+
+
+@functools.cache
+def _library_folders() -> tuple[str, ...]:
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+    return tuple(folder + os.sep for folder in folders)
+
+
+def is_library(module: Any) -> bool:
+    """Whether the module of this name is one whose own variables are taken not to change."""
+    package = module.partition(".")[0] if isinstance(module, str) else ""
+    if package == "chainrules" or package in sys.builtin_module_names:
+        return True
+    if package not in _LIBRARIES:
+        return False
+    file = getattr(sys.modules.get(package), "__file__", None)  # a user's module may be called `model` or `signal`
+    return package not in sys.stdlib_module_names or file is None or file.startswith(_library_folders())
+
+
+def is_repeatable(module: Any, name: Any) -> bool:
+    """Whether this function or module of a library is sure to read no clock, file or source of entropy."""
+    parts = [*str(module).split("."), str(name)]
+    return parts[0] in _REPEATABLE and not any(map(_UNREPEATABLE.search, parts))
+
+
+@cached_by_class
+def hides_state(cls: type) -> bool:
+    """Whether instances hold more than their attributes, as those of most classes written in C do."""
+    plain = (object, types.SimpleNamespace, list, tuple, dict, set, frozenset, float, int, str, complex)
+    return any(
+        base not in plain
+        and base.__module__ != "collections"
+        and (isinstance(vars(base).get("__new__"), types.BuiltinFunctionType) or base.__module__ == "builtins")
+        for base in cls.__mro__
+    )

@@ -1,0 +1,185 @@
+"""The values that a function is recorded on. Whatever lets a number out of one first leaves a guard on it."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..core.errors import is_internal
+from ..core.interception import dispatch, traced_in
+from ..engine import writes
+from ..engine.traced import Traced, TracedComplex, TracedScalar
+from ..engine.traced_array import TracedArray
+
+if TYPE_CHECKING:
+    from .recorder import Recorder
+
+_BITWISE = ("and", "or", "xor", "lshift", "rshift")
+
+
+class Recorded(Traced):
+    """`link` is the node that computes `value`, or None if it is the same in every call."""
+
+    __slots__ = ()
+    trace: Recorder
+
+    def pinned(self) -> Any:
+        """The plain value. The recording holds only for calls that give the same one."""
+        return self.trace.pin(self)
+
+    def _rounded(self, rounding: np.ufunc) -> Any:
+        """Guarding the whole number, not the float, lets nearby values share a recording."""
+        return (rounding(self) if self.dtype.kind == "f" and self.trace.live else self).pinned()  # type: ignore[union-attr]
+
+    def __bool__(self) -> bool:
+        truth: Any = self if self.dtype.kind == "b" or not self.trace.live else self != 0
+        return bool(truth.pinned())
+
+    def __int__(self) -> int:
+        return int(self._rounded(np.trunc))
+
+    __trunc__ = __int__
+
+    def __floor__(self) -> int:
+        return math.floor(self._rounded(np.floor))
+
+    def __ceil__(self) -> int:
+        return math.ceil(self._rounded(np.ceil))
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self._rounded(np.rint)) if ndigits is None else round(self.pinned(), ndigits)
+
+    def __index__(self) -> int:
+        operator.index(self.value)  # NumPy tries this on every index, so it must fail before it leaves a guard
+        return operator.index(self.pinned())
+
+    def __float__(self) -> float:
+        return float(self.pinned())
+
+    def __complex__(self) -> complex:
+        return complex(self.pinned())
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        array = np.array(self.pinned(), dtype)
+        if not copy and self.trace.live and isinstance(self, RecordedArray):
+            self.trace.note_alias(self, array)
+        return array
+
+    def __repr__(self) -> str:
+        return repr(self.pinned())
+
+    def __str__(self) -> str:
+        return str(self.pinned())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.pinned(), spec)
+
+    def tolist(self) -> Any:
+        return [part.tolist() for part in self] if self.shape else self.item()
+
+    def item(self, *index: Any) -> Any:
+        return self.process(_item, (self, *index), {})
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and name not in Traced.__slots__ and hasattr(self.value, name):
+            if not self.trace.live:
+                return getattr(self.value, name)
+            self.trace.abandon(f"it reads .{name} of a value that depends on the arguments")
+        return super().__getattr__(name)
+
+    def __invert__(self) -> Any:
+        return dispatch(operator.invert, (self,), {})
+
+
+def _item(x: Any, *index: Any) -> Any:
+    return np.asarray(x).item(*index)
+
+
+class RecordedArray(Recorded, TracedArray):
+    __slots__ = ()
+
+    def frozen(self) -> RecordedArray:
+        copy = super().frozen()
+        return self.trace.wrap(copy.value, copy.link)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if not self.trace.live:
+            self.value[index] = value
+            return
+        self.trace.require_ours(value)
+        if traced_in((index,)):
+            self.process(operator.setitem, (self, index, value), {})
+        else:
+            super().__setitem__(index, value)
+
+
+class _Number(Recorded):
+    __slots__ = ()
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self.pinned())
+
+    def copy(self, order: Any = "C") -> Any:
+        return self
+
+
+class RecordedScalar(_Number, TracedScalar):
+    __slots__ = ()
+
+
+class RecordedComplex(_Number, TracedComplex):
+    __slots__ = ()
+
+
+class RecordedInteger(RecordedScalar):
+    __slots__ = ()
+
+
+numbers.Integral.register(RecordedInteger)
+
+
+def _apparent_class(self: Recorded) -> type:
+    caller = sys._getframe(1)
+    ours = is_internal(caller) or caller.f_globals.get("__name__", "").partition(".")[0] in ("abc", "numpy")
+    return type(self) if ours else type(self.value)
+
+
+CLASSES: dict[str, type[Recorded]] = {
+    "array": RecordedArray,
+    "c": RecordedComplex,
+    **dict.fromkeys("fb", RecordedScalar),
+    **dict.fromkeys("iu", RecordedInteger),
+}
+DISGUISED_CLASSES: dict[str, type[Recorded]] = {
+    key: type(cls.__name__, (cls,), {"__slots__": (), "__class__": property(_apparent_class), "__module__": __name__})
+    for key, cls in CLASSES.items()
+}
+"""In users' code, `isinstance` takes these for the values that they stand for. That slows every other `isinstance`."""
+
+
+def _add_operator(stem: str) -> None:
+    python = getattr(operator, f"__{stem}__")
+    setattr(Recorded, f"__{stem}__", lambda self, other: dispatch(python, (self, other), {}))
+    setattr(Recorded, f"__r{stem}__", lambda self, other: dispatch(python, (other, self), {}))
+
+
+def _in_place(stem: str) -> Callable[..., Any]:
+    def update(self: RecordedArray, other: Any) -> Any:
+        if not self.trace.live:
+            return getattr(operator, f"__i{stem}__")(self.value, other)
+        self.trace.require_ours(other)
+        return writes.update(self, getattr(operator, f"__{stem}__"), other)
+
+    return update
+
+
+for _stem in _BITWISE:
+    _add_operator(_stem)
+for _stem in (*_BITWISE, "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"):
+    setattr(RecordedArray, f"__i{_stem}__", _in_place(_stem))

@@ -1,0 +1,250 @@
+"""Everything but its arguments that a function can read: a walk from it along the names in its code.
+
+A replay is valid only while all of that is as it was. The walk errs towards too much, which costs a new recording.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import os
+import sys
+from collections.abc import Iterable
+from types import BuiltinFunctionType, FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Wrapper
+from ..core.interception import traced_in
+from ..core.primitive import Primitive
+from ..core.projection import custom_projections
+from ..core.registry import current_registry
+from ..core.rule import Rule
+from ..core.structs import struct_of
+from ..engine.debugging import debug
+from .chance import GENERATORS
+from .reads import reads_of
+from .refusal import Unrecordable
+from .snapshot import ABSENT, Snapshot
+from .state import hides_state, is_immutable, is_inert, is_library, is_repeatable
+from .values import Recorded
+
+MAX_OBJECTS = 50_000
+_REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "attrgetter", "methodcaller", "__getattribute__"}
+_EVALUATION = {"globals", "eval", "exec"}
+_NEVER_CALLED = {"__init__", "__new__", "__post_init__", "__init_subclass__", "__set_name__"}
+
+
+class Watch:
+    """With `everything`, all attributes count, as they must for objects that unknown code will be given."""
+
+    def __init__(self, roots: Iterable[Any], everything: bool = False) -> None:
+        self.snapshot = Snapshot()
+        self.holds = self.snapshot.holds
+        self.generators: list[Any] = []
+        self.unrepeatable = False
+        """Whether it can reach a library function that may read a clock, a file or a source of entropy."""
+        self.names: dict[str, bool] = {"getattr": True} if everything else {}
+        """The attributes and built-in functions that the code names, and whether their values can matter."""
+        self._logs: list[tuple[list[Any], int]] = []
+        self._seen: dict[Any, Any] = {}
+        self._namespaces: list[tuple[Any, dict[str, bool], bool]] = []
+        self._pending = list(roots)
+        self._rules = _users_rules()
+        if not everything:
+            self._pending += self.snapshot.keep_items(custom_projections())
+            self._pending += [
+                rule for f, rules in self._rules.items() if not isinstance(f, Primitive) for rule in rules
+            ]
+        while self._pending:
+            while self._pending:
+                self._visit(self._pending.pop())
+            for namespace in self._namespaces:
+                self._visit_names(*namespace)
+        self._seen, self._namespaces, self._rules = {}, [], {}
+
+    def logged_traced_values(self) -> bool:
+        """Whether the function has appended to a list what a replay would have to append too."""
+        return any(traced_in(log[length:]) for log, length in self._logs)
+
+    def _first_time(self, key: Any, owner: Any) -> bool:
+        if key in self._seen:
+            return False
+        self._seen[key] = owner  # which keeps its id from being used again
+        if len(self._seen) > MAX_OBJECTS:
+            raise Unrecordable(f"it can reach more than {MAX_OBJECTS:,} objects. Pass in the ones that it needs")
+        return True
+
+    def _is_tally(self, value: Any) -> bool:
+        """For a name that is only counted up or appended to: whether its value is one for which that is harmless."""
+        if type(value) is list:
+            self._logs.append((value, len(value)))
+        return type(value) in (int, float, list, dict, collections.Counter, collections.defaultdict)
+
+    def _visit(self, x: Any) -> None:
+        cls = type(x)
+        if cls is np.ufunc and all("O" in types for types in x.types):
+            raise Unrecordable("it uses a ufunc that hides a Python function. Use chainrules.broadcast")
+        if (is_immutable(x) and cls is not type) or not self._first_time(id(x), x) or is_inert(x):
+            return
+        if x is debug or x is FloatingPointError or x is RuntimeWarning:
+            raise Unrecordable(f"it uses {x.__name__}, and a replay doesn't check its floating-point operations")
+        if cls is FunctionType:
+            self._visit_function(x)
+        elif issubclass(cls, type):
+            self._visit_class(x, constructed=True)
+        elif issubclass(cls, ModuleType):
+            library = is_library(x.__name__)
+            self.unrepeatable |= library and not is_repeatable(x.__name__, "")
+            self._namespaces.append((x, {}, library))
+        elif issubclass(cls, GENERATORS):
+            self.generators.append(x)
+            self.unrepeatable |= cls.__name__ == "SystemRandom"
+        elif issubclass(cls, Wrapper):
+            if not issubclass(cls, Recorded) or x.trace.live:
+                raise Unrecordable("it reads a traced value that isn't among its arguments")
+            self._pending.append(x.value)
+        elif issubclass(cls, Primitive):
+            self._pending += [x.body, *self._rules.get(x.function, ())]
+        elif issubclass(cls, Rule):
+            self._pending += [
+                getattr(x, name, None) for name in ("implementation", "partials", "transpose", "definition")
+            ]
+        elif cls.__module__ == f"{__package__}.compiled":  # its cache changes, and makes no difference
+            self._pending.append(x.__wrapped__)
+        elif cls is MethodType:
+            self._pending += [x.__func__, x.__self__]
+        elif cls is functools.partial:
+            self._pending += [x.func, x.args, x.keywords]
+        elif cls is property:
+            self._pending += [x.fget, x.fset]
+        elif cls in (staticmethod, classmethod):
+            self._pending.append(x.__func__)
+        elif callable(x) and hides_state(cls):
+            self._visit_compiled_callable(x)
+        else:
+            self._visit_instance(x, cls)
+
+    def _visit_compiled_callable(self, x: Any) -> None:
+        module, owner = getattr(x, "__module__", None), getattr(x, "__self__", None)
+        self.unrepeatable |= not is_repeatable(module or type(owner).__module__, getattr(x, "__name__", ""))
+        if not isinstance(owner, ModuleType):
+            self._pending.append(owner)
+        if type(x) is not BuiltinFunctionType and not is_library(module):
+            self._pending.append(getattr(x, "__wrapped__", None))
+
+    def _visit_function(self, f: FunctionType) -> None:
+        module, keep = f.__globals__.get("__name__"), self.snapshot
+        cells = dict(zip(f.__code__.co_freevars, f.__closure__ or ()))
+        if is_library(module):  # a library's wrapper may hold the user's functions and data
+            self.unrepeatable |= not is_repeatable(module, f.__name__)
+            self._pending += [keep.keep_cell(cell) for name, cell in cells.items() if name != "__class__"]
+            self._pending += [os.environ] if f is os.getenv else []
+            return
+        reads = reads_of(keep.keep_attribute(f, "__code__"))
+        self._pending += [
+            keep.keep_attribute(f, name) for name in ("__defaults__", "__kwdefaults__") if getattr(f, name)
+        ]
+        self._namespaces.append((f, {}, False))
+        for name, matters in reads.attributes.items():
+            self.names[name] = matters or self.names.get(name, False)
+        for name, cell in cells.items():
+            tally = not reads.cells.get(name, True) and self._is_tally(cell.cell_contents)
+            if not tally and self._first_time(id(cell), cell):
+                self._pending.append(keep.keep_cell(cell))
+        everything = not _EVALUATION.isdisjoint(reads.variables.keys() - f.__globals__.keys())
+        if everything:
+            raise Unrecordable("it uses eval, exec or globals, so that what it reads can't be told")
+        for name, matters in reads.variables.items():
+            tally = not matters and self._is_tally(f.__globals__.get(name))
+            if not tally and self._first_time((id(f.__globals__), name), f.__globals__):
+                value = keep.keep_entry(f.__globals__, name)
+                if value is ABSENT:
+                    self.names[name] = True
+                    value = f.__builtins__.get(name)  # type: ignore[attr-defined]
+                self._pending.append(value)
+        package = f.__globals__.get("__package__") or ""
+        for name in reads.imports:
+            for full in {name, name.partition(".")[0], f"{package}.{name}".strip(".")}:
+                self._pending.append(keep.keep_entry(sys.modules, full))
+
+    def _visit_class(self, cls: type, constructed: bool) -> None:
+        for base in cls.__mro__:
+            if is_library(base.__module__):
+                self.unrepeatable |= not is_repeatable(base.__module__, base.__name__)
+                continue
+            if self._first_time((id(base), type), base):
+                self._namespaces.append((base, {}, False))
+            # Python calls the special methods without naming them.
+            for name, method in vars(base).items():
+                special = name.startswith("__") and (constructed or name not in _NEVER_CALLED)
+                if special and isinstance(method, (FunctionType, Primitive, staticmethod, classmethod)):
+                    self._pending.append(method)
+
+    def _visit_instance(self, x: Any, cls: type) -> None:
+        keep = self.snapshot
+        if issubclass(cls, np.ndarray):
+            keep.keep_array(x)
+            self._pending += x.ravel().tolist() if x.dtype.kind == "O" else []
+        elif issubclass(cls, (dict, MappingProxyType)):
+            self._pending += keep.keep_items(x.keys()) + keep.keep_items(x.values())
+        elif issubclass(cls, (list, set, collections.deque)):
+            self._pending += keep.keep_items(x)
+        elif issubclass(cls, (tuple, frozenset)):
+            self._pending += x
+        elif hides_state(cls):
+            return keep.keep_pickle(x)
+        if cls.__module__ != "builtins" and cls is not np.ndarray:
+            self._visit_class(cls, constructed=False)
+            self._namespaces.append((x, {}, False))
+
+    def _visit_names(self, owner: Any, done: dict[str, bool], library: bool) -> None:
+        """Follow the attributes that have been named since the last visit."""
+        cls, table = type(owner), getattr(owner, "__dict__", {})
+        instance = not issubclass(cls, (type, ModuleType, FunctionType))
+        slots = _slots(cls) if instance else ()
+        names = self.names
+        if instance:
+            foreign = any(is_library(base.__module__) and base.__module__ not in _PLAIN_BASES for base in cls.__mro__)
+            if foreign or struct_of(cls) or not _REFLECTION.isdisjoint(names):  # code that we don't read may read any
+                names = {**dict.fromkeys((*table, *slots), True), **{n: names[n] for n in names if not foreign}}
+            if hasattr(owner, "__dict__") and "__dict__" not in done:
+                done["__dict__"] = True
+                self.snapshot.keep_attribute(owner, "__dict__")
+        elif not library and cls is not FunctionType and not _REFLECTION.isdisjoint(names):
+            names = {**dict.fromkeys([name for name in table if not name.startswith("__")], True), **names}
+        if not library and not _REFLECTION.isdisjoint(names) and "" not in done:
+            done[""] = True
+            self.snapshot.keep_items(table.keys())
+        for name, matters in names.items():
+            if done.get(name) in (True, matters) or not (
+                name in table or name in slots or hasattr(cls, name) or library
+            ):
+                continue
+            done[name] = matters
+            if library:
+                self.unrepeatable |= not is_repeatable(owner.__name__, name)
+                self._pending.append(table.get(name))
+            elif matters or not self._is_tally(table.get(name)):
+                if name in slots:
+                    self._pending.append(self.snapshot.keep_attribute(owner, name))
+                elif name in table or (instance and not name.startswith("__")):  # it may come to hide the class's own
+                    self._pending.append(self.snapshot.keep_entry(table, name))
+
+
+_PLAIN_BASES = ("builtins", "abc", "typing")
+
+
+def _slots(cls: type) -> list[str]:
+    bases = [base for base in cls.__mro__ if "__slots__" in vars(base)]
+    return [name for base in bases for name, slot in vars(base).items() if type(slot) is MemberDescriptorType]
+
+
+def _users_rules() -> dict[Any, list[Rule]]:
+    """The rules in force that didn't come with chainrules, by their function."""
+    found: dict[Any, list[Rule]] = {}
+    for layer in current_registry().layers[:-1]:
+        for (function, _), table in list(layer.rules.items()):
+            found.setdefault(function, []).extend(table.values())
+    return found
