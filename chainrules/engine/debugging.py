@@ -13,6 +13,7 @@ from ..core.arrays import plain
 from ..core.errors import name_of, user_line
 from ..core.spelling import Function, numpy_name
 from ..core.trees import leaves
+from .running import running_traces
 
 _on = ContextVar("chainrules.debug", default=False)
 is_debugging = _on.get
@@ -20,15 +21,21 @@ is_debugging = _on.get
 
 @contextlib.contextmanager
 def debug() -> Iterator[None]:
-    """Differentiation begun in the block raises `FloatingPointError` at the first derivative that isn't finite.
+    """Raise `FloatingPointError` at the first operation in the block whose derivative is not finite.
 
-    The error names the operation and the user's line. Reverse mode meets operations last to first.
+    The block may lie around a differentiation or inside one. The error names the operation and the user's line.
+    Reverse mode meets operations last to first.
     """
     token = _on.set(True)
+    watched = [trace for trace in running_traces() if not trace.debugging]
+    for trace in watched:
+        trace.debugging, trace.quick = True, False
     try:
         yield
     finally:
         _on.reset(token)
+        for trace in watched:
+            trace.debugging, trace.quick = False, trace.live
 
 
 def describe_call(f: Function) -> str:

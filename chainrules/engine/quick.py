@@ -47,7 +47,7 @@ class QuickTrace(ReverseTrace):
         if not match:
             return None
         a, i = x.held() if self.written else (x.value, x.link)
-        if i is None or x.trace is not self or not self.live:
+        if i is None or x.trace is not self or not self.quick:
             return None
         rule, kind = match.rule, type(a)
         if kind is not float64 and kind is not float and kind is not ndarray:
@@ -90,7 +90,7 @@ class QuickTrace(ReverseTrace):
                 return None
         else:
             b, j = right, None
-        if not self.live:
+        if not self.quick:
             return None
         if type(a) not in NUMBERS or type(b) not in NUMBERS:
             result = self._binary_on_arrays(match, f, a, b, i, j)
@@ -143,7 +143,7 @@ class QuickTrace(ReverseTrace):
         if self.written:
             x.refresh()
         a, i = x.value, x.link
-        if i is None or type(a) is not ndarray or not self.live or x.trace is not self:
+        if i is None or type(a) is not ndarray or not self.quick or x.trace is not self:
             return None
         key = f, type(option)
         match = registry_in_force().cache.get(key)
@@ -162,7 +162,7 @@ class QuickTrace(ReverseTrace):
         return self.note_view(result, x, f, (option,), {}) if type(result) is TracedArray else result
 
     def call(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
-        if not self.live or (kwargs and not all(map(_is_option, kwargs.values()))):
+        if not self.quick or (kwargs and not all(map(_is_option, kwargs.values()))):
             return None
         key = (
             f,

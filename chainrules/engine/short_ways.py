@@ -81,4 +81,4 @@ class Differentiation(Trace):
                 return None
             values.append(x)
             links.append(link)
-        return (tuple(values), links) if self.live and not self.debugging else None
+        return (tuple(values), links) if self.quick else None

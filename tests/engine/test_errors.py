@@ -86,6 +86,18 @@ def test_a_traced_value_prints_and_cannot_key_a_cache():
 
 
 @pytest.mark.parametrize("mode", MODES[:2])
+def test_debug_inside_the_function_watches_its_block_only(mode):
+    def f(x):
+        outside = np.cbrt(x + 1)
+        with cr.debug():
+            inside = np.sqrt(x + 1)
+        return np.sum(outside + inside)
+
+    with pytest.raises(FloatingPointError, match="sqrt"):
+        mode(f)
+
+
+@pytest.mark.parametrize("mode", MODES[:2])
 def test_debug_finds_the_operation(mode):
     def f(x):
         y = np.exp(x) - np.exp(x[1])
