@@ -181,7 +181,7 @@ def has_native_code() -> bool:
 
 def _build(recording: Recording) -> Callable[..., Any]:
     if has_native_code():
-        from .program import Program  # it needs llvmlite
+        from .program import build  # it needs llvmlite
 
-        return Program(recording.graph, recording.result).run
+        return build(recording.graph, recording.result)
     return interpret(recording.graph, recording.result)

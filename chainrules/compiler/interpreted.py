@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .graph import CONSTANT, GUARD, MAP, UPDATE, VIEW, Graph, Node
+from .graph import CONSTANT, GUARD, MAP, UPDATE, Graph, Node
 from .lifetimes import Lifetimes
 from .source import Source, define, nodes_in, require
 
@@ -23,18 +23,12 @@ def interpret(graph: Graph, result: Any) -> Callable[..., Any]:
 
     for i, node in enumerate(graph.nodes):
         operands = [name(operand) for operand in node.operands]
-        dead = [x for x in dict.fromkeys(node.operands) if lives.last[x] == i and x.op is not CONSTANT and _is_large(x)]
+        dead = [x for x in dict.fromkeys(node.operands) if lives.last[x] == i and x.op is not CONSTANT and is_large(x)]
         spare = [x for x in dead if _may_hold(x, node) and lives.owns_memory(x) and x not in lives.viewed]
-        if node.op is GUARD:
-            value = source.call(require, *operands, source.refer(node.option))
-        elif node.op is UPDATE and node not in lives.in_place:
-            value = source.call(node.f, source.copy(operands[0]), operands[1])
-        elif spare:
+        if spare:
             value = source.call(node.option, *operands, f"out={name(spare[0])}")
         else:
-            value = source.call(node.f, *operands)
-        if node.op is VIEW and node in lives.copied and node.kind is np.ndarray:
-            value = source.copy(value)
+            value = expression(source, node, operands, lives, node in lives.in_place)
         source.lines += [f"{name(node)} = {value}", *(f"del {name(x)}" for x in dead)]
 
     returned: set[Node] = set()
@@ -48,7 +42,16 @@ def interpret(graph: Graph, result: Any) -> Callable[..., Any]:
     return define(source.code(), source.namespace, quiet=True)
 
 
-def _is_large(node: Node) -> bool:
+def expression(source: Source, node: Node, operands: list[str], lives: Lifetimes, in_place: bool) -> str:
+    if node.op is GUARD:
+        return source.call(require, *operands, source.refer(node.option))
+    if node.op is UPDATE and not in_place:
+        return source.call(node.f, source.copy(operands[0]), operands[1])
+    value = source.call(node.f, *operands)
+    return source.copy(value) if node in lives.copied and node.kind is np.ndarray else value
+
+
+def is_large(node: Node) -> bool:
     return math.prod(node.shape) >= _LARGE
 
 

@@ -1,0 +1,198 @@
+"""LLVM's text for a program's kernels, and for the driver that runs them from a table.
+
+The loops are written with vectors from the start. No optimiser need run, which keeps compiling quick.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from .assembly import REGISTER_TYPES, WIDTH, Function
+from .instructions import INSTRUCTIONS, ON_OWN_DTYPE, ONE_AT_A_TIME
+from .layout import ACCUMULATE, LOAD, STORE
+
+_MEMORY = (LOAD, STORE, ACCUMULATE)
+_MEMORY_TYPES = {**REGISTER_TYPES, "b": "i8"}
+Places = dict[int, str]
+
+
+def module_text(codes: Sequence[Any]) -> str:
+    """`run(workspace, table)` reads a kernel's number (from 1) and then its offsets, again and again until a 0.
+
+    It returns whether a guard has failed, and clears that flag.
+    """
+    needs: dict[str, str] = {}
+    kernels = [_KernelWriter(needs, *code) for code in codes]
+    driver = [
+        "define i32 @run(ptr %workspace, ptr %table) nounwind {\nstart:\nbr label %next\nnext:",
+        "%at = phi ptr [%table, %start]" + "".join(f", [%after{k}, %kernel{k}]" for k in range(len(codes))),
+        "%number = load i32, ptr %at\n%offsets = getelementptr i32, ptr %at, i64 1",
+        f"switch i32 %number, label %end [{' '.join(f'i32 {k + 1}, label %kernel{k}' for k in range(len(codes)))}]",
+    ]
+    for k, kernel in enumerate(kernels):
+        driver += [
+            f"kernel{k}:\ncall void @kernel{k}(ptr %workspace, ptr %offsets)",
+            f"%after{k} = getelementptr i32, ptr %offsets, i64 {len(kernel.strides)}\nbr label %next",
+        ]
+    driver.append("end:\n%flag = load i8, ptr %workspace\nstore i8 0, ptr %workspace")
+    driver.append("%failed = zext i8 %flag to i32\nret i32 %failed\n}")
+    bodies = [w.text(f"internal void @kernel{k}(ptr %workspace, ptr %offsets)") for k, w in enumerate(kernels)]
+    return "\n".join([*needs.values(), *bodies, *driver])
+
+
+class _KernelWriter(Function):
+    """Operations are known by their places in `code`. `pointers` and `values` are keyed by those places."""
+
+    def __init__(self, needs: dict[str, str], shape: tuple[int, ...], code: Sequence[Any]) -> None:
+        super().__init__(needs)
+        self.code = code
+        accesses = {k: op[2] for k, op in enumerate(code) if op[0] in _MEMORY}
+        self.shape, self.strides = _merged(shape, accesses)
+        self.entries = {k: entry for entry, k in enumerate(accesses)}
+        self.fixed: Places = {}
+        """The loads that are the same in every turn."""
+        if not shape:
+            self._body({}, {})
+        else:
+            pointers = {k: self._address(k) for k in accesses}
+            for k, strides in self.strides.items():
+                if code[k][0] is LOAD and not any(strides):
+                    self.fixed[k] = self._load(pointers.pop(k), code[k][1], 0)
+            self._nest(0, pointers)
+        self.lines.append("ret void")
+
+    def _address(self, k: int) -> str:
+        base, slot = "%workspace", self.code[k][3]
+        if slot is not None:
+            base = self.emit(f"load ptr, ptr {self.emit(f'getelementptr i64, ptr %workspace, i64 {slot}')}")
+        entry = self.emit(f"load i32, ptr {self.emit(f'getelementptr i32, ptr %offsets, i64 {self.entries[k]}')}")
+        return self.emit(f"getelementptr i8, ptr {base}, i64 {self.emit(f'zext i32 {entry} to i64')}")
+
+    def _moved(self, pointer: str, code: str, entries: str | int) -> str:
+        return self.emit(f"getelementptr {_MEMORY_TYPES[code]}, ptr {pointer}, i64 {entries}")
+
+    def _advanced(self, pointers: Places, axis: int, index: str | int) -> Places:
+        strides = {self.strides[k][axis] for k in pointers} - {0}
+        steps = {stride: self.emit(f"mul i64 {index}, {stride}") for stride in strides}
+        return {
+            k: self._moved(pointer, self.code[k][1], steps[self.strides[k][axis]]) if self.strides[k][axis] else pointer
+            for k, pointer in pointers.items()
+        }
+
+    @contextlib.contextmanager
+    def _loop(self, start: int, stop: int, step: int, totals: Places) -> Iterator[str]:
+        """Yields the index. The `totals` are carried from turn to turn."""
+        n = len(self.lines)
+        self.lines += [f"br label %before{n}\nbefore{n}:\nbr label %loop{n}\nloop{n}:"]
+        index = self.emit(f"phi i64 [{start}, %before{n}], [%next{n}, %again{n}]")
+        kinds = {k: self.type(self.code[k][1]) for k in totals}
+        for k in totals:
+            totals[k] = self.emit(f"phi {kinds[k]} [{totals[k]}, %before{n}], [%total{n}.{k}, %again{n}]")
+        yield index
+        self.lines += [f"br label %again{n}\nagain{n}:\n%next{n} = add nuw nsw i64 {index}, {step}"]
+        self.lines += [f"%total{n}.{k} = bitcast {kinds[k]} {totals[k]} to {kinds[k]}" for k in totals]
+        more = self.emit(f"icmp ult i64 %next{n}, {stop}")
+        self.lines += [f"br i1 {more}, label %loop{n}, label %after{n}\nafter{n}:"]
+
+    def _nest(self, axis: int, pointers: Places) -> None:
+        length = self.shape[axis]
+        if axis + 1 < len(self.shape):
+            with self._loop(0, length, 1, {}) as index:
+                self._nest(axis + 1, self._advanced(pointers, axis, index))
+            return
+        width = 1 if any(op[0] in ONE_AT_A_TIME for op in self.code) else min(WIDTH, length)
+        end = length - length % width
+        for start, stop, self.width in ((0, end, width), (end, length, length - end)):
+            if start == stop:
+                continue
+            # The totals along this axis stay in registers, a lane at a time, until the loop is over.
+            along = [k for k in pointers if self.code[k][0] is ACCUMULATE and not self.strides[k][axis]]
+            totals = {k: self._neutral(k, pointers[k]) for k in along}
+            if stop - start == self.width:
+                self._body(self._advanced(pointers, axis, start), totals)
+            else:
+                with self._loop(start, stop, self.width, totals) as index:
+                    self._body(self._advanced(pointers, axis, index), totals)
+            for k, total in totals.items():
+                self._fold(k, total, pointers[k])
+
+    def _neutral(self, k: int, pointer: str) -> str:
+        """A sum starts from -0.0. The other reductions don't mind seeing the running result again."""
+        _, code, _, _, _, name = self.code[k]
+        return self.number(-0.0, code) if name == "add" else self._load(pointer, code, 0)
+
+    def _fold(self, k: int, total: str, pointer: str) -> None:
+        code, before = self.code[k][1], self.width
+        combine, rest = INSTRUCTIONS[code][self.code[k][5]], []
+        while self.width > 1:
+            half = self.width // 2
+            rest += [self.shuffle(total, code, [self.width - 1])] if self.width % 2 else []
+            low, high = (self.shuffle(total, code, list(range(start, start + half))) for start in (0, half))
+            self.width = half
+            total = combine(self, code, low, high)
+        for part in (*rest, self._load(pointer, code, 0)):
+            total = combine(self, code, part, total)
+        self._store(total, pointer, code, 0)
+        self.width = before
+
+    def _body(self, pointers: Places, totals: Places) -> None:
+        values: Places = {}
+
+        def operand(k: int, code: str) -> str:
+            op = self.code[k]
+            return self.cast(values[k], op[1] if op[0] is LOAD else op[2], code)
+
+        for k, (name, code, *rest) in enumerate(self.code):
+            if k in self.fixed:
+                values[k] = self.splat(self.fixed[k], code)
+            elif name not in _MEMORY:
+                wanted = ("b", code, code) if name == "where" else (code,) * len(rest)
+                result = INSTRUCTIONS[code][name](self, code, *map(operand, rest[1:], wanted))
+                values[k] = self.cast(result, "b" if name in ON_OWN_DTYPE else code, rest[0])
+            elif k in totals:
+                totals[k] = INSTRUCTIONS[code][rest[3]](self, code, totals[k], operand(rest[2], code))
+            else:
+                pointer, stride = (pointers[k], self.strides[k][-1]) if self.shape else (self._address(k), 0)
+                if name is LOAD:
+                    values[k] = self._load(pointer, code, stride)
+                    continue
+                value = operand(rest[2], code)
+                if name is ACCUMULATE:
+                    value = INSTRUCTIONS[code][rest[3]](self, code, self._load(pointer, code, stride), value)
+                self._store(value, pointer, code, stride)
+
+    def _load(self, pointer: str, code: str, stride: int) -> str:
+        if self.width == 1 or stride == 1:
+            kind = self.lanes(_MEMORY_TYPES[code])
+            x = self.emit(f"load {kind}, ptr {pointer}, align 1")
+            return self.emit(f"icmp ne {kind} {x}, zeroinitializer") if code == "b" else x
+        count, vector = self.width if stride else 1, "poison"
+        with self.at_width(1):
+            lanes = [self._load(self._moved(pointer, code, lane * stride), code, 1) for lane in range(count)]
+        if not stride:
+            return self.splat(lanes[0], code)
+        for lane, x in enumerate(lanes):
+            vector = self.emit(f"insertelement {self.type(code)} {vector}, {REGISTER_TYPES[code]} {x}, i32 {lane}")
+        return vector
+
+    def _store(self, x: str, pointer: str, code: str, stride: int) -> None:
+        if self.width == 1 or stride == 1:
+            kind = self.lanes(_MEMORY_TYPES[code])
+            x = self.emit(f"zext {self.type('b')} {x} to {kind}") if code == "b" else x
+            self.lines.append(f"store {kind} {x}, ptr {pointer}, align 1")
+            return
+        lanes = [self.shuffle(x, code, [lane]) for lane in range(self.width)]
+        with self.at_width(1):
+            for lane, value in enumerate(lanes):
+                self._store(value, self._moved(pointer, code, lane * stride), code, 1)
+
+
+def _merged(shape: tuple[int, ...], strides: dict[int, Any]) -> tuple[tuple[int, ...], dict[int, Any]]:
+    """The same loops, with two axes made one wherever every access runs straight on from one to the other."""
+    for axis in reversed(range(1, len(shape))):
+        if all(steps[axis - 1] == steps[axis] * shape[axis] for steps in strides.values()):
+            shape = (*shape[: axis - 1], shape[axis - 1] * shape[axis], *shape[axis + 1 :])
+            strides = {k: steps[: axis - 1] + steps[axis:] for k, steps in strides.items()}
+    return shape, strides

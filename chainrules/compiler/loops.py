@@ -1,0 +1,149 @@
+"""The program in terms of memory: statements that each loop over a shape, and steps that Python runs between them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .graph import Node
+
+Shape = tuple[int, ...]
+CODES = {np.dtype(np.float64): "d", np.dtype(np.float32): "f", np.dtype(np.int64): "i", np.dtype(bool): "b"}
+"""The dtypes of native code."""
+LARGE_BYTES = 1 << 14
+"""Smaller arrays are copied into and out of the workspace. Larger ones are read and written where they lie."""
+
+
+class Buffer:
+    """A block of memory. It is scratch space unless it has `data`, or a `source` from which Python fills it."""
+
+    __slots__ = (
+        *("count", "data", "dtype", "exposed", "first", "initial", "last", "loaded"),
+        *("read_in", "slot", "source", "start", "written_in"),
+    )
+
+    def __init__(self, dtype: np.dtype[Any], count: int) -> None:
+        self.dtype, self.count = dtype, count
+        self.data: Any = None
+        self.source: Node | None = None
+        self.initial: Buffer | None = None
+        """A number to fill it with before it is first used."""
+        self.loaded = self.exposed = False
+        """Whether native code, or Python, reads it. If neither does, its values live in registers alone."""
+        self.written_in = self.read_in = -1
+        """The last groups that do so, while statements are being fused."""
+        self.first = self.last = -1
+        """The first and the last kernel or step that needs its memory."""
+        self.slot: int | None = None
+        """If it lies outside the workspace, the place at the head of the workspace that holds its address."""
+        self.start = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self.count * self.dtype.itemsize
+
+
+Access = tuple[Buffer, int, Shape]
+"""A buffer, an offset, and a stride for each axis of a loop, counted in entries."""
+
+
+class Region:
+    """An array within a buffer."""
+
+    __slots__ = ("buffer", "offset", "shape", "strides")
+
+    def __init__(self, buffer: Buffer, offset: int, shape: Shape, strides: Shape) -> None:
+        self.buffer, self.offset, self.shape, self.strides = buffer, offset, shape, strides
+
+    @staticmethod
+    def new(dtype: np.dtype[Any], shape: Shape) -> Region:
+        if not shape:
+            return Region(Buffer(dtype, 1), 0, (), ())
+        return Region(Buffer(dtype, math.prod(shape)), 0, shape, dense_strides(shape))
+
+    def spread(self, shape: Shape) -> Region:
+        """Broadcast to `shape`. As in a write, leading axes of length one may be dropped."""
+        if shape == self.shape:
+            return self
+        strides = (0,) * len(shape) + tuple([s if n > 1 else 0 for n, s in zip(self.shape, self.strides)])
+        return Region(self.buffer, self.offset, shape, strides[len(strides) - len(shape) :])
+
+    def is_whole(self) -> bool:
+        """Whether it is all of its buffer, in C order."""
+        dense = dense_strides(self.shape)
+        in_order = all(n == 1 or s == d for n, s, d in zip(self.shape, self.strides, dense))
+        return in_order and not self.offset and math.prod(self.shape) == self.buffer.count
+
+    def indexed(self, index: tuple[Any, ...]) -> Region:
+        """The part that a basic index selects. Slices are given as tuples."""
+        offset, axis, shape, strides = self.offset, 0, [], []
+        for part in index:
+            if part is None:
+                shape.append(1)
+                strides.append(0)
+            elif part is Ellipsis:
+                end = axis + len(self.shape) - sum(p is not None and p is not Ellipsis for p in index)
+                shape += self.shape[axis:end]
+                strides += self.strides[axis:end]
+                axis = end
+            elif type(part) is int:
+                offset += part % self.shape[axis] * self.strides[axis]
+                axis += 1
+            else:
+                chosen = range(*slice(*part).indices(self.shape[axis]))
+                offset += chosen.start * self.strides[axis]
+                shape.append(len(chosen))
+                strides.append(chosen.step * self.strides[axis])
+                axis += 1
+        return Region(self.buffer, offset, (*shape, *self.shape[axis:]), (*strides, *self.strides[axis:]))
+
+    def viewed(self, f: Any) -> Region | None:
+        """The view that `f` makes of it, or None if `f` would copy. NumPy is asked, with a byte for each entry."""
+        memory = np.empty(self.buffer.count, np.uint8)
+        view = f(np.ndarray(self.shape, np.uint8, memory, self.offset, self.strides))
+        offset = view.ctypes.data - memory.ctypes.data if type(view) is np.ndarray else -1
+        return Region(self.buffer, offset, view.shape, view.strides) if 0 <= offset < memory.size else None
+
+
+def dense_strides(shape: Shape) -> Shape:
+    return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+
+
+class Statement:
+    """`target = instruction(*sources)` at each place of `shape`, computed in the dtype `code`.
+
+    If it `reduces`, the target has strides of 0, and is itself the instruction's first operand.
+    """
+
+    __slots__ = ("code", "instruction", "reduces", "shape", "sources", "target")
+    shape: Shape
+    target: Access
+    sources: list[Access]
+
+    def __init__(self, instruction: str, code: str, target: Region, sources: list[Region], reduces: bool) -> None:
+        self.instruction, self.code, self.reduces = instruction, code, reduces
+        shape = target.shape
+        if not shape:
+            self.shape, self.target = (), (target.buffer, target.offset, ())
+            self.sources = [(x.buffer, x.offset, ()) for x in sources]
+            return
+        accesses = [(x.buffer, x.offset, x.spread(shape).strides) for x in (target, *sources)]
+        if 1 in shape:
+            axes = [axis for axis, n in enumerate(shape) if n > 1]
+            shape = tuple([shape[axis] for axis in axes])
+            accesses = [(buffer, at, tuple([strides[axis] for axis in axes])) for buffer, at, strides in accesses]
+        self.shape, self.target, self.sources = shape, accesses[0], accesses[1:]
+
+
+class Step:
+    """A node that Python computes, into `out` if that is given. With no node, the start of the call."""
+
+    __slots__ = ("node", "out", "reads", "views", "writes")
+
+    def __init__(self, node: Node | None, reads: list[Buffer], out: Region | None = None) -> None:
+        self.node, self.reads, self.out = node, reads, out
+        self.writes: list[Buffer] = [] if out is None else [out.buffer]
+        self.views: list[Node] = []
+        """Views of its result, which cost nothing to make at once."""

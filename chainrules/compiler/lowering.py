@@ -1,0 +1,227 @@
+"""From a graph to statements over memory. What native code can't do, or NumPy does faster, is left to a step."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import PYTHON_DTYPES, cast
+from ..core.strong_zero import strong_multiply
+from .graph import CONSTANT, GUARD, JOIN, MAP, PRODUCT, REDUCE, UPDATE, VIEW, Graph, Node, unrepeated
+from .instructions import LOGICAL, ON_OWN_DTYPE, ONE_AT_A_TIME, supports
+from .lifetimes import Lifetimes
+from .loops import CODES, Buffer, Region, Statement, Step
+
+_BOOL, _DOUBLE = np.dtype(bool), np.dtype(float)
+_FEW_CALLS = 512  # beyond this many entries, NumPy's own loop beats one call of the C library for each
+_SMALL_PRODUCT = 4096  # multiplications; beyond this, BLAS wins
+_POWERS = {1: "copy", 2: "square", 3: "cube", 4: "fourth_power", -1: "reciprocal", 0.5: "sqrt"}
+_NAMES = {strong_multiply: "strong_multiply", np.where: "where", cast: "copy"}
+
+
+class Lowering:
+    """`items` are the statements and steps in order. A node has a region, a step that is its `home`, or both."""
+
+    def __init__(self, graph: Graph, results: list[Node]) -> None:
+        self.lives, self._results = Lifetimes(graph, results), set(results)
+        self.items: list[Statement | Step] = [start := Step(None, [])]
+        self.regions: dict[Node, Region] = {}
+        self.homes: dict[Node, Step] = {}
+        self._numbers: dict[Any, Region] = {}
+        self.mismatch = Region.new(_BOOL, ())
+        """A flag that failed guards set."""
+        for node in graph.inputs:
+            self._settle(node, start)
+        lower = {MAP: self._map, VIEW: self._view, REDUCE: self._reduce, JOIN: self._join, PRODUCT: self._product}
+        lower.update({UPDATE: self._update, GUARD: self._guard})
+        for node in graph.nodes:
+            how = lower.get(node.op)
+            if node.op is VIEW and node.operands[0] in self.homes:
+                self.homes[node] = self.homes[node.operands[0]]
+                self.homes[node].views.append(node)
+            operands = [self.regions.get(x) or self._constant(x) for x in node.operands] if how else [None]
+            native = None not in operands and (node.op is GUARD or _fits(node))
+            region = how(node, *operands) if how and native else None
+            if region is not None:
+                self.regions[node] = region
+            elif node not in self.homes:
+                self._step(node)
+
+    def _settle(self, node: Node, home: Step) -> None:
+        """Python holds the value. It is handed to native code only if that turns out to read it."""
+        self.homes[node] = home
+        if _fits(node):
+            self.regions[node] = region = Region.new(node.dtype, node.shape)
+            region.buffer.source = node
+            home.writes.append(region.buffer)
+
+    def _step(self, node: Node) -> None:
+        reads = [self.regions[x].buffer for x in node.operands if x not in self.homes and x.op is not CONSTANT]
+        for buffer in reads:
+            buffer.exposed = True
+        takes_out = node.op is PRODUCT or (node.op is MAP and isinstance(node.option, np.ufunc))
+        if takes_out and node.shape and _fits(node) and node not in self._results:
+            self.regions[node] = out = Region.new(node.dtype, node.shape)
+            self.items.append(Step(node, reads, out))
+        else:
+            self.items.append(step := Step(node, reads))
+            self._settle(node, step)
+
+    def _constant(self, node: Node) -> Region | None:
+        if node.op is not CONSTANT or not _fits(node) or (node.kind is int and abs(node.option) >= 2**63):
+            return None
+        if not node.shape:
+            self.regions[node] = self._number(node.option, node.dtype)
+            return self.regions[node]
+        data = unrepeated(node.option)
+        if not (data.flags.aligned and (data.flags.c_contiguous or data.flags.f_contiguous)):
+            data = data.copy()
+        buffer = Buffer(node.dtype, data.size)
+        buffer.data = data
+        region = Region(buffer, 0, data.shape, tuple([stride // data.itemsize for stride in data.strides]))
+        self.regions[node] = region.spread(node.shape)
+        return self.regions[node]
+
+    def _number(self, value: Any, dtype: np.dtype[Any]) -> Region:
+        data = np.array(value, dtype)
+        key = data.tobytes(), dtype
+        if key not in self._numbers:
+            self._numbers[key] = Region.new(dtype, ())
+            self._numbers[key].buffer.data = data
+        return self._numbers[key]
+
+    def _copy(self, source: Region, target: Region) -> Region:
+        self.items.append(Statement("copy", CODES[target.buffer.dtype], target, [source], False))
+        return target
+
+    def _dense(self, x: Region) -> Region:
+        return self._copy(x, Region.new(x.buffer.dtype, x.shape))
+
+    def _elementwise(self, name: str, code: str, dtype: Any, shape: Any, sources: list[Region]) -> Region:
+        """Along an axis where all the sources repeat, the result is computed once and repeated too."""
+        needed = shape
+        if shape:
+            sources = [x.spread(shape) for x in sources]
+            if 0 in sources[0].strides:
+                needed = tuple([n if any(x.strides[k] for x in sources) else 1 for k, n in enumerate(shape)])
+        target = Region.new(dtype, needed)
+        self.items.append(Statement(name, code, target, sources, False))
+        return target.spread(shape)
+
+    def _map(self, node: Node, *sources: Region) -> Region | None:
+        f, operands = node.option, node.operands
+        name = _NAMES.get(f) or (f.__name__ if getattr(np, f.__name__, None) is f else "")
+        dtype = _BOOL if name in LOGICAL else _common_dtype(operands) if name in ON_OWN_DTYPE else node.dtype
+        code = CODES.get(dtype, "")
+        if name == "power" and operands[1].op is CONSTANT and not operands[1].shape and code in "df":
+            name = _POWERS.get(float(operands[1].option), name)
+            sources = sources if name == "power" else sources[:1]
+        if (
+            node.kind is int
+            or not supports(name, code)
+            or (name in ONE_AT_A_TIME and math.prod(node.shape) > _FEW_CALLS)
+        ):
+            return None
+        if code == "i" and name == "copy" and operands[0].dtype.kind == "f":  # NumPy alone knows what NaN becomes
+            return None
+        given = [
+            self._number(x.option, _DOUBLE) if x.kind is int and x.op is CONSTANT and code == "d" else region
+            for x, region in zip(operands, sources)
+        ]
+        return self._elementwise(name, code, node.dtype, node.shape, given)
+
+    def _view(self, node: Node, x: Region) -> Region | None:
+        f, index = node.option
+        if f is operator.getitem:
+            view = x.indexed(index)
+        elif math.prod(x.shape) == 1:
+            view = Region(x.buffer, x.offset, node.shape, (0,) * len(node.shape))
+        else:
+            view = x.viewed(node.f) or self._dense(x).viewed(node.f)  # type: ignore[assignment]
+        return self._dense(view) if node in self.lives.copied and x.buffer.source is None else view
+
+    def _accumulate(self, name: str, dtype: Any, x: Region, axes: Any, shape: Any) -> Region:
+        code = CODES[dtype]
+        if name == "add" and code == "f":  # NumPy sums in pairs, so a running sum needs more digits to do as well
+            return self._copy(self._accumulate(name, _DOUBLE, x, axes, shape), Region.new(dtype, shape))
+        kept = Region.new(dtype, tuple([1 if axis in axes else n for axis, n in enumerate(x.shape)]))
+        if kept.shape == x.shape:
+            self._copy(x, kept)
+        else:
+            kept.buffer.initial = self._number(_neutral(name, code), dtype).buffer
+            self.items.append(Statement(name, code, kept.spread(x.shape), [x], True))
+        result = Region.new(dtype, shape)
+        result.buffer = kept.buffer
+        return result
+
+    def _reduce(self, node: Node, x: Region) -> Region | None:
+        ufunc, axes, _ = node.option
+        return self._accumulate(ufunc.__name__, node.dtype, x, axes, node.shape)
+
+    def _product(self, node: Node, a: Region, b: Region) -> Region | None:
+        inner = a.shape[-1]
+        if math.prod(node.shape) * inner > _SMALL_PRODUCT or node.dtype.kind != "f":
+            for x, region in zip(node.operands, (a, b)):  # BLAS can't take a broadcast
+                if x not in self.homes and any(n > 1 and not s for n, s in zip(region.shape, region.strides)):
+                    self.regions[x] = self._dense(region) if x.op is not CONSTANT else region
+            return None
+        # Terms have the axes (..., i, j, k) for a[..., i, j] * b[..., j, k], without those that a vector lacks.
+        axis = len(node.shape) - (len(b.shape) > 1)
+        if len(b.shape) > 1:
+            b = b.indexed((..., None, (None,), (None,))) if len(a.shape) > 1 else b
+            a = a.indexed((..., None))
+        shape = (*node.shape[:axis], inner, *node.shape[axis:])
+        name = "strong_multiply" if node.option else "multiply"
+        terms = self._elementwise(name, CODES[node.dtype], node.dtype, shape, [a, b])
+        return self._accumulate("add", node.dtype, terms, (axis,), node.shape)
+
+    def _join(self, node: Node, *parts: Region) -> Region | None:
+        (axis, stacked), whole, start = node.option, Region.new(node.dtype, node.shape), 0
+        for part in parts:
+            stop = start + (1 if stacked else part.shape[axis])
+            self._copy(part, whole.indexed((*[(None,)] * axis, start if stacked else (start, stop))))
+            start = stop
+        return whole
+
+    def _update(self, node: Node, old: Region, value: Region) -> Region | None:
+        if node.dtype.kind == "i" and value.buffer.dtype.kind == "f":
+            return None
+        buffer = old.buffer
+        if node in self.lives.in_place and buffer.source is None and buffer.data is None and old.is_whole():
+            new = old
+        elif buffer.data is not None and buffer.count == 1:
+            new = Region.new(node.dtype, node.shape)
+            new.buffer.initial = buffer
+        else:
+            new = self._dense(old)
+        target = new.indexed(node.option)
+        if 0 not in target.shape:
+            self._copy(value, target)
+        return new
+
+    def _guard(self, node: Node, x: Region) -> Region | None:
+        dtype = x.buffer.dtype
+        if x.shape or dtype.kind == "f":
+            return None
+        differs = self._elementwise("not_equal", CODES[dtype], _BOOL, (), [x, self._number(node.option, dtype)])
+        self.items.append(Statement("logical_or", "b", self.mismatch, [self.mismatch, differs], False))
+        return self.mismatch
+
+
+def _fits(node: Node) -> bool:
+    return node.dtype in CODES and 0 not in node.shape
+
+
+def _common_dtype(operands: tuple[Node, ...]) -> np.dtype[Any]:
+    return np.result_type(*[x.kind() if x.kind in PYTHON_DTYPES else x.dtype for x in operands])
+
+
+def _neutral(name: str, code: str) -> Any:
+    """What a reduction starts from."""
+    if name not in ("maximum", "minimum") or code == "b":
+        return name in ("logical_and", "minimum")
+    lowest, highest = (-np.inf, np.inf) if code in "df" else (-(2**63), 2**63 - 1)
+    return lowest if name == "maximum" else highest

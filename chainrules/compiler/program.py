@@ -1,0 +1,206 @@
+"""A graph as native code, with generated Python for the steps between its stretches.
+
+All intermediate values live in one workspace, which is kept from call to call. Calls that overlap each get their own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core.strong_zero import has_nan
+from .fusion import fuse
+from .graph import CONSTANT, PRODUCT, Graph, Node
+from .interpreted import expression, interpret, is_large
+from .kernels import module_text
+from .layout import Kernel, Layout
+from .loops import LARGE_BYTES, Buffer, Region, Step
+from .lowering import Lowering
+from .native import MachineCode
+from .refusal import Mismatch
+from .source import Source, define, nodes_in
+
+_MAX_OFFSET = 2**32
+_ALIGNMENT = 64
+
+
+def build(graph: Graph, result: Any) -> Callable[..., Any]:
+    """The function of the graph's inputs that gives its result."""
+    results = nodes_in(result)
+    lowering = Lowering(graph, results)
+    kept = [lowering.regions[node] for node in results if node not in lowering.homes and node.op is not CONSTANT]
+    stepped = {buffer for item in lowering.items if isinstance(item, Step) for buffer in item.writes}
+    slots = 0
+    for region in kept:  # a large result is written straight to the array that is returned
+        buffer = region.buffer
+        if not buffer.exposed and buffer not in stepped and buffer.nbytes > LARGE_BYTES and region.is_whole():
+            shared = sum(other.buffer is buffer for other in kept) > 1
+            slots, buffer.slot = (slots, None) if shared else (slots + 1, slots + 1)
+    for region in kept:
+        region.buffer.exposed = True
+    layout = Layout(fuse(lowering.items), lowering.mismatch.buffer, [region.buffer for region in kept])
+    if max([layout.size, *(buffer.nbytes for buffer in layout.outside)]) >= _MAX_OFFSET:
+        return interpret(graph, result)
+    return Program(_Writer(graph, result, lowering, layout), layout).run
+
+
+class _Writer(Source):
+    """The Python side. `views` names the parts of the workspace that it needs, and `codes` the distinct kernels."""
+
+    def __init__(self, graph: Graph, result: Any, lowering: Lowering, layout: Layout) -> None:
+        super().__init__(graph.inputs)
+        self.lowering, self.quiet = lowering, False
+        self.views: dict[str, tuple[Any, ...]] = {"addresses": ((len(layout.outside) + 1,), np.uint64, 0, None)}
+        self.codes: dict[Any, int] = {}
+        self.tables: list[list[int]] = []
+        self._returned: set[Node] = set()
+        self._wanted = self._read_by_python(nodes_in(result), layout)
+        for buffer in layout.outside:
+            if buffer.data is None and buffer.source is None:
+                self._point_at(buffer, self.call(np.empty, self.refer(buffer.count), self.refer(buffer.dtype)))
+        table: list[int] = []
+        for part in layout.schedule:
+            if isinstance(part, Kernel):
+                table.append(self.codes.setdefault(part.code, len(self.codes) + 1))
+                table += [buffer.start + offset * buffer.dtype.itemsize for buffer, offset, _ in part.accesses]
+            else:
+                self._run_kernels(table)
+                self._step(part)
+        self._run_kernels(table)
+        self.lines.append(f"return {self.build(result, self._own)}")
+
+    def _read_by_python(self, results: list[Node], layout: Layout) -> dict[Node, Step | None]:
+        """The last step that reads each value, or None if it is needed to the end."""
+        steps = [part for part in layout.schedule if isinstance(part, Step)]
+        wanted: dict[Node, Step | None] = {x: step for step in steps if step.node for x in step.node.operands}
+        wanted.update(dict.fromkeys(results))
+        for step in steps:
+            for view in reversed(step.views):
+                if view in wanted:
+                    wanted.setdefault(view.operands[0], None)
+        return wanted
+
+    def _run_kernels(self, table: list[int]) -> None:
+        if table:
+            self.lines.append(f"if run(workspace, table{len(self.tables)}): raise {self.refer(Mismatch)}")
+            self.tables.append([*table, 0])
+            table.clear()
+
+    def _view(self, region: Region) -> str:
+        name, dtype = f"view{len(self.views)}", region.buffer.dtype
+        strides = tuple(stride * dtype.itemsize for stride in region.strides)
+        self.views[name] = region.shape, dtype, region.buffer.start + region.offset * dtype.itemsize, strides
+        return name
+
+    def _value(self, node: Node) -> str:
+        if node.op is CONSTANT:
+            return self.refer(node.option)
+        if node in self.lowering.homes:
+            return self.variable(node)
+        view = self._view(self.lowering.regions[node])
+        return (
+            view
+            if node.kind is np.ndarray
+            else f"{view}[()]"
+            if issubclass(node.kind, np.generic)
+            else f"{view}.item()"
+        )
+
+    def _point_at(self, buffer: Buffer, array: str) -> None:
+        name = self.variable(buffer)
+        self.lines += [f"{name} = {array}", f"addresses[{buffer.slot}] = {name}.ctypes.data"]
+
+    def _step(self, step: Step) -> None:
+        node, lives = step.node, self.lowering.lives
+        if node is not None:
+            self.quiet = True
+            operands = [self._value(x) for x in node.operands]
+            if node.op is PRODUCT and step.out is not None:
+                product = _strong_product if node.option else _product
+                self.lines.append(self.call(product, self.refer(node.f), *operands, self._view(step.out)))
+            elif step.out is not None:
+                self.lines.append(self.call(node.option, *operands, f"out={self._view(step.out)}"))
+            else:
+                in_place = node in lives.in_place and node.operands[0] not in self.lowering.regions
+                self.lines.append(f"{self.variable(node)} = {expression(self, node, operands, lives, in_place)}")
+        for view in step.views:
+            if view in self._wanted:
+                value = expression(self, view, [self.variable(view.operands[0])], lives, False)
+                self.lines.append(f"{self.variable(view)} = {value}")
+        for buffer in step.writes:
+            if buffer.source is not None and buffer.loaded:
+                self._hand_over(buffer, buffer.source)
+        for x in dict.fromkeys(node.operands if node else ()):
+            if self._wanted[x] is step and x in self.lowering.homes and is_large(x):
+                self.lines.append(f"del {self.variable(x)}")
+
+    def _hand_over(self, buffer: Buffer, node: Node) -> None:
+        if buffer.slot is None:
+            self.lines.append(f"{self._view(self.lowering.regions[node])}[...] = {self.variable(node)}")
+        else:
+            self._point_at(buffer, self.call(_contiguous, self.variable(node)))
+
+    def _own(self, node: Node) -> str:
+        """A result that shares no memory with another, with an argument, or with a later call's."""
+        first = node not in self._returned
+        self._returned.add(node)
+        if node.kind is not np.ndarray:
+            return self._value(node)
+        if node in self.lowering.homes or node.op is CONSTANT:
+            return (
+                self._value(node) if first and self.lowering.lives.owns_memory(node) else self.copy(self._value(node))
+            )
+        buffer = self.lowering.regions[node].buffer
+        if buffer.slot is not None:
+            return f"{self.variable(buffer)}.reshape({self.refer(node.shape)})"
+        return f"{self._value(node)}.copy()"
+
+
+def _contiguous(x: Any) -> Any:
+    return x if x.flags.c_contiguous and x.flags.aligned else x.copy()
+
+
+def _product(f: Any, a: Any, b: Any, out: Any) -> None:
+    np.matmul(a, b, out)
+
+
+def _strong_product(f: Any, a: Any, b: Any, out: Any) -> None:
+    if has_nan(np.matmul(a, b, out)):
+        out[...] = f(a, b)
+
+
+class Program:
+    def __init__(self, writer: _Writer, layout: Layout) -> None:
+        self._code, self._views, self._quiet = writer.code(), writer.views, writer.quiet
+        self._machine = MachineCode(module_text(list(writer.codes))) if writer.codes else None
+        self._tables = [np.array(table, np.uint32) for table in writer.tables]
+        self._namespace = {f"table{k}": table.ctypes.data for k, table in enumerate(self._tables)}
+        self._namespace.update(writer.namespace, run=self._machine and self._machine.run)
+        self._size = layout.size
+        self._constants = [(buffer.start, buffer.data.tobytes("A")) for buffer in layout.constants]
+        self._outside = [(buffer.slot, buffer.data) for buffer in layout.outside if buffer.data is not None]
+        self._idle: list[Callable[..., Any]] = []
+
+    def _with_new_workspace(self) -> Callable[..., Any]:
+        memory = np.zeros(self._size + _ALIGNMENT, np.uint8)
+        memory = memory[-memory.ctypes.data % _ALIGNMENT :]
+        for start, data in self._constants:
+            memory.data[start : start + len(data)] = data
+        namespace: dict[str, Any] = {**self._namespace, "workspace": memory.ctypes.data}
+        for name, (shape, dtype, offset, strides) in self._views.items():
+            namespace[name] = np.ndarray(shape, dtype, memory, offset, strides)
+        for slot, array in self._outside:
+            namespace["addresses"][slot] = array.ctypes.data
+        return define(self._code, namespace, self._quiet)
+
+    def run(self, *inputs: Any) -> Any:
+        try:
+            replay = self._idle.pop()
+        except IndexError:
+            replay = self._with_new_workspace()
+        try:
+            return replay(*inputs)
+        finally:
+            self._idle.append(replay)
