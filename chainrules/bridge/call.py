@@ -6,6 +6,8 @@ import contextvars
 from collections.abc import Callable
 from typing import Any
 
+from numpy import ndarray
+
 from ..core.errors import DifferentiationError, name_of
 from ..core.interception import ATOMS
 from ..core.parameters import Arguments, Keywords, by_position
@@ -13,7 +15,7 @@ from ..core.primitive import Primitive
 from ..core.registry import registry_in_force
 from ..core.rule import Match
 from ..core.tangent import part_at
-from ..core.transposition import project_input
+from ..core.transposition import UntraceableRuleError, project_input
 from ..core.trees import Path, map_leaves
 from ..core.zeros import AbstractZero, NotImplementedTangent
 from ..engine.constants import Guard
@@ -125,8 +127,12 @@ class Call(Operation):
         found, projected = [], {}
         for n in wanted:
             i, path = self.places[n]
+            dx, x = entries[i], values[i]
+            if type(dx) is ndarray is type(x) and dx.shape == x.shape and dx.dtype is x.dtype:
+                found.append(dx)
+                continue
             if i not in projected:
-                projected[i] = project_input(match, i, values[i], entries[i])
+                projected[i] = project_input(match, i, x, dx)
             try:
                 found.append(needed(part_at(projected[i], path)))
             except DifferentiationError:
@@ -144,8 +150,38 @@ class Call(Operation):
             return compute(*args)
         return self.context.copy().run(compute, *args)
 
-    def run(self, op: Operation, compute: Callable[[Arrays], list[Any]], xs: Arrays, start: int = 0) -> list[Any]:
-        """`compute(xs[start:])` for `op`, at the border with the engine."""
+    def verify(self) -> None:
+        """Raise if a constant has been changed since the call."""
+        if self.guard is not None:
+            self.guard.verify()
+
+    def record(self, xs: Arrays, wanted: Indices) -> tuple[list[Any], FlatPullback | None]:
+        """The results for concrete arrays, and a pullback for `pull`, if one can be had."""
+        pullback = None
+
+        def compute(lent: Arrays) -> list[Any]:
+            nonlocal pullback
+            try:
+                ys, pullback = self.reverse(self, lent, wanted)
+            except UntraceableRuleError:  # only forward mode may be meant; if not, the backward pass raises this again
+                return self.apply(lent)
+            return ys
+
+        ys = self.run(Recording.kind, compute if wanted else self.apply, xs)
+        return ys, pullback
+
+    def pull(self, pullback: FlatPullback, given: Indices, dys: Arrays, wanted: Indices) -> list[Any] | None:
+        """The cotangents that a recorded pullback gives; None if it must be recorded again."""
+        self.verify()
+        try:
+            return self.run("pullback of ", lambda lent: pullback(dict(zip(given, lent)), wanted), dys, False)
+        except (ValueError, TypeError) as error:
+            if not self.lent_too_little(error):
+                raise
+        return None
+
+    def run(self, kind: str, compute: Callable[[Arrays], list[Any]], xs: Arrays, afresh: bool = True) -> list[Any]:
+        """`compute(xs)` at the border with the engine. If it starts `afresh`, `xs` begins with the call's inputs."""
         raise NotImplementedError
 
     def lent_too_little(self, error: Exception) -> bool:

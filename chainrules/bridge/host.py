@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from ..core.lookup import find
 from ..core.parameters import Arguments, Keywords
 from ..core.primitive import hidden_tracer_error
 from ..core.projection import project
+from ..core.registry import registry_in_force
 from ..core.rule import REVERSE, Match
 from ..core.scalar import ScalarRule
 from ..core.tangent import sparse_tangent, zeros_for
@@ -31,6 +33,7 @@ from .operations import Arrays, Indices, Operation, Parts
 
 ndarray = np.ndarray
 _WHOLE = Slot(0)
+_PLAIN = frozenset({ndarray, float, int, complex, bool, *np.sctypeDict.values()})
 _SCALAR_FORMS: tuple[Callable[[Any], Any], ...] = (lambda x: x, lambda x: x.item(), np.asarray)
 
 
@@ -72,6 +75,10 @@ class HostCall(Call):
         return self._flatten(self.f(*args, **kwargs), xs, args, kwargs)
 
     def _flatten(self, y: Any, xs: Arrays, args: Arguments, kwargs: Keywords) -> list[Any]:
+        if type(y) is ndarray is type(xs[0]) and y.dtype is xs[0].dtype and self.f.out is None:
+            if self.result is not _WHOLE:
+                self.note_result(_WHOLE, [()])
+            return [y]
         ys = self._split(y)
         if self.f.out is not None:
             declared = self._split(shapes.declared_result(self.f, args, kwargs))
@@ -116,45 +123,33 @@ class HostCall(Call):
             )
         return True
 
-    def run(self, op: Operation, compute: Callable[[Arrays], list[Any]], xs: Arrays, start: int = 0) -> list[Any]:
-        if self.guard is not None and op.kind and not op.records:
-            self.guard.verify()
-
-        def with_scalars_as_ruled(lent: Arrays) -> list[Any]:
-            return compute(self._as_ruled(lent))
-
-        scalars = not start and not all([x.ndim for x in xs[: self.arity]])  # noqa: C419  (a list is faster)
-        ys = self.in_scope(
-            lending.lend, self.f, op.kind, with_scalars_as_ruled if scalars else compute, xs[start:], not start
-        )
-        for y in ys:
-            if isinstance(y, Wrapper):
-                raise hidden_tracer_error(self.f)
-        ys = lending.hand_back(self.f, op.kind, ys)
-        for k, i in enumerate(op.pulls_to):
-            if ys[k].dtype != xs[i].dtype:  # a Python float has forgotten its precision
-                ys[k] = ys[k].astype(xs[i].dtype)
-        return ys
+    def run(self, kind: str, compute: Callable[[Arrays], list[Any]], xs: Arrays, afresh: bool = True) -> list[Any]:
+        if registry_in_force() is not self.registry:
+            return self.in_scope(self.run, kind, compute, xs, afresh)
+        for x in xs[: self.arity] if afresh else ():
+            if not x.ndim:
+                compute = functools.partial(self._as_ruled, compute)
+                break
+        return lending.hand_back(self.f, kind, lending.lend(self.f, kind, compute, xs, afresh))
 
     def lent_too_little(self, error: Exception) -> bool:
         return lending.wrote_to_view(self.f, error)
 
-    def _as_ruled(self, xs: Arrays) -> Arrays:
+    def _as_ruled(self, compute: Callable[[Arrays], list[Any]], xs: Arrays) -> list[Any]:
         """Engines have one kind of scalar, and NumPy code has three. A rule for any of them must not be bypassed."""
-        function = self.f.function
-        if not any((function, REVERSE) in layer.rules for layer in self.registry.layers):
-            return xs
+        key = self.f.function, REVERSE
         scalars = [n for n, (_, path) in enumerate(self.places) if not path and type(xs[n]) is not ndarray]
-        for forms in itertools.islice(itertools.product(_SCALAR_FORMS, repeat=len(scalars)), 3**6):
-            tried = list(xs)
-            for n, form in zip(scalars, forms):
-                tried[n] = form(xs[n])
-            if find(REVERSE, self.f, *self.fill(tried)):
-                return tried
-        return xs
+        if any(key in layer.rules for layer in self.registry.layers):
+            for forms in itertools.islice(itertools.product(_SCALAR_FORMS, repeat=len(scalars)), 3**6):
+                tried = list(xs)
+                for n, form in zip(scalars, forms):
+                    tried[n] = form(xs[n])
+                if find(REVERSE, self.f, *self.fill(tried)):
+                    return compute(tried)
+        return compute(xs)
 
     def reverse(self, op: Operation, xs: Arrays, wanted: Indices) -> tuple[list[Any], FlatPullback]:
-        if op is self and not any([isinstance(x, Wrapper) for x in xs]):  # noqa: C419
+        if op is self and _PLAIN.issuperset(map(type, xs)):
             args, kwargs = self.fill(xs)
             match = find(REVERSE, self.f, args, kwargs)
             if match and _is_direct(match.rule):
@@ -173,18 +168,20 @@ class HostCall(Call):
         y, pull = match.rule.reverse(match, None, self.f, args, kwargs)
         ys = self._flatten(y, xs, args, kwargs)
         values = (*args, *kwargs.values())
-        like = Spec(shape_of(y), dtype_of(y)) if self.result is _WHOLE else y
+        whole = self.result is _WHOLE
 
         def pullback(dys: Parts, wanted: Indices) -> list[Any]:
-            if type(like) is Spec:
-                dy = dys[0]
-                if type(dy) is not ndarray or dy.dtype is not like.dtype or dy.shape != like.shape:
-                    dy = None if isinstance(dy, np.generic) and dy == 0 else project(like, dy)
-            else:
-                dy = self._cotangent(like, dys)
+            if not whole:
+                dy = self._cotangent(y, dys)
+            elif not (type(dy := dys[0]) is ndarray is type(y) and dy.dtype is y.dtype and dy.shape == y.shape):
+                dy = None if isinstance(dy, np.generic) and dy == 0 else project(y, dy)
             if dy is None:  # a strong zero, whatever the pullback would make of it
                 return [zeros_for(xs[n]) for n in wanted]
-            return [_dense(dx, xs[n]) for n, dx in zip(wanted, self.gather(match, values, pull(dy), wanted))]
+            dxs = self.gather(match, values, pull(dy), wanted)
+            for k, dx in enumerate(dxs):
+                if dx is None:
+                    dxs[k] = zeros_for(xs[wanted[k]])
+            return dxs
 
         return ys, pullback
 

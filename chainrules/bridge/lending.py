@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from ..core.arrays import Wrapper
+from ..core.primitive import hidden_tracer_error
 from ..engine.constants import COPY_LIMIT, fingerprint
 from .operations import Arrays
 
@@ -57,11 +59,13 @@ def read_only(x: Any) -> Any:
 
 def lend(f: Any, kind: str, compute: Callable[[Arrays], list[Any]], xs: Arrays, may_repeat: bool) -> list[Any]:
     """`compute(xs)` on arrays that it can't harm, with NumPy scalars for those of no dimension."""
+    copies = []
     for x in xs:
         if x.nbytes > COPY_LIMIT:
             break
+        copies.append(x.copy("K") if x.ndim else x[()])
     else:
-        return compute([x.copy("K") if x.ndim else x[()] for x in xs])
+        return compute(copies)
     conduct = conduct_of(f)
     layout = kind, *((x.dtype, x.flags.c_contiguous, x.flags.f_contiguous) for x in xs)
     if layout in conduct.spared and not conduct.overwrites:
@@ -82,14 +86,17 @@ def lend(f: Any, kind: str, compute: Callable[[Arrays], list[Any]], xs: Arrays, 
 
 def hand_back(f: Any, kind: str, ys: Arrays) -> list[Any]:
     """The results as writable ndarrays that share no memory with each other, the inputs, or a later result."""
+    large = []
     for y in ys:
-        if type(y) is ndarray and y.nbytes > COPY_LIMIT:
-            break
-    else:
-        return [np.array(y) for y in ys]
+        if type(y) is not ndarray:
+            if isinstance(y, Wrapper):
+                raise hidden_tracer_error(f)
+        elif y.nbytes > COPY_LIMIT and y.flags.writeable:
+            large.append(y)
+    if not large:
+        return list(map(np.array, ys))
     results = conduct_of(f).results
     lets_go = kind in results and all(reference() is None for reference in results[kind])
-    large = [y for y in ys if type(y) is ndarray and y.nbytes > COPY_LIMIT and y.flags.writeable]
     owners = {id(y): y if y.base is None else y.base for y in large}
     owners = {key: owner for key, owner in owners.items() if type(owner) is ndarray and owner.flags.owndata}
     if lets_go or owners:

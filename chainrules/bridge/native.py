@@ -198,10 +198,8 @@ class NativeCall(Call):
         self.note_result(*extract(y, lambda leaf: self.engine.owns(leaf) or is_inexact(leaf), ys))
         return [y if self.engine.owns(y) else self.engine.xp.asarray(y) for y in ys]
 
-    def run(self, op: Operation, compute: Flat, xs: Arrays, start: int = 0) -> list[Any]:
-        if self.guard is not None and op.kind and not op.records:
-            self.guard.verify()
-        return self.in_scope(compute, xs[start:])
+    def run(self, kind: str, compute: Flat, xs: Arrays, afresh: bool = True) -> list[Any]:
+        return self.in_scope(compute, xs)
 
     def map(self, apply: Flat, batched: tuple[bool, ...], xs: Arrays) -> list[Any]:
         def with_own_ticket(xs: Arrays) -> list[Any]:

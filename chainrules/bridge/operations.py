@@ -13,7 +13,6 @@ import numpy as np
 
 from ..core.arrays import Spec
 from ..core.errors import DifferentiationError, name_of
-from ..core.transposition import UntraceableRuleError
 from . import tickets
 from .tickets import TICKET, Lease
 
@@ -48,7 +47,7 @@ class Operation:
 
     def evaluate(self, xs: Arrays, lease: Lease | None = None) -> list[Any]:
         """The results for concrete arrays, which it leaves unharmed. They are the caller's to keep."""
-        return self.call.run(self, self.apply, xs)
+        return self.call.run(self.kind, self.apply, xs)
 
     def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
         raise NotImplementedError
@@ -82,16 +81,9 @@ class Recording(Operation):
         return [*self.call.apply(xs), tickets.blank()]
 
     def evaluate(self, xs: Arrays, lease: Lease | None = None) -> list[Any]:
-        call, wanted = self.call, self.wanted
-
-        def record(xs: Arrays) -> list[Any]:
-            try:
-                ys, pullback = call.reverse(call, xs, wanted)
-            except UntraceableRuleError:  # only forward mode may be meant; if not, the backward pass raises this again
-                return self.apply(xs)
-            return [*ys, tickets.file((wanted, pullback), lease, (*xs, *ys))]
-
-        return call.run(self, record if wanted else self.apply, xs)
+        ys, pullback = self.call.record(xs, self.wanted)
+        ys.append(tickets.blank() if pullback is None else tickets.file((self.wanted, pullback), lease, (*xs, *ys)))
+        return ys
 
     def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
         return [*self.call.specs(inputs), TICKET]
@@ -126,13 +118,16 @@ class Derivative(Operation):
     def evaluate(self, xs: Arrays, lease: Lease | None = None) -> list[Any]:
         call, results = self.call, self.results
         filed = self.reverse and self.ticketed and self.base is call and tickets.find(xs[call.arity])
+        dxs = None
         if filed and (filed[0] == results or set(results) <= set(filed[0])):
-            try:
-                return call.run(self, lambda dys: filed[1](dict(zip(self.given, dys)), results), xs, self.linear_from)
-            except (ValueError, TypeError) as error:
-                if not call.lent_too_little(error):
-                    raise
-        return call.run(self, self.apply, xs)
+            dxs = call.pull(filed[1], self.given, xs[self.linear_from :], results)
+        if dxs is None:
+            call.verify()
+            dxs = call.run(self.kind, self.apply, xs)
+        for k, i in enumerate(() if call.native else self.pulls_to):
+            if dxs[k].dtype != xs[i].dtype:  # a Python float has forgotten its precision
+                dxs[k] = dxs[k].astype(xs[i].dtype)
+        return dxs
 
     def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
         spaces = inputs if self.reverse else self.base.specs(inputs[: self.base.arity])
@@ -169,6 +164,7 @@ class Mapped(Operation):
 
     def evaluate(self, xs: Arrays, lease: Lease | None = None) -> list[Any]:
         if self.call.native:
+            self.call.verify()
             return super().evaluate(xs)
         if not self.size:
             return [np.zeros(spec.shape, spec.dtype) for spec in self.specs(xs)]

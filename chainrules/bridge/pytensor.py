@@ -84,6 +84,14 @@ class Bridged(Op):
         dys = push_forward(_bind, self.operation, inputs, _connected(tangents, inputs), _floats(outputs))
         return [dys[k] if k in dys else DisconnectedType()() for k in range(len(outputs))]
 
+    # PyTensor 2, which PyMC 5 needs, knows these two by other names, and marks zeros with None.
+    L_op = pullback
+
+    def R_op(self, inputs: Arrays, tangents: Arrays) -> list[Any]:
+        given = [DisconnectedType()() if t is None else t for t in tangents]
+        found = self.pushforward(inputs, self.make_node(*inputs).outputs, given)
+        return [None if isinstance(t.type, DisconnectedType) else t for t in found]
+
 
 def _bind(op: Operation, xs: Arrays) -> Arrays:
     return Bridged(op)(*xs, return_list=True)

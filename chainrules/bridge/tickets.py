@@ -57,7 +57,7 @@ def file(pullback: Any, lease: Lease | None, arrays: Any) -> Any:
                 _forget(next(iter(_waiting)))
             _waiting[key] = size
             _total += size
-    return np.frombuffer(key, TICKET.dtype)
+    return np.frombuffer(bytearray(key), TICKET.dtype)
 
 
 def find(ticket: Any) -> Any:

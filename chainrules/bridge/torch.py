@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import inspect
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch.autograd.forward_ad import unpack_dual
+from torch.compiler import is_compiling
 from torch.func import debug_unwrap
 
 from ..core.errors import DifferentiationError, name_of, user_line
@@ -16,7 +17,8 @@ from ..core.interception import register_tracer
 from ..core.parameters import Arguments, Keywords
 from ..core.primitive import hidden_tracer_error
 from ..engine.constants import Guard
-from .call import insert
+from . import tickets
+from .call import Call, insert
 from .host import HostCall, no_such_dtype
 from .native import Engine, Flat, NativeCall, shortcut
 from .operations import Arrays, Mapped, Operation, pull_back, push_forward
@@ -41,6 +43,7 @@ class _Torch(Engine):
 
 
 _ENGINE = _Torch()
+_NOTHING = np.zeros(0)
 
 
 class _Ticket(np.ndarray):
@@ -50,41 +53,47 @@ class _Ticket(np.ndarray):
     lease: Lease
 
 
-def _to_numpy(op: Operation, x: Any) -> Any:
-    try:
-        return x.numpy(force=True)
-    except (TypeError, RuntimeError) as error:
-        if "ScalarType" in str(error):
-            raise no_such_dtype(op.call.f, x.dtype) from None
-        raise DifferentiationError(
-            f"{name_of(op.call.f)} runs in NumPy, and was given a tensor whose values can't be read (device {x.device}, "
-            f"layout {x.layout}), at {user_line()}: {error}\nPass dense tensors, or use native=True. In place of "
-            "vectorize=True and is_grads_batched=True, use torch.func."
-        ) from error
+def _holding(ticket: Any, lease: Lease) -> Any:
+    holder = ticket.view(_Ticket)
+    holder.lease = lease
+    return holder
+
+
+def _to_numpy(call: Call, xs: Arrays) -> list[Any]:
+    arrays = []
+    for x in xs:
+        try:
+            arrays.append(x.numpy(force=True))
+        except (TypeError, RuntimeError) as error:
+            if "ScalarType" in str(error):
+                raise no_such_dtype(call.f, x.dtype) from None
+            raise DifferentiationError(
+                f"{name_of(call.f)} runs in NumPy, and was given a tensor whose values can't be read (device "
+                f"{x.device}, layout {x.layout}), at {user_line()}: {error}\nPass dense tensors, or use native=True. "
+                "In place of vectorize=True and is_grads_batched=True, use torch.func."
+            ) from error
+    return arrays
 
 
 def _evaluate(op: Operation, xs: Arrays) -> tuple[Any, ...]:
-    lease = Lease() if op.records else None
+    call, lease = op.call, Lease()
     # With grad mode on, a parameter that is hidden in the body's closure shows in the result, or refuses NumPy.
-    with torch.set_grad_enabled(op.call.tracking):  # type: ignore[attr-defined]
-        if op.call.native:
-            ys = op.evaluate([x.detach().clone() for x in xs], lease)
-        else:
-            ys = op.evaluate([_to_numpy(op, x) for x in xs], lease)
-    if lease:
-        ys[-1] = ys[-1].view(_Ticket) if not op.call.native else ys[-1].copy().view(_Ticket)
-        ys[-1].lease = lease
-    if op.call.native:
-        ys = [y if isinstance(y, torch.Tensor) else torch.from_numpy(y) for y in ys]
+    with torch.set_grad_enabled(call.tracking):  # type: ignore[attr-defined]
+        ys = op.evaluate([x.detach().clone() for x in xs] if call.native else _to_numpy(call, xs), lease)
+    ticket = [torch.as_tensor(_holding(ys.pop(), lease) if lease else ys.pop())] if op.records else []
+    if call.native:
         if op.linear_from == op.arity and any(y.requires_grad for y in ys):
-            raise hidden_tracer_error(op.call.f)
-        return tuple(y.detach() for y in ys)  # or the graph would hold the pullback, which holds the graph
-    ys = list(map(torch.from_numpy, ys))
-    if not all([x.is_cpu for x in xs]):  # noqa: C419  (a list is faster)
-        device = next(x.device for x in xs if not x.is_cpu)
-        homes = [xs[i].device for i in op.pulls_to] or [device] * len(ys)
-        ys[: len(ys) - op.records] = [y.to(home) for y, home in zip(ys[: len(ys) - op.records], homes)]
-    return tuple(ys)
+            raise hidden_tracer_error(call.f)
+        return *(y.detach() for y in ys), *ticket  # or the graph would hold the pullback, which holds the graph
+    device = next((x.device for x in xs if not x.is_cpu), "cpu")
+    devices = [xs[i].device for i in op.pulls_to] or [device] * len(ys)
+    return *(torch.from_numpy(y).to(device) for y, device in zip(ys, devices)), *ticket
+
+
+def _pull_back(op: Operation, xs: Arrays, dys: Arrays, needs: Any) -> tuple[Any, ...]:
+    cotangents = {k: dy for k, dy in enumerate(dys) if dy is not None and _ENGINE.is_float(dy)}
+    dxs = pull_back(_bind, op, xs, cotangents, tuple(i for i, need in enumerate(needs) if need))
+    return tuple(map(dxs.get, range(op.arity)))
 
 
 class Bridged(torch.autograd.Function):
@@ -95,27 +104,23 @@ class Bridged(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
         op = ctx.op = inputs[0]
-        ctx.floats = tuple([k for k, y in enumerate(output) if y.is_floating_point() or y.is_complex()])
-        ctx.count = len(output)
         ctx.set_materialize_grads(False)
         # A pullback may share memory with the results, so those are saved too: PyTorch then notices a write to them.
         ctx.save_for_backward(*inputs[1:], *(output[::-1] if op.records else ()))
-        ctx.save_for_forward(*inputs[1:])
+        ctx.save_for_forward(*inputs[1:], *output)
 
     @staticmethod
     def backward(ctx: Any, *dys: Any) -> tuple[Any, ...]:
         op = ctx.op
-        xs = ctx.saved_tensors[: op.arity + op.records]
-        wanted = tuple([i for i, need in enumerate(ctx.needs_input_grad[1:]) if need])
-        dxs = pull_back(_bind_derivative, op, xs, {k: dys[k] for k in ctx.floats if dys[k] is not None}, wanted)
-        return None, *map(dxs.get, range(op.arity))
+        return None, *_pull_back(op, ctx.saved_tensors[: op.arity + op.records], dys, ctx.needs_input_grad[1:])
 
     @staticmethod
     def jvp(ctx: Any, _: Any, *dxs: Any) -> tuple[Any, ...]:
         # PyTorch hides from an outer forward mode whatever is computed here, unless it is done by a Function.
-        xs = ctx.saved_tensors[: ctx.op.arity]
+        xs, ys = ctx.saved_tensors[: len(dxs)], ctx.saved_tensors[len(dxs) :]
         tangents = {i: dx for i, dx in enumerate(dxs) if dx is not None and _ENGINE.is_float(xs[i])}
-        return tuple(map(push_forward(_bind, ctx.op, xs, tangents, ctx.floats).get, range(ctx.count)))
+        floats = tuple(k for k, y in enumerate(ys) if _ENGINE.is_float(y))
+        return tuple(map(push_forward(_bind, ctx.op, xs, tangents, floats).get, range(len(ys))))
 
     @staticmethod
     def vmap(info: Any, dims: Any, op: Operation, *xs: Any) -> tuple[Any, Any]:
@@ -124,37 +129,76 @@ class Bridged(torch.autograd.Function):
         return tuple(ys), (0,) * len(ys)
 
 
-# `apply` asks for this signature at every call.
-Bridged.forward.__signature__ = inspect.signature(Bridged.forward)  # type: ignore[attr-defined]
+class Quick(torch.autograd.Function):
+    """`Bridged` at half the cost, for a step of training: a NumPy call on the CPU, outside torch.func."""
+
+    @staticmethod
+    def forward(ctx: Any, call: Any, *xs: Any) -> tuple[Any, ...]:
+        ctx.op, call.started = call, True
+        wanted = ctx.wanted = tuple(itertools.compress(range(len(xs)), ctx.needs_input_grad[1:]))
+        torch.set_grad_enabled(True)  # as in _evaluate; PyTorch restores it
+        arrays, pullback = call.record(_to_numpy(call, xs), wanted)
+        ys = tuple(map(torch.from_numpy, arrays))
+        holder = torch.from_numpy(_NOTHING)
+        holder.pullback = pullback
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(holder, *xs, *ys)
+        ctx.save_for_forward(*xs, *ys)
+        return ys
+
+    @staticmethod
+    def backward(ctx: Any, *dys: Any) -> tuple[Any, ...]:
+        call, wanted, saved = ctx.op, ctx.wanted, ctx.saved_tensors
+        xs, pullback = saved[1 : call.arity + 1], getattr(saved[0], "pullback", None)  # hooks may have lost it
+        if pullback is not None:
+            if len(dys) == 1 and _is_last_pass(dys[0], xs):
+                dxs = call.pull(pullback, (0,), _to_numpy(call, dys), wanted)
+                if dxs is not None:
+                    return None, *map(dict(zip(wanted, map(torch.from_numpy, dxs))).get, range(call.arity))
+            lease = Lease()
+            xs = *xs, torch.from_numpy(_holding(tickets.file((wanted, pullback), lease, ()), lease))
+        return None, *_pull_back(call, xs, dys, ctx.needs_input_grad[1:])
+
+    jvp = Bridged.jvp
+
+
+def _is_last_pass(dy: Any, xs: Arrays) -> bool:
+    """Whether nothing differentiates, maps or compiles this backward pass."""
+    if dy is None or torch.is_grad_enabled() or is_compiling() or debug_unwrap(dy, recurse=False) is not dy:
+        return False
+    for x in (dy, *xs):  # noqa: SIM110  (a generator is slower)
+        if unpack_dual(x).tangent is not None:
+            return False
+    return True
 
 
 def _bind(op: Operation, xs: Arrays) -> Arrays:
-    wanted = tuple([i for i, x in enumerate(xs) if x.requires_grad]) if torch.is_grad_enabled() else ()
+    if is_compiling():  # it would translate the NumPy code to PyTorch's
+        return torch.compiler.disable(_bind)(op, xs)
+    wanted = tuple(i for i, x in enumerate(xs) if x.requires_grad) if torch.is_grad_enabled() else ()
     recording = op.recording(wanted) if wanted else op
     ys = Bridged.apply(recording, *xs)
     return ys[:-1] if recording.records and not op.records else ys
 
 
-def _bind_derivative(op: Operation, xs: Arrays) -> Arrays:
-    """The last backward pass, which nothing differentiates or maps, needs no Function."""
-    if torch.compiler.is_compiling():
-        return torch.compiler.disable(_bind)(op, xs)
-    if torch.is_grad_enabled():
-        return _bind(op, xs)
-    for x in xs:
-        if debug_unwrap(x, recurse=False) is not x or unpack_dual(x).tangent is not None:
-            return _bind(op, xs)
-    return _evaluate(op, xs)
-
-
 def _handle(f: Any, args: Arguments, kwargs: Keywords) -> Any:
-    if torch.compiler.is_compiling():  # it would translate the NumPy code to PyTorch's
+    if is_compiling():
         return torch.compiler.disable(_handle)(f, args, kwargs)
     if found := shortcut(_ENGINE, f, args, kwargs):
         return found[0]
     call: Any = NativeCall(f, _ENGINE) if f.native else HostCall(f)
-    call.tracking = torch.is_grad_enabled()
-    ys = _bind(call, call.take(args, kwargs, torch.Tensor, Guard if call.tracking else None))
+    quick = call.tracking = torch.is_grad_enabled()
+    xs = call.take(args, kwargs, torch.Tensor, Guard if quick else None)
+    for x in xs:
+        quick = quick and x.is_cpu
+    if quick and not f.native:
+        try:
+            ys = Quick.apply(call, *xs)
+            return insert(call.result, ys)
+        except RuntimeError:  # torch.func refuses such a Function before it starts, and has no other way to tell
+            if hasattr(call, "started"):
+                raise
+    ys = _bind(call, xs)
     return insert(call.result, ys)
 
 
