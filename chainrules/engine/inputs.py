@@ -14,7 +14,7 @@ from ..core.structs import struct_of
 from ..core.trees import Path, check_depth
 from .constants import COPY_LIMIT, Guard
 from .traced import Traced
-from .traced_array import TracedArray
+from .traced_array import TracedArray, snapshot
 
 if TYPE_CHECKING:
     from .trace import Trace
@@ -85,7 +85,7 @@ class Inputs:
             return x.frozen() if self.guard is not None or self.private else x
         value, link = x.value, x.link
         if (self.hold and owned) or self.private:
-            value, link = private_copy(value), self.trace.hold(link)
+            value, link = private_copy(value) if self.private else snapshot(value), self.trace.hold(link)
         self.shared.append((x, value))
         if link is not None:
             self.sources.append(Source(len(self.values), path, link, value))

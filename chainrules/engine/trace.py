@@ -28,7 +28,7 @@ from .inputs import Inputs, private_copy
 from .reporting import no_rule, require_known
 from .running import running, running_traces
 from .traced import Traced, TracedComplex, TracedScalar
-from .traced_array import TracedArray, View
+from .traced_array import TracedArray, View, is_broadcast
 
 _CLASSES: dict[type, type[Traced]] = {
     **dict.fromkeys((np.ndarray, TracedArray), TracedArray),
@@ -248,7 +248,7 @@ def _overlap(y: Any, x: Any) -> bool:
 def _independent(y: Any, args: Arguments) -> Any:
     """The result of a definition, cut loose from the arguments, as NumPy's own result would be."""
     if isinstance(y, TracedArray):
-        return y.frozen()
+        return y.copy() if is_broadcast(plain(y)) else y.frozen()
     if isinstance(y, (tuple, list)):
         return map_leaves(lambda path, leaf: _independent(leaf, args), y)
     return y.copy() if isinstance(y, np.ndarray) and any(_overlap(y, x) for x in args) else y

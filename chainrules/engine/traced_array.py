@@ -108,14 +108,12 @@ class TracedArray(Traced):
 
     def held(self) -> tuple[Any, Any]:
         if self.refresh():
-            return np.copy(self.value), self.trace.hold(self.link)
+            return snapshot(self.value), self.trace.hold(self.link)
         return self.value, self.link
 
     def frozen(self) -> TracedArray:
         """An array with the same value and derivative that shares no writes with this one."""
         value, link = self.held()
-        if isinstance(value, np.ndarray) and not value.flags.writeable and 0 in value.strides:
-            value = value.copy()  # a broadcast has no memory of its own, so its layout would mislead `reshape`
         return TracedArray(self.trace, value, link)
 
     def positions(self) -> Any:
@@ -210,6 +208,21 @@ class Flat:
         if np.ndim(values) and np.shape(values) != np.shape(at[0]):
             values = np.resize(values, np.shape(at[0]))  # NumPy repeats the values; it doesn't broadcast them
         (self.array if self.array.shape else self.array[None])[at] = values
+
+
+def is_broadcast(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and not x.flags.writeable and 0 in x.strides
+
+
+def snapshot(value: Any) -> Any:
+    """A copy that NumPy lays results out from as it would from `value`: that decides whether a reshape is a view."""
+    if isinstance(value, TracedArray):
+        return value.frozen()
+    if is_broadcast(value):
+        return np.broadcast_to(
+            value[tuple(slice(None if step else 1) for step in value.strides)].copy("K"), value.shape
+        )
+    return np.copy(value)
 
 
 def _is_one_entry(index: Any, shape: tuple[int, ...]) -> bool:

@@ -52,7 +52,7 @@ def write(target: arrays.TracedArray, index: Any, value: Any) -> None:
         if target.shape:
             index = np.unravel_index(flat, target.shape)
         elif np.size(flat):
-            index, value = ..., np.reshape(value, ())
+            index, value = ..., np.ravel(np.broadcast_to(value, np.broadcast_shapes(flat.shape, shape_of(value))))[-1]
         else:
             return
     _write_root(target, index, value)

@@ -104,7 +104,8 @@ def random_step(pick, pool):
     unary, view, binary, update = map(pick.choice, (UNARY, VIEWS, BINARY, UPDATES))
 
     def assign(pool, scratch):
-        pool[i][index] = pool[j] if k < 0.9 else k
+        # Through a mask, NumPy garbles a source that overlaps the target.
+        pool[i][index] = k if k > 0.9 else np.copy(pool[j]) if isinstance(index, np.ndarray) else pool[j]
 
     def add_at(pool, scratch):
         pool[i][index] += pool[j]

@@ -17,6 +17,11 @@ def test_random_programs(first):
     assert sum(random_programs.check(seed) for seed in range(first, first + 10)) >= 8
 
 
+@pytest.mark.parametrize("seed", [5609, 5693], ids=["layout of a broadcast", "repeated write to a 0-d array"])
+def test_random_programs_with_rare_features(seed):
+    assert random_programs.check(seed)
+
+
 def test_a_grid_updated_in_place():
     def heat(start, rate):
         u = start.copy()
