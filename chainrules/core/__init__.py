@@ -2,11 +2,13 @@
 
 from .accumulation import accumulate
 from .arrays import ArrayLike, as_array, register_array
+from .black_boxes import implicit_rule
 from .broadcasting import broadcast
 from .calling import frule, rrule
 from .composite import composite_rule
 from .config import HasForwardMode, HasReverseMode, Pullback, RuleConfig, frule_via_ad, rrule_via_ad
 from .constant import non_differentiable
+from .differencing import finite_difference_rule
 from .errors import DifferentiationError, NoRuleError, RuleError, TracerError
 from .interception import register_tracer
 from .linear import linear_rule
@@ -46,9 +48,11 @@ __all__ = [
     "broadcast",
     "canonicalize",
     "composite_rule",
+    "finite_difference_rule",
     "frule",
     "frule_via_ad",
     "ignore_derivatives",
+    "implicit_rule",
     "linear_rule",
     "map_leaves",
     "materialize",

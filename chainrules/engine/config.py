@@ -37,6 +37,13 @@ class EngineConfig(HasReverseMode, HasForwardMode):
         tape = Recorded(f, args)
         return tape.y, tape.tangents
 
+    def frule_of_arguments(self, tangents: Any, f: Callable[..., Any], /, *args: Any) -> tuple[Any, Any]:
+        """`frule_via_ad` that leaves `f`'s own fields alone, and takes no tangent for it."""
+        from .passes import push
+
+        y, parts = push(f, args, tangents)
+        return y, sparse_tangent(y, parts)
+
     def frule_via_ad(self, tangents: Any, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
         from .passes import push
 
