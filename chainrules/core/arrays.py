@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ _NUMBERS = (np.ndarray, np.number, np.bool_, float, int, complex)
 
 # Classes of other packages, by name, so that none is imported. The value says whether they act as ndarrays do.
 _array_classes: dict[type | str, bool] = {"dask.array.core.Array": True}
+_attributes: dict[type, dict[str, Callable[[Any], Any]]] = {}
 
 
 class Wrapper:
@@ -77,17 +79,24 @@ class ArrayLike(abc.ABC):  # noqa: B024
         return NotImplemented
 
 
-def register_array(cls: type, *, like_ndarray: bool) -> None:
+def register_array(cls: type, *, like_ndarray: bool, attributes: Mapping[str, Callable[[Any], Any]] = {}) -> None:
     """Have engines trace instances of `cls` whole. They need a `shape` and a NumPy `dtype`.
 
     With `like_ndarray`, NumPy's functions and operators mean for them what they mean for ndarrays, so the shipped
-    rules apply. Otherwise only rules that name the class do.
+    rules apply. Otherwise only rules that name the class do. `attributes` gives its tracers further attributes and
+    methods: for each name, a function of the tracer that returns the attribute.
     """
+    _attributes[cls] = dict(attributes)
     _array_classes[cls] = like_ndarray
     is_array_class.cache_clear()
     acts_differently.cache_clear()
     if like_ndarray:
         ArrayLike.register(cls)
+
+
+def attribute_getter(x: Any, name: str) -> Callable[[Any], Any] | None:
+    """How the tracer `x` computes an attribute that `register_array` gave it."""
+    return next((_attributes[cls].get(name) for cls in type(plain(x)).__mro__ if cls in _attributes), None)
 
 
 def is_array(x: Any) -> bool:

@@ -70,7 +70,7 @@ class Tracer(Wrapper):
         return dtype_of(plain(self))
 
     ndim = property(lambda self: len(self.shape))
-    size = property(lambda self: math.prod(self.shape))
+    size = property(lambda self: getattr(self.value, "size", 1))
     itemsize = property(lambda self: self.dtype.itemsize)
     nbytes = property(lambda self: self.size * self.dtype.itemsize)
     real = property(np.real)

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import numbers
 import operator
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.arrays import plain
+from ..core.arrays import attribute_getter, plain
 from ..core.errors import user_line
 from ..core.interception import dispatch
 from ..core.parameters import Arguments, Keywords, parameters_of
 from ..core.primitive import Primitive
 from ..core.spelling import BINARY, COMPARISONS, UNARY, Function
 from ..core.tracer import Tracer, lost_derivative
+from .sparse_operands import instead_of_array
 
 if TYPE_CHECKING:
     from .trace import Trace
@@ -68,13 +70,16 @@ class Traced(Tracer):
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         from .object_arrays import unpack  # it builds on these classes
 
-        return unpack(self, dtype, copy)
+        stand_in = instead_of_array(self, sys._getframe(1))
+        return unpack(self, dtype, copy) if stand_in is None else stand_in
 
     def __float__(self) -> float:
         value, link = self.held()
         return float(value) if link is None else super().__float__()
 
     def __getattr__(self, name: str) -> Any:
+        if name[0] != "_" and name not in Traced.__slots__ and (getter := attribute_getter(self, name)):
+            return getter(self)
         if name in ("strides", "data", "ctypes", "tobytes", "tofile"):
             raise lost_derivative(
                 f"reading .{name}", "Mark the function with @chainrules.primitive and give it a rule."

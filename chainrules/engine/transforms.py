@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core.arrays import dtype_of, is_array, shape_of
 from ..core.errors import DifferentiationError, name_of, user_line
+from ..core.structs import register_struct
 from ..core.tangent import zeros_for
 from .boundary import differentiable, ordinary
 from .passes import Recorded, push
@@ -63,6 +64,9 @@ class Transformed:
 
     def __repr__(self) -> str:
         return f"<function {self.__name__}>"
+
+
+register_struct(Transformed, ["__wrapped__"])  # rules must see what the function captures
 
 
 def _value_and_grad(how: Transformed, f: Callable[..., Any], xs: list[Any]) -> Any:

@@ -1,0 +1,42 @@
+"""Making the operators of a plain SciPy sparse array give way to a tracer on their right."""
+
+from __future__ import annotations
+
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import plain
+from ..core.tracer import lost_derivative
+
+_OPERATORS = frozenset({"__matmul__", "__mul__", "__truediv__", "dot"})
+
+
+def instead_of_array(x: Any, frame: FrameType | None) -> Any:
+    """What `x.__array__` gives the code in `frame`, or None if it should convert `x`.
+
+    SciPy's sparse operators ignore NumPy's protocols. They convert their operand, and return NotImplemented only if
+    that gives an object array of no dimensions.
+    """
+    called = []
+    while frame is not None and str(frame.f_globals.get("__name__")).startswith("scipy.sparse._"):
+        called.append(frame.f_code.co_name)
+        frame = frame.f_back
+    if called and called[-1] in _OPERATORS and "_mul_scalar" not in called:
+        return np.empty((), object)
+    if "_mul_scalar" in called:
+        raise lost_derivative(
+            "SciPy's product of a plain sparse array with the number on its right",
+            "Put the traced number first: write `s * A` for `A * s`, and `1 / s * A` for `A / s`.",
+        )
+    if called and x.held()[1] is not None:
+        raise lost_derivative(
+            f"SciPy's sparse {called[-1].replace('__init__', 'constructor')}",
+            "Use its mirror in chainrules.scipy.sparse. In place of a method, use an operator: `A * x`, `A @ x`.",
+        )
+    if type(plain(x)).__module__.startswith("scipy.sparse"):
+        raise lost_derivative(
+            "conversion of a sparse array", "Use the mirrors in chainrules.scipy.sparse.linalg, or call .toarray()."
+        )
+    return None
