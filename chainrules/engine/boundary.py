@@ -132,13 +132,19 @@ def ordinary_leaf(x: Any, dx: Any) -> Any:
     if dx is None or isinstance(dx, Symbolic):
         return zeros_for(x)
     if not isinstance(dx, (np.ndarray, np.generic, float, complex)):
-        return dx
+        return _traced_in_form_of(plain(x), dx) if isinstance(dx, Traced) and not dx.shape else dx
     value = plain(x)
     if isinstance(value, np.ndarray):
         return np.asarray(dx)
     if type(outline(value)) is Spec:
         return dx if type(dx) is np.float64 else np.asarray(dx)[()]
     return dx if acts_differently(type(value)) else zeros_for(x) + dx
+
+
+def _traced_in_form_of(x: Any, dx: Any) -> Any:
+    if isinstance(x, np.ndarray):
+        return np.copy(dx) if isinstance(plain(dx), (np.generic, float, complex)) else dx
+    return np.copy(dx)[()] if type(plain(dx)) in (np.ndarray, float, complex) else dx
 
 
 def ordinary(x: Any, parts: Mapping[Path, Any]) -> Any:
