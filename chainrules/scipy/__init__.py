@@ -9,6 +9,7 @@ try:
 except ImportError as error:
     raise ImportError('chainrules.scipy needs SciPy. Install it with: pip install "chainrules[scipy]"') from error
 
+from . import sparse as sparse
 from . import special as special
 from ._mirrors import fall_through
 

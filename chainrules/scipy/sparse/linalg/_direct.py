@@ -1,0 +1,154 @@
+"""Direct solvers. All solves with one matrix, and with its adjoint, share one factorisation."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import linalg
+
+from .... import as_array, is_differentiating
+from ..._mirrors import Array, Function, mirrored, remember, unsupported
+from ..._tracers import tracers_in
+from .._pattern import densified, is_sparse, stored
+from .._products import conj
+from .._structure import map_values, rearranged
+from ._operators import Matrix
+from ._solving import require_system, singular, solve
+
+
+class LU:
+    """SuperLU's factors of the last matrix that it was given."""
+
+    def __init__(self, **options: Any) -> None:
+        self.options = options
+        self.known: tuple[Array, Any] | None = None
+
+    @property
+    def for_derivatives(self) -> LU:
+        return self
+
+    def __call__(self, a: Any, b: Array, adjoint: bool) -> Array:
+        known = self.known
+        if known is None or not np.array_equal(known[0], a.values):
+            known = self.known = a.values.copy(), self._factorised(a)
+        # SuperLU reads columns, so it is given a CSR matrix as its transpose. A^H x = b is A^T conj(x) = conj(b).
+        trans, dtype = "T" if adjoint != (a.pattern.format == "csr") else "N", a.values.dtype
+        flip: Function = conj if adjoint else np.asarray
+
+        def solved(rhs: Array) -> Array:
+            return flip(known[1].solve(flip(rhs.astype(dtype, copy=False)), trans))
+
+        return solved(b.real) + 1j * solved(b.imag) if b.dtype.kind == "c" != dtype.kind else solved(b)
+
+    def _factorised(self, a: Any) -> Any:
+        matrix = a.pattern.filled(a.values.copy())
+        matrix = (matrix.T if matrix.format == "csr" else matrix).tocsc()
+        try:
+            factors = linalg.splu(matrix, **self.options)
+        except RuntimeError as error:
+            if "singular" not in str(error):
+                raise
+            raise singular() from None
+        # Rounding hides most singularities from the pivots. One solve shows Skeel's condition number.
+        matrix.data = np.abs(matrix.data)
+        probe = ((matrix @ np.ones(matrix.shape[0])) * (1 + np.sin(np.arange(matrix.shape[0]) ** 2.0) / 2)).astype(
+            matrix.dtype
+        )
+        if not np.all((matrix @ np.abs(factors.solve(probe))) * np.finfo(matrix.dtype).eps < 0.1 * probe):
+            raise singular()
+        return factors
+
+
+def _matrix(a: Any, dtype: Any = np.float32) -> Matrix:
+    values, pattern = stored(a if is_sparse(a) else rearranged(sparse.csc_array, as_array(a)))
+    dtype = np.result_type(values.dtype, dtype, np.float32)
+    return Matrix(values if values.dtype == dtype else values.astype(dtype), pattern)
+
+
+def _dense(b: Any) -> Array:
+    if is_sparse(b) and b.ndim == 2 and b.shape[1] != 1:
+        raise unsupported("sparse.linalg.spsolve with a sparse matrix on the right", "Call .toarray() on it.")
+    return densified(b) if is_sparse(b) else as_array(b)
+
+
+@mirrored(linalg.spsolve)
+def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = True) -> Array:
+    b = _dense(b)
+    a = _matrix(A, np.result_type(b))
+    require_system("spsolve", a.shape, b)
+    return solve(a, np.ravel(b) if b.shape[1:] == (1,) else b, False, LU(permc_spec=permc_spec))
+
+
+@mirrored(linalg.spsolve_triangular)
+def spsolve_triangular(
+    A: Any,
+    b: Any,
+    lower: bool = True,
+    overwrite_A: bool = False,
+    overwrite_b: bool = False,
+    unit_diagonal: bool = False,
+) -> Array:
+    b, A = _dense(b), A if is_sparse(A) else rearranged(sparse.csc_array, as_array(A))
+    require_system("spsolve_triangular", A.shape, b)
+    rows, columns = stored(A)[1].coords
+    if np.any(rows < columns if lower else rows > columns):
+        raise unsupported(
+            "sparse.linalg.spsolve_triangular with entries in both triangles", "Take sparse.tril or sparse.triu of it."
+        )
+    if unit_diagonal:
+        A = map_values(lambda values: values * (rows != columns), A) + sparse.eye_array(len(b), dtype=A.dtype)
+    return solve(_matrix(A, b.dtype), b, False, LU(permc_spec="NATURAL", diag_pivot_thresh=0))
+
+
+@dataclass(eq=False)
+class Factorisation:
+    """What `splu` returns under differentiation: it has `shape` and `solve`, which takes traced values."""
+
+    matrix: Matrix
+    factors: LU
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape
+
+    def solve(self, rhs: Any, trans: str = "N") -> Array:
+        rhs = as_array(rhs)
+        require_system("solve", self.shape, rhs)
+        if trans not in ("N", "T", "H"):
+            raise ValueError(f"trans must be 'N', 'T' or 'H', not {trans!r}.")
+        if trans == "T":
+            return conj(solve(self.matrix, conj(rhs), True, self.factors))
+        return solve(self.matrix, rhs, trans == "H", self.factors)
+
+
+def _factoriser(original: Function, definition: Function) -> Function:
+    """A plain matrix's factors may meet a traced right-hand side, so any differentiation in progress gets ours."""
+
+    @functools.wraps(original)
+    def stand_in(A: Any, *args: Any, **kwargs: Any) -> Any:
+        return (definition if is_differentiating() or tracers_in(A) else original)(A, *args, **kwargs)
+
+    stand_in.__module__ = __name__.rpartition(".")[0]
+    remember(original, stand_in)
+    return stand_in
+
+
+def _splu(
+    A: Any,
+    permc_spec: Any = None,
+    diag_pivot_thresh: Any = None,
+    relax: Any = None,
+    panel_size: Any = None,
+    options: Any = None,
+) -> Factorisation:
+    matrix = _matrix(A)
+    tuning = {"diag_pivot_thresh": diag_pivot_thresh, "relax": relax, "panel_size": panel_size, "options": options}
+    return Factorisation(Matrix(matrix.values.copy(), matrix.pattern), LU(permc_spec=permc_spec, **tuning))
+
+
+splu = _factoriser(linalg.splu, _splu)
+factorized = _factoriser(linalg.factorized, lambda A: _splu(A).solve)

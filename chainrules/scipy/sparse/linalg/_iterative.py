@@ -1,0 +1,100 @@
+"""Krylov solvers. A derivative is a further solve by the same method; the iterations are never traced."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import numpy as np
+from scipy.sparse import linalg
+
+from .... import DifferentiationError, as_array, ignore_derivatives, vjp
+from ..._mirrors import Array, Function, mirrored
+from ._operators import Constant, Functions, Matrix, Operator, as_operator
+from ._solving import require_system, solve
+
+_LOOSEST = 1e-5
+
+
+class Krylov:
+    """One of SciPy's iterations with the caller's options. `hermitian` says that it is meant for such matrices only."""
+
+    def __init__(self, iterate: Function, hermitian: bool, options: dict[str, Any]) -> None:
+        self.iterate, self.hermitian, self.options = iterate, hermitian, options
+        self.accuracy = options.get("rtol", _LOOSEST)
+
+    @property
+    def for_derivatives(self) -> Krylov:
+        """A tangent can have any scale, so its tolerance is purely relative. The first guess would be no help."""
+        options = {**self.options, "x0": None, "callback": None, "atol": 0.0, "rtol": min(self.accuracy, _LOOSEST)}
+        if options.get("maxiter") is not None:  # a limit that a good first guess met may be too low without one
+            options["maxiter"] = max(10 * options["maxiter"], 1000)
+        return Krylov(self.iterate, self.hermitian, options)
+
+    def __call__(self, a: Any, b: Array, adjoint: bool) -> Array:
+        dtype, size = np.result_type(a.dtype, b.dtype, 1.0), np.linalg.norm(b)
+        options = dict(self.options)
+        if size:
+            self.accuracy = max(options.get("rtol", _LOOSEST), options.get("atol", 0.0) / size)
+        if options.get("M") is not None:
+            options["M"] = self._preconditioner(as_operator(options["M"]), adjoint, dtype)
+        # SciPy's tests for breakdown are absolute, so a tiny tangent is scaled. A power of 2 changes no digit.
+        unit = 2.0 ** np.round(np.log2(size)) if size and options.get("atol") == 0 and options["x0"] is None else 1.0
+        unit = float(unit) if options.get("callback") is None else 1.0
+        x, info = self.iterate(self._plain(a, adjoint, dtype), b / unit, **options)
+        if info or not np.all(np.isfinite(x)):
+            raise DifferentiationError(
+                f"no derivative for {self.iterate.__name__}: {'its adjoint solve' if adjoint else 'it'} did not "
+                f"converge (info={info}).\nRaise maxiter, give a preconditioner M, or check that A is not singular."
+            )
+        return x * unit
+
+    def _plain(self, a: Operator, adjoint: bool, dtype: Any) -> Any:
+        """The operator or its adjoint, as SciPy takes it."""
+        if isinstance(a, Matrix):
+            matrix = a.pattern.borrowed(a.values) if a.pattern else a.values
+            return matrix.conj().T if adjoint else matrix
+        adjoint = adjoint and not self.hermitian
+        if adjoint and isinstance(a, Functions) and a.backward is None:
+            pullback = vjp(a, np.ones(a.shape[1], dtype))[1]
+            return linalg.LinearOperator(a.shape, lambda x: pullback(np.ravel(x))[0], dtype=dtype)
+        if adjoint and isinstance(a, Constant) and not _has_adjoint(a):
+            raise DifferentiationError(
+                f"the gradient of {self.iterate.__name__} needs the adjoint of its LinearOperator.\nGive it an rmatvec."
+            )
+        return linalg.LinearOperator(a.shape, lambda x: a(np.ravel(x), adjoint), dtype=dtype)
+
+    def _preconditioner(self, m: Operator, adjoint: bool, dtype: Any) -> Any:
+        """Any preconditioner gives the same solution, so one whose adjoint is unknown is left out."""
+        if adjoint and not self.hermitian and not _has_adjoint(m):
+            return None
+        return self._plain(m, adjoint, dtype)
+
+
+def _has_adjoint(a: Operator) -> bool:
+    if isinstance(a, Functions):
+        return a.backward is not None
+    try:
+        a(np.zeros(a.shape[0], a.dtype), True)
+    except NotImplementedError:
+        return False
+    return True
+
+
+def _krylov(original: Function, hermitian: bool = False) -> Any:
+    signature = inspect.signature(original)
+
+    @mirrored(original)
+    def definition(*args: Any, **kwargs: Any) -> tuple[Array, int]:
+        options = {"x0": None, **signature.bind(*args, **kwargs).arguments}
+        a, b = as_operator(options.pop("A")), as_array(options.pop("b"))
+        b = np.ravel(b) if np.shape(b)[1:] == (1,) else b
+        require_system(original.__name__, a.shape, b)
+        return solve(a, b, False, Krylov(original, hermitian, ignore_derivatives(options))), 0
+
+    return definition
+
+
+cg = _krylov(linalg.cg, hermitian=True)
+gmres = _krylov(linalg.gmres)
+bicgstab = _krylov(linalg.bicgstab)

@@ -1,0 +1,110 @@
+"""Linear operators as structs, so that a rule can reach the values that they are made of."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse import linalg
+
+from .... import as_array, composite_rule, vjp
+from ..._mirrors import Array, Function, mirror, mirrored
+from ..._tracers import mirror_class
+from .._pattern import Pattern, is_sparse, stored
+from .._products import conj, times_dense
+
+
+class Operator:
+    """`operator(x=x, adjoint=False)` applies it, or its adjoint, to a vector. It can stand for a LinearOperator."""
+
+    __array_ufunc__ = None
+    ndim = 2
+    shape: tuple[int, int]
+    dtype: Any
+
+    def __call__(self, x: Array, adjoint: bool = False) -> Array:
+        raise NotImplementedError
+
+    def matvec(self, x: Array) -> Array:
+        return self @ x
+
+    dot = matmat = matvec
+
+    def rmatvec(self, x: Array) -> Array:
+        return self(as_array(x), True)
+
+    def __matmul__(self, x: Array) -> Array:
+        x = as_array(x)
+        return self(x) if x.ndim == 1 else np.stack([self(column) for column in x.T], axis=1)
+
+
+@dataclass(eq=False)
+class Matrix(Operator):
+    """The values of a pattern, or a dense matrix if there is none."""
+
+    values: Array
+    pattern: Pattern | None
+
+    shape = property(lambda self: (self.pattern or self.values).shape)  # type: ignore[assignment]
+    dtype = property(lambda self: self.values.dtype)
+
+    def __call__(self, x: Array, adjoint: bool = False) -> Array:
+        values = conj(self.values) if adjoint else self.values
+        if self.pattern is None:
+            return (values.T if adjoint else values) @ x
+        return times_dense(values, self.pattern.T if adjoint else self.pattern, x)
+
+
+@dataclass(eq=False)
+class Functions(Operator):
+    """An operator that is known by its products."""
+
+    shape: tuple[int, int]
+    dtype: Any
+    forward: Function
+    backward: Function | None
+
+    def __call__(self, x: Array, adjoint: bool = False) -> Array:
+        if adjoint and self.backward is None:
+            return vjp(self, np.ones(self.shape[1], np.result_type(self.dtype, x.dtype, 1.0)))[1](x)[0]
+        return np.ravel(as_array((self.backward if adjoint else self.forward)(x)))  # type: ignore[misc]
+
+
+class Constant(Operator):
+    """One of SciPy's own operators. It is no struct, so it has no derivative."""
+
+    def __init__(self, operator: Any) -> None:
+        self.operator, self.shape, self.dtype = operator, operator.shape, operator.dtype
+
+    def __call__(self, x: Array, adjoint: bool = False) -> Array:
+        return self.operator.rmatvec(x) if adjoint else self.operator.matvec(x)
+
+
+def as_operator(a: Any) -> Operator:
+    if isinstance(a, Operator):
+        return a
+    if is_sparse(a):
+        return Matrix(*stored(a))
+    return Constant(linalg.aslinearoperator(a)) if hasattr(a, "matvec") else Matrix(as_array(a), None)
+
+
+@mirrored(linalg.aslinearoperator)
+def aslinearoperator(A: Any) -> Operator:
+    return as_operator(A)
+
+
+@mirror
+def _linear_operator(*args: Any, **kwargs: Any) -> Any:
+    return linalg.LinearOperator(*args, **kwargs)
+
+
+@composite_rule(_linear_operator)
+def _from_functions(
+    shape: Any, matvec: Function, rmatvec: Any = None, matmat: Any = None, dtype: Any = None, rmatmat: Any = None
+) -> Operator:
+    dtype = as_array(matvec(np.zeros(shape[1]))).dtype if dtype is None else np.dtype(dtype)
+    return Functions(tuple(shape), dtype, matvec, rmatvec)
+
+
+LinearOperator = mirror_class(linalg.LinearOperator, _linear_operator)
