@@ -189,7 +189,7 @@ class FRule(_Direction):
         if match is None:
             return None
         tangents = call.from_consumer(tangents)
-        if all(map(is_zero, tangents)):
+        if tangents and all(map(is_zero, tangents)):
             y = call.f(*call.args, **call.kwargs)
             return y, _zero(y)
         y, dy = match.rule.forward(match, config, tangents, call.f, call.args, call.kwargs)

@@ -14,6 +14,13 @@ Pullback = Callable[[Any], tuple[Any, ...]]
 class RuleConfig:
     """An engine's calling card. Its subclasses say which kinds of differentiation a rule may ask of the engine."""
 
+    def wants(self, x: Any) -> bool:
+        """False if `x` is one of the rule's arguments, or a part of one, and the engine won't read its derivative.
+
+        A rule that calls back into the engine can then keep `x` out of that call, and give it a zero.
+        """
+        return True
+
 
 class HasReverseMode(RuleConfig, abc.ABC):
     """An engine that can differentiate any function in reverse mode."""

@@ -4,9 +4,9 @@ from ..core.config import set_default_config
 from .checkpointing import checkpoint
 from .config import EngineConfig
 from .debugging import debug
+from .flag import is_differentiating
 from .flattening import flatten
 from .jacobians import hessian, jacobian
-from .trace import is_differentiating
 from .transforms import grad, hvp, jvp, value_and_grad, vjp
 
 __all__ = [

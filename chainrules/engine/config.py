@@ -16,10 +16,6 @@ from .inputs import Inputs
 class EngineConfig(HasReverseMode, HasForwardMode):
     """The built-in engine, for a caller that hasn't said which derivatives it needs."""
 
-    def wants(self, leaf: Any) -> bool:
-        """Whether anyone needs the derivative for this float among a rule's arguments."""
-        return True
-
     def _traces_captured(self, leaf: Any) -> bool:
         return is_inexact(leaf)
 
@@ -69,8 +65,9 @@ class CallConfig(EngineConfig):
     def _idle(self) -> set[int]:
         return {id(leaf) for _, leaf in leaves(self._values)} - self._active
 
-    def wants(self, leaf: Any) -> bool:
-        return id(leaf) in self._active
+    def wants(self, x: Any) -> bool:
+        # A value that the rule has computed itself is neither active nor idle, and may depend on active ones.
+        return id(x) in self._active or any(self._traces_captured(leaf) for _, leaf in leaves(x))
 
     def _traces_captured(self, leaf: Any) -> bool:
         return is_inexact(leaf) and id(leaf) not in self._idle

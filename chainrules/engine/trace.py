@@ -37,11 +37,6 @@ _CLASSES: dict[type, type[Traced]] = {
 }
 
 
-def is_differentiating() -> bool:
-    """Whether the calling code runs inside a function that is being differentiated, in this thread or task."""
-    return any(trace.live and trace.direction for trace in running_traces())
-
-
 def for_recording(tangent: Any) -> Any:
     """A seed in the form that `compile` needs while it records: a plain array can't take a recorded index."""
     for trace in running_traces():

@@ -1,0 +1,23 @@
+"""Telling a function that it is being differentiated."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..core.calling import rrule
+from ..core.config import Pullback
+from ..core.primitive import primitive
+from ..core.zeros import NO_TANGENT
+from .running import running_traces
+
+
+@primitive
+def is_differentiating() -> bool:
+    """Whether the calling code runs inside a function that is being differentiated, in this thread or task."""
+    return any(trace.live and trace.direction for trace in running_traces())
+
+
+@rrule.register(is_differentiating)
+def is_differentiating_rrule(f: Any) -> tuple[bool, Pullback]:
+    """Whoever asks for a rule is differentiating."""
+    return True, lambda dy: (NO_TANGENT,)
