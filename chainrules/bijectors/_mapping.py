@@ -1,0 +1,177 @@
+"""Mapping a user's function over items or columns. Values that the function closes over get gradients too."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import (
+    AbstractZero,
+    ArrayLike,
+    HasReverseMode,
+    NoTangent,
+    RuleConfig,
+    Tracer,
+    ZeroTangent,
+    as_array,
+    primitive,
+    rrule,
+    rrule_via_ad,
+    unthunk,
+)
+from ._arrays import Array, Function, Ruled, of_rank
+
+
+def _is_array(x: Any) -> bool:
+    return isinstance(x, (np.ndarray, Tracer))
+
+
+def _items(x: Any) -> list[Any]:
+    """The items of a sequence. Those of an array are its own copies, so the function may write to them."""
+    return list(x.copy() if _is_array(x) else x)
+
+
+def _require_pairing(name: str, sequences: Sequence[Any]) -> None:
+    try:
+        lengths = [len(x) for x in sequences]
+    except TypeError:
+        raise TypeError(f"{name} maps over arrays, lists, tuples or ranges; a scalar or an iterator is none.") from None
+    if len(set(lengths)) != 1 or not lengths[0]:
+        raise ValueError(f"{name} needs one item of each argument a call, and at least one call; got counts {lengths}.")
+
+
+def _map(name: str, f: Function, sequences: Sequence[Any]) -> list[Any]:
+    _require_pairing(name, sequences)
+    return list(map(f, *map(_items, sequences)))
+
+
+class _Calls:
+    """All calls of a map, as a function of `f` and the items that need a derivative.
+
+    It is not a struct, so the engine leaves the other sequences plain: `f` may hand their items to `math`, say.
+    """
+
+    def __init__(self, sequences: Sequence[Any], wanted: Sequence[bool]) -> None:
+        self.sequences, self.wanted = sequences, wanted
+
+    def __call__(self, f: Function, *moving: list[Any]) -> list[Any]:
+        given = iter(moving)
+        return list(map(f, *(next(given) if wanted else _items(x) for x, wanted in zip(self.sequences, self.wanted))))
+
+
+def _map_rrule(config: RuleConfig, name: str, f: Function, sequences: Sequence[Any], args: Sequence[Any]) -> Ruled:
+    """The results of `_map`, and a pullback from a list of their cotangents to `(df, *dsequences)`.
+
+    `args` are the rule's own arguments behind the sequences. The calls share one tape: with a tape each, an array
+    that `f` closes over would get a dense cotangent from each.
+    """
+    _require_pairing(name, sequences)
+    wanted = [config.wants(x) for x in args[: len(sequences)]]
+    moving = [list(x) for x in itertools.compress(sequences, wanted)]
+    results, pullback = rrule_via_ad(config, _Calls(sequences, wanted), f, *moving)
+
+    def map_pullback(dresults: list[Any]) -> tuple[Any, ...]:
+        _, df, *dmoving = map(unthunk, pullback(dresults))
+        found = iter(dmoving)
+        return df, *(_joined(next(found), x) if wants else ZeroTangent() for x, wants in zip(sequences, wanted))
+
+    return results, map_pullback
+
+
+def _joined(ditems: Any, x: Any) -> Any:
+    """The cotangent of a sequence, from that of the list of its items."""
+    if isinstance(ditems, AbstractZero):
+        return ditems
+    parts = list(map(unthunk, ditems))
+    if not _is_array(x) or x.dtype.hasobject:
+        return parts
+    zeros = np.zeros(x.shape[1:], x.dtype)
+    return as_array([zeros if isinstance(part, AbstractZero) else part for part in parts])
+
+
+def _cotangent(result: Any, d: Array) -> Any:
+    """The part `d` of the joined results' cotangent, for a result that may have been a scalar."""
+    return d if np.ndim(result) else d[0]
+
+
+def _pieces(results: list[Any]) -> list[Array]:
+    pieces = [as_array(result) for result in results]
+    return [piece if getattr(piece, "ndim", 0) else np.reshape(piece, 1) for piece in pieces]
+
+
+@primitive
+def map_concat(f: Function, *xs: Any) -> Array:
+    """`concatenate([atleast_1d(f(*a)) for a in zip(*xs)])`, for arrays, lists or tuples `xs` of one length."""
+    return np.concatenate(_pieces(_map("map_concat", f, xs)))
+
+
+@rrule.register(map_concat, config=HasReverseMode)
+def map_concat_rrule(config: RuleConfig, _: Function, f: Function, *xs: Any) -> Ruled:
+    results, pullback = _map_rrule(config, "map_concat", f, xs, xs)
+    pieces = _pieces(results)
+
+    def map_concat_pullback(d: Array) -> tuple[Any, ...]:
+        ends = itertools.pairwise(itertools.accumulate(map(len, pieces), initial=0))
+        return NoTangent(), *pullback([_cotangent(y, d[start:stop]) for y, (start, stop) in zip(results, ends)])
+
+    return np.concatenate(pieces), map_concat_pullback
+
+
+def _columns(name: str, X: Any, s: Any) -> tuple[Any, ...]:
+    columns = of_rank(X, (2,), f"the X of {name}").T
+    return (columns,) if s is None else (columns, s)
+
+
+def _side_by_side(results: list[Any]) -> Array:
+    pieces = _pieces(results)
+    shapes = sorted({piece.shape for piece in pieces})
+    if len(shapes) > 1 or len(shapes[0]) > 1:
+        raise ValueError(f"the f of map_columns must return scalars, or vectors of one length; got shapes {shapes}.")
+    return np.stack(pieces, axis=1)
+
+
+def _column_cotangents(df: Any, dcolumns: Any, ds: Any = None) -> tuple[Any, ...]:
+    return NoTangent(), df, dcolumns.T, NoTangent() if ds is None else ds
+
+
+@primitive
+def map_columns(f: Function, X: Array, s: Any = None) -> Array:
+    """The matrix whose column `j` is `f(X[:, j])`, or `f(X[:, j], s[j])`. Scalar results make one row."""
+    return _side_by_side(_map("map_columns", f, _columns("map_columns", X, s)))
+
+
+@rrule.register(map_columns, object, ArrayLike, config=HasReverseMode)
+def map_columns_rrule(config: RuleConfig, _: Function, f: Function, X: Array, s: Any = None) -> Ruled:
+    results, pullback = _map_rrule(config, "map_columns", f, _columns("map_columns", X, s), (X, s))
+
+    def map_columns_pullback(D: Array) -> tuple[Any, ...]:
+        return _column_cotangents(*pullback(list(map(_cotangent, results, D.T))))
+
+    return _side_by_side(results), map_columns_pullback
+
+
+def _total(results: list[Any]) -> Array:
+    terms = [as_array(result) for result in results]
+    shapes = sorted({getattr(term, "shape", ()) for term in terms})
+    if len(shapes) > 1:
+        raise ValueError(f"the f of sum_columns must return results of one shape; got shapes {shapes}.")
+    return sum(terms)
+
+
+@primitive
+def sum_columns(f: Function, X: Array, s: Any) -> Array:
+    """The sum over `j` of `f(X[:, j], s[j])`."""
+    return _total(_map("sum_columns", f, _columns("sum_columns", X, s)))
+
+
+@rrule.register(sum_columns, object, ArrayLike, config=HasReverseMode)
+def sum_columns_rrule(config: RuleConfig, _: Function, f: Function, X: Array, s: Any) -> Ruled:
+    results, pullback = _map_rrule(config, "sum_columns", f, _columns("sum_columns", X, s), (X, s))
+
+    def sum_columns_pullback(d: Array) -> tuple[Any, ...]:
+        return _column_cotangents(*pullback([d] * len(results)))
+
+    return _total(results), sum_columns_pullback
