@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import as_array, dtype_of, is_array, plain, shape_of
+from ..core.arrays import Routed, as_array, dtype_of, is_array, plain, shape_of
 from ..core.errors import TracerError, user_line
 from ..core.spelling import Function
 from . import traced_array as arrays
@@ -51,6 +51,8 @@ def write(target: arrays.TracedArray, index: Any, value: Any) -> None:
         target = target.root
         if target.shape:
             index = np.unravel_index(flat, target.shape)
+            if isinstance(flat, np.ndarray) and not flat.ndim:
+                index += (...,)  # it selects a 0-d array, which takes values that a single entry refuses
         elif np.size(flat):
             index, value = ..., np.ravel(np.broadcast_to(value, np.broadcast_shapes(flat.shape, shape_of(value))))[-1]
         else:
@@ -59,7 +61,7 @@ def write(target: arrays.TracedArray, index: Any, value: Any) -> None:
 
 
 def _written_value(value: Any) -> Any:
-    if is_array(value) or isinstance(value, (list, tuple, range)):
+    if is_array(value) or isinstance(value, (list, tuple, range, Routed)):
         return as_array(value)
     return np.asarray(value)
 

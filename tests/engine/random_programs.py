@@ -21,7 +21,7 @@ UNARY = [
     operator.neg,
     np.conj,
     np.copy,
-    np.zeros_like,
+    lambda a: np.add(a, 0.5, out=np.zeros_like(a)[...]),
     lambda a: 0.5 * a * a,
     lambda a: np.sqrt(2 + np.real(a * np.conj(a))),
     lambda a: a * (0.6 + 0.3j),
@@ -226,13 +226,11 @@ def check(seed, order=2):
 
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
-    failed = compared = refused = 0
+    failed = compared = 0
     for seed in range(first, first + count):
         try:
             compared += check(seed, order=2 if seed % 10 == 0 else 1)
-        except cr.TracerError:  # a constant scalar is not traced, so neither is an array that is made from it
-            refused += 1
         except Exception as error:
             failed += 1
             print(seed, type(error).__name__, str(error).splitlines()[0][:160], flush=True)
-    print(f"{count} programs, {compared} also compared with finite differences, {refused} refused, {failed} failed")
+    print(f"{count} programs, {compared} also compared with finite differences, {failed} failed")

@@ -17,7 +17,7 @@ def test_random_programs(first):
     assert sum(random_programs.check(seed) for seed in range(first, first + 10)) >= 8
 
 
-@pytest.mark.parametrize("seed", [5609, 5693], ids=["layout of a broadcast", "repeated write to a 0-d array"])
+@pytest.mark.parametrize("seed", [5609, 5693, 25005], ids=["broadcast layout", "repeats in 0-d", "0-d view"])
 def test_random_programs_with_rare_features(seed):
     assert random_programs.check(seed)
 
