@@ -40,7 +40,7 @@ def opaque(body: Function) -> Any:
         if holds_tracer(args) or (kwargs and holds_tracer(kwargs)):
             shown = ", ".join(type(x).__name__ for x in args if not isinstance(x, Tracer))
             raise NoRuleError(
-                f"no derivative for SciPy's {body.__name__.lstrip('_')} with these arguments ({shown or 'all traced'}), "
+                f"no derivative for SciPy's {body.__name__.lstrip('_')} with these arguments ({shown or 'traced'}), "
                 "and SciPy's own code can't be traced.\nPass plain ndarrays, or register a rule for these types."
             )
         return body(*args, **kwargs)

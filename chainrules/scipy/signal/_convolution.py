@@ -149,7 +149,9 @@ def _planar(in1: Any, in2: Any, mode: str, boundary: str, fillvalue: Any, correl
             fill = np.reshape(as_array(fillvalue), ())
             inside = np.pad(np.ones(a.shape, bool), margins)
             a = np.where(inside, np.pad(a, margins), fill.astype(np.result_type(a.dtype, b.dtype)))
-    return _convolve(a, b, "valid", "2d")
+    y = _convolve(a, b, "valid", "2d")
+    swapped = any(kernel > image for image, kernel in zip(a.shape, b.shape))
+    return np.conj(y) if correlating and swapped else y  # SciPy conjugates the smaller operand, whichever it is
 
 
 @mirrored(scipy.signal.convolve2d)

@@ -10,7 +10,7 @@ from scipy import special as sp
 from ... import as_array, ignore_derivatives, not_implemented, scalar_rule, strong_multiply
 from .._mirrors import Array, Function, mirror, opaque
 from ._expansions import Regions, expanded
-from ._hypergeometric import hypergeometric_series
+from ._recurrences import hypergeometric_series
 
 
 def _ascending(sign: int, decay: int) -> Function:
@@ -57,8 +57,14 @@ def _real_only(slope: Function) -> Function:
     return lambda y, v, z: not_implemented(reason) if np.iscomplexobj(z) else slope(y, v, z)
 
 
+def _neighbours(f: Function, v: Array, z: Array, sign: int) -> Array:
+    """(f[v - 1] + sign f[v + 1]) / 2. With a complex result a partial is given a complex order, which SciPy refuses."""
+    v = np.real(v) if np.iscomplexobj(v) else v
+    return (f(v - 1, z) + sign * f(v + 1, z)) / 2
+
+
 def _difference(f: Function) -> Function:
-    return lambda y, v, z: (f(v - 1, z) - f(v + 1, z)) / 2
+    return lambda y, v, z: _neighbours(f, v, z, -1)
 
 
 @opaque
@@ -87,13 +93,13 @@ scalar_rule(sp.k0e, lambda y, x: y - sp.k1e(x))
 scalar_rule(sp.k1e, lambda y, x: y - sp.k0e(x) - y / x)
 
 scalar_rule(sp.jv, _in_order(sp.jv, _ascending(-1, 0)), _difference(sp.jv))
-scalar_rule(sp.iv, _in_order(sp.iv, _ascending(1, 0)), lambda y, v, z: (sp.iv(v - 1, z) + sp.iv(v + 1, z)) / 2)
-scalar_rule(sp.kv, _in_order(sp.kv, _macdonald(1)), lambda y, v, z: -(sp.kv(v - 1, z) + sp.kv(v + 1, z)) / 2)
-scalar_rule(sp.kve, _in_order(sp.kve, _macdonald(0)), lambda y, v, z: y - (sp.kve(v - 1, z) + sp.kve(v + 1, z)) / 2)
+scalar_rule(sp.iv, _in_order(sp.iv, _ascending(1, 0)), lambda y, v, z: _neighbours(sp.iv, v, z, 1))
+scalar_rule(sp.kv, _in_order(sp.kv, _macdonald(1)), lambda y, v, z: -_neighbours(sp.kv, v, z, 1))
+scalar_rule(sp.kve, _in_order(sp.kve, _macdonald(0)), lambda y, v, z: y - _neighbours(sp.kve, v, z, 1))
 scalar_rule(
     sp.ive,
     _in_order(sp.ive, _ascending(1, 1)),
-    _real_only(lambda y, v, z: (sp.ive(v - 1, z) + sp.ive(v + 1, z)) / 2 - np.sign(z) * y),
+    _real_only(lambda y, v, z: _neighbours(sp.ive, v, z, 1) - np.sign(z) * y),
 )
 for _f in (sp.yv, sp.hankel1, sp.hankel2):
     scalar_rule(_f, _no_order, _difference(_f))
@@ -107,7 +113,7 @@ scalar_rule(sp.kn, None, lambda y, n, x: -(sp.kv(np.trunc(n) - 1, x) + sp.kv(np.
 
 def _derivative_mirror(original: Function) -> Any:
     f = mirror(original)
-    scalar_rule(f, _no_order, lambda y, v, z, n: f(v, z, n + 1), None)
+    scalar_rule(f, _no_order, lambda y, v, z, n: f(np.real(v), z, n + 1), None)
     return f
 
 

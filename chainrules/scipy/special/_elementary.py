@@ -43,13 +43,11 @@ def _pseudo_huber_in_delta(delta: Array, r: Array) -> Array:
     return np.where(length == 0, 0, (r * r / (length + delta)) ** 2 / length)
 
 
-softplus = mirror(sp.softplus)
 lambertw = mirror(sp.lambertw)
 
 scalar_rule(sp.expit, lambda y, x: y * sp.expit(-x))
 scalar_rule(sp.log_expit, lambda y, x: sp.expit(-x))
 scalar_rule(sp.logit, lambda y, p: 1 / (p * (1 - p)))
-scalar_rule(softplus, lambda y, x: sp.expit(x))
 scalar_rule(sp.expm1, lambda y, x: np.exp(x))
 scalar_rule(sp.log1p, lambda y, x: 1 / (1 + x))
 scalar_rule(sp.exp2, lambda y, x: y * math.log(2))
@@ -102,3 +100,8 @@ scalar_rule(
 @mirrored(sp.sinc)
 def sinc(x: Array) -> Array:
     return np.sinc(as_array(x))
+
+
+@mirrored(sp.softplus)
+def softplus(x: Array) -> Array:
+    return np.logaddexp(0, as_array(x))

@@ -1,6 +1,6 @@
 """Derivatives in shape parameters, which have no closed form: those of a series, continued fraction or quadrature.
 
-An expansion is plain NumPy code, `expansion(depth, *args)`. Forward mode differentiates it exactly, and the depth is
+An expansion is plain NumPy code, `expansion(depth, *vectors)`. Forward mode differentiates it exactly, and the depth is
 doubled until that derivative has settled.
 """
 
@@ -18,6 +18,7 @@ from .._mirrors import Array, Function, opaque
 FIRST_DEPTH, LAST_DEPTH = 16, 2**14
 _SETTLED = 1e-9  # Convergence is geometric, so after a doubling the error is far below the change.
 _AGREES = 1e-8
+_BLOCK = 2**16  # terms of an expansion, over all its entries, that are held at once
 
 Regions = Sequence[tuple[Array, Function | None]]
 
@@ -35,7 +36,8 @@ def _derivative(expansion: Function, depth: int, orders: tuple[int, ...], args: 
     for position, order in enumerate(orders):
         for _ in range(order):
             f = _differentiated(f, position)
-    return f(*args)
+    block = _BLOCK // depth
+    return np.concatenate([f(*(x[i : i + block] for x in args)) for i in range(0, len(args[0]), block)])
 
 
 def _refusal(name: str, args: Sequence[Array], reason: str) -> NoRuleError:
@@ -55,7 +57,7 @@ def _limit(f: Function, expansion: Function, orders: tuple[int, ...], args: list
         if depth >= LAST_DEPTH:
             raise _refusal(f.__name__, args, f"its expansion needs more than {LAST_DEPTH} terms")
         depth *= 2
-        current, value = _derivative(expansion, depth, orders, args), expansion(depth, *args)
+        current, value = _derivative(expansion, depth, orders, args), _derivative(expansion, depth, (), args)
         # The second term lets a derivative that is zero but for rounding settle.
         done = ~(np.abs(current - previous) > _SETTLED * np.abs(current) + 1e-15 * np.abs(value))
         if verify:

@@ -11,18 +11,17 @@ from scipy import special as sp
 from ... import as_array, non_differentiable, scalar_rule, strong_multiply
 from .._mirrors import Array, mirror, mirrored, opaque, unsupported
 from ._expansions import expanded
+from ._recurrences import counting, nested_sums
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 
 
 def _euler_maclaurin(depth: int, s: Array, q: Array) -> Array:
     """The Hurwitz zeta function: `depth` terms of its sum, and an expansion of the rest (DLMF 25.11.7)."""
-    end = q + depth
-    total, term = end / (s - 1) + 0.5, s / (2 * end)
-    for k, bernoulli in enumerate(_BERNOULLI, 1):
-        total = total + bernoulli * term
-        term = term * (s + (2 * k - 1)) / end * (s + 2 * k) / end / ((2 * k + 1) * (2 * k + 2))
-    return sum(((q + k) ** -s for k in reversed(range(depth))), total * end**-s)
+    end, k = q + depth, counting(1, len(_BERNOULLI))
+    ratios = (s + (2 * k - 1)) / end * (s + 2 * k) / end / ((2 * k + 1) * (2 * k + 2))
+    rest = end / (s - 1) + 0.5 + s / (2 * end) * nested_sums(np.reshape(_BERNOULLI, k.shape), ratios)[0]
+    return np.sum((q + counting(0, depth)) ** -s, axis=0) + rest * end**-s
 
 
 def _complex_polygamma(n: int, z: Array) -> Array:
@@ -35,7 +34,7 @@ def _complex_polygamma(n: int, z: Array) -> Array:
         p = -np.pi * (cosecant_squared * p).deriv()
     turn = np.exp(2j * np.pi * np.where(z.imag < 0, -1, 1) * (z - np.round(z.real)))
     cotangent = p(1 / np.tan(np.pi * (z - np.round(z.real)))) * -4 * turn / (1 - turn) ** 2
-    return np.where(left, (-1) ** n * right - np.pi * cotangent, right)[()]
+    return np.where(left, (-1) ** n * right - np.pi * cotangent, right)
 
 
 @opaque
@@ -45,7 +44,7 @@ def psi_derivative(x: Array, *, n: int) -> Array:
         return sp.psi(x)
     if np.iscomplexobj(x):
         with np.errstate(all="ignore"):
-            return _complex_polygamma(n, np.asarray(x, complex)).astype(np.result_type(x))
+            return _complex_polygamma(n, np.ravel(x).astype(complex)).reshape(np.shape(x)).astype(np.result_type(x))[()]
     return (-1.0) ** (n + 1) * math.factorial(n) * sp.zeta(np.result_type(x, 1.0).type(n + 1), x)
 
 
@@ -69,18 +68,21 @@ def _rgamma_slope(x: Array) -> Array:
     return np.where(np.real(x) < 0.25, reflected, -sp.rgamma(x) * sp.psi(x))
 
 
-def _at_pole(x: Array) -> Array:
-    return (x <= 0) & (x == np.round(x))
+def _near_pole(x: Array) -> Array:
+    return (x < 0.5) & (np.abs(x - np.round(x)) < 0.01)
 
 
-def _binom_in_n(y: Array, n: Array, k: Array) -> Array:
-    vanishing = sp.gamma(n + 1) * sp.rgamma(k + 1) * _rgamma_slope(n - k + 1)
-    return np.where(y == 0, vanishing, y * psi_step(n - k + 1, k))
+def _ratio_slope(y: Array, z: Array, m: Array, factor: Array) -> Array:
+    """The slope in z of y = factor gamma(z + m) / gamma(z). Near a zero of y, y psi(z) would be 0 times infinity."""
+    vanishing = y * sp.psi(z + m) + factor * sp.gamma(z + m) * _rgamma_slope(z)
+    return np.where(_near_pole(z) & ~_near_pole(z + m) & np.isfinite(vanishing), vanishing, y * psi_step(z, m))
 
 
 def _binom_in_k(y: Array, n: Array, k: Array) -> Array:
     slopes = _rgamma_slope(k + 1) * sp.rgamma(n - k + 1) - sp.rgamma(k + 1) * _rgamma_slope(n - k + 1)
-    return np.where(y == 0, sp.gamma(n + 1) * slopes, y * (sp.psi(n - k + 1) - sp.psi(k + 1)))
+    vanishing = sp.gamma(n + 1) * slopes
+    near = (_near_pole(k + 1) | _near_pole(n - k + 1)) & np.isfinite(vanishing)
+    return np.where(near, vanishing, y * (sp.psi(n - k + 1) - sp.psi(k + 1)))
 
 
 polygamma = mirror(sp.polygamma)
@@ -96,12 +98,8 @@ scalar_rule(polygamma, None, lambda y, n, x: polygamma(np.add(n, 1), x))
 scalar_rule(psi_step, lambda y, a, b, n=0: psi_step(a, b, n=n + 1), lambda y, a, b, n=0: psi_derivative(a + b, n=n + 1))
 scalar_rule(sp.beta, lambda y, a, b: -y * psi_step(a, b), lambda y, a, b: -y * psi_step(b, a))
 scalar_rule(sp.betaln, lambda y, a, b: -psi_step(a, b), lambda y, a, b: -psi_step(b, a))
-scalar_rule(
-    sp.poch,
-    lambda y, z, m: np.where(_at_pole(z) & (y == 0), sp.gamma(z + m) * _rgamma_slope(z), y * psi_step(z, m)),
-    lambda y, z, m: strong_multiply(y, sp.psi(z + m)),
-)
-scalar_rule(sp.binom, _binom_in_n, _binom_in_k)
+scalar_rule(sp.poch, lambda y, z, m: _ratio_slope(y, z, m, 1), lambda y, z, m: strong_multiply(y, sp.psi(z + m)))
+scalar_rule(sp.binom, lambda y, n, k: _ratio_slope(y, n - k + 1, k, sp.rgamma(k + 1)), _binom_in_k)
 
 
 @mirrored(sp.multigammaln)
@@ -129,7 +127,8 @@ def comb(N: Array, k: Array) -> Array:
 @opaque
 def hurwitz(s: Array, q: Array) -> Array:
     """The Hurwitz zeta function, and at q = 1 Riemann's, which SciPy continues to s < 1."""
-    return sp.zeta(s, q) if np.ndim(q) or q != 1 else sp.zeta(s).astype(np.result_type(s, q, 1.0))
+    y = sp.zeta(s, q)
+    return np.where(q == 1, sp.zeta(s), y).astype(y.dtype)[()] if np.any(np.isnan(y)) else y
 
 
 hurwitz_derivative = expanded(hurwitz, 2, lambda s, q: [(q > 0, _euler_maclaurin)], verify=True)

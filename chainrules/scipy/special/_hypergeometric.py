@@ -2,26 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy import special as sp
 
 from ... import non_differentiable, not_implemented, scalar_rule, strong_multiply
 from .._mirrors import Array, Function, opaque
 from ._expansions import Regions, expanded
-
-
-def hypergeometric_series(depth: int, upper: Sequence[Array], lower: Sequence[Array], x: Array) -> Array:
-    total: Array = 1.0
-    for k in reversed(range(depth)):
-        ratio = x / (k + 1)
-        for a in upper:
-            ratio = ratio * (a + k)
-        for b in lower:
-            ratio = ratio / (b + k)
-        total = 1 + ratio * total
-    return total
+from ._recurrences import hypergeometric_series
 
 
 # For negative x, the transformations of Kummer and Pfaff give series whose terms don't alternate.
@@ -53,19 +40,28 @@ def no_formula(what: str) -> Function:
     return lambda *values: not_implemented(f"the derivative of {what} has no practical formula.")
 
 
-scalar_rule(sp.hyp0f1, lambda y, b, x: hyp0f1_derivative(b, x, orders=(1, 0)), lambda y, b, x: sp.hyp0f1(b + 1, x) / b)
+def real_parameters(slope: Function) -> Function:
+    """The partial in the last argument. With a complex result it is given complex parameters, which SciPy refuses."""
+    return lambda y, *args: slope(y, *(np.real(x) if np.iscomplexobj(x) else x for x in args[:-1]), args[-1])
+
+
+scalar_rule(
+    sp.hyp0f1,
+    lambda y, b, x: hyp0f1_derivative(b, x, orders=(1, 0)),
+    real_parameters(lambda y, b, x: sp.hyp0f1(b + 1, x) / b),
+)
 scalar_rule(
     sp.hyp1f1,
     lambda y, a, b, x: hyp1f1_derivative(a, b, x, orders=(1, 0, 0)),
     lambda y, a, b, x: hyp1f1_derivative(a, b, x, orders=(0, 1, 0)),
-    lambda y, a, b, x: strong_multiply(a / b, sp.hyp1f1(a + 1, b + 1, x)),
+    real_parameters(lambda y, a, b, x: strong_multiply(a / b, sp.hyp1f1(a + 1, b + 1, x))),
 )
 scalar_rule(
     sp.hyp2f1,
     lambda y, a, b, c, x: hyp2f1_derivative(a, b, c, x, orders=(1, 0, 0, 0)),
     lambda y, a, b, c, x: hyp2f1_derivative(a, b, c, x, orders=(0, 1, 0, 0)),
     lambda y, a, b, c, x: hyp2f1_derivative(a, b, c, x, orders=(0, 0, 1, 0)),
-    lambda y, a, b, c, x: strong_multiply(a * b / c, sp.hyp2f1(a + 1, b + 1, c + 1, x)),
+    real_parameters(lambda y, a, b, c, x: strong_multiply(a * b / c, sp.hyp2f1(a + 1, b + 1, c + 1, x))),
 )
 scalar_rule(sp.hyperu, *[no_formula("hyperu in a parameter")] * 2, lambda y, a, b, x: -a * sp.hyperu(a + 1, b + 1, x))
 
@@ -84,7 +80,7 @@ def _polynomial_rule(f: np.ufunc, slope: Function) -> None:
     def in_x(y: Array, n: Array, *rest: Array) -> Array:
         return np.where(n == 0, 0, slope(n, _below(n, rest[-1]), *rest))
 
-    scalar_rule(f, *[no_formula(f"{f.__name__} in its degree or a parameter")] * (f.nin - 1), in_x)
+    scalar_rule(f, *[no_formula(f"{f.__name__} in its degree or a parameter")] * (f.nin - 1), real_parameters(in_x))
 
 
 non_differentiable(_below)

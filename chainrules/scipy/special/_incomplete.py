@@ -8,6 +8,7 @@ from scipy import special as sp
 from ... import ArrayLike, composite_rule, scalar_rule, strong_multiply
 from .._mirrors import Array, Function, opaque
 from ._expansions import Regions, expanded
+from ._recurrences import counting, fraction_tails, nested_sums
 
 
 @opaque
@@ -43,28 +44,22 @@ def t_log_density(df: Array, t: Array) -> Array:
 
 def _lower_gamma(depth: int, a: Array, x: Array) -> Array:
     """P(a, x), by its series (DLMF 8.7.1)."""
-    total = 1.0
-    for k in range(depth, 0, -1):
-        total = 1 + total * x / (a + k)
-    return np.exp(a * np.log(x) - x - sp.gammaln(a + 1)) * total
+    return np.exp(a * np.log(x) - x - sp.gammaln(a + 1)) * nested_sums(1.0, x / (a + counting(1, depth)))[0]
 
 
 def _upper_gamma(depth: int, a: Array, x: Array) -> Array:
     """P(a, x) - 1, by Legendre's continued fraction."""
-    gap, tail = x - a, 0.0
-    for k in range(depth, 0, -1):
-        tail = k * (a - k) / (gap + (2 * k + 1) + tail)
-    return -np.exp(a * np.log(x) - x - sp.gammaln(a)) / (gap + 1 + tail)
+    gap, k = x - a, counting(1, depth)
+    fraction = fraction_tails(k * (a - k) / ((gap + (2 * k - 1)) * (gap + (2 * k + 1))))[0]
+    return -np.exp(a * np.log(x) - x - sp.gammaln(a)) / ((gap + 1) * fraction)
 
 
 def _beta_fraction(depth: int, a: Array, b: Array, x: Array) -> Array:
     """I_x(a, b) a B(a, b) / (x**a (1 - x)**b), by the continued fraction of DLMF 8.17.22."""
-    tail, both = 1.0, a + b
-    for m in range(depth // 2, 0, -1):
-        middle = a + 2 * m
-        tail = 1 - (a + m) * (both + m) * x / (middle * (middle + 1) * tail)
-        tail = 1 + (b - m) * (m * x) / (middle * (middle - 1) * tail)
-    return 1 / (1 - both * x / ((a + 1) * tail))
+    k = counting(1, depth)
+    m = k // 2
+    numerators = np.where(k % 2 == 0, m * (b - m), -(a + m) * (a + b + m)) * x / ((a + (k - 1)) * (a + k))
+    return 1 / fraction_tails(numerators)[0]
 
 
 def _lower_beta(depth: int, a: Array, b: Array, x: Array) -> Array:

@@ -22,6 +22,7 @@ from ... import (
 from .._mirrors import Array, Function
 from ._expansions import expanded
 from ._hypergeometric import no_formula
+from ._recurrences import counting
 
 
 def _near_zero(m: Array, series: Function, closed: Array) -> Array:
@@ -40,14 +41,12 @@ def _ellipe_slope(e: Array, m: Array) -> Array:
 
 
 def _carlson_d(depth: int, x: Array, y: Array, z: Array) -> Array:
-    """R_D, by the duplication theorem (DLMF 19.26.20). Each step takes off a factor of 4 from the error."""
-    total, scale = 0.0, 3.0
-    for _ in range(min(2 * depth, 64)):
-        a, b, c = np.sqrt(x), np.sqrt(y), np.sqrt(z)
-        shift = a * b + b * c + c * a
-        total = total + scale / (c * (z + shift))
-        x, y, z, scale = (x + shift) / 4, (y + shift) / 4, (z + shift) / 4, scale / 4
-    return total
+    """R_D, by the trapezoidal rule in log t for its integral (DLMF 19.16.5)."""
+    logs = np.log(ignore_derivatives([x, y, z]))
+    start = np.min(logs, axis=0) - 38
+    step = (np.max(logs, axis=0) + 26 - start) / (8 * depth)
+    t = np.exp(start + step * counting(0, 8 * depth))
+    return 1.5 * step * np.sum(t / (t + z) / np.sqrt((t + x) * (t + y) * (t + z)), axis=0)
 
 
 def _incomplete_in_m(phi: Array, m: Array, first_kind: bool) -> Array:
@@ -62,7 +61,7 @@ def _incomplete_in_m(phi: Array, m: Array, first_kind: bool) -> Array:
     return sine**3 * part / 6 + strong_multiply(2 * turns, whole)
 
 
-elliprd_derivative = expanded(sp.elliprd, 3, lambda x, y, z: [(z > 0, _carlson_d)], verify=True)
+elliprd_derivative = expanded(sp.elliprd, 3, lambda x, y, z: [((x > 0) & (y > 0) & (z > 0), _carlson_d)], verify=True)
 
 scalar_rule(sp.ellipk, lambda y, m: _ellipk_slope(y, m, 1 - m))
 scalar_rule(sp.ellipkm1, lambda y, p: -_ellipk_slope(y, 1 - p, p))

@@ -1,0 +1,102 @@
+"""Every case: its value and dtype against SciPy's, and its derivatives by the checker. Every rule has a case."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import chainrules as cr
+from chainrules import testing
+from chainrules.core.primitive import Primitive
+from chainrules.core.trees import leaves
+from chainrules.testing.tree import Tree
+from tests.scipy.case import all_cases
+from tests.scipy.cases.stats import INSIDE, QUANTILES, differentiable_methods, is_discrete
+
+CASES = all_cases()
+FAMILIES = ("special", "linalg", "stats", "fft", "signal", "spatial", "integrate._samples", "_mirrors")
+
+
+def assert_scipys(value, expected):
+    value, expected = leaves(value), leaves(expected)
+    assert [path for path, _ in value] == [path for path, _ in expected]
+    for (_, ours), (_, theirs) in zip(value, expected):
+        ours, theirs = np.asarray(ours), np.asarray(theirs)
+        assert (ours.shape, ours.dtype.kind) == (theirs.shape, theirs.dtype.kind)
+        if theirs.dtype.kind not in "fc":
+            np.testing.assert_array_equal(ours, theirs)
+            continue
+        assert ours.dtype == theirs.dtype
+        rounding = 2000 * np.finfo(theirs.dtype).eps
+        scale = np.max(np.abs(theirs), where=np.isfinite(theirs), initial=0)
+        np.testing.assert_allclose(ours, theirs, rtol=rounding, atol=rounding * scale)
+
+
+def traced(case):
+    """The case as a function of its floats, and those floats."""
+    tree = Tree(case.args, str)
+    return lambda *floats: case.call(*tree.assemble(floats)), tree.parts_of_value(tree.value)
+
+
+def with_pullback(f, floats):
+    """A function of one vector: the results of `f`, and their pullback at a cotangent that depends on them."""
+    ends = np.cumsum([np.size(x) for x in floats])
+
+    def flat(vector):
+        parts = [np.reshape(vector[end - np.size(x) : end], np.shape(x)) for x, end in zip(floats, ends)]
+        return np.concatenate([np.ravel(leaf) for _, leaf in leaves(f(*parts))])
+
+    def both(vector):
+        y, pullback = cr.vjp(flat, vector)
+        return y, *pullback(np.cos(y + np.arange(y.size)))
+
+    return both
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case(name):
+    case = CASES[name]
+    f, floats = traced(case)
+    seen = []
+    cr.vjp(lambda *args: seen.append(cr.ignore_derivatives(f(*args))) or 0.0, *floats)
+    assert_scipys(seen[0], f(*floats))
+    if getattr(case, "lean", False):
+        testing.test_grads(with_pullback(f, floats), np.concatenate([np.ravel(x) for x in floats]))
+    elif case.whole:
+        testing.test_grads(case.call, *case.args, order=case.order)
+    else:
+        testing.test_rrule(case.f, *case.args, fkwargs=case.fkwargs, order=case.order)
+        testing.test_frule(case.f, *case.args, fkwargs=case.fkwargs, order=case.order)
+
+
+def rules_of_the_families():
+    modules = tuple(f"chainrules.scipy.{family}" for family in FAMILIES)
+    return [rule for rule in {*cr.rrule.signatures(), *cr.frule.signatures()} if rule.module.startswith(modules)]
+
+
+def test_every_rule_has_a_case(monkeypatch):
+    """A ufunc must be the function of a case. A primitive must run in a case, or in its first or second derivative."""
+    functions = {rule.function for rule in rules_of_the_families()}
+    functions -= {f for f in functions if isinstance(f, Primitive) and not any(x in f.__module__ for x in FAMILIES)}
+    assert len(functions) > 700
+    reached = set()
+
+    def recording(f, body):
+        return lambda *args, **kwargs: reached.add(f) or body(*args, **kwargs)
+
+    for f in functions:
+        if isinstance(f, Primitive):
+            monkeypatch.setattr(f, "body", recording(f, f.body))
+    for case in CASES.values():
+        if case.order >= 2:
+            reached.add(case.f)
+            f, floats = traced(case)
+            f(*floats)
+            with contextlib.suppress(cr.NoRuleError):  # an argument whose derivative is not implemented
+                cr.jvp(f, tuple(floats), tuple(floats))
+    for name in INSIDE:  # these have no slope: they refuse tracers, or are step functions
+        distribution = getattr(cr.scipy.stats, name)
+        steps = {*QUANTILES, "median"} if is_discrete(name) else set()
+        reached |= {getattr(distribution, m) for m in distribution._methods - set(differentiable_methods(name)) | steps}
+    missing = sorted(getattr(f, "__qualname__", f.__name__) for f in functions - reached)
+    assert not missing, f"Add a case to tests/scipy/cases for: {' '.join(missing)}"
