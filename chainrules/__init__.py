@@ -9,6 +9,7 @@ from .compiler import compile
 from .core import (
     AbstractZero,
     ArrayLike,
+    ArrayStruct,
     DifferentiationError,
     HasForwardMode,
     HasReverseMode,
@@ -56,6 +57,8 @@ from .core import (
     zero_tangent,
 )
 from .engine import (
+    adapt,
+    blockwise,
     checkpoint,
     debug,
     flatten,
@@ -65,6 +68,7 @@ from .engine import (
     is_differentiating,
     jacobian,
     jvp,
+    unchecked_object_arrays,
     value_and_grad,
     vjp,
 )
@@ -75,6 +79,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AbstractZero",
     "ArrayLike",
+    "ArrayStruct",
     "DifferentiationError",
     "HasForwardMode",
     "HasReverseMode",
@@ -91,7 +96,9 @@ __all__ = [
     "TracerError",
     "ZeroTangent",
     "accumulate",
+    "adapt",
     "as_array",
+    "blockwise",
     "broadcast",
     "canonicalize",
     "checkpoint",
@@ -128,6 +135,7 @@ __all__ = [
     "sparse_tangent",
     "strong_multiply",
     "unbroadcast",
+    "unchecked_object_arrays",
     "unthunk",
     "value_and_grad",
     "vjp",

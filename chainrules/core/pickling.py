@@ -2,22 +2,43 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from .primitive import Primitive
-from .registry import add_rule, current_registry
+from .registry import LOCK, Layer, add_rule, current_registry, forget_choices
 from .rule import FORWARD, REVERSE, Rule
+
+_destination: ContextVar[Sequence[Layer]] = ContextVar("chainrules.receiving", default=())
+
+
+@contextlib.contextmanager
+def receiving(layers: Sequence[Layer]) -> Iterator[None]:
+    """Put the rules of unpickled primitives into these layers, which stand for the sender's, one for one."""
+    token = _destination.set(layers)
+    try:
+        yield
+    finally:
+        _destination.reset(token)
 
 
 def reduce_primitive(f: Primitive[..., Any]) -> tuple[Any, ...]:
-    registry = current_registry()
-    rules = dict.fromkeys([*registry.rules(REVERSE), *registry.rules(FORWARD)])
-    # Lower layers come first, so that the higher ones replace them.
-    own = [rule for rule in reversed(rules) if rule.function is f.function and not rule.shipped]
+    with LOCK:
+        tables = [
+            [layer.rules.get((f.function, direction), {}) for direction in (REVERSE, FORWARD)]
+            for layer in current_registry().layers[:-1]
+        ]
+        own = [list(dict.fromkeys(rule for table in pair for rule in table.values())) for pair in tables]
     return object.__new__, (Primitive,), (vars(f), own), None, None, _restore
 
 
-def _restore(f: Primitive[..., Any], state: tuple[dict[str, Any], list[Rule]]) -> None:
+def _restore(f: Primitive[..., Any], state: tuple[dict[str, Any], list[list[Rule]]]) -> None:
     vars(f).update(state[0])
-    for rule in state[1]:
-        add_rule(rule)
+    layers = _destination.get()
+    # Lower layers come first, so that the higher ones replace them if all go into one.
+    for depth, rules in reversed(list(enumerate(state[1]))):
+        for rule in rules:
+            (layers[depth].add if depth < len(layers) else add_rule)(rule)
+    forget_choices()

@@ -11,6 +11,7 @@ import numpy as np
 from .arrays import (
     FLOAT64,
     Spec,
+    acts_differently,
     as_array,
     cast,
     dtype_of,
@@ -23,6 +24,7 @@ from .arrays import (
     tangent_dtype,
 )
 from .caching import cached_by_class
+from .lazy import chunked_like, is_lazy, same_lengths
 from .structs import struct_of
 from .tangent import Tangent, build_tangent, fields_given, part_at, primal_type, tangent_of, zeros_for
 from .thunks import InplaceableThunk, Thunk, unthunk
@@ -53,7 +55,7 @@ def fit(dx: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         if not isinstance(dx, (list, tuple, np.ndarray)):
             raise TypeError(f"the tangent of a number or an array can't be a {type(dx).__name__}.")
         dx = as_array(dx)
-    if shape_of(dx) != shape:
+    if shape_of(dx) != shape and not same_lengths(shape_of(dx), shape):
         raise ValueError(f"a tangent of shape {shape_of(dx)} doesn't fit a value of shape {shape}.")
     if isinstance(dx, np.matrix):
         dx = np.asarray(dx)
@@ -68,17 +70,27 @@ def fit(dx: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     return dx
 
 
-def project(x: Any, dx: Any, path: Path = ()) -> Any:
-    """`ProjectTo(x)(dx)`, where `x` may also be a Spec."""
+def _may_be_inherited(x: Any, dx: Any) -> bool:
+    """NumPy gives a subclass of ndarray to whatever is computed from it: `S @ M` is "symmetric" if `S` is."""
+    cls: Any = type(plain(x))
+    return issubclass(cls, np.ndarray) and not acts_differently(cls) and is_array(dx) and shape_of(dx) == shape_of(x)
+
+
+def project(x: Any, dx: Any, path: Path = (), stated: bool = False) -> Any:
+    """`ProjectTo(x)(dx)`, where `x` may also be a Spec.
+
+    The projection of an ndarray subclass applies only if the caller has `stated` that `x` is of that class, by passing
+    it. For an intermediate value it could be wrong, and is not needed: the arguments' own projections have its effect.
+    """
     if isinstance(dx, Symbolic) and (isinstance(dx, AbstractZero) or type(x) is Spec or _may_vary(x)):
         return dx
     if isinstance(dx, Thunk):
-        return _project_lazily(x, dx, path) if _may_vary(x) else NO_TANGENT
+        return _project_lazily(x, dx, path, stated) if _may_vary(x) else NO_TANGENT
     if type(x) is Spec:
         return fit(dx, x.shape, x.dtype if x.dtype.kind in "fc" else FLOAT64)
     cls: Any = type(plain(x))
     custom, struct = custom_projection(cls), struct_of(cls)
-    if custom is not None:
+    if custom is not None and (stated or not _may_be_inherited(x, dx)):
         dx = unthunk(custom(x, dx))
         if isinstance(dx, Symbolic) or (struct is None and not is_array(x)):
             return dx
@@ -89,15 +101,16 @@ def project(x: Any, dx: Any, path: Path = ()) -> Any:
         fields = struct.fields(x)
         given = fields_given(dx, x, fields)
         return tangent_of(
-            primal_type(x), {key: project(fields[key], part, (*path, key)) for key, part in given.items()}
+            primal_type(x), {key: project(fields[key], part, (*path, key), stated) for key, part in given.items()}
         )
     dtype = tangent_dtype(x)
     if dtype is None or (dx is None and not is_inexact(x)):
         return NO_TANGENT
     try:
-        return fit(dx, shape_of(x), dtype)
+        dx = fit(dx, shape_of(x), dtype)
     except (TypeError, ValueError) as error:
         raise type(error)(f"in the field {show_path(path)}, {error}" if path else str(error)) from None
+    return chunked_like(dx, x) if cls is not np.ndarray and shape_of(x) and is_lazy(x) else dx
 
 
 def _may_vary(x: Any) -> bool:
@@ -105,8 +118,8 @@ def _may_vary(x: Any) -> bool:
     return cls is Spec or tangent_dtype(x) is not None or (struct_of(cls) or custom_projection(cls)) is not None
 
 
-def _project_lazily(x: Any, dx: Thunk, path: Path) -> Thunk:
-    projected = Thunk(lambda: project(x, unthunk(dx), path))
+def _project_lazily(x: Any, dx: Thunk, path: Path, stated: bool) -> Thunk:
+    projected = Thunk(lambda: project(x, unthunk(dx), path, stated))
     # Adding in place skips the projection. A buffer of the right shape and dtype does its work for plain arrays.
     if isinstance(dx, InplaceableThunk) and (type(x) is Spec or (is_array(x) and type(outline(x)) is Spec)):
         return InplaceableThunk(dx.add_to, projected)
@@ -125,7 +138,7 @@ class ProjectTo:
         self._like = outline(x) if is_inexact(x) and not custom_projection(type(plain(x))) else x
 
     def __call__(self, dx: Any) -> Any:
-        return project(self._like, dx)
+        return project(self._like, dx, stated=True)
 
     def __repr__(self) -> str:
         return f"ProjectTo({self._like!r})"
@@ -151,9 +164,11 @@ def sum_to(dx: Any, shape: tuple[int, ...]) -> Any:
     if not shape and type(dx) is np.ndarray:
         return np.add.reduce(dx, None)
     added = len(have) - len(shape)
-    if added < 0 or any(n not in (1, m) for n, m in zip(shape, have[added:])):
+    if added < 0 or any(n not in (1, m) and n == n for n, m in zip(shape, have[added:])):
         raise ValueError(f"a value of shape {shape} doesn't broadcast to its tangent's shape, {have}.")
-    axes = (*range(added), *(added + i for i, n in enumerate(shape) if n != have[added + i]))
+    axes = (*range(added), *(added + i for i, n in enumerate(shape) if n != have[added + i] and n == n))
+    if not axes:  # the shapes differ only in the unknown lengths of a lazy array, which are NaN
+        return dx
     if type(dx) is np.ndarray and dx.size >= 512 and dx.dtype is FLOAT64 and dx.flags.c_contiguous and shape:
         # NumPy sums over outer or short axes several times slower than BLAS multiplies by ones.
         kept = math.prod(shape)
@@ -161,8 +176,10 @@ def sum_to(dx: Any, shape: tuple[int, ...]) -> Any:
             return (np.ones(dx.size // kept) @ dx.reshape(-1, kept)).reshape(shape)
         if axes[0] == len(have) - len(axes):
             return (dx.reshape(kept, -1) @ np.ones(dx.size // kept)).reshape(shape)
+    if type(dx) is not np.ndarray and not added:
+        return dx.sum(axis=axes, keepdims=True) if is_lazy(dx) else dx.sum(axis=axes).reshape(shape)
     total = np.add.reduce(dx, axes) if type(dx) is np.ndarray else dx.sum(axis=axes)
-    return total if shape_of(total) == shape else total.reshape(shape)
+    return total if len(shape_of(total)) == len(shape) else total.reshape(shape)
 
 
 def unbroadcast(dx: Any, x: Any) -> Any:

@@ -20,7 +20,7 @@ from .spelling import Function
 
 Signature = tuple[type, ...]
 CACHE_LIMIT = 20_000
-_lock = threading.RLock()
+LOCK = threading.RLock()
 
 
 class Layer:
@@ -39,6 +39,12 @@ class Layer:
                     table[signature] = rule
                 elif signature in table and len(table[signature].directions) > 1:
                     del table[signature]  # a helper's rule is replaced whole
+
+    def copy(self) -> Layer:
+        layer = Layer()
+        with LOCK:
+            layer.rules = {key: dict(table) for key, table in self.rules.items()}
+        return layer
 
     def _best(self, function: Function, direction: str, types: Signature) -> tuple[Signature, Rule] | None:
         dispatcher = Dispatcher(name_of(function))
@@ -81,7 +87,7 @@ class Registry:
         self.layers = layers
         self.cache: dict[Any, Any] = {}
         """Emptied whenever the choice of a rule may change. Engines keep what they derive from rules here too."""
-        with _lock:
+        with LOCK:
             self._all.add(self)
 
     def remember(self, key: Any, value: Any) -> Any:
@@ -93,20 +99,20 @@ class Registry:
     def candidates(self, function: Function, direction: str, types: Signature) -> Iterator[Rule]:
         """The rule that each layer would run."""
         for layer in self.layers:
-            with _lock:
+            with LOCK:
                 rule = layer.choose(function, direction, types)
             if rule is not None:
                 yield rule
 
     def rules(self, direction: str) -> list[Rule]:
-        with _lock:
+        with LOCK:
             tables = [t for layer in self.layers for (_, d), t in layer.rules.items() if d == direction]
             return list(dict.fromkeys(rule for table in tables for rule in table.values()))
 
 
 _users, _shipped = Layer(), Layer()
-_global = Registry(_users, _shipped)
-_current: ContextVar[Registry] = ContextVar("chainrules.registry", default=_global)
+GLOBAL = Registry(_users, _shipped)
+_current: ContextVar[Registry] = ContextVar("chainrules.registry", default=GLOBAL)
 registry_in_force = _current.get
 _version = [0]
 
@@ -118,7 +124,7 @@ def version() -> int:
 
 
 def forget_choices() -> None:
-    with _lock:
+    with LOCK:
         _version[0] += 1
         Registry._abc_token = abc.get_cache_token()
         for registry in Registry._all:
@@ -133,16 +139,22 @@ def current_registry() -> Registry:
 
 def add_rule(rule: Rule) -> None:
     """A shipped rule goes to the lowest layer, even if its module is first imported inside a scope."""
-    with _lock:
+    with LOCK:
         (_shipped if rule.shipped else _current.get().layers[0]).add(rule)
         forget_choices()
 
 
 @contextlib.contextmanager
-def rule_scope() -> Iterator[None]:
-    """Rules registered inside the block win over all others, in this thread or task only, and are gone after it."""
-    token = _current.set(Registry(Layer(), *_current.get().layers))
+def in_force(registry: Registry) -> Iterator[None]:
+    token = _current.set(registry)
     try:
         yield
     finally:
         _current.reset(token)
+
+
+@contextlib.contextmanager
+def rule_scope() -> Iterator[None]:
+    """Rules registered inside the block win over all others, in this thread or task only, and are gone after it."""
+    with in_force(Registry(Layer(), *_current.get().layers)):
+        yield

@@ -15,6 +15,7 @@ import numpy as np
 from .arrays import FLOAT64, PYTHON_DTYPES, cast, dtype_of, is_array, plain, shape_of
 from .config import RuleConfig
 from .errors import RuleError, name_of
+from .lazy import same_lengths
 from .parameters import Arguments, Keywords, Parameters, parameters_of
 from .projection import is_zero, sum_to
 from .registration import register
@@ -123,7 +124,7 @@ class ScalarRule(Rule):
                         t if isinstance(t, Symbolic) else scale(t, self._partial(i, y, operands, options, dtype_of(y)))
                     )
                     dy = term if dy is ZERO else dy + term
-        if isinstance(dy, Symbolic) or shape_of(dy) == shape_of(y):
+        if isinstance(dy, Symbolic) or shape_of(dy) == shape_of(y) or same_lengths(shape_of(dy), shape_of(y)):
             return dy
         return np.broadcast_to(dy, shape_of(y))
 

@@ -19,6 +19,7 @@ from .parameters import Arguments, Keywords
 from .projection import is_zero, project
 from .rule import LeftOut, Match
 from .spelling import Function
+from .staying_lazy import NotLazyError
 from .tangent import part_at, sparse_tangent, zeros_for
 from .thunks import unthunk
 from .trees import Path, leaves
@@ -34,7 +35,7 @@ def tracing(match: Match) -> Iterator[None]:
     """Explain a failure to trace the rule's own formula."""
     try:
         yield
-    except (MissingDerivativeError, RuleError):
+    except (MissingDerivativeError, RuleError, NotLazyError):
         raise
     except (TypeError, ValueError) as error:
         raise untraceable(match, error) from error
@@ -53,11 +54,11 @@ def untraceable(match: Match, error: Exception) -> UntraceableRuleError:
     )
 
 
-def project_input(match: Match, index: int, x: Any, dx: Any) -> Any:
+def project_input(match: Match, index: int, x: Any, dx: Any, stated: bool = False) -> Any:
     """The forced, projected cotangent of one input. One that doesn't fit is the rule's fault."""
     dx = unthunk(dx)
     try:
-        return project(x, dx)
+        return project(x, dx, (), stated)
     except DifferentiationError:
         raise
     except (TypeError, ValueError) as error:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Spec
+from ..core.lazy import DASK, holds_lazy
 from ..core.thunks import InplaceableThunk
 from ..core.zeros import NotImplementedTangent, Symbolic
 from .debugging import require_finite
@@ -152,6 +153,13 @@ class DebuggingPass(BackwardPass):
 
 
 def backward(trace: ReverseTrace, seeds: Iterable[tuple[int, Any]], consume: bool) -> BackwardPass:
-    back = (DebuggingPass if trace.calls else BackwardPass)(trace)
+    kind = DebuggingPass if trace.calls else BackwardPass
+    if DASK in sys.modules:
+        seeds = list(seeds)
+        if trace.lazy or holds_lazy(seeds):
+            from .lazy_pass import LazyPass  # it builds on BackwardPass
+
+            kind = LazyPass
+    back = kind(trace)
     back.run(seeds, consume)
     return back

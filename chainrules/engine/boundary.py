@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from ..core.arrays import Spec, acts_differently, cast, dtype_of, is_array, is_inexact, outline, plain
 from ..core.errors import DifferentiationError, user_line
 from ..core.interception import ATOMS, pack_object_arrays
+from ..core.lazy import DASK, is_lazy
 from ..core.projection import force, has_custom_projections, project
 from ..core.structs import is_registered, state_of, struct_of
 from ..core.tangent import build_tangent, part_at, sparse_tangent, zeros_for
@@ -92,6 +94,8 @@ def enter(
             return leaf
         if link is not None:
             found.append(Leaf(path, link, leaf))
+        if DASK in sys.modules and (is_lazy(leaf) or is_lazy(link)):
+            trace.meet_lazy()
         return trace.wrap(keep(leaf) if isinstance(leaf, np.ndarray) else private_copy(leaf), link)
 
     return visit((), x) if type(x) is np.ndarray else map_leaves(visit, x, acyclic=True), found
@@ -147,14 +151,24 @@ def _traced_in_form_of(x: Any, dx: Any) -> Any:
     return np.copy(dx)[()] if type(plain(dx)) in (np.ndarray, float, complex) else dx
 
 
+def projected_parts(x: Any, parts: Mapping[Path, Any]) -> Mapping[Path, Any]:
+    """The non-zero `parts` of the derivative for the argument `x`, after the projections that authors registered."""
+    if not has_custom_projections():
+        return parts
+    projected = force(project(x, sparse_tangent(x, parts), stated=True))
+    found = {path: part_at(projected, path) for path, leaf in leaves(x) if is_inexact(leaf)}
+    return {
+        path: dx if dx is parts.get(path) else private_copy(dx)
+        for path, dx in found.items()
+        if not isinstance(dx, Symbolic)
+    }
+
+
 def ordinary(x: Any, parts: Mapping[Path, Any]) -> Any:
     """The derivative for `x` as users get it, from its non-zero `parts`, which share no memory."""
     if type(x) is np.ndarray and x.dtype.kind in "fc":
         return ordinary_leaf(x, parts.get(()))
-    if has_custom_projections():
-        projected = force(project(x, sparse_tangent(x, parts)))
-        found = {path: part_at(projected, path) for path, leaf in leaves(x) if is_inexact(leaf)}
-        parts = {path: dx if dx is parts.get(path) else private_copy(dx) for path, dx in found.items()}
+    parts = projected_parts(x, parts)
 
     def leaf_for(path: Path, leaf: Any) -> Any:
         return ordinary_leaf(leaf, parts.get(path)) if is_inexact(leaf) else None if leaf is None else NO_TANGENT

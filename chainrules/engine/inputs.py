@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..core.interception import ATOMS
+from ..core.lazy import is_lazy
 from ..core.structs import struct_of
 from ..core.trees import Path, check_depth
 from .constants import COPY_LIMIT, Guard
@@ -56,6 +57,9 @@ class Inputs:
             return self._constant(x, captured)
         cls = type(x)
         struct = struct_of(cls)
+        if struct is None and is_lazy(x):
+            self.trace.meet_lazy()
+            return x.copy()  # a write to a Dask array changes the object, and none of its copies
         if struct is None or id(x) in self.ancestors or (cls is tuple and ATOMS.issuperset(map(type, x))):
             return x
         check_depth(path)
@@ -103,7 +107,9 @@ def private_copy(x: Any) -> Any:
     """An array that shares no memory and no writes with `x`; anything else as it is."""
     if isinstance(x, np.ndarray):
         return x.copy("K")
-    return x.frozen() if isinstance(x, TracedArray) else x
+    if isinstance(x, TracedArray):
+        return x.frozen()
+    return x.copy() if type(x) not in ATOMS and is_lazy(x) else x
 
 
 @functools.lru_cache(maxsize=1024)

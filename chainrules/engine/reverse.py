@@ -10,14 +10,15 @@ import numpy as np
 from ..core.arrays import dtype_of, outline, shape_of
 from ..core.constant import non_differentiable
 from ..core.errors import user_line
-from ..core.interception import traced_in
+from ..core.interception import ATOMS, traced_in
+from ..core.lazy import is_lazy
 from ..core.linear import LinearRule
 from ..core.parameters import Arguments, Keywords
 from ..core.primitive import primitive
 from ..core.rule import REVERSE, Match
 from ..core.scalar import ScalarRule
 from ..core.spelling import Function
-from ..core.trees import Path
+from ..core.trees import Path, search
 from . import steps
 from .config import CallConfig
 from .constants import Guard
@@ -33,6 +34,8 @@ from .writes import is_basic
 class ReverseTrace(Differentiation):
     direction = REVERSE
     guard: Guard
+    lazy_links: Any = frozenset()
+    """The steps whose arguments or results were Dask arrays."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -83,6 +86,9 @@ class ReverseTrace(Differentiation):
             result = self.record_elementwise(match, f(*args), kept, links)
         else:
             result = self._call(match, f, args, kwargs, inputs)
+        if self.lazy and any(map(is_lazy, search((inputs.values, result), ATOMS))):
+            self.lazy_links = self.lazy_links or set()
+            self.lazy_links.update(step[1] for step in self.tape[start:])
         if self.debugging:
             self.calls.update((step[1], describe_call(f)) for step in self.tape[start:])
         return result
@@ -100,9 +106,8 @@ class ReverseTrace(Differentiation):
             self.nested = self.nested or bool(traced_in(inputs.values))
         wanted = [(s.input, s.path, s.link, outline(s.value)) for s in inputs.sources]
         # A struct's own projection needs the struct. Lists for a linear function need no values at all.
-        structs = (
-            {} if type(rule) is LinearRule else {s.input: inputs.values[s.input] for s in inputs.sources if s.path}
-        )
+        lists = type(rule) is LinearRule and isinstance(args[0], (list, tuple))
+        structs = {} if lists else {s.input: inputs.values[s.input] for s in inputs.sources if s.path}
         return self.record(match, y, pullback, wanted, structs)
 
     def record(self, match: Match, y: Any, pullback: Any, wanted: list[Any], structs: dict[int, Any]) -> Any:

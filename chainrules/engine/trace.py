@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..core.composite import CompositeRule
 from ..core.constant import ConstantRule
 from ..core.errors import DifferentiationError, TracerError, name_of, user_line
 from ..core.interception import traced_in
+from ..core.lazy import DASK, holds_lazy
 from ..core.linear import LinearRule
 from ..core.lookup import find
 from ..core.parameters import Arguments, Keywords, by_position
@@ -19,7 +21,8 @@ from ..core.primitive import Primitive, hidden_tracer_error
 from ..core.registry import current_registry
 from ..core.rule import Match
 from ..core.scalar import ScalarRule
-from ..core.spelling import Function
+from ..core.spelling import Function, numpy_name
+from ..core.staying_lazy import hold, release, staying_lazy
 from ..core.tracer import Tracer
 from ..core.trees import leaves, map_leaves
 from .constants import Guard
@@ -50,6 +53,9 @@ class Trace:
 
     direction: str
     guard: Guard | None = None
+    lazy = False
+    """Whether it has met a Dask array. From then on, nothing is computed unasked."""
+    _hold: object = None
 
     def __init__(self) -> None:
         current_registry()  # drops cached choices that an ABC has outdated; the quick ways don't check
@@ -57,8 +63,9 @@ class Trace:
         self.live = True
         self.written = False
         """Whether any of its arrays has been written to. Until then, no view can be stale."""
-        self.unpacked = False
-        """Whether any of its values has gone into an object array."""
+        self.unpacked: Any = None
+        """The `Unpacked` record, once any of its values has left NumPy's protocols."""
+        self.complex_scalars = False
         self.nested = False
         """Whether a rule has been given the values of an outer differentiation."""
         self.debugging = is_debugging()
@@ -69,6 +76,8 @@ class Trace:
         """Call `f`, which uses this trace's values. They can't be used after it."""
         token = running.set((*running_traces(), self))
         try:
+            if self.lazy:
+                self._hold = hold()
             return f()
         except ValueError as error:
             # NumPy hides our error when a traced value is written into a plain array.
@@ -78,6 +87,13 @@ class Trace:
         finally:
             self.live = self.quick = False
             running.reset(token)
+            if self._hold is not None:
+                release(self._hold)
+
+    def meet_lazy(self) -> None:
+        if not self.lazy:
+            self.lazy = True
+            self._hold = hold() if self in running_traces() else None
 
     def require_live(self) -> None:
         if not self.live:
@@ -127,9 +143,15 @@ class Trace:
     def call(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
         return None
 
-    def apply(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def apply(self, f: Function, args: Arguments, kwargs: Keywords, guarded: bool = False) -> Any:
         """Differentiate one call, in which this is the innermost trace."""
-        self.require_live()
+        if not self.live:
+            return self._after_the_end(f, args, kwargs)
+        if DASK in sys.modules and not guarded and holds_lazy((*args, *kwargs.values())):
+            self.meet_lazy()
+            ours = not isinstance(f, Primitive) or f.__module__.startswith("chainrules.")
+            with staying_lazy(numpy_name(f), args, ours=ours):
+                return Trace.apply(self, f, args, kwargs, True)
         if kwargs:
             args, kwargs = by_position(f, args, kwargs)
         match = find(self.direction, f, args, kwargs)
@@ -160,6 +182,15 @@ class Trace:
         elif not rule.shipped:
             self._isolate(y, f, inputs)
         return y
+
+    def _after_the_end(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+        """An array that was traced only to be writable, and that the code kept in a cache, is still a good constant."""
+        inputs = Inputs(self, False, True, None)
+        inputs.add((args, kwargs))
+        if inputs.sources or not inputs.shared:
+            self.require_live()
+        args, kwargs = inputs.values[0]
+        return f(*args, **kwargs)
 
     def note_view(self, y: TracedArray, x: TracedArray, f: Function, args: Arguments, kwargs: Keywords) -> Any:
         """If the result `y` of a linear function is a view of its argument `x`, keep the two in step."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 import operator
 import sys
@@ -10,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.arrays import attribute_getter, plain
+from ..core.arrays import attribute_getter, dtype_of, plain
 from ..core.errors import user_line
 from ..core.interception import dispatch
+from ..core.lazy import is_lazy, rechunk
 from ..core.parameters import Arguments, Keywords, parameters_of
 from ..core.primitive import Primitive
 from ..core.spelling import BINARY, COMPARISONS, UNARY, Function
+from ..core.staying_lazy import NotLazyError
 from ..core.tracer import Tracer, lost_derivative
 from .sparse_operands import instead_of_array
 
@@ -68,6 +71,9 @@ class Traced(Tracer):
         return super().__array_function__(f, types, args, kwargs) if result is None else result
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        if is_lazy(self):
+            fix = "Call NumPy's function, not dask.array's; use chainrules.blockwise for code that needs NumPy arrays."
+            raise NotLazyError("a conversion to a NumPy array", "it would pull the whole array into memory.", fix)
         from .object_arrays import unpack  # it builds on these classes
 
         stand_in = instead_of_array(self, sys._getframe(1))
@@ -75,7 +81,25 @@ class Traced(Tracer):
 
     def __float__(self) -> float:
         value, link = self.held()
-        return float(value) if link is None else super().__float__()
+        if link is None:
+            return float(value)
+        from .object_arrays import note_refusal
+
+        note_refusal(self.trace)
+        return super().__float__()
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        from .namespace import namespace_of
+
+        return namespace_of(self.trace, api_version)
+
+    device = "cpu"
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Any:
+        from .namespace import require_cpu
+
+        require_cpu(device)
+        return self
 
     def __getattr__(self, name: str) -> Any:
         if name[0] != "_" and name not in Traced.__slots__ and (getter := attribute_getter(self, name)):
@@ -84,6 +108,8 @@ class Traced(Tracer):
             raise lost_derivative(
                 f"reading .{name}", "Mark the function with @chainrules.primitive and give it a rule."
             )
+        if name in _OF_DASK and is_lazy(self):
+            return _dask_attribute(self, name)
         if not name.startswith("_") and name not in Traced.__slots__:
             # NumPy applies a ufunc to an object array by calling the method of that name on each entry.
             ufunc = getattr(np, name, None)
@@ -91,6 +117,18 @@ class Traced(Tracer):
                 return lambda *others: ufunc(self, *others)
             raise AttributeError(f"a traced {type(plain(self)).__name__} has no attribute {name!r}, at {user_line()}.")
         raise AttributeError(name)
+
+
+_OF_DASK = ("chunks", "chunksize", "numblocks", "npartitions", "rechunk", "map_blocks", "compute", "persist")
+
+
+def _dask_attribute(x: Traced, name: str) -> Any:
+    if name == "rechunk":
+        return functools.partial(rechunk, x)
+    if not callable(attribute := getattr(plain(x), name)):
+        return attribute
+    fix = "Use chainrules.blockwise." if name == "map_blocks" else "Call it on the gradient, or on constant data."
+    raise lost_derivative(f"Dask's .{name}", fix)
 
 
 class TracedScalar(Traced):
@@ -104,6 +142,28 @@ class TracedScalar(Traced):
     def __iter__(self) -> Any:
         raise TypeError("a traced scalar is not iterable")
 
+    @property
+    def dtype(self) -> Any:
+        dtype = dtype_of(plain(self))
+        if self.trace.unpacked:
+            caller = sys._getframe(1)
+            if "type" in caller.f_code.co_names and caller.f_globals.get("__name__", "").startswith("numpy."):
+                return _PassingDtype(dtype)
+        return dtype
+
+
+class _PassingDtype:
+    """NumPy ends `mean` and `var` of an object array in `total.dtype.type(total / n)`, which must keep the tracer."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+
+    def type(self, x: Any) -> Any:
+        return x if isinstance(x, Traced) else self.dtype.type(x)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.dtype, name)
+
 
 class TracedComplex(Traced):
     """A traced complex number."""
@@ -111,6 +171,11 @@ class TracedComplex(Traced):
     __slots__ = ()
     __getitem__ = TracedScalar.__getitem__
     __iter__ = TracedScalar.__iter__
+    dtype = TracedScalar.dtype
+
+    def __init__(self, trace: Trace, value: Any, link: Any) -> None:
+        super().__init__(trace, value, link)
+        trace.complex_scalars = True
 
 
 numbers.Real.register(TracedScalar)
@@ -135,6 +200,8 @@ def _add_shortcuts(stem: str, python: Function) -> None:
         return reflected(self, other) if result is None else result
 
     def compare(self: Traced, other: Any) -> Any:
+        if self.trace.unpacked and type(self) is TracedScalar and isinstance(other, numbers.Real):
+            self.trace.unpacked.tied |= stem not in ("eq", "ne") and bool(plain(self) == plain(other))
         result = self.trace.compare(python, self, other)
         return general(self, other) if result is None else result
 

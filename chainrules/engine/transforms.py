@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core.arrays import dtype_of, is_array, shape_of
 from ..core.errors import DifferentiationError, name_of, user_line
+from ..core.lazy import is_lazy
 from ..core.structs import register_struct
 from ..core.tangent import zeros_for
 from .boundary import differentiable, ordinary
@@ -78,7 +79,7 @@ def _value_and_grad(how: Transformed, f: Callable[..., Any], xs: list[Any]) -> A
             f"a gradient needs a real scalar, and {name_of(how.__wrapped__)} returned {got}, at {user_line()}.\n"
             "Reduce it (np.sum, np.real), use has_aux=True for further results, or use jacobian or vjp."
         )
-    one = _ONE if type(y) is np.float64 else zeros_for(y) + 1
+    one = _ONE if type(y) is np.float64 else dtype_of(y).type(1) if is_lazy(y) else zeros_for(y) + 1
     seeds = [(leaf.link, one) for leaf in tape.outputs if leaf.path == (0,) * how.has_aux]
     return (y, aux) if how.has_aux else y, how.pick(tape.gradients(seeds))
 
