@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Spec, Wrapper, acts_differently, cast, dtype_of, is_array, is_inexact, plain, shape_of
-from ..core.errors import DifferentiationError, name_of, user_line
+from ..core.errors import DifferentiationError, RuleError, name_of, user_line
 from ..core.interception import handler_for, pack_object_arrays
 from ..core.linear import LinearRule
 from ..core.lookup import find
@@ -18,7 +18,7 @@ from ..core.parameters import Arguments, Keywords
 from ..core.primitive import hidden_tracer_error
 from ..core.projection import project
 from ..core.registry import registry_in_force
-from ..core.rule import REVERSE, Match
+from ..core.rule import FORWARD, REVERSE, Match
 from ..core.scalar import ScalarRule
 from ..core.tangent import sparse_tangent, zeros_for
 from ..core.trees import leaves
@@ -72,7 +72,20 @@ class HostCall(Call):
 
     def apply(self, xs: Arrays) -> list[Any]:
         args, kwargs = self.fill(xs)
+        if not _PLAIN.issuperset(map(type, xs)) and not find(REVERSE, self.f, args, kwargs):
+            self._refuse_rules_for_engines()
         return self._flatten(self.f(*args, **kwargs), xs, args, kwargs)
+
+    def _refuse_rules_for_engines(self) -> None:
+        """The body is about to be differentiated. A rule that names an engine's class can never have matched."""
+        for layer in self.registry.layers:
+            for direction in (REVERSE, FORWARD):
+                for types, rule in layer.rules.get((self.f.function, direction), {}).items():
+                    if any(map(handler_for, types)):
+                        raise RuleError(
+                            f"{rule} is for an engine's own arrays, but the function is given NumPy's, at "
+                            f"{user_line()}.\nRegister it for np.ndarray, or use @chainrules.primitive(native=True)."
+                        )
 
     def _flatten(self, y: Any, xs: Arrays, args: Arguments, kwargs: Keywords) -> list[Any]:
         if type(y) is ndarray is type(xs[0]) and y.dtype is xs[0].dtype and self.f.out is None:

@@ -17,6 +17,7 @@ from ..core.errors import DifferentiationError, name_of
 from ..core.interception import register_tracer
 from ..core.parameters import Arguments, Keywords
 from ..core.primitive import hidden_tracer_error
+from ..core.trees import map_leaves
 from .call import insert
 from .host import HostCall, Snapshot, no_such_dtype
 from .native import Engine, Flat, NativeCall, shortcut
@@ -46,9 +47,11 @@ class _Jax(Engine):
     def vmap(self, f: Flat, batched: tuple[bool, ...], xs: Arrays) -> list[Any]:
         return jax.vmap(lambda *row: f(row), tuple(0 if b else None for b in batched))(*xs)
 
-    def specs(self, f: Flat, inputs: Sequence[Spec]) -> list[Spec]:
-        ys = jax.eval_shape(lambda xs: f(xs), [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs])
-        return [Spec(y.shape, y.dtype) for y in ys]
+    def specs(self, f: Flat, inputs: Sequence[Spec]) -> list[Spec] | None:
+        traced = jax.make_jaxpr(lambda xs: f(xs))([jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs])
+        if any(isinstance(constant, jax.core.Tracer) for constant in traced.consts):
+            return None
+        return [Spec(y.shape, y.dtype) for y in traced.out_avals]
 
 
 _ENGINE = _Jax()
@@ -63,7 +66,10 @@ def bind(op: Operation, xs: Arrays) -> Arrays:
 @_bridged.def_impl
 def _run(*xs: Any, op: Any) -> list[Any]:
     lease = Lease()
-    ys = op.evaluate([jnp.asarray(x) if op.call.native else np.asarray(x) for x in xs], lease)
+    try:
+        ys = op.evaluate([jnp.asarray(x) if op.call.native else np.asarray(x) for x in xs], lease)
+    except jax.errors.UnexpectedTracerError as error:
+        raise hidden_tracer_error(op.call.f) from error
     if any(isinstance(y, jax.core.Tracer) for y in ys):
         raise hidden_tracer_error(op.call.f)
     if op.linear_from == op.arity:  # the shapes of its derivatives will be asked for, and must cost no second run
@@ -143,10 +149,37 @@ batching.primitive_batchers[_bridged] = _batch
 partial_eval.dce_rules[_bridged] = _prune
 
 
+class _Call(HostCall):
+    """JAX keeps the last few thousand operations that it has seen, and all that they hold. So outside `jit`, where
+    each call makes new ones, NumPy constants are operands. They travel as bytes, or JAX might round them to 32 bits.
+    """
+
+    def take(self, args: Arguments, kwargs: Keywords, cls: Any, guard: Any) -> list[Any]:
+        packed: dict[int, Spec] = {}
+
+        def pack(path: Any, x: Any) -> Any:
+            if type(x) is not np.ndarray or x.nbytes <= 1024 or x.dtype.kind not in "fciub" or _is_staging():
+                return x
+            operand = jax.device_put(x.flatten().view(np.uint8))
+            packed[id(operand)] = Spec(x.shape, x.dtype)
+            return operand
+
+        xs = super().take(*map_leaves(pack, (args, kwargs)), cls, guard)
+        self.packed = [packed.get(id(x)) for x in xs]
+        return xs
+
+    def fill(self, xs: Arrays) -> tuple[Arguments, Keywords]:
+        return super().fill([x.view(s.dtype).reshape(s.shape) if s else x for x, s in zip(xs, self.packed)])
+
+
+def _is_staging() -> bool:
+    return isinstance(jax.lax.add(np.int8(0), np.int8(0)), jax.core.Tracer)
+
+
 def _handle(f: Any, args: Arguments, kwargs: Keywords) -> Any:
     if found := shortcut(_ENGINE, f, args, kwargs):
         return found[0]
-    call = NativeCall(f, _ENGINE) if f.native else HostCall(f)
+    call = NativeCall(f, _ENGINE) if f.native else _Call(f)
     xs = call.take(args, kwargs, _ENGINE.classes, Snapshot)
     for x in () if f.native else xs:
         if not isinstance(x.dtype, np.dtype) or x.dtype.isbuiltin == 2 or x.dtype.kind not in "fciub":

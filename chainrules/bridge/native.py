@@ -16,7 +16,7 @@ from ..core.linear import LinearRule
 from ..core.lookup import find
 from ..core.overrides import ignore_derivatives
 from ..core.parameters import Arguments, Keywords, by_position
-from ..core.primitive import Primitive
+from ..core.primitive import Primitive, hidden_tracer_error
 from ..core.projection import ProjectTo, project, unbroadcast
 from ..core.rule import FORWARD, REVERSE, LeftOut, Match
 from ..core.scalar import ScalarRule
@@ -60,7 +60,8 @@ class Engine(HasReverseMode, HasForwardMode):
     def vmap(self, f: Flat, batched: tuple[bool, ...], xs: Arrays) -> list[Any]:
         raise NotImplementedError
 
-    def specs(self, f: Flat, inputs: Sequence[Spec]) -> list[Spec]:
+    def specs(self, f: Flat, inputs: Sequence[Spec]) -> list[Spec] | None:
+        """Those of the results, for an engine that compiles; None if `f` reads a traced value that is no input."""
         raise NotImplementedError
 
     def owns(self, x: Any) -> bool:
@@ -210,6 +211,8 @@ class NativeCall(Call):
     def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
         if self.known is None:
             self.known = self.in_scope(self.engine.specs, self.apply, inputs)
+        if self.known is None:
+            raise hidden_tracer_error(self.f)
         return self.known
 
     def note_specs(self, inputs: Arrays, results: Arrays) -> None:

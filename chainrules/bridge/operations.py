@@ -179,7 +179,10 @@ class Mapped(Operation):
                         f"{name_of(self.call.f)} can't be mapped: its results for two rows differ in shape or dtype.\n"
                         "Pad them to one shape, or call it in a loop."
                     )
-                result[... if k in self.summed else i] += y
+                if k in self.summed:
+                    result += y
+                else:
+                    result[i] = y
         return results
 
     def _shape(self, k: int, y: Any) -> tuple[int, ...]:

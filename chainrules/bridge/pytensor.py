@@ -11,6 +11,7 @@ from pytensor.compile import optdb
 from pytensor.gradient import DisconnectedType, disconnected_grad
 from pytensor.graph import Apply, Op, Variable
 from pytensor.graph.rewriting.basic import graph_rewriter
+from pytensor.scalar import ScalarType
 
 from ..core.arrays import Spec
 from ..core.errors import DifferentiationError, name_of, user_line
@@ -143,6 +144,11 @@ def _handle(f: Any, args: Arguments, kwargs: Keywords) -> Any:
         return detached(f.body(*args, **kwargs), Variable, disconnected_grad)
     call = HostCall(f)
     xs = call.take(args, kwargs, Variable, Snapshot)
+    for x in xs:
+        if not isinstance(x.type, (pt.type.DenseTensorType, ScalarType)):
+            raise DifferentiationError(
+                f"{name_of(f)} was given a variable of type {x.type}, at {user_line()}.\nPass a dense tensor."
+            )
     ys = _bind(call.recording(()), xs)
     return insert(call.result, ys)
 

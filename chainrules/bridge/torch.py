@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -13,9 +15,10 @@ from torch.compiler import is_compiling
 from torch.func import debug_unwrap
 
 from ..core.errors import DifferentiationError, name_of, user_line
-from ..core.interception import register_tracer
+from ..core.interception import ATOMS, register_tracer
 from ..core.parameters import Arguments, Keywords
 from ..core.primitive import hidden_tracer_error
+from ..core.trees import search
 from ..engine.constants import Guard
 from . import tickets
 from .call import Call, insert
@@ -59,6 +62,38 @@ def _holding(ticket: Any, lease: Lease) -> Any:
     return holder
 
 
+class _Witness(torch.overrides.TorchFunctionMode):
+    """Notes the tensors that a native body reads. torch.func and forward mode would take a hidden one for a constant."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+    def __torch_function__(self, f: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.seen.update({id(x): x for x in search((args, kwargs), ATOMS) if _ENGINE.is_float(x)})
+        return f(*args, **(kwargs or {}))
+
+
+def _is_tracked(x: Any) -> bool:
+    """Whether any differentiation in progress follows `x`."""
+    x = x.view_as(x)  # this sheds the levels of torch.func that have ended
+    while not x.requires_grad and unpack_dual(x).tangent is None:
+        if (inner := debug_unwrap(x, recurse=False)) is x:
+            return False
+        x = inner
+    return True
+
+
+def _bind_native(call: Any, xs: Arrays) -> Arrays:
+    probe = xs[0].detach()
+    transformed = debug_unwrap(probe) is not probe or any(unpack_dual(x).tangent is not None for x in xs)
+    witness = call.witness = _Witness() if transformed else contextlib.nullcontext()
+    ys = _bind(call, xs)
+    if isinstance(witness, _Witness) and any(map(_is_tracked, list(witness.seen.values()))):
+        raise hidden_tracer_error(call.f)
+    return ys
+
+
 def _to_numpy(call: Call, xs: Arrays) -> list[Any]:
     arrays = []
     for x in xs:
@@ -76,10 +111,13 @@ def _to_numpy(call: Call, xs: Arrays) -> list[Any]:
 
 
 def _evaluate(op: Operation, xs: Arrays) -> tuple[Any, ...]:
-    call, lease = op.call, Lease()
+    call: Any = op.call
+    lease = Lease()
     # With grad mode on, a parameter that is hidden in the body's closure shows in the result, or refuses NumPy.
-    with torch.set_grad_enabled(call.tracking):  # type: ignore[attr-defined]
-        ys = op.evaluate([x.detach().clone() for x in xs] if call.native else _to_numpy(call, xs), lease)
+    with torch.set_grad_enabled(call.tracking):
+        own = [x.detach().clone() for x in xs] if call.native else _to_numpy(call, xs)
+        with call.witness if call.native and op.linear_from == op.arity else contextlib.nullcontext():
+            ys = op.evaluate(own, lease)
     ticket = [torch.as_tensor(_holding(ys.pop(), lease) if lease else ys.pop())] if op.records else []
     if call.native:
         if op.linear_from == op.arity and any(y.requires_grad for y in ys):
@@ -148,6 +186,8 @@ class Quick(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *dys: Any) -> tuple[Any, ...]:
+        if is_compiling():
+            return torch.compiler.disable(Quick.backward)(ctx, *dys)
         call, wanted, saved = ctx.op, ctx.wanted, ctx.saved_tensors
         xs, pullback = saved[1 : call.arity + 1], getattr(saved[0], "pullback", None)  # hooks may have lost it
         if pullback is not None:
@@ -163,8 +203,8 @@ class Quick(torch.autograd.Function):
 
 
 def _is_last_pass(dy: Any, xs: Arrays) -> bool:
-    """Whether nothing differentiates, maps or compiles this backward pass."""
-    if dy is None or torch.is_grad_enabled() or is_compiling() or debug_unwrap(dy, recurse=False) is not dy:
+    """Whether nothing differentiates or maps this backward pass."""
+    if dy is None or torch.is_grad_enabled() or debug_unwrap(dy, recurse=False) is not dy:
         return False
     for x in (dy, *xs):  # noqa: SIM110  (a generator is slower)
         if unpack_dual(x).tangent is not None:
@@ -198,7 +238,7 @@ def _handle(f: Any, args: Arguments, kwargs: Keywords) -> Any:
         except RuntimeError:  # torch.func refuses such a Function before it starts, and has no other way to tell
             if hasattr(call, "started"):
                 raise
-    ys = _bind(call, xs)
+    ys = _bind_native(call, xs) if f.native else _bind(call, xs)
     return insert(call.result, ys)
 
 

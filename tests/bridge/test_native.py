@@ -136,5 +136,7 @@ def test_a_value_hidden_from_the_rule_is_an_error(engine):
         by_rrule(scaled)
         return scaled(x).sum()
 
-    with pytest.raises(Exception, match=r"hidden in a global|[Ll]eak|escaped"):
+    with pytest.raises(cr.TracerError, match="hidden in a global"):
         engine.grad(f, X, V)
+    with pytest.raises(cr.TracerError, match="hidden in a global"):
+        engine.jvp(f, [X, V], [X, V])
