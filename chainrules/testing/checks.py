@@ -64,7 +64,7 @@ def test_frule(
 
 @not_a_test
 def test_scalar(f: Any, x: complex, **options: Any) -> None:
-    """Check both directions of the rule for a function of one real or complex number. It takes `test_rrule`'s options."""
+    """Check both directions of the rule for a function of one real or complex number, with `test_rrule`'s options."""
     __tracebackhide__ = True
     if np.ndim(x) or np.asarray(x).dtype.kind not in "iufc":
         raise TypeError(f"test_scalar takes one number, not {x!r}. For other arguments use test_rrule and test_frule.")
@@ -111,7 +111,7 @@ def _check_function(f: Any, args: Sequence[Any], kwargs: dict[str, Any], standar
         )
     wide = given.widened()
     claims = standard.claims(given, wide, lambda program: engine_maps(program, f"The derivative of {title}"))
-    verify(wide, claims, standard.rng, first_order=True)
+    verify(wide, claims, standard, first_order=True)
     for modes in ((True, False), (False, True)):
         check_higher_orders(wide, by_engine(wide, modes[0]), modes, title, standard, given.eps)
 
@@ -141,7 +141,7 @@ def _check_rule(reverse: bool, f: Any, args: Sequence[Any], kwargs: dict[str, An
         return [(subject.title, check_conduct(subject, program, standard), reverse)]
 
     claims = standard.claims(given, wide, maps)
-    verify(wide, claims, standard.rng, first_order=True, note=lambda: _ignored_keywords(subject, wide, standard.rng))
+    verify(wide, claims, standard, first_order=True, note=lambda: _ignored_keywords(subject, wide, standard.rng))
 
     def derivative(point: Sequence[Any], seed: Sequence[Any]) -> Any:
         rule = Linearisation(subject, wide, point)

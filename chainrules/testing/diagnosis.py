@@ -7,7 +7,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from .comparison import Claim, Mismatch, Reference, Sample
+from .cells import Claim, Mismatch, Sample
+from .comparison import Reference
 from .space import Leaf, Space
 
 _BLOCK = 48
@@ -127,9 +128,12 @@ class Block:
             )
         if not busy[bad].any():
             yield "a missing mask, or a wrong index: the rule gives a derivative where the function has none."
-        if np.allclose(np.sort(got, axis=None), np.sort(expected, axis=None), rtol=1e-4, atol=self.error.max()):
-            yield "the right numbers in the wrong places: a wrong axis, order or permutation (or its inverse is needed)."
-        if abs(wrong.got - wrong.expected) < 1e-3 * abs(wrong.expected):
+        small = abs(wrong.got - wrong.expected) < 1e-3 * abs(wrong.expected)
+        if not small and np.allclose(
+            np.sort(got, axis=None), np.sort(expected, axis=None), rtol=1e-4, atol=self.error.max()
+        ):
+            yield "the right numbers in the wrong places: a wrong axis or order, or a permutation not inverted."
+        if small:
             yield "a rounded constant, an approximation or a small missing term. If that is intended, pass rtol."
         wrong_columns = int(bad.any(axis=0).sum())
         if 0 < wrong_columns <= len(self.columns) / 2:
@@ -166,7 +170,7 @@ class Block:
             return
         simple = Fraction(factor).limit_denominator(64)
         exact = abs(float(simple) / factor - 1) < 1e-5
-        if several or exact:
+        if (several or exact) and abs(factor - 1) > 1e-5:
             sizes = self.x.size / self.y.size
             counted = sizes != 1 and any(abs(factor * ratio - 1) < 1e-5 for ratio in (sizes, 1 / sizes))
             yield (

@@ -20,6 +20,7 @@ RATIO = 2.13
 SAFETY = 8.0
 _CENTRAL, _GAP, _ONE_SIDED = (2, 4), (1, 3), (1, 2)
 _CELLS_AT_ONCE = 1 << 19
+_FAR_RUNGS = 5
 
 
 class Slope(NamedTuple):
@@ -55,18 +56,29 @@ def rough_slopes(curves: Sequence[Curve], centre: np.ndarray, eps: np.ndarray) -
 def careful_slope(curve: Curve, centre: np.ndarray, eps: np.ndarray, largest: float, smallest: float) -> Slope:
     """The slope from the best steps between `largest` and `smallest`, chosen for each entry apart."""
     steps = _ladder(2 * largest, smallest)
-    ahead, behind = _sample(curve, steps)
-    width = max(1, _CELLS_AT_ONCE // len(steps))
-    parts = [slice(start, start + width) for start in range(0, centre.size, width)]
-    pieces = [_read_ladder(steps, ahead[:, p], behind[:, p], centre[p], eps[p]) for p in parts]
-    slope = Slope(*map(np.concatenate, zip(*pieces)))
+    # Far from the point a function may be slow, or never converge, so go there only for what near steps can't give.
+    near = _sample(curve, steps[_FAR_RUNGS:])
+    slope = _read_in_parts(steps[_FAR_RUNGS:], *near, centre, eps)
+    if (slope.error < 1e-4 * np.abs(slope.value)).all():
+        return slope
+    ahead, behind = map(np.concatenate, zip(_sample(curve, steps[:_FAR_RUNGS]), near))
+    slope = _read_in_parts(steps, ahead, behind, centre, eps)
     _climb(curve, centre, eps, largest, slope)
     return slope
 
 
+def _read_in_parts(
+    steps: np.ndarray, ahead: np.ndarray, behind: np.ndarray, centre: np.ndarray, eps: np.ndarray
+) -> Slope:
+    width = max(1, _CELLS_AT_ONCE // len(steps))
+    parts = [slice(start, start + width) for start in range(0, centre.size, width)]
+    pieces = [_read_ladder(steps, ahead[:, p], behind[:, p], centre[p], eps[p]) for p in parts]
+    return Slope(*map(np.concatenate, zip(*pieces)))
+
+
 def _ladder(largest: float, smallest: float) -> np.ndarray:
     rungs = math.ceil((math.log(largest) - math.log(smallest)) / math.log(RATIO))
-    return np.exp(math.log(largest) - math.log(RATIO) * np.arange(max(rungs, 8)))
+    return np.exp(math.log(largest) - math.log(RATIO) * np.arange(max(rungs, 8 + _FAR_RUNGS)))
 
 
 def _sample(curve: Curve, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -101,11 +113,13 @@ def _read_ladder(
     error = np.select([kinked, one_sided], [np.abs(right - left) / 2 + worse, better], error)
 
     # An infinite derivative or a jump leaves an error far above the rounding, and as large as the slope.
-    floor = np.maximum(1e6 * noise, 1e-4 * _reach(rise, fall)) / steps[0]
+    reach = _reach(rise, fall)
+    floor = np.maximum(1e6 * noise, 1e-4 * reach) / steps[0]
     singular = np.isinf(worse) | (worse > np.maximum(floor, np.maximum(np.abs(left), np.abs(right)) / 2))
     # There a slope may creep to its limit, as that of `x**1.1` at 0 does, and the rungs understate the distance.
     creeping = singular & (error > np.abs(value) / 100)
-    error = np.select([creeping & (error > floor), creeping], [np.inf, error + np.abs(value)], error)
+    unknown = creeping & (error > floor) & (reach > 1000 * eps)  # a curve that is all rounding looks singular too
+    error = np.select([unknown, creeping], [np.inf, error + np.abs(value)], error)
     return Slope(value, error, singular, stepped, kinked)
 
 

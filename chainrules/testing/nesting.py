@@ -79,7 +79,7 @@ def check_higher_orders(
     claims = standard.claims(derived, derived, lambda program: engine_maps(program, source, _UNTRACEABLE))
     for claim in claims:
         claim.rtol = standard.rtol(eps)
-    verify(derived, claims, standard.rng, first_order=False, note=lambda: _HIDDEN)
+    verify(derived, claims, standard, first_order=False, note=lambda: _HIDDEN)
     for reverse in modes:
         following = sorted(modes, key=lambda mode: mode != reverse)
         check_higher_orders(derived, by_engine(derived, reverse), following, subject, standard, eps, order + 1)

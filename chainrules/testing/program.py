@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..core.trees import Path, show_path
-from .comparison import Claim, Reference
+from .cells import Claim
+from .comparison import FEW_GROUPS, Reference
 from .diagnosis import explain
 from .reporting import CheckError
 from .space import Space
@@ -32,7 +33,7 @@ class Program:
         ignored: Collection[Path] = (),
     ) -> None:
         self.function, self.inputs, self._name, self._ignored = function, inputs, name, ignored
-        self.result = Tree(function(*inputs.values(inputs.point)), name, ignored)
+        self.result = Tree(function(*inputs.values(inputs.point)), name, ignored, result=True)
         self.outputs = self.result.space
         self.eps = max([_DOUBLE, *(leaf.eps for leaf in (*inputs.leaves, *self.outputs.leaves))])
 
@@ -80,9 +81,11 @@ class Standard:
                 raise ValueError(f"{name} must be None, or finite and not negative; got {value!r}.")
         self.order, self._rtol, self.atol = order, rtol, atol or 0.0
         self.rng = np.random.default_rng(seed)
+        self.least_scale = 0.0
+        """1 once a derivative has proved all zero: the orders above are then rounding, with no scale of their own."""
 
     def rtol(self, eps: float) -> float:
-        return min(max(1e-7, 100 * eps), 1e-2) if self._rtol is None else self._rtol
+        return min(max(5e-7, 100 * eps), 1e-2) if self._rtol is None else self._rtol
 
     def claims(
         self, given: Program, wide: Program, maps: Callable[[Program], Sequence[tuple[str, Any, bool]]]
@@ -98,7 +101,7 @@ class Standard:
 def verify(
     program: Program,
     claims: Sequence[Claim],
-    rng: np.random.Generator,
+    standard: Standard,
     *,
     first_order: bool,
     note: Callable[[], str] = lambda: "",
@@ -107,8 +110,10 @@ def verify(
     inputs, outputs = program.inputs, program.outputs
     if not inputs.size or not outputs.size:
         return
-    groups = 3 if not first_order or inputs.size + outputs.size > 40_000 else min(max(96 // len(inputs.leaves), 2), 16)
-    reference = Reference(program, inputs, outputs, groups, rng)
+    few = not first_order or inputs.size + outputs.size > 40_000
+    groups = FEW_GROUPS if few else min(max(96 // len(inputs.leaves), FEW_GROUPS), 16)
+    reference = Reference(program, inputs, outputs, groups, standard.rng)
+    reference.least_scale = standard.least_scale
     for claim in claims:
         verdict = reference.check(claim)
         if verdict.mismatch:
@@ -119,6 +124,8 @@ def verify(
         for name, span in spans.items():
             if not claim.slack and not verdict.resolved[span].any():
                 raise CheckError(_inconclusive(claim, name if first_order else "any argument", reference))
+    if reference.flat:
+        standard.least_scale = 1.0
 
 
 def _inconclusive(claim: Claim, name: str, reference: Reference) -> str:

@@ -98,7 +98,7 @@ def _hides_tracers_from_bodies(engine: Engine) -> None:
 
 
 def _differentiates_bodies(engine: Engine) -> None:
-    """With no matching rule, a primitive's body is differentiated: by the shipped rules, and those of other primitives."""
+    """With no matching rule, a primitive's body is differentiated: by shipped rules and by those of primitives."""
     inner = _sevenfold()
     engine.expect(_ruled(lambda x: np.sin(x) * x[0] + inner(x), lambda dy, x: (dy,), str), _body_gradient())
     engine.expect(primitive(lambda x: np.mean(np.outer(x, x)) + np.stack([x, -x]).T @ np.ones(2)), 2 * _X.mean())
@@ -259,7 +259,7 @@ def _keeps_the_dtype(engine: Engine) -> None:
 def _is_never_silently_wrong(engine: Engine) -> None:
     """A body that can't be traced, or a malformed pullback, is an error. It never counts as a constant."""
     engine.expect_or_error(primitive(lambda x: np.array([math.exp(entry) for entry in x])), np.exp(_X))
-    engine.expect_or_error(primitive(lambda x: np.frompyfunc(math.exp, 1, 1)(x).astype(float)), np.exp(_X))
+    engine.expect_or_error(primitive(lambda x: np.asarray(np.frompyfunc(math.exp, 1, 1)(x), float)), np.exp(_X))
     engine.expect_or_error(_ruled(lambda x: 2 * x, lambda dy, x: (dy[:1],)), np.nan)
 
 
@@ -285,6 +285,7 @@ def _nests(engine: Engine) -> None:
 def _tells_levels_apart(engine: Engine) -> None:
     """To an inner derivative, the values of an outer one are constants."""
     engine.expect(lambda x: engine.derivative(lambda t: _total(_times(_times(x, x), t)), x), 2 * _X)
+    engine.expect(lambda x: _times(x, engine.derivative(lambda t: _total(_add(x, t)), _X)), 1 if engine.reverse else 3)
 
 
 FIRST_ORDER = [

@@ -43,8 +43,10 @@ class Tree:
     Its floating-point leaves vary, apart from those under `constant` or at the `frozen` paths.
     """
 
-    def __init__(self, value: Any, name: Callable[[Path], str], frozen: Collection[Path] = ()) -> None:
-        self.name, self._frozen = name, frozen
+    def __init__(
+        self, value: Any, name: Callable[[Path], str], frozen: Collection[Path] = (), result: bool = False
+    ) -> None:
+        self.name, self._frozen, self._result = name, frozen, result
         self.paths: list[Path] = []
         self.marked: list[Path] = []
         self._found: list[Any] = []
@@ -99,7 +101,7 @@ class Tree:
     def _project(self, vector: np.ndarray) -> np.ndarray:
         # Dense zeros, as a projection may move a part into another field.
         parts = [leaf.make_tangent(vector[leaf.span]) for leaf in self.space.leaves]
-        return self.space.read(self.parts_of_tangent(project(self.value, self.tangent(parts))))
+        return self.space.read(self.parts_of_tangent(project(self.value, self.tangent(parts), stated=not self._result)))
 
 
 def copy_of(x: Any) -> Any:

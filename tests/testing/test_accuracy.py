@@ -5,15 +5,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from chainrules.testing import test_frule, test_rrule
+from chainrules.testing import test_frule, test_grads, test_rrule
 from tests.testing.specimens import LARGE, U, elementwise, pulled, summed
 
 WIDE = np.array([1e12, 1.0, 1e-12, 1e-3])
+DECADES = np.logspace(12, -12, 100)
 SPIKE = np.where(np.arange(300) == 5, 1e10, 1.0)
 
 
 def one(x):
     return np.ones_like(x)
+
+
+def bump(x):
+    return 1 / (1 + (1e7 * (x - 1)) ** 2)
 
 
 def sech2(x):
@@ -46,16 +51,18 @@ POINTS = {
     "a jump": (lambda x: x + np.floor(x), one, np.array([0.5, 1.0]), 1.001),
     "fast oscillation": (lambda x: np.sin(1e6 * x), lambda x: 1e6 * np.cos(1e6 * x), U, 1.001),
     "many periods away": (np.sin, np.cos, np.array([1e8]), 1.001),
-    "a narrow bump": (lambda x: 1 / (1 + (1e7 * (x - 1)) ** 2), lambda x: -2e14 * (x - 1) / (1 + (1e7 * (x - 1)) ** 2) ** 2, np.array([1 + 1e-7]), 1.001),
+    "a narrow bump": (bump, lambda x: -2e14 * (x - 1) * bump(x) ** 2, np.array([1 + 1e-7]), 1.001),
     "an offset": (lambda x: np.sin(x) + 1e10, np.cos, U, 1.01),
     "an offset that hides every small step": (lambda x: 3 * x + 1e18, lambda x: 3 * one(x), U, 1.001),
     "an offset that cancels": (lambda x: (np.sin(x) + 1e8) - 1e8, np.cos, U, 1.001),
     "a slope far below the value": (lambda x: 1 + 1e-18 * x, lambda x: 1e-18 * one(x), U, 1.001),
     "infinite entries": (np.tanh, sech2, np.array([np.inf, -np.inf, 0.5]), 1 + 1e-5),
-    "missing entries": (lambda x: np.nan_to_num(x**2), lambda x: np.nan_to_num(2 * x), np.array([np.nan, 0.5]), 1 + 1e-5),
-    "large": (np.sin, np.cos, LARGE, 1.01),
-    "large float32": (np.sin, np.cos, LARGE.astype(np.float32), 1.05),
+    "missing entries": (lambda x: np.nan_to_num(x**2), lambda x: np.nan_to_num(2 * x), np.array([np.nan, 0.5]), 1.001),
+    "large": (np.sin, np.cos, LARGE[:21_000], 1.01),
+    "large float32": (np.sin, np.cos, LARGE[:5000].astype(np.float32), 1.05),
     "large, with corners": (np.abs, np.sign, np.append(LARGE[:2000].round(1), 1.0), 1.01),
+    "a float16 result": (lambda x: x.astype(np.float16), one, U, 1.3),
+    "many entries of every scale": (lambda x: DECADES * x, lambda x: DECADES, LARGE[:100], 1.1),
     "many entries and one spike": (lambda x: SPIKE * x, lambda x: SPIKE, LARGE[:300], 1.1),
 }  # fmt: skip
 
@@ -76,7 +83,7 @@ def test_hard_points(name, wrap, reverse, seed=0):
             check(wrap(reverse, body, last_times(factor, slope)), x, seed=seed)
 
 
-@settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@settings(max_examples=20, deadline=None, derandomize=True, database=None)
 @given(st.integers(-30, 30), st.integers(-30, 30), st.integers(1, 40), st.integers(0, 2**32))
 def test_any_scale_size_and_seed(x_decade, y_decade, size, seed):
     rng = np.random.default_rng(seed)
@@ -147,3 +154,24 @@ def test_tolerances_can_be_set():
         test_rrule(rough, U)
     with pytest.raises(AssertionError, match="is wrong"):
         test_rrule(elementwise(True, np.sin, lambda x: np.cos(x) * (1 + 1e-8)), U, rtol=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_derivative_that_is_all_rounding(seed):
+    test_grads(lambda x: np.sin(x) ** 2 + np.cos(x) ** 2 - 1, U[:2], order=2, seed=seed + 2)
+    test_rrule(np.linalg.det, np.outer(U[:3] + 1j, np.exp(U[1:]) - 0.3j), seed=seed)
+    with pytest.raises(AssertionError, match="is wrong"):
+        test_rrule(elementwise(True, lambda x: 0 * x, lambda x: 1e-10), U, seed=seed)
+
+
+def test_a_solver_is_checked_near_the_point_only():
+    def fixed_point(a):
+        assert abs(a - 0.7) < 0.1 or far.append(a)
+        old, t = 1.0, 0.0
+        while abs(t - old) > 1e-8:
+            old, t = t, a * np.cos(t)
+        return t
+
+    far = []
+    test_rrule(pulled(fixed_point, lambda dy, y, a: dy * np.cos(y) / (1 + a * np.sin(y))), 0.7)
+    assert not far

@@ -17,7 +17,9 @@ both_directions = pytest.mark.parametrize("check", [test_rrule, test_frule])
 
 @both_directions
 def test_a_result_with_an_integer_part(check):
-    f = pulled(lambda x: Ranked(x[np.argsort(x)] ** 2, np.argsort(x)), lambda dy, y, x: 2 * x * dy.values[np.argsort(y.order)])
+    f = pulled(
+        lambda x: Ranked(x[np.argsort(x)] ** 2, np.argsort(x)), lambda dy, y, x: 2 * x * dy.values[np.argsort(y.order)]
+    )
     check(f, U, order=2)
 
 
@@ -33,7 +35,9 @@ def test_the_fields_of_a_callable_object(check, as_method):
             return self.gain * x
 
     def register(k):
-        cr.rrule.register(Layer.__call__)(lambda g, x: (g(x), lambda dy: (Tangent(Layer, gain=k * dy @ x), dy * g.gain)))
+        cr.rrule.register(Layer.__call__)(
+            lambda g, x: (g(x), lambda dy: (Tangent(Layer, gain=k * dy @ x), dy * g.gain))
+        )
 
     f = Layer(1.5).__call__ if as_method else Layer(1.5)
     register(1)
@@ -226,6 +230,6 @@ def test_bad_calls():
 
 
 def test_checks_hold_when_python_drops_asserts():
-    code = "import numpy as np, chainrules as cr\ncr.scalar_rule(np.sin, lambda y, x: y)\ncr.testing.test_scalar(np.sin, 0.3)"
+    code = "import chainrules as cr; cr.scalar_rule(abs, lambda y, x: y); cr.testing.test_scalar(abs, 0.3)"
     run = subprocess.run([sys.executable, "-O", "-c", code], capture_output=True, text=True)
     assert "AssertionError: The pullback" in run.stderr

@@ -71,7 +71,12 @@ PULLBACKS = [
     ("reaches p.bias", affine, lambda dy, y, p, x: (Tangent(Affine, weight=dy * x), dy * p.weight), Affine(U, V), U),
     ("reaches b", lambda a, b: a * b, lambda dy, y, a, b: (dy * b, ZeroTangent()), U, V),
     ("reaches x", lambda x: x + 1e15, lambda dy, y, x: NO, U),
-    ("d.layers[1][2]", lambda d: d["layers"][1] * 2, lambda dy, y, d: {"layers": [NO, dy * [2, 2, 3, 2]]}, {"layers": [3, U]}),
+    (
+        "d.layers[1][2]",
+        lambda d: d["layers"][1] * 2,
+        lambda dy, y, d: {"layers": [NO, dy * [2, 2, 3, 2]]},
+        {"layers": [3, U]},
+    ),
     ("d y.values[", ranked, lambda dy, y, x: dy.values, U),
     ("x[12345]", lambda x: x, lambda dy, y, x: dy * (np.arange(x.size) != 12345), LARGE),
     ("no entry for", lambda x, k=1.0: k * x, lambda dy, y, x, k: (dy * k,), U, 2.0),
@@ -83,11 +88,22 @@ PULLBACKS = [
     ("changed the cotangent of y[1]", lambda x: (x, 2 * x), lambda dy, y, x: dy[0] + dy[1].__imul__(2), U),
     ("changed its argument x", lambda x: x**2, lambda dy, y, x: dy * x.__imul__(2), U),
     ("changed its argument i", lambda x, i: x, lambda dy, y, x, i: (dy, i.sort() or NO), U, INDEX),
-    ("changed its argument p.bias", affine, lambda dy, y, p, x: (setattr(p, "bias", 0.0) or NO, dy), Affine(1.0, 2.0), 1.0),
+    (
+        "changed its argument p.bias",
+        affine,
+        lambda dy, y, p, x: (setattr(p, "bias", 0.0) or NO, dy),
+        Affine(1.0, 2.0),
+        1.0,
+    ),
     ("changed the result", lambda x: np.exp(x), lambda dy, y, x: y.__imul__(dy), U),
     ("overwrites an earlier answer", double, lambda dy, y, x: np.multiply(dy, 2, out=BUFFER), U),
     ("overwrites an earlier answer", double, lambda dy, y, x: np.multiply(dy, 2, out=BUFFER), U.astype(np.float32)),
-    ("overwrites an earlier thunk", double, lambda dy, y, x: BUFFER.__setitem__(..., dy) or Thunk(lambda: 2 * BUFFER), U),
+    (
+        "overwrites an earlier thunk",
+        double,
+        lambda dy, y, x: BUFFER.__setitem__(..., dy) or Thunk(lambda: 2 * BUFFER),
+        U,
+    ),
     ("called again", double, lambda dy, y, x: BUFFER.__iadd__(2 * dy).copy(), U),
     ("formulas differ", double, twice(lambda dy, buffer: buffer.__iadd__(dy)), U),
     ("overwrites the buffer", double, twice(lambda dy, buffer: np.multiply(dy, 2, out=buffer)), U),
@@ -95,7 +111,7 @@ PULLBACKS = [
     ("y[1] was ZeroTangent", lambda x: (x, x), lambda dy, y, x: dy[0] + np.asarray(dy[1]), U),
     ("branch on the dtype", double, lambda dy, y, x: dy * x.itemsize / 4, U.astype(np.float32)),
     ("can't perturb", lambda x, box: x, lambda dy, y, x, box: (dy, dy), U, object()),
-]  # fmt: skip
+]
 
 PUSHFORWARDS = [
     ("wrong sign", lambda x: np.cos(x), lambda dx, y, x: dx * np.sin(x), U),
@@ -104,7 +120,13 @@ PUSHFORWARDS = [
     ("conjugate", lambda z: np.exp(z), lambda dz, y, z: dz * y.conj(), Z),
     ("swapped arguments", lambda a, b: a * b, lambda da, db, y, a, b: da * a + db * b, U, V),
     ("reaches b", lambda a, b: a * b, lambda da, db, y, a, b: da * b, U, V),
-    ("reaches p.bias", affine, lambda dp, dx, y, p, x: dp.weight * x + dx * p.weight if dp else dx * p.weight, Affine(U, V), U),
+    (
+        "reaches p.bias",
+        affine,
+        lambda dp, dx, y, p, x: dp.weight * x + dx * p.weight if dp else dx * p.weight,
+        Affine(U, V),
+        U,
+    ),
     ("broadcast_to", lambda a, b: a + b, lambda da, db, y, a, b: da + db, A, U),
     ("d y[1]", lambda x: (x, 2 * x), lambda dx, y, x: (dx, dx), U),
     ("not linear", lambda x: np.exp(x), lambda dx, y, x: y, U),
@@ -114,7 +136,7 @@ PUSHFORWARDS = [
     ("is not the function's", lambda x: np.exp(x), lambda dx, y, x: y.__imul__(dx), U),
     ("overwrites an earlier answer", double, lambda dx, y, x: np.multiply(dx, 2, out=BUFFER), U),
     ("was ZeroTangent", lambda a, b: np.append(a, b), lambda da, db, y, a, b: np.append(da, db), U, V),
-]  # fmt: skip
+]
 
 
 def arrays_in(args):
@@ -140,7 +162,14 @@ def test_the_report_gives_the_entry_and_the_numbers():
     with pytest.raises(AssertionError) as failure:
         test_rrule(f, np.array([1.0, 4.0]), np.array([2.0, 3.0]))
     report = str(failure.value)
-    for part in ("specimen", "specimens.py:", "d y[1] / d gain[1], at gain[1] = 3", "got:      6\n", "expected: 4,", "(50%)"):
+    for part in (
+        "specimen",
+        "specimens.py:",
+        "d y[1] / d gain[1], at gain[1] = 3",
+        "got:      6\n",
+        "expected: 4,",
+        "(50%)",
+    ):
         assert part in report
 
 
@@ -186,7 +215,9 @@ def test_faults_of_the_whole_rule(words, rule):
 
 def test_a_wrong_integer_part_of_the_result():
     f = cr.primitive(ranked)
-    cr.rrule.register(f)(lambda f, x: (Ranked(np.sort(x), np.arange(4)), lambda dy: (NO, assigned(dy[0], np.argsort(x)))))
+    cr.rrule.register(f)(
+        lambda f, x: (Ranked(np.sort(x), np.arange(4)), lambda dy: (NO, assigned(dy[0], np.argsort(x))))
+    )
     with pytest.raises(AssertionError, match=r"y\.order"):
         test_rrule(f, U)
 

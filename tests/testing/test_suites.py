@@ -35,7 +35,8 @@ from functools import partial
 import library
 from chainrules.testing import *
 
-test_rules = rule_tests(library, [(library.cube, 0.5), partial(library.cube, 0.5, k=2.0), (library.broken, 1.0)], order=2)
+cases = [(library.cube, 0.5), partial(library.cube, 0.5, k=2.0), (library.broken, 1.0)]
+test_rules = rule_tests(library, cases, order=2)
 """
 
 
@@ -61,7 +62,9 @@ def test_a_covered_module_passes_and_one_with_no_rules_fails():
     with cr.rule_scope():
         f = cr.primitive(lambda x, c: c * x)
         cr.rrule.register(f)(lambda f, x, c: (f(x, c), lambda dy: (cr.NoTangent(), c * float(dy), cr.NoTangent())))
-        checks = items(cr.testing.rule_tests(sys.modules[__name__], [(f, 1.0, cr.testing.constant(2.0))], forward=False))
+        checks = items(
+            cr.testing.rule_tests(sys.modules[__name__], [(f, 1.0, cr.testing.constant(2.0))], forward=False)
+        )
         assert len(checks) == 2
         for check in checks.values():
             check()
