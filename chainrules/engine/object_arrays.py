@@ -2,36 +2,150 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+import warnings
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from ..core.arrays import plain
+from ..core.errors import LeftNumPyError, name_of, user_line
+from ..core.primitive import Primitive
+from ..core.registry import registry_in_force
+from ..core.rule import Rule
 from ..core.tracer import lost_derivative
 from .trace import Trace
 from .traced import Traced
+from .traced_array import TracedArray
+
+WARN_ABOVE = 1000
+"""An array of more entries than this gives a warning when it is taken apart."""
+
+_checked: ContextVar[bool] = ContextVar("chainrules.check_object_arrays", default=True)
+
+
+@contextlib.contextmanager
+def unchecked_object_arrays() -> Iterator[None]:
+    """Trust NumPy's results for object arrays of traced values, so that a function with side effects runs only once.
+
+    Use it as a `with` block around the differentiation or inside the function, or as a decorator.
+    """
+    token = _checked.set(False)
+    try:
+        yield
+    finally:
+        _checked.reset(token)
+
+
+class Unpacked:
+    """What one trace has handed to NumPy outside its protocols."""
+
+    def __init__(self) -> None:
+        self.line = user_line()
+        self.checked = False
+        """Whether any of it happened outside `unchecked_object_arrays`."""
+        self.entries = False
+        """Whether any object array was made."""
+        self.refused = False
+        """Whether a conversion was refused. If the function goes on, it has caught the error."""
+        self.tied = False
+        """Whether equal values were compared since: NumPy then picks one entry, where the rules share."""
+        self.warned = False
+        self.scale = 0.0
+        self.eps = float(np.finfo(float).eps)
+        self.digest = 0
+        self._aliases: dict[int, tuple[TracedArray, int]] = {}
+
+    def note_values(self, value: Any) -> None:
+        array = np.asarray(plain(value))
+        self.entries = True
+        self.digest = hash((self.digest, array.tobytes()))
+        self.eps = max(self.eps, float(np.finfo(array.dtype).eps))
+        size = abs(array[()]) if not array.ndim else np.max(np.abs(array), where=np.isfinite(array), initial=0)
+        if self.scale < size < np.inf:
+            self.scale = float(size)
+
+    def note_alias(self, x: TracedArray) -> None:
+        self._aliases.setdefault(id(x.root), (x.root, _writes(x.root)))
+
+    @property
+    def stale(self) -> bool:
+        """Whether an array was written to after `np.asarray` gave a copy of it, where NumPy gives the array itself."""
+        return any(_writes(root) != count for root, count in self._aliases.values())
+
+
+def _writes(root: TracedArray) -> int:
+    return root.memory.writes if root.memory else 0
+
+
+def _record(trace: Trace) -> Unpacked:
+    trace.unpacked = trace.unpacked or Unpacked()
+    trace.unpacked.checked |= _checked.get()
+    return trace.unpacked
+
+
+def note_refusal(trace: Trace) -> None:
+    _record(trace).refused = True
+
+
+def users_array_rule() -> Rule | None:
+    """A user's rule for one of NumPy's functions on plain arrays. NumPy would not ask for it on an object array."""
+    for layer in registry_in_force().layers[:-1]:
+        for (f, _), table in list(layer.rules.items()):
+            if not isinstance(f, Primitive) and name_of(f).startswith(("numpy.", "operator.")):
+                for signature, rule in table.items():
+                    if all(issubclass(np.ndarray, cls) or cls.__module__ in ("builtins", "numpy") for cls in signature):
+                        return rule
+    return None
+
+
+def bypass_error(rule: Rule, line: str) -> LeftNumPyError:
+    return LeftNumPyError(
+        f"traced values went into an object array at {line}, on which NumPy would bypass {rule}.\n"
+        "Build the array with chainrules.as_array or np.stack."
+    )
 
 
 def unpack(x: Traced, dtype: Any, copy: bool | None) -> Any:
-    """`x.__array__`. The result is read-only, because a write to it could not reach `x`."""
+    """`x.__array__`. Unless a copy is asked for, the result is read-only, because a write to it could not reach `x`."""
     value, link = x.held()
+    trace = x.trace
     if link is None:
         result = np.array(np.asarray(value, dtype))
+    elif dtype is not None and np.dtype(dtype).kind in "iub":
+        return np.asarray(plain(value), dtype)  # piecewise constant, like int(x)
     elif dtype is not None and np.dtype(dtype).kind != "O":
+        note_refusal(trace)
         raise lost_derivative(
             f"conversion to a plain array of {np.dtype(dtype)}, or a write into one,",
             "Make arrays to write to with np.zeros_like(x), write `a = a + x` for `a += x`, and drop the dtype of "
             "np.asarray. For code that you can't change, use chainrules.adapt, or make it a primitive with a rule.",
         )
     else:
-        x.trace.require_live()
-        x.trace.unpacked = True
-        result = np.empty(x.shape, object)
-        for index in np.ndindex(x.shape):
-            result[index] = x[index]
+        result = _entries(x, value)
+    if not copy and isinstance(x, TracedArray) and trace.live:
+        _record(trace).note_alias(x)
     result.flags.writeable = bool(copy)
     return result
 
 
-def check_against_plain(trace: Trace, f: Callable[..., Any], xs: Sequence[Any], y: Any) -> None:
-    """Called when `y = f(*xs)` was computed with object arrays."""
+def _entries(x: Traced, value: Any) -> Any:
+    x.trace.require_live()
+    if not _checked.get() and (rule := users_array_rule()):
+        raise bypass_error(rule, user_line())
+    record = _record(x.trace)
+    record.note_values(value)
+    if x.size > WARN_ABOVE and not record.warned:
+        record.warned = True
+        warnings.warn(
+            f"a traced array of {x.size} entries became an object array at {user_line()}, and each entry is now traced "
+            "by itself, which is slow. Wrap the function in chainrules.adapt, which keeps arrays whole.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    result = np.empty(x.shape, object)
+    for index in np.ndindex(x.shape):
+        result[index] = x[index]
+    return result

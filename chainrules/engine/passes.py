@@ -14,21 +14,23 @@ from ..core.thunks import unthunk
 from ..core.trees import Path
 from ..core.zeros import Symbolic
 from .backward import backward
-from .boundary import Leaf, enter, leave, ordinary
+from .boundary import Leaf, enter, leave, ordinary, projected_parts
 from .forward import ForwardTrace, as_link
 from .inputs import private_copy
-from .object_arrays import check_against_plain
 from .quick import QuickTrace
+from .rechecking import after_error, after_result
 from .trace import Trace, for_recording
 
 Wanted = Callable[[Any], bool]
 
 
-def _run(trace: Trace, f: Callable[..., Any], xs: Sequence[Any], traced: Sequence[Any]) -> tuple[Any, list[Leaf]]:
-    y, outputs = trace.run(lambda: leave(trace, f(*traced)))
-    if trace.unpacked:
-        check_against_plain(trace, f, xs, y)
-    return y, outputs
+def _run(trace: Trace, f: Callable[..., Any], xs: Sequence[Any], traced: Sequence[Any]) -> tuple[Any, list[Leaf], Any]:
+    """The result and its leaves; or, if object arrays got in the way, the function to start again with."""
+    try:
+        y, outputs = trace.run(lambda: leave(trace, f(*traced)))
+    except Exception as error:
+        return None, [], after_error(trace, f, xs, error)
+    return y, outputs, trace.unpacked and after_result(trace, f, xs, y)
 
 
 class Recorded:
@@ -55,7 +57,9 @@ class Recorded:
 
         entered = [enter(trace, x, links(wanted and wanted[i]), keep) for i, x in enumerate(xs)]  # type: ignore[arg-type]
         self.inputs = [found for _, found in entered]
-        self.y, self.outputs = _run(trace, f, xs, [x for x, _ in entered])
+        self.y, self.outputs, again = _run(trace, f, xs, [x for x, _ in entered])
+        if again:
+            Recorded.__init__(self, again, xs, wanted, once, writable)
         trace.guard.release()
 
     def _pull(self, seeds: list[tuple[int, Any]]) -> list[dict[Path, Any]]:
@@ -78,7 +82,8 @@ class Recorded:
 
     def parts(self, seeds: list[tuple[int, Any]]) -> dict[Path, Any]:
         """The non-zero cotangents, by their path in the list of arguments."""
-        return {(i, *path): t for i, parts in enumerate(self._pull(seeds)) for path, t in parts.items()}
+        found = map(projected_parts, self.xs, self._pull(seeds))
+        return {(i, *path): t for i, parts in enumerate(found) for path, t in parts.items()}
 
     def tangents(self, dy: Any) -> list[Any]:
         """A cotangent for each argument as rules take them, with symbolic zeros and Tangents."""
@@ -94,7 +99,7 @@ def push(f: Callable[..., Any], xs: Sequence[Any], dxs: Sequence[Any]) -> tuple[
     trace = ForwardTrace()
     traced = []
     for x, dx in zip(xs, dxs):
-        dx = project(x, unthunk(dx))
+        dx = project(x, unthunk(dx), stated=True)
         if not isinstance(dx, Symbolic) and tangent_dtype(x) is not None and not is_inexact(x):
             x = cast(x, float)  # integers that move
 
@@ -103,5 +108,7 @@ def push(f: Callable[..., Any], xs: Sequence[Any], dxs: Sequence[Any]) -> tuple[
             return link if isinstance(link, np.ndarray) else private_copy(link)
 
         traced.append(enter(trace, x, link_for, lambda array: array)[0])
-    y, outputs = _run(trace, f, xs, traced)
+    y, outputs, again = _run(trace, f, xs, traced)
+    if again:
+        return push(again, xs, dxs)
     return y, {leaf.path: private_copy(leaf.link) for leaf in outputs}

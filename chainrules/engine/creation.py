@@ -1,0 +1,123 @@
+"""NumPy's functions that make arrays, in a form that takes traced values and gives arrays that can receive them.
+
+Each takes the trace first. NumPy dispatches none of them, so `adapt` and the Array API namespace stand in with these.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Wrapper, as_array, dtype_of, plain
+from ..core.interception import traced_in
+from .trace import Trace
+from .traced_array import TracedArray
+
+Maker = Callable[..., Any]
+
+
+def writable(trace: Trace | None, x: Any) -> Any:
+    """`x`, which nothing else refers to, in a form into which the values of `trace` can be written."""
+    floats = type(x) is np.ndarray and x.dtype.kind in "fc"
+    return trace.wrap(x, None) if floats and trace is not None and trace.live else x  # type: ignore[redundant-expr]
+
+
+def holds_tracer(*values: Any) -> bool:
+    return any(isinstance(x, (Wrapper, np.ndarray)) for x in traced_in(values))
+
+
+def _convert(x: Any, dtype: Any, copy: bool | None, order: Any, ndmin: int) -> Any:
+    """`np.array` of something that holds tracers."""
+    y = as_array(x)
+    if not isinstance(plain(y), np.ndarray):
+        y = y if isinstance(y, TracedArray) else np.reshape(y[None], ())
+    if dtype is not None and np.dtype(dtype) not in (dtype_of(y), object):
+        y = y.astype(dtype)
+    value = plain(y)
+    if order in ("C", "F") and isinstance(value, np.ndarray) and not value.flags[order]:
+        y = y.copy(order)
+    if copy is False and y is not x:
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    if copy and y is x:
+        y = y.copy("K")
+    return y[(None,) * (ndmin - y.ndim)] if y.ndim < ndmin else y
+
+
+def array(
+    trace: Trace | None, object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", **options: Any
+) -> Any:
+    if holds_tracer(object):
+        return _convert(object, dtype, copy, order, options.get("ndmin", 0))
+    y = np.array(object, dtype, copy=copy, order=order, **options)
+    return writable(trace, y) if copy or isinstance(object, (list, tuple)) else y
+
+
+def asarray(trace: Trace | None, a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, **_: Any) -> Any:
+    return array(trace, a, dtype, copy=copy, order=order)
+
+
+def _asanyarray(trace: Trace | None, a: Any, dtype: Any = None, order: Any = None, **options: Any) -> Any:
+    return array(trace, a, dtype, copy=options.get("copy"), order=order, subok=True)
+
+
+def _contiguous(order: str) -> Maker:
+    return lambda trace, a, dtype=None, **_: array(trace, a, dtype, copy=None, order=order, ndmin=1)
+
+
+def _asarray_chkfinite(trace: Trace | None, a: Any, dtype: Any = None, order: Any = None) -> Any:
+    y = asarray(trace, a, dtype, order)
+    np.asarray_chkfinite(plain(y))
+    return y
+
+
+def _require(trace: Trace | None, a: Any, dtype: Any = None, requirements: Any = None, **options: Any) -> Any:
+    if not holds_tracer(a):
+        return np.require(a, dtype, requirements, **options)
+    flags = {flag[0].upper() for flag in requirements or ()}
+    return _convert(a, dtype, "O" in flags or None, "F" if "F" in flags else "C" if "C" in flags else "K", 0)
+
+
+def _full(trace: Trace | None, shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", **options: Any) -> Any:
+    if not holds_tracer(fill_value):
+        return writable(trace, np.full(shape, fill_value, dtype, order, **options))
+    filling = _convert(fill_value, dtype, None, "K", 0)
+    return np.broadcast_to(filling, shape).copy(order)
+
+
+def _fromiter(trace: Trace | None, iter: Any, dtype: Any, count: int = -1, **options: Any) -> Any:
+    entries = [entry for _, entry in zip(range(count), iter)] if count >= 0 else list(iter)
+    if holds_tracer(entries) and len(entries) >= count:
+        return _convert(entries, np.dtype(dtype).base, None, "K", 0)
+    return writable(trace, np.fromiter(entries, dtype, count, **options))
+
+
+def _fresh(f: Maker) -> Maker:
+    return lambda trace, /, *args, **kwargs: writable(trace, f(*args, **kwargs))
+
+
+MAKERS: dict[str, Maker] = {
+    **{name: _fresh(getattr(np, name)) for name in ("zeros", "ones", "empty", "eye", "identity", "copy")},
+    **{name: _fresh(getattr(np, name)) for name in ("zeros_like", "ones_like", "empty_like", "full_like")},
+    "array": array,
+    "asarray": asarray,
+    "asanyarray": _asanyarray,
+    "ascontiguousarray": _contiguous("C"),
+    "asfortranarray": _contiguous("F"),
+    "asarray_chkfinite": _asarray_chkfinite,
+    "require": _require,
+    "full": _full,
+    "fromiter": _fromiter,
+}
+
+
+def _full_like(trace: Trace | None, a: Any, fill_value: Any, *args: Any, **options: Any) -> Any:
+    """NumPy dispatches on `a` alone, which may be plain when the filling is not."""
+    if holds_tracer(fill_value) and not holds_tracer(a):
+        blank = np.empty_like(a, *args, **options)
+        return _full(trace, blank.shape, fill_value, blank.dtype)
+    return writable(trace, np.full_like(as_array(a), fill_value, *args, **options))
+
+
+MAKERS["full_like"] = _full_like

@@ -1,0 +1,159 @@
+"""Checking a run in which traced values left NumPy's protocols, and deciding whether `adapt` should repeat it.
+
+NumPy takes an object array for real numbers with no NaN, picks one side of a tie, and knows no rule. A wrong value
+shows in a second run, on plain values. A wrong derivative may not, so where one is possible the arrays must stay whole.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import holds_objects, is_array, is_inexact, plain
+from ..core.errors import DifferentiationError, LeftNumPyError
+from ..core.interception import pack_object_arrays
+from ..core.trees import leaves, map_leaves
+from .boundary import _forced
+from .inputs import private_copy
+from .mirrors import mirror_named_in
+from .object_arrays import Unpacked, bypass_error, users_array_rule
+from .running import running_traces
+from .trace import Trace
+
+Function = Callable[..., Any]
+_REFUSALS = (TypeError, ValueError, AttributeError, IndexError, ZeroDivisionError, NotImplementedError)
+_FIX = "Wrap the function in chainrules.adapt, or build the array with chainrules.as_array or np.stack."
+
+
+class Repeat:
+    """`adapt(f)` in place of `f`. It must give the value that the plain run gave."""
+
+    def __init__(self, f: Function, expected: list[Any], record: Unpacked, failure: Exception | None) -> None:
+        self.f, self.expected, self.record, self.failure = f, expected, record, failure
+
+    def __call__(self, *xs: Any) -> Any:
+        from .adapting import adapt  # it builds on the whole engine
+
+        if self.failure is not None:
+            self._fail_again(self.failure, xs)
+        y = adapt(self.f)(*xs)
+        _require_same(_numbers(y), self.expected, self.record)
+        return y
+
+    def _fail_again(self, failure: Exception, xs: Sequence[Any]) -> None:
+        """The first run gave no value to compare, and may have used up some state, such as an iterator."""
+        trace = running_traces()[-1]
+        try:
+            self.f(*map_leaves(lambda path, leaf: private_copy(leaf) if is_array(leaf) else leaf, xs))
+        except type(failure):
+            if trace.unpacked and trace.unpacked.digest == self.record.digest:
+                trace.unpacked = None
+                return
+        raise _refusal(failure, self.record) from failure
+
+
+def _plain_run(f: Function, xs: Sequence[Any]) -> list[Any]:
+    def fresh(path: Any, x: Any) -> Any:
+        """A new object even for a number, so that the containers around it are copied too."""
+        if not is_array(x):
+            return x
+        value = plain(private_copy(x))
+        return value.copy("K") if isinstance(value, np.ndarray) else value * 1 if is_inexact(value) else value
+
+    return _numbers(f(*map_leaves(fresh, tuple(xs))))
+
+
+def _numbers(y: Any) -> list[Any]:
+    found = (plain(private_copy(leaf)) for _, leaf in leaves(pack_object_arrays(_forced(y))) if is_array(leaf))
+    arrays = (x.toarray() if hasattr(x, "toarray") else np.asarray(x) for x in found)
+    return [np.array(x.tolist()) if holds_objects(x) else x for x in arrays]
+
+
+def _agree(a: Any, b: Any, record: Unpacked) -> bool:
+    if a.shape != b.shape or a.dtype.kind not in "fciub" or b.dtype.kind not in "fciub":
+        return a.shape == b.shape
+    eps = max([record.eps, *(float(np.finfo(x.dtype).eps) for x in (a, b) if x.dtype.kind in "fc")])
+    size = float(np.max(np.abs(b * 1.0), where=np.isfinite(b), initial=0))
+    # Sums are taken in another order. The second term is for a result that cancels, such as a residual.
+    return bool(np.allclose(a, b, 0, eps**0.5 * size + eps**0.75 * record.scale, equal_nan=True))
+
+
+def _require_same(got: list[Any], expected: list[Any], record: Unpacked) -> None:
+    if len(got) != len(expected) or not all(_agree(a, b, record) for a, b in zip(got, expected)):
+        raise LeftNumPyError(
+            f"traced values left NumPy's protocols at {record.line}, and the function gave another result when it was "
+            "run again on plain values. NumPy gets some results wrong for object arrays, and code that catches the "
+            f"error of float(x) takes another path.\n{_FIX} If the function has side effects or draws random numbers, "
+            "use chainrules.unchecked_object_arrays."
+        )
+
+
+def _doubt(trace: Trace, record: Unpacked) -> Exception | None:
+    """The error to give if the arrays can't be kept whole, when the derivative could be wrong with a right value."""
+    if record.entries and (rule := users_array_rule()):
+        return bypass_error(rule, record.line)
+    if record.entries and trace.complex_scalars:
+        problem = "NumPy takes their complex entries for real"
+    elif record.stale:
+        problem = "the traced array was written to afterwards, which the copy that np.asarray gave doesn't show"
+    else:
+        return None
+    return LeftNumPyError(f"traced values went through np.array or np.asarray at {record.line}, and {problem}.\n{_FIX}")
+
+
+def after_result(trace: Trace, f: Function, xs: Sequence[Any], y: Any) -> Repeat | None:
+    """Check `y = f(*xs)`. Returns the function to differentiate in place of `f`, if there is one."""
+    record: Any = trace.unpacked
+    if not record.checked:
+        return None
+    doubt = _doubt(trace, record)
+    if isinstance(f, Repeat):
+        if doubt is not None:
+            raise doubt
+    elif record.entries or record.refused or doubt is not None:
+        expected = _plain_run(f, xs)
+        _require_same(_numbers(y), expected, record)
+        if doubt is not None or (record.tied and record.entries):
+            return Repeat(f, expected, record, None)
+    return None
+
+
+def _refusal(error: Exception, record: Unpacked) -> LeftNumPyError:
+    return LeftNumPyError(
+        f"traced values went through np.array or np.asarray at {record.line}, and the code that got the object array "
+        f"failed: {type(error).__name__}: {error}\n{_FIX}"
+    )
+
+
+def after_error(trace: Trace, f: Function, xs: Sequence[Any], error: Exception) -> Repeat:
+    """`f(*xs)` raised `error`. Returns the function to differentiate in its place, or raises the error to give."""
+    record, ours = trace.unpacked, isinstance(error, DifferentiationError)
+    if not isinstance(error, _REFUSALS) or (ours and not isinstance(error, LeftNumPyError)):
+        raise error
+    if not hasattr(error, "mirror") and (ours or record) and (mirror := mirror_named_in(error)):
+        named = LeftNumPyError(
+            f"SciPy's own {mirror.removeprefix('chainrules.')} can't be traced: {str(error).splitlines()[0]}\n"
+            f"Call its mirror, {mirror}, or wrap your function in chainrules.adapt, which substitutes it."
+        )
+        named.mirror = mirror  # type: ignore[attr-defined]
+        if ours or not record.checked or _runs_plain(f, xs) is not None:
+            raise named.with_traceback(error.__traceback__) from None
+        raise error
+    if ours or record is None or not record.checked:
+        raise error
+    if isinstance(f, Repeat):
+        raise _refusal(error, record) from error
+    expected = _runs_plain(f, xs)
+    if expected is None:
+        raise error
+    return Repeat(f, expected, record, error)
+
+
+def _runs_plain(f: Function, xs: Sequence[Any]) -> list[Any] | None:
+    """The plain result, or None if that run fails too: then the fault is the function's own."""
+    try:
+        return _plain_run(f.f if isinstance(f, Repeat) else f, xs)
+    except _REFUSALS:
+        return None

@@ -1,0 +1,355 @@
+"""`adapt`, on functions with source and without."""
+
+import cmath
+import dataclasses
+import functools
+import math
+import pathlib
+import runpy
+import traceback
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import chainrules as cr
+from tests.engine.agreement import assert_differentiates
+
+X = np.array([0.3, 0.7, 1.2])
+
+LIBRARY = """
+import dataclasses, functools, math
+import numpy as np
+from math import sin
+from numpy import asarray, zeros
+
+W = np.arange(9.0).reshape(3, 3)
+calls = 0
+
+def fills(x):
+    out = np.zeros(3)
+    for i in range(3):
+        out[i] = math.exp(x[i]) * i
+    return out
+
+def makers(x):
+    a, b, c, d = np.empty((2, 2)), np.eye(2), np.full((2, 2), 3.0), np.ones((2, 2), dtype=float)
+    a[:] = x[:2]
+    b[0, 1] = x[2]
+    c *= x[0]
+    d[1] += x[1:]
+    e = np.array([1.0, 2.0])
+    e[0] = x[1]
+    return a @ b + c * d + e + np.full(2, x[0]) + np.full_like(W[0, :2], x[1])
+
+def from_imports(x):
+    out = zeros(2)
+    out[1] = sin(asarray(x, dtype=float)[0])
+    return out
+
+def local_imports(x):
+    import math as m
+    from math import cos
+    return m.tan(x[0]) * cos(x[1])
+
+def converts(x):
+    return float(x[0]) * np.float64(x[1]) * x.astype(float)[2] + np.ascontiguousarray(x, np.float64).sum()
+
+def asks_types(x):
+    known = isinstance(x, np.ndarray) and isinstance(x[0], (int, float)) and type(1.0) is float and np.isscalar(x[0])
+    return x**2 if known else x
+
+def aliases(x):
+    same, copy = np.asarray(x), np.array(x)
+    same[0] = x[1] ** 2
+    copy[1] = 0
+    return x * copy
+
+def lists(x):
+    return np.linalg.det([[x[0], 1], [2, x[1]]]) + np.sin([x[2], 1.0]).sum() + np.array([[x[0]], [2]], float).sum()
+
+def _helper(out, t, scale=2.0, *, shift=1.0):
+    out[0] = math.sqrt(t * scale + shift)
+
+def calls_helper(x):
+    out = np.zeros(2)
+    _helper(out[1:], x[0])
+    return out
+
+def _make(g):
+    def closure(x):
+        return g(x[0]) + sum(math.cos(t) for t in x) + sum(map(math.sin, x))
+    return closure
+
+closure = _make(math.atan)
+partial = functools.partial(lambda p, x: math.pow(x[0], p), 2.5)
+
+def _decorate(f):
+    @functools.wraps(f)
+    def wrapper(*args):
+        return 2 * f(*args)
+    return wrapper
+
+@_decorate
+def decorated(x):
+    return math.log(x[0], 3)
+
+def recursive(x, depth=2):
+    return math.tanh(recursive(x, depth - 1)) if depth else x[0]
+
+class Model:
+    def __init__(self, a):
+        self.a = float(a)
+
+    @property
+    def root(self):
+        return math.sqrt(self.a)
+
+    def energy(self, t):
+        return math.sin(self.a * t)
+
+    def __call__(self, x):
+        return self.energy(x[0]) * self.root
+
+model = Model(2.0)
+method = model.__call__
+
+def constructs(x):
+    return Model(x[1])(x) + model.energy(x[2])
+
+@dataclasses.dataclass
+class Circle:
+    radius: float
+
+    def __post_init__(self):
+        self.angle = math.atan(self.radius)
+
+def dataclass(x):
+    return Circle(x[0]).angle
+
+@functools.cache
+def _cached(t):
+    return math.exp(t)
+
+def cached(x):
+    return _cached(x[0]) * _cached(1.0)
+
+def vectorizes(x):
+    return np.vectorize(lambda t, n: math.sin(t) * n, otypes=[float])(x, [[1], [2]])
+
+# What follows needs the source.
+
+class Derived(Model):
+    def energy(self, t):
+        return super().energy(t) + self.__hidden(t)
+
+    def __hidden(self, t):
+        return math.cos(t)
+
+    def __add__(self, other):
+        return Derived(math.hypot(self.a, other.a))
+
+    def __rmul__(self, k):
+        return Derived(math.exp(self.a) * k)
+
+    def __neg__(self):
+        return Derived(math.fabs(self.a))
+
+    def __getitem__(self, i):
+        return math.sinh(self.a * i)
+
+def operators(x):
+    m = Derived(x[0]) + 2 * -Derived(x[1])
+    m += m
+    return m.energy(x[2]) + m[0.1]
+
+def updates_plain_results(x):
+    y = W @ W[0]
+    y += x**2
+    grid = np.linspace(0, 1, 6).reshape(2, 3)
+    grid[0, 1:] = x[:2]
+    return y * grid + W.dot(x) + np.r_[x[0], 1, 2]
+
+def counts(x):
+    global calls
+    calls += 1
+    return math.sin(x[0]) + len("%.3f" % x[0])
+
+def updates_shared(x):
+    y = 2 * W[0]
+    other = y
+    y += x
+    return other
+"""
+ANYWHERE = """fills makers from_imports local_imports converts asks_types aliases lists calls_helper closure partial
+decorated recursive model method dataclass cached""".split()  # noqa: SIM905
+WITH_SOURCE = ["constructs", "vectorizes", "operators", "updates_plain_results", "counts"]
+
+
+def load(path):
+    names = {"__name__": "library"}
+    exec(compile(LIBRARY, str(path), "exec"), names)
+    return names
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    path = tmp_path_factory.mktemp("adapt") / "library.py"
+    path.write_text(LIBRARY)
+    return load(path)
+
+
+def assert_adapts(f):
+    with cr.unchecked_object_arrays():
+        assert_differentiates(cr.adapt(f), X, f)
+
+
+@pytest.mark.parametrize("name", [*ANYWHERE, *WITH_SOURCE])
+def test_with_source(library, name):
+    before = {key: x for key, x in library.items() if key != "calls"}
+    assert_adapts(library[name])
+    assert all(library[key] is x for key, x in before.items())
+
+
+@pytest.mark.parametrize("name", ANYWHERE)
+def test_without_source(name):
+    assert_adapts(load("<typed>")[name])
+
+
+def test_globals_are_the_modules_own(library):
+    before = library["calls"]
+    cr.grad(cr.adapt(library["counts"]))(X)
+    assert library["calls"] == before + 1
+
+
+def test_a_plain_array_that_others_see_is_never_swapped(library):
+    with pytest.raises(cr.TracerError):
+        cr.vjp(cr.adapt(library["updates_shared"]), X)
+
+
+def test_source_that_has_changed_is_not_used(tmp_path):
+    path = tmp_path / "edited.py"
+    path.write_text("import math\ndef f(x):\n    return 2 * math.sin(x)\n")
+    f = runpy.run_path(str(path))["f"]
+    path.write_text("import math\ndef f(x):\n    return 3 * math.sin(x)\n")
+    assert cr.grad(cr.adapt(f))(0.0) == 2
+
+
+def test_on_plain_values_it_is_the_function(library):
+    adapted = cr.adapt(library["fills"])
+    assert adapted.__name__ == "fills"
+    assert type(adapted(X)) is np.ndarray
+    assert_array_equal(adapted(X), library["fills"](X))
+    seen = []
+    cr.grad(lambda t: seen.append(adapted(X)) or t)(1.0)
+    assert type(seen[0]) is np.ndarray
+
+
+ONE = "exp expm1 log log1p log2 log10 sqrt sin cos tan asin acos atan sinh cosh tanh asinh atanh fabs degrees radians"
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        *(getattr(math, name) for name in [*ONE.split(), "erf", "erfc", "gamma", "lgamma"]),
+        *(getattr(cmath, name) for name in ("exp", "sqrt", "log", "acosh", "sin")),
+        lambda t: math.acosh(1 + t) + math.atan2(t, 2) + math.hypot(t, 1, t) + math.copysign(t, -1) + math.ldexp(t, 2),
+        lambda t: math.fmod(9 * t, 2) + math.remainder(5, t + 1) + math.modf(t)[0] + math.frexp(9 * t)[0],
+        lambda t: math.fsum(t**k for k in range(3)) + math.prod([t, t]) + math.dist((t, 1), (0, t)) + math.floor(t),
+        lambda t: t if math.isnan(t) or math.isinf(t) or math.isclose(t, 1.0) else t**2,
+        lambda t: cmath.phase(complex(t, 1)) + cmath.rect(t, t) + cmath.polar(t + 1j)[0] + cmath.sqrt(-t),
+    ],
+)
+def test_math(f):
+    assert_differentiates(cr.adapt(f), 0.4, f)
+
+
+def test_math_keeps_its_errors_and_its_precision():
+    with pytest.raises(ValueError, match=r"math domain|expected a"):
+        cr.grad(cr.adapt(math.sqrt))(-1.0)
+    assert cr.vjp(cr.adapt(math.sin), np.float32(0.1))[0] == pytest.approx(math.sin(np.float32(0.1)), rel=1e-15)
+
+
+def test_a_rule_is_kept_and_a_body_without_one_is_adapted():
+    @cr.primitive
+    def f(t):
+        return math.sin(t)
+
+    assert cr.grad(cr.adapt(lambda t: f(t)))(0.0) == 1
+    with cr.rule_scope():
+        cr.scalar_rule(f, lambda y, t: 5.0)
+        cr.scalar_rule(np.cos, lambda y, t: 7.0)
+        assert cr.grad(cr.adapt(lambda t: f(t) + math.cos(t)))(0.0) == 12
+
+
+def test_transforms_inside_adapted_code(library):
+    fills = library["fills"]
+
+    def f(x):
+        return cr.grad(lambda x: np.sum(fills(x) ** 2))(x) + cr.jvp(fills, (x,), (x,))[1] + cr.checkpoint(fills)(x)
+
+    e = np.exp(X) * np.arange(3)
+    assert_allclose(cr.grad(lambda x: np.sum(cr.adapt(f)(x)))(X), 4 * e**2 + e * X + 2 * e)
+
+
+def test_captured_values_stay_visible_to_the_engine():
+    def make(a):
+        return cr.adapt(lambda t: math.sin(a * t))
+
+    assert cr.grad(lambda a: cr.checkpoint(make(a))(2.0))(0.0) == 2
+
+
+def test_an_array_that_adapted_code_caches_stays_usable():
+    tables = {}
+
+    def f(t):
+        return np.sum(tables.setdefault("ones", np.ones(3)) * 2 * t)
+
+    assert [cr.grad(cr.adapt(f))(1.0), cr.grad(cr.adapt(f))(1.0), cr.grad(f)(1.0), f(1.0)] == [6] * 4
+
+
+def test_under_compile(library):
+    makers, constructs = library["makers"], library["constructs"]
+    gradient = cr.grad(cr.adapt(lambda x: np.sum(makers(x)) + constructs(x)))
+    compiled = cr.compile(gradient)
+    for x in (X, 2 * X, X + 1):
+        assert_allclose(compiled(x), gradient(x))
+
+
+def test_as_a_method_decorator():
+    @dataclasses.dataclass
+    class Spring:
+        k: float
+
+        @cr.adapt
+        def period(self):
+            return 1 / math.sqrt(self.k)
+
+    assert cr.grad(Spring.period)(Spring(4.0)).k == -1 / 16
+
+
+def test_a_traceback_shows_the_original_line():
+    def f(t):
+        return math.nextafter(t, 1.0)
+
+    with pytest.raises(cr.TracerError, match=f"test_adapt.py:{f.__code__.co_firstlineno + 1}") as caught:
+        cr.grad(cr.adapt(functools.partial(f)))(0.5)
+    assert pathlib.Path(traceback.extract_tb(caught.tb)[-1].filename).name == "test_adapt.py"
+
+
+def test_scipys_functions_get_their_mirrors():
+    pytest.importorskip("scipy")
+    import scipy.linalg
+    from scipy import stats
+    from scipy.special import gammaln, logsumexp
+
+    def f(x):
+        frozen = stats.norm(x[0], x[1])
+        return scipy.linalg.expm(np.outer(x, x))[0] + logsumexp(x) + gammaln(x) + frozen.cdf(x) + stats.t.logpdf(x, 3)
+
+    assert_differentiates(cr.adapt(f), X, f)
+
+
+def test_it_takes_a_function():
+    with pytest.raises(TypeError, match="takes a function"):
+        cr.adapt(X)
