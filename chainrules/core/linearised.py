@@ -88,12 +88,22 @@ class Linearised:
                 f"its result is about {length:.1e} from a zero of the residual",
                 "The solver did not converge, or the residual is not the equation that it solves.",
             )
-        if length:
+        step = step if length else self._rounding(r)
+        if step.any():
             # Towards a multiple root each step at least halves the Jacobian. Towards a simple one it hardly changes.
-            direction = step / length
+            direction = step / np.max(np.abs(step))
             moved = pull_through(self.residual, self.y - step)[1](self.solve(direction, True, 1e-4))
             if abs(moved @ direction / (direction @ direction) - 1) > 0.3:
                 raise self._singular()
+
+    def _rounding(self, r: Vector) -> Vector:
+        """The shortest step that the residual, which rounds to zero, can feel."""
+        step = self.eps * self.y * generic_vector(self.y.size)
+        for _ in range(30):
+            if not step.any() or not np.array_equal(self.residual(self.y - step), r):
+                return step
+            step = 4 * step
+        return 0 * step
 
     def _singular(self) -> DifferentiationError:
         return self.failure(

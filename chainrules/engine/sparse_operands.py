@@ -24,7 +24,8 @@ def instead_of_array(x: Any, frame: FrameType | None) -> Any:
         called.append(frame.f_code.co_name)
         frame = frame.f_back
     if called and called[-1] in _OPERATORS and "_mul_scalar" not in called:
-        return np.empty((), object)
+        # COO's `dot` refuses that answer. Given any other, it discards it and goes on to `@`.
+        return np.empty(1 if called == ["dot"] else (), object)
     if "_mul_scalar" in called:
         raise lost_derivative(
             "SciPy's product of a plain sparse array with the number on its right",

@@ -1,0 +1,173 @@
+"""The solution of y' = f(t, y, theta) at given times, and its sensitivity equations.
+
+Forward mode solves the tangent equation beside the original. Reverse mode solves the adjoint equation backwards along
+the interpolated solution, which is stable even where solving for y backwards is not. The derivative of the adjoint is
+the adjoint of the tangent equation, so the two primitives give every order.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import integrate, sparse
+
+from ... import NoTangent, Pullback, Thunk, frule, ignore_derivatives, jvp, materialize, primitive, rrule, vjp
+from .._mirrors import Array, Function
+from .._solvers import not_converged
+from ._families import watch
+
+_EXPLICIT = ("RK23", "RK45", "DOP853")
+
+
+class Course:
+    """The start, the distinct `times` in the order in which they are reached, and the options of `solve_ivp`."""
+
+    def __init__(self, start: float, times: Array, options: dict[str, Any]) -> None:
+        self.start, self.times, self.options = start, times, options
+
+    def solve(self, rate: Function, y0: Array, **output: Any) -> Any:
+        options = {name: np.resize(x, y0.size) if np.ndim(x) else x for name, x in self.options.items()}
+        return _solved(rate, (self.start, self.times[-1]), y0, **options, **output)
+
+
+def _solved(rate: Function, span: Any, y0: Array, **options: Any) -> Any:
+    def finite_rate(t: float, y: Array) -> Array:
+        value = rate(t, y)
+        if t == span[0] and not np.all(np.isfinite(value)):  # SciPy would shrink its step for ever
+            raise not_converged("integrate.solve_ivp", f"its sensitivity equation is not finite at t = {t}.")
+        return value
+
+    result = integrate.solve_ivp(finite_rate, span, y0, **options)
+    if not result.success or not np.all(np.isfinite(result.y)):
+        raise not_converged("integrate.solve_ivp", f"in its sensitivity equation. {result.message}")
+    return result
+
+
+@dataclass(eq=False)
+class WithTangents:
+    """The family of an equation and its tangent equation. Its vector and its state are each followed by a tangent."""
+
+    family: Any
+
+    def at(self, vector: Array) -> Function:
+        theta, dtheta = _halves(vector)
+
+        def rate(t: float, state: Array) -> Array:
+            y, dy = _halves(state)
+            return np.concatenate(jvp(lambda theta, y: self.family.at(theta)(t, y), (theta, y), (dtheta, dy)))
+
+        return rate
+
+
+def _halves(x: Array) -> tuple[Array, Array]:
+    return x[..., : x.shape[-1] // 2], x[..., x.shape[-1] // 2 :]
+
+
+def _with_tangents(family: Any, theta: Array, y0: Array, dtheta: Any, dy0: Any) -> tuple[Any, Any]:
+    """The arguments of the doubled system, and the unit of its tangents, in which the user's atol suits them too."""
+    dtheta, dy0 = materialize(dtheta, theta), materialize(dy0, y0)
+    point, tangent = ignore_derivatives((np.concatenate([theta, y0]), np.concatenate([dtheta, dy0])))
+    unit = np.max(np.abs(tangent) / np.maximum(np.abs(point), 1))
+    unit = unit + (unit == 0)
+    return (WithTangents(family), np.concatenate([theta, dtheta / unit]), np.concatenate([y0, dy0 / unit])), unit
+
+
+@primitive
+def flow(family: Any, theta: Array, y0: Array, course: Course, known: Array | None = None) -> Array:
+    """The states at the course's times, one in each row, unless they are `known`."""
+    if known is not None:
+        return known.copy()
+    if course.times[-1] == course.start:
+        return y0[None].copy()
+    return course.solve(family.at(theta), y0, t_eval=course.times).y.T
+
+
+def _pushed(family: Any, theta: Array, y0: Array, course: Course, dtheta: Any, dy0: Any) -> Array:
+    doubled, unit = _with_tangents(family, theta, y0, dtheta, dy0)
+    return unit * _halves(flow(*doubled, course))[1]
+
+
+@frule.register(flow)
+def flow_frule(
+    tangents: Any, f: Function, family: Any, theta: Array, y0: Array, course: Course, known: Any = None
+) -> Any:
+    return f(family, theta, y0, course, known), _pushed(family, theta, y0, course, *tangents[2:4])
+
+
+@rrule.register(flow)
+def flow_rrule(
+    f: Function, family: Any, theta: Array, y0: Array, course: Course, known: Any = None
+) -> tuple[Array, Pullback]:
+    require_unchanged = watch(family, theta, course.start + 0.382 * (course.times[-1] - course.start), y0)
+
+    def flow_pullback(dys: Array) -> Any:
+        require_unchanged()
+        return NoTangent(), NoTangent(), *adjoint(family, theta, y0, course, dys), NoTangent(), NoTangent()
+
+    return f(family, theta, y0, course, known), flow_pullback
+
+
+@primitive
+def adjoint(family: Any, theta: Array, y0: Array, course: Course, dys: Array) -> tuple[Array, Array]:
+    """The gradient of `sum(dys * flow(...))` in `theta` and in `y0`."""
+    n, unit = y0.size, np.max(np.abs(dys))
+    if course.times[-1] == course.start or unit == 0:
+        return np.zeros(theta.size), dys.sum(axis=0)
+    if not np.isfinite(unit):
+        return np.full(theta.size, np.nan), np.full(n, np.nan)
+    solution = course.solve(family.at(theta), y0, dense_output=True).sol
+    last: list[Any] = [None, None]
+
+    def pullback_at(t: float) -> Function:
+        if t != last[0]:
+            last[:] = t, vjp(lambda y, theta: family.at(theta)(t, y), solution(t), theta)[1]
+        return last[1]
+
+    def rate(t: float, state: Array) -> Array:
+        return -np.concatenate(pullback_at(t)(state[:n]))
+
+    def jacobian(t: float, state: Array) -> Any:
+        columns = sparse.csc_array(np.stack([rate(t, np.eye(1, n, i)[0]) for i in range(n)], axis=1))
+        columns.resize(state.size, state.size)
+        return columns
+
+    method, rtol = course.options.get("method", "RK45"), np.min(course.options.get("rtol", 1e-3))
+    explicit = getattr(method, "__name__", method) in _EXPLICIT
+    options = {"method": method} if explicit else {"method": "Radau", "jac": jacobian}
+    options.update(rtol=rtol, atol=1e-3 * rtol, max_step=course.options.get("max_step", np.inf))
+    # Stopping where the solution's own steps did keeps this solve from stepping over something that only y felt.
+    stops = np.unique(np.concatenate([solution.ts[:: 1 if explicit else 8], course.times]))
+    stops = stops[::-1] if course.times[-1] > course.start else stops
+    impulses, state = dict(zip(course.times, dys / unit)), np.zeros(n + theta.size)
+    for here, there in zip(stops, [*stops[1:], None]):
+        state[:n] += impulses.get(here, 0)
+        if there is not None and abs(there - here) > 100 * np.spacing(abs(here)) and state[:n].any():
+            state = _solved(rate, (here, there), state, first_step=abs(there - here), **options).y[:, -1].copy()
+    return unit * state[n:], unit * state[:n]
+
+
+def _curvature(family: Any, theta: Array, y0: Array, course: Course, dys: Array, tangents: Any, ddys: Array) -> Any:
+    """The change of `adjoint` along `tangents` of theta and y0, and `ddys` of `dys`."""
+    doubled, unit = _with_tangents(family, theta, y0, *tangents)
+    both = adjoint(*doubled, course, np.concatenate([ddys, unit * dys], axis=1))
+    return tuple(_halves(part)[0] for part in both)
+
+
+@frule.register(adjoint)
+def adjoint_frule(tangents: Any, f: Function, family: Any, theta: Array, y0: Array, course: Course, dys: Array) -> Any:
+    change = _curvature(family, theta, y0, course, dys, tangents[2:4], materialize(tangents[5], dys))
+    return f(family, theta, y0, course, dys), change
+
+
+@rrule.register(adjoint)
+def adjoint_rrule(
+    f: Function, family: Any, theta: Array, y0: Array, course: Course, dys: Array
+) -> tuple[Any, Pullback]:
+    def adjoint_pullback(cotangents: Any) -> Any:  # a Hessian is its own transpose
+        both = Thunk(lambda: _curvature(family, theta, y0, course, dys, cotangents, np.zeros(dys.shape)))
+        ddys = Thunk(lambda: _pushed(family, theta, y0, course, *cotangents))
+        return NoTangent(), NoTangent(), Thunk(lambda: both[0]), Thunk(lambda: both[1]), NoTangent(), ddys
+
+    return f(family, theta, y0, course, dys), adjoint_pullback

@@ -1,0 +1,155 @@
+"""Quadrature, by Leibniz's rule: the derivative of the integrand is integrated, with an error control of its own."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import integrate
+
+from ... import (
+    AbstractZero,
+    NoTangent,
+    Pullback,
+    Tracer,
+    as_array,
+    frule,
+    ignore_derivatives,
+    jvp,
+    primitive,
+    rrule,
+    vjp,
+)
+from .._mirrors import Array, Function, unsupported
+from .._solvers import Withheld, not_converged, plainly, run, solver, with_arguments
+from .._tracers import tracers_in
+from ._families import advance, as_complex, as_real, displacement, lift, watch
+from ._jumps import require_no_moving_jump
+
+_TOLERANCE = 1.49e-8
+
+
+class Interval:
+    """The limits and options of a call of `quad`, and a point at which its integrand is defined."""
+
+    def __init__(self, a: float, b: float, inside: float, options: dict[str, Any]) -> None:
+        self.a, self.b, self.inside = a, b, inside
+        self.tolerance = float(np.clip(options.get("epsrel") or 1e-11, 1e-12, _TOLERANCE))
+        kept = ("points", "weight", "wvar", "maxp1", "limlst")
+        self.options = {name: options[name] for name in kept if name in options}
+        self.options.update(limit=4 * options.get("limit", 50), full_output=1)
+
+    def integrate(self, f: Function) -> float:
+        """The tolerance is relative to the integral of |f|: a tangent can have any scale, and may cancel."""
+        if self.options.get("weight") and np.isinf(self.b - self.a):  # |f| need not be integrable
+            scale = max(abs(f(self.inside + x)) for x in np.sign(self.inside) * np.geomspace(1e-2, 1e2, 9))
+        else:
+            points = None if self.options.get("weight") else self.options.get("points")
+            rough = {"epsabs": 0, "epsrel": 0.1, "full_output": 1, "points": points, "limit": self.options["limit"]}
+            scale = abs(integrate.quad(lambda x: abs(f(x)), self.a, self.b, **rough)[0])
+        epsabs = max(self.tolerance * scale, np.finfo(float).tiny)
+        value, error, _, *failure = integrate.quad(
+            f, self.a, self.b, epsabs=epsabs, epsrel=self.tolerance, **self.options
+        )
+        if not np.isfinite(value + scale) or (failure and error > 1e-6 * abs(value) and scale > 1e-14):
+            raise not_converged(
+                "integrate.quad", f"in the integral of the derivative. {(*failure, 'It is not finite.')[0]}"
+            )
+        return value
+
+
+@dataclass(eq=False)
+class Derived:
+    """The family of pushforwards, or of pullbacks. Its vector is the `size` of `family`'s, then a tangent."""
+
+    family: Any
+    size: int
+    forward: bool
+
+    def at(self, vector: Array) -> Function:
+        theta, tangent = vector[: self.size], vector[self.size :]
+
+        def derivative(x: float) -> Array:
+            def f(theta: Array) -> Array:
+                return self.family.at(theta)(x)
+
+            return jvp(f, (theta,), (tangent,))[1] if self.forward else vjp(f, theta)[1](tangent)[0]
+
+        return derivative
+
+
+@primitive
+def integral(family: Any, theta: Array, interval: Interval, known: Array | None = None) -> Array:
+    """The integral of the vector `family.at(theta)(x)`, unless it is `known`. Its entries share their evaluations."""
+    if known is not None:
+        return known.copy()
+    f = functools.cache(family.at(theta))
+    return np.array([interval.integrate(lambda x, i=i: f(x)[i]) for i in range(f(interval.inside).size)])
+
+
+@frule.register(integral)
+def integral_frule(tangents: Any, f: Function, family: Any, theta: Array, interval: Interval, known: Any = None) -> Any:
+    y, dtheta = f(family, theta, interval, known), tangents[2]
+    if isinstance(dtheta, AbstractZero):
+        return y, dtheta
+    return y, f(Derived(family, theta.size, True), np.concatenate([theta, dtheta]), interval)
+
+
+@rrule.register(integral)
+def integral_rrule(
+    f: Function, family: Any, theta: Array, interval: Interval, known: Any = None
+) -> tuple[Array, Pullback]:
+    require_unchanged = watch(family, theta, interval.inside)
+
+    def integral_pullback(dy: Array) -> Any:
+        require_unchanged()
+        dtheta = f(Derived(family, theta.size, False), np.concatenate([theta, dy]), interval)
+        return NoTangent(), NoTangent(), dtheta, NoTangent(), NoTangent()
+
+    return f(family, theta, interval, known), integral_pullback
+
+
+def _solved(given: dict[str, Any], family: Any, theta: Array) -> Any:
+    """SciPy's answer, once it is known to be one that can be differentiated."""
+    nodes: list[float] = []
+
+    def noting(x: float, *args: Any) -> Any:
+        nodes.append(x)
+        return given["func"](x, *args)
+
+    value, error, *rest = run(integrate.quad, given, func=noting, full_output=1)
+    for _, *failure in rest[0].values() if given.get("complex_func") and "real" in rest[0] else [rest]:
+        if failure and not ("roundoff" in str(failure[0]).lower() and abs(error) <= _TOLERANCE * abs(value)):
+            raise not_converged("integrate.quad", failure[0])
+    if nodes and theta.size:
+        fix = "Split the integral there: the limits of quad can be traced."
+        require_no_moving_jump(family, theta, np.unique(nodes)[:, None], 0.0, "quad", fix)
+    interval = Interval(given["a"], given["b"], nodes[len(nodes) // 2], given) if nodes else None
+    return value, error, rest, interval
+
+
+@solver(integrate.quad)
+def quad(given: dict[str, Any]) -> tuple[Any, ...]:
+    limits, is_complex = (given["a"], given["b"]), bool(given.get("complex_func"))
+    if given.get("weight") and tracers_in((limits, given.get("wvar"))):
+        raise unsupported("integrate.quad with a weight, and traced limits or wvar", "Put the weight in the integrand.")
+    func = with_arguments(given["func"], given.get("args", ()))
+
+    def integrand(x: Any, state: Any = None) -> Array:
+        value = np.reshape(as_array(func(x)), 1)
+        return as_real(value + 0j) if is_complex else value * 1.0
+
+    family, theta = lift(integrand)
+    value, error, rest, interval = plainly(_solved, given, family, theta)
+    total = as_real(np.reshape(value + 0j if is_complex else value, 1))
+    if theta.size and (interval or tracers_in(limits)):
+        a, b = ignore_derivatives(limits)
+        total = integral(family, theta, interval or Interval(a, b, a, {}), total)
+    for limit, other, sign in zip(limits, limits[::-1], (-1, 1)):
+        if isinstance(limit, Tracer) and np.isfinite(limit):
+            inside = np.nextafter(*ignore_derivatives((limit * 1.0, other * 1.0)))  # the integrand may jump at a limit
+            total = total + sign * advance(integrand, inside, np.zeros(total.size), displacement(limit))
+    details = [Withheld("the full output of quad", rest[0]), *rest[1:]] if given.get("full_output") else []
+    return (as_complex(total) if is_complex else total)[0], Withheld("the error estimate of quad", error), *details

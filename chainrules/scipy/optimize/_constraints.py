@@ -1,0 +1,143 @@
+"""The Karush-Kuhn-Tucker conditions: the equations that hold at a minimum under bounds and constraints."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from ... import DifferentiationError, as_array, jacobian, register_struct, vjp
+from .._mirrors import Array, Function
+from .._solvers import at_root, not_converged, plainly, with_arguments
+from ._roots import CLOSE
+
+register_struct(optimize.Bounds, ["lb", "ub"])
+register_struct(optimize.LinearConstraint, ["A", "lb", "ub"])
+register_struct(optimize.NonlinearConstraint, ["fun", "lb", "ub", "jac", "hess"])
+
+_NEAR = 1e-3
+_SMALL = 200
+
+
+def bounds_of(bounds: Any, size: int) -> tuple[Array, Array]:
+    """The lower and upper bounds, from `Bounds` or from a pair for each unknown."""
+    if bounds is None:
+        sides = -np.inf, np.inf
+    elif isinstance(bounds, optimize.Bounds):
+        sides = bounds.lb, bounds.ub
+    else:
+        sides = tuple(
+            [none if pair[i] is None else pair[i] for pair in bounds] for i, none in enumerate((-np.inf, np.inf))
+        )
+    return np.broadcast_to(np.ravel(as_array(sides[0])), size), np.broadcast_to(np.ravel(as_array(sides[1])), size)
+
+
+def _parts(constraint: Any) -> tuple[Function, Any, Any]:
+    """The function of a constraint, and the limits between which it must lie."""
+    if isinstance(constraint, dict):
+        upper = 0.0 if constraint["type"].lower() == "eq" else np.inf
+        return with_arguments(constraint["fun"], tuple(constraint.get("args", ()))), 0.0, upper
+    if isinstance(constraint, optimize.LinearConstraint):
+        return lambda x: constraint.A @ x, constraint.lb, constraint.ub
+    return constraint.fun, constraint.lb, constraint.ub
+
+
+@dataclass
+class Problem:
+    """A minimisation, by the gradient of its objective. Its limited values are the unknowns, then the constraints."""
+
+    gradient: Function
+    bounds: tuple[Array, Array]
+    constraints: list[Any]
+
+    def limited(self, x: Array) -> tuple[Array, Array, Array]:
+        """The limited values, with their lower and upper limits."""
+        found = [(x, *self.bounds)]
+        for f, *limits in map(_parts, self.constraints):
+            value = np.ravel(as_array(f(x)))
+            found.append((value, *(np.broadcast_to(as_array(limit), value.shape) for limit in limits)))
+        values, lower, upper = (np.concatenate(column) for column in zip(*found))
+        return values, lower, upper
+
+    def stationarity(self, x: Array, multipliers: Array) -> Array:
+        """The gradient of the Lagrangian, with one multiplier for each limited value."""
+        if not self.constraints:
+            return self.gradient(x) - multipliers
+        return self.gradient(x) - vjp(lambda x: self.limited(x)[0], x)[1](multipliers)[0]
+
+    def minimum(self, name: str, x: Array, failure: Any = None) -> Array:
+        """The solver's answer `x`, with its derivative. `failure` is its message if it reported no success."""
+        sides, multipliers = plainly(_active_set, self, name, x, failure)
+        size = x.size
+        pinned, active = sides[:size] != 0, size + np.flatnonzero(sides[size:])
+
+        def conditions(unknowns: tuple[Array, Array]) -> Any:
+            x, some = unknowns
+            if not sides.any():
+                return self.gradient(x)
+            values, lower, upper = self.limited(x)
+            gaps = values - np.where(sides < 0, lower, np.where(sides > 0, upper, 0))
+            every = np.zeros_like(some, shape=sides.shape)
+            every[active] = some
+            return np.where(pinned, gaps[:size], self.stationarity(x, every)), gaps[active]
+
+        return at_root(conditions, (x, multipliers[active]))[0]
+
+
+def _active_set(problem: Problem, name: str, x: Array, failure: Any) -> tuple[Array, Array]:
+    """For each limited value: -1 if its lower limit binds, 1 if its upper one does, else 0. And the multipliers."""
+    (values, lower, upper), size = problem.limited(x), x.size
+    scale, free = np.max(np.abs(x), initial=1), np.isinf(lower) & np.isinf(upper)
+    nearer, distance = np.where(values - lower <= upper - values, -1, 1), np.minimum(values - lower, upper - values)
+    if failure is None and free.all():
+        return 0 * nearer, np.zeros(values.size)
+    g = problem.gradient(x)
+    if (
+        failure is None
+        and size > _SMALL
+        and not problem.constraints
+        and not np.any((distance > 0) & (distance < _NEAR))
+    ):
+        return nearer * ((distance <= 0) & ((nearer * g <= 0) | (lower == upper))), np.zeros(size)
+    if failure is not None and size > 5 * _SMALL:
+        raise not_converged(name, failure)
+
+    # Many solvers stop just short of a limit, or just inside one that doesn't bind. The quadratic model tells which.
+    normals = jacobian(lambda x: problem.limited(x)[0])(x)
+    lengths = np.maximum(np.linalg.norm(normals, axis=1), np.finfo(float).tiny)
+    sides = nearer * ((distance <= _NEAR * scale * lengths) | (lower == upper))
+    multipliers = np.zeros(values.size)
+    multipliers[sides != 0] = np.linalg.lstsq(normals[sides != 0].T, g)[0]
+    hessian = jacobian(problem.stationarity)(x, multipliers)
+    for _ in range(2 * values.size + 2):
+        at = np.flatnonzero(sides)
+        system = np.block([[hessian, -normals[at].T], [normals[at], np.zeros((at.size, at.size))]])
+        wanted = np.concatenate([-g, np.where(sides < 0, lower, upper)[at] - values[at]])
+        try:
+            solution = np.linalg.solve(system, wanted)
+        except np.linalg.LinAlgError:
+            if failure is not None:
+                break
+            solution = np.linalg.lstsq(system, wanted)[0]  # if it stays singular, the derivative's own solve says so
+        step, multipliers[:] = solution[:size], 0
+        multipliers[at] = solution[size:]
+        pulling = sides * multipliers * lengths * (lower != upper)
+        moved = values + normals @ step
+        beyond = np.where(sides == 0, np.maximum(lower - moved, moved - upper) / lengths, 0)
+        if pulling.max() > 0:
+            sides[pulling.argmax()] = 0
+        elif beyond.max() > 1e-12 * scale:
+            i = beyond.argmax()
+            sides[i] = -1 if moved[i] < lower[i] else 1
+        elif failure is None or np.max(np.abs(step)) <= CLOSE * np.max(np.abs(x)):
+            return sides, multipliers
+        else:
+            break
+    if failure is not None:
+        raise not_converged(name, failure)
+    raise DifferentiationError(
+        f"no derivative for scipy.{name}: it is unclear which constraints bind at its result.\n"
+        "Tighten its tolerance, and remove constraints that others imply."
+    )
