@@ -28,6 +28,8 @@ def _with_diagonal(X: Array, diagonal: Array) -> Array:
 
 
 def _new_diagonal(diagonal: Any, X: Array) -> Array:
+    if type(diagonal) in (int, float):  # a Python number has no precision of its own
+        return X.dtype.type(diagonal)
     diagonal = real(diagonal, (0, 1), "the result of the f of replace_diag")
     if diagonal.shape not in ((), (len(X),)):
         raise ValueError(f"the f of replace_diag must be elementwise, but made {len(diagonal)} entries of {len(X)}.")
@@ -56,7 +58,7 @@ def replace_diag_rrule(config: RuleConfig, _: Function, f: Function, X: Array) -
     new = _new_diagonal(new, X)
 
     def replace_diag_pullback(D: Array) -> tuple[Any, ...]:
-        df, dold = f_pullback(D.diagonal() if new.ndim else D.trace())
+        df, dold = f_pullback(D.diagonal() if new.ndim else np.trace(D))
         return NoTangent(), df, _with_diagonal(D, unthunk(dold))
 
     return _with_diagonal(X, new), replace_diag_pullback

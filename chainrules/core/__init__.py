@@ -1,6 +1,7 @@
 """Tangent types, projection, structs, dispatch and the rule helpers: all that the author of a rule needs."""
 
 from .accumulation import accumulate
+from .array_struct import ArrayStruct
 from .arrays import ArrayLike, as_array, register_array
 from .black_boxes import implicit_rule
 from .broadcasting import broadcast
@@ -28,6 +29,7 @@ from .zeros import AbstractZero, NoTangent, ZeroTangent, not_implemented
 __all__ = [
     "AbstractZero",
     "ArrayLike",
+    "ArrayStruct",
     "DifferentiationError",
     "HasForwardMode",
     "HasReverseMode",

@@ -27,6 +27,12 @@ class Wrapper:
     value: Any
 
 
+class Routed:
+    """The part of an ArrayStruct that the lower modules need: it hands the NumPy calls on it to their rules itself."""
+
+    __slots__ = ()
+
+
 def plain(x: Any) -> Any:
     """The value under all tracers."""
     while isinstance(x, Wrapper):
@@ -180,6 +186,8 @@ def as_array(x: Any) -> Any:
         return np.reshape(as_array(x.ravel().tolist()), x.shape) if x.ndim else as_array(x[()])
     if is_array(x):
         return x
+    if isinstance(x, Routed):
+        return x.to_dense()  # type: ignore[attr-defined]
     if isinstance(x, (list, tuple)) and not PYTHON_DTYPES.keys() >= set(map(type, x)):
         parts = [as_array(part) for part in x]
         return np.stack(parts) if any(isinstance(part, Wrapper) for part in parts) else np.asarray(parts)

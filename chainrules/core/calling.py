@@ -72,7 +72,7 @@ class _Call:
             given.insert(0, part_at(df, ("__self__",)) if isinstance(self.given, MethodType) else df)
         inputs = (*self.args, *self.kwargs.values())
         given = [*(given[::-1] if self.swapped else given), *(_zero(x) for x in inputs[len(given) :])]
-        return tuple(force(project(x, unthunk(t))) for x, t in zip(inputs, given))
+        return tuple(force(project(x, unthunk(t), stated=True)) for x, t in zip(inputs, given))
 
 
 def _zero(x: Any) -> Any:
@@ -88,11 +88,11 @@ def _checked(match: Match, index: int, x: Any, dx: Any) -> Any:
         if isinstance(match.rule, WrittenRule) and match.layout.names[index] not in optional:
             raise match.malformed("its pullback gave no entry for it.", index)
     if not isinstance(dx, Thunk):
-        return project_input(match, index, x, dx)
+        return project_input(match, index, x, dx, stated=True)
     lazy = project(x, dx)
     if not isinstance(lazy, Thunk):
         return lazy
-    checked = Thunk(lambda: project_input(match, index, x, dx))
+    checked = Thunk(lambda: project_input(match, index, x, dx, stated=True))
     return InplaceableThunk(lazy.add_to, checked) if isinstance(lazy, InplaceableThunk) else checked
 
 

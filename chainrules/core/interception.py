@@ -110,7 +110,7 @@ def dispatch(f: Function, args: Arguments, kwargs: Keywords) -> Any:
     return hand_over(found, f, args, kwargs) if found else f(*args, **kwargs)
 
 
-def dispatch_numpy(f: Function, args: Arguments, kwargs: Keywords) -> Any:
+def dispatch_numpy(f: Function, args: Arguments, kwargs: Keywords, run: Handler = dispatch) -> Any:
     """Run a call that NumPy handed to a tracer. No rule sees `out=`: it is the plain call, then a write."""
     names = parameters_of(f).positional
     if "out" in names[: len(args)]:
@@ -127,7 +127,7 @@ def dispatch_numpy(f: Function, args: Arguments, kwargs: Keywords) -> Any:
     kwargs = dict(kwargs)
     out = kwargs.pop("out")
     where = kwargs.pop("where", True) if isinstance(f, np.ufunc) or getattr(f, "__name__", "") == "outer" else True
-    result = dispatch(f, args, kwargs)
+    result = run(f, args, kwargs)
     if not isinstance(result, tuple):
         return _store(f, result, out[0] if isinstance(out, tuple) else out, where, kwargs.get("casting"))
     return result if out is None else tuple(_store(f, y, o, where, kwargs.get("casting")) for y, o in zip(result, out))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import PYTHON_DTYPES, ArrayLike, is_array, is_inexact, outline
+from .arrays import PYTHON_DTYPES, ArrayLike, Routed, is_array, is_inexact, outline
 from .config import RuleConfig
 from .errors import RuleError
 from .parameters import Arguments, Keywords, Parameters, read_parameters
@@ -15,8 +15,9 @@ from .projection import is_zero
 from .registration import register
 from .rule import LeftOut, Match, Rule
 from .spelling import Function
-from .tangent import zeros_for
+from .tangent import part_at, zeros_for
 from .thunks import unthunk
+from .trees import map_leaves
 from .zeros import NO_TANGENT, ZERO, AbstractZero, Symbolic
 
 
@@ -32,6 +33,8 @@ def _dense(dx: Any, x: Any) -> Any:
     if isinstance(x, (list, tuple)):
         parts = [_dense(unthunk(dx if isinstance(dx, Symbolic) else dx[i]), part) for i, part in enumerate(x)]
         return parts if isinstance(x, list) else tuple(parts)
+    if isinstance(x, Routed):
+        return map_leaves(lambda path, leaf: _dense(part_at(dx, path), leaf) if is_inexact(leaf) else leaf, x)
     if isinstance(dx, AbstractZero):
         return zeros_for(x) if is_inexact(x) else np.zeros(np.shape(x), bool)  # bool widens no other part
     return np.asarray(dx)[()] if type(dx) in PYTHON_DTYPES else dx

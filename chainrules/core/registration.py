@@ -3,32 +3,36 @@
 from __future__ import annotations
 
 import operator
+import sys
 import types as builtin_types
 import typing
+import weakref
 from typing import Any, TypeVar
 
 import numpy as np
 
-from .arrays import ArrayLike, is_array_class
-from .errors import RuleError, name_of
+from .arrays import ArrayLike, Routed, is_array_class
+from .errors import RuleError, TracerError, name_of, user_line
 from .primitive import Primitive
-from .registry import add_rule
-from .rule import Rule, Types
-from .spelling import METHODS, NUMPY_CALLABLES, OPERATORS, Function, is_dispatched, numpy_name
+from .registry import add_rule, current_registry
+from .rule import FORWARD, REVERSE, Rule, Types
+from .spelling import METHODS, NUMPY_CALLABLES, OPERATORS, PROPERTIES, Function, is_dispatched, numpy_name
 from .structs import struct_of
 
 AnyRule = TypeVar("AnyRule", bound=Rule)
+_ruled_structs: weakref.WeakKeyDictionary[Rule, tuple[type, ...]] = weakref.WeakKeyDictionary()
+"""The rules for NumPy functions on structs that route only an operator or a method, with those structs."""
 
 
 def is_call_method(f: Any) -> bool:
     return isinstance(f, Primitive) and f.method_name == "__call__"
 
 
-def _constraint(given: Any) -> type | tuple[type, ...]:
+def constraint_of(given: Any) -> type | tuple[type, ...]:
     if typing.get_origin(given) in (typing.Union, builtin_types.UnionType):
         given = typing.get_args(given)
     if isinstance(given, tuple) and given:
-        parts = map(_constraint, given)
+        parts = map(constraint_of, given)
         return tuple(cls for part in parts for cls in (part if isinstance(part, tuple) else (part,)))
     if given is Any:
         return object
@@ -37,9 +41,13 @@ def _constraint(given: Any) -> type | tuple[type, ...]:
     return given
 
 
+def named_classes(types: Types) -> list[type]:
+    return [cls for constraint in types for cls in (constraint if isinstance(constraint, tuple) else (constraint,))]
+
+
 def target_of(f: Any, types: Any, shipped: bool = False) -> tuple[Function, Types]:
     """The function and types under which a rule for `f` is kept. Raises if engines would not see the calls."""
-    constraints = tuple(map(_constraint, types))
+    constraints = tuple(map(constraint_of, types))
     if isinstance(f, Primitive):
         if f.function is f:
             return f, (object, *constraints) if is_call_method(f) else constraints
@@ -62,9 +70,44 @@ def _require_interception(f: Function, types: Types) -> None:
         else:
             fix = "Mark it with @chainrules.primitive, or register and call g = chainrules.primitive(f)."
         raise RuleError(f"calls to {name_of(f)} can't be intercepted, so a rule for it would be ignored.\n{fix}")
-    for position, constraint in enumerate(types):
-        for cls in constraint if isinstance(constraint, tuple) else (constraint,):
+    classes = [constraint if isinstance(constraint, tuple) else (constraint,) for constraint in types]
+    for position, options in enumerate(classes):
+        for cls in options:
             _require_routing(f, position, cls)
+    if not any(all(_routes(f, position, cls) for cls in options) for position, options in enumerate(classes)):
+        for position, options in enumerate(classes):
+            for cls in options:
+                if _is_own_struct(cls) and not _routes(f, position, cls):
+                    raise _unrouted(f, position, cls)
+
+
+def _is_own_struct(cls: type) -> bool:
+    """Whether it is a user's class whose fields may be traced. NumPy doesn't look into those for tracers."""
+    return struct_of(cls) is not None and cls.__module__ not in ("builtins", "functools", "collections")
+
+
+def _spellings(f: Function, position: int, cls: type) -> list[str]:
+    """The operators and methods of `cls` that stand for `f` with an instance at this position."""
+    stems = [stem for stem, (_, numpy) in OPERATORS.items() if numpy is f]
+    names = [f"__r{stem}__" if position else f"__{stem}__" for stem in stems if position < 2]
+    if position == 0 and struct_of(cls) is not None:
+        names += [name for name, function in METHODS.items() if function is f]
+    return names
+
+
+def _routes(f: Function, position: int, cls: type) -> bool:
+    return issubclass(cls, Routed) or any(
+        isinstance(getattr(cls, name, None), Primitive) for name in _spellings(f, position, cls)
+    )
+
+
+def _unrouted(f: Function, position: int, cls: type) -> RuleError:
+    names = _spellings(f, position, cls)
+    other = f", or define {cls.__name__}.{names[0]} and mark it with @chainrules.primitive" if names else ""
+    return RuleError(
+        f"{name_of(f)} doesn't reach an engine when only the fields of a {cls.__name__} are traced, so a rule for it "
+        f"would be ignored.\nDerive {cls.__name__} from chainrules.ArrayStruct{other}."
+    )
 
 
 def _require_routing(f: Function, position: int, cls: type) -> None:
@@ -76,24 +119,58 @@ def _require_routing(f: Function, position: int, cls: type) -> None:
         )
     if cls is ArrayLike or (is_array_class(cls) and not issubclass(cls, np.ndarray)):
         return
-    stems = [stem for stem, (_, numpy) in OPERATORS.items() if numpy is f]
-    names = [f"__r{stem}__" if position else f"__{stem}__" for stem in stems if position < 2]
-    if position == 0 and struct_of(cls) is not None:
-        names += [name for name, function in METHODS.items() if function is f]
-    for name in names:
-        owner = next((base for base in cls.__mro__ if name in vars(base)), None)
-        if owner is not None and isinstance(vars(owner)[name], builtin_types.FunctionType) and not _is_abstract(owner):
+    for name in _spellings(f, position, cls):
+        owner = _owner(cls, name)
+        if owner is not None and isinstance(vars(owner)[name], builtin_types.FunctionType):
             raise RuleError(
                 f"{owner.__name__}.{name} runs in place of {name_of(f)}, so a rule for {cls.__name__} would be "
                 f"ignored.\nMark {owner.__name__}.{name} with @chainrules.primitive."
             )
+    if issubclass(cls, Routed) and f is not operator.getitem:
+        protocol = "__array_ufunc__" if isinstance(getattr(f, "__self__", f), np.ufunc) else "__array_function__"
+        for name in (protocol, *(name for name, function in PROPERTIES.items() if function is f)):
+            if owner := _owner(cls, name):
+                raise RuleError(
+                    f"{owner.__name__}.{name} runs in place of {name_of(f)}, so a rule for {cls.__name__} would be "
+                    f"ignored.\nRemove it, and use @{owner.__name__}.implements({name_of(f)}, ...)."
+                )
 
 
-def _is_abstract(cls: type) -> bool:
-    return cls.__module__ in ("numbers", "collections.abc")
+def _owner(cls: type, name: str) -> type | None:
+    """The class that defines this attribute, unless that is an ABC's stub or ArrayStruct's own routing."""
+    owner = next((base for base in cls.__mro__ if name in vars(base)), None)
+    exempt = owner is None or owner.__module__ in ("numbers", "collections.abc") or Routed in owner.__bases__
+    return None if exempt else owner
+
+
+def require_no_bypass() -> None:
+    """Called when a tracer is converted to an array: a struct's `__array__` must not do so behind its rules' back.
+
+    A primitive `__matmul__` serves `A @ x`, but `np.matmul(A, x)` converts `A`. Registration can't rule that out, as a
+    subclass may add the method.
+    """
+    frame: Any = sys._getframe(1) if _ruled_structs else None
+    while frame is not None:
+        code = frame.f_code
+        cls = (
+            type(frame.f_locals.get(code.co_varnames[0])) if code.co_name == "__array__" and code.co_argcount else None
+        )
+        if cls is not None and not issubclass(cls, Routed):
+            rules = current_registry().rules(REVERSE) + current_registry().rules(FORWARD)
+            for rule in filter(_ruled_structs.__contains__, rules):
+                if issubclass(cls, _ruled_structs[rule]):
+                    raise TracerError(
+                        f"{cls.__name__}.__array__ was called while its fields are traced, at {user_line()}, which "
+                        f"would bypass {rule}.\nUse the operator, or derive {cls.__name__} from chainrules.ArrayStruct."
+                    )
+        frame = frame.f_back
 
 
 def register(rule: AnyRule, f: Any, types: Any) -> AnyRule:
     rule.function, rule.types = target_of(f, types, rule.shipped)
     add_rule(rule)
+    if not rule.shipped and is_dispatched(rule.function) and rule.name != "opt_out":
+        structs = tuple(cls for cls in named_classes(rule.types) if _is_own_struct(cls) and not issubclass(cls, Routed))
+        if structs:
+            _ruled_structs[rule] = structs
     return rule

@@ -53,6 +53,8 @@ METHODS: dict[str, Function] = {
     mean min nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var""".split()  # noqa: SIM905
 }
 
+PROPERTIES: dict[str, Function] = {"T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "imag": np.imag}
+
 _NUMPY_NAME: dict[Any, Function] = {
     **dict(OPERATORS.values()),  # type: ignore[arg-type]
     **{getattr(np.ndarray, f"__{stem}__", python): numpy for stem, (python, numpy) in OPERATORS.items()},

@@ -14,7 +14,7 @@ _NUMPY = (np.ndarray, np.generic, float, int, complex)
 def has_nan(x: Any) -> bool:
     """Whether a NumPy array or scalar may hold a NaN. A dot product tells in one pass, with no temporary."""
     if type(x) is not np.ndarray:
-        return bool(x != x)
+        return bool(np.any(x != x) if isinstance(x, np.ndarray) else x != x)
     flat = x if x.ndim == 1 else x.ravel("K")
     total = flat.dot(flat) if flat.dtype.kind == "f" else np.vdot(flat, flat)
     return total != total  # type: ignore[no-any-return]

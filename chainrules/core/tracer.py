@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .arrays import Wrapper, acts_differently, cast, dtype_of, plain, shape_of
+from .arrays import Routed, Wrapper, acts_differently, cast, dtype_of, plain, shape_of
 from .errors import LeftNumPyError, TracerError, user_line
 from .interception import dispatch, dispatch_numpy, handler_for
 from .lookup import has_rule
@@ -21,7 +21,7 @@ from .thunks import Thunk
 from .zeros import Symbolic
 
 _levels = itertools.count()
-_TANGENTS = (Symbolic, Thunk, Tangent)
+_DEFERRED_TO = (Symbolic, Thunk, Tangent, Routed)
 
 
 def lost_derivative(use: str, fix: str) -> TracerError:
@@ -52,12 +52,12 @@ class Tracer(Wrapper):
         raise NotImplementedError
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if any(isinstance(x, _TANGENTS) for x in inputs):
+        if any(isinstance(x, _DEFERRED_TO) for x in inputs):
             return NotImplemented
         return dispatch_numpy(ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs)
 
     def __array_function__(self, f: Function, types: Any, args: Arguments, kwargs: Keywords) -> Any:
-        if any(issubclass(cls, _TANGENTS) for cls in types):
+        if any(issubclass(cls, _DEFERRED_TO) for cls in types):
             return NotImplemented
         return dispatch_numpy(f, args, kwargs)
 
@@ -196,7 +196,7 @@ def operate(python: Function, stem: str, left: Any, right: Any, reflected: bool)
     other = left if reflected else right
     if not isinstance(other, Wrapper):
         cls: Any = type(other)
-        if isinstance(other, _TANGENTS) or (stem in ("eq", "ne") and (other is None or isinstance(other, str))):
+        if isinstance(other, _DEFERRED_TO) or (stem in ("eq", "ne") and (other is None or isinstance(other, str))):
             return NotImplemented
         if not reflected and acts_differently(cls) and not has_rule(python, (left, right), {}):
             own = getattr(cls, f"__r{stem}__", None)

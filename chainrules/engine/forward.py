@@ -10,6 +10,7 @@ from ..core.arrays import FLOAT64, dtype_of, is_array, is_inexact, shape_of
 from ..core.errors import user_line
 from ..core.interception import ATOMS
 from ..core.parameters import Arguments, Keywords
+from ..core.projection import force, has_custom_projections, project
 from ..core.rule import FORWARD, Match
 from ..core.spelling import Function
 from ..core.strong_zero import has_nan
@@ -107,4 +108,5 @@ def _tangent(x: Any, parts: dict[Path, Any]) -> Any:
         return parts[()]
     if type(x) in ATOMS or struct_of(type(x)) is None:
         return ZERO if is_inexact(x) else NO_TANGENT
-    return sparse_tangent(x, parts)
+    t = sparse_tangent(x, parts)
+    return force(project(x, t)) if parts and has_custom_projections() else t  # as reverse mode projects the cotangent

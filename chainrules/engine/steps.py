@@ -8,9 +8,10 @@ import numpy as np
 
 from ..core.accumulation import copy_tangent
 from ..core.arrays import Spec, is_array, shape_of
+from ..core.calling import complete
 from ..core.errors import DifferentiationError
 from ..core.linear import LinearRule
-from ..core.projection import fit, project, sum_to
+from ..core.projection import fit, force, has_custom_projections, is_zero, project, sum_to
 from ..core.rule import Match
 from ..core.scalar import ScalarRule
 from ..core.tangent import part_at, sparse_tangent
@@ -76,6 +77,11 @@ def call(back: BackwardPass, step: Any, dy: Any) -> None:
     rule = match.rule
     if y is not None:
         dy = sparse_tangent(y, dy)
+        if has_custom_projections():
+            dy = force(project(y, dy))
+            if is_zero(dy):
+                return
+            dy = complete(y, dy)
     elif (isinstance(dy, float) and dy == 0) or (
         not rule.shipped and _is_recorded_zero(dy)
     ):  # a strong zero, whatever the pullback would make of it
