@@ -13,6 +13,7 @@ import numpy as np
 from ..core.arrays import plain
 from ..core.errors import LeftNumPyError, name_of, user_line
 from ..core.primitive import Primitive
+from ..core.registration import require_no_bypass
 from ..core.registry import registry_in_force
 from ..core.rule import Rule
 from ..core.tracer import lost_derivative
@@ -133,6 +134,7 @@ def unpack(x: Traced, dtype: Any, copy: bool | None) -> Any:
 
 def _entries(x: Traced, value: Any) -> Any:
     x.trace.require_live()
+    require_no_bypass()
     if not _checked.get() and (rule := users_array_rule()):
         raise bypass_error(rule, user_line())
     record = _record(x.trace)
