@@ -10,6 +10,7 @@ import numpy as np
 from ..core.errors import name_of
 from ..core.parameters import read_parameters
 from ..core.trees import Path, show_path
+from ..core.written import WrittenRule
 from .conduct import check_conduct
 from .gaps import find_gaps
 from .linearisation import Linearisation, Subject
@@ -104,11 +105,7 @@ def _check_function(f: Any, args: Sequence[Any], kwargs: dict[str, Any], standar
         return f(*args, **kwargs)
 
     given = _program(evaluate, tree, title)
-    if not given.outputs.leaves:
-        raise CheckError(
-            f"{title} returns no floating-point value, so there is no derivative to check.\n"
-            "If it returns a class of your own, name its fields with chainrules.register_struct."
-        )
+    _require_a_float(given, title)
     wide = given.widened()
     claims = standard.claims(given, wide, lambda program: engine_maps(program, f"The derivative of {title}"))
     verify(wide, claims, standard, first_order=True)
@@ -128,9 +125,19 @@ def _program(function: Callable[..., Any], tree: Tree, name: str, ignored: Seque
     return program
 
 
+def _require_a_float(program: Program, name: str) -> None:
+    if not program.outputs.leaves:
+        raise CheckError(
+            f"{name} returns no floating-point value, so there is no derivative to check.\n"
+            "If it returns a class of your own, name its fields with chainrules.register_struct."
+        )
+
+
 def _check_rule(reverse: bool, f: Any, args: Sequence[Any], kwargs: dict[str, Any], standard: Standard) -> None:
     subject = Subject(reverse, f, args, kwargs)
     given = _program(subject.evaluate, subject.tree, subject.function)
+    if isinstance(subject.rule, WrittenRule):  # a mark or a definition may well give only integers
+        _require_a_float(given, subject.function)
     frozen, ignored = find_gaps(subject, given, standard.rng)
     if frozen or ignored:
         subject.freeze(frozen)

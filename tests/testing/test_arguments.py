@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -208,6 +209,13 @@ def test_a_whole_function_is_checked_in_both_modes():
 @pytest.mark.parametrize("x", [2, 0.3, np.float32(0.3), 0.3 - 2j, np.array(0.3)])
 def test_scalars_of_every_kind(x):
     test_scalar(np.log, x, order=2)
+
+
+@both_directions
+def test_a_result_with_no_float_in_sight_is_refused(check):
+    with pytest.raises(AssertionError, match="register_struct"):
+        check(pulled(lambda x: SimpleNamespace(value=x), lambda dy, y, x: dy.value), U)
+    check(np.argmax, U)
 
 
 def test_a_random_function_is_refused():
