@@ -45,7 +45,7 @@ def softplus_rrule(f, x):
     return y, lambda dy: (cr.NoTangent(), adjoint(y, dy))
 
 
-def in_torch():
+def in_torch(classic=False):
     """The hand-written function, and what makes a function of NumPy arrays for the gradient of either."""
     import torch
 
@@ -63,6 +63,17 @@ def in_torch():
             (y,) = ctx.saved_tensors
             return torch.from_numpy(adjoint(y.detach().numpy(), dy.numpy()))
 
+    class Classic(torch.autograd.Function):
+        """With no setup_context it is quicker, and torch.func refuses it."""
+
+        @staticmethod
+        def forward(ctx, x):
+            y = Softplus.forward(x)
+            ctx.save_for_backward(y)
+            return y
+
+        backward = Softplus.backward
+
     def gradient(f):
         def run(x):
             x = torch.from_numpy(x).requires_grad_()
@@ -71,7 +82,7 @@ def in_torch():
 
         return run
 
-    return Softplus.apply, gradient
+    return (Classic if classic else Softplus).apply, gradient
 
 
 def in_autograd():
@@ -170,6 +181,9 @@ def main():
             theirs, ours = seconds(runs, x, calls, rounds)
             failed |= ours > bar * theirs
             print(f"{name:10}{size:10}{1e6 * theirs:14.0f}{1e6 * ours:14.0f}{ours / theirs:8.2f}{bar:6}", flush=True)
+        if name == "torch":
+            theirs, ours = seconds([gradient(in_torch(classic=True)[0]), runs[1]], x[:SMALL], 50, 60)
+            print(f"{'(classic)':10}{SMALL:10}{1e6 * theirs:14.0f}{1e6 * ours:14.0f}{ours / theirs:8.2f}")
         if options.steps:
             gained = growth(runs[1], options.steps)
             failed |= gained > GROWTH_BAR

@@ -76,13 +76,14 @@ def _glance(xs: Arrays) -> list[bytes]:
 
 def _make_vjp(argnums: Any, y: Any, args: Any, kwargs: Any) -> Callable[[Any], Any]:
     step, *xs = args
-    wanted, before = tuple([i - 1 for i in argnums]), _glance(xs)
+    held = [*xs, *y] if type(y) is tuple else [*xs, y]
+    wanted, before = tuple([i - 1 for i in argnums]), _glance(held)
 
     def vjp(dy: Any) -> Any:
-        if _glance(xs) != before:
+        if _glance(held) != before:
             raise DifferentiationError(
-                f"an argument of {name_of(step.op.call.f)} was changed in place after the call, and the derivative "
-                "needs its old values.\nPass a .copy() of it."
+                f"an argument or result of {name_of(step.op.call.f)} was changed in place after the call, and the derivative "
+                "needs its old values.\nWrite to a .copy() of it."
             )
         floats = step.floats
         cotangents = {k: _conj(dy if len(floats) == 1 else dy[n]) for n, k in enumerate(floats)}
@@ -119,7 +120,7 @@ def _handle(f: Any, args: Arguments, kwargs: Keywords) -> Any:
     xs = call.take(args, kwargs, Box, Guard)
     if not all([hasattr(x, "dtype") for x in xs]):  # noqa: C419  (a list is faster)
         call = _Call(f)
-        xs = call.take(*map_leaves(_open, (args, kwargs)), Box, Guard)
+        xs = call.take(map_leaves(_open, args), map_leaves(_open, kwargs), Box, Guard)
     ys = _bind(call, xs)
     return insert(call.result, ys)
 

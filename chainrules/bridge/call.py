@@ -123,7 +123,7 @@ class Call(Operation):
             )
 
     def gather(self, match: Match, values: Arrays, entries: Any, wanted: Indices) -> list[Any]:
-        """The cotangents of the wanted inputs, or None for zeros, from a pullback's entries. No other thunk is forced."""
+        """The cotangents of the wanted inputs, or None for zeros, from a pullback's entries. It forces no more."""
         found, projected = [], {}
         for n in wanted:
             i, path = self.places[n]

@@ -19,8 +19,9 @@ from ..core.parameters import Arguments, Keywords
 from ..core.primitive import hidden_tracer_error
 from ..core.trees import map_leaves
 from .call import insert
+from .config import Engine, Flat
 from .host import HostCall, Snapshot, no_such_dtype
-from .native import Engine, Flat, NativeCall, shortcut
+from .native import NativeCall, shortcut
 from .operations import Arrays, Mapped, Operation, evaluate_staged, pull_back, push_forward
 from .shapes import conform
 from .tickets import Lease
@@ -164,7 +165,7 @@ class _Call(HostCall):
             packed[id(operand)] = Spec(x.shape, x.dtype)
             return operand
 
-        xs = super().take(*map_leaves(pack, (args, kwargs)), cls, guard)
+        xs = super().take(map_leaves(pack, args), map_leaves(pack, kwargs), cls, guard)
         self.packed = [packed.get(id(x)) for x in xs]
         return xs
 

@@ -150,7 +150,7 @@ class Derivative(Operation):
 
 
 class Mapped(Operation):
-    """`inner` for each of `size` rows of the `batched` inputs. Its results are stacked, apart from the `summed` ones."""
+    """`inner` for each of `size` rows of the `batched` inputs. Its results are stacked, or else `summed`."""
 
     def __init__(self, inner: Operation, size: int, batched: Sequence[bool], summed: Indices = ()) -> None:
         self.inner, self.size, self.batched, self.summed = inner, size, tuple(batched), summed

@@ -34,6 +34,8 @@ def _connected(tangents: Arrays, variables: Arrays) -> dict[int, Any]:
 
 
 class Bridged(Op):
+    """Inputs beyond the operation's own are never read. They keep PyTensor from overwriting them before this runs."""
+
     __props__ = ("operation",)
 
     def __init__(self, operation: Operation) -> None:
@@ -43,20 +45,20 @@ class Bridged(Op):
         return f"Bridged{{{self.operation!r}}}"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if "jax" in sys.modules and "pytensor.link.jax.dispatch" in sys.modules:
+        self.operation = state["operation"]
+        if "pytensor.link.jax.dispatch" in sys.modules:
             _teach_jax(None)
 
     def make_node(self, *inputs: Any) -> Any:
         xs = [pt.as_tensor_variable(x) for x in inputs]
-        specs = self.operation.specs([Spec(x.type.shape, np.dtype(x.dtype)) for x in xs])
+        specs = self.operation.specs([Spec(x.type.shape, np.dtype(x.dtype)) for x in xs[: self.operation.arity]])
         return Apply(self, xs, [pt.tensor(dtype=y.dtype.name, shape=y.shape) for y in specs])
 
     def perform(self, node: Any, inputs: Arrays, storage: Any) -> None:
         specs = getattr(node.tag, "specs", None)
         if specs is None or specs[0] is not node.outputs[0]:  # a copy of a node keeps its tag
             specs = node.tag.specs = node.outputs[0], [Spec(y.type.shape, np.dtype(y.dtype)) for y in node.outputs]
-        ys = evaluate_staged(self.operation, list(map(np.asarray, inputs)))
+        ys = evaluate_staged(self.operation, list(map(np.asarray, inputs[: self.operation.arity])))
         for cell, y in zip(storage, conform(self.operation.call.f, ys, specs[1])):
             cell[0] = y
 
@@ -64,7 +66,7 @@ class Bridged(Op):
         return not self.operation.records or not fgraph.clients[node.outputs[-1]]
 
     def connection_pattern(self, node: Any) -> list[list[bool]]:
-        inputs, outputs = _floats(node.inputs), _floats(node.outputs)
+        inputs, outputs = _floats(node.inputs[: self.operation.arity]), _floats(node.outputs)
         return [[i in inputs and k in outputs for k in range(len(node.outputs))] for i in range(len(node.inputs))]
 
     def _require_real(self, variables: Arrays) -> None:
@@ -76,13 +78,14 @@ class Bridged(Op):
 
     def pullback(self, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> list[Any]:
         self._require_real([*inputs, *outputs])
-        xs = [*inputs, outputs[-1]] if self.operation.records else inputs
-        dxs = pull_back(_bind, self.operation, xs, _connected(cotangents, outputs), _floats(inputs))
+        xs = [*inputs, outputs[-1]] if self.operation.records else inputs[: self.operation.arity]
+        dxs = pull_back(_bind, self.operation, xs, _connected(cotangents, outputs), _floats(xs))
         return [dxs[i] if i in dxs else DisconnectedType()() for i in range(len(inputs))]
 
     def pushforward(self, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> list[Any]:
         self._require_real([*inputs, *outputs])
-        dys = push_forward(_bind, self.operation, inputs, _connected(tangents, inputs), _floats(outputs))
+        xs = inputs[: self.operation.arity]
+        dys = push_forward(_bind, self.operation, xs, _connected(tangents, xs), _floats(outputs))
         return [dys[k] if k in dys else DisconnectedType()() for k in range(len(outputs))]
 
     # PyTensor 2, which PyMC 5 needs, knows these two by other names, and marks zeros with None.
@@ -104,7 +107,7 @@ def _narrow(fgraph: Any) -> None:
     for node in reversed(fgraph.toposort()):
         if not isinstance(node.op, Bridged) or node not in fgraph.apply_nodes:
             continue
-        old = node.op.operation
+        old, inputs = node.op.operation, list(node.inputs)
         if isinstance(old, Recording):
             readers = [getattr(reader.op, "operation", None) for reader, _ in fgraph.clients[node.outputs[-1]]]
             pulls = [op for op in readers if isinstance(op, Derivative) and op.reverse and op.base is old.call]
@@ -113,8 +116,10 @@ def _narrow(fgraph: Any) -> None:
             kept: Any = range(len(node.outputs))
         else:
             new, kept = old.pruned([bool(fgraph.clients[y]) for y in node.outputs])
-        if new is not old:
-            outputs = Apply(Bridged(new), node.inputs, [node.outputs[k].type() for k in kept]).outputs
+            if old.ticketed and len(inputs) == old.arity and (maker := inputs[old.call.arity].owner):
+                inputs += maker.outputs[:-1] if isinstance(maker.op, Bridged) else []  # a pullback may hold these
+        if new is not old or len(inputs) > len(node.inputs):
+            outputs = Apply(Bridged(new), inputs, [node.outputs[k].type() for k in kept]).outputs
             fgraph.replace_all([(node.outputs[k], y) for k, y in zip(kept, outputs)], reason="chainrules_narrow")
 
 
@@ -128,7 +133,7 @@ def _teach_jax(fgraph: Any) -> None:
     @jax_funcify.register(Bridged)
     def funcify(op: Bridged, node: Any, **kwargs: Any) -> Any:
         def bridged(*xs: Any) -> Any:
-            ys = [y.astype(like.dtype) for y, like in zip(bind(op.operation, xs), node.outputs)]
+            ys = [y.astype(like.dtype) for y, like in zip(bind(op.operation, xs[: op.operation.arity]), node.outputs)]
             return ys[0] if len(ys) == 1 else ys
 
         return bridged

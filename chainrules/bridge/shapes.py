@@ -83,7 +83,7 @@ def _sample(shape: tuple[int, ...], dtype: np.dtype[Any], attempt: int) -> Any:
 def _shapes(inputs: Sequence[Spec], constants: Any) -> Iterator[list[tuple[int, ...]]]:
     """The inputs' shapes, with guesses for unknown lengths: first all alike, then mixes of the lengths in sight."""
     unknown = sum(x.shape.count(None) for x in inputs)  # type: ignore[arg-type]
-    seen = [*inputs, *(leaf for _, leaf in leaves(constants) if isinstance(leaf, np.ndarray))]
+    seen: list[Any] = [*inputs, *(leaf for _, leaf in leaves(constants) if isinstance(leaf, np.ndarray))]
     lengths = sorted({n for x in seen for n in x.shape if n and n > 1} | {2, 3}, key=lambda n: (n != 3, n))
     guesses = itertools.chain(((n,) * unknown for n in lengths), itertools.product(lengths, repeat=unknown))
     for guess in dict.fromkeys(itertools.islice(guesses, _GUESSES)):

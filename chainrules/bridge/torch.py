@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch.autograd.forward_ad import unpack_dual
-from torch.compiler import is_compiling
 from torch.func import debug_unwrap
 
 from ..core.errors import DifferentiationError, name_of, user_line
@@ -22,8 +22,9 @@ from ..core.trees import search
 from ..engine.constants import Guard
 from . import tickets
 from .call import Call, insert
+from .config import Engine, Flat
 from .host import HostCall, no_such_dtype
-from .native import Engine, Flat, NativeCall, shortcut
+from .native import NativeCall, shortcut
 from .operations import Arrays, Mapped, Operation, pull_back, push_forward
 from .tickets import Lease
 
@@ -49,6 +50,20 @@ _ENGINE = _Torch()
 _NOTHING = np.zeros(0)
 
 
+def _uncompiled(f: Callable[..., Any]) -> Callable[..., Any]:
+    """torch.compile would translate NumPy code. To disable it is to import it, so that waits until it is loaded."""
+    disabled: list[Callable[..., Any]] = []
+
+    def uncompiled(*args: Any) -> Any:
+        if not disabled:
+            if "torch._dynamo" not in sys.modules:
+                return f(*args)
+            disabled.append(torch.compiler.disable(f))
+        return disabled[0](*args)
+
+    return uncompiled
+
+
 class _Ticket(np.ndarray):
     """A ticket that holds its lease, so that the pullback is freed with the tensors that were saved for it."""
 
@@ -63,7 +78,7 @@ def _holding(ticket: Any, lease: Lease) -> Any:
 
 
 class _Witness(torch.overrides.TorchFunctionMode):
-    """Notes the tensors that a native body reads. torch.func and forward mode would take a hidden one for a constant."""
+    """Notes the tensors that a native body reads. torch.func and forward mode take a hidden one for a constant."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -95,7 +110,10 @@ def _bind_native(call: Any, xs: Arrays) -> Arrays:
 
 
 def _to_numpy(call: Call, xs: Arrays) -> list[Any]:
-    arrays = []
+    try:
+        return list(map(torch.Tensor.numpy, xs))
+    except (TypeError, RuntimeError):  # on a GPU, say, or a lazy conjugate
+        arrays = []
     for x in xs:
         try:
             arrays.append(x.numpy(force=True))
@@ -113,11 +131,11 @@ def _to_numpy(call: Call, xs: Arrays) -> list[Any]:
 def _evaluate(op: Operation, xs: Arrays) -> tuple[Any, ...]:
     call: Any = op.call
     lease = Lease()
+    own = [x.detach().clone() for x in xs] if call.native else _to_numpy(call, xs)
+    witness = call.witness if call.native and op.linear_from == op.arity else contextlib.nullcontext()
     # With grad mode on, a parameter that is hidden in the body's closure shows in the result, or refuses NumPy.
-    with torch.set_grad_enabled(call.tracking):
-        own = [x.detach().clone() for x in xs] if call.native else _to_numpy(call, xs)
-        with call.witness if call.native and op.linear_from == op.arity else contextlib.nullcontext():
-            ys = op.evaluate(own, lease)
+    with torch.set_grad_enabled(call.tracking), witness:
+        ys = op.evaluate(own, lease)
     ticket = [torch.as_tensor(_holding(ys.pop(), lease) if lease else ys.pop())] if op.records else []
     if call.native:
         if op.linear_from == op.arity and any(y.requires_grad for y in ys):
@@ -148,6 +166,7 @@ class Bridged(torch.autograd.Function):
         ctx.save_for_forward(*inputs[1:], *output)
 
     @staticmethod
+    @_uncompiled
     def backward(ctx: Any, *dys: Any) -> tuple[Any, ...]:
         op = ctx.op
         return None, *_pull_back(op, ctx.saved_tensors[: op.arity + op.records], dys, ctx.needs_input_grad[1:])
@@ -174,8 +193,9 @@ class Quick(torch.autograd.Function):
     def forward(ctx: Any, call: Any, *xs: Any) -> tuple[Any, ...]:
         ctx.op, call.started = call, True
         wanted = ctx.wanted = tuple(itertools.compress(range(len(xs)), ctx.needs_input_grad[1:]))
+        arrays = _to_numpy(call, xs)
         torch.set_grad_enabled(True)  # as in _evaluate; PyTorch restores it
-        arrays, pullback = call.record(_to_numpy(call, xs), wanted)
+        arrays, pullback = call.record(arrays, wanted)
         ys = tuple(map(torch.from_numpy, arrays))
         holder = torch.from_numpy(_NOTHING)
         holder.pullback = pullback
@@ -185,9 +205,8 @@ class Quick(torch.autograd.Function):
         return ys
 
     @staticmethod
+    @_uncompiled
     def backward(ctx: Any, *dys: Any) -> tuple[Any, ...]:
-        if is_compiling():
-            return torch.compiler.disable(Quick.backward)(ctx, *dys)
         call, wanted, saved = ctx.op, ctx.wanted, ctx.saved_tensors
         xs, pullback = saved[1 : call.arity + 1], getattr(saved[0], "pullback", None)  # hooks may have lost it
         if pullback is not None:
@@ -213,17 +232,14 @@ def _is_last_pass(dy: Any, xs: Arrays) -> bool:
 
 
 def _bind(op: Operation, xs: Arrays) -> Arrays:
-    if is_compiling():  # it would translate the NumPy code to PyTorch's
-        return torch.compiler.disable(_bind)(op, xs)
     wanted = tuple(i for i, x in enumerate(xs) if x.requires_grad) if torch.is_grad_enabled() else ()
     recording = op.recording(wanted) if wanted else op
     ys = Bridged.apply(recording, *xs)
     return ys[:-1] if recording.records and not op.records else ys
 
 
+@_uncompiled
 def _handle(f: Any, args: Arguments, kwargs: Keywords) -> Any:
-    if is_compiling():
-        return torch.compiler.disable(_handle)(f, args, kwargs)
     if found := shortcut(_ENGINE, f, args, kwargs):
         return found[0]
     call: Any = NativeCall(f, _ENGINE) if f.native else HostCall(f)

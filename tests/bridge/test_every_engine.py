@@ -298,7 +298,7 @@ def test_a_malformed_rule_is_named(engine):
     def short_rrule(f, x):
         return f(x), lambda dy: (NoTangent(), dy[1:])
 
-    with pytest.raises(Exception, match="short_rrule .* malformed"):
+    with pytest.raises(Exception, match=r"short_rrule .* malformed"):
         engine.grad(lambda x: f(x).sum(), X)
 
 

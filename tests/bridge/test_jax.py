@@ -141,6 +141,17 @@ def test_constants_keep_their_precision_and_are_not_kept():
     assert held < times.nbytes / 2
 
 
+def test_a_pullback_outlives_the_buffers_of_its_step():
+    square = cr.primitive(np.square)
+    cr.rrule.register(square)(lambda f, x: (f(x), lambda dy: (NoTangent(), 2 * x * dy)))
+
+    def scanned(f, x):
+        return jax.lax.scan(lambda x, _: (f(jnp.sin(x)) + 1, None), x, length=4)[0].sum()
+
+    x = jnp.linspace(0, 1, 40_000)
+    assert_allclose(*(jax.jit(jax.grad(lambda x, f=f: scanned(f, x)))(x) for f in (square, jnp.square)))
+
+
 def test_native_code_has_no_callback():
     compiled = jax.jit(jax.hessian(lambda x: native_growth(x).sum()))
     assert "callback" not in compiled.lower(X).as_text()

@@ -29,6 +29,16 @@ def test_back_ends(mode):
     assert log == ["body", "x"]
 
 
+def test_work_in_place_spares_what_a_pullback_reads():
+    exp = cr.primitive(np.exp)
+    cr.rrule.register(exp)(lambda f, x: (y := f(x), lambda dy: (NoTangent(), dy * y)))
+    x, at = pt.vector("x"), np.linspace(0, 1, 40_000)
+    mode = pytensor.compile.Mode("py", "fast_run").excluding("fusion")
+    compiled = pytensor.function([x], pytensor.grad(pt.sin(exp(x)).sum(), x), mode=mode)
+    for _ in range(3):
+        assert_allclose(compiled(at), np.cos(np.exp(at)) * np.exp(at))
+
+
 def test_hessian_and_pickling():
     x = pt.vector("x")
     compiled = quickly([x], pytensor.gradient.hessian(loss(x), x))

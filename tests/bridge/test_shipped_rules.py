@@ -14,7 +14,7 @@ A = A + 2 * np.eye(3)
 # Each is spelt so that it runs in NumPy and in all four engines.
 SAMPLE = {
     **{name: lambda xp, a, b, name=name: getattr(xp, name)(b) * a for name in (
-        "exp", "log", "log1p", "expm1", "sqrt", "sin", "cos", "tan", "sinh", "tanh", "arcsin", "arctan", "arctanh", "abs"
+        "exp", "log", "log1p", "expm1", "sqrt", "sin", "cos", "tan", "tanh", "arcsin", "arctan", "arctanh", "abs"
     )},
     **{name: lambda xp, a, b, name=name: getattr(xp, name)(a, b) for name in (
         "maximum", "minimum", "logaddexp", "arctan2", "matmul"

@@ -184,6 +184,7 @@ def test_under_torch_compile():
     assert_allclose(x.grad, 2 * SLOPE)
     torch.compile(lambda x: loss(x).backward(), backend="eager")(x)
     assert_allclose(x.grad, 3 * SLOPE)
+    assert_allclose(torch.compile(func.grad(loss), backend="aot_eager")(x.detach()), SLOPE)
 
 
 def test_a_rule_for_tensors_needs_native():
@@ -232,7 +233,7 @@ def test_tensors_that_numpy_cannot_read():
     for x in (torch.ones(3, device="meta"), torch.ones(3).to_sparse()):
         with pytest.raises(cr.DifferentiationError, match="native=True"):
             growth(x)
-    with pytest.raises(cr.DifferentiationError, match="use torch.func"):
+    with pytest.raises(cr.DifferentiationError, match=r"use torch\.func"):
         torch.autograd.functional.jacobian(growth, torch.tensor(X), vectorize=True)
 
 
