@@ -74,7 +74,7 @@ def getitem_transpose(dy: Any, x: Any, index: Any) -> InplaceableThunk:
         return buffer
 
     def dense() -> Any:
-        if hasattr(x, "__array_function__"):  # the outline of a lazy array is the array
+        if hasattr(x, "chunks"):  # the outline of a lazy array is the array
             return scatter(dy, x.shape, index, np.zeros_like(x, dtype=bool))
         return scatter(dy, x.shape, index)
 
