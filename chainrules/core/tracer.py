@@ -200,9 +200,19 @@ def operate(python: Function, stem: str, left: Any, right: Any, reflected: bool)
             return NotImplemented
         if not reflected and acts_differently(cls) and not has_rule(python, (left, right), {}):
             own = getattr(cls, f"__r{stem}__", None)
-            if own is not getattr(np.ndarray, f"__r{stem}__", None) and not _converts(cls):
+            if own is not getattr(np.ndarray, f"__r{stem}__", None) and not _converts(cls) and _gives_way(left, cls):
                 return NotImplemented
     return dispatch(python, (left, right), {})
+
+
+def _gives_way(left: Any, cls: Any) -> bool:
+    """Whether the plain value would give `cls` its turn. NumPy rather converts what offers no more than `__array__`."""
+    value = plain(left)
+    if not isinstance(value, (np.ndarray, np.generic)) or not hasattr(cls, "__array__"):
+        return True
+    if issubclass(cls, np.ndarray):
+        return isinstance(value, np.ndarray) or cls.__array_ufunc__ is not np.ndarray.__array_ufunc__
+    return hasattr(cls, "__array_ufunc__") or hasattr(cls, "__array_priority__")
 
 
 def _converts(cls: type) -> bool:

@@ -159,6 +159,8 @@ class Trace:
             return self._without_rule(f, args, kwargs)
         rule = match.rule
         if isinstance(rule, CompositeRule):
+            if rule.shipped and type(args[0] if args else None) in (list, tuple):
+                _require_plain_parts(f, args[0])
             y = rule.expand(match, f, args, kwargs)
             return y if rule.view else _independent(y, args)
         constant, linear = isinstance(rule, ConstantRule), isinstance(rule, LinearRule)
@@ -262,6 +264,13 @@ class Trace:
         for x in args:
             inputs.add(x)
         return self._constant(f, f(*inputs.values), inputs)
+
+
+def _require_plain_parts(f: Function, parts: Any) -> None:
+    """A definition for ndarrays doesn't describe a subclass with arithmetic of its own, even inside a list."""
+    for part in parts:
+        if isinstance(part, np.ndarray) and acts_differently(type(part)):
+            raise no_rule(f, (part,), {})
 
 
 def _overlap(y: Any, x: Any) -> bool:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Routed, as_array, dtype_of, is_array, plain, shape_of
+from ..core.arrays import Routed, acts_differently, as_array, dtype_of, is_array, plain, shape_of
 from ..core.errors import TracerError, user_line
 from ..core.spelling import Function
 from . import traced_array as arrays
+from .reporting import no_rule
 from .traced import Traced
 
 _BASIC = (int, slice, type(None), type(...), np.integer)
@@ -108,6 +109,8 @@ def _write_root(root: arrays.TracedArray, index: Any, value: Any) -> None:
 
 def update(target: arrays.TracedArray, python: Function, other: Any) -> Any:
     """`target += other` and its kin."""
+    if isinstance(other, np.ndarray) and acts_differently(type(other)):  # in place, NumPy gives it no turn
+        raise no_rule(python, (target, other), {})
     result = python(target, other)
     if not isinstance(plain(target), np.ndarray):  # lazy arrays have no memory to share
         return result
