@@ -122,7 +122,10 @@ def dtype_of(x: Any) -> np.dtype[Any]:
 
 def is_inexact(x: Any) -> bool:
     """Whether `x` is a real or complex floating-point number or array: a leaf that has a derivative."""
-    return is_array(x) and dtype_of(x).kind in "fc"
+    cls = type(x)
+    if cls is np.ndarray:
+        return x.dtype.kind in "fc"
+    return cls is np.float64 or cls is float or (is_array(x) and dtype_of(x).kind in "fc")
 
 
 def tangent_dtype(x: Any) -> np.dtype[Any] | None:
@@ -189,6 +192,6 @@ def as_array(x: Any) -> Any:
     if isinstance(x, Routed):
         return x.to_dense()  # type: ignore[attr-defined]
     if isinstance(x, (list, tuple)) and not PYTHON_DTYPES.keys() >= set(map(type, x)):
-        parts = [as_array(part) for part in x]
+        parts = [as_array(np.asarray(part) if isinstance(part, np.ndarray) else part) for part in x]
         return np.stack(parts) if any(isinstance(part, Wrapper) for part in parts) else np.asarray(parts)
     return np.asarray(x)
