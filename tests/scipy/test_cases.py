@@ -17,7 +17,7 @@ CASES = all_cases()
 FAMILIES = ("special", "linalg", "stats", "fft", "signal", "spatial", "integrate._samples", "_mirrors")
 
 
-def assert_scipys(value, expected):
+def assert_scipys(value, expected, eps):
     value, expected = leaves(value), leaves(expected)
     assert [path for path, _ in value] == [path for path, _ in expected]
     for (_, ours), (_, theirs) in zip(value, expected):
@@ -27,7 +27,7 @@ def assert_scipys(value, expected):
             np.testing.assert_array_equal(ours, theirs)
             continue
         assert ours.dtype == theirs.dtype
-        rounding = 2000 * np.finfo(theirs.dtype).eps
+        rounding = 2000 * eps
         scale = np.max(np.abs(theirs), where=np.isfinite(theirs), initial=0)
         np.testing.assert_allclose(ours, theirs, rtol=rounding, atol=rounding * scale)
 
@@ -38,17 +38,15 @@ def traced(case):
     return lambda *floats: case.call(*tree.assemble(floats)), tree.parts_of_value(tree.value)
 
 
-def with_pullback(f, floats):
-    """A function of one vector: the results of `f`, and their pullback at a cotangent that depends on them."""
-    ends = np.cumsum([np.size(x) for x in floats])
+def with_pullback(f):
+    """The results of `f`, and their pullback at a cotangent that depends on them."""
 
-    def flat(vector):
-        parts = [np.reshape(vector[end - np.size(x) : end], np.shape(x)) for x, end in zip(floats, ends)]
-        return np.concatenate([np.ravel(leaf) for _, leaf in leaves(f(*parts))])
+    def flat(*floats):
+        return np.concatenate([np.ravel(leaf) for _, leaf in leaves(f(*floats)) if np.result_type(leaf).kind in "fc"])
 
-    def both(vector):
-        y, pullback = cr.vjp(flat, vector)
-        return y, *pullback(np.cos(y + np.arange(y.size)))
+    def both(*floats):
+        y, pullback = cr.vjp(flat, *floats)
+        return y, pullback(np.cos(np.arctan(np.real(y)) + np.arange(y.size, dtype=y.real.dtype)) * (1 + y / 8))
 
     return both
 
@@ -59,9 +57,11 @@ def test_case(name):
     f, floats = traced(case)
     seen = []
     cr.vjp(lambda *args: seen.append(cr.ignore_derivatives(f(*args))) or 0.0, *floats)
-    assert_scipys(seen[0], f(*floats))
-    if getattr(case, "lean", False):
-        testing.test_grads(with_pullback(f, floats), np.concatenate([np.ravel(x) for x in floats]))
+    assert_scipys(seen[0], f(*floats), max(np.finfo(np.result_type(x)).eps for x in floats))
+    # The first case of a function is checked in every mix of the two modes, and so is one at a single point.
+    variant = case.order == 2 and not name.endswith("-0") and any(map(np.ndim, floats))
+    if getattr(case, "lean", variant):
+        testing.test_grads(with_pullback(f), *floats)
     elif case.whole:
         testing.test_grads(case.call, *case.args, order=case.order)
     else:
@@ -94,9 +94,11 @@ def test_every_rule_has_a_case(monkeypatch):
             f(*floats)
             with contextlib.suppress(cr.NoRuleError):  # an argument whose derivative is not implemented
                 cr.jvp(f, tuple(floats), tuple(floats))
-    for name in INSIDE:  # these have no slope: they refuse tracers, or are step functions
+    for name in INSIDE:  # these refuse tracers, are steps, or are defined once for all
         distribution = getattr(cr.scipy.stats, name)
-        steps = {*QUANTILES, "median"} if is_discrete(name) else set()
-        reached |= {getattr(distribution, m) for m in distribution._methods - set(differentiable_methods(name)) | steps}
+        others = {"median", "interval", "std", *(QUANTILES if is_discrete(name) else ())} if name != "norm" else set()
+        reached |= {
+            getattr(distribution, m) for m in distribution._methods - set(differentiable_methods(name)) | others
+        }
     missing = sorted(getattr(f, "__qualname__", f.__name__) for f in functions - reached)
     assert not missing, f"Add a case to tests/scipy/cases for: {' '.join(missing)}"

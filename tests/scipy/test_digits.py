@@ -46,6 +46,10 @@ EXACT = {
     "ellipe": (sp.ellipe, mp.ellipe, [-1e3, 1e-9, 0.26, 0.999]),
     "spence": (sp.spence, lambda z: mp.re(mp.polylog(2, 1 - z)), [1 + 1e-9]),
     "i1": (sp.i1, lambda x: mp.besseli(1, x), [1e-9, 30]),
+    "i0e": (sp.i0e, lambda x: mp.besseli(0, x) * mp.exp(-abs(x)), [-301, 1e9]),
+    "i1e": (sp.i1e, lambda x: mp.besseli(1, x) * mp.exp(-abs(x)), [-301, 1e9]),
+    "k0e": (sp.k0e, lambda x: mp.besselk(0, x) * mp.exp(x), [301]),
+    "k1e": (sp.k1e, lambda x: mp.besselk(1, x) * mp.exp(x), [301]),
     "zeta": (special.zeta, mp.zeta, [-1.5, 0.5, 1.001, 30]),
     "gammainc at 30": (lambda a: sp.gammainc(a, 30.0), lambda a: lower_gamma(a, 30), [0.5, 3, 28.9, 200]),
     "gammainc at 0.01": (lambda a: sp.gammainc(a, 0.01), lambda a: lower_gamma(a, 0.01), [1e-3, 1, 50]),
@@ -110,6 +114,8 @@ def both_modes(f, x):
         (lambda y: np.sum(sp.rel_entr([0, 2], y)), [0, 4], [0, -0.5]),
         (lambda y: np.sum(sp.kl_div([0, 2], y)), [0, 4], [1, 0.5]),
         (lambda a: np.sum(sp.gammainc(a, [0, np.inf])), [2, 2], [0, 0]),
+        (lambda a: np.sum(sp.gammainc(a, 3.0)), [0], [-sp.exp1(3.0)]),
+        (lambda x: np.sum(sp.fdtr(2, 3, x)), [0, np.inf], [1, 0]),
         (lambda x: np.sum(sp.gammainc([1, 2], x)), [0, np.inf], [1, 0]),
         (lambda a: np.sum(sp.betainc(a, 2, [0, 1])), [2, 2], [0, 0]),
         (lambda x: np.sum(sp.log_ndtr(x)), [50, np.inf], [0, 0]),
@@ -134,7 +140,6 @@ def test_a_hessian_ignores_entries_at_minus_infinity():
         (lambda v: sp.yv(v, 1.0), "no practical formula"),
         (lambda v: sp.jv(v, 80.0), "overflows or cancels"),
         (lambda v: sp.iv(v, -1.0 + 1j).real, "real arguments"),
-        (lambda a: sp.gammainc(1e12 * a, 1.5e12), "more than 16384 terms"),
         (lambda x: sp.ive(1, x * (1 + 1j)).real, "not analytic"),
     ],
 )
@@ -148,3 +153,14 @@ def test_many_entries_settle_at_different_depths():
     a, x = rng.uniform(0.1, 300, (2, 5000))
     slopes = cr.grad(lambda a: np.sum(sp.gammainc(a, x)))(a)
     np.testing.assert_allclose(slopes[::500], [cr.grad(sp.gammainc)(*p) for p in zip(a[::500], x[::500])], rtol=1e-12)
+
+
+def test_the_slope_of_psi_on_a_long_array():
+    x = np.geomspace(1e-100, 1e100, 1001)
+    np.testing.assert_allclose(cr.jvp(sp.psi, (x,), (np.ones_like(x),))[1], sp.polygamma(1, x), rtol=2e-15)
+
+
+def test_an_expansion_that_does_not_settle_is_refused(monkeypatch):
+    monkeypatch.setattr("chainrules.scipy.special._expansions.LAST_DEPTH", 64)
+    with pytest.raises(cr.NoRuleError, match="more than 64 terms"):
+        cr.grad(sp.gammainc)(1e4, 1e4)

@@ -12,7 +12,20 @@ from ._equations import (
     solve_sylvester,
 )
 from ._factors import cho_factor, cholesky, lu, lu_factor, qr
-from ._functions import coshm, cosm, expm, expm_frechet, logm, polar, sinhm, sinm, sqrtm
+from ._functions import (
+    coshm,
+    cosm,
+    expm,
+    expm_frechet,
+    fractional_matrix_power,
+    logm,
+    polar,
+    sinhm,
+    sinm,
+    sqrtm,
+    tanhm,
+    tanm,
+)
 from ._solving import (
     cho_solve,
     det,
@@ -29,5 +42,7 @@ from ._solving import (
 )
 from ._spectra import eig, eigh, eigvals, eigvalsh, norm, svd, svdvals
 from ._structured import block_diag, circulant, hankel, khatri_rao, toeplitz
+
+solve_lyapunov = solve_continuous_lyapunov
 
 __getattr__, __dir__ = fall_through(__name__, scipy.linalg)

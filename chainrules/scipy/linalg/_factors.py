@@ -130,12 +130,12 @@ def qr(
     if mode not in ("full", "qr", "r", "economic"):
         raise ValueError(f"mode must be 'full', 'r', 'economic' or 'raw', not {mode!r}.")
     (a,) = operands(a, check_finite=check_finite)
-    order = (_column_order(a),) if pivoting else ()
+    order: tuple[Array, ...] = (_column_order(a),) if pivoting else ()
     if pivoting:
         a = np.take_along_axis(a, order[0][..., None, :], axis=-1)
     if mode != "r":
         return *np.linalg.qr(a, "reduced" if mode == "economic" else "complete"), *order
-    r = np.linalg.qr(a, "r")
+    r: Array = np.linalg.qr(a, "r")
     return np.pad(r, [(0, whole - part) for whole, part in zip(a.shape, r.shape)]), *order
 
 

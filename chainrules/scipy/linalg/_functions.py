@@ -6,12 +6,14 @@ Functions of Matrices, chapter 3). Its adjoint is E -> df(A, E*)*.
 
 from __future__ import annotations
 
+import math
+import numbers
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 
-from ... import ArrayLike, NoTangent, Pullback, composite_rule, frule, ignore_derivatives, rrule
+from ... import ArrayLike, NoTangent, Pullback, Tracer, composite_rule, frule, ignore_derivatives, rrule
 from .._mirrors import Array, Function, mirrored, opaque
 from ._equations import adjoint_sylvester, schur_form, sylvester
 from ._matrices import adjoint, each_matrix, operands, square
@@ -149,6 +151,23 @@ def coshm(A: Array) -> Array:
 @mirrored(scipy.linalg.sinhm)
 def sinhm(A: Array) -> Array:
     return (exponential(_matrix(A)) - exponential(-_matrix(A))) / 2
+
+
+@mirrored(scipy.linalg.tanm)
+def tanm(A: Array) -> Array:
+    return np.linalg.solve(cosm(A), sinm(A))
+
+
+@mirrored(scipy.linalg.tanhm)
+def tanhm(A: Array) -> Array:
+    return np.linalg.solve(coshm(A), sinhm(A))
+
+
+@mirrored(scipy.linalg.fractional_matrix_power)
+def fractional_matrix_power(A: Array, t: Any) -> Array:
+    if isinstance(t, numbers.Real) and not isinstance(t, Tracer) and t == math.floor(t):  # it needs no logarithm
+        return np.linalg.matrix_power(_matrix(A), math.floor(t))
+    return exponential(t * logarithm(_matrix(A)))
 
 
 @opaque

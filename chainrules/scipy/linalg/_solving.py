@@ -190,6 +190,7 @@ def lstsq(
 
     def fit(a: Array, b: Array) -> tuple[Any, ...]:
         x, residues, rank, s = np.linalg.lstsq(a, b, np.finfo(a.dtype).eps if cond is None else cond)
+        rank = rank * np.int64(1)
         if lapack_driver == "gelsy":
             return x, np.empty(0, x.dtype), rank, None
         return x, np.empty(0, x.dtype) if not residues.size else residues[0] if b.ndim == 1 else residues, rank, s

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ def _in_order(f: Function, expansion: Function) -> Function:
     def regions(v: Array, x: Array) -> Regions:
         return [((x == 0) & (f(v, x) == 0), None), ((x > 0) & (x < np.inf), expansion)]
 
-    derivative = ORDER_DERIVATIVES[f] = expanded(f, 2, regions, verify=True)
+    derivative = expanded(f, 2, regions, verify=True)
     return lambda y, v, z: derivative(v, z, orders=(1, 0))
 
 
@@ -58,8 +59,7 @@ def _real_only(slope: Function) -> Function:
 
 
 def _neighbours(f: Function, v: Array, z: Array, sign: int) -> Array:
-    """(f[v - 1] + sign f[v + 1]) / 2. With a complex result a partial is given a complex order, which SciPy refuses."""
-    v = np.real(v) if np.iscomplexobj(v) else v
+    v = np.real(v) if np.iscomplexobj(v) else v  # real operands of a Hankel function reach its partial as complex ones
     return (f(v - 1, z) + sign * f(v + 1, z)) / 2
 
 
@@ -74,7 +74,15 @@ def over_argument(x: Array, *, modified: bool) -> Array:
         return np.where(np.abs(x) < 1e-10, 0.5, (sp.i1(x) if modified else sp.j1(x)) / x)[()]
 
 
-ORDER_DERIVATIVES: dict[Function, Any] = {}
+def _scaled_slope(x: Array, order: int, sign: int, closed: Array) -> Array:
+    """The slope of the scaled I (sign -1) or K (sign 1). Far out its closed form cancels: DLMF 10.40.1 and 10.40.2."""
+    terms = np.cumprod([1] + [sign * (4 * order**2 - (2 * k - 1) ** 2) / (8 * k) for k in range(1, 7)])
+    slopes = -terms * (np.arange(7) + 0.5) * (np.sqrt(np.pi / 2) if sign == 1 else 1 / np.sqrt(2 * np.pi))
+    far = np.abs(x) > 300
+    inverse = 1 / np.where(far, np.abs(x), 300)
+    series = functools.reduce(lambda total, slope: total * inverse + slope, slopes[::-1].tolist())
+    return np.where(far, np.sign(x) ** (order + 1) * series * inverse * np.sqrt(inverse), closed)
+
 
 scalar_rule(sp.i0, lambda y, x: sp.i1(x))
 scalar_rule(sp.i1, lambda y, x: sp.i0(x) - over_argument(x, modified=True))
@@ -83,14 +91,14 @@ scalar_rule(sp.j1, lambda y, x: sp.j0(x) - over_argument(x, modified=False))
 scalar_rule(
     over_argument, lambda y, x, modified: (sp.i1(x) - sp.iv(3, x)) / 4 if modified else -(sp.j1(x) + sp.jv(3, x)) / 4
 )
-scalar_rule(sp.i0e, lambda y, x: sp.i1e(x) - np.sign(x) * y)
-scalar_rule(sp.i1e, lambda y, x: (sp.i0e(x) + sp.ive(2, x)) / 2 - np.sign(x) * y)
+scalar_rule(sp.i0e, lambda y, x: _scaled_slope(x, 0, -1, sp.i1e(x) - np.sign(x) * y))
+scalar_rule(sp.i1e, lambda y, x: _scaled_slope(x, 1, -1, (sp.i0e(x) + sp.ive(2, x)) / 2 - np.sign(x) * y))
 scalar_rule(sp.y0, lambda y, x: -sp.y1(x))
 scalar_rule(sp.y1, lambda y, x: sp.y0(x) - y / x)
 scalar_rule(sp.k0, lambda y, x: -sp.k1(x))
 scalar_rule(sp.k1, lambda y, x: -sp.k0(x) - y / x)
-scalar_rule(sp.k0e, lambda y, x: y - sp.k1e(x))
-scalar_rule(sp.k1e, lambda y, x: y - sp.k0e(x) - y / x)
+scalar_rule(sp.k0e, lambda y, x: _scaled_slope(x, 0, 1, y - sp.k1e(x)))
+scalar_rule(sp.k1e, lambda y, x: _scaled_slope(x, 1, 1, y - sp.k0e(x) - y / x))
 
 scalar_rule(sp.jv, _in_order(sp.jv, _ascending(-1, 0)), _difference(sp.jv))
 scalar_rule(sp.iv, _in_order(sp.iv, _ascending(1, 0)), lambda y, v, z: _neighbours(sp.iv, v, z, 1))

@@ -60,10 +60,9 @@ def _dawsn_slope(y: Array, x: Array) -> Array:
 
 def _voigt(x: Array, sigma: Array, gamma: Array, n: int) -> Array:
     """The n-th derivative in x of the analytic function whose real part is the Voigt profile."""
-    z = (x + 1j * gamma) / (sigma * _ROOT_TWO)
-    smooth = (-1j / (sigma * _ROOT_TWO)) ** n * erfcx_derivative(-1j * z, n=n) / (sigma * _ROOT_TWO_PI)
+    pole, turn = np.add(x, 1j * gamma), np.divide(-1j, sigma * _ROOT_TWO)
+    smooth = turn**n * erfcx_derivative(turn * pole, n=n) / (sigma * _ROOT_TWO_PI)
     # At sigma = 0 it is Cauchy's profile, and the next term in sigma gives the curvature.
-    pole = x + 1j * gamma
     cauchy = 1j / np.pi * (-1) ** n * math.factorial(n) / pole ** (n + 1)
     return np.where(sigma == 0, cauchy * (1 + (n + 1) * (n + 2) / 2 * (sigma / pole) ** 2), smooth)
 

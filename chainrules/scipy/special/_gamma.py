@@ -37,6 +37,17 @@ def _complex_polygamma(n: int, z: Array) -> Array:
     return np.where(left, (-1) ** n * right - np.pi * cotangent, right)
 
 
+def _trigamma(x: Array) -> Array:
+    """For positive x, by eight steps of the recurrence and then DLMF 5.15.8. It is many times quicker than zeta."""
+    total = 0.0
+    with np.errstate(over="ignore", divide="ignore"):
+        for k in range(8):
+            total = total + 1 / np.square(x + k)
+    inverse = 1 / (x + 8)
+    square = inverse * inverse
+    return total + inverse + square * (0.5 + inverse * np.polyval(_BERNOULLI[::-1], square))
+
+
 @opaque
 def psi_derivative(x: Array, *, n: int) -> Array:
     """polygamma(n, x), for complex x too."""
@@ -45,6 +56,8 @@ def psi_derivative(x: Array, *, n: int) -> Array:
     if np.iscomplexobj(x):
         with np.errstate(all="ignore"):
             return _complex_polygamma(n, np.ravel(x).astype(complex)).reshape(np.shape(x)).astype(np.result_type(x))[()]
+    if n == 1 and type(x) is np.ndarray and x.size > 256 and x.dtype == float and x.min() > 0:
+        return _trigamma(x)
     return (-1.0) ** (n + 1) * math.factorial(n) * sp.zeta(np.result_type(x, 1.0).type(n + 1), x)
 
 

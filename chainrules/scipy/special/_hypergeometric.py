@@ -40,28 +40,23 @@ def no_formula(what: str) -> Function:
     return lambda *values: not_implemented(f"the derivative of {what} has no practical formula.")
 
 
-def real_parameters(slope: Function) -> Function:
-    """The partial in the last argument. With a complex result it is given complex parameters, which SciPy refuses."""
-    return lambda y, *args: slope(y, *(np.real(x) if np.iscomplexobj(x) else x for x in args[:-1]), args[-1])
-
-
 scalar_rule(
     sp.hyp0f1,
     lambda y, b, x: hyp0f1_derivative(b, x, orders=(1, 0)),
-    real_parameters(lambda y, b, x: sp.hyp0f1(b + 1, x) / b),
+    lambda y, b, x: sp.hyp0f1(b + 1, x) / b,
 )
 scalar_rule(
     sp.hyp1f1,
     lambda y, a, b, x: hyp1f1_derivative(a, b, x, orders=(1, 0, 0)),
     lambda y, a, b, x: hyp1f1_derivative(a, b, x, orders=(0, 1, 0)),
-    real_parameters(lambda y, a, b, x: strong_multiply(a / b, sp.hyp1f1(a + 1, b + 1, x))),
+    lambda y, a, b, x: strong_multiply(a / b, sp.hyp1f1(a + 1, b + 1, x)),
 )
 scalar_rule(
     sp.hyp2f1,
     lambda y, a, b, c, x: hyp2f1_derivative(a, b, c, x, orders=(1, 0, 0, 0)),
     lambda y, a, b, c, x: hyp2f1_derivative(a, b, c, x, orders=(0, 1, 0, 0)),
     lambda y, a, b, c, x: hyp2f1_derivative(a, b, c, x, orders=(0, 0, 1, 0)),
-    real_parameters(lambda y, a, b, c, x: strong_multiply(a * b / c, sp.hyp2f1(a + 1, b + 1, c + 1, x))),
+    lambda y, a, b, c, x: strong_multiply(a * b / c, sp.hyp2f1(a + 1, b + 1, c + 1, x)),
 )
 scalar_rule(sp.hyperu, *[no_formula("hyperu in a parameter")] * 2, lambda y, a, b, x: -a * sp.hyperu(a + 1, b + 1, x))
 
@@ -74,19 +69,26 @@ def _below(n: Array, x: Array) -> Array:
     return lower.astype(np.long) if np.all(n == np.round(n)) and not np.iscomplexobj(x) else lower
 
 
-def _polynomial_rule(f: np.ufunc, slope: Function) -> None:
-    """`slope(n, lower, *rest)` is the derivative in x, by a polynomial of the next lower degree."""
+def _polynomial_rule(f: np.ufunc, slope: Function, reflection: tuple[int, int] | None = None) -> None:
+    """`slope(n, lower, *rest)` is the derivative in x, by a polynomial of the next lower degree.
+
+    A `reflection` (sign, shift) continues it to negative degrees: f[n] = sign f[-n - shift].
+    """
 
     def in_x(y: Array, n: Array, *rest: Array) -> Array:
-        return np.where(n == 0, 0, slope(n, _below(n, rest[-1]), *rest))
+        factor: Array = 1
+        if reflection is not None:
+            sign, shift = reflection
+            factor, n = np.where(2 * n < -shift, sign, 1), np.maximum(n, -n - shift)
+        return np.where(n == 0, 0, factor * slope(n, _below(n, rest[-1]), *rest))
 
-    scalar_rule(f, *[no_formula(f"{f.__name__} in its degree or a parameter")] * (f.nin - 1), real_parameters(in_x))
+    scalar_rule(f, *[no_formula(f"{f.__name__} in its degree or a parameter")] * (f.nin - 1), in_x)
 
 
 non_differentiable(_below)
-_polynomial_rule(sp.eval_legendre, lambda n, m, x: (n + 1) / 2 * sp.eval_jacobi(m, 1.0, 1.0, x))
+_polynomial_rule(sp.eval_legendre, lambda n, m, x: (n + 1) / 2 * sp.eval_jacobi(m, 1.0, 1.0, x), (1, 1))
 _polynomial_rule(sp.eval_chebyt, lambda n, m, x: n * sp.eval_chebyu(m, x))
-_polynomial_rule(sp.eval_chebyu, lambda n, m, x: 2 * sp.eval_gegenbauer(m, 2.0, x))
+_polynomial_rule(sp.eval_chebyu, lambda n, m, x: 2 * sp.eval_gegenbauer(m, 2.0, x), (-1, 2))
 _polynomial_rule(sp.eval_gegenbauer, lambda n, m, a, x: 2 * a * sp.eval_gegenbauer(m, a + 1, x))
 _polynomial_rule(sp.eval_jacobi, lambda n, m, a, b, x: (n + a + b + 1) / 2 * sp.eval_jacobi(m, a + 1, b + 1, x))
 _polynomial_rule(sp.eval_laguerre, lambda n, m, x: -sp.eval_genlaguerre(m, 1.0, x))

@@ -51,7 +51,7 @@ def _upper_gamma(depth: int, a: Array, x: Array) -> Array:
     """P(a, x) - 1, by Legendre's continued fraction."""
     gap, k = x - a, counting(1, depth)
     fraction = fraction_tails(k * (a - k) / ((gap + (2 * k - 1)) * (gap + (2 * k + 1))))[0]
-    return -np.exp(a * np.log(x) - x - sp.gammaln(a)) / ((gap + 1) * fraction)
+    return -a * np.exp(a * np.log(x) - x - sp.gammaln(a + 1)) / ((gap + 1) * fraction)
 
 
 def _beta_fraction(depth: int, a: Array, b: Array, x: Array) -> Array:
@@ -130,6 +130,12 @@ distribution_rules(
 )
 
 
+def _f_share(a: Array, b: Array) -> Array:
+    """a / (a + b), also for an infinite a."""
+    infinite = a == np.inf
+    return np.where(infinite, 1, a) / np.where(infinite, 1, a + b)
+
+
 def _f_quantile(dfn: Array, dfd: Array, p: Array) -> Array:
     return dfd * sp.betaincinv(dfn / 2, dfd / 2, p) / (dfn * sp.betainccinv(dfd / 2, dfn / 2, p))
 
@@ -140,7 +146,7 @@ _DEFINITIONS: dict[np.ufunc, Function] = {
     sp.chdtri: lambda v, p: 2 * sp.gammainccinv(v / 2, p),
     sp.gdtr: lambda a, b, x: sp.gammainc(b, a * x),
     sp.gdtrc: lambda a, b, x: sp.gammaincc(b, a * x),
-    sp.fdtr: lambda dfn, dfd, x: sp.betainc(dfn / 2, dfd / 2, dfn / (dfn + np.divide(dfd, x))),
+    sp.fdtr: lambda dfn, dfd, x: sp.betainc(dfn / 2, dfd / 2, _f_share(dfn * x, dfd)),
     sp.fdtrc: lambda dfn, dfd, x: sp.betainc(dfd / 2, dfn / 2, dfd / (dfd + dfn * x)),
     sp.fdtri: _f_quantile,
 }

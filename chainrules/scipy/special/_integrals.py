@@ -61,6 +61,12 @@ def _incomplete_in_m(phi: Array, m: Array, first_kind: bool) -> Array:
     return sine**3 * part / 6 + strong_multiply(2 * turns, whole)
 
 
+def _agm_slope(y: Array, a: Array, b: Array) -> Array:
+    """1 / agm(a, b) = 2 K(m) / (pi b), with m = 1 - (a / b)**2."""
+    p = (a / b) ** 2
+    return 4 / np.pi * (y / b) ** 2 * a / b * _ellipk_slope(sp.ellipkm1(p), 1 - p, p)
+
+
 elliprd_derivative = expanded(sp.elliprd, 3, lambda x, y, z: [((x > 0) & (y > 0) & (z > 0), _carlson_d)], verify=True)
 
 scalar_rule(sp.ellipk, lambda y, m: _ellipk_slope(y, m, 1 - m))
@@ -88,6 +94,8 @@ scalar_rule(
     lambda r, x, y, z: elliprd_derivative(x, y, z, orders=(0, 1, 0)),
     lambda r, x, y, z: elliprd_derivative(x, y, z, orders=(0, 0, 1)),
 )
+
+scalar_rule(sp.agm, lambda y, a, b: _agm_slope(y, a, b), lambda y, a, b: _agm_slope(y, b, a))
 
 scalar_rule(sp.exp1, lambda y, x: -np.exp(-x) / x)
 scalar_rule(sp.expi, lambda y, x: np.exp(x) / x)

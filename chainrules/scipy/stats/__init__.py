@@ -40,5 +40,6 @@ from ._positive import (
     uniform,
     weibull_min,
 )
+from ._summaries import entropy, gmean, kurtosis, skew, zscore
 
 __getattr__, __dir__ = fall_through(__name__, scipy.stats)

@@ -30,15 +30,21 @@ _OUTSIDE = {
 
 def double(x: Any) -> Array:
     """`x` in float64, in which SciPy's distributions compute."""
+    if type(x) in (int, float):
+        return np.float64(x)
     x = as_array(x)
-    if np.iscomplexobj(x):
+    if getattr(x, "dtype", np.dtype(type(x))).kind == "c":
         raise TypeError("a distribution's arguments must be real, not complex.")
-    return x if np.ndim(x) and x.dtype == np.float64 else x * np.float64(1)
+    return x if getattr(x, "ndim", 0) and x.dtype == np.float64 else x * np.float64(1)
 
 
 def _never(mask: Array) -> bool:
     """Whether a mask is known to be all False. That of a compiler or of a lazy array can't be looked at."""
-    return isinstance(mask, (bool, np.bool_, np.ndarray)) and not np.any(mask)
+    return not mask if isinstance(mask, (bool, np.bool_)) else isinstance(mask, np.ndarray) and not mask.any()
+
+
+def _is_constant(x: Array, value: float) -> bool:
+    return type(x) is np.float64 and bool(x == value)
 
 
 def _replace(y: Array, mask: Array, fill: Array) -> Array:
@@ -48,7 +54,7 @@ def _replace(y: Array, mask: Array, fill: Array) -> Array:
 def _finish(y: Array, valid: Array) -> Array:
     """NaN for bad parameters: by a product, so that the derivative is NaN too."""
     y = y if _never(~valid) else y * np.where(valid, 1.0, np.nan)
-    return y if np.ndim(y) else y[()]
+    return y if y.ndim else y[()]
 
 
 def _log_of(p: Function, complement: Function) -> Function:
@@ -84,8 +90,9 @@ class _Family:
         self.name, self.original, self.support, self.formulas = name, getattr(scipy.stats, name), support, formulas
         self.valid = valid or (lambda *shapes: functools.reduce(operator.and_, (s > 0 for s in shapes), np.True_))
         self.discrete = isinstance(self.original, scipy.stats.rv_discrete)
-        defaults = dict.fromkeys((self.original.shapes or "").replace(",", " ").split(), inspect.Parameter.empty)
-        defaults.update({"loc": 0} if self.discrete else {"loc": 0, "scale": 1})  # type: ignore[arg-type]
+        shapes = (self.original.shapes or "").replace(",", " ").split()
+        defaults: dict[str, Any] = dict.fromkeys(shapes, inspect.Parameter.empty)
+        defaults.update({"loc": 0} if self.discrete else {"loc": 0, "scale": 1})
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         self.signature = inspect.Signature([inspect.Parameter(n, kind, default=d) for n, d in defaults.items()])
 
@@ -110,16 +117,17 @@ class _Family:
     def at_point(self, method: str, x: Array, /, *args: Any, **kwds: Any) -> Array:
         shapes, loc, scale, valid = self.parse(args, kwds)
         (low, high), (below, above) = self.ends(shapes), _OUTSIDE[method]
-        z = double(x) - loc
+        z = double(x) if _is_constant(loc, 0) else double(x) - loc
         if method.endswith("pmf"):
             z = ignore_derivatives(z)
             outside = (z < low) | (z > high) | (np.floor(z) < z) | np.isinf(z)
             return _finish(_replace(self.formula(method)(z, *shapes), outside, below), valid & (z == z))
-        z = np.floor(ignore_derivatives(z)) if self.discrete else z / scale
+        z = np.floor(ignore_derivatives(z)) if self.discrete else z if _is_constant(scale, 1) else z / scale
         y = self.formula(method)(z, *shapes)
         if method.endswith("pdf"):
             y = y / scale if method == "pdf" else y - np.log(scale)
-            return _finish(_replace(y, (z < low) | (z > high) | np.isinf(z), below), valid)
+            outside = np.isinf(z) if self.support is LINE else (z < low) | (z > high) | np.isinf(z)
+            return _finish(_replace(y, outside, below), valid)
         return _finish(_replace(_replace(y, z < low if self.discrete else z <= low, below), z >= high, above), valid)
 
     def quantile(self, method: str, q: Array, /, *args: Any, **kwds: Any) -> Array:

@@ -3,7 +3,7 @@ import numpy as np
 from chainrules.scipy import linalg
 from chainrules.testing import constant
 from tests.rules.case import Case
-from tests.scipy.case import STACKS, since
+from tests.scipy.case import STACKS, lean, since
 
 rng = np.random.default_rng(0)
 
@@ -112,6 +112,9 @@ CASES = [
         for f in (linalg.cosm, linalg.sinm, linalg.coshm, linalg.sinhm)
         for a in (A, C)
     ),
+    *(lean(Case(f, A - SHIFT)) for f in (linalg.tanm, linalg.tanhm)),
+    lean(Case(linalg.fractional_matrix_power, A[:2, :2], 0.3)),
+    Case(linalg.fractional_matrix_power, A - SHIFT, 2),
     Case(linalg.solve_sylvester, A, B[:2, :2], R),
     Case(linalg.solve_sylvester, C, D, A),
     Case(linalg.solve_continuous_lyapunov, C, D),

@@ -29,7 +29,7 @@ ARGUMENTS = [
     ),
     (
         (A, B),
-        """beta betaln poch binom xlogy xlog1py rel_entr kl_div powm1
+        """agm beta betaln poch binom xlogy xlog1py rel_entr kl_div powm1
         yv jve yve hankel1 hankel2 hankel1e hankel2e jvp yvp ivp kvp h1vp h2vp struve modstruve""",
     ),
     ((A, X), "huber pseudo_huber boxcox boxcox1p owens_t"),
@@ -56,12 +56,14 @@ CASES = [
     *(lean(Case(getattr(special, name), *args)) for args, names in EXPANDED for name in names.split()),
     Case(sp.hyp1f1, constant(1.2), constant(2.3), Z),
     Case(sp.eval_legendre, N, Z),
+    *(Case(f, -N, X) for f in (sp.eval_legendre, sp.eval_chebyt, sp.eval_chebyu)),
+    Case(sp.voigt_profile, 0.5, constant(0.0), 1.0),
     Case(sp.ndtri_exp, -A),
     Case(sp.gammasgn, X),
     Case(sp.round, X),
     Case(sp.xlogy, Z, X),
     Case(sp.gammainc, np.float32(A), np.float32(B)).to_order(1),
-    Case(sp.gammainc, 2.0, 3.5).to_order(3),
+    Case(sp.gammainc, 2.0, constant(3.5)).to_order(3),
     Case(sp.gammaln, A).to_order(3),
     Case(sp.log_ndtr, X).to_order(3),
     Case(sp.erfcx, np.float32(X)),
