@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy import special as sp
 
 from ... import as_array
+from .. import _ufuncs as sp
 from .._mirrors import Array, Function
 
 

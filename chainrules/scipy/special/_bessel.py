@@ -6,9 +6,9 @@ import functools
 from typing import Any
 
 import numpy as np
-from scipy import special as sp
 
 from ... import as_array, ignore_derivatives, not_implemented, scalar_rule, strong_multiply
+from .. import _ufuncs as sp
 from .._mirrors import Array, Function, mirror, opaque
 from ._expansions import Regions, expanded
 from ._recurrences import hypergeometric_series

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy import special as sp
 
 from ... import as_array, non_differentiable, scalar_rule, strong_multiply
+from .. import _ufuncs as sp
 from .._mirrors import Array, mirror, mirrored, opaque
 
 _DEGREE = math.pi / 180

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy import special as sp
 
 from ... import scalar_rule
+from .. import _ufuncs as sp
 from .._mirrors import Array, opaque
 
 _TWO_BY_ROOT_PI, _ROOT_TWO, _ROOT_TWO_PI = 2 / math.sqrt(math.pi), math.sqrt(2), math.sqrt(2 * math.pi)

@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import special as sp
 
 from ... import as_array, non_differentiable, scalar_rule, strong_multiply
+from .. import _ufuncs as sp
 from .._mirrors import Array, mirror, mirrored, opaque, unsupported
 from ._expansions import expanded
 from ._recurrences import counting, nested_sums

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import special as sp
 
 from ... import non_differentiable, not_implemented, scalar_rule, strong_multiply
+from .. import _ufuncs as sp
 from .._mirrors import Array, Function, opaque
 from ._expansions import Regions, expanded
 from ._recurrences import hypergeometric_series

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import special as sp
 
 from ... import ArrayLike, composite_rule, scalar_rule, strong_multiply
+from .. import _ufuncs as sp
 from .._mirrors import Array, Function, opaque
 from ._expansions import Regions, expanded
 from ._recurrences import counting, fraction_tails, nested_sums

@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import special as sp
 
 from ... import (
     AbstractZero,
@@ -19,6 +18,7 @@ from ... import (
     scalar_rule,
     strong_multiply,
 )
+from .. import _ufuncs as sp
 from .._mirrors import Array, Function
 from ._expansions import expanded
 from ._hypergeometric import no_formula

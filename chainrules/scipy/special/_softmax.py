@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy import special as sp
 
 from ... import (
     AbstractZero,
@@ -21,6 +20,7 @@ from ... import (
     strong_multiply,
     unbroadcast,
 )
+from .. import _ufuncs as sp
 from .._mirrors import Array, Function, mirror, mirrored, opaque, unsupported
 
 softmax = mirror(sp.softmax)

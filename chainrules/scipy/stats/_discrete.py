@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import special as sp
 
+from .. import _ufuncs as sp
 from .._mirrors import Array
 from ..special._incomplete import powers
 from ._univariate import HALF_LINE, univariate

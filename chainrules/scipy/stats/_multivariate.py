@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import scipy.stats
-from scipy import special as sp
 
 from ... import ignore_derivatives
+from .. import _ufuncs as sp
 from .._mirrors import Array, Function, unsupported
 from ..linalg import solve_triangular
 from ._distribution import Distribution, mirror_frozen

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy import special as sp
 
 from ... import strong_multiply
+from .. import _ufuncs as sp
 from .._mirrors import Array
 from ..special._incomplete import t_log_density
 from ._univariate import LINE, univariate

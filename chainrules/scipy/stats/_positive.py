@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy import special as sp
 
 from ... import strong_multiply
+from .. import _ufuncs as sp
 from .._mirrors import Array
 from ..special._incomplete import beta_density, gamma_density, powers
 from ._on_the_line import LOG_ROOT_TWO_PI, LOG_TWO, log1p_over

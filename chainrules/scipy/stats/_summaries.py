@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import scipy.stats
-from scipy import special as sp
 
 from ... import as_array
+from .. import _ufuncs as sp
 from .._mirrors import Array, mirrored
 
 
