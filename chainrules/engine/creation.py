@@ -5,6 +5,7 @@ Each takes the trace first. NumPy dispatches none of them, so `adapt` and the Ar
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable
 from typing import Any
 
@@ -48,6 +49,8 @@ def _convert(x: Any, dtype: Any, copy: bool | None, order: Any, ndmin: int) -> A
 def array(
     trace: Trace | None, object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", **options: Any
 ) -> Any:
+    if isinstance(copy, enum.Enum):  # NumPy's older spelling: never, always, if needed
+        copy = (False, True, None)[copy.value]
     if holds_tracer(object):
         return _convert(object, dtype, copy, order, options.get("ndmin", 0))
     y = np.array(object, dtype, copy=copy, order=order, **options)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import creation
+from .object_arrays import record_of
 from .trace import Trace
 
 
@@ -68,6 +69,7 @@ _VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12", np.__array_api_ve
 def namespace_of(trace: Trace, api_version: str | None) -> Namespace:
     if api_version not in _VERSIONS:
         raise ValueError(f"version {api_version!r} of the Array API standard is not supported.")
+    record_of(trace)  # libraries refuse a mix of namespaces, which a run with `adapt` gets round
     return _namespaces.get(trace) or _namespaces.setdefault(trace, Namespace(trace))
 
 

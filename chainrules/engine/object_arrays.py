@@ -57,7 +57,7 @@ class Unpacked:
         self.scale = 0.0
         self.eps = float(np.finfo(float).eps)
         self.digest = 0
-        self._aliases: dict[int, tuple[TracedArray, int]] = {}
+        self.aliases: dict[int, tuple[TracedArray, int]] = {}
 
     def note_values(self, value: Any) -> None:
         array = np.asarray(plain(value))
@@ -68,27 +68,29 @@ class Unpacked:
         if self.scale < size < np.inf:
             self.scale = float(size)
 
-    def note_alias(self, x: TracedArray) -> None:
-        self._aliases.setdefault(id(x.root), (x.root, _writes(x.root)))
-
     @property
     def stale(self) -> bool:
         """Whether an array was written to after `np.asarray` gave a copy of it, where NumPy gives the array itself."""
-        return any(_writes(root) != count for root, count in self._aliases.values())
+        return any(_writes(root) != count for root, count in self.aliases.values())
 
 
 def _writes(root: TracedArray) -> int:
     return root.memory.writes if root.memory else 0
 
 
-def _record(trace: Trace) -> Unpacked:
+def record_of(trace: Trace) -> Unpacked:
     trace.unpacked = trace.unpacked or Unpacked()
     trace.unpacked.checked |= _checked.get()
     return trace.unpacked
 
 
 def note_refusal(trace: Trace) -> None:
-    _record(trace).refused = True
+    record_of(trace).refused = True
+
+
+def note_alias(x: TracedArray) -> None:
+    """Other code holds a copy of `x`, where it would have held `x` itself."""
+    record_of(x.trace).aliases.setdefault(id(x.root), (x.root, _writes(x.root)))
 
 
 def users_array_rule() -> Rule | None:
@@ -127,7 +129,7 @@ def unpack(x: Traced, dtype: Any, copy: bool | None) -> Any:
     else:
         result = _entries(x, value)
     if not copy and isinstance(x, TracedArray) and trace.live:
-        _record(trace).note_alias(x)
+        note_alias(x)
     result.flags.writeable = bool(copy)
     return result
 
@@ -137,7 +139,7 @@ def _entries(x: Traced, value: Any) -> Any:
     require_no_bypass()
     if not _checked.get() and (rule := users_array_rule()):
         raise bypass_error(rule, user_line())
-    record = _record(x.trace)
+    record = record_of(x.trace)
     record.note_values(value)
     if x.size > WARN_ABOVE and not record.warned:
         record.warned = True

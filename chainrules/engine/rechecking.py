@@ -122,7 +122,7 @@ def after_result(trace: Trace, f: Function, xs: Sequence[Any], y: Any) -> Repeat
 
 def _refusal(error: Exception, record: Unpacked) -> LeftNumPyError:
     return LeftNumPyError(
-        f"traced values went through np.array or np.asarray at {record.line}, and the code that got the object array "
+        f"traced values left NumPy's protocols at {record.line}, and the code that got them "
         f"failed: {type(error).__name__}: {error}\n{_FIX}"
     )
 
@@ -142,6 +142,8 @@ def after_error(trace: Trace, f: Function, xs: Sequence[Any], error: Exception) 
             raise named.with_traceback(error.__traceback__) from None
         raise error
     if ours or record is None or not record.checked:
+        raise error
+    if not (record.entries or record.aliases or "namespaces" in str(error)):
         raise error
     if isinstance(f, Repeat):
         raise _refusal(error, record) from error

@@ -28,6 +28,7 @@ from ..trace import Trace
 from ..traced import Traced
 from ..traced_array import TracedArray
 from ..transforms import Transformed
+from .compiled import call_compiled
 from .rewriting import rewritten
 
 P = ParamSpec("P")
@@ -132,7 +133,16 @@ def callee(f: Any) -> Any:
         return functools.partial(_construct, f) if written and follows(f.__module__) else f
     if kind is Transformed:
         return Transformed(f.run, adapt(f.__wrapped__), f.argnums, f.has_aux)
-    return hooks.special(f, "__call__") or f
+    return hooks.special(f, "__call__") or _unfollowed(f)
+
+
+def _unfollowed(f: Any) -> Any:
+    """Python's own containers and functions take a tracer as they take any object. Other packages may want arrays."""
+    owner = getattr(f, "__self__", None)
+    module = getattr(f, "__module__", None) or type(f if owner is None else owner).__module__
+    package = str(module).partition(".")[0]
+    inert = package == "chainrules" or package in sys.stdlib_module_names or isinstance(f, type)
+    return f if inert or not callable(f) else functools.partial(call_compiled, f)
 
 
 def with_code(f: FunctionType, code: CodeType, variables: dict[str, Any], closure: Any) -> FunctionType:
@@ -156,7 +166,7 @@ def _function(f: FunctionType) -> Any:
     if new is code:
         return f
     copy = rebound(f) if new is None else with_code(f, new, f.__globals__, f.__closure__)
-    if not code.co_filename.startswith(_libraries()):
+    if not code.co_filename.startswith(_libraries()) or f.__name__ in MAKERS:
         return copy
     # A library's tables and caches stay plain: with nothing traced to work on, its own code runs.
     return lambda *args, **kwargs: (f if _is_plain_call(f, (*args, *kwargs.values())) else copy)(*args, **kwargs)

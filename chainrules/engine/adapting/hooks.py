@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import sys
 from types import FunctionType
@@ -15,11 +16,12 @@ from ...core.primitive import Primitive
 from ...core.spelling import BINARY
 from ...core.trees import map_leaves
 from ..creation import writable
+from ..traced_array import TracedArray
 from . import calls
 
 _OPERATORS = {stem: python for stem, (python, _) in BINARY.items()}
 _UPDATES = {stem: getattr(operator, f"i{stem}") for stem in BINARY if stem != "divmod"}
-_LAYOUT = frozenset({"flags", "base"})
+_OF_MEMORY = frozenset({"flags", "base", "view", "strides", "data", "ctypes", "tobytes", "tofile"})
 
 
 def callee(f: Any) -> Any:
@@ -47,7 +49,19 @@ def attribute(x: Any, name: str) -> Any:
         except AttributeError:
             if not hasattr(type(x), "__getattr__"):
                 raise
-    return getattr(plain(x) if name in _LAYOUT and isinstance(x, Wrapper) else x, name)
+    if name in _OF_MEMORY and isinstance(x, TracedArray):
+        if name in ("flags", "base"):
+            return getattr(plain(x), name)
+        if name != "view" and x.held()[1] is None:  # it is traced only so that it can be written to
+            return getattr(np.asarray(x), name)
+        if name == "view":
+            return functools.partial(_view, x)
+    return getattr(x, name)
+
+
+def _view(x: TracedArray, *args: Any, **kwargs: Any) -> Any:
+    reinterprets = (args or kwargs) and x.held()[1] is None
+    return (np.asarray(x) if reinterprets else x).view(*args, **kwargs)
 
 
 def special(x: Any, name: str) -> Any:

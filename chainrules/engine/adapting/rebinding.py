@@ -138,7 +138,8 @@ def rebound(f: FunctionType) -> Callable[..., Any]:
         return f
 
     def seen(name: str, value: Any) -> Any:
-        return _rebound(name, value, usage, name in usage.exposed)
+        exposed = name in usage.exposed
+        return value if exposed and isinstance(value, type) else _rebound(name, value, usage, exposed)
 
     def cell_for(name: str, cell: CellType) -> CellType:
         if cell == CellType() or name == "__class__" or name in assigned_variables(code):
