@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from types import MethodType
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from .arrays import cast, is_inexact
 from .composite import Packing
 from .config import RuleConfig
 from .errors import RuleError, name_of
+from .lazy import DASK, holds_lazy
 from .lookup import OptOut, find
 from .parameters import Arguments, Keywords, by_position
 from .primitive import Primitive
@@ -18,6 +20,7 @@ from .registration import is_call_method, register, target_of
 from .registry import current_registry
 from .rule import FORWARD, REVERSE, LeftOut, Match, Rule
 from .spelling import NUMPY_CALLABLES, Function
+from .staying_lazy import StayingLazy
 from .structs import struct_of
 from .tangent import build_tangent, part_at, tangent_of
 from .thunks import InplaceableThunk, Thunk, unthunk
@@ -49,6 +52,16 @@ class _Call:
             args, kwargs = by_position(f, args, kwargs)
             self.match = find(direction, f, args, kwargs)
         self.f, self.args, self.kwargs = f, args, kwargs
+        self.lazy = DASK in sys.modules and holds_lazy(args)
+
+    def guarded(self, part: Function, args: Arguments | None = None) -> Function:
+        """A part of the rule, made to raise where it would compute a Dask array."""
+
+        def guarded_part(*given: Any) -> Any:
+            with StayingLazy(self.f, args, ours=bool(self.match and self.match.rule.shipped)):
+                return part(*given)
+
+        return guarded_part
 
     def to_consumer(self, entries: list[Any]) -> tuple[Any, ...]:
         """`(df, *dargs)`, from an entry for each of the restated arguments."""
@@ -156,7 +169,8 @@ class RRule(_Direction):
         match = call.match
         if match is None:
             return None
-        y, raw = match.rule.reverse(match, config, call.f, call.args, call.kwargs)
+        reverse = call.guarded(match.rule.reverse, call.args) if call.lazy else match.rule.reverse
+        y, raw = reverse(match, config, call.f, call.args, call.kwargs)
         wanted = call.args[: call.count + call.bound]
 
         def pullback(dy: Any) -> tuple[Any, ...]:
@@ -167,7 +181,11 @@ class RRule(_Direction):
             entries = raw(complete(y, dy))
             return call.to_consumer([_checked(match, i, x, entries[i]) for i, x in enumerate(wanted)])
 
-        return y, pullback
+        def lazy_pullback(dy: Any) -> tuple[Any, ...]:
+            entries = call.guarded(pullback)(dy)
+            return tuple(Thunk(call.guarded(dx._force)) if isinstance(dx, Thunk) else dx for dx in entries)
+
+        return y, lazy_pullback if call.lazy else pullback
 
 
 def complete(y: Any, dy: Any) -> Any:
@@ -192,7 +210,8 @@ class FRule(_Direction):
         if tangents and all(map(is_zero, tangents)):
             y = call.f(*call.args, **call.kwargs)
             return y, _zero(y)
-        y, dy = match.rule.forward(match, config, tangents, call.f, call.args, call.kwargs)
+        forward = call.guarded(match.rule.forward, call.args) if call.lazy else match.rule.forward
+        y, dy = forward(match, config, tangents, call.f, call.args, call.kwargs)
         return y, project_output(match, y, dy)
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+import numpy as np
+
 from .arrays import Wrapper, plain, shape_of
 from .primitive import primitive
 
@@ -38,6 +40,13 @@ def same_lengths(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
     return len(a) == len(b) and all(m == n or (m != m and n != n) for m, n in zip(a, b))
 
 
+def for_facts(f: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Dask would compute an array for these functions, though they read only its shape and dtype."""
+    if f is not np.size and f is not np.isrealobj and f is not np.common_type:
+        return args
+    return tuple(np.broadcast_to(np.zeros((), x.dtype), x.shape) if is_lazy(x) else x for x in args)
+
+
 @primitive
 def rechunk(x: Any, *args: Any, **options: Any) -> Any:
     """`x.rechunk(...)`. An array in memory becomes lazy."""
@@ -47,6 +56,7 @@ def rechunk(x: Any, *args: Any, **options: Any) -> Any:
 def chunked_like(dx: Any, x: Any) -> Any:
     """`dx`, which has the shape of the lazy `x`, as a lazy array with the same chunks."""
     chunks = plain(x).chunks
-    if is_lazy(dx) and all(map(same_lengths, plain(dx).chunks, chunks)):
-        return dx
-    return rechunk(dx, chunks)
+    if not is_lazy(dx):
+        return rechunk(dx, chunks)
+    changes = {axis: own for axis, own in enumerate(chunks) if not same_lengths(plain(dx).chunks[axis], own)}
+    return rechunk(dx, changes) if changes else dx

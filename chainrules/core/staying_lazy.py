@@ -6,10 +6,9 @@ these ask its configuration for a scheduler, so one stand-in there catches them 
 
 from __future__ import annotations
 
-import contextlib
 import sys
 import threading
-from collections.abc import Iterator
+import traceback
 from types import FrameType
 from typing import Any
 
@@ -24,6 +23,8 @@ _FIX = (
     "Apply it to each block of rows with chainrules.blockwise, write it with functions that Dask has, or call "
     ".compute() on the data first if it fits in memory."
 )
+
+_FAILURES = (TypeError, ValueError, LookupError, AttributeError, AssertionError, NotImplementedError, FutureWarning)
 
 _lock = threading.Lock()
 _holds: dict[object, int] = {}
@@ -51,6 +52,11 @@ def _unasked() -> str | None:
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in ("dask", "distributed"):
         entry, frame = frame.f_code.co_name, frame.f_back
     return None if entry in _ASKED else entry
+
+
+def is_dask_naming() -> bool:
+    """Whether the caller runs because Dask is making up a name for a part of a graph."""
+    return any(frame.f_globals.get("__name__") == "dask.tokenize" for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 class _Refusal:
@@ -100,31 +106,33 @@ def release(token: object) -> None:
                 del config.config["scheduler"]
 
 
-@contextlib.contextmanager
-def staying_lazy(f: Any, args: Arguments | None, *, ours: bool) -> Iterator[None]:
-    """Run part of the derivative of `f` on lazy arrays. Whatever Dask would compute, or can't do, is a NotLazyError.
+class StayingLazy:
+    """A context for part of the derivative of `f`. Whatever Dask would compute, or can't do, is a NotLazyError.
 
-    The errors of code that is not `ours` are left alone. A ValueError may be the caller's, unless it comes from a
-    pullback (`args` is None) or one of the `args` has an unknown size.
+    The errors of code that is not `ours` are left alone. `args` is None for a pullback.
     """
-    token = hold()
-    try:
-        yield
-    except NotLazyError as error:
-        if f is not None:  # the outermost call is the one that the user wrote
-            error.args = (_derivative_of(f), *error.args[1:])
-        raise
-    except DifferentiationError:
-        raise
-    except (TypeError, ValueError, IndexError, AttributeError, NotImplementedError, FutureWarning) as error:
-        valid = args is None or any(map(has_unknown_size, filter(is_lazy, search(args, ATOMS))))
-        if not ours or (isinstance(error, (ValueError, IndexError)) and not valid):
-            raise
-        why = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-        raise NotLazyError(_derivative_of(f), f"Dask can't do what it needs ({why[:200]}).") from error
-    finally:
-        release(token)
 
+    def __init__(self, f: Any, args: Arguments | None, *, ours: bool) -> None:
+        self.f, self.args, self.ours = f, args, ours
 
-def _derivative_of(f: Any) -> str:
-    return "a derivative" if f is None else f"the derivative of {name_of(f)}"
+    def __enter__(self) -> None:
+        self.token = hold()
+
+    def __exit__(self, kind: Any, error: BaseException | None, frames: Any) -> None:
+        release(self.token)
+        if error is None:
+            return
+        what = "a derivative" if self.f is None else f"the derivative of {name_of(self.f)}"
+        if isinstance(error, NotLazyError):
+            error.args = (what, *error.args[1:])  # the outermost call is the one that the user wrote
+        elif self.ours and isinstance(error, _FAILURES) and not self._may_be_the_callers(error):
+            why = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+            raise NotLazyError(what, f"Dask can't do what it needs ({why[:200]}).") from error
+
+    def _may_be_the_callers(self, error: BaseException) -> bool:
+        """A bad shape or index would be an error in NumPy too, unless chunks or unknown lengths are behind it."""
+        if isinstance(error, DifferentiationError):
+            return True
+        if self.args is None or not isinstance(error, (ValueError, IndexError)) or "chunk" in str(error).lower():
+            return False
+        return not any(map(has_unknown_size, filter(is_lazy, search(self.args, ATOMS))))

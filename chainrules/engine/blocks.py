@@ -59,7 +59,7 @@ class Plan:
 
 
 def _own(block: Any) -> Any:
-    """Other tasks read the same block, and the function may overwrite it. Dask nests it in a list for each whole axis."""
+    """A copy, as the function may overwrite what other tasks read. Dask nests it in a list for each whole axis."""
     while type(block) is list:
         (block,) = block
     return block.copy("K") if isinstance(block, np.ndarray) else block
@@ -85,7 +85,7 @@ def on_blocks(plan: Plan, *operands: Any) -> tuple[Any, ...]:
     """The lazy results of the plan."""
     import dask.array as da
 
-    ndim, grid = plan.ndim, tuple(range(plan.ndim))
+    ndim, grid = plan.ndim, tuple(f"row{axis}" for axis in range(plan.ndim))
     indexed: list[Any] = []
     for i, (x, cut) in enumerate(zip(operands, plan.cut)):
         if is_lazy(x) or isinstance(x, np.ndarray):
@@ -97,7 +97,7 @@ def on_blocks(plan: Plan, *operands: Any) -> tuple[Any, ...]:
     packed = da.blockwise(Delivery(plan), grid, *indexed, name=name, meta=np.empty((0,) * ndim, object))
     results = []
     for k, (cut, spec) in enumerate(plan.results):
-        rest = dict(enumerate(spec.shape, ndim))
+        rest = {f"own{axis}": length for axis, length in enumerate(spec.shape)}
         y = da.blockwise(
             functools.partial(_pick, k=k, new_axes=0 if cut else ndim),
             (*grid, *rest),
@@ -106,7 +106,7 @@ def on_blocks(plan: Plan, *operands: Any) -> tuple[Any, ...]:
             adjust_chunks=None if cut else dict.fromkeys(grid, 1),
             meta=np.empty((0,) * (ndim + spec.ndim), spec.dtype),
         )
-        results.append(y if cut or not ndim else y.sum(axis=grid))
+        results.append(y if cut or not ndim else y.sum(axis=tuple(range(ndim))))
     return tuple(results)
 
 

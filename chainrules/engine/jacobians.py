@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from ..core.arrays import dtype_of, is_inexact, shape_of
 from ..core.errors import DifferentiationError, user_line
+from ..core.lazy import is_lazy
 from ..core.tangent import build_tangent, sparse_tangent, zeros_for
 from ..core.trees import Path, leaves
 from ..core.zeros import NO_TANGENT
@@ -28,7 +30,7 @@ def _is_complex(x: Any) -> bool:
 
 
 def _size(floats: Floats) -> int:
-    return sum(int(np.size(x)) * (1 + _is_complex(x)) for x in floats.values())
+    return sum(math.prod(shape_of(x)) * (1 + _is_complex(x)) for x in floats.values())
 
 
 def _over_basis(x: Any, apply: Callable[[Any], Floats]) -> Iterator[Floats]:
@@ -99,7 +101,7 @@ def _jacobian(how: Transformed, f: Callable[..., Any], args: list[Any]) -> Any:
             blocks = ways[1]()
         except DifferentiationError:
             raise refusal from None
-        if not all(np.all(np.isfinite(block)) for block in blocks.values()):
+        if not all(not is_lazy(block) and np.all(np.isfinite(block)) for block in blocks.values()):
             raise
 
     def for_result(out: Path, result: Any) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 from ..core.arrays import Spec, Wrapper, dtype_of, shape_of
 from ..core.lazy import is_lazy
 from ..core.rule import Match
-from ..core.staying_lazy import staying_lazy
+from ..core.staying_lazy import StayingLazy
 from ..core.thunks import InplaceableThunk
 from . import steps
 from .backward import BackwardPass
@@ -40,7 +40,7 @@ class LazyPass(BackwardPass):
                 super()._walk([step])
                 continue
             rule = step[2].rule if isinstance(step[2], Match) else None
-            with staying_lazy(rule and rule.function, None, ours=rule is None or rule.shipped):
+            with StayingLazy(rule and rule.function, None, ours=rule is None or rule.shipped):
                 if self.on_lazy_values or not self._defer(step, parts):
                     super()._walk([step])
 

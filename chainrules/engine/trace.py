@@ -13,7 +13,7 @@ from ..core.composite import CompositeRule
 from ..core.constant import ConstantRule
 from ..core.errors import DifferentiationError, TracerError, name_of, user_line
 from ..core.interception import traced_in
-from ..core.lazy import DASK, holds_lazy
+from ..core.lazy import DASK, for_facts, holds_lazy
 from ..core.linear import LinearRule
 from ..core.lookup import find
 from ..core.parameters import Arguments, Keywords, by_position
@@ -22,7 +22,7 @@ from ..core.registry import current_registry
 from ..core.rule import Match
 from ..core.scalar import ScalarRule
 from ..core.spelling import Function, numpy_name
-from ..core.staying_lazy import hold, release, staying_lazy
+from ..core.staying_lazy import StayingLazy, hold, release
 from ..core.tracer import Tracer
 from ..core.trees import leaves, map_leaves
 from .constants import Guard
@@ -56,6 +56,8 @@ class Trace:
     lazy = False
     """Whether it has met a Dask array. From then on, nothing is computed unasked."""
     _hold: object = None
+    refusal: Exception | None = None
+    """An error that other code may have swallowed, and that must still end the differentiation."""
 
     def __init__(self) -> None:
         current_registry()  # drops cached choices that an ABC has outdated; the quick ways don't check
@@ -78,7 +80,10 @@ class Trace:
         try:
             if self.lazy:
                 self._hold = hold()
-            return f()
+            y = f()
+            if self.refusal is not None:
+                raise self.refusal
+            return y
         except ValueError as error:
             # NumPy hides our error when a traced value is written into a plain array.
             if isinstance(error.__cause__, DifferentiationError):
@@ -150,8 +155,8 @@ class Trace:
         if DASK in sys.modules and not guarded and holds_lazy((*args, *kwargs.values())):
             self.meet_lazy()
             ours = not isinstance(f, Primitive) or f.__module__.startswith("chainrules.")
-            with staying_lazy(numpy_name(f), args, ours=ours):
-                return Trace.apply(self, f, args, kwargs, True)
+            with StayingLazy(numpy_name(f), args, ours=ours):
+                return Trace.apply(self, f, for_facts(f, args), kwargs, True)
         if kwargs:
             args, kwargs = by_position(f, args, kwargs)
         match = find(self.direction, f, args, kwargs)

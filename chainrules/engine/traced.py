@@ -7,7 +7,7 @@ import numbers
 import operator
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from ..core.lazy import is_lazy, rechunk
 from ..core.parameters import Arguments, Keywords, parameters_of
 from ..core.primitive import Primitive
 from ..core.spelling import BINARY, COMPARISONS, UNARY, Function
-from ..core.staying_lazy import NotLazyError
+from ..core.staying_lazy import NotLazyError, is_dask_naming
 from ..core.tracer import Tracer, lost_derivative
 from .sparse_operands import instead_of_array
 
@@ -78,6 +78,17 @@ class Traced(Tracer):
 
         stand_in = instead_of_array(self, sys._getframe(1))
         return unpack(self, dtype, copy) if stand_in is None else stand_in
+
+    def __dask_tokenize__(self) -> NoReturn:
+        """Dask names each value that it puts into a graph."""
+        fix = "Call NumPy's function (np.dot, not Dask's method .dot), and chainrules.blockwise for map_blocks."
+        self.trace.refusal = lost_derivative("a function or method of Dask's own", fix)
+        raise self.trace.refusal
+
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        if is_dask_naming():  # it names a closure by pickling it, and carries on if that fails
+            self.__dask_tokenize__()
+        super().__reduce_ex__(protocol)
 
     def __float__(self) -> float:
         value, link = self.held()

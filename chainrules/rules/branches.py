@@ -31,7 +31,11 @@ from .shapes import converted
 def where_frule(tangents: Any, f: Any, condition: Any, x: Any, y: Any) -> Any:
     chosen = f(condition, x, y)
     tangent = f(condition, *(0.0 if isinstance(t, AbstractZero) else t for t in tangents[2:]))
-    return chosen, tangent if tangent.shape == chosen.shape else np.broadcast_to(tangent, chosen.shape)
+    if tangent.shape == chosen.shape:
+        return chosen, tangent
+    if hasattr(chosen, "chunks"):  # its lengths may be unknown
+        return chosen, tangent + np.zeros_like(chosen, dtype=bool)
+    return chosen, np.broadcast_to(tangent, chosen.shape)
 
 
 @rrule.register(np.where, ArrayLike, ArrayLike, ArrayLike)

@@ -23,6 +23,7 @@ from ..core import (
     primitive,
     rrule,
 )
+from .lazy_products import any_lazy, contract_by_blocks
 from .products import Array, Function, as_operand, conj, contract_strongly
 from .selecting import diagonal_transpose
 
@@ -34,10 +35,15 @@ _WORTH_PLANNING = 100_000
 Shapes = tuple[tuple[int, ...], ...]
 
 
+def _comparable(shapes: Shapes) -> Any:
+    """A lazy array's unknown length is NaN, which would differ from itself."""
+    return [[n if n == n else math.inf for n in shape] for shape in shapes]
+
+
 def _sizes(inputs: Sequence[str], shapes: Shapes) -> dict[str, int]:
     """The length of each label, after broadcasting."""
     sizes: dict[str, int] = {}
-    for labels, shape in zip(inputs, shapes):
+    for labels, shape in zip(inputs, _comparable(shapes)):
         for label, n in zip(labels, shape):
             if sizes.get(label, 1) == 1:
                 sizes[label] = n
@@ -64,6 +70,8 @@ def contract(subscripts: str, *operands: Array) -> Array:
 @primitive
 def strong_contract(subscripts: str, *operands: Array) -> Array:
     """`contract`, where an entry of exactly 0 contributes 0, even if it meets infinity or NaN."""
+    if any_lazy(operands):
+        return contract_by_blocks(functools.partial(strong_contract, subscripts), subscripts, operands)
     return contract_strongly(functools.partial(contract.body, subscripts), operands)
 
 
@@ -147,7 +155,7 @@ def _diagonals(labels: str, x: Array) -> tuple[str, Array]:
 @functools.lru_cache(maxsize=1024)
 def _lone_axes(inputs: tuple[str, ...], output: str, shapes: Shapes) -> tuple[list[tuple[int, ...]], str]:
     """Each operand's axes that meet no other (they are broadcast, or only summed), and the subscripts without them."""
-    sizes = _sizes(inputs, shapes)
+    sizes, shapes = _sizes(inputs, shapes), _comparable(shapes)
     full = ["".join(c for c, n in zip(labels, shape) if n == sizes[c]) for labels, shape in zip(inputs, shapes)]
     everywhere = "".join(full) + output
     kept = ["".join(c for c in labels if everywhere.count(c) > 1) for labels in full]
@@ -200,4 +208,4 @@ def einsum(*args: Any, optimize: Any = False, dtype: Any = None, order: Any = "K
         y = _in_steps(inputs, output, operands, optimize or "greedy")
     else:
         y = _contracted(inputs, output, operands)
-    return np.copy(y, order) if order != "K" and output and not is_view else y
+    return np.copy(y, order) if order != "K" and output and not is_view and not any_lazy([y]) else y

@@ -1,52 +1,159 @@
-"""The transpose of indexing for lazy arrays, such as Dask's, which have no `np.add.at`."""
+"""The transpose of indexing for Dask arrays: one axis at a time, each block gets the values that belong to it."""
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 from typing import Any
 
 import numpy as np
 
+Array = Any
+Chunks = tuple[int, ...]
+
 
 def _is_lazy(x: Any) -> bool:
-    return hasattr(x, "__array_function__") and not isinstance(x, np.ndarray)
+    return hasattr(x, "chunks")
 
 
-def _unmask(mask: Any, values: Any) -> Any:
-    block = np.zeros(mask.shape, values.dtype)
-    block[mask] = values.reshape(np.count_nonzero(mask))
+def _place(values: Array, note: Any, axis: int) -> Array:
+    """A block of this length, with `values` added at `places` along the axis."""
+    ((length, places),) = note
+    block = np.zeros((*values.shape[:axis], length, *values.shape[axis + 1 :]), values.dtype)
+    index = (*[slice(None)] * axis, places)
+    if isinstance(places, slice) or places.dtype == bool:
+        block[index] = values
+    else:
+        np.add.at(block, index, values)
     return block
 
 
-def _can_assign(parts: tuple[Any, ...]) -> bool:
-    """A lazy assignment takes slices with either integers or one vector, and doesn't add up repeats."""
-    others = [np.asarray(part) for part in parts if not isinstance(part, (slice, type(...)))]
-    if all(part.ndim == 0 and part.dtype != bool for part in others):
-        return True
-    vector = others[0]
-    if len(others) > 1 or vector.ndim != 1:
-        return False
-    return vector.dtype == bool or (vector.min() >= 0 and len(np.unique(vector)) == len(vector))
+def _unmask(values: Array, mask: Array, axis: int) -> Array:
+    return _place(values, [(len(mask), mask)], axis)
 
 
-def scatter_lazily(values: Any, shape: tuple[int, ...], index: Any, like: Any) -> Any:
-    """`scatter`, where `values` or `like` is lazy. The result is chunked as `like` is, if that is given."""
-    dtype = np.result_type(values)
-    total = np.zeros_like(values, shape=shape) if like is None else np.zeros_like(like, dtype=dtype)
-    if _is_lazy(index) and index.dtype == bool and index.shape == shape:
-        # Each block of the selection came from one block of the flattened mask.
-        mask: Any = np.ravel(index) if like is None else np.ravel(like) | np.ravel(index)
-        return mask.map_blocks(_unmask, values, dtype=dtype, meta=np.empty(0, dtype)).reshape(shape)
-    if 0 in np.shape(values):
-        return total
-    parts = tuple(part for part in (index if isinstance(index, tuple) else (index,)) if part is not None)
-    if _can_assign(parts):
-        total[parts or ...] = np.reshape(values, total[parts].shape)
-        return total
-    size = math.prod(shape)
-    flat = np.ravel(values if _is_lazy(values) else np.asarray(values, like=total))
-    places = np.zeros_like(flat, dtype=np.intp) + np.ravel(np.arange(size).reshape(shape)[index])
-    sums = np.bincount(places, np.real(flat), size)
-    if dtype.kind == "c":
-        sums = sums + 1j * np.bincount(places, np.imag(flat), size)
-    return total + np.reshape(sums, shape).astype(dtype)
+def _place_those_within(values: Array, note: Any, places: Array, axis: int) -> Array:
+    ((start, stop),) = note
+    within = (start <= places) & (places < stop)
+    return _place(np.compress(within, values, axis), [(stop - start, places[within] - start)], axis)[..., None]
+
+
+def _notes(notes: list[Any]) -> Array:
+    """A lazy vector with one object in each block."""
+    import dask.array as da
+
+    return da.from_array(np.fromiter(notes, object, len(notes)), chunks=1)
+
+
+def _by_blocks(f: Any, values: Array, axis: int, chunks: Chunks, second: Array) -> Array:
+    """`f` on each block of `values`, and the block of the vector `second` that has the same number along `axis`."""
+    import dask.array as da
+
+    axes = tuple(range(values.ndim))
+    options = {"align_arrays": False, "adjust_chunks": {axis: chunks}, "meta": np.empty((0,) * len(axes), values.dtype)}
+    return da.blockwise(f, axes, values, axes, second, (axis,), axis, None, **options)
+
+
+def _bounds(chunks: Chunks) -> list[tuple[int, int]]:
+    return list(itertools.pairwise(itertools.accumulate(chunks, initial=0)))
+
+
+def _scatter_slice(values: Array, axis: int, chunks: Chunks, index: slice) -> Array:
+    if index == slice(None):
+        return values
+    places = range(*index.indices(sum(chunks)))
+    if places.step < 0:
+        places, values = places[::-1], np.flip(values, axis)
+    counts, notes = [], []
+    for start, stop in _bounds(chunks):
+        own = places[len(range(places.start, start, places.step)) : len(range(places.start, stop, places.step))]
+        counts.append(len(own))
+        notes.append((stop - start, slice(own.start - start, own.stop - start, own.step) if own else slice(0)))
+    return _by_blocks(_place, values.rechunk({axis: tuple(counts)}), axis, chunks, _notes(notes))
+
+
+def _scatter_vector(values: Array, axis: int, chunks: Chunks, index: Array) -> Array:
+    places = np.flatnonzero(index) if index.dtype == bool else index.astype(np.intp) % max(sum(chunks), 1)
+    if np.any(places[1:] < places[:-1]):
+        order = np.argsort(places, kind="stable")
+        places, values = places[order], values[(*[slice(None)] * axis, order)]
+    owns = [places[slice(*np.searchsorted(places, pair))] - pair[0] for pair in _bounds(chunks)]
+    values = values.rechunk({axis: tuple(map(len, owns))})
+    return _by_blocks(_place, values, axis, chunks, _notes(list(zip(chunks, owns))))
+
+
+def _scatter_lazy_vector(values: Array, axis: int, chunks: Chunks, index: Array) -> Array:
+    import dask.array as da
+
+    if index.dtype == bool:  # each block of the selection came from one block of the mask, cut as the array is too
+        mask = index if chunks == index.chunks[0] or math.isnan(sum(chunks)) else index | _falses(chunks)
+        return _by_blocks(_unmask, values, axis, mask.chunks[0], mask)
+    # Any block of places may point into any block of the result.
+    axes, source = tuple(range(values.ndim)), values.ndim
+    return da.blockwise(
+        _place_those_within,
+        (*axes, source),
+        *(values, tuple(source if i == axis else i for i in axes)),
+        *(_notes(_bounds(chunks)), (axis,)),
+        *(index.astype(np.intp) % sum(chunks), (source,)),
+        *(axis, None),
+        adjust_chunks={axis: chunks, source: 1},
+        meta=np.empty((0,) * (values.ndim + 1), values.dtype),
+    ).sum(axis=-1)
+
+
+def _falses(chunks: Chunks) -> Array:
+    import dask.array as da
+
+    return da.zeros(sum(chunks), chunks=(chunks,), dtype=bool)
+
+
+def _flat_places(shape: tuple[int, ...], index: Any) -> Array:
+    """The place in C order of each selected entry. Broadcasting keeps the memory to the size of the selection."""
+    coordinates = (np.broadcast_to(along_axis, shape)[index] for along_axis in np.indices(shape, sparse=True))
+    return np.ravel_multi_index(tuple(map(np.ravel, coordinates)), shape)
+
+
+def _is_integer(part: Any) -> bool:
+    return isinstance(part, (int, np.integer)) and not isinstance(part, bool)
+
+
+def scatter_lazily(values: Array, shape: tuple[int, ...], index: Any, like: Array) -> Array:
+    """`scatter`, where `values` or `like` is lazy. `like` is given if the array that was indexed was lazy."""
+    import dask.array as da
+
+    values = da.asarray(values)
+    was_lazy, like = like is not None, da.zeros(shape, dtype=bool) if like is None else like
+    if 0 in values.shape:
+        return np.zeros_like(like, values.dtype)
+    parts = [
+        np.asarray(part) if isinstance(part, (list, tuple, range, bool)) else part
+        for part in (index if isinstance(index, tuple) else (index,))
+    ]
+    parts = [operator.index(p) if type(p) is np.ndarray and not p.ndim and p.dtype != bool else p for p in parts]
+    arrays = [part for part in parts if hasattr(part, "ndim") and not _is_integer(part)]
+    if was_lazy and len(parts) == 1 and getattr(parts[0], "ndim", 0) > 1 and math.isnan(values.size):
+        flat = _scatter_lazy_vector(values, 0, np.ravel(like).chunks[0], np.ravel(da.asarray(parts[0])))
+        return np.reshape(flat, shape)
+    # Dask leaves each axis in its place. NumPy does too, unless an array meets an integer or another array.
+    in_place = len(arrays) == 1 and arrays[0].ndim == 1 and (was_lazy or not any(map(_is_integer, parts)))
+    if arrays and not in_place and not any(map(_is_lazy, arrays)):
+        flat = _scatter_vector(np.ravel(values), 0, np.ravel(like).chunks[0], _flat_places(shape, index))
+        return np.reshape(flat, shape)
+
+    at = next((i for i, part in enumerate(parts) if part is ...), len(parts))
+    parts[at : at + 1] = [slice(None)] * (len(shape) - sum(part is not None and part is not ... for part in parts))
+    dropped = [_is_integer(part) or getattr(part, "ndim", 1) == 0 for part in parts]
+    if parts:
+        values = values[
+            tuple(0 if part is None else None if gone else slice(None) for part, gone in zip(parts, dropped))
+        ]
+    for axis, (part, chunks) in enumerate(zip((part for part in parts if part is not None), like.chunks)):
+        if isinstance(part, slice):
+            values = _scatter_slice(values, axis, chunks, part)
+        elif _is_lazy(part):
+            values = _scatter_lazy_vector(values, axis, chunks, part if part.ndim else part[None])
+        else:
+            values = _scatter_vector(values, axis, chunks, np.atleast_1d(part))
+    return values

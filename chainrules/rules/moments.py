@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..core import ArrayLike, as_array, composite_rule, primitive, scalar_rule
+from ..core import ArrayLike, as_array, composite_rule, ignore_derivatives, primitive, scalar_rule
 from .exact_value import evaluate
 from .products import conj
-from .reductions import divided
+from .reductions import count_selected, divided
+from .shapes import converted
 
 Array = Any
 
@@ -35,7 +35,7 @@ def average(a: Array, axis: Any = None, weights: Any = None, returned: bool = Fa
     axis = axis if axis is None else normalize_axis_tuple(axis, np.ndim(a))
     if weights is None:
         y = np.mean(a, axis=axis, keepdims=keepdims)
-        total = y.dtype.type(math.prod(np.shape(a)) / y.size)
+        total = converted(count_selected(a, axis, keepdims, True), y.dtype)
     else:
         weights = aligned_weights(weights, np.shape(a), axis)
         dtype = np.result_type(a, weights, 1.0 if np.result_type(a).kind in "fc" else np.float64)
@@ -43,7 +43,7 @@ def average(a: Array, axis: Any = None, weights: Any = None, returned: bool = Fa
         if not hasattr(total, "chunks") and np.any(total == 0):  # a lazy array isn't computed just to check it
             raise ZeroDivisionError("the weights of np.average sum to zero, so they can't be normalised.")
         y = np.sum(np.multiply(a, weights, dtype=dtype), axis=axis, keepdims=keepdims) / total
-    return (y, total + np.zeros(y.shape, y.dtype)) if returned else y
+    return (y, total + np.zeros_like(ignore_derivatives(y))) if returned else y
 
 
 def _variables(x: Array, dtype: Any, transpose: bool) -> Array:
@@ -85,7 +85,7 @@ def cov(
         x = np.concatenate([x, _variables(y, dtype, not rowvar and np.ndim(y) == 2 and y.shape[0] != 1)])
     if fweights is None and aweights is None:
         centred = weighted = x - np.mean(x, axis=1, keepdims=True)
-        freedom = x.shape[1] - ddof
+        freedom = int(x.shape[1]) - ddof  # int refuses a lazy array's unknown length, which is NaN
     else:
         evaluate(_check_cov_weights, x.shape[1], fweights, aweights)
         reliability = np.float64(1) if aweights is None else as_array(aweights)

@@ -21,6 +21,7 @@ from ..core import (
     strong_multiply,
     unbroadcast,
 )
+from .lazy_products import contract_by_blocks, matmul_subscripts
 
 Array = Any
 Function = Callable[..., Any]
@@ -45,12 +46,11 @@ def adjoint(a: Array) -> Array:
 def contract_strongly(contract: Function, operands: Sequence[Array]) -> Array:
     """`contract(*operands)`, a sum of products of entries, without the terms that have a factor of exactly 0."""
     result = contract(*operands)
-    if isinstance(result, (np.ndarray, np.generic)):
-        flat: Array = result.ravel("K")
-        square = np.vdot(flat, flat)  # finds a NaN in one pass, with no temporary
-        if square == square:
-            return result
-    elif not hasattr(result, "chunks"):  # only a lazy array can't be looked at, and so is always mended
+    if not isinstance(result, (np.ndarray, np.generic)):
+        return result
+    flat: Array = result.ravel("K")
+    square = np.vdot(flat, flat)  # finds a NaN in one pass, with no temporary
+    if square == square:
         return result
     finite = [np.isfinite(x) for x in operands]
     terms = contract(*((x != 0) * 1.0 for x in operands))
@@ -63,6 +63,8 @@ def contract_strongly(contract: Function, operands: Sequence[Array]) -> Array:
 @primitive
 def strong_matmul(a: Array, b: Array) -> Array:
     """`a @ b`, where an entry of exactly 0 contributes 0, even if it meets infinity or NaN."""
+    if hasattr(a, "chunks") or hasattr(b, "chunks"):
+        return contract_by_blocks(strong_matmul, matmul_subscripts(a, b), (a, b))
     return contract_strongly(np.matmul, (a, b))
 
 

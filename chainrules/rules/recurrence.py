@@ -38,10 +38,28 @@ def _by_pairs(m: Array, b: Array, multiply: Function) -> Array:
     return z
 
 
+def _continued(m: Array, b: Array, last: Array) -> Array:
+    return recurrence(m, np.concatenate([b[:1] + strong_multiply(m[:1], last), b[1:]]))
+
+
+def _block_by_block(m: Array, b: Array, dtype: Any) -> Array:
+    """For Dask arrays: each block of steps starts from the last step of the one before."""
+    import dask.array as da
+
+    m, b = da.broadcast_arrays(m, b)
+    parts: list[Array] = []
+    for k in np.flatnonzero(b.chunks[0]).tolist():
+        f, last = (_continued, [parts[-1][-1:]]) if parts else (recurrence, [])
+        parts.append(da.map_blocks(f, m.blocks[k], b.blocks[k], *last, meta=np.empty((0,) * b.ndim, dtype)))
+    return np.concatenate(parts) if parts else b
+
+
 @primitive
 def recurrence(m: Array, b: Array) -> Array:
     """`z[0] = b[0]` and `z[k] = m[k] * z[k - 1] + b[k]`, with strong zeros. `m` and `b` have one shape."""
     dtype = np.result_type(m, b)
+    if hasattr(m, "chunks") or hasattr(b, "chunks"):
+        return _block_by_block(m, b, dtype)
     m, b = np.asarray(m, dtype), np.asarray(b, dtype)
     with np.errstate(all="ignore"):
         z = _by_pairs(m, b, np.multiply)

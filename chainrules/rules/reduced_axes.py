@@ -41,7 +41,12 @@ def reduced_size(shape: Shape, axis: Any) -> int:
 
 def with_kept_axes(y: Any, shape: Shape, axis: Any) -> Any:
     """A result (or its tangent), in a shape that broadcasts against the argument's `shape`."""
-    return y if getattr(y, "ndim", 0) in (0, len(shape)) else y.reshape(kept_shape(shape, axis))
+    if getattr(y, "ndim", 0) in (0, len(shape)):
+        return y
+    if type(y) is not np.ndarray and hasattr(y, "chunks"):  # Dask can't reshape an array of unknown lengths
+        axes = reduced_axes(len(shape), axis)
+        return y[tuple(None if i in axes else slice(None) for i in range(len(shape)))]
+    return y.reshape(kept_shape(shape, axis))
 
 
 def spread(dy: Any, shape: Shape, axis: Any) -> Any:

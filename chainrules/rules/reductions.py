@@ -99,11 +99,16 @@ def sum_rrule(
     return y, sum_pullback
 
 
-def count_selected(shape: tuple[int, ...], axis: Any, keepdims: bool, where: Any) -> Any:
-    """How many entries of each slice `where` selects."""
-    if where is True:
-        return reduced_size(shape, axis)
-    return np.sum(np.broadcast_to(as_array(where), shape), axis=axis, keepdims=keepdims, dtype=np.intp)
+def count_selected(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
+    """How many entries of each slice of `a` are selected by `where`."""
+    shape = getattr(a, "shape", ())
+    if where is True and type(size := reduced_size(shape, axis)) is int:
+        return size
+    if hasattr(a, "chunks"):  # its lengths may be NaN, for not yet known
+        selected = np.ones_like(a, dtype=bool) & as_array(where)
+    else:
+        selected = np.broadcast_to(as_array(where), shape)
+    return np.sum(selected, axis=axis, keepdims=keepdims, dtype=np.intp)
 
 
 def divided(summed: Any, count: Any) -> Any:
@@ -116,7 +121,7 @@ def selected_mean(a: Any, axis: Any, dtype: Any, keepdims: bool, where: Any) -> 
     """`np.mean`, sooner, and for arrays that lack the keyword `where` too."""
     if where is not True:
         summed = np.sum(np.where(where, a, 0), axis=axis, dtype=dtype, keepdims=keepdims)
-        count = count_selected(np.shape(a), axis, keepdims, where)
+        count = count_selected(a, axis, keepdims, where)
         return divided(summed, count) if summed.dtype.kind in "fc" else summed / count
     if type(a) is np.ndarray and a.dtype.char in "df" and dtype is None and a.ndim and a.size:
         summed = _add_up(a, axis, None, None, keepdims)
@@ -147,7 +152,7 @@ def mean_frule(
     if where is True and 0 not in np.shape(a):
         return y, selected_mean(da, axis, dtype, keepdims, True)
     summed = total(da, axis, dtype, keepdims, None, where)
-    return y, _per_entry(summed, count_selected(np.shape(a), axis, keepdims, where))
+    return y, _per_entry(summed, count_selected(a, axis, keepdims, where))
 
 
 @rrule.register(np.mean, ArrayLike)
@@ -156,7 +161,7 @@ def mean_rrule(
 ) -> tuple[Any, Pullback]:
     y = _mean(a, axis, dtype, keepdims, where)
     shape, chunked = getattr(a, "shape", ()), None if type(a) is np.ndarray else _chunked(a)
-    count = count_selected(shape, axis, keepdims, where)
+    count = count_selected(a, axis, keepdims, where)
     if dtype is not None and _inexact(dtype) is None:
         return y, lambda dy: (NONE, ZeroTangent(), NONE, NONE, NONE, NONE)
 
@@ -196,7 +201,7 @@ def extreme_frule(
     if not isinstance(tangents[4], AbstractZero):
         summed = summed + np.where(started, tangents[4], 0)
     dy = _per_entry(summed, count)
-    return y, dy if dy.shape == y.shape else np.reshape(dy, y.shape)
+    return y, dy if dy.ndim == y.ndim else np.sum(dy, axis=axis)  # over axes of length one
 
 
 def extreme_rrule(

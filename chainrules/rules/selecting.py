@@ -39,6 +39,8 @@ def along_axis(shape: Shape, indices: Any, axis: int) -> tuple[Any, ...]:
 def take_transpose(dy: Any, a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Any:
     if not a.ndim:
         return np.sum(dy)
+    if axis is None and a.ndim > 1 and hasattr(a, "chunks"):
+        raise ValueError("with no `axis`, Dask takes rows where NumPy takes entries. Give the axis.")
     indices = in_range(indices, a.size if axis is None else a.shape[axis], mode)
     if axis is None and a.ndim > 1 and 8 * indices.size > a.size:  # then a dense result costs less than unravelling
         return np.reshape(scatter(dy, (a.size,), indices), a.shape)
@@ -59,19 +61,19 @@ linear_rule(np.take_along_axis, take_along_axis_transpose)
 def compress(condition: Any, a: Any, axis: int | None = None) -> Any:
     if np.ndim(condition) != 1:
         raise ValueError("condition must be a 1-d array")
-    return np.take(a, np.flatnonzero(condition), axis)
+    return np.take(np.ravel(a) if axis is None else a, np.flatnonzero(condition), axis or 0)
 
 
 @composite_rule(np.extract, ArrayLike, ArrayLike)
 def extract(condition: Any, arr: Any) -> Any:
-    return np.take(arr, np.flatnonzero(condition))
+    return np.take(np.ravel(arr), np.flatnonzero(condition))
 
 
 @composite_rule(np.choose, ArrayLike)
 def choose(a: Any, choices: Any, mode: str = "raise") -> Any:
     if isinstance(choices, (list, tuple)):
         parts = [as_array(choice) for choice in choices]
-        choices = np.stack(np.broadcast_arrays(*parts), dtype=np.result_type(*parts))
+        choices = np.stack(np.broadcast_arrays(*(converted(part, np.result_type(*parts)) for part in parts)))
     if mode == "raise" and np.any((a < 0) | (a >= len(choices))):
         raise ValueError("invalid entry in choice array")
     return choices[(in_range(a, len(choices), mode), *np.indices(choices.shape[1:], sparse=True))]

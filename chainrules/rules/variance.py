@@ -61,7 +61,7 @@ class _Dispersion:
         if skip_nan and np.result_type(a).kind in "fc" and deviation.dtype != np.result_type(a):
             deviation = deviation.astype(np.result_type(a))  # NumPy subtracts in place here
         squares = np.real(deviation * conj(deviation)) if deviation.dtype.kind == "c" else np.square(deviation)
-        freedom = count_selected(deviation.shape, axis, keepdims, self.where) - (correction or ddof)
+        freedom = count_selected(deviation, axis, keepdims, self.where) - (correction or ddof)
         if type(freedom) is not int or freedom <= 0:
             freedom = np.where(freedom > 0, freedom, np.nan if skip_nan else 0)
         variance = divided(total(squares, axis, dtype, keepdims), freedom)

@@ -86,7 +86,6 @@ def test_an_entry_that_is_not_read_passes_no_nan_on():
         assert_array_equal(cr.grad(lambda x: np.sum(np.tril(np.sqrt(x))))(np.array([[1.0, -1], [1, 1]]))[0], [0.5, 0])
 
 
-@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")  # raised inside Dask's bincount
 @pytest.mark.parametrize("lazy", [True, False])
 @pytest.mark.parametrize(
     "index", [-1, (1, 2), np.s_[None, ::-2], np.s_[1:1], [3, 0], [3, -1, 0], np.s_[:, [True, False, True]]], ids=str

@@ -43,7 +43,7 @@ def fold_onto(g: Array, lower: bool) -> Array:
 @primitive
 def half_triangle(a: Array, lower: bool) -> Array:
     """One triangle of a square `a`, with half of its diagonal."""
-    half = triangle(a, lower).astype(np.result_type(a, 0.5), copy=False)
+    half = np.asarray(triangle(a, lower), np.result_type(a, 0.5))
     np.einsum("...ii->...i", half)[...] *= 0.5
     return half
 

@@ -1,0 +1,102 @@
+"""What would compute a Dask array raises, says so, and leaves Dask as it was."""
+
+import math
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import chainrules as cr
+from tests.dask_arrays.comparing import assert_close, computed, da, dask, refusing, uneven
+
+X = np.arange(1.0, 7.0)
+
+
+@cr.primitive
+def needs_numpy(x):
+    return np.exp(np.asarray(x))
+
+
+cr.scalar_rule(needs_numpy, lambda y, x: y)
+
+lazy_value = cr.primitive(lambda x: 2 * x)
+cr.rrule.register(lazy_value)(lambda f, x: (f(x), lambda dy: (cr.NoTangent(), cr.Thunk(lambda: 2 * np.asarray(dy)))))
+
+REFUSED = {
+    "a function that Dask lacks": (np.sort, "numpy.sort can't stay lazy"),
+    "a keyword that Dask lacks": (lambda x: np.sum(x, initial=1.0), "numpy.sum can't stay lazy"),
+    "a dtype that depends on values": (np.emath.sqrt, "can't stay lazy"),
+    "a branch": (lambda x: x if x.sum() > 0 else -x, "np.where"),
+    "the truth of a traced value": (lambda x: x if x[0] else -x, "np.where"),
+    "np.asarray": (np.asarray, "whole array into memory"),
+    "np.asarray of a mask": (lambda x: x * np.asarray(x > 0), "whole array into memory"),
+    "a function of dask.array": (da.asarray, "Call NumPy's function"),
+    "a method of the data": (uneven(X).dot, "Call NumPy's function"),
+    "a closure for Dask": (lambda x: uneven(X).map_blocks(lambda b: b * x[0], meta=X), "Call NumPy's function"),
+    "a primitive that needs NumPy": (needs_numpy, "needs_numpy can't stay lazy(.|\n)*chainrules.blockwise"),
+    "map_blocks": (lambda x: x.map_blocks(np.exp), "chainrules.blockwise"),
+    "compute": (lambda x: x.compute(), "would lose the derivative"),
+    "a number": (lambda x: math.exp(x[0]), "would lose the derivative"),
+}
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("name", REFUSED)
+@pytest.mark.parametrize("mode", [cr.vjp, lambda f, x: cr.jvp(f, (x,), (x,))], ids=["reverse", "forward"])
+def test_refused(name, mode):
+    f, message = REFUSED[name]
+    with refusing():
+        scheduler = dask.config.get("scheduler")
+        with pytest.raises(cr.DifferentiationError, match=message) as caught:
+            mode(f, uneven(X))
+        assert dask.config.get("scheduler") is scheduler
+    assert "test_refusals.py" in str(caught.value)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_direct_call_of_a_rule_computes_nothing_either():
+    with refusing():
+        with pytest.raises(cr.DifferentiationError, match="can't stay lazy"):
+            cr.rrule(needs_numpy, uneven(X))
+        with pytest.raises(cr.DifferentiationError, match="can't stay lazy"):
+            cr.frule((cr.NoTangent(), X), needs_numpy, uneven(X))
+        _, pullback = cr.rrule(lazy_value, uneven(X))
+        with pytest.raises(cr.DifferentiationError, match="can't stay lazy"):
+            cr.unthunk(pullback(X)[1])
+
+
+def test_lazy_data_is_not_written_into_memory():
+    def f(w):
+        w = w * 1.0
+        w[0] = uneven(X) @ w
+        return np.sum(w)
+
+    with refusing(), pytest.raises(cr.DifferentiationError, match="can't stay lazy"):
+        cr.grad(f)(X)
+
+
+def test_a_mistake_of_shape_is_still_a_value_error():
+    with pytest.raises(ValueError, match="broadcast"):
+        cr.grad(lambda x: np.sum(x + np.ones(4)))(uneven(X))
+
+
+@pytest.mark.parametrize("scheduler", [None, "synchronous"])
+def test_what_is_asked_for_is_computed_and_other_threads_are_left_alone(scheduler):
+    data = uneven(X)
+
+    def f(x):
+        y = x * data
+        with ThreadPoolExecutor(1) as pool:
+            assert_close(pool.submit(np.asarray, data).result(), X)
+        assert pickle.loads(pickle.dumps(dask.config.get("scheduler"))) == scheduler
+        return np.sum(y) / data.sum().compute()
+
+    with dask.config.set(scheduler=scheduler):
+        gradient = cr.grad(f)(X)
+        assert dask.config.get("scheduler", None) == scheduler
+    assert_close(computed(gradient), X / X.sum())
+
+
+def test_a_function_without_lazy_operands_may_use_dask_as_it_likes():
+    assert cr.grad(lambda x: x * float(uneven(X).sum()))(1.0) == X.sum()
