@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
 import sys
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -106,7 +108,8 @@ class Compiled:
             return self._run_as_it_is(entry.reason, args, kwargs)
         rules = version()
         try:
-            recording = record(self.__wrapped__, args, kwargs, key[1:])
+            with _no_collection():
+                recording = record(self.__wrapped__, args, kwargs, key[1:])
         except Unrecordable as error:
             entry.reason, recording = str(error), None
         if recording is None:
@@ -122,7 +125,8 @@ class Compiled:
             if valid
             else "the variables or arrays that it reads keep changing. Pass them as arguments"
         )
-        entry.replays = (Replay(_build(recording), recording.watch.holds, rules), *valid)[:MAX_RECORDINGS]
+        with _no_collection():
+            entry.replays = (Replay(_build(recording), recording.watch.holds, rules), *valid)[:MAX_RECORDINGS]
         return recording.value
 
     def _reserve(self, key: tuple[Any, ...]) -> tuple[Entry, bool]:
@@ -155,6 +159,18 @@ class Compiled:
 
     def __repr__(self) -> str:
         return f"<compiled {name_of(self.__wrapped__)}>"
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """A graph is many small objects that all stay alive. Searching them for cycles would take a third of the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def is_global(f: Any) -> bool:

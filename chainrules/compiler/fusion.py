@@ -71,7 +71,8 @@ def fuse(items: Iterable[Statement | Step]) -> Iterator[list[Statement] | Step]:
             continue
         for piece in _pieces(entry.statements):
             for statement in piece:
-                if statement.target[0].initial is not None:
+                initial = statement.target[0].initial
+                if initial is not None and any(initial.data.tobytes()):  # the kernel itself clears a buffer to zero
                     yield [_filling(statement.target[0])]
             yield piece
 

@@ -12,7 +12,7 @@ from ..core.errors import user_line
 from .refusal import TooLongError
 
 MAX_OPERATIONS = 100_000
-_SMALL_BYTES = 1024
+_SMALL_BYTES, _HUGE_BYTES = 1 << 10, 1 << 20
 
 # What a node does. Each is `f(*operands)`; the comments give its `option`, which tells the native code more.
 INPUT = "input"
@@ -148,4 +148,5 @@ class Graph:
 def _snapshot(value: Any) -> Any:
     if type(value) is not np.ndarray:
         return value
-    return np.broadcast_to(unrepeated(value).copy(), value.shape) if 0 in value.strides else value.copy("K")
+    part = unrepeated(value) if 0 in value.strides or value.nbytes > _HUGE_BYTES else value
+    return value.copy("K") if part.shape == value.shape else np.broadcast_to(part.copy(), value.shape)

@@ -11,35 +11,41 @@ from typing import Any
 
 from .assembly import REGISTER_TYPES, WIDTH, Function
 from .instructions import INSTRUCTIONS, ON_OWN_DTYPE, ONE_AT_A_TIME
-from .layout import ACCUMULATE, LOAD, STORE
+from .layout import ACCUMULATE, CLEAR, LOAD, STORE
 
 _MEMORY = (LOAD, STORE, ACCUMULATE)
 _MEMORY_TYPES = {**REGISTER_TYPES, "b": "i8"}
 Places = dict[int, str]
 
 
-def module_text(codes: Sequence[Any]) -> str:
-    """`run(workspace, table)` reads a kernel's number (from 1) and then its offsets, again and again until a 0.
+# A table holds the address of a kernel, in two entries, then its offsets; and so on until a null address.
+# `run` returns whether a guard has failed, and clears that flag.
+DRIVER = """define i32 @run(ptr %workspace, ptr %table) nounwind {
+start:
+  br label %next
+next:
+  %at = phi ptr [%table, %start], [%after, %work]
+  %kernel = load ptr, ptr %at, align 4
+  %done = icmp eq ptr %kernel, null
+  br i1 %done, label %end, label %work
+work:
+  %offsets = getelementptr i32, ptr %at, i64 2
+  %after = call ptr %kernel(ptr %workspace, ptr %offsets)
+  br label %next
+end:
+  %flag = load i8, ptr %workspace
+  store i8 0, ptr %workspace
+  %failed = zext i8 %flag to i32
+  ret i32 %failed
+}"""
 
-    It returns whether a guard has failed, and clears that flag.
-    """
+
+def module_text(codes: Sequence[Any]) -> str:
+    """The functions `kernel0`, `kernel1` and so on. Each returns the end of its offsets."""
     needs: dict[str, str] = {}
-    kernels = [_KernelWriter(needs, *code) for code in codes]
-    driver = [
-        "define i32 @run(ptr %workspace, ptr %table) nounwind {\nstart:\nbr label %next\nnext:",
-        "%at = phi ptr [%table, %start]" + "".join(f", [%after{k}, %kernel{k}]" for k in range(len(codes))),
-        "%number = load i32, ptr %at\n%offsets = getelementptr i32, ptr %at, i64 1",
-        f"switch i32 %number, label %end [{' '.join(f'i32 {k + 1}, label %kernel{k}' for k in range(len(codes)))}]",
-    ]
-    for k, kernel in enumerate(kernels):
-        driver += [
-            f"kernel{k}:\ncall void @kernel{k}(ptr %workspace, ptr %offsets)",
-            f"%after{k} = getelementptr i32, ptr %offsets, i64 {len(kernel.strides)}\nbr label %next",
-        ]
-    driver.append("end:\n%flag = load i8, ptr %workspace\nstore i8 0, ptr %workspace")
-    driver.append("%failed = zext i8 %flag to i32\nret i32 %failed\n}")
-    bodies = [w.text(f"internal void @kernel{k}(ptr %workspace, ptr %offsets)") for k, w in enumerate(kernels)]
-    return "\n".join([*needs.values(), *bodies, *driver])
+    header = "ptr @kernel{}(ptr %workspace, ptr %offsets)"
+    bodies = [_KernelWriter(needs, *code).text(header.format(k)) for k, code in enumerate(codes)]
+    return "\n".join([*needs.values(), *bodies])
 
 
 class _KernelWriter(Function):
@@ -50,7 +56,13 @@ class _KernelWriter(Function):
         self.code = code
         accesses = {k: op[2] for k, op in enumerate(code) if op[0] in _MEMORY}
         self.shape, self.strides = _merged(shape, accesses)
-        self.entries = {k: entry for entry, k in enumerate(accesses)}
+        self.entries = {
+            k: entry for entry, k in enumerate(k for k, op in enumerate(code) if op[0] in (*_MEMORY, CLEAR))
+        }
+        for k, op in enumerate(code):
+            if op[0] is CLEAR:
+                needs["memset"] = "declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"
+                self.lines.append(f"call void @llvm.memset.p0.i64(ptr {self._address(k)}, i8 0, i64 {op[2]}, i1 false)")
         self.fixed: Places = {}
         """The loads that are the same in every turn."""
         if not shape:
@@ -61,7 +73,7 @@ class _KernelWriter(Function):
                 if code[k][0] is LOAD and not any(strides):
                     self.fixed[k] = self._load(pointers.pop(k), code[k][1], 0)
             self._nest(0, pointers)
-        self.lines.append("ret void")
+        self.lines.append(f"ret ptr {self.emit(f'getelementptr i32, ptr %offsets, i64 {len(self.entries)}')}")
 
     def _address(self, k: int) -> str:
         base, slot = "%workspace", self.code[k][3]
@@ -145,6 +157,8 @@ class _KernelWriter(Function):
             return self.cast(values[k], op[1] if op[0] is LOAD else op[2], code)
 
         for k, (name, code, *rest) in enumerate(self.code):
+            if name is CLEAR:
+                continue
             if k in self.fixed:
                 values[k] = self.splat(self.fixed[k], code)
             elif name not in _MEMORY:

@@ -10,7 +10,7 @@ from typing import Any
 
 from .loops import CODES, LARGE_BYTES, Access, Buffer, Statement, Step
 
-LOAD, STORE, ACCUMULATE = "load", "store", "accumulate"
+LOAD, STORE, ACCUMULATE, CLEAR = "load", "store", "accumulate", "clear"
 _LINE = 64
 
 
@@ -18,7 +18,8 @@ class Kernel:
     """One loop over `shape`. Its code is a list of operations, whose results are named by their places in it:
 
     (LOAD, code, strides, slot), (STORE, code, strides, slot, value), (ACCUMULATE, code, strides, slot, value,
-    instruction), and (instruction, code to compute in, code of the result, *operands).
+    instruction), (CLEAR, code, bytes, slot), which runs before the loop,
+    and (instruction, code to compute in, code of the result, *operands).
     """
 
     __slots__ = ("accesses", "code", "shape", "statements")
@@ -50,6 +51,10 @@ class Kernel:
             target = statement.target
             buffer = target[0]
             result = CODES[buffer.dtype]
+            if buffer.initial is not None and (buffer.loaded or buffer.exposed):
+                code.append((CLEAR, result, buffer.nbytes, buffer.slot))
+                self.accesses.append((buffer, 0, ()))
+            buffer.initial = None
             if statement.reduces:
                 code.append((ACCUMULATE, result, target[2], buffer.slot, operands[0], statement.instruction))
                 self.accesses.append(target)

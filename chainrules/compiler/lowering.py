@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from typing import Any
@@ -103,34 +104,27 @@ class Lowering:
     def _elementwise(self, name: str, code: str, dtype: Any, shape: Any, sources: list[Region]) -> Region:
         """Along an axis where all the sources repeat, the result is computed once and repeated too."""
         needed = shape
-        if shape:
+        if shape and not any(x.shape == shape and 0 not in x.strides for x in sources):
             sources = [x.spread(shape) for x in sources]
-            if 0 in sources[0].strides:
-                needed = tuple([n if any(x.strides[k] for x in sources) else 1 for k, n in enumerate(shape)])
+            needed = tuple([n if any(x.strides[k] for x in sources) else 1 for k, n in enumerate(shape)])
         target = Region.new(dtype, needed)
         self.items.append(Statement(name, code, target, sources, False))
-        return target.spread(shape)
+        return target if needed == shape else target.spread(shape)
 
     def _map(self, node: Node, *sources: Region) -> Region | None:
-        f, operands = node.option, node.operands
-        name = _NAMES.get(f) or (f.__name__ if getattr(np, f.__name__, None) is f else "")
+        operands = node.operands
+        name = _name_of(node.option)
         dtype = _BOOL if name in LOGICAL else _common_dtype(operands) if name in ON_OWN_DTYPE else node.dtype
-        code = CODES.get(dtype, "")
-        if name == "power" and operands[1].op is CONSTANT and not operands[1].shape and code in "df":
+        code, given = CODES.get(dtype, ""), list(sources)
+        if name == "power" and operands[1].op is CONSTANT and not operands[1].shape and dtype.kind == "f":
             name = _POWERS.get(float(operands[1].option), name)
-            sources = sources if name == "power" else sources[:1]
-        if (
-            node.kind is int
-            or not supports(name, code)
-            or (name in ONE_AT_A_TIME and math.prod(node.shape) > _FEW_CALLS)
-        ):
+            del given[1 + (name == "power") :]
+        if node.kind is int or not supports(name, code):
+            return None
+        if name in ONE_AT_A_TIME and math.prod(node.shape) > _FEW_CALLS:
             return None
         if code == "i" and name == "copy" and operands[0].dtype.kind == "f":  # NumPy alone knows what NaN becomes
             return None
-        given = [
-            self._number(x.option, _DOUBLE) if x.kind is int and x.op is CONSTANT and code == "d" else region
-            for x, region in zip(operands, sources)
-        ]
         return self._elementwise(name, code, node.dtype, node.shape, given)
 
     def _view(self, node: Node, x: Region) -> Region | None:
@@ -189,6 +183,8 @@ class Lowering:
     def _update(self, node: Node, old: Region, value: Region) -> Region | None:
         if node.dtype.kind == "i" and value.buffer.dtype.kind == "f":
             return None
+        if 0 in old.indexed(node.option).shape:
+            return self._dense(old)
         buffer = old.buffer
         if node in self.lives.in_place and buffer.source is None and buffer.data is None and old.is_whole():
             new = old
@@ -197,9 +193,7 @@ class Lowering:
             new.buffer.initial = buffer
         else:
             new = self._dense(old)
-        target = new.indexed(node.option)
-        if 0 not in target.shape:
-            self._copy(value, target)
+        self._copy(value, new.indexed(node.option))
         return new
 
     def _guard(self, node: Node, x: Region) -> Region | None:
@@ -209,6 +203,12 @@ class Lowering:
         differs = self._elementwise("not_equal", CODES[dtype], _BOOL, (), [x, self._number(node.option, dtype)])
         self.items.append(Statement("logical_or", "b", self.mismatch, [self.mismatch, differs], False))
         return self.mismatch
+
+
+@functools.lru_cache(maxsize=1024)
+def _name_of(f: Any) -> str:
+    """The name of the instruction for an elementwise function. Another library's ufunc has none."""
+    return _NAMES.get(f) or (f.__name__ if getattr(np, f.__name__, None) is f else "")
 
 
 def _fits(node: Node) -> bool:

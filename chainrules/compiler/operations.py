@@ -53,26 +53,32 @@ def _nodes(graph: Graph, xs: Any) -> tuple[Node, ...] | None:
     return tuple([node_of(graph, x) for x in xs]) if all(isinstance(x, Recorded) or is_numeric(x) for x in xs) else None
 
 
+def folded(f: Function, values: list[Any]) -> Any:
+    """An elementwise function of constants. The cotangent of a sum is one number repeated, and stays so."""
+    arrays = [x for x in values if type(x) is np.ndarray and x.ndim]
+    if not arrays or any(any(x.strides) or x.size < 2 for x in arrays):
+        return f(*values)
+    return np.broadcast_to(f(*map(unrepeated, values)), np.broadcast_shapes(*(x.shape for x in arrays)))
+
+
 def mapped(graph: Graph, f: Function, name: Function, operands: tuple[Node, ...], y: Any) -> Node:
     """An elementwise call. A product with a constant is often simpler than it was written."""
     if name is strong_multiply or name is np.multiply:
-        for factor, other in (operands, operands[::-1]):
-            if factor.op is CONSTANT:
-                value = unrepeated(factor.option)
-                if type(value) is not np.ndarray:
-                    one, ordinary = value == 1, value and abs(value) < np.inf
-                else:
-                    one, ordinary = value.size == 1 and value.all() and (value == 1).all(), _is_ordinary(value)
-                if one and other.describes(y) and other.dtype.kind != "c":
-                    return other
-                if ordinary and name is strong_multiply:
-                    f, name = operator.mul, np.multiply
-    return graph.add(MAP, f.body if f is strong_multiply else f, operands, name, y, f)  # type: ignore[attr-defined]
+        other, factor = operands if operands[1].op is CONSTANT else operands[::-1]
+        if factor.op is CONSTANT:
+            value = unrepeated(factor.option) if factor.shape else factor.option
+            if type(value) is np.ndarray and value.size == 1:
+                value = value.item()
+            if type(value) is not np.ndarray and value == 1 and other.describes(y) and other.dtype.kind != "c":
+                return other
+            if name is strong_multiply and _is_ordinary(value):
+                f, name = operator.mul, np.multiply
+    return graph.add(MAP, strong_multiply.body if f is strong_multiply else f, operands, name, y, f)
 
 
 def _is_ordinary(x: Any) -> bool:
     """Whether no entry is zero, infinite or NaN, so that a strong product is a plain one."""
-    return bool(x.all() and np.isfinite(x).all())
+    return bool(x.all() and np.isfinite(x).all()) if type(x) is np.ndarray else 0 < abs(x) < np.inf
 
 
 def basic_index(index: Any) -> tuple[Any, ...] | None:

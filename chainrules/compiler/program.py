@@ -5,6 +5,9 @@ All intermediate values live in one workspace, which is kept from call to call. 
 
 from __future__ import annotations
 
+import array
+import struct
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -14,11 +17,10 @@ from ..core.strong_zero import has_nan
 from .fusion import fuse
 from .graph import CONSTANT, PRODUCT, Graph, Node
 from .interpreted import expression, interpret, is_large
-from .kernels import module_text
 from .layout import Kernel, Layout
 from .loops import LARGE_BYTES, Buffer, Region, Step
 from .lowering import Lowering
-from .native import MachineCode
+from .native import routines_for, run_table
 from .refusal import Mismatch
 from .source import Source, define, nodes_in
 
@@ -47,28 +49,26 @@ def build(graph: Graph, result: Any) -> Callable[..., Any]:
 
 
 class _Writer(Source):
-    """The Python side. `views` names the parts of the workspace that it needs, and `codes` the distinct kernels."""
+    """The Python side. `views` names the parts of the workspace that it needs, between `stretches` of kernels."""
 
     def __init__(self, graph: Graph, result: Any, lowering: Lowering, layout: Layout) -> None:
         super().__init__(graph.inputs)
         self.lowering, self.quiet = lowering, False
         self.views: dict[str, tuple[Any, ...]] = {"addresses": ((len(layout.outside) + 1,), np.uint64, 0, None)}
-        self.codes: dict[Any, int] = {}
-        self.tables: list[list[int]] = []
+        self.stretches: list[list[Kernel]] = []
         self._returned: set[Node] = set()
         self._wanted = self._read_by_python(nodes_in(result), layout)
         for buffer in layout.outside:
             if buffer.data is None and buffer.source is None:
                 self._point_at(buffer, self.call(np.empty, self.refer(buffer.count), self.refer(buffer.dtype)))
-        table: list[int] = []
+        stretch: list[Kernel] = []
         for part in layout.schedule:
             if isinstance(part, Kernel):
-                table.append(self.codes.setdefault(part.code, len(self.codes) + 1))
-                table += [buffer.start + offset * buffer.dtype.itemsize for buffer, offset, _ in part.accesses]
+                stretch.append(part)
             else:
-                self._run_kernels(table)
+                self._run_kernels(stretch)
                 self._step(part)
-        self._run_kernels(table)
+        self._run_kernels(stretch)
         self.lines.append(f"return {self.build(result, self._own)}")
 
     def _read_by_python(self, results: list[Node], layout: Layout) -> dict[Node, Step | None]:
@@ -82,11 +82,11 @@ class _Writer(Source):
                     wanted.setdefault(view.operands[0], None)
         return wanted
 
-    def _run_kernels(self, table: list[int]) -> None:
-        if table:
-            self.lines.append(f"if run(workspace, table{len(self.tables)}): raise {self.refer(Mismatch)}")
-            self.tables.append([*table, 0])
-            table.clear()
+    def _run_kernels(self, stretch: list[Kernel]) -> None:
+        if stretch:
+            self.lines.append(f"if run(workspace, table{len(self.stretches)}): raise {self.refer(Mismatch)}")
+            self.stretches.append(stretch.copy())
+            stretch.clear()
 
     def _view(self, region: Region) -> str:
         name, dtype = f"view{len(self.views)}", region.buffer.dtype
@@ -108,9 +108,9 @@ class _Writer(Source):
             else f"{view}.item()"
         )
 
-    def _point_at(self, buffer: Buffer, array: str) -> None:
+    def _point_at(self, buffer: Buffer, value: str) -> None:
         name = self.variable(buffer)
-        self.lines += [f"{name} = {array}", f"addresses[{buffer.slot}] = {name}.ctypes.data"]
+        self.lines += [f"{name} = {value}", f"addresses[{buffer.slot}] = {name}.ctypes.data"]
 
     def _step(self, step: Step) -> None:
         node, lives = step.node, self.lowering.lives
@@ -174,14 +174,23 @@ def _strong_product(f: Any, a: Any, b: Any, out: Any) -> None:
 class Program:
     def __init__(self, writer: _Writer, layout: Layout) -> None:
         self._code, self._views, self._quiet = writer.code(), writer.views, writer.quiet
-        self._machine = MachineCode(module_text(list(writer.codes))) if writer.codes else None
-        self._tables = [np.array(table, np.uint32) for table in writer.tables]
-        self._namespace = {f"table{k}": table.ctypes.data for k, table in enumerate(self._tables)}
-        self._namespace.update(writer.namespace, run=self._machine and self._machine.run)
+        uses = Counter(kernel.code for stretch in writer.stretches for kernel in stretch)
+        self._routines = dict(zip(uses, routines_for(uses)))
+        self._tables = list(map(self._table, writer.stretches))
+        self._namespace = {f"table{k}": table.buffer_info()[0] for k, table in enumerate(self._tables)}
+        self._namespace.update(writer.namespace, run=run_table)
         self._size = layout.size
         self._constants = [(buffer.start, buffer.data.tobytes("A")) for buffer in layout.constants]
         self._outside = [(buffer.slot, buffer.data) for buffer in layout.outside if buffer.data is not None]
         self._idle: list[Callable[..., Any]] = []
+
+    def _table(self, stretch: list[Kernel]) -> array.array[int]:
+        table = array.array("I")
+        for kernel in stretch:
+            table.frombytes(struct.pack("Q", self._routines[kernel.code].address))
+            table.extend([buffer.start + offset * buffer.dtype.itemsize for buffer, offset, _ in kernel.accesses])
+        table.extend([0, 0])
+        return table
 
     def _with_new_workspace(self) -> Callable[..., Any]:
         memory = np.zeros(self._size + _ALIGNMENT, np.uint8)
@@ -191,8 +200,8 @@ class Program:
         namespace: dict[str, Any] = {**self._namespace, "workspace": memory.ctypes.data}
         for name, (shape, dtype, offset, strides) in self._views.items():
             namespace[name] = np.ndarray(shape, dtype, memory, offset, strides)
-        for slot, array in self._outside:
-            namespace["addresses"][slot] = array.ctypes.data
+        for slot, data in self._outside:
+            namespace["addresses"][slot] = data.ctypes.data
         return define(self._code, namespace, self._quiet)
 
     def run(self, *inputs: Any) -> Any:

@@ -31,6 +31,8 @@ class Reads(NamedTuple):
     cells: dict[str, bool]
     attributes: dict[str, bool]
     imports: frozenset[str]
+    assigned: frozenset[str]
+    """The attributes that it sets, which need not exist yet."""
 
 
 def _letter(instruction: dis.Instruction) -> str:
@@ -54,8 +56,9 @@ def _tallies(instructions: list[dis.Instruction]) -> set[int]:
 def reads_of(code: CodeType) -> Reads:
     """What the code reads, with the functions and classes that are defined inside it."""
     instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
-    tallies, found = _tallies(instructions), Reads({}, {}, {}, frozenset())
+    tallies, found = _tallies(instructions), Reads({}, {}, {}, frozenset(), frozenset())
     imports = {i.argval for i in instructions if i.opname == "IMPORT_NAME"}
+    assigned = {i.argval for i in instructions if i.opname == "STORE_ATTR"}
     for place, instruction in enumerate(instructions):
         for kinds, table in zip((_VARIABLES, _CELLS, _ATTRIBUTES), found[:3]):
             if instruction.opname in kinds:
@@ -66,6 +69,7 @@ def reads_of(code: CodeType) -> Reads:
         if isinstance(inner, CodeType):
             below = reads_of(inner)
             imports |= below.imports
+            assigned |= below.assigned
             for table, more in zip(found[:3], below[:3]):
                 table.update({name: matters or table.get(name, False) for name, matters in more.items()})
-    return found._replace(imports=frozenset(imports))
+    return found._replace(imports=frozenset(imports), assigned=frozenset(assigned))

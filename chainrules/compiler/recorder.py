@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..core.arrays import PYTHON_DTYPES, Wrapper, dtype_of
+from ..core.arrays import PYTHON_DTYPES, dtype_of, is_array
 from ..core.errors import name_of, user_line
 from ..core.interception import ATOMS, traced_in
 from ..core.lookup import find
@@ -26,14 +26,24 @@ from ..engine.inputs import private_copy
 from ..engine.trace import Trace
 from ..engine.traced_array import TracedArray, View
 from .calls import Call, Template, after_write, is_numeric
-from .graph import CALL, GUARD, PART, Graph, Node, same_bits
-from .operations import basic_index, elementwise_name, indexed, mapped, node_of, shipped_name, understand, updated
+from .graph import CALL, CONSTANT, GUARD, PART, Graph, Node, same_bits
+from .operations import (
+    basic_index,
+    elementwise_name,
+    folded,
+    indexed,
+    mapped,
+    node_of,
+    shipped_name,
+    understand,
+    updated,
+)
 from .refusal import TooLongError, Unrecordable
 from .state import is_immutable
 from .values import CLASSES, DISGUISED_CLASSES, Recorded, RecordedArray
 from .watching import Watch
 
-ndarray = np.ndarray
+ndarray, float64 = np.ndarray, np.float64
 
 _FACTS = {np.shape, np.ndim, np.size, np.result_type, np.common_type, np.can_cast, np.iscomplexobj, np.isrealobj}
 _FACTS |= {np.einsum_path, np.diag_indices_from, np.tril_indices_from, np.triu_indices_from, "reading_order"}
@@ -49,7 +59,7 @@ class Recorder(Trace):
     def __init__(self, disguise: bool) -> None:
         super().__init__()
         self.graph = Graph()
-        self.classes = DISGUISED_CLASSES if disguise else CLASSES
+        self.classes: Any = DISGUISED_CLASSES if disguise else CLASSES
         self.flaw: str | None = None
         """Why the graph must not be replayed, even if this run's result is right."""
         self.failure: Exception | None = None
@@ -60,7 +70,17 @@ class Recorder(Trace):
         self._inlining = False
 
     def wrap(self, value: Any, link: Any) -> Any:
-        return self.classes["array" if type(value) is ndarray else dtype_of(value).kind](self, value, link)
+        cls = type(value)
+        if link is not None and link.op is CONSTANT:
+            link = None
+        if cls is ndarray:
+            x = self.classes["array"](self, value, link)
+            x.shape, x.dtype = value.shape, value.dtype
+        else:
+            dtype = PYTHON_DTYPES[cls] if cls in PYTHON_DTYPES else value.dtype
+            x = self.classes[dtype.kind](self, value, link)
+            x.shape, x.dtype = (), dtype
+        return x
 
     def lift(self, x: Any) -> Any:
         return self.wrap(private_copy(x), None) if is_numeric(x) else x
@@ -135,8 +155,9 @@ class Recorder(Trace):
                 values.append(x)
             else:
                 return None
-        y = self._run(strong_multiply.body if f is strong_multiply else f, *values)
-        if not is_numeric(y):
+        body = strong_multiply.body if f is strong_multiply else f
+        y = self._run(body, *values) if varies else self._run(folded, body, values)
+        if type(y) is not float64 and not is_numeric(y):
             return None
         if not varies:
             return self.wrap(y, None)
@@ -168,20 +189,22 @@ class Recorder(Trace):
         if link is None and root.link is None:
             return None
         graph, basic = self.graph, basic_index(index)
-        old = root.link or graph.constant(root.value)  # it differs from the old constant only where it is replaced
-        if basic is not None and is_numeric(value):
-            return updated(graph, old, basic, link or graph.constant(value), root.value)
-        source = value if link is None else self.wrap(value, link)
-        args = operator.setitem, self.wrap(root.value, old), index, source
-        return self._call(after_write, args, {}).link
+        before = root.value
+        if root.link is None:  # the entries that were replaced don't matter, and most constants to write to are zeros
+            before = after_write(operator.setitem, before, index, 0)
+        if basic is None or not is_numeric(value):
+            source = value if link is None else self.wrap(value, link)
+            return self._call(after_write, (operator.setitem, self.wrap(before, root.link), index, source), {}).link
+        node = updated(graph, root.link or graph.constant(before), basic, link or graph.constant(value), before)
+        return None if node.op is CONSTANT else node
 
     def apply(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
         if not self.live:  # a value that the function has stored somewhere goes on acting as the plain one
             template = Template(args, kwargs)
             return template.call(f, [x.held()[0] if isinstance(x, Recorded) else x for x in template.operands])
         if kwargs:
-            args, kwargs = by_position(f, args, kwargs)
-        elif (f is not np.where or len(args) == 3) and (result := self._elementwise(f, args)) is not None:
+            args, kwargs = by_position(f, args, {} if _names_own_dtype(f, args, kwargs) else kwargs)
+        if not kwargs and (f is not np.where or len(args) == 3) and (result := self._elementwise(f, args)) is not None:
             return result
         if f is ignore_derivatives:
             return args[0]
@@ -302,6 +325,13 @@ class Recorder(Trace):
 
 
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
+
+
+def _names_own_dtype(f: Function, args: Arguments, kwargs: Keywords) -> bool:
+    """Whether the only keyword of a ufunc is the float dtype that it would compute in anyway."""
+    if kwargs.keys() != {"dtype"} or kwargs["dtype"] is None or not elementwise_name(f) or not all(map(is_array, args)):
+        return False
+    return np.result_type(*args) == kwargs["dtype"] and np.dtype(kwargs["dtype"]).char in "fd"
 
 
 def _reads_layout(args: Arguments, kwargs: Keywords) -> bool:

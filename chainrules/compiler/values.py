@@ -24,7 +24,7 @@ _BITWISE = ("and", "or", "xor", "lshift", "rshift")
 
 
 class Recorded(Traced):
-    """`link` is the node that computes `value`, or None if it is the same in every call."""
+    """`link` is the node that computes `value`, or None if it is the same in every call. Shape and dtype are slots."""
 
     __slots__ = ()
     trace: Recorder
@@ -102,7 +102,7 @@ def _item(x: Any, *index: Any) -> Any:
 
 
 class RecordedArray(Recorded, TracedArray):
-    __slots__ = ()
+    __slots__ = ("dtype", "shape")
 
     def frozen(self) -> RecordedArray:
         copy = super().frozen()
@@ -120,7 +120,7 @@ class RecordedArray(Recorded, TracedArray):
 
 
 class _Number(Recorded):
-    __slots__ = ()
+    __slots__ = ("dtype", "shape")
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(self.pinned())

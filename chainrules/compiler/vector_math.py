@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from .assembly import WIDTH, Function
 
+PREFIX = "chainrules_vector_"
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number, which the low bits of the sum then hold
 _LN2_HIGH = math.ldexp(round(math.ldexp(math.log(2), 32)), -32)  # its product with an exponent is exact
 _LN2_LOW = -4.2009150726810846e-11  # ln 2 - _LN2_HIGH
@@ -81,7 +82,7 @@ def _log(b: Function, x: str) -> str:
 def _log1p(b: Function, x: str) -> str:
     """log(u) for u = 1 + x, and the first-order term of the rounding error of u."""
     u = b.op("fadd", "d", x, 1.0)
-    y = on_vector(b, "log", u)
+    y = _log(b, u)
     error = b.op("fdiv", "d", b.op("fsub", "d", x, b.op("fsub", "d", u, 1.0)), u)
     return b.intrinsic(
         "copysign", "d", b.select("d", b.op("fcmp ord", "d", error, 0.0), b.op("fadd", "d", y, error), y), x
@@ -91,16 +92,20 @@ def _log1p(b: Function, x: str) -> str:
 DEFINITIONS: dict[str, Callable[[Function, str], str]] = {"exp": _exp, "log": _log, "log1p": _log1p, "tanh": _tanh}
 
 
+def library_text() -> str:
+    """The functions above, at full width. They are compiled once, and all kernels call them."""
+    needs: dict[str, str] = {}
+    for name, definition in DEFINITIONS.items():
+        b = Function(needs, WIDTH)
+        b.lines.append(f"ret {b.type('d')} {definition(b, '%x')}")
+        needs[PREFIX + name] = b.text(f"{b.type('d')} @{PREFIX}{name}({b.type('d')} %x)")
+    return "\n".join(needs.values())
+
+
 def on_vector(b: Function, name: str, x: str) -> str:
-    """Call one of the functions above. Each is defined once in a module, at full width."""
-    symbol, width = f"vector.{name}", b.width
-    if symbol not in b.needs:
-        inner = Function(b.needs, WIDTH)
-        kind = inner.type("d")
-        inner.lines.append(f"ret {kind} {DEFINITIONS[name](inner, '%x')}")
-        b.needs[symbol] = inner.text(f"internal {kind} @{symbol}({kind} %x)")
+    width = b.width
     if width == WIDTH:
-        return b.call(symbol, "d", x)
+        return b.call(PREFIX + name, "d", x)
     x = b.shuffle(x, "d", [min(lane, width - 1) for lane in range(WIDTH)])
     with b.at_width(WIDTH):
-        return b.shuffle(b.call(symbol, "d", x), "d", list(range(width)))
+        return b.shuffle(b.call(PREFIX + name, "d", x), "d", list(range(width)))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import gc
 import os
 import sys
 from collections.abc import Iterable
@@ -47,6 +48,7 @@ class Watch:
         """Whether it can reach a library function that may read a clock, a file or a source of entropy."""
         self.names: dict[str, bool] = {"getattr": True} if everything else {}
         """The attributes and built-in functions that the code names, and whether their values can matter."""
+        self._assigned: set[str] = set()
         self._logs: list[tuple[list[Any], int]] = []
         self._seen: dict[Any, Any] = {}
         self._namespaces: list[tuple[Any, dict[str, bool], bool]] = []
@@ -85,7 +87,7 @@ class Watch:
     def _visit(self, x: Any) -> None:
         cls = type(x)
         if cls is np.ufunc and all("O" in types for types in x.types):
-            raise Unrecordable("it uses a ufunc that hides a Python function. Use chainrules.broadcast")
+            self._pending += filter(callable, gc.get_referents(x))  # the function that np.frompyfunc hides
         if (is_immutable(x) and cls is not type) or not self._first_time(id(x), x) or is_inert(x):
             return
         if x is debug or x is FloatingPointError or x is RuntimeWarning:
@@ -147,6 +149,7 @@ class Watch:
             keep.keep_attribute(f, name) for name in ("__defaults__", "__kwdefaults__") if getattr(f, name)
         ]
         self._namespaces.append((f, {}, False))
+        self._assigned |= reads.assigned
         for name, matters in reads.attributes.items():
             self.names[name] = matters or self.names.get(name, False)
         for name, cell in cells.items():
@@ -218,22 +221,26 @@ class Watch:
             done[""] = True
             self.snapshot.keep_items(table.keys())
         for name, matters in names.items():
-            if done.get(name) in (True, matters) or not (
-                name in table or name in slots or hasattr(cls, name) or library
-            ):
+            # One that is absent matters if it may come to be set, or to hide the class's own.
+            relevant = name in table or name in slots or name in self._assigned or library
+            if done.get(name) in (True, matters) or not (relevant or (instance and _inherits(cls, name))):
                 continue
             done[name] = matters
             if library:
                 self.unrepeatable |= not is_repeatable(owner.__name__, name)
                 self._pending.append(table.get(name))
             elif matters or not self._is_tally(table.get(name)):
-                if name in slots:
-                    self._pending.append(self.snapshot.keep_attribute(owner, name))
-                elif name in table or (instance and not name.startswith("__")):  # it may come to hide the class's own
-                    self._pending.append(self.snapshot.keep_entry(table, name))
+                keep = self.snapshot
+                self._pending.append(
+                    keep.keep_attribute(owner, name) if name in slots else keep.keep_entry(table, name)
+                )
 
 
-_PLAIN_BASES = ("builtins", "abc", "typing")
+_PLAIN_BASES = ("builtins", "abc", "typing", "types")
+
+
+def _inherits(cls: type, name: str) -> bool:
+    return hasattr(cls, name) and not name.startswith("__")
 
 
 def _slots(cls: type) -> list[str]:

@@ -1,0 +1,92 @@
+"""Compiled against eager, in both modes, on the checker cases of the shipped rules and on random programs.
+
+A run takes a fixed sample of each. Set CHAINRULES_ALL_CASES=1 to take them all.
+"""
+
+import functools
+import importlib.util
+import os
+import random
+
+import numpy as np
+import pytest
+
+import chainrules as cr
+from chainrules.core.arrays import is_inexact
+from chainrules.core.trees import leaves
+from chainrules.testing.tree import Tree
+from tests.compiler.agreement import assert_agree, check, replayed
+from tests.engine.random_programs import program
+from tests.rules.case import all_cases
+
+EVERYTHING = bool(os.environ.get("CHAINRULES_ALL_CASES"))
+CASES = dict(all_cases())
+if importlib.util.find_spec("scipy"):
+    from tests.scipy.case import all_cases as scipy_cases
+
+    CASES.update({f"scipy-{name}": case for name, case in scipy_cases().items()})
+# These ask about memory, return a dtype that depends on a value, or draw random numbers, so they run uncompiled.
+UNRECORDABLE = ("may_share_memory", "shares_memory", "min_scalar_type", "logm")
+NAMES = [name for name, case in CASES.items() if case.order and case.name not in UNRECORDABLE]
+
+
+def like(x, values):
+    """`values` in the type and dtype of `x`."""
+    if isinstance(x, np.ndarray):
+        result = np.empty_like(x)
+        result[...] = values
+        return result
+    return type(x)(values)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", NAMES if EVERYTHING else sorted(random.Random(0).sample(NAMES, 200)))
+def test_rule_case(name, backend):
+    case, rng = CASES[name], np.random.default_rng(0)
+    tree = Tree(case.args, str)
+    floats = tree.parts_of_value(tree.value)
+
+    def f(*xs):
+        return [y for _, y in leaves(case.call(*tree.assemble(xs))) if is_inexact(y)]
+
+    def both_modes(xs, dxs):
+        y, dy = cr.jvp(f, xs, dxs)
+        return y, dy, cr.vjp(f, *xs)[1](dy)
+
+    def arguments(factor):
+        return [like(x, x * factor if factor != 1 else x) for x in floats], [
+            like(x, rng.normal(size=np.shape(x))) for x in floats
+        ]
+
+    def agrees(compiled, args):
+        try:
+            expected = both_modes(*args)
+        except (ValueError, TypeError) as error:  # an argument may have no derivative
+            with pytest.raises(type(error)):
+                compiled(*args)
+            return False
+        assert_agree(compiled(*args), expected, ulps=5000)
+        return True
+
+    compiled = cr.compile(both_modes)
+    if agrees(compiled, arguments(1)):
+        agrees(functools.partial(replayed, compiled), arguments(1))
+        agrees(compiled, arguments(0.999))  # which may need another recording, as when the case is on a threshold
+
+
+@pytest.mark.parametrize("seed", range(1500 if EVERYTHING else 24))
+def test_random_program(seed, backend):
+    f, arguments = program(seed)
+    rng = np.random.default_rng(seed)
+
+    def moved():
+        return cr.map_leaves(lambda path, x: like(x, x + 0.2 * rng.normal(size=np.shape(x))), arguments)
+
+    def derivatives(x, v):
+        first = cr.value_and_grad(f)(x), cr.jvp(f, (x,), (v,))
+        return (*first, cr.hvp(f, x, v)) if seed % 3 == 0 else first
+
+    compiled = check(derivatives, (arguments, moved()), (arguments, moved()), ulps=20_000)
+    for _ in range(2):  # the program's branches may go the other way
+        x, v = moved(), moved()
+        assert_agree(compiled(x, v), derivatives(x, v), ulps=20_000)
