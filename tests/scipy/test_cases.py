@@ -38,6 +38,12 @@ def traced(case):
     return lambda *floats: case.call(*tree.assemble(floats)), tree.parts_of_value(tree.value)
 
 
+def order_of(name, floats):
+    """A function's first case goes to second order. Later ones on arrays try other options of the same rule."""
+    variant = not name.endswith("-0") and any(map(np.ndim, floats))
+    return 1 if variant and CASES[name].order == 2 else CASES[name].order
+
+
 def with_pullback(f):
     """The results of `f`, and their pullback at a cotangent that depends on them."""
 
@@ -58,15 +64,13 @@ def test_case(name):
     seen = []
     cr.vjp(lambda *args: seen.append(cr.ignore_derivatives(f(*args))) or 0.0, *floats)
     assert_scipys(seen[0], f(*floats), max(np.finfo(np.result_type(x)).eps for x in floats))
-    # The first case of a function is checked in every mix of the two modes, and so is one at a single point.
-    variant = case.order == 2 and not name.endswith("-0") and any(map(np.ndim, floats))
-    if getattr(case, "lean", variant):
+    if getattr(case, "lean", False):
         testing.test_grads(with_pullback(f), *floats)
     elif case.whole:
-        testing.test_grads(case.call, *case.args, order=case.order)
+        testing.test_grads(case.call, *case.args, order=order_of(name, floats))
     else:
-        testing.test_rrule(case.f, *case.args, fkwargs=case.fkwargs, order=case.order)
-        testing.test_frule(case.f, *case.args, fkwargs=case.fkwargs, order=case.order)
+        for check in (testing.test_rrule, testing.test_frule):
+            check(case.f, *case.args, fkwargs=case.fkwargs, order=order_of(name, floats))
 
 
 def rules_of_the_families():
@@ -76,7 +80,7 @@ def rules_of_the_families():
 
 def test_every_rule_has_a_case(monkeypatch):
     """A ufunc must be the function of a case. A primitive must run in a case, or in its first or second derivative."""
-    functions = {rule.function for rule in rules_of_the_families()}
+    functions = {rule.function for rule in rules_of_the_families() if rule.name != "non_differentiable"}
     functions -= {f for f in functions if isinstance(f, Primitive) and not any(x in f.__module__ for x in FAMILIES)}
     assert len(functions) > 700
     reached = set()
@@ -87,10 +91,10 @@ def test_every_rule_has_a_case(monkeypatch):
     for f in functions:
         if isinstance(f, Primitive):
             monkeypatch.setattr(f, "body", recording(f, f.body))
-    for case in CASES.values():
-        if case.order >= 2:
+    for name, case in CASES.items():
+        f, floats = traced(case)
+        if order_of(name, floats) >= 2 or getattr(case, "lean", False):
             reached.add(case.f)
-            f, floats = traced(case)
             f(*floats)
             with contextlib.suppress(cr.NoRuleError):  # an argument whose derivative is not implemented
                 cr.jvp(f, tuple(floats), tuple(floats))

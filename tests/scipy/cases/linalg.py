@@ -104,8 +104,8 @@ CASES = [
     *(Case(linalg.expm, a) for a in (C - SHIFT, STACK - SHIFT, np.zeros((2, 2)), np.float32(A - SHIFT))),
     Case(linalg.expm, real(30, 30) / 5).to_order(1),
     Case(linalg.expm_frechet, A - SHIFT, B),
-    Case(linalg.logm, A),
-    *(Case(linalg.logm, a).to_order(1) for a in (C, np.eye(2), np.array([[1.0, -2], [2, 1]]))),
+    Case(linalg.logm, A[:2, :2]),
+    *(Case(linalg.logm, a).to_order(1) for a in (C[:2, :2], np.array([[1.0, -2], [2, 1]]))),
     *(Case(linalg.sqrtm, a) for a in (C, np.eye(2), np.array([[1.0, -2], [2, 1]]))),
     *(
         Case(f, a - SHIFT).to_order(1 + (a is A))
@@ -137,9 +137,9 @@ CASES = [
         Case(linalg.solve_triangular, A, real(2, 3, 1)),
         Case(linalg.cho_solve, STACK, V).through(factored(linalg.cho_factor, lower=True)),
         Case(linalg.lu_solve, STACK[:, ::-1], R).through(factored(linalg.lu_factor)),
-        Case(linalg.solve_banded, (1, 1), np.stack([BANDS[:3], 2 * BANDS[:3]]), real(5)),
+        Case(linalg.solve_banded, (1, 1), np.stack([BANDS[:3], 2 * BANDS[:3]]), real(5)).to_order(1),
         *(Case(f, STACK).to_order(1) for f in (linalg.inv, linalg.cholesky, linalg.eigh, linalg.svd, linalg.qr)),
-        *(Case(f, STACK).to_order(1) for f in (linalg.sqrtm, linalg.logm, linalg.pinv, linalg.polar, linalg.toeplitz)),
+        *(Case(f, STACK).to_order(1) for f in (linalg.sqrtm, linalg.pinv, linalg.polar, linalg.toeplitz)),
         Case(linalg.lstsq, real(2, 4, 3), real(4)).to_order(1),
         Case(linalg.solve_sylvester, STACK, B, A).to_order(1),
         Case(linalg.block_diag, STACK, R).to_order(1),

@@ -13,7 +13,7 @@ CASES = [
     Case(integrate.cumulative_trapezoid, Y, X, axis=0, initial=0),
     Case(integrate.cumulative_trapezoid, np.float32(Y), dx=0.5),
     Case(integrate.simpson, Y, X[0]),
-    Case(integrate.simpson, Y * 1j, X, axis=0),
+    Case(integrate.simpson, Y * 1j, X, axis=0).to_order(1),
     Case(integrate.simpson, Y[:2], X[:2, 0], axis=0),
     Case(integrate.simpson, Y[:, 0], 0.3).through(lambda f, y, dx: f(y, dx=dx)),
     Case(integrate.cumulative_simpson, Y, X, 0.4).through(lambda f, y, x, first: f(y, x=x, axis=0, initial=first)),

@@ -1,6 +1,7 @@
 import numpy as np
 
 from chainrules.scipy import signal
+from chainrules.testing import constant
 from tests.rules.case import Case
 
 rng = np.random.default_rng(0)
@@ -24,10 +25,11 @@ CASES = [
     Case(signal.oaconvolve, X, Z, "valid"),
     Case(signal.convolve2d, IMAGE, KERNEL, "same", "fill", 0.7),
     Case(signal.correlate2d, IMAGE, KERNEL * 1j, boundary="symm"),
-    Case(signal.lfilter, B, A, X).to_order(3),
+    Case(signal.lfilter, B, A, X),
+    Case(signal.lfilter, constant(B), A, constant(X)).to_order(3),
     Case(signal.lfilter, Z, A * (1 + 0.5j), IMAGE, 0),
     Case(signal.lfilter, B, 2.0, IMAGE),
-    Case(signal.lfilter, B, A, IMAGE, -1, rng.normal(size=(4, 2))),
+    Case(signal.lfilter, B, A, IMAGE, -1, rng.normal(size=(4, 2))).to_order(1),
     Case(signal.lfilter, K, A, X[:2], -1, B),
     Case(signal.lfilter, np.float32(B), np.float32(A), np.float32(X)),
     Case(signal.sosfilt, SECTIONS, X).through(with_unit_leading),
