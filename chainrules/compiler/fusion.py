@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from .loops import CODES, Access, Buffer, Region, Shape, Statement, Step
+from .loops import CODES, Access, Buffer, Region, RowStatement, Shape, Statement, Step
 
 _SHORTEST, _LONGEST = 24, 96
 _CONTEXT = 8
@@ -59,6 +59,10 @@ def fuse(items: Iterable[Statement | Step]) -> Iterator[list[Statement] | Step]:
             for buffer in item.writes:
                 buffer.written_in = len(order)
             order.append(item)
+            continue
+        if type(item) is RowStatement:
+            order.append(alone := Group((), len(order)))
+            alone.add(item)
             continue
         group = latest.get(item.shape)
         if group is None or not group.admits(item):

@@ -22,7 +22,9 @@ VIEW = "view"  # (function, arguments); the only result that may share memory wi
 REDUCE = "reduce"  # (ufunc, axes, keepdims)
 JOIN = "join"  # (axis, whether the axis is new)
 PRODUCT = "product"  # whether zeros are strong
-UPDATE = "update"  # the index at which the second operand replaces entries of the first; `f` writes in place
+UPDATE = "update"  # the index at which the second operand replaces entries of the first; `f` writes in place.
+# With the numbers of rows as a third operand: (the shape that they pick, the length of a row, whether it adds)
+GATHER = "gather"  # the length of the rows that the second operand picks from the first
 CALL = "call"  # anything else
 PART = "part"  # the place of one array among the results of a call
 GUARD = "guard"  # the value that the operand must have

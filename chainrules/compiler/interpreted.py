@@ -46,7 +46,7 @@ def expression(source: Source, node: Node, operands: list[str], lives: Lifetimes
     if node.op is GUARD:
         return source.call(require, *operands, source.refer(node.option))
     if node.op is UPDATE and not in_place:
-        return source.call(node.f, source.copy(operands[0]), operands[1])
+        return source.call(node.f, source.copy(operands[0]), *operands[1:])
     value = source.call(node.f, *operands)
     return source.copy(value) if node in lives.copied and node.kind is np.ndarray else value
 

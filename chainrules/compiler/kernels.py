@@ -11,7 +11,7 @@ from typing import Any
 
 from .assembly import REGISTER_TYPES, WIDTH, Function
 from .instructions import INSTRUCTIONS, ON_OWN_DTYPE, ONE_AT_A_TIME
-from .layout import ACCUMULATE, CLEAR, LOAD, STORE
+from .layout import ACCUMULATE, ADDRESS, CLEAR, LOAD, STORE
 
 _MEMORY = (LOAD, STORE, ACCUMULATE)
 _MEMORY_TYPES = {**REGISTER_TYPES, "b": "i8"}
@@ -55,9 +55,9 @@ class _KernelWriter(Function):
         super().__init__(needs)
         self.code = code
         accesses = {k: op[2] for k, op in enumerate(code) if op[0] in _MEMORY}
-        self.shape, self.strides = _merged(shape, accesses)
+        self.shape, self.strides = _merged(shape, accesses) if accesses else (shape, {})
         self.entries = {
-            k: entry for entry, k in enumerate(k for k, op in enumerate(code) if op[0] in (*_MEMORY, CLEAR))
+            k: entry for entry, k in enumerate(k for k, op in enumerate(code) if op[0] in (*_MEMORY, CLEAR, ADDRESS))
         }
         for k, op in enumerate(code):
             if op[0] is CLEAR:
@@ -65,7 +65,9 @@ class _KernelWriter(Function):
                 self.lines.append(f"call void @llvm.memset.p0.i64(ptr {self._address(k)}, i8 0, i64 {op[2]}, i1 false)")
         self.fixed: Places = {}
         """The loads that are the same in every turn."""
-        if not shape:
+        if len(code[-1]) == 2:
+            self._pick_rows(*code[-1], *(self._address(k) for k, op in enumerate(code) if op[0] is ADDRESS))
+        elif not shape:
             self._body({}, {})
         else:
             pointers = {k: self._address(k) for k in accesses}
@@ -115,10 +117,7 @@ class _KernelWriter(Function):
                 self._nest(axis + 1, self._advanced(pointers, axis, index))
             return
         width = 1 if any(op[0] in ONE_AT_A_TIME for op in self.code) else min(WIDTH, length)
-        end = length - length % width
-        for start, stop, self.width in ((0, end, width), (end, length, length - end)):
-            if start == stop:
-                continue
+        for start, stop in self._stretches(length, width):
             # The totals along this axis stay in registers, a lane at a time, until the loop is over.
             along = [k for k in pointers if self.code[k][0] is ACCUMULATE and not self.strides[k][axis]]
             totals = {k: self._neutral(k, pointers[k]) for k in along}
@@ -129,6 +128,32 @@ class _KernelWriter(Function):
                     self._body(self._advanced(pointers, axis, index), totals)
             for k, total in totals.items():
                 self._fold(k, total, pointers[k])
+
+    def _pick_rows(self, name: str, code: str, target: str, data: str, numbers: str) -> None:
+        """A number that is out of range fails the replay, so that NumPy raises its own error."""
+        count, length, total = self.shape
+        with self._loop(0, count, 1, {}) as turn:
+            number = self._load(self._moved(numbers, "i", turn), "i", 1)
+            number = self.select("i", self.op("icmp slt", "i", number, 0), self.op("add", "i", number, total), number)
+            self.lines.append(f"br i1 {self.op('icmp ult', 'i', number, total)}, label %inside, label %outside")
+            self.lines.append("outside:\nstore i8 1, ptr %workspace\nbr label %finished\ninside:")
+            rows = zip((target, data), (turn, number) if name == "gather" else (number, turn))
+            into, source = (self._moved(array, code, self.op("mul", "i", row, length)) for array, row in rows)
+            for start, stop in self._stretches(length, min(WIDTH, length)):
+                with self._loop(start, stop, self.width, {}) as entry:
+                    value, place = self._load(self._moved(source, code, entry), code, 1), self._moved(into, code, entry)
+                    if name == "scatter_add":
+                        value = INSTRUCTIONS[code]["add"](self, code, self._load(place, code, 1), value)
+                    self._store(value, place, code, 1)
+        self.lines.append("br label %finished\nfinished:")
+
+    def _stretches(self, length: int, width: int) -> Iterator[tuple[int, int]]:
+        """The part of an axis that whole vectors cover, and then the rest, each with its own width in force."""
+        end = length - length % width
+        for start, stop, lanes in ((0, end, width), (end, length, length - end)):
+            if start < stop:
+                with self.at_width(lanes):
+                    yield start, stop
 
     def _neutral(self, k: int, pointer: str) -> str:
         """A sum starts from -0.0. The other reductions don't mind seeing the running result again."""

@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from .loops import CODES, LARGE_BYTES, Access, Buffer, Statement, Step
+from .loops import CODES, LARGE_BYTES, Access, Buffer, RowStatement, Statement, Step
 
-LOAD, STORE, ACCUMULATE, CLEAR = "load", "store", "accumulate", "clear"
+LOAD, STORE, ACCUMULATE, CLEAR, ADDRESS = "load", "store", "accumulate", "clear", "address"
 _LINE = 64
 
 
@@ -20,6 +20,8 @@ class Kernel:
     (LOAD, code, strides, slot), (STORE, code, strides, slot, value), (ACCUMULATE, code, strides, slot, value,
     instruction), (CLEAR, code, bytes, slot), which runs before the loop,
     and (instruction, code to compute in, code of the result, *operands).
+
+    A kernel that picks rows has an (ADDRESS, code, (), slot) for each of its three arrays, then (instruction, code).
     """
 
     __slots__ = ("accesses", "code", "shape", "statements")
@@ -41,8 +43,8 @@ class Kernel:
         known: dict[Access, int] = {}
         final = {statement.target: statement for statement in self.statements}
         for statement in self.statements:
-            operands = []
-            for source in statement.sources:
+            operands, rows = [], type(statement) is RowStatement
+            for source in () if rows else statement.sources:
                 if source not in known:
                     known[source] = len(code)
                     code.append((LOAD, CODES[source[0].dtype], source[2], source[0].slot))
@@ -55,6 +57,11 @@ class Kernel:
                 code.append((CLEAR, result, buffer.nbytes, buffer.slot))
                 self.accesses.append((buffer, 0, ()))
             buffer.initial = None
+            if rows:
+                self.accesses += [target, *statement.sources]
+                code += [(ADDRESS, CODES[x.dtype], (), x.slot) for x, _, _ in self.accesses[-3:]]
+                code.append((statement.instruction, result))
+                continue
             if statement.reduces:
                 code.append((ACCUMULATE, result, target[2], buffer.slot, operands[0], statement.instruction))
                 self.accesses.append(target)

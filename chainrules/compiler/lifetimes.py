@@ -37,8 +37,8 @@ class Lifetimes:
                         self.viewed.add(root)
         for i, node in enumerate(nodes):
             if node.op is UPDATE:
-                old, value = node.operands
-                if until[old] == i and old is not value and old.op not in (INPUT, CONSTANT) and old not in roots:
+                old, *others = node.operands
+                if until[old] == i and old not in others and old.op not in (INPUT, CONSTANT) and old not in roots:
                     self.in_place.add(node)
 
     def owns_memory(self, node: Node) -> bool:

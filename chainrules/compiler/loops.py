@@ -71,11 +71,12 @@ class Region:
         strides = (0,) * len(shape) + tuple([s if n > 1 else 0 for n, s in zip(self.shape, self.strides)])
         return Region(self.buffer, self.offset, shape, strides[len(strides) - len(shape) :])
 
+    def is_dense(self) -> bool:
+        return all(n == 1 or s == d for n, s, d in zip(self.shape, self.strides, dense_strides(self.shape)))
+
     def is_whole(self) -> bool:
         """Whether it is all of its buffer, in C order."""
-        dense = dense_strides(self.shape)
-        in_order = all(n == 1 or s == d for n, s, d in zip(self.shape, self.strides, dense))
-        return in_order and not self.offset and math.prod(self.shape) == self.buffer.count
+        return self.is_dense() and not self.offset and math.prod(self.shape) == self.buffer.count
 
     def indexed(self, index: tuple[Any, ...]) -> Region:
         """The part that a basic index selects. Slices are given as tuples."""
@@ -137,6 +138,19 @@ class Statement:
             shape = tuple([shape[axis] for axis in axes])
             accesses = [(buffer, at, tuple([strides[axis] for axis in axes])) for buffer, at, strides in accesses]
         self.shape, self.target, self.sources = shape, accesses[0], accesses[1:]
+
+
+class RowStatement(Statement):
+    """A "gather", "scatter" or "scatter_add" of whole rows, between dense arrays. It is a kernel by itself.
+
+    Its shape is the number of rows that are picked, the length of a row, and the number of rows to pick from.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, instruction: str, shape: Shape, target: Region, data: Region, numbers: Region) -> None:
+        self.instruction, self.code, self.reduces, self.shape = instruction, CODES[target.buffer.dtype], False, shape
+        self.target, *self.sources = [(x.buffer, x.offset, ()) for x in (target, data, numbers)]
 
 
 class Step:

@@ -11,10 +11,10 @@ import numpy as np
 
 from ..core.arrays import PYTHON_DTYPES, cast
 from ..core.strong_zero import strong_multiply
-from .graph import CONSTANT, GUARD, JOIN, MAP, PRODUCT, REDUCE, UPDATE, VIEW, Graph, Node, unrepeated
+from .graph import CONSTANT, GATHER, GUARD, JOIN, MAP, PRODUCT, REDUCE, UPDATE, VIEW, Graph, Node, unrepeated
 from .instructions import LOGICAL, ON_OWN_DTYPE, ONE_AT_A_TIME, supports
 from .lifetimes import Lifetimes
-from .loops import CODES, Buffer, Region, Statement, Step
+from .loops import CODES, Buffer, Region, RowStatement, Statement, Step
 
 _BOOL, _DOUBLE = np.dtype(bool), np.dtype(float)
 _FEW_CALLS = 512  # beyond this many entries, NumPy's own loop beats one call of the C library for each
@@ -37,7 +37,7 @@ class Lowering:
         for node in graph.inputs:
             self._settle(node, start)
         lower = {MAP: self._map, VIEW: self._view, REDUCE: self._reduce, JOIN: self._join, PRODUCT: self._product}
-        lower.update({UPDATE: self._update, GUARD: self._guard})
+        lower.update({UPDATE: self._update, GATHER: self._gather, GUARD: self._guard})
         for node in graph.nodes:
             how = lower.get(node.op)
             if node.op is VIEW and node.operands[0] in self.homes:
@@ -180,10 +180,19 @@ class Lowering:
             start = stop
         return whole
 
-    def _update(self, node: Node, old: Region, value: Region) -> Region | None:
+    def _rows(self, name: str, length: int, target: Region, data: Region, numbers: Region) -> Region | None:
+        data, numbers = (x if x.is_dense() else self._dense(x) for x in (data, numbers))
+        total = math.prod((data if name == "gather" else target).shape) // length
+        self.items.append(RowStatement(name, (math.prod(numbers.shape), length, total), target, data, numbers))
+        return target
+
+    def _gather(self, node: Node, x: Region, numbers: Region) -> Region | None:
+        return self._rows("gather", node.option, Region.new(node.dtype, node.shape), x, numbers)
+
+    def _update(self, node: Node, old: Region, value: Region, numbers: Region | None = None) -> Region | None:
         if node.dtype.kind == "i" and value.buffer.dtype.kind == "f":
             return None
-        if 0 in old.indexed(node.option).shape:
+        if numbers is None and 0 in old.indexed(node.option).shape:
             return self._dense(old)
         buffer = old.buffer
         if node in self.lives.in_place and buffer.source is None and buffer.data is None and old.is_whole():
@@ -193,6 +202,9 @@ class Lowering:
             new.buffer.initial = buffer
         else:
             new = self._dense(old)
+        if numbers is not None:
+            picked, length, adds = node.option
+            return self._rows("scatter_add" if adds else "scatter", length, new, value.spread(picked), numbers)
         self._copy(value, new.indexed(node.option))
         return new
 

@@ -14,9 +14,10 @@ from ..core.parameters import Arguments, Keywords, parameters_of
 from ..core.primitive import Primitive
 from ..core.spelling import OPERATORS, Function, numpy_name
 from ..core.strong_zero import strong_multiply
-from .calls import is_numeric
-from .graph import CONSTANT, JOIN, MAP, PRODUCT, REDUCE, UPDATE, VIEW, Graph, Node, unrepeated
-from .values import Recorded
+from .calls import after_write, is_numeric
+from .graph import CONSTANT, JOIN, MAP, PRODUCT, REDUCE, VIEW, Graph, Node, unrepeated
+from .indexing import basic_index, gathered, indexed, scattered, updated
+from .values import Recorded, node_of
 
 _OPERATORS: dict[Any, Any] = {
     **{python: ufunc for python, ufunc in OPERATORS.values() if isinstance(ufunc, np.ufunc)},
@@ -41,12 +42,6 @@ def elementwise_name(f: Function) -> Function | None:
     name = _OPERATORS.get(f, f)
     simple = isinstance(name, np.ufunc) and name.nout == 1 and not name.signature
     return name if simple or name is strong_multiply or name is np.where else None
-
-
-def node_of(graph: Graph, x: Any) -> Node:
-    if isinstance(x, Recorded):
-        return x.link or graph.constant(x.value)
-    return graph.constant(x)
 
 
 def _nodes(graph: Graph, xs: Any) -> tuple[Node, ...] | None:
@@ -81,44 +76,6 @@ def _is_ordinary(x: Any) -> bool:
     return bool(x.all() and np.isfinite(x).all()) if type(x) is np.ndarray else 0 < abs(x) < np.inf
 
 
-def basic_index(index: Any) -> tuple[Any, ...] | None:
-    """An index of integers and slices as a tuple with `(start, stop, step)` for each slice; None for any other."""
-    if type(index) is int:
-        return (index,)
-    parts: list[Any] = []
-    for part in index if type(index) is tuple else (index,):
-        if type(part) is slice:
-            parts.append(tuple([n if n is None else operator.index(n) for n in (part.start, part.stop, part.step)]))
-        elif part is None or part is Ellipsis or type(part) is int:
-            parts.append(part)
-        elif issubclass(type(part), np.integer):
-            parts.append(int(part))
-        else:
-            return None
-    return tuple(parts)
-
-
-def _spelt(index: tuple[Any, ...]) -> Any:
-    parts = tuple([slice(*part) if type(part) is tuple else part for part in index])
-    return parts[0] if len(parts) == 1 else parts
-
-
-def indexed(graph: Graph, x: Node, index: tuple[Any, ...], y: Any) -> Node:
-    key = operator.getitem, index
-    return graph.add(VIEW, operator.itemgetter(_spelt(index)), (x,), key, y, key)
-
-
-def updated(graph: Graph, old: Node, index: tuple[Any, ...], value: Node, like: Any) -> Node:
-    if index in ((...,), ((None, None, None),)) and value.describes(like):
-        return value
-    return graph.add(UPDATE, functools.partial(_write, _spelt(index)), (old, value), index, like)
-
-
-def _write(index: Any, target: Any, value: Any) -> Any:
-    target[index] = value
-    return target
-
-
 def _fixed(option: Any) -> Any:
     """An axis, a shape or a flag in a form that can't change. Anything else is a LookupError."""
     cls = type(option)
@@ -150,7 +107,8 @@ def _view(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) 
 
 def _getitem(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
     index = basic_index(args[1])
-    return None if index is None else indexed(graph, node_of(graph, args[0]), index, y)
+    x = node_of(graph, args[0])
+    return gathered(graph, x, args[1], y) if index is None else indexed(graph, x, index, y)
 
 
 def _same_numbers(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
@@ -170,6 +128,8 @@ def _real(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) 
 
 def _reduction(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
     options, x = _options(f, args, kwargs, ("axis", "keepdims")), node_of(graph, args[0])
+    if not x.shape and x.dtype.kind == "f":
+        return _same_numbers(graph, f, args, kwargs, y)
     if not x.shape or 0 in x.shape or (f is np.mean and x.dtype.char not in "fd"):
         return None
     axis, keepdims = options.get("axis"), bool(options.get("keepdims"))
@@ -206,10 +166,14 @@ def _product(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: An
 
 def _scatter(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
     index = basic_index(args[2])
-    if index is None:
-        return None
-    zeros = graph.constant(np.broadcast_to(np.zeros((), y.dtype), y.shape))
-    return updated(graph, zeros, index, node_of(graph, args[0]), y)
+    zeros, value = graph.constant(np.broadcast_to(np.zeros((), y.dtype), y.shape)), node_of(graph, args[0])
+    return scattered(graph, zeros, args[2], value, True, y) if index is None else updated(graph, zeros, index, value, y)
+
+
+def _written(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+    adds = args[0] == np.add.at
+    operands = _nodes(graph, args[1::2]) if len(args) == 4 and (adds or args[0] is operator.setitem) else None
+    return operands and scattered(graph, operands[0], args[2], operands[1], adds, y)  # type: ignore[return-value]
 
 
 _UNDERSTOOD: dict[Any, Callable[..., Node | None]] = {
@@ -219,6 +183,7 @@ _UNDERSTOOD: dict[Any, Callable[..., Node | None]] = {
     **dict.fromkeys((np.stack, np.concatenate), _join),
     **dict.fromkeys((operator.matmul, np.matmul, np.dot, "strong_matmul"), _product),
     operator.getitem: _getitem,
+    after_write: _written,
     np.real: _real,
     "scatter": _scatter,
     "replace_value": lambda graph, f, args, kwargs, y: node_of(graph, args[1]),
@@ -230,7 +195,7 @@ def understand(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: 
     build = _UNDERSTOOD.get(shipped_name(f) or f)
     if build is None or not args or not is_numeric(y) or type(y) in PYTHON_DTYPES:
         return None
-    if build is not _join and build is not _product and not isinstance(args[0], Recorded):
+    if build not in (_join, _product, _written) and not isinstance(args[0], Recorded):
         return None
     try:
         return build(graph, f, args, kwargs, y)

@@ -27,20 +27,11 @@ from ..engine.trace import Trace
 from ..engine.traced_array import TracedArray, View
 from .calls import Call, Template, after_write, is_numeric
 from .graph import CALL, CONSTANT, GUARD, PART, Graph, Node, same_bits
-from .operations import (
-    basic_index,
-    elementwise_name,
-    folded,
-    indexed,
-    mapped,
-    node_of,
-    shipped_name,
-    understand,
-    updated,
-)
+from .indexing import basic_index, indexed, updated
+from .operations import elementwise_name, folded, mapped, shipped_name, understand
 from .refusal import TooLongError, Unrecordable
 from .state import is_immutable
-from .values import CLASSES, DISGUISED_CLASSES, Recorded, RecordedArray
+from .values import CLASSES, DISGUISED_CLASSES, Recorded, RecordedArray, node_of
 from .watching import Watch
 
 ndarray, float64 = np.ndarray, np.float64

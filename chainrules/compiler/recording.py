@@ -18,12 +18,11 @@ from ..engine.inputs import private_copy
 from .calls import is_numeric
 from .chance import Chance
 from .graph import Graph, Node
-from .operations import node_of
 from .recorder import Recorder
 from .refusal import TooLongError, Unrecordable
 from .signature import identities, roots_in, substitute
 from .state import is_immutable
-from .values import Recorded
+from .values import Recorded, node_of
 from .watching import Watch
 
 

@@ -16,6 +16,7 @@ from ..core.interception import dispatch, traced_in
 from ..engine import writes
 from ..engine.traced import Traced, TracedComplex, TracedScalar
 from ..engine.traced_array import TracedArray
+from .graph import Graph, Node
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -95,6 +96,12 @@ class Recorded(Traced):
 
     def __invert__(self) -> Any:
         return dispatch(operator.invert, (self,), {})
+
+
+def node_of(graph: Graph, x: Any) -> Node:
+    if isinstance(x, Recorded):
+        return x.link or graph.constant(x.value)
+    return graph.constant(x)
 
 
 def _item(x: Any, *index: Any) -> Any:

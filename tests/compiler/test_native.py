@@ -109,6 +109,26 @@ def test_products(left, right, factor):
     check(f, *[tuple(rng.normal(size=shape) for shape in shapes) for _ in range(2)])
 
 
+@pytest.mark.parametrize("shape", [(7,), (7, 1), (7, 3), (7, 2, 9), (7, 3000)])
+def test_picking_rows(shape, built):
+    rng = np.random.default_rng(0)
+    fixed = (np.array([0, 6, 6]), ..., np.array([0, 0, -1])) if len(shape) > 1 else np.arange(7) % 3 == 0
+
+    def f(x, rows):
+        y = x.copy()
+        y[rows[0]] = 2 * x[rows[1]]
+        y[fixed] += 1.0
+        return np.sum(y[rows] ** 2) + np.sum(y[fixed] * x[rows[0, 0]].sum())
+
+    calls = [(rng.normal(size=shape), rng.integers(-7, 7, (2, 5))) for _ in range(3)]
+    compiled = check(f, *calls)
+    assert not python_steps(built[0])
+    check(cr.grad(f), *calls)
+    for wrong in (7, -8, 2**62):
+        with pytest.raises(IndexError, match="out of bounds"):
+            compiled(calls[0][0], np.full((2, 5), wrong))
+
+
 def test_a_long_single_precision_sum_keeps_its_digits():
     check(np.sum, (np.full(2_000_000, 0.1, np.float32),), ulps=4)
 
