@@ -34,6 +34,11 @@ def _items(x: Any) -> list[Any]:
     return list(x.copy() if _is_array(x) else x)
 
 
+def _stacked(parts: list[Any]) -> Array:
+    """`np.stack`. On many small plain parts, `np.array` is several times faster."""
+    return np.array(parts) if set(map(type, parts)) <= {np.ndarray, np.float64} else np.stack(parts)
+
+
 def _require_pairing(name: str, sequences: Sequence[Any]) -> None:
     try:
         lengths = [len(x) for x in sequences]
@@ -54,16 +59,19 @@ class _Calls:
     It is not a struct, so the engine leaves the other sequences plain: `f` may hand their items to `math`, say.
     """
 
-    def __init__(self, sequences: Sequence[Any], wanted: Sequence[bool]) -> None:
-        self.sequences, self.wanted = sequences, wanted
+    def __init__(self, sequences: Sequence[Any], wanted: Sequence[bool], combine: Function) -> None:
+        self.sequences, self.wanted, self.combine = sequences, wanted, combine
 
-    def __call__(self, f: Function, *moving: list[Any]) -> list[Any]:
+    def __call__(self, f: Function, *moving: list[Any]) -> Any:
         given = iter(moving)
-        return list(map(f, *(next(given) if wanted else _items(x) for x, wanted in zip(self.sequences, self.wanted))))
+        items = [next(given) if wanted else _items(x) for x, wanted in zip(self.sequences, self.wanted)]
+        return self.combine(list(map(f, *items)))
 
 
-def _map_rrule(config: RuleConfig, name: str, f: Function, sequences: Sequence[Any], args: Sequence[Any]) -> Ruled:
-    """The results of `_map`, and a pullback from a list of their cotangents to `(df, *dsequences)`.
+def _map_rrule(
+    config: RuleConfig, name: str, f: Function, sequences: Sequence[Any], args: Sequence[Any], combine: Function = list
+) -> Ruled:
+    """`combine` of the results of `_map`, and its pullback, which returns `(df, *dsequences)`.
 
     `args` are the rule's own arguments behind the sequences. The calls share one tape: with a tape each, an array
     that `f` closes over would get a dense cotangent from each.
@@ -71,9 +79,9 @@ def _map_rrule(config: RuleConfig, name: str, f: Function, sequences: Sequence[A
     _require_pairing(name, sequences)
     wanted = [config.wants(x) for x in args[: len(sequences)]]
     moving = [list(x) for x in itertools.compress(sequences, wanted)]
-    results, pullback = rrule_via_ad(config, _Calls(sequences, wanted), f, *moving)
+    results, pullback = rrule_via_ad(config, _Calls(sequences, wanted, combine), f, *moving)
 
-    def map_pullback(dresults: list[Any]) -> tuple[Any, ...]:
+    def map_pullback(dresults: Any) -> tuple[Any, ...]:
         _, df, *dmoving = map(unthunk, pullback(dresults))
         found = iter(dmoving)
         return df, *(_joined(next(found), x) if wants else ZeroTangent() for x, wants in zip(sequences, wanted))
@@ -89,12 +97,12 @@ def _joined(ditems: Any, x: Any) -> Any:
     if not _is_array(x) or x.dtype.hasobject:
         return parts
     zeros = np.zeros(x.shape[1:], x.dtype)
-    return as_array([zeros if isinstance(part, AbstractZero) else part for part in parts])
+    return _stacked([zeros if isinstance(part, AbstractZero) else part for part in parts])
 
 
 def _cotangent(result: Any, d: Array) -> Any:
     """The part `d` of the joined results' cotangent, for a result that may have been a scalar."""
-    return d if np.ndim(result) else d[0]
+    return d[0] if isinstance(result, float) or not np.ndim(result) else d
 
 
 def _pieces(results: list[Any]) -> list[Array]:
@@ -130,7 +138,7 @@ def _side_by_side(results: list[Any]) -> Array:
     shapes = sorted({piece.shape for piece in pieces})
     if len(shapes) > 1 or len(shapes[0]) > 1:
         raise ValueError(f"the f of map_columns must return scalars, or vectors of one length; got shapes {shapes}.")
-    return np.stack(pieces, axis=1)
+    return _stacked(pieces).T.copy()
 
 
 def _column_cotangents(df: Any, dcolumns: Any, ds: Any = None) -> tuple[Any, ...]:
@@ -169,9 +177,9 @@ def sum_columns(f: Function, X: Array, s: Any) -> Array:
 
 @rrule.register(sum_columns, object, ArrayLike, config=HasReverseMode)
 def sum_columns_rrule(config: RuleConfig, _: Function, f: Function, X: Array, s: Any) -> Ruled:
-    results, pullback = _map_rrule(config, "sum_columns", f, _columns("sum_columns", X, s), (X, s))
+    total, pullback = _map_rrule(config, "sum_columns", f, _columns("sum_columns", X, s), (X, s), _total)
 
     def sum_columns_pullback(d: Array) -> tuple[Any, ...]:
-        return _column_cotangents(*pullback([d] * len(results)))
+        return _column_cotangents(*pullback(d))
 
-    return _total(results), sum_columns_pullback
+    return total, sum_columns_pullback

@@ -24,7 +24,11 @@ from ._arrays import Array, Function, Ruled, real, square
 
 
 def _with_diagonal(X: Array, diagonal: Array) -> Array:
-    return np.where(np.eye(len(X), dtype=bool), diagonal, X)
+    if type(X) is not np.ndarray or not isinstance(diagonal, (np.ndarray, np.generic)):
+        return np.where(np.eye(len(X), dtype=bool), diagonal, X)
+    Y = X.astype(np.result_type(X, diagonal))
+    np.fill_diagonal(Y, diagonal)
+    return Y
 
 
 def _new_diagonal(diagonal: Any, X: Array) -> Array:
@@ -73,7 +77,7 @@ def lower(A: Array) -> Array:
 @rrule.register(lower, ArrayLike)
 def lower_rrule(f: Function, A: Array) -> Ruled:
     A = real(A, (2,), "the A of lower")
-    kept = np.tri(*A.shape, dtype=bool)
+    kept = np.tri(len(A), A.shape[1], dtype=np.bool_)
 
     def lower_pullback(D: Array) -> tuple[Any, ...]:
         return NoTangent(), np.where(kept, D, 0)
@@ -91,7 +95,7 @@ def getpd(X: Array) -> Array:
 @rrule.register(getpd, ArrayLike)
 def getpd_rrule(f: Function, X: Array) -> Ruled:
     X = square(X, "the X of getpd")
-    kept = np.tri(len(X), dtype=bool)
+    kept = np.tri(len(X), dtype=np.bool_)
     L = np.where(kept, X, 0)
     Y, product_pullback = rrule(np.matmul, L, L.T)
 
@@ -103,8 +107,7 @@ def getpd_rrule(f: Function, X: Array) -> Ruled:
 
 
 def _symmetric(X: Array) -> Array:
-    half = 0.5 * X
-    return half + half.T
+    return (X + X.T) * 0.5
 
 
 def _factor(cholesky: Function, X: Array, name: str, *, jitter: bool) -> Any:
@@ -138,7 +141,7 @@ def pd_link_rrule(f: Function, X: Array) -> Ruled:
     L, cholesky_pullback = _factor(_cholesky_rrule, square(X, "the X of pd_link"), "pd_link", jitter=False)
 
     def pd_link_pullback(D: Array) -> tuple[Any, ...]:
-        G = _with_diagonal(np.tril(D), D.diagonal() / L.diagonal())
+        G = np.tril(_with_diagonal(D, D.diagonal() / L.diagonal()))
         return NoTangent(), _symmetric(unthunk(cholesky_pullback(G)[1]))
 
     return _with_diagonal(L, np.log(L.diagonal())), pd_link_pullback
@@ -182,6 +185,6 @@ def pd_logpdf_with_trans_rrule(config: RuleConfig, f: Function, logp: Function, 
     def pd_logpdf_with_trans_pullback(d: Any) -> tuple[Any, ...]:
         dlogp, dX = logp_pullback(d)
         dL = np.diag(d * _powers(L) / L.diagonal())
-        return NoTangent(), dlogp, dX + _symmetric(unthunk(cholesky_pullback(dL)[1])), NoTangent()
+        return NoTangent(), dlogp, _symmetric(unthunk(cholesky_pullback(dL)[1])) + dX, NoTangent()
 
     return density + _log_jacobian(L), pd_logpdf_with_trans_pullback

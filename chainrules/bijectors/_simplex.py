@@ -1,4 +1,4 @@
-"""The simplex, by stick-breaking. `r[k] = 1 - sum(x[:k])` is the stick left, and `z[k] = x[k] / r[k]` the share taken."""
+"""The simplex, by stick-breaking. `r[k] = 1 - sum(x[:k])` is the stick left, `z[k] = x[k] / r[k]` the share taken."""
 
 from __future__ import annotations
 

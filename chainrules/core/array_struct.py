@@ -31,6 +31,16 @@ _OUTLINE = {np.shape: "shape", np.ndim: "ndim"}
 _implementations = Registry(Layer())
 
 
+class _Derived:
+    """A property that gives way to an instance's own attribute, so that a field may be called `shape` or `size`."""
+
+    def __init__(self, compute: Function) -> None:
+        self.compute = compute
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else self.compute(instance)
+
+
 class ArrayStruct(Routed):
     """A dataclass, or other struct, that derives from this takes part in NumPy's functions and operators.
 
@@ -79,13 +89,13 @@ class ArrayStruct(Routed):
 
         return decorate
 
-    @property
+    @_Derived
     def shape(self) -> tuple[int, ...]:
         """Override it, so that asking doesn't build the dense array."""
         return np.shape(self.to_dense())
 
-    ndim = property(lambda self: len(self.shape))
-    size = property(lambda self: math.prod(self.shape))
+    ndim = _Derived(lambda self: len(self.shape))
+    size = _Derived(lambda self: math.prod(self.shape))
 
     def __iter__(self) -> Any:
         return map(self.__getitem__, range(self.shape[0]))
@@ -228,4 +238,4 @@ for _name in (*(f"__{side}{stem}__" for stem in OPERATORS.keys() - {"eq", "ne"} 
     if (_special := special_method(_name)) and _name not in vars(ArrayStruct):
         setattr(ArrayStruct, _name, _method(_special[1], _special[2], _name.startswith("__")))
 for _name, _function in PROPERTIES.items():
-    setattr(ArrayStruct, _name, property(_function))
+    setattr(ArrayStruct, _name, _Derived(_function))

@@ -82,13 +82,17 @@ def project(x: Any, dx: Any, path: Path = (), stated: bool = False) -> Any:
     The projection of an ndarray subclass applies only if the caller has `stated` that `x` is of that class, by passing
     it. For an intermediate value it could be wrong, and is not needed: the arguments' own projections have its effect.
     """
+    cls: Any = type(x)
+    if cls is type(dx) and (cls is np.ndarray or cls is np.float64) and custom_projection(cls) is None:  # noqa: SIM102
+        if x.dtype is dx.dtype and x.shape == dx.shape and x.dtype.kind in "fc":
+            return dx
     if isinstance(dx, Symbolic) and (isinstance(dx, AbstractZero) or type(x) is Spec or _may_vary(x)):
         return dx
     if isinstance(dx, Thunk):
         return _project_lazily(x, dx, path, stated) if _may_vary(x) else NO_TANGENT
     if type(x) is Spec:
         return fit(dx, x.shape, x.dtype if x.dtype.kind in "fc" else FLOAT64)
-    cls: Any = type(plain(x))
+    cls = type(plain(x))
     custom, struct = custom_projection(cls), struct_of(cls)
     if custom is not None and (stated or not _may_be_inherited(x, dx)):
         dx = unthunk(custom(x, dx))

@@ -119,6 +119,8 @@ def leave(trace: Trace, y: Any) -> tuple[Any, list[Leaf]]:
             found.append(Leaf(path, link, value))
         return value
 
+    if type(y) is list and all(isinstance(part, Traced) for part in y):
+        return [visit((i,), part) for i, part in enumerate(y)], found
     return (visit((), y) if isinstance(y, Traced) else map_leaves(visit, pack_object_arrays(_forced(y)))), found
 
 

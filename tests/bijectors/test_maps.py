@@ -240,3 +240,18 @@ def test_bad_input_is_refused_by_the_function_and_by_its_rule(error, words, call
 def test_a_mask_is_not_dropped():
     with pytest.raises(TypeError, match="masked"):
         bj.log_logabsdetjac(np.ma.masked_less(s, 0))
+
+
+@pytest.mark.parametrize("f", [bj.pd_link, lambda X: bj.pd_logpdf_with_trans(np.trace, X, True)])
+def test_a_matrix_of_several_blocks(f):
+    A, V = np.random.default_rng(0).normal(size=(2, 75, 75))
+    X = A @ A.T / 75 + np.eye(75)
+
+    def derivatives():
+        return cr.jvp(cr.grad(lambda X: np.sum(np.sin(f(X)))), (X,), (V,))
+
+    by_rule = derivatives()
+    with cr.rule_scope():
+        cr.opt_out(bj.pd_link)
+        cr.opt_out(bj.pd_logpdf_with_trans)
+        assert_allclose(by_rule, derivatives(), atol=1e-9)

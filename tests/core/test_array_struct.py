@@ -164,6 +164,18 @@ class Lazy(cr.ArrayStruct):
     shape = (3, 3)
 
 
+def test_a_field_may_have_the_name_of_an_array_attribute():
+    @dataclass
+    class Filled(cr.ArrayStruct):
+        value: float
+        shape: tuple
+
+        def to_dense(self):
+            return self.value * np.ones(self.shape)
+
+    assert Filled(1.0, (2, 3)).size == cr.grad(np.sum)(Filled(1.0, (2, 3))).value == 6
+
+
 def test_without_to_dense_there_is_no_fallback():
     assert (np.shape(Lazy(d)), np.ndim(Lazy(d)), Lazy(d).size) == ((3, 3), 2, 9)
     for call in (lambda: np.trace(Lazy(d)), lambda: cr.grad(np.trace)(Lazy(d))):
@@ -355,3 +367,20 @@ def test_a_value_that_a_rule_computes_is_wanted():
         return y, lambda dy: (NoTangent(), c * pullback(dy)[1], cr.ZeroTangent())
 
     assert_allclose(cr.grad(lambda x: np.sum(outer(x, d)))(b), 2 * d * d * b)
+
+
+def test_compile_sees_what_bodies_read():
+    gains = {"sum": 2.0, "dense": 2.0}
+
+    @dataclass
+    class Scaled(cr.ArrayStruct):
+        d: np.ndarray
+
+        def to_dense(self):
+            return gains["dense"] * self.d
+
+    Scaled.implements(np.sum)(lambda A: gains["sum"] * np.sum(A.d))
+    gradient = cr.compile(cr.grad(lambda d: np.sum(Scaled(d)) + np.mean(Scaled(d))))
+    assert_allclose(gradient(d), 2 + 2 / 3)
+    gains.update(sum=3.0, dense=6.0)
+    assert_allclose(gradient(d), 5)
