@@ -89,6 +89,23 @@ def _full(trace: Trace | None, shape: Any, fill_value: Any, dtype: Any = None, o
     return np.broadcast_to(filling, shape).copy(order)
 
 
+def _full_like(trace: Trace | None, a: Any, fill_value: Any, *args: Any, **options: Any) -> Any:
+    """NumPy dispatches on `a` alone, which may be plain when the filling is not."""
+    if holds_tracer(fill_value) and not holds_tracer(a):
+        blank = np.empty_like(a, *args, **options)
+        return _full(trace, blank.shape, fill_value, blank.dtype)
+    return writable(trace, np.full_like(as_array(a), fill_value, *args, **options))
+
+
+def _arange(trace: Trace | None, *args: Any, **options: Any) -> Any:
+    if not holds_tracer(args):
+        return np.arange(*args, **options)
+    y = np.arange(*map(plain, args), **options)
+    start, _, step = (0, *args, 1) if len(args) == 1 else (*args, 1)[:3]
+    exact = start + step * np.arange(len(y), dtype=y.dtype)
+    return asarray(trace, exact + (y - plain(exact)), y.dtype)  # the correction is rounding error
+
+
 def _fromiter(trace: Trace | None, iter: Any, dtype: Any, count: int = -1, **options: Any) -> Any:
     entries = [entry for _, entry in zip(range(count), iter)] if count >= 0 else list(iter)
     if holds_tracer(entries) and len(entries) >= count:
@@ -102,7 +119,7 @@ def _fresh(f: Maker) -> Maker:
 
 MAKERS: dict[str, Maker] = {
     **{name: _fresh(getattr(np, name)) for name in ("zeros", "ones", "empty", "eye", "identity", "copy")},
-    **{name: _fresh(getattr(np, name)) for name in ("zeros_like", "ones_like", "empty_like", "full_like")},
+    **{name: _fresh(getattr(np, name)) for name in ("zeros_like", "ones_like", "empty_like")},
     "array": array,
     "asarray": asarray,
     "asanyarray": _asanyarray,
@@ -111,16 +128,7 @@ MAKERS: dict[str, Maker] = {
     "asarray_chkfinite": _asarray_chkfinite,
     "require": _require,
     "full": _full,
+    "full_like": _full_like,
+    "arange": _arange,
     "fromiter": _fromiter,
 }
-
-
-def _full_like(trace: Trace | None, a: Any, fill_value: Any, *args: Any, **options: Any) -> Any:
-    """NumPy dispatches on `a` alone, which may be plain when the filling is not."""
-    if holds_tracer(fill_value) and not holds_tracer(a):
-        blank = np.empty_like(a, *args, **options)
-        return _full(trace, blank.shape, fill_value, blank.dtype)
-    return writable(trace, np.full_like(as_array(a), fill_value, *args, **options))
-
-
-MAKERS["full_like"] = _full_like

@@ -31,10 +31,12 @@ class Namespace(ModuleType):
         return dir(np)
 
     def __getattr__(self, name: str) -> Any:
-        if name in creation.MAKERS:
-            return functools.partial(creation.MAKERS[name], self._trace())
+        trace = self._trace()
+        make = functools.partial(creation.MAKERS[name], trace) if name in creation.MAKERS else None
         if name in ("arange", "linspace"):
-            return lambda *args, **kwargs: creation.writable(self._trace(), getattr(np, name)(*args, **kwargs))
+            return lambda *args, **kwargs: creation.writable(trace, (make or np.linspace)(*args, **kwargs))
+        if make is not None:
+            return make
         if name.startswith("__") and not name.startswith("__array_"):
             raise AttributeError(name)
         return getattr(np, name)

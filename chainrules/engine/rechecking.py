@@ -6,13 +6,14 @@ shows in a second run, on plain values. A wrong derivative may not, so where one
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..core.arrays import holds_objects, is_array, is_inexact, plain
-from ..core.errors import DifferentiationError, LeftNumPyError
+from ..core.errors import DifferentiationError, LeftNumPyError, TracerError, is_internal
 from ..core.interception import pack_object_arrays
 from ..core.trees import leaves, map_leaves
 from .boundary import _forced
@@ -47,7 +48,7 @@ class Repeat:
         trace = running_traces()[-1]
         try:
             self.f(*map_leaves(lambda path, leaf: private_copy(leaf) if is_array(leaf) else leaf, xs))
-        except type(failure):
+        except _REFUSALS:
             if trace.unpacked and trace.unpacked.digest == self.record.digest:
                 trace.unpacked = None
                 return
@@ -130,7 +131,7 @@ def _refusal(error: Exception, record: Unpacked) -> LeftNumPyError:
 def after_error(trace: Trace, f: Function, xs: Sequence[Any], error: Exception) -> Repeat:
     """`f(*xs)` raised `error`. Returns the function to differentiate in its place, or raises the error to give."""
     record, ours = trace.unpacked, isinstance(error, DifferentiationError)
-    if not isinstance(error, _REFUSALS) or (ours and not isinstance(error, LeftNumPyError)):
+    if not isinstance(error, _REFUSALS) or (ours and not isinstance(error, TracerError)):
         raise error
     if not hasattr(error, "mirror") and (ours or record) and (mirror := mirror_named_in(error)):
         named = LeftNumPyError(
@@ -141,7 +142,7 @@ def after_error(trace: Trace, f: Function, xs: Sequence[Any], error: Exception) 
         if ours or not record.checked or _runs_plain(f, xs) is not None:
             raise named.with_traceback(error.__traceback__) from None
         raise error
-    if ours or record is None or not record.checked:
+    if record is None or not record.checked or (ours and not _arose_in_numpy(error)):
         raise error
     if not (record.entries or record.aliases or "namespaces" in str(error)):
         raise error
@@ -151,6 +152,12 @@ def after_error(trace: Trace, f: Function, xs: Sequence[Any], error: Exception) 
     if expected is None:
         raise error
     return Repeat(f, expected, record, error)
+
+
+def _arose_in_numpy(error: Exception) -> bool:
+    """Whether it was NumPy's own Python code that converted a tracer, as np.gradient does with an object array."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__) if not is_internal(frame)]
+    return bool(frames) and str(frames[-1].f_globals.get("__name__")).startswith("numpy.")
 
 
 def _runs_plain(f: Function, xs: Sequence[Any]) -> list[Any] | None:

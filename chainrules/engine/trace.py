@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import numbers
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import acts_differently, cast, dtype_of, is_array, is_inexact, plain
+from ..core.arrays import acts_differently, cast, dtype_of, holds_objects, is_array, is_inexact, plain
 from ..core.composite import CompositeRule
 from ..core.constant import ConstantRule
 from ..core.errors import DifferentiationError, TracerError, name_of, user_line
@@ -169,6 +170,8 @@ class Trace:
             y = rule.expand(match, f, args, kwargs)
             return y if rule.view else _independent(y, args)
         constant, linear = isinstance(rule, ConstantRule), isinstance(rule, LinearRule)
+        if rule.shipped and not constant and not isinstance(f, Primitive):
+            args = tuple(map(_numeric, args))
         guard = None if constant or linear or (isinstance(rule, ScalarRule) and not kwargs) else self.guard
         inputs = Inputs(self, not (constant or linear), not rule.shipped, guard)
         for x in (*args, *kwargs.values()) if kwargs else args:
@@ -229,6 +232,11 @@ class Trace:
                 raise hidden_tracer_error(match.rule.function)
             if match.rule.shipped and isinstance(leaf, np.ndarray) and acts_differently(type(leaf)):
                 raise no_rule(match.rule.function, (leaf,), {})
+            if holds_objects(leaf) and match.rule.shipped and not isinstance(match.rule.function, Primitive):
+                raise TracerError(
+                    f"{name_of(match.rule.function)} gave an array of objects, which can't carry a derivative, at "
+                    f"{user_line()}.\nConvert its other arguments with np.asarray(data, float)."
+                )
             if not is_inexact(leaf):
                 if path or match.rule.shipped or dtype_of(leaf).kind not in "iu":
                     return leaf
@@ -269,6 +277,15 @@ class Trace:
         for x in args:
             inputs.add(x)
         return self._constant(f, f(*inputs.values), inputs)
+
+
+def _numeric(x: Any) -> Any:
+    """A constant object array of numbers as a numeric one. Left as it is, it would make the result one of objects."""
+    if type(x) is list and any(map(holds_objects, x)):
+        return list(map(_numeric, x))
+    if type(x) is not np.ndarray or not holds_objects(x) or not all(isinstance(a, numbers.Complex) for a in x.flat):
+        return x
+    return x.astype(float if all(isinstance(a, numbers.Real) for a in x.flat) else complex)
 
 
 def _require_plain_parts(f: Function, parts: Any) -> None:

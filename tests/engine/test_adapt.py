@@ -170,6 +170,22 @@ def updates_plain_results(x):
     grid[0, 1:] = x[:2]
     return y * grid + W.dot(x) + np.r_[x[0], 1, 2]
 
+def lends(x):
+    noise, order = np.zeros(3), np.array([1.0, 2.0, 3.0])
+    np.random.default_rng(0).standard_normal(out=noise)
+    np.random.default_rng(0).shuffle(order)
+    noise[0] = x[0]
+    return noise * order * x + np.arange(x[0], 3.0) + np.fromiter(x, float)
+
+def writes_out(x):
+    a = np.zeros((3, 3))
+    np.fill_diagonal(a, x)
+    np.multiply(x, 2, out=a[2])
+    np.sin(x, a[0])
+    b = -W[0]
+    b[:] = [math.exp(t) for t in x]
+    return a + b
+
 def counts(x):
     global calls
     calls += 1
@@ -183,7 +199,7 @@ def updates_shared(x):
 """
 ANYWHERE = """fills makers from_imports local_imports converts asks_types aliases lists calls_helper closure partial
 decorated recursive model method dataclass cached""".split()  # noqa: SIM905
-WITH_SOURCE = ["constructs", "vectorizes", "operators", "updates_plain_results", "counts"]
+WITH_SOURCE = ["constructs", "vectorizes", "operators", "updates_plain_results", "lends", "writes_out", "counts"]
 
 
 def load(path):

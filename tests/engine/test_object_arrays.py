@@ -2,6 +2,7 @@
 
 import itertools
 import warnings
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -43,6 +44,7 @@ ON_OBJECT_ARRAYS = {
     "vectorize": lambda x: np.vectorize(lambda a, b: a * b if a > 0 else b)(x, x[::-1]),
     "r_": lambda x: np.r_[x**2, 1.0, x[0]],
     "c_": lambda x: np.c_[x**2, X],
+    "constant objects": lambda x: np.sign(np.asarray(x)) * x**2 + np.concatenate([x[:1], np.ones(2, object)]),
     "complex": lambda x: np.abs(np.array([x[0] + 1j * x[1], x[2] ** 2])),
 }
 REFUSED_BY_NUMPY = {
@@ -52,6 +54,8 @@ REFUSED_BY_NUMPY = {
     "angle": lambda x: np.angle([x[0] + 2j, 1j * x[1] + x[2]]),
     "isnan": lambda x: np.where(np.isnan(np.asarray(x)), 0, x**2),
     "in place": accumulate,
+    "gradient": lambda x: np.gradient(np.asarray(x) ** 2),
+    "percentile": lambda x: np.percentile(np.asarray(x), 30),
 }
 
 
@@ -144,6 +148,12 @@ def test_a_users_rule_is_not_bypassed_where_adapt_cannot_follow():
         cr.rrule.register(np.sum)(lambda g, x: (g(x), lambda dy: (cr.NoTangent(), dy * np.full(3, 7.0))))
         with pytest.raises(cr.TracerError, match="bypass the rule"):
             cr.grad(lambda x: np.sum(x.__array__()))(X)
+
+
+def test_constant_objects_keep_the_derivative_or_are_refused():
+    assert_array_equal(cr.grad(lambda x: np.sum(x * [Fraction(1, 2), 2, 3]))(X), [0.5, 2, 3])
+    with pytest.raises(cr.TracerError, match="array of objects"):
+        cr.grad(lambda x: np.concatenate([x, np.array([None])])[0])(X)
 
 
 def test_side_effects_are_an_error_until_one_opts_out():

@@ -25,7 +25,7 @@ from ..creation import MAKERS, holds_tracer
 from ..mirrors import load_scipy_rules, mirror_of
 from ..running import running_traces
 from ..trace import Trace
-from ..traced import Traced
+from ..traced import Traced, TracedScalar
 from ..traced_array import TracedArray
 from ..transforms import Transformed
 from .compiled import call_compiled
@@ -45,10 +45,13 @@ ROUTINES = (
     functools.partial,
     _CACHED,
 )
-# These have arrays or tracing of their own, or compute nothing. The three kept from the standard library call back.
+# These have arrays or tracing of their own, or compute nothing. Those kept from the standard library call back, or sum.
 _LEFT_ALONE = {"chainrules", "pandas", "xarray", "torch", "jax", "autograd", "pytensor", "dask", "numba", "matplotlib"}
-_LEFT_ALONE |= sys.stdlib_module_names - {"functools", "contextlib", "copy"}
+_LEFT_ALONE |= sys.stdlib_module_names - {"functools", "contextlib", "copy", "statistics"}
 _CODE_LIMIT = 4096
+_WHOLE = frozenset({float, int, np.float64, TracedScalar, TracedArray})
+OPERANDS = _WHOLE | {np.ndarray}
+"""The commonest types, which have no code to adapt."""
 
 _trace: ContextVar[Trace | None] = ContextVar("chainrules.adapt", default=None)
 current_trace = _trace.get
@@ -106,6 +109,8 @@ def callee(f: Any) -> Any:
     if id(f) in STAND_INS:
         return STAND_INS[id(f)]
     kind = type(f)
+    if kind is np.ufunc:
+        return _ufunc(f)
     if kind is MethodType and isinstance(f.__self__, Wrapper):
         return f
     mirror = mirror_of(f)
@@ -201,11 +206,21 @@ def _handing_on(f: Any) -> Any:
     )
 
 
+@functools.lru_cache(maxsize=1024)
+def _ufunc(f: np.ufunc) -> Callable[..., Any]:
+    load_scipy_rules(f)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        usual = not kwargs and _WHOLE.issuperset(map(type, args))
+        return f(*args) if usual else _numpy(f, *args, **kwargs)
+
+    return call
+
+
 def _numpy(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     """NumPy looks for tracers neither in lists nor in every argument. A function with no rule may be plain Python."""
     if not holds_tracer(args, kwargs):
         return f(*map(_adapted_argument, args), **kwargs)
-    load_scipy_rules(f)
     ruled = any((rule_name(f), REVERSE) in layer.rules for layer in registry_in_force().layers)
     if not ruled and type(getattr(f, "__wrapped__", None)) is FunctionType:
         return callee(f.__wrapped__)(*args, **kwargs)

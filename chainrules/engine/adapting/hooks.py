@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import sys
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from . import calls
 
 _OPERATORS = {stem: python for stem, (python, _) in BINARY.items()}
 _UPDATES = {stem: getattr(operator, f"i{stem}") for stem in BINARY if stem != "divmod"}
-_OF_MEMORY = frozenset({"flags", "base", "view", "strides", "data", "ctypes", "tobytes", "tofile"})
+_OF_MEMORY = frozenset({"flags", "setflags", "base", "view", "strides", "data", "ctypes", "tobytes", "tofile"})
 
 
 def callee(f: Any) -> Any:
@@ -29,33 +29,32 @@ def callee(f: Any) -> Any:
 
 
 @cached_by_class
-def _members(cls: type) -> dict[str, Any]:
-    """The properties and special methods of a class whose code `adapt` follows."""
-    if issubclass(cls, Wrapper) or not calls.follows(cls.__module__):
-        return {}
+def _members(cls: type) -> frozenset[str]:
+    """The names of the properties and special methods of a class whose code `adapt` follows."""
+    if issubclass(cls, Wrapper) or not calls.follows(cls.__module__) or type(cls.__getattribute__) is FunctionType:
+        return frozenset()
     members = {name: x for base in reversed(cls.__mro__) for name, x in vars(base).items()}
-    return {
-        name: x
+    return frozenset(
+        name
         for name, x in members.items()
-        if (type(x) is property and x.fget) or (isinstance(x, (FunctionType, Primitive)) and name.startswith("__"))
-    }
+        if type(x) is property or (isinstance(x, (FunctionType, Primitive)) and name.startswith("__"))
+    )
 
 
 def attribute(x: Any, name: str) -> Any:
-    member = _members(type(x)).get(name)
-    if type(member) is property:
+    if name in _members(type(x)) and type(member := getattr(type(x), name, None)) is property and member.fget:
         try:
             return calls.callee(member.fget)(x)
         except AttributeError:
             if not hasattr(type(x), "__getattr__"):
                 raise
     if name in _OF_MEMORY and isinstance(x, TracedArray):
-        if name in ("flags", "base"):
-            return getattr(plain(x), name)
-        if name != "view" and x.held()[1] is None:  # it is traced only so that it can be written to
-            return getattr(np.asarray(x), name)
         if name == "view":
             return functools.partial(_view, x)
+        if name in ("flags", "setflags", "base"):  # of a view, so that no flag of the caller's array is changed
+            return getattr(plain(x)[...], name)
+        if x.held()[1] is None:  # it is traced only so that it can be written to
+            return getattr(np.asarray(x), name)
     return getattr(x, name)
 
 
@@ -66,7 +65,8 @@ def _view(x: TracedArray, *args: Any, **kwargs: Any) -> Any:
 
 def special(x: Any, name: str) -> Any:
     """The adapted special method of `x`, bound to it."""
-    return calls.callee(_members(type(x))[name].__get__(x)) if name in _members(type(x)) else None
+    member = getattr(type(x), name, None) if name in _members(type(x)) else None
+    return calls.callee(MethodType(member, x)) if isinstance(member, (FunctionType, Primitive)) else None
 
 
 class _Operand:
@@ -92,6 +92,8 @@ def operand(x: Any) -> Any:
 
 
 def binary(stem: str, left: Any, right: Any) -> Any:
+    if type(left) in calls.OPERANDS and type(right) in calls.OPERANDS:
+        return _OPERATORS[stem](left, right)
     if _members(type(left)) or _members(type(right)):
         turns = [(left, f"__{stem}__", right), (right, f"__r{stem}__", left)]
         if type(left) is type(right):
@@ -100,10 +102,10 @@ def binary(stem: str, left: Any, right: Any) -> Any:
             turns.reverse()
         if any(name in _members(type(x)) for x, name, _ in turns) and not isinstance(left, (np.generic, list, tuple)):
             for x, name, other in turns:
-                method = special(x, name) or getattr(x, name, None)
+                method = special(x, name) or (getattr(x, name) if hasattr(type(x), name) else None)
                 if method is not None and (result := method(other)) is not NotImplemented:
                     return result
-    elif type(left) is str:  # formatting
+    elif type(left) is str and stem == "mod":  # formatting
         right = map_leaves(lambda path, leaf: plain(leaf), right)
     return _OPERATORS[stem](left, right)
 
@@ -115,7 +117,7 @@ def _differ(base: type, derived: type, name: str) -> bool:
 def in_place(stem: str, left: Any, right: Any) -> Any:
     name = f"__i{stem}__"
     method = special(left, name)
-    if method is None and hasattr(left, name):
+    if method is None and hasattr(type(left), name):
         return _UPDATES[stem](left, right)
     result = NotImplemented if method is None else method(right)
     return binary(stem, left, right) if result is NotImplemented else result

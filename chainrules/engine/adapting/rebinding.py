@@ -37,7 +37,8 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 @functools.lru_cache(maxsize=1024)
 def _usage(code: CodeType) -> _Usage:
-    steps, exposed, compared = list(_instructions(code)), set(), set()
+    steps, compared = list(_instructions(code)), set()
+    exposed: set[str] = set()
     for step, following in itertools.pairwise(steps):
         if any(kind in step.opname for kind in ("FAST", "DEREF", "GLOBAL")):
             names = step.argval if isinstance(step.argval, tuple) else (step.argval,)

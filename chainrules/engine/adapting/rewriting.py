@@ -26,7 +26,7 @@ _lock = threading.RLock()
 
 
 def _hook(name: str, at: ast.AST, *args: Any) -> Any:
-    given = [x if isinstance(x, ast.AST) else ast.Constant(x) for x in args]
+    given: list[Any] = [x if isinstance(x, ast.AST) else ast.Constant(x) for x in args]
     return ast.copy_location(ast.Call(ast.Attribute(ast.Constant(_PLACEHOLDER), name, ast.Load()), given, []), at)
 
 
@@ -107,8 +107,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Assign(self, node: ast.Assign) -> Any:
         targets = [x for target in node.targets for x in getattr(target, "elts", [target])]
-        assigned = {x.id for x in ast.walk(node) if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)}
-        claims = [] if assigned else self._claims(node, [x for x in targets if isinstance(x, ast.Subscript)])
+        binds = any(isinstance(x, ast.Name) for x in targets) or ast.NamedExpr in map(type, ast.walk(node))
+        claims = [] if binds else self._claims(node, [x for x in targets if isinstance(x, ast.Subscript)])
         return [*claims, self.generic_visit(node)]
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
