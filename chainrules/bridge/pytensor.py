@@ -55,11 +55,12 @@ class Bridged(Op):
         return Apply(self, xs, [pt.tensor(dtype=y.dtype.name, shape=y.shape) for y in specs])
 
     def perform(self, node: Any, inputs: Arrays, storage: Any) -> None:
-        specs = getattr(node.tag, "specs", None)
-        if specs is None or specs[0] is not node.outputs[0]:  # a copy of a node keeps its tag
-            specs = node.tag.specs = node.outputs[0], [Spec(y.type.shape, np.dtype(y.dtype)) for y in node.outputs]
-        ys = evaluate_staged(self.operation, list(map(np.asarray, inputs[: self.operation.arity])))
-        for cell, y in zip(storage, conform(self.operation.call.f, ys, specs[1])):
+        op = self.operation
+        ys = evaluate_staged(op, list(map(np.asarray, inputs[: op.arity])))
+        for cell, y, variable in zip(storage, ys, node.outputs):
+            like = variable.type
+            if y.dtype != like.dtype or (y.shape != like.shape and like.shape != (None,) * y.ndim):
+                (y,) = conform(op.call.f, [y], [Spec(like.shape, np.dtype(like.dtype))])
             cell[0] = y
 
     def do_constant_folding(self, fgraph: Any, node: Any) -> bool:

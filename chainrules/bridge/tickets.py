@@ -7,6 +7,7 @@ backward pass that finds nothing under its ticket runs the rule again.
 from __future__ import annotations
 
 import itertools
+import operator
 import os
 import threading
 from typing import Any
@@ -26,6 +27,7 @@ _numbers = itertools.count(int.from_bytes(os.urandom(7), "little") + 1)
 _filed: dict[bytes, Any] = {}
 _waiting: dict[bytes, int] = {}
 _total = 0
+_size = operator.attrgetter("nbytes")
 _lock = threading.Lock()
 
 
@@ -51,7 +53,7 @@ def file(pullback: Any, lease: Lease | None, arrays: Any) -> Any:
     if lease is not None:
         lease.append(key)
     else:
-        size = _OVERHEAD + sum(getattr(x, "nbytes", 0) for x in arrays)
+        size = _OVERHEAD + sum(map(_size, arrays))
         with _lock:
             while _waiting and _total + size > WAITING_LIMIT:
                 _forget(next(iter(_waiting)))
