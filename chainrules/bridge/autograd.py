@@ -82,8 +82,8 @@ def _make_vjp(argnums: Any, y: Any, args: Any, kwargs: Any) -> Callable[[Any], A
     def vjp(dy: Any) -> Any:
         if _glance(held) != before:
             raise DifferentiationError(
-                f"an argument or result of {name_of(step.op.call.f)} was changed in place after the call, and the derivative "
-                "needs its old values.\nWrite to a .copy() of it."
+                f"an argument or result of {name_of(step.op.call.f)} was changed in place after the call, and the "
+                "derivative needs its old values.\nWrite to a .copy() of it."
             )
         floats = step.floats
         cotangents = {k: _conj(dy if len(floats) == 1 else dy[n]) for n, k in enumerate(floats)}
