@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from typing import Any
 
 import numpy as np
 
-from .arrays import dtype_of, is_inexact, plain
+from .arrays import Wrapper, dtype_of, is_array, is_inexact, plain
 from .calling import frule, rrule
 from .config import HasForwardMode, HasReverseMode, RuleConfig, default_config
 from .errors import RuleError, name_of
@@ -30,7 +31,9 @@ def call_on_copies(f: Function, inputs: Arguments, keywords: Any) -> Any:
     """`f` of its arguments, then its keywords' values. A black box may overwrite them, or reuse its result."""
 
     def copied(x: Any) -> Any:
-        return map_leaves(lambda path, leaf: leaf.copy("K") if isinstance(leaf, np.ndarray) else leaf, x)
+        return map_leaves(
+            lambda path, leaf: leaf if isinstance(leaf, Wrapper) or not is_array(leaf) else copy.deepcopy(leaf), x
+        )
 
     inputs = tuple(x if callable(x) else copied(x) for x in inputs)
     count = len(inputs) - len(keywords)

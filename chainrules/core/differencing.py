@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import is_inexact, plain
+from .arrays import is_inexact
 from .black_boxes import call_on_copies, coordinates, precision, tangent_from
 from .config import RuleConfig
 from .errors import DifferentiationError, name_of, user_line
 from .linearised import Vector
+from .overrides import ignore_derivatives
 from .parameters import Arguments, Keywords
 from .projection import materialize
 from .registration import register
@@ -29,7 +30,7 @@ _USABLE = 1e-3
 
 
 def _largest(x: Vector) -> float:
-    return float(np.max(np.abs(plain(x)), initial=0))
+    return float(np.max(np.abs(ignore_derivatives(x)), initial=0))
 
 
 class _Section:
@@ -48,7 +49,8 @@ class _Section:
 
     def slope(self, direction: Vector) -> Vector:
         """The derivative along `direction`, from central differences at the step that suits the function."""
-        reach = _largest(plain(direction) / np.maximum(np.abs(plain(self.point)), 1)) or 1.0
+        along, point, value = ignore_derivatives((direction, self.point, self.value))
+        reach = _largest(along / np.maximum(np.abs(point), 1)) or 1.0
 
         @functools.cache
         def sides(h: float) -> Any:
@@ -59,17 +61,17 @@ class _Section:
             return (8 * (up - down) - (far_up - far_down)) / (6 * h)
 
         def bend(h: float) -> float:
-            return _largest(plain(sides(h)[0]) + plain(sides(h)[1]) - 2 * plain(self.value))
+            return _largest(sum(ignore_derivatives(sides(h))) - 2 * value)
 
         h, best = float(2.0 ** np.floor(np.log2(self.eps**0.2 / reach))), (_USABLE, 0.0)
         noise = 20 * self.eps * _largest(self.value)
         for _ in range(60):
-            if _largest(h * plain(direction) / np.maximum(np.abs(plain(self.point)), 1e-300)) < 1e3 * self.eps:
+            if _largest(h * along / np.maximum(np.abs(point), 1e-300)) < 1e3 * self.eps:
                 break
             try:
                 with np.errstate(all="ignore"):
-                    slope = plain(estimate(h / 2))
-                    error, size = _largest(plain(estimate(h)) - slope), _largest(slope)
+                    slope = ignore_derivatives(estimate(h / 2))
+                    error, size = _largest(ignore_derivatives(estimate(h)) - slope), _largest(slope)
                     resolved = bend(h / 4) <= 0.75 * bend(h / 2) + max(noise, _USABLE * size * h)
             except (ArithmeticError, ValueError):  # the step left the function's domain
                 resolved = False

@@ -82,19 +82,25 @@ class Linearised:
     def require_simple_root(self, r: Vector, tolerance: float) -> None:
         """Judge `y`, whose residual is `r`, by a step of Newton's method."""
         step = self.solve(r, False, 1e-4)
-        length = np.max(np.abs(step), initial=0)
-        if not length <= tolerance * np.max(np.abs(self.y), initial=1):
-            raise self.failure(
-                f"its result is about {length:.1e} from a zero of the residual",
-                "The solver did not converge, or the residual is not the equation that it solves.",
-            )
+        length, scale = np.max(np.abs(step), initial=0), np.max(np.abs(self.y), initial=1)
+        if not length <= tolerance * scale:
+            raise self._no_root(length)
         step = step if length else self._rounding(r)
-        if step.any():
-            # Towards a multiple root each step at least halves the Jacobian. Towards a simple one it hardly changes.
-            direction = step / np.max(np.abs(step))
-            moved = pull_through(self.residual, self.y - step)[1](self.solve(direction, True, 1e-4))
-            if abs(moved @ direction / (direction @ direction) - 1) > 0.3:
-                raise self._singular()
+        if not step.any():
+            return
+        # Towards a multiple root each step at least halves the Jacobian. Towards a simple one it hardly changes.
+        direction, (then, pull) = step / np.max(np.abs(step)), pull_through(self.residual, self.y - step)
+        if abs(pull(self.solve(direction, True, 1e-4)) @ direction / (direction @ direction) - 1) > 0.3:
+            raise self._singular()
+        # Where the residual jumps over zero, as a gradient does at a kink, the next step is no shorter.
+        if length > 100 * self.eps**0.5 * scale and np.max(np.abs(self.solve(then, False, 1e-4))) > length / 2:
+            raise self._no_root(length)
+
+    def _no_root(self, distance: float) -> DifferentiationError:
+        return self.failure(
+            f"a step of Newton's method moves the solution by {distance:.1e}",
+            "The solver did not converge, or it stopped at a jump, or the residual is not the equation that it solves.",
+        )
 
     def _rounding(self, r: Vector) -> Vector:
         """The shortest step that the residual, which rounds to zero, can feel."""
@@ -138,7 +144,7 @@ def _gmres(product: Map, b: Vector, rtol: float, budget: int) -> Vector | None:
             if length == 0:
                 break
             # The least residual so far is `size` over the norm of the Hessenberg matrix's left null vector.
-            null.append(-(null @ hessenberg[:k, k - 1]) / length)
+            null.append(-float(null @ hessenberg[:k, k - 1]) / length)
             basis[k] = w / length
             if size <= goal * np.linalg.norm(null):
                 break

@@ -176,7 +176,12 @@ def test_differences_of_structs_and_to_second_order():
     def f(p, z, times=1):
         return math.sin(p["a"]) * np.asarray(p["b"], float) * times, complex(z) ** 2
 
-    check(differenced(f), {"a": 0.3, "b": B, "name": "p"}, 1 + 2j, fkwargs={"times": 2}, rtol=1e-6)
+    for test in (testing.test_rrule, testing.test_frule):
+        test(differenced(f), {"a": 0.3, "b": B, "name": "p"}, 1 + 2j, fkwargs={"times": 2}, rtol=1e-6)
+    g = differenced(lambda x: math.sin(x[0]) * math.exp(x[1]))
+    expected = cr.hessian(lambda x: np.sin(x[0]) * np.exp(x[1]))(B)
+    np.testing.assert_allclose(cr.hessian(g)(B), expected, rtol=1e-6)
+    np.testing.assert_allclose(cr.hvp(g, B, A[0]), expected @ A[0], rtol=1e-6)
 
 
 def test_differences_protect_the_arguments():

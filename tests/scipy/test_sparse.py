@@ -50,6 +50,7 @@ def test_the_product_in_each_form(twist):
     square = _pattern.pattern_of(CSR @ CSR.T)
     a, b = DENSE[:, :1] * twist, DENSE[:1] + twist
     check_rule(_products.product, VALUES * twist, b.T, p, None, None, False)
+    check_rule(_products.product, VALUES, X * twist, p, None, None, True)
     check_rule(_products.product, a.T, VALUES, None, p, None, True)
     check_rule(_products.product, a, b, None, None, p, True)
     check_rule(_products.product, VALUES * twist, VALUES + twist, p, q, square, False)
@@ -70,7 +71,7 @@ UNARY = {
     "power": lambda a: (a**2).power(1.5).tanh(),
     "parts": lambda a: abs((a * (1 + 2j)).conj()) + (1j * a).imag.real,
     "sum": lambda a: a.sum() * a.sum(axis=0) * a.mean(axis=-1)[0] * a.mean(),
-    "diagonal": lambda a: a.diagonal(1) + np.trace(a.toarray(), -1),
+    "diagonal": lambda a: a.diagonal(1) + a.trace(-1),
     "convert": lambda a: a.tocoo().tocsc().asformat("csr").copy().astype(complex),
     "reshape": lambda a: a.reshape(6, 2),
     "slice": lambda a: a.tocsr()[[2, 0, 2]][:, 1:],
@@ -134,6 +135,9 @@ def test_an_entry_that_is_zero_keeps_its_derivative():
     assert cr.grad(lambda s: ((s * CSR) @ CSR.T).sum())(0.0) == pytest.approx((CSR @ CSR.T).sum())
     np.testing.assert_array_equal(cr.grad(lambda v: sparse.diags_array(v).tocsc().sum())(np.zeros(3)), 1)
     np.testing.assert_array_equal(cr.grad(lambda d: sparse.csr_array(d).sum())(np.zeros((2, 2))), 1)
+    np.testing.assert_array_equal(
+        cr.grad(lambda v: sparse.diags_array([np.array([*v])], offsets=[0]).sum())(np.zeros(2)), 1
+    )
     banded = scipy.sparse.dia_array((np.zeros(3), [0]), shape=(3, 3))
     np.testing.assert_array_equal(cr.grad(lambda a: a.sum())(banded).toarray(), np.eye(3))
 

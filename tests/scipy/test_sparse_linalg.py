@@ -131,6 +131,15 @@ def test_an_absolute_tolerance_does_not_swallow_a_small_cotangent(name):
     np.testing.assert_allclose(found, 1e-30 * np.linalg.inv(a.toarray())[0], rtol=1e-7)
 
 
+def test_cg_does_not_take_an_operator_for_its_own_adjoint():
+    a = 4 * np.eye(3) + 0.1 * np.eye(3, k=1)
+    with_adjoint = scipy.sparse.linalg.aslinearoperator(a)
+    symmetric = scipy.sparse.linalg.LinearOperator((3, 3), lambda x: (a + a.T) @ x)
+    for operator, matrix in ((with_adjoint, a), (symmetric, a + a.T)):
+        found = cr.grad(lambda b: linalg.cg(operator, b, rtol=1e-9)[0][0])(B)  # noqa: B023
+        np.testing.assert_allclose(found, np.linalg.inv(matrix)[0], atol=1e-8)
+
+
 def test_plain_operators_and_preconditioners():
     factors = scipy.sparse.linalg.spilu(A.tocsc())
     m = scipy.sparse.linalg.LinearOperator((3, 3), factors.solve)

@@ -65,13 +65,13 @@ def _halves(x: Array) -> tuple[Array, Array]:
     return x[..., : x.shape[-1] // 2], x[..., x.shape[-1] // 2 :]
 
 
-def _with_tangents(family: Any, theta: Array, y0: Array, dtheta: Any, dy0: Any) -> tuple[Any, Any]:
+def _with_tangents(family: Any, theta: Array, y0: Array, dtheta: Any, dy0: Any) -> tuple[Any, Array, Array, Any]:
     """The arguments of the doubled system, and the unit of its tangents, in which the user's atol suits them too."""
     dtheta, dy0 = materialize(dtheta, theta), materialize(dy0, y0)
     point, tangent = ignore_derivatives((np.concatenate([theta, y0]), np.concatenate([dtheta, dy0])))
     unit = np.max(np.abs(tangent) / np.maximum(np.abs(point), 1))
     unit = unit + (unit == 0)
-    return (WithTangents(family), np.concatenate([theta, dtheta / unit]), np.concatenate([y0, dy0 / unit])), unit
+    return WithTangents(family), np.concatenate([theta, dtheta / unit]), np.concatenate([y0, dy0 / unit]), unit
 
 
 @primitive
@@ -85,8 +85,8 @@ def flow(family: Any, theta: Array, y0: Array, course: Course, known: Array | No
 
 
 def _pushed(family: Any, theta: Array, y0: Array, course: Course, dtheta: Any, dy0: Any) -> Array:
-    doubled, unit = _with_tangents(family, theta, y0, dtheta, dy0)
-    return unit * _halves(flow(*doubled, course))[1]
+    family, theta, y0, unit = _with_tangents(family, theta, y0, dtheta, dy0)
+    return unit * _halves(flow(family, theta, y0, course))[1]
 
 
 @frule.register(flow)
@@ -150,8 +150,8 @@ def adjoint(family: Any, theta: Array, y0: Array, course: Course, dys: Array) ->
 
 def _curvature(family: Any, theta: Array, y0: Array, course: Course, dys: Array, tangents: Any, ddys: Array) -> Any:
     """The change of `adjoint` along `tangents` of theta and y0, and `ddys` of `dys`."""
-    doubled, unit = _with_tangents(family, theta, y0, *tangents)
-    both = adjoint(*doubled, course, np.concatenate([ddys, unit * dys], axis=1))
+    family, theta, y0, unit = _with_tangents(family, theta, y0, *tangents)
+    both = adjoint(family, theta, y0, course, np.concatenate([ddys, unit * dys], axis=1))
     return tuple(_halves(part)[0] for part in both)
 
 

@@ -24,7 +24,7 @@ class _Found:
 
     def __init__(self, result: Any, given: dict[str, Any]) -> None:
         self.interpolant, self.start, self.end = result.sol, float(result.sol.ts[0]), float(result.sol.ts[-1])
-        self.options = {name: given[name] for name in ("method", "rtol", "atol", "max_step") if name in given}
+        self.options = {name: x for name, x in given.items() if name in ("method", "rtol", "atol", "max_step")}
         self.direction = 1.0 if self.end >= self.start else -1.0
 
     def inside(self, t: float) -> float:

@@ -24,7 +24,7 @@ _SMALL = 200
 def bounds_of(bounds: Any, size: int) -> tuple[Array, Array]:
     """The lower and upper bounds, from `Bounds` or from a pair for each unknown."""
     if bounds is None:
-        sides = -np.inf, np.inf
+        sides: Any = -np.inf, np.inf
     elif isinstance(bounds, optimize.Bounds):
         sides = bounds.lb, bounds.ub
     else:
@@ -54,7 +54,7 @@ class Problem:
 
     def limited(self, x: Array) -> tuple[Array, Array, Array]:
         """The limited values, with their lower and upper limits."""
-        found = [(x, *self.bounds)]
+        found: list[Any] = [(x, *self.bounds)]
         for f, *limits in map(_parts, self.constraints):
             value = np.ravel(as_array(f(x)))
             found.append((value, *(np.broadcast_to(as_array(limit), value.shape) for limit in limits)))

@@ -173,9 +173,9 @@ _STRUCTURAL = (
     "has_canonical_format",
     "has_sorted_indices",
 )
-_ATTRIBUTES = {
+_ATTRIBUTES: dict[str, Function] = {
     **{name: functools.partial(_structural, name) for name in _STRUCTURAL},
-    **{f.__name__: _method(f) for f in _KEEP_ZEROS},
+    **{str(f.__name__): _method(f) for f in _KEEP_ZEROS},
     "data": _data,
     "toarray": _method(densified),
     "todense": _method(_todense),

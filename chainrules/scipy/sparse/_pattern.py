@@ -6,7 +6,6 @@ happens to be 0 stays stored, as its derivative need not be 0.
 
 from __future__ import annotations
 
-import copy
 import functools
 import weakref
 from typing import Any
@@ -33,8 +32,15 @@ def _indices(a: Any) -> tuple[Array, ...]:
     return a.coords if a.format == "coo" else (a.indices, a.indptr)
 
 
+def _shallow(a: Any) -> Any:
+    """`copy.copy(a)`, at a tenth of its cost."""
+    twin = object.__new__(type(a))
+    twin.__dict__.update(a.__dict__)
+    return twin
+
+
 def _with_own_indices(a: Any) -> Any:
-    a = copy.copy(a)
+    a = _shallow(a)
     if a.format == "coo":
         a.coords = tuple(axis.copy() for axis in a.coords)
     else:
@@ -47,7 +53,7 @@ class Pattern:
 
     def __init__(self, a: Any) -> None:
         """It takes over the index arrays of `a`."""
-        self._blank = copy.copy(a)
+        self._blank = _shallow(a)
         self._blank.data = np.broadcast_to(True, a.data.shape)
         self.shape, self.format, self.count = a.shape, a.format, a.data.size
 
@@ -58,7 +64,7 @@ class Pattern:
 
     def borrowed(self, values: Array) -> Any:
         """The array with these values, for a use that changes nothing: it shares their memory, and the pattern's."""
-        a = copy.copy(self._blank)
+        a = _shallow(self._blank)
         a.data = values
         return a
 
@@ -101,10 +107,11 @@ def pattern_of(a: Any) -> Pattern:
         a = type(a)((np.ones(a.data.shape, bool), a.offsets), shape=a.shape)
     if a.format not in FORMATS:
         a = a.tocsr()
-    if a.data.size != a.nnz:
+    count = a.nnz
+    if a.data.size != count:
         a = a.copy()
         a.prune()
-    key = (type(a), a.shape, a.nnz, _indices(a)[0][:: a.nnz // 16 + 1].tobytes())
+    key = (type(a), a.shape, count, _indices(a)[0][:: count // 16 + 1].tobytes())
     pattern = _in_use.get(key)
     if pattern is None or not pattern.describes(a):
         pattern = _in_use[key] = Pattern(_with_own_indices(a))
@@ -146,10 +153,10 @@ linear_rule(densified, lambda dy, a: project_sparse(a, dy), SPARSE)
 
 def stored(a: Any) -> tuple[Array, Pattern]:
     """The values of a sparse array and their pattern, with each place once."""
-    pattern = pattern_of(a).unique
-    if not isinstance(a, Tracer) and pattern.describes(a):
-        return a.data[: pattern.count] if a.data.size != pattern.count else a.data, pattern
-    return entries(a, pattern), pattern
+    pattern = pattern_of(a)
+    if not isinstance(a, Tracer) and a.format in FORMATS and pattern.unique is pattern and a.data.size == pattern.count:
+        return a.data, pattern
+    return entries(a, pattern.unique), pattern.unique
 
 
 def project_sparse(a: Any, da: Any) -> Any:

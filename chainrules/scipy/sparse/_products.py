@@ -24,7 +24,10 @@ def conj(x: Array) -> Array:
 
 def _sampled(a: Array, b: Array, pattern: Pattern) -> Array:
     """The entries of the dense product `a @ b` at the places of `pattern`, a block at a time to bound the memory."""
-    (rows, columns), b = pattern.coords, np.ascontiguousarray(b.T)
+    rows, columns = pattern.coords
+    if a.ndim == 1:
+        return strong_multiply(a[rows], b[columns])
+    b = np.ascontiguousarray(b.T)
     values, step = np.empty(pattern.count, np.result_type(a, b)), _BLOCK // max(a.shape[1], 1) + 1
     for start in range(0, pattern.count, step):
         at = slice(start, start + step)
@@ -40,14 +43,17 @@ def _without_zeros(a: Any) -> Any:
 
 @primitive
 def product(a: Array, b: Array, left: Form, right: Form, result: Form, strong: bool) -> Array:
-    """`a @ b`, each of the three in its form. If `strong`, an entry of exactly 0 contributes 0 even through NaN."""
+    """`a @ b`, each of the three in its form. If `strong`, an entry of exactly 0 contributes 0 even through NaN.
+
+    A sparse matrix can take a vector on its right, and two vectors give their outer product.
+    """
     if result and not left and not right:
         return _sampled(a, b, result)
     a, b = left.borrowed(a) if left else a, right.borrowed(b) if right else b
     y = a @ b
     if strong and np.isnan(y.data if result else y).any():
-        y = _without_zeros(a) @ _without_zeros(b)
-        y = y if result else y.toarray()
+        mended = _without_zeros(a) @ _without_zeros(b[:, None] if b.ndim == 1 else b)
+        y = mended if result else mended.toarray().reshape(y.shape)
     return entries(y, result) if result else y
 
 
@@ -75,14 +81,12 @@ def product_rrule(
 
 def times_dense(values: Array, pattern: Pattern, x: Array) -> Array:
     """The sparse matrix with these values, times a dense vector or matrix."""
-    if x.ndim == 1:
-        return product(values, x.reshape(-1, 1), pattern, None, None, False).reshape(-1)
     return product(values, x, pattern, None, None, False)
 
 
 def matmul(a: Any, b: Any) -> Any:
     """`a @ b`, where one of them at least is sparse."""
-    if not np.ndim(a) or not np.ndim(b):
+    if not getattr(a, "ndim", 0) or not getattr(b, "ndim", 0):
         raise ValueError("matmul takes no scalars: use * to scale a sparse array.")
     if max(a.ndim, b.ndim) > 2:
         raise unsupported("sparse products with a stack of matrices", "Reshape the stack to one matrix.")

@@ -12,7 +12,7 @@ from scipy import sparse
 from ... import Tracer, as_array, composite_rule, map_leaves
 from .._mirrors import Array, Function, mirror, mirrored, unsupported
 from .._tracers import mirror_class
-from ._pattern import FORMATS, SPARSE, assemble, entries, is_sparse, pattern_of, stored
+from ._pattern import FORMATS, SPARSE, Pattern, assemble, entries, is_sparse, pattern_of, stored
 
 
 def rearranged(move: Function, operands: Any) -> Any:
@@ -33,7 +33,7 @@ def rearranged(move: Function, operands: Any) -> Any:
         count += numbers.size
         if pattern:
             return pattern.filled(numbers)
-        return (numbers if isinstance(x, Tracer) else numbers * (values != 0))[()]
+        return (numbers if isinstance(values, Tracer) else numbers * (values != 0))[()]
 
     moved = move(map_leaves(numbered, operands))
     values = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
@@ -72,6 +72,16 @@ def _cast(a: Any, dtype: Any) -> Any:
     return a if dtype is None or a.dtype == dtype else map_values(lambda values: values.astype(dtype), a)
 
 
+def _summed(values: Array, coords: tuple[Array, ...], pattern: Pattern) -> Array:
+    """For each place of a compressed pattern, the sum of the `values` whose `coords` name it."""
+    if values.dtype.kind == "c":
+        return _summed(values.real, coords, pattern) + 1j * _summed(values.imag, coords, pattern)
+    if not pattern.count:
+        return values
+    positions = np.asarray(pattern.borrowed(np.arange(pattern.count))[coords]).ravel()
+    return np.bincount(positions, values, pattern.count).astype(values.dtype, copy=False)
+
+
 def constructor(cls: type) -> Any:
     """The mirror of a sparse class, which takes traced values in each of its forms."""
 
@@ -87,8 +97,8 @@ def constructor(cls: type) -> Any:
         if len(places) == 2 or cls.__name__.startswith("coo"):
             pattern = pattern_of(cls((mask, *places), shape))
             return _cast(assemble(values[: pattern.count], pattern), dtype)
-        triplets = sparse.coo_array((mask, *places), shape)
-        return _cast(converted(assemble(values, pattern_of(triplets)), cls), dtype)
+        pattern = pattern_of(cls((mask, *places), shape))
+        return _cast(assemble(_summed(values, tuple(map(np.asarray, *places)), pattern), pattern), dtype)
 
     def build(*args: Any, **kwargs: Any) -> Any:
         return cls(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""`scipy.sparse.linalg`. A singular system, or an iteration that did not converge, is an error under differentiation."""
+"""`scipy.sparse.linalg`. A singular system, or an iteration that did not converge, has no derivative."""
 
 from scipy.sparse import linalg as _theirs
 

@@ -17,10 +17,10 @@ _LOOSEST = 1e-5
 
 
 class Krylov:
-    """One of SciPy's iterations with the caller's options. `hermitian` says that it is meant for such matrices only."""
+    """One of SciPy's iterations, with the caller's options."""
 
-    def __init__(self, iterate: Function, hermitian: bool, options: dict[str, Any]) -> None:
-        self.iterate, self.hermitian, self.options = iterate, hermitian, options
+    def __init__(self, iterate: Function, options: dict[str, Any]) -> None:
+        self.iterate, self.options = iterate, options
         self.accuracy = options.get("rtol", _LOOSEST)
 
     @property
@@ -29,7 +29,7 @@ class Krylov:
         options = {**self.options, "x0": None, "callback": None, "atol": 0.0, "rtol": min(self.accuracy, _LOOSEST)}
         if options.get("maxiter") is not None:  # a limit that a good first guess met may be too low without one
             options["maxiter"] = max(10 * options["maxiter"], 1000)
-        return Krylov(self.iterate, self.hermitian, options)
+        return Krylov(self.iterate, options)
 
     def __call__(self, a: Any, b: Array, adjoint: bool) -> Array:
         dtype, size = np.result_type(a.dtype, b.dtype, 1.0), np.linalg.norm(b)
@@ -54,7 +54,7 @@ class Krylov:
         if isinstance(a, Matrix):
             matrix = a.pattern.borrowed(a.values) if a.pattern else a.values
             return matrix.conj().T if adjoint else matrix
-        adjoint = adjoint and not self.hermitian
+        adjoint = adjoint and not _is_hermitian(a, dtype)
         if adjoint and isinstance(a, Functions) and a.backward is None:
             pullback = vjp(a, np.ones(a.shape[1], dtype))[1]
             return linalg.LinearOperator(a.shape, lambda x: pullback(np.ravel(x))[0], dtype=dtype)
@@ -66,9 +66,17 @@ class Krylov:
 
     def _preconditioner(self, m: Operator, adjoint: bool, dtype: Any) -> Any:
         """Any preconditioner gives the same solution, so one whose adjoint is unknown is left out."""
-        if adjoint and not self.hermitian and not _has_adjoint(m):
+        if adjoint and not _has_adjoint(m) and not _is_hermitian(m, dtype):
             return None
         return self._plain(m, adjoint, dtype)
+
+
+def _is_hermitian(a: Operator, dtype: Any) -> bool:
+    """Whether <u, A v> = <A u, v> for two generic vectors. `cg` assumes it, but may converge without it."""
+    u, v = np.random.default_rng(0).normal(size=(2, a.shape[0])).astype(dtype)
+    u = u + 1j * v[::-1] if u.dtype.kind == "c" else u
+    au, av = a(u), a(v)
+    return abs(np.vdot(u, av) - np.vdot(au, v)) <= 1e3 * np.finfo(dtype).eps * np.linalg.norm(av)
 
 
 def _has_adjoint(a: Operator) -> bool:
@@ -81,7 +89,7 @@ def _has_adjoint(a: Operator) -> bool:
     return True
 
 
-def _krylov(original: Function, hermitian: bool = False) -> Any:
+def _krylov(original: Function) -> Any:
     signature = inspect.signature(original)
 
     @mirrored(original)
@@ -90,11 +98,11 @@ def _krylov(original: Function, hermitian: bool = False) -> Any:
         a, b = as_operator(options.pop("A")), as_array(options.pop("b"))
         b = np.ravel(b) if np.shape(b)[1:] == (1,) else b
         require_system(original.__name__, a.shape, b)
-        return solve(a, b, False, Krylov(original, hermitian, ignore_derivatives(options))), 0
+        return solve(a, b, False, Krylov(original, ignore_derivatives(options))), 0
 
     return definition
 
 
-cg = _krylov(linalg.cg, hermitian=True)
+cg = _krylov(linalg.cg)
 gmres = _krylov(linalg.gmres)
 bicgstab = _krylov(linalg.bicgstab)
