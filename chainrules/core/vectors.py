@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import as_array, cast, dtype_of, is_inexact, plain, shape_of
+from .errors import DifferentiationError, user_line
 from .trees import leaves, map_leaves
 
 
@@ -18,6 +19,11 @@ def as_vector(x: Any) -> tuple[Any, Callable[[Any], Any]]:
     places, size = {}, 0
     for path, leaf in leaves(x):
         if is_inexact(leaf):
+            if hasattr(plain(leaf), "tocoo"):
+                raise DifferentiationError(
+                    f"a sparse array can't be laid out as a vector, at {user_line()}.\n"
+                    "Use its .data in its place, and rebuild it with chainrules.scipy.sparse."
+                )
             places[path] = size
             parts = (np.real(leaf), np.imag(leaf)) if dtype_of(leaf).kind == "c" else (leaf,)
             pieces += map(np.ravel, parts)

@@ -51,7 +51,8 @@ def _block(slices: list[Floats], path: Path, like: Any, axis: int, y: Any, x: An
     if not any(path in found for found in slices):
         return np.zeros(shape, dtype)[()]
     zeros = zeros_for(like)
-    block = np.stack([found.get(path, zeros) for found in slices], axis).reshape(shape)
+    parts = [found.get(path, zeros) for found in slices]
+    block = np.stack([p.toarray() for p in parts] if hasattr(like, "toarray") else parts, axis).reshape(shape)
     return (block if block.dtype == dtype else block.astype(dtype))[()]
 
 

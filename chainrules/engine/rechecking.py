@@ -131,15 +131,18 @@ def _refusal(error: Exception, record: Unpacked) -> LeftNumPyError:
 def after_error(trace: Trace, f: Function, xs: Sequence[Any], error: Exception) -> Repeat:
     """`f(*xs)` raised `error`. Returns the function to differentiate in its place, or raises the error to give."""
     record, ours = trace.unpacked, isinstance(error, DifferentiationError)
-    if not isinstance(error, _REFUSALS) or (ours and not isinstance(error, TracerError)):
+    # SciPy's compiled solvers lose an error that their callback causes, and raise one of their own.
+    lost = isinstance(error, SystemError) or type(error).__module__.lstrip("_") in ("minpack", "quadpack", "odepack")
+    if not (lost or isinstance(error, _REFUSALS)) or (ours and not isinstance(error, TracerError)):
         raise error
-    if not hasattr(error, "mirror") and (ours or record) and (mirror := mirror_named_in(error)):
+    suspect = ours or record or lost or isinstance(error, TypeError)
+    if not hasattr(error, "mirror") and suspect and (mirror := mirror_named_in(error)):
         named = LeftNumPyError(
             f"SciPy's own {mirror.removeprefix('chainrules.')} can't be traced: {str(error).splitlines()[0]}\n"
             f"Call its mirror, {mirror}, or wrap your function in chainrules.adapt, which substitutes it."
         )
         named.mirror = mirror  # type: ignore[attr-defined]
-        if ours or not record.checked or _runs_plain(f, xs) is not None:
+        if ours or (record and not record.checked) or _runs_plain(f, xs) is not None:
             raise named.with_traceback(error.__traceback__) from None
         raise error
     if record is None or not record.checked or (ours and not _arose_in_numpy(error)):

@@ -113,6 +113,10 @@ def update(target: arrays.TracedArray, python: Function, other: Any) -> Any:
         raise no_rule(python, (target, other), {})
     result = python(target, other)
     if not isinstance(plain(target), np.ndarray):  # lazy arrays have no memory to share
+        if hasattr(plain(target), "tocoo") and python in (operator.mul, operator.truediv) and not shape_of(other):
+            raise TracerError(  # these are the only two that SciPy does in place
+                f"a traced sparse array can't be scaled in place, at {user_line()}.\nWrite `A = s * A` for `A *= s`."
+            )
         return result
     if shape_of(result) != target.shape:
         raise ValueError(f"the result of an in-place operation has shape {shape_of(result)}, not {target.shape}.")

@@ -206,6 +206,8 @@ class Hiding:
         (lambda a: optimize.minimize(bowl, [5.0], (a,), options={"maxiter": 1}).x[0], "did not converge"),
         (lambda a: optimize.minimize(lambda x: (x[0] + x[1] - a) ** 2, [0.0, 0.0]).x[0], "singular"),
         (lambda a: optimize.minimize_scalar(lambda x: (x - a / 1000) ** 2 + abs(x) / 100).x, "at a jump"),
+        (lambda a: scipy.optimize.brentq(lambda x: x * x - a, 0, 9), "chainrules.scipy.optimize.brentq"),
+        (lambda a: scipy.optimize.root(lambda x: x * x - a, 1.0).x[0], "chainrules.scipy.optimize.root"),
         (lambda a: optimize.brentq(Hiding(a), 0, 9), "register_struct"),
         (lambda a: optimize.root(Hiding(a), a).x[0], "register_struct"),
         (lambda a: optimize.fixed_point(Hiding(a / 8), 0.0), "register_struct"),

@@ -212,6 +212,15 @@ def write_data(a):
     a.data[0] = 1.0
 
 
+def scale_in_place(a):
+    a *= 2
+
+
+def test_a_jacobian_is_dense():
+    np.testing.assert_array_equal(cr.jacobian(lambda s: s * CSR)(2.0), CSR.toarray())
+    np.testing.assert_array_equal(cr.jacobian(lambda a: a @ X)(CSR).sum(axis=0), X * (CSR.toarray() != 0))
+
+
 @pytest.mark.parametrize(
     ("f", "message"),
     [
@@ -226,6 +235,9 @@ def write_data(a):
         (lambda a: sparse.csr_matrix(a).sum(axis=0), "np.matrix"),
         (lambda a: sparse.coo_array((a.data, (ROWS * 0, COLUMNS))).data, "repeated"),
         (lambda a: a @ np.ones(3), "don't match"),
+        (scale_in_place, "in place"),
+        (cr.flatten, "its .data"),
+        (lambda a: scipy.sparse.linalg.cg(a @ a.T, np.ones(3)), "chainrules.scipy.sparse.linalg.cg"),
         (write_entry, "can't be written"),
         (write_data, "read-only"),
     ],
