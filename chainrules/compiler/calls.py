@@ -13,7 +13,8 @@ from ..core.interception import ATOMS
 from ..core.parameters import Arguments, Keywords
 from ..core.spelling import Function
 from ..core.structs import struct_of
-from ..core.trees import leaves, map_leaves
+from ..core.trees import map_leaves
+from ..core.zeros import Symbolic
 from ..engine.inputs import assigned_variables
 from .graph import Node
 from .refusal import Mismatch
@@ -73,13 +74,33 @@ class Template:
         return f(*args, **kwargs)
 
 
+def take_apart(y: Any) -> tuple[list[Any], list[Any]]:
+    """The form of a struct (its classes, keys and the code of its functions), and its leaves."""
+    form: list[Any] = []
+    found: list[Any] = []
+
+    def visit(x: Any, ancestors: tuple[int, ...]) -> None:
+        struct = struct_of(type(x))
+        if struct is None:
+            found.append(x)
+        elif id(x) not in ancestors:
+            fields = struct.fields(x)
+            form.append((getattr(x, "__code__", None) if type(x) is FunctionType else type(x), *fields))
+            for part in fields.values():
+                visit(part, (*ancestors, id(x)))
+
+    visit(y, ())
+    return form, found
+
+
 class Call(NamedTuple):
-    """Gives the one number or array that `f` returns, or a list of them if it returns a struct."""
+    """Gives the one number or array that `f` returns, or a list of its leaves if it returns a struct."""
 
     f: Function
     template: Template
-    expected: list[tuple[Any, Any]]
-    """For each leaf of the result, its path and a node that describes it; or the leaf, if it isn't numeric."""
+    form: list[Any]
+    expected: list[Any]
+    """For each leaf of the result, a node that describes it; or the leaf itself, if it isn't numeric."""
     private: tuple[bool, ...]
     """For each operand, whether `f` must get a copy. If there are any, its results are copied too."""
 
@@ -87,18 +108,21 @@ class Call(NamedTuple):
         if self.private:
             values = tuple([x.copy("K") if own else x for x, own in zip(values, self.private)])
         y = self.template.call(self.f, values)
-        if len(self.expected) == 1 and not self.expected[0][0]:
-            return self._checked(y, self.expected[0][1], values)
-        found = leaves(y)
-        if [path for path, _ in found] != [path for path, _ in self.expected]:
+        if not self.form:
+            return self._checked(y, self.expected[0], values)
+        form, found = take_apart(y)
+        if form != self.form:
             raise Mismatch
-        return [self._checked(leaf, like, values) for (_, leaf), (_, like) in zip(found, self.expected)]
+        return [self._checked(leaf, like, values) for leaf, like in zip(found, self.expected)]
 
     def _checked(self, y: Any, like: Any, values: Sequence[Any]) -> Any:
-        if not (like.describes(y) if type(like) is Node else type(y) is type(like) and y == like):
+        if type(like) is not Node:
+            if type(y) is not type(like) or not (isinstance(y, Symbolic) or y == like):
+                raise Mismatch
+        elif not like.describes(y):
             raise Mismatch
-        if type(y) is np.ndarray and (
-            self.private or y.base is not None or not y.flags.writeable or id(y) in map(id, values)
+        elif type(y) is np.ndarray and (
+            self.private or not (y.flags.owndata and y.flags.writeable) or id(y) in map(id, values)
         ):
             return y.copy("K")
         return y

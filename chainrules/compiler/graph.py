@@ -78,7 +78,9 @@ class Graph:
     def __init__(self) -> None:
         self.inputs: list[Node] = []
         self.nodes: list[Node] = []
+        self.overflow: TooLongError | None = None
         self._known: dict[Any, Node] = {}
+        self._disowned: set[Node] = set()
         self._originals: list[tuple[Node, Any]] = []
 
     def input(self, like: Any) -> Node:
@@ -96,11 +98,12 @@ class Graph:
             self._known[key] = node
         self.nodes.append(node)
         if len(self.nodes) > MAX_OPERATIONS:
-            raise TooLongError(
+            self.overflow = self.overflow or TooLongError(
                 f"compile records at most {MAX_OPERATIONS:,} operations, and passed that at {user_line()}. Python "
                 "loops are unrolled.\nCompile the body of the loop, replace the loop by operations on whole arrays, "
                 "or make it a primitive with a rule."
             )
+            raise self.overflow
         return node
 
     def constant(self, value: Any) -> Node:
@@ -130,17 +133,15 @@ class Graph:
                 node.option = original.view()
         self._originals.clear()
 
-    def forget_since(self, count: int) -> None:
-        """Take back all but the first `count` nodes."""
-        dropped = set(self.nodes[count:])
-        del self.nodes[count:]
-        self._known = {key: node for key, node in self._known.items() if node not in dropped}
+    def disown_since(self, count: int) -> None:
+        """All but the first `count` nodes come from an attempt that failed. Even its calls stay only if needed."""
+        self._disowned.update(self.nodes[count:])
 
     def prune(self, results: Iterable[Node]) -> None:
         """Drop the work that neither the results nor a guard needs. A call stays, since it may raise."""
         needed, kept = set(results), []
         for node in reversed(self.nodes):
-            if node in needed or node.op in _MAY_RAISE:
+            if node in needed or (node.op in _MAY_RAISE and node not in self._disowned):
                 needed.update(node.operands)
                 kept.append(node)
         self.nodes = kept[::-1]

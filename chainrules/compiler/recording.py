@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,11 +11,13 @@ import numpy as np
 
 from ..core.interception import pack_object_arrays
 from ..core.parameters import Arguments, Keywords
+from ..core.rule import rule_runner
 from ..core.structs import state_of, struct_of
 from ..core.tangent import Tangent
 from ..core.thunks import Thunk
 from ..core.trees import check_depth, leaves, map_leaves
 from ..engine.inputs import private_copy
+from .attempts import run_rule
 from .calls import is_numeric
 from .chance import Chance
 from .graph import Graph, Node
@@ -22,7 +25,7 @@ from .recorder import Recorder
 from .refusal import TooLongError, Unrecordable
 from .signature import identities, roots_in, substitute
 from .state import is_immutable
-from .values import Recorded, node_of
+from .values import Recorded
 from .watching import Watch
 
 
@@ -43,18 +46,21 @@ def record(f: Callable[..., Any], args: Arguments, kwargs: Keywords, key: tuple[
     watch = Watch([f, *roots_in(key)])
     chance = Chance(watch.generators)
     recorder = Recorder(disguise="isinstance" in watch.names or "getattr" in watch.names)
+    token = rule_runner.set(functools.partial(run_rule, recorder))
     try:
         with chance.listening() if watch.unrepeatable else contextlib.nullcontext():
             result, value = recorder.run(lambda: _run(recorder, f, args, kwargs))
-        if recorder.failure is not None:
-            raise recorder.failure
+        if failure := recorder.graph.overflow or recorder.failure:
+            raise failure
     except Exception as error:
         chance.rewind()
-        cause = recorder.failure or error
+        cause = recorder.graph.overflow or recorder.failure or error
         if isinstance(cause, (Unrecordable, TooLongError)):
             raise cause from None
         first_line = str(cause).partition("\n")[0].rstrip(".")
         raise Unrecordable(f"recording it raised {type(cause).__name__}: {first_line}") from cause
+    finally:
+        rule_runner.reset(token)
 
     flaw = chance.flaw() or recorder.flaw
     if flaw is None and (not watch.holds() or watch.logged_traced_values()):
@@ -82,17 +88,12 @@ def _run(recorder: Recorder, f: Callable[..., Any], args: Arguments, kwargs: Key
     recorder.check_aliases()
     _require_plain_data(y, ())
 
-    def current(leaf: Any) -> Any:
-        if isinstance(leaf, Recorded):
-            if leaf.trace is recorder:
-                leaf.held()  # which brings a view up to date
-                return leaf
-            recorder.require_ours(leaf) if leaf.trace.live else None
-            return leaf.value
-        return leaf
-
-    def node(path: Any, leaf: Any) -> Any:
-        return node_of(recorder.graph, current(leaf)) if isinstance(leaf, (Recorded, np.ndarray)) else leaf
+    def node(leaf: Any) -> Any:
+        if not isinstance(leaf, Recorded):
+            return recorder.graph.constant(leaf) if type(leaf) is np.ndarray else leaf
+        recorder.require_ours(leaf)
+        value, link = leaf.held()
+        return link if link and leaf.trace is recorder else recorder.graph.constant(value)
 
     def value(path: Any, leaf: Any) -> Any:
         return private_copy(leaf.value if isinstance(leaf, Recorded) else leaf)
@@ -100,11 +101,11 @@ def _run(recorder: Recorder, f: Callable[..., Any], args: Arguments, kwargs: Key
     return _copied(node, y), map_leaves(value, y)
 
 
-def _copied(visit: Callable[[Any, Any], Any], x: Any) -> Any:
+def _copied(visit: Callable[[Any], Any], x: Any) -> Any:
     """`map_leaves`, but no container is shared with `x`, which the caller may go on to change."""
     struct = struct_of(type(x))
     if struct is None:
-        return visit((), x)
+        return visit(x)
     return struct.replace(x, {key: _copied(visit, part) for key, part in struct.fields(x).items()})
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
@@ -18,6 +19,15 @@ from .zeros import NotImplementedTangent
 REVERSE, FORWARD = "rrule", "frule"
 Types = tuple[type | tuple[type, ...], ...]
 RawPullback = Callable[[Any], Sequence[Any]]
+
+
+rule_runner: ContextVar[Callable[..., Any] | None] = ContextVar("chainrules.rule_runner", default=None)
+"""Set while `compile` records: a part of a user's rule that can't be recorded must stay a call."""
+
+
+def run_users_code(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    runner = rule_runner.get()
+    return f(*args, **kwargs) if runner is None else runner(f, *args, **kwargs)
 
 
 def _registering_frame() -> FrameType:

@@ -15,11 +15,11 @@ import numpy as np
 from .arrays import FLOAT64, PYTHON_DTYPES, cast, dtype_of, is_array, plain, shape_of
 from .config import RuleConfig
 from .errors import RuleError, name_of
-from .lazy import same_lengths
+from .lazy import is_lazy
 from .parameters import Arguments, Keywords, Parameters, parameters_of
 from .projection import is_zero, sum_to
 from .registration import register
-from .rule import LeftOut, Match, Rule
+from .rule import LeftOut, Match, Rule, run_users_code
 from .spelling import Function
 from .strong_zero import has_nan, mend_product, strong_multiply
 from .thunks import Thunk, unthunk
@@ -105,7 +105,10 @@ class ScalarRule(Rule):
         if dtype.kind == "c" and all(is_array(x) and dtype_of(x).kind != "c" for x in safe):
             # Real operands gave a complex result, so the formula must take the complex branch too.
             safe = [x if p is None else cast(x, dtype) for x, p in zip(safe, self.partials)]
-        return self.partials[i](_as_numpy(y, dtype), *safe, **options)  # type: ignore[misc]
+        partial: Any = self.partials[i]
+        if self.shipped:
+            return partial(_as_numpy(y, dtype), *safe, **options)
+        return run_users_code(partial, _as_numpy(y, dtype), *safe, **options)
 
     def pull(self, i: int, dy: Any, y: Any, operands: Sequence[Any], options: Keywords) -> Any:
         """The cotangent of operand `i`, still in the shape of `y`."""
@@ -124,8 +127,10 @@ class ScalarRule(Rule):
                         t if isinstance(t, Symbolic) else scale(t, self._partial(i, y, operands, options, dtype_of(y)))
                     )
                     dy = term if dy is ZERO else dy + term
-        if isinstance(dy, Symbolic) or shape_of(dy) == shape_of(y) or same_lengths(shape_of(dy), shape_of(y)):
+        if isinstance(dy, Symbolic) or shape_of(dy) == shape_of(y):
             return dy
+        if is_lazy(y):  # a broadcast would be copied into memory, and can't have an unknown length
+            return dy + np.zeros_like(plain(y), bool)
         return np.broadcast_to(dy, shape_of(y))
 
     def _operands(self, match: Match, args: Arguments, kwargs: Keywords) -> tuple[Any, Keywords]:

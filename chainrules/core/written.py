@@ -9,7 +9,7 @@ from .config import RuleConfig, offering
 from .errors import MissingDerivativeError
 from .parameters import Arguments, Keywords, Parameters, read_parameters
 from .projection import is_zero
-from .rule import REVERSE, LeftOut, Match, Rule
+from .rule import REVERSE, LeftOut, Match, Rule, run_users_code
 from .spelling import Function
 from .transposition import pull_by_transposing, push_by_transposing
 from .zeros import NO_TANGENT, ZERO, Symbolic
@@ -42,7 +42,10 @@ class WrittenRule(Rule):
             args = (tuple(tangents) if self.style == "call" else (NO_TANGENT, *tangents), *args)
         if self.ability is not None:
             args = (offering(config, self.ability), *args)
-        result = self.implementation(*args, **kwargs)
+        if self.shipped or self.ability:
+            result = self.implementation(*args, **kwargs)
+        else:
+            result = run_users_code(self.implementation, *args, **kwargs)
         if not isinstance(result, tuple) or len(result) != 2 or (tangents is None and not callable(result[1])):
             wanted = "(y, pullback)" if tangents is None else "(y, dy)"
             raise match.malformed(f"it must return {wanted}, not {_describe(result)}.")
@@ -52,6 +55,8 @@ class WrittenRule(Rule):
         if self.directions != (REVERSE,):
             return pull_by_transposing(match, config, f, args, kwargs)
         y, pullback = self._call(match, config, None, f, *match.arrange(args, kwargs))
+        if not (self.shipped or self.ability):
+            pullback = functools.partial(run_users_code, pullback)
         return y, lambda dy: self._in_callers_order(match, pullback(dy))
 
     def _in_callers_order(self, match: Match, result: Any) -> Any:

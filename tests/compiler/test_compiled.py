@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import inspect
+import math
 import pickle
 import subprocess
 import sys
@@ -168,17 +169,65 @@ def test_a_primitive_whose_result_changes_shape(backend):
     assert (compiled(X), compiled(X + 2), compiled(-X)) == (1.25, 2.5, 1.0)
 
 
-def test_a_pullback_that_leaves_numpy_is_still_right():
+def slopes(x):
+    """Stands for compiled code, which takes plain numbers only."""
+    return np.array([3 * float(v) ** 2 for v in x])
+
+
+def eager_pullback(f, x):
+    return f(x), lambda dy: (cr.NoTangent(), slopes(x) * dy)
+
+
+def lazy_pullback(f, x):
+    return f(x), lambda dy: (cr.NoTangent(), cr.Thunk(lambda: slopes(x) * dy))
+
+
+def early_work(f, x):
+    kept = slopes(x)
+
+    def pullback(dy):
+        dy *= kept
+        return cr.NoTangent(), dy
+
+    return f(x), pullback
+
+
+@pytest.mark.parametrize(
+    "register",
+    [
+        *(lambda f, rule=rule: cr.rrule.register(f)(rule) for rule in (eager_pullback, lazy_pullback, early_work)),
+        lambda f: cr.scalar_rule(f, lambda y, x: slopes(x)),
+        lambda f: cr.scalar_rule(f, lambda y, x: 3 * y / x if x[0] > 1 else 3 * x * x),
+    ],
+)
+def test_a_rule_that_leaves_numpy_or_branches_stays_a_call(register, backend):
     cube = cr.primitive(lambda x: x**3)
+    register(cube)
+    check(cr.grad(lambda x: np.sum(np.sin(cube(x)))), (X,), (X + 2,), (X / 2,))
 
-    @cr.rrule.register(cube)
-    def cube_rrule(f, x):
-        return f(x), lambda dy: (cr.NoTangent(), np.array([3 * float(v) ** 2 * float(d) for v, d in zip(x, dy)]))
 
-    compiled = cr.compile(cr.grad(lambda x: np.sum(cube(x))))
+def test_a_rule_that_chooses_between_pullbacks(backend):
+    ramp = cr.primitive(lambda x: max(x, 0.0))
+
+    @cr.rrule.register(ramp)
+    def ramp_rrule(f, x):
+        if x > 0:
+            return f(x), lambda dy: (cr.NoTangent(), dy)
+        return f(x), lambda dy: (cr.NoTangent(), 0 * dy)
+
+    compiled = cr.compile(cr.grad(ramp))
+    assert [compiled(x) for x in (1.0, -1.0, 2.0, -2.0)] == [1, 0, 1, 0]
+
+
+def test_a_primitive_that_differentiates_inside(backend):
+    check(cr.primitive(cr.grad(energy)), (X,), (X + 1,))
+    check(cr.primitive(lambda x: cr.jvp(energy, (x,), (x,))), (X,), (X + 1,))
+
+
+def test_a_guard_that_never_holds_is_reported_with_its_line():
+    compiled = cr.compile(lambda x: math.sin(x))
     with pytest.warns(UserWarning, match=r"runs uncompiled.*test_compiled.py:\d+"):
-        for i in range(12):
-            assert_agree(compiled(X + i), 3 * (X + i) ** 2)
+        assert [compiled(float(i)) for i in range(12)] == [math.sin(i) for i in range(12)]
 
 
 def test_under_other_differentiations():

@@ -1,0 +1,76 @@
+"""Code that is recorded if it is one formula for all values, and otherwise stays a call.
+
+That holds for our own elementwise primitives, and for users' rules, which may branch or call compiled code.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+from ..core.interception import traced_in
+from ..core.lookup import find
+from ..core.parameters import Arguments
+from ..core.primitive import Primitive
+from ..core.projection import force
+from ..core.rule import REVERSE
+from ..core.scalar import ScalarRule
+from ..core.spelling import Function
+from ..core.thunks import InplaceableThunk, Thunk
+from ..core.trees import map_leaves
+from ..engine.inputs import private_copy
+from .general import record_call
+from .values import Recorded
+
+if TYPE_CHECKING:
+    from .recorder import Recorder
+
+FAILED = object()
+_TYPE_TESTS = {"isinstance", "type", "hasattr", "getattr"}
+
+
+def _attempt(recorder: Recorder, f: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """The result of the call, or FAILED if it needs a guard or raises an error."""
+    count, before = len(recorder.graph.nodes), (recorder.guards_refused, recorder.flaw, recorder.failure)
+    recorder.guards_refused, recorder.flaw, recorder.failure = True, None, None
+    try:
+        y = f(*args, **kwargs)
+    except Exception:
+        y = FAILED
+    failed = y is FAILED or recorder.flaw or recorder.failure  # it may have caught our error
+    recorder.guards_refused, recorder.flaw, recorder.failure = before
+    if failed:
+        recorder.graph.disown_since(count)
+    return FAILED if failed else y
+
+
+def inline(recorder: Recorder, f: Primitive[..., Any], args: Arguments) -> Any:
+    """Try the body of one of our primitives, if it is elementwise and can't tell a recorded value from a plain one."""
+    match, code = find(REVERSE, f, args, {}), getattr(f.body, "__code__", None)
+    if not (match and type(match.rule) is ScalarRule and code and _TYPE_TESTS.isdisjoint(code.co_names)):
+        return FAILED
+    return _attempt(recorder, f.body, *map(private_copy, args))
+
+
+def run_rule(recorder: Recorder, f: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Run a part of a user's rule. As a call, a pullback is given the values that it has captured."""
+    traced = traced_in((f, *args, *kwargs.values()))
+    if not traced or not all(isinstance(x, Recorded) and x.trace is recorder for x in traced):
+        return f(*args, **kwargs)  # an outer differentiation must see its formula
+    links = [x.held()[1] for x in traced]
+    y = _attempt(recorder, f, *args, **kwargs)
+    if y is not FAILED:
+        return map_leaves(lambda path, t: _deferred(recorder, t) if isinstance(t, Thunk) else t, y)
+    if any(x.held()[1] is not link for x, link in zip(traced, links)):
+        recorder.abandon("a rule that can't be recorded overwrites its argument")
+    return record_call(recorder, _forced, (f, *args), kwargs, rule=True)
+
+
+def _deferred(recorder: Recorder, t: Thunk) -> Thunk:
+    while isinstance(t, InplaceableThunk) and isinstance(t.thunk, Thunk):
+        t = t.thunk
+    return t if t._fn is None else Thunk(functools.partial(run_rule, recorder, t._fn))
+
+
+def _forced(f: Function, /, *args: Any, **kwargs: Any) -> Any:
+    return map_leaves(lambda path, t: force(t), f(*args, **kwargs))

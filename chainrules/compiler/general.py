@@ -1,0 +1,123 @@
+"""The recorder's general way through a call: run it, and add a node that is understood or one that calls it again."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..core.errors import name_of
+from ..core.interception import traced_in
+from ..core.parameters import Arguments, Keywords, parameters_of
+from ..core.primitive import Primitive
+from ..core.spelling import Function
+from ..core.trees import leaves, map_leaves
+from ..engine.inputs import private_copy
+from ..engine.traced_array import TracedArray, View
+from .calls import Call, Template, is_numeric, take_apart
+from .graph import CALL, PART, Node, same_bits
+from .operations import shipped_name, understand
+from .state import is_immutable
+from .values import Recorded, node_of
+
+if TYPE_CHECKING:
+    from .recorder import Recorder
+
+# The results of these follow from the shapes, dtypes and layouts of the arguments.
+_FACTS: set[Any] = {np.shape, np.ndim, np.size, np.result_type, np.common_type, np.can_cast, np.einsum_path}
+_FACTS |= {np.iscomplexobj, np.isrealobj, np.diag_indices_from, np.tril_indices_from, np.triu_indices_from}
+_FACTS |= {"reading_order"}
+_BLANKS = {np.zeros_like, np.ones_like, np.empty_like}
+
+
+def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywords, rule: bool = False) -> Any:
+    """`f` may be a part of a user's `rule`, which is free to overwrite the traced arrays that it is given."""
+    template, graph = Template(args, kwargs), recorder.graph
+    operands, template.operands = template.operands, []
+    ours = [x for x in operands if isinstance(x, Recorded) and x.trace is recorder]
+    for x in ours:
+        if isinstance(x, TracedArray):
+            x.refresh()
+    recorder.require_ours([*template.others, *operands])
+    values = [x.value if isinstance(x, Recorded) else x for x in operands]
+    body = f.body if isinstance(f, Primitive) else f
+    if (shipped_name(f) or f) in _FACTS:
+        return template.call(body, values)
+    if f in _BLANKS and len(ours) == 1 and ours[0] is args[0]:
+        return _as_constant(recorder, template.call(f, values))
+
+    foreign = rule or (isinstance(f, Primitive) and not shipped_name(f))
+    count, wary = len(graph.nodes), foreign or _may_overwrite(f, args, kwargs)
+    given = list(map(private_copy, values)) if wary else values
+    with recorder.suspended():
+        y = recorder.compute(template.call, body, given)
+    private = tuple(isinstance(x, TracedArray) for x in operands) if wary else ()
+    if not all(same_bits(a, b) or (rule and own) for a, b, own in zip(given, values, private)):
+        recorder.abandon(f"{name_of(f)} overwrites its argument")
+    if len(graph.nodes) != count or traced_in((y,)):
+        recorder.abandon(f"{name_of(f)} uses values that it isn't given as arguments")
+
+    if not foreign and all(x.link is None for x in ours):
+        result = _as_constant(recorder, y)
+    elif (node := understand(graph, f, args, kwargs, y)) is not None:
+        result = recorder.wrap(y, node)
+    else:
+        recorder.watch_objects(template.others)
+        nodes = tuple(node_of(graph, x if getattr(x, "trace", 0) is recorder else v) for x, v in zip(operands, values))
+        result = _opaque(recorder, Call(body, template, *_expectation(recorder, f, y, rule), private), nodes, y)
+    if not wary:
+        _note_views(recorder, result, f, args, kwargs, operands)
+    elif not foreign and isinstance(y, np.ndarray) and any(y is x for x in given):
+        recorder.abandon(f"{name_of(f)} may overwrite its argument")
+    return result
+
+
+def _may_overwrite(f: Function, args: Arguments, kwargs: Keywords) -> bool:
+    """np.median and np.nan_to_num, for example, can be told to work in their argument's memory."""
+    given = {**dict(zip(parameters_of(f).positional, args)), **kwargs}
+    return bool(given.get("overwrite_input") or (f is np.nan_to_num and not given.get("copy", True)))
+
+
+def _as_constant(recorder: Recorder, y: Any) -> Any:
+    """Numbers stay traced, so that they can meet a recorded index or be written to."""
+    if is_numeric(y):
+        return recorder.wrap(y, None)
+    return map_leaves(lambda path, x: recorder.wrap(x, None) if type(x) is np.ndarray and is_numeric(x) else x, y)
+
+
+def _expectation(recorder: Recorder, f: Function, y: Any, rule: bool) -> tuple[list[Any], list[Any]]:
+    form, found = take_apart(y)
+    for leaf in found:
+        # A pullback may hold functions and modules. A call with no result is made for its side effect.
+        fixed = (is_immutable(leaf) and (form or isinstance(f, Primitive))) or (rule and hasattr(leaf, "__name__"))
+        if not is_numeric(leaf) and not fixed:
+            recorder.abandon(f"{name_of(f)} returns a {type(leaf).__name__}, which is not a number or an array")
+    return form, [Node(PART, None, (), None, leaf) if is_numeric(leaf) else leaf for leaf in found]
+
+
+def _opaque(recorder: Recorder, call: Call, operands: tuple[Node, ...], y: Any) -> Any:
+    add, own = recorder.graph.add, private_copy if call.private else lambda x: x  # it may use its buffer again
+    if is_numeric(y):
+        return recorder.wrap(own(y), add(CALL, call.run, operands, None, y))
+    whole, places = add(CALL, call.run, operands, None, []), iter(range(len(call.expected)))
+
+    def part(path: Any, leaf: Any) -> Any:
+        pick = operator.itemgetter(next(places))
+        return recorder.wrap(own(leaf), add(PART, pick, (whole,), None, leaf)) if is_numeric(leaf) else leaf
+
+    return map_leaves(part, y)
+
+
+def _note_views(recorder: Recorder, result: Any, f: Function, args: Arguments, kwargs: Keywords, operands: Any) -> None:
+    """A result that shares memory with an operand must see later writes. If it can't, a write ends the recording."""
+    for _, view in leaves(result):
+        for x in operands if isinstance(view, TracedArray) else ():
+            y, memory = view.value, x.value if isinstance(x, Recorded) else x
+            if y is memory or (y.base is not None and type(memory) is np.ndarray and np.may_share_memory(y, memory)):
+                if not isinstance(x, TracedArray):
+                    recorder.note_alias(view)
+                elif view is result and x is args[0] and len(operands) == 1 and not isinstance(f, Primitive):
+                    view.view_of = View(x, f, args[1:], kwargs, view.dtype == x.dtype)
+                else:
+                    view.view_of = View(x, f, None, {}, False)
