@@ -53,9 +53,19 @@ def rechunk(x: Any, *args: Any, **options: Any) -> Any:
     return sys.modules["dask.array"].asarray(x).rechunk(*args, **options)
 
 
+def _sound_chunks(x: Any) -> tuple[tuple[int, ...], ...]:
+    """Slicing may leave an empty chunk beside a single entry. Dask would then broadcast the entry into both."""
+    return tuple((1,) if n == 1 else chunks for n, chunks in zip(x.shape, x.chunks))
+
+
+def own_copy(x: Any) -> Any:
+    """A Dask array that is safe to compute with, and that a later write to `x` doesn't change. It copies no data."""
+    return chunked_like(x, x).copy()
+
+
 def chunked_like(dx: Any, x: Any) -> Any:
     """`dx`, which has the shape of the lazy `x`, as a lazy array with the same chunks."""
-    chunks = plain(x).chunks
+    chunks = _sound_chunks(plain(x))
     if not is_lazy(dx):
         return rechunk(dx, chunks)
     changes = {axis: own for axis, own in enumerate(chunks) if not same_lengths(plain(dx).chunks[axis], own)}

@@ -10,6 +10,7 @@ import numpy as np
 from .arrays import PYTHON_DTYPES, ArrayLike, Routed, is_array, is_inexact, outline
 from .config import RuleConfig
 from .errors import RuleError
+from .lazy import is_lazy
 from .parameters import Arguments, Keywords, Parameters, read_parameters
 from .projection import is_zero
 from .registration import register
@@ -36,7 +37,9 @@ def _dense(dx: Any, x: Any) -> Any:
     if isinstance(x, Routed):
         return map_leaves(lambda path, leaf: _dense(part_at(dx, path), leaf) if is_inexact(leaf) else leaf, x)
     if isinstance(dx, AbstractZero):
-        return zeros_for(x) if is_inexact(x) else np.zeros(np.shape(x), bool)  # bool widens no other part
+        if is_inexact(x):
+            return zeros_for(x)
+        return np.zeros_like(x, bool) if is_lazy(x) else np.zeros(np.shape(x), bool)  # bool widens no other part
     return np.asarray(dx)[()] if type(dx) in PYTHON_DTYPES else dx
 
 

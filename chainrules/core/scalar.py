@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import FLOAT64, PYTHON_DTYPES, cast, dtype_of, is_array, plain, shape_of
+from .arrays import FLOAT64, PYTHON_DTYPES, as_numbers, cast, dtype_of, is_array, plain, shape_of
 from .config import RuleConfig
 from .errors import RuleError, name_of
 from .lazy import is_lazy
@@ -100,6 +100,15 @@ class ScalarRule(Rule):
     def takes_array(self, position: int) -> bool:
         return position < len(self.partials) and (self.partials[position] is not None or self.shipped)
 
+    def evaluate(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+        """`f`'s value, as floats. A user's body may overwrite its operands, or return a buffer that it uses again."""
+        if self.shipped:
+            return f(*args, **kwargs)
+        y = as_numbers(f(*(x.copy("K") if isinstance(x, np.ndarray) else x for x in args), **kwargs))
+        if is_array(y) and dtype_of(y).kind == "b" and any(self.partials):  # a step with a surrogate slope
+            return cast(y, float)
+        return y.copy("K") if isinstance(y, np.ndarray) else y
+
     def _partial(self, i: int, y: Any, operands: Sequence[Any], options: Keywords, dtype: np.dtype[Any]) -> Any:
         safe = [x if p is None else _as_numpy(x, dtype) for x, p in zip(operands, self.partials)]
         if dtype.kind == "c" and all(is_array(x) and dtype_of(x).kind != "c" for x in safe):
@@ -143,7 +152,7 @@ class ScalarRule(Rule):
 
     def reverse(self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords) -> Any:
         operands, options = self._operands(match, args, kwargs)
-        y = f(*args, **kwargs)
+        y = self.evaluate(f, args, kwargs)
 
         def cotangent(i: int, dy: Any) -> Any:
             with np.errstate(all="ignore"):
@@ -176,7 +185,7 @@ class ScalarRule(Rule):
                 placed[i] = t
             elif not is_zero(t):
                 LeftOut(match, n).fail()
-        y = f(*args, **kwargs)
+        y = self.evaluate(f, args, kwargs)
         return y, self.push(placed, y, operands, options)
 
 

@@ -157,9 +157,9 @@ def backward(trace: ReverseTrace, seeds: Iterable[tuple[int, Any]], consume: boo
     if DASK in sys.modules:
         seeds = list(seeds)
         if trace.lazy or holds_lazy(seeds):
-            from .lazy_pass import LazyPass  # it builds on BackwardPass
+            from .lazy_pass import LazyDebuggingPass, LazyPass  # they build on the classes above
 
-            kind = LazyPass
+            kind = LazyDebuggingPass if trace.calls else LazyPass
     back = kind(trace)
     back.run(seeds, consume)
     return back

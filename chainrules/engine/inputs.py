@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ..core.arrays import as_numbers
 from ..core.interception import ATOMS
-from ..core.lazy import is_lazy
+from ..core.lazy import is_lazy, own_copy
 from ..core.structs import struct_of
 from ..core.trees import Path, check_depth
 from .constants import COPY_LIMIT, Guard
@@ -59,7 +60,7 @@ class Inputs:
         struct = struct_of(cls)
         if struct is None and is_lazy(x):
             self.trace.meet_lazy()
-            return x.copy()  # a write to a Dask array changes the object, and none of its copies
+            return own_copy(x)
         if struct is None or id(x) in self.ancestors or (cls is tuple and ATOMS.issuperset(map(type, x))):
             return x
         check_depth(path)
@@ -98,6 +99,8 @@ class Inputs:
     def _constant(self, x: np.ndarray[Any, Any], captured: bool) -> Any:
         if self.private and not captured and x.nbytes <= COPY_LIMIT:
             return x.copy("K")
+        if x.dtype.hasobject and not self.private and not captured:
+            x = as_numbers(x)
         if self.guard is None:
             return x
         return self.guard.watch(x) if captured else self.guard.keep(x)
@@ -109,7 +112,7 @@ def private_copy(x: Any) -> Any:
         return x.copy("K")
     if isinstance(x, TracedArray):
         return x.frozen()
-    return x.copy() if type(x) not in ATOMS and is_lazy(x) else x
+    return own_copy(x) if type(x) not in ATOMS and is_lazy(x) else x
 
 
 @functools.lru_cache(maxsize=1024)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import dtype_of, is_inexact, shape_of
+from ..core.arrays import dtype_of, is_inexact, plain, shape_of
 from ..core.errors import DifferentiationError, user_line
 from ..core.lazy import is_lazy
 from ..core.tangent import build_tangent, sparse_tangent, zeros_for
@@ -65,12 +65,30 @@ def _by_rows(tape: Recorded, ys: Floats, xs: Floats) -> Blocks:
     return blocks
 
 
+def _require_same(again: Floats, first: Floats) -> None:
+    """Columns from different draws of a random function belong to no one Jacobian."""
+    if again.keys() != first.keys() or any(_differ(plain(again[path]), plain(y)) for path, y in first.items()):
+        raise DifferentiationError(
+            f"the function gave another result when jacobian ran it again, at {user_line()}.\n"
+            "Make it depend on its arguments alone: draw random numbers outside it, and pass them in."
+        )
+
+
+def _differ(a: Any, b: Any) -> bool:
+    if not all(isinstance(v, (np.ndarray, np.generic, float, complex)) for v in (a, b)) or np.array_equal(a, b):
+        return False
+    rounding = 1e3 * np.finfo(dtype_of(b)).eps * np.max(np.abs(b), initial=0, where=np.isfinite(b))
+    return shape_of(a) != shape_of(b) or not np.allclose(a, b, 0, rounding, equal_nan=True)
+
+
 def _by_columns(f: Callable[..., Any], args: list[Any], ys: Floats, xs: Floats) -> Blocks:
     blocks = {}
     for path, x in xs.items():
 
         def column(unit: Any, path: Path = path) -> Floats:
-            return push(lambda *given: f(*given)[0], args, tuple(sparse_tangent(args, {path: unit})))[1]
+            y, found = push(lambda *given: f(*given)[0], args, tuple(sparse_tangent(args, {path: unit})))
+            _require_same(_floats(y), ys)
+            return found
 
         columns = list(_over_basis(x, column))
         blocks.update({(out, path): _block(columns, out, y, -1, y, x) for out, y in ys.items()})

@@ -17,7 +17,7 @@ from ..core.rule import Match
 from ..core.staying_lazy import StayingLazy
 from ..core.thunks import InplaceableThunk
 from . import steps
-from .backward import BackwardPass
+from .backward import BackwardPass, DebuggingPass
 
 
 class LazyPass(BackwardPass):
@@ -66,6 +66,10 @@ class LazyPass(BackwardPass):
         for link, dx in zip(targets, on_blocks(plan, *parts.values())):
             self.add(link, dx)
         return True
+
+
+class LazyDebuggingPass(LazyPass, DebuggingPass):
+    """Checks those cotangents that are in memory."""
 
 
 class _Deferred(BackwardPass):

@@ -14,7 +14,7 @@ from ..core.composite import CompositeRule
 from ..core.constant import ConstantRule
 from ..core.errors import DifferentiationError, TracerError, name_of, user_line
 from ..core.interception import traced_in
-from ..core.lazy import DASK, for_facts, holds_lazy
+from ..core.lazy import DASK, chunked_like, for_facts, holds_lazy, is_lazy
 from ..core.linear import LinearRule
 from ..core.lookup import find
 from ..core.parameters import Arguments, Keywords, by_position
@@ -112,6 +112,7 @@ class Trace:
         """`value` as a tracer. A constant scalar needs none."""
         cls = _CLASSES.get(type(value))
         if cls is None:
+            value = chunked_like(value, value) if is_lazy(value) else value
             number = isinstance(plain(value), (np.generic, float, complex))
             cls = TracedArray if not number else TracedComplex if dtype_of(value).kind == "c" else TracedScalar
         return value if link is None and cls is not TracedArray else cls(self, value, link)
@@ -214,9 +215,13 @@ class Trace:
 
     def _isolate(self, y: Any, f: Function, inputs: Inputs) -> None:
         """A user's rule may return its argument, or a buffer that it will use again."""
+        by_owner: dict[int, list[Any]] = {}
+        for x, value in inputs.shared:
+            by_owner.setdefault(id(_owner(value)), []).append((x, value))
         for _, leaf in leaves(y):
             if isinstance(leaf, TracedArray) and leaf.trace is self:
-                parent = next((x for x, value in inputs.shared if _overlap(leaf.value, value)), None)
+                related = by_owner.get(id(_owner(leaf.value)), ())
+                parent = next((x for x, value in related if _overlap(leaf.value, value)), None)
                 leaf.value, leaf.link = private_copy(leaf.value), self.hold(leaf.link)
                 if parent is not None:
                     leaf.view_of = View(parent, f, None, {}, False)
@@ -293,6 +298,14 @@ def _require_plain_parts(f: Function, parts: Any) -> None:
     for part in parts:
         if isinstance(part, np.ndarray) and acts_differently(type(part)):
             raise no_rule(f, (part,), {})
+
+
+def _owner(x: Any) -> Any:
+    """The object whose memory `x` views."""
+    x = plain(x)
+    while (base := getattr(x, "base", None)) is not None:
+        x = base
+    return x
 
 
 def _overlap(y: Any, x: Any) -> bool:

@@ -17,7 +17,7 @@ from ..core.interception import dispatch
 from ..core.lazy import is_lazy, rechunk
 from ..core.parameters import Arguments, Keywords, parameters_of
 from ..core.primitive import Primitive
-from ..core.spelling import BINARY, COMPARISONS, UNARY, Function
+from ..core.spelling import BINARY, COMPARISONS, UNARY, Function, is_dispatched
 from ..core.staying_lazy import NotLazyError, is_dask_naming
 from ..core.tracer import Tracer, lost_derivative
 from .sparse_operands import instead_of_array
@@ -68,6 +68,11 @@ class Traced(Tracer):
 
     def __array_function__(self, f: Function, types: Any, args: Arguments, kwargs: Keywords) -> Any:
         result = self.trace.call(f, args, kwargs)
+        if result is None and not is_dispatched(f):  # np.zeros(n, like=x) and its kin
+            from .creation import MAKERS  # it builds on these classes
+
+            if f is getattr(np, f.__name__, None) and f.__name__ in MAKERS:
+                return MAKERS[f.__name__](self.trace, *args, **kwargs)
         return super().__array_function__(f, types, args, kwargs) if result is None else result
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
@@ -119,7 +124,7 @@ class Traced(Tracer):
             raise lost_derivative(
                 f"reading .{name}", "Mark the function with @chainrules.primitive and give it a rule."
             )
-        if name in _OF_DASK and is_lazy(self):
+        if name in _OF_DASK:
             return _dask_attribute(self, name)
         if not name.startswith("_") and name not in Traced.__slots__:
             # NumPy applies a ufunc to an object array by calling the method of that name on each entry.
@@ -134,12 +139,22 @@ _OF_DASK = ("chunks", "chunksize", "numblocks", "npartitions", "rechunk", "map_b
 
 
 def _dask_attribute(x: Traced, name: str) -> Any:
+    if not is_lazy(x):  # rules ask this of every array, so it must be quick
+        raise AttributeError(f"a traced {type(plain(x)).__name__} has no attribute {name!r}.")
     if name == "rechunk":
         return functools.partial(rechunk, x)
     if not callable(attribute := getattr(plain(x), name)):
         return attribute
     fix = "Use chainrules.blockwise." if name == "map_blocks" else "Call it on the gradient, or on constant data."
     raise lost_derivative(f"Dask's .{name}", fix)
+
+
+class UnsizedError(TypeError, AttributeError):
+    """`len` of a number is a TypeError, and `hasattr` needs an AttributeError."""
+
+
+def _no_length(x: Traced) -> NoReturn:
+    raise UnsizedError("a traced scalar has no len()")
 
 
 class TracedScalar(Traced):
@@ -150,8 +165,9 @@ class TracedScalar(Traced):
     def __getitem__(self, index: Any) -> Any:
         return self if type(index) is tuple and not index else dispatch(operator.getitem, (self, index), {})
 
-    def __iter__(self) -> Any:
-        raise TypeError("a traced scalar is not iterable")
+    # Code tells a number from a sequence by `isinstance(x, Iterable)` or `hasattr(x, "__len__")`.
+    __iter__: Any = None
+    __len__: Any = property(_no_length)
 
     @property
     def dtype(self) -> Any:
@@ -181,7 +197,8 @@ class TracedComplex(Traced):
 
     __slots__ = ()
     __getitem__ = TracedScalar.__getitem__
-    __iter__ = TracedScalar.__iter__
+    __iter__: Any = None
+    __len__: Any = property(_no_length)
     dtype = TracedScalar.dtype
 
     def __init__(self, trace: Trace, value: Any, link: Any) -> None:

@@ -23,7 +23,7 @@ from ..core import (
     scalar_rule,
     unbroadcast,
 )
-from .indexing import positions
+from .indexing import positions, positions_in
 from .shapes import converted
 
 
@@ -127,7 +127,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
         return positions(at.shape, start)
 
     pieces = [functools.partial(set_aside, piece) for piece in funclist]
-    places = np.piecewise(positions(np.shape(x)), ignore_derivatives(condlist), pieces)
+    places = np.piecewise(positions_in(x), ignore_derivatives(condlist), pieces)
     return np.concatenate(values)[places]
 
 

@@ -23,7 +23,7 @@ from ..core import (
     strong_multiply,
 )
 from .products import conj
-from .recurrence import delayed, recurrence, recurrence_transpose
+from .recurrence import delayed, filled_like, recurrence, recurrence_transpose
 from .reduced_axes import as_rows, from_rows, given, truncates, with_kept_axes
 
 Array = Any
@@ -189,6 +189,8 @@ def _define_cumulative(f: Function, running: Function, identity: int) -> None:
         y = running(x, axis=axis, dtype=dtype)
         if not include_initial:
             return y
+        if hasattr(y, "chunks"):
+            return np.concatenate([filled_like(np.take(y, [0], axis or 0), identity), y], axis=axis or 0)
         shape = list(y.shape)
         shape[axis or 0] = 1
         return np.concatenate([np.full(shape, identity, y.dtype), y], axis=axis or 0)

@@ -22,6 +22,13 @@ def positions(shape: Shape, start: int = 0) -> Any:
     return np.arange(start, start + math.prod(shape)).reshape(shape)
 
 
+def positions_in(x: Any) -> Any:
+    """`positions` for the entries of an array, or of its outline."""
+    if hasattr(x, "chunks"):
+        raise NotImplementedError("the rule needs a table in memory that is as large as the array.")
+    return positions(np.shape(x))
+
+
 def along(axis: int, index: Any) -> tuple[Any, ...]:
     """The index that applies `index` to one axis."""
     return (*[slice(None)] * axis, index) if axis >= 0 else (..., index, *[slice(None)] * (-1 - axis))

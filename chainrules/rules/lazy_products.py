@@ -12,7 +12,7 @@ Array = Any
 
 
 def any_lazy(operands: Sequence[Array]) -> bool:
-    return any(hasattr(x, "chunks") for x in operands)
+    return any(type(x) is not np.ndarray and hasattr(x, "chunks") for x in operands)
 
 
 def matmul_subscripts(a: Array, b: Array) -> str:

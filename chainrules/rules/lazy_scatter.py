@@ -119,6 +119,11 @@ def _is_integer(part: Any) -> bool:
     return isinstance(part, (int, np.integer)) and not isinstance(part, bool)
 
 
+def _undoing(part: Any) -> Any:
+    """The index that removes the axis that `part` added, or restores the one that it removed."""
+    return 0 if part is None else None if _is_integer(part) or getattr(part, "ndim", 1) == 0 else slice(None)
+
+
 def scatter_lazily(values: Array, shape: tuple[int, ...], index: Any, like: Array) -> Array:
     """`scatter`, where `values` or `like` is lazy. `like` is given if the array that was indexed was lazy."""
     import dask.array as da
@@ -144,11 +149,7 @@ def scatter_lazily(values: Array, shape: tuple[int, ...], index: Any, like: Arra
 
     at = next((i for i, part in enumerate(parts) if part is ...), len(parts))
     parts[at : at + 1] = [slice(None)] * (len(shape) - sum(part is not None and part is not ... for part in parts))
-    dropped = [_is_integer(part) or getattr(part, "ndim", 1) == 0 for part in parts]
-    if parts:
-        values = values[
-            tuple(0 if part is None else None if gone else slice(None) for part, gone in zip(parts, dropped))
-        ]
+    values = values[tuple(map(_undoing, parts))]
     for axis, (part, chunks) in enumerate(zip((part for part in parts if part is not None), like.chunks)):
         if isinstance(part, slice):
             values = _scatter_slice(values, axis, chunks, part)

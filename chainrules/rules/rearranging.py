@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from ..core import ArrayLike, composite_rule, linear_rule
-from .indexing import along, positions, scatter
+from ..core import ArrayLike, composite_rule, linear_rule, unthunk
+from .indexing import along, getitem_transpose, positions, positions_in, scatter
 from .shapes import converted
 
 
@@ -58,19 +59,35 @@ def transpose_by_positions(f: Callable[..., Any]) -> Callable[..., Any]:
     """The transpose of a function that only moves entries. Applied to positions, it tells where each came from."""
 
     def transpose(dy: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
-        sources = f(positions(x.shape), *args, **kwargs)
+        sources = f(positions_in(x), *args, **kwargs)
         return np.reshape(scatter(dy, (x.size,), sources), x.shape) if x.size else np.zeros(x.shape, x.dtype)
 
     return transpose
 
 
-for _f in (np.delete, np.resize, np.lib.stride_tricks.sliding_window_view):
-    linear_rule(_f, transpose_by_positions(_f))
+linear_rule(np.delete, transpose_by_positions(np.delete))
+linear_rule(np.resize, transpose_by_positions(np.resize))
+
+
+def windows_transpose(dy: Any, x: Any, window_shape: Any, axis: Any = None, **options: Any) -> Any:
+    if not hasattr(x, "chunks"):
+        return transpose_by_positions(sliding_window_view)(dy, x, window_shape, axis, **options)
+    # The entries at one place in all windows are a slice of x.
+    axes = range(x.ndim) if axis is None else np.atleast_1d(axis) % x.ndim
+    total: Any = 0
+    for place in np.ndindex(dy.shape[x.ndim :]):
+        starts = np.bincount(axes, place, x.ndim).astype(int).tolist()
+        index = tuple(slice(start, start + length) for start, length in zip(starts, dy.shape))
+        total = total + unthunk(getitem_transpose(dy[(..., *place)], x, index))
+    return total
+
+
+linear_rule(sliding_window_view, windows_transpose)
 
 
 @composite_rule(np.insert, ArrayLike, object, ArrayLike)
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
-    kept = positions(np.shape(arr))
+    kept = positions_in(arr)
     sources = np.insert(kept, obj, positions(np.shape(values), kept.size), axis)
     entries = np.concatenate([np.ravel(arr), np.ravel(converted(values, np.result_type(arr)))])
     return np.reshape(entries[sources.ravel()], sources.shape)

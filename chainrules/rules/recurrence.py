@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import NoTangent, Pullback, Thunk, frule, materialize, primitive, rrule, strong_multiply
+from ..core import NoTangent, Pullback, Thunk, frule, ignore_derivatives, materialize, primitive, rrule, strong_multiply
 from .products import conj
 
 Array = Any
@@ -16,9 +16,14 @@ Function = Callable[..., Any]
 _WIDE = 256  # with this many entries in each step, a loop over the steps has little overhead
 
 
+def filled_like(x: Array, value: int) -> Array:
+    """A constant of `x`'s shape and dtype, which is lazy if `x` is."""
+    return np.full_like(ignore_derivatives(x), value) if hasattr(x, "chunks") else np.full(x.shape, value, x.dtype)
+
+
 def delayed(x: Array, first: int) -> Array:
     """`x` one step later along axis 0, starting with `first`."""
-    return np.concatenate([np.full(x[:1].shape, first, x.dtype), x[:-1]])
+    return np.concatenate([filled_like(x[:1], first), x[:-1]])
 
 
 def _step_by_step(m: Array, b: Array, multiply: Function) -> Array:

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from ..core import NoRuleError
+
 Shape = tuple[int, ...]
 
 _SMALL = 2048  # up to this size, filling a new array is quicker than making a broadcast view
@@ -90,4 +92,6 @@ def given(initial: Any = None, where: Any = True) -> dict[str, Any]:
 
 def truncates(a: Any, dtype: Any) -> bool:
     """Whether computing in `dtype` rounds the floats in `a` to integers, so that the result is piecewise constant."""
+    if dtype is not None and np.dtype(dtype).hasobject:
+        raise NoRuleError("no derivative for a reduction in dtype object.\nUse a float or complex dtype.")
     return dtype is not None and np.dtype(dtype).kind not in "fc" and np.result_type(a).kind in "fc"

@@ -37,7 +37,7 @@ def derivatives(loss, xs, vs, order):
 
 
 def compare(f, xs, lazy_xs, order=2, tolerance=1e-10):
-    """The derivatives of a loss of `f(*xs)` are built without computing, have their arguments' chunks, and are right."""
+    """The derivatives of a loss of `f(*xs)` compute nothing, have their arguments' chunks, and are right."""
 
     def loss(xs):
         return np.sum(np.real(np.sin(f(*xs))))

@@ -60,7 +60,7 @@ def test_a_rule_that_cannot_travel_matters_only_if_it_is_needed(client):
         cr.scalar_rule(np.tanh, lambda y, x: 1 + lock.locked())
         spared, needy = gradient_of(np.exp), gradient_of(np.tanh)
     assert_close(fetch(client, spared), np.exp(X))
-    with pytest.raises(cr.RuleError, match="numpy.tanh could not be sent"):
+    with pytest.raises(cr.RuleError, match="tanh could not be sent"):
         fetch(client, needy)
 
 

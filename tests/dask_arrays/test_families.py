@@ -1,5 +1,7 @@
 """The families of rules that are promised to stay lazy, on uneven chunks, in reverse mode, forward mode and hvp."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -30,6 +32,8 @@ OF_ONE = {
     "join": lambda x: np.concatenate([x, 2 * x[:2]]) + np.stack([x[0], x[1]]).sum(axis=0),
     "rechunk": lambda x: (x.rechunk((2, 4)) if hasattr(x, "chunks") else x) ** 2,
     "slices": lambda x: x[1:, ::-2] * x[-2::-1, None, 1],
+    "windows": lambda x: np.lib.stride_tricks.sliding_window_view(x, (2, 2), (0, -1)),
+    "a slice with an empty chunk": lambda x: x[1:3:2, 1] ** 3,
     "one entry": lambda x: x[3, -1] * x[..., 0],
     "repeats": lambda x: x[[5, 0, -2, 5, 1]][:, [1, 1, 3]],
     "rows by a mask": lambda x: x[X[:, 0] > 0, 1:],
@@ -72,6 +76,24 @@ def test_random_indices_on_random_chunks():
         lazy = da.from_array(X, chunks=tuple(rng.integers(1, 5, 2).tolist()))
         gradient = cr.grad(lambda x, index: np.sum(x[index] ** 2))
         assert_close(computed(gradient(lazy, (rows, columns))), gradient(X, (rows, columns)))
+
+
+def test_building_takes_no_memory_of_the_datas_size():
+    def loss(xs):
+        x, w = xs
+        windows = np.lib.stride_tricks.sliding_window_view(x[:, 0], 2)
+        return np.sum((x + w)[[5, 5, -1]]) + np.mean(np.prod(x[::2], axis=1)) + np.max(windows) + np.sum(x[x > w[0]])
+
+    x = da.ones((10**8, 4), chunks=(4 * 10**7, 4))
+    tracemalloc.start()
+    try:
+        with refusing():
+            cr.grad(loss)([x, W])
+            cr.jvp(lambda w: loss([x, w]), (W,), (W,))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < x.nbytes / 100
 
 
 def test_single_precision_stays_single():
