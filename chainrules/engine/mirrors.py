@@ -26,8 +26,12 @@ def mirror_of(f: Any) -> Any:
 
 def mirror_named_in(error: BaseException) -> str | None:
     """The public name of the mirror for the outermost of SciPy's functions that the error passed through."""
+    by_solver = False  # whether a solver's mirror made the call, so that naming it would be no help
     for frame, _ in traceback.walk_tb(error.__traceback__):
-        if str(frame.f_globals.get("__name__")).startswith("scipy."):
+        module = str(frame.f_globals.get("__name__"))
+        if not module.startswith("scipy."):
+            by_solver = module == "chainrules.scipy._solvers"
+        elif not by_solver:
             name, variables = frame.f_code.co_name, frame.f_locals
             package = sys.modules.get(frame.f_globals["__name__"].partition("._")[0])
             # A decorator's frame knows the function that it wraps.

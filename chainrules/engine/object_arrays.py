@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import warnings
+import weakref
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -19,7 +20,7 @@ from ..core.rule import Rule
 from ..core.tracer import lost_derivative
 from .trace import Trace
 from .traced import Traced
-from .traced_array import TracedArray
+from .traced_array import Memory, TracedArray
 
 WARN_ABOVE = 1000
 """An array of more entries than this gives a warning when it is taken apart."""
@@ -57,7 +58,10 @@ class Unpacked:
         self.scale = 0.0
         self.eps = float(np.finfo(float).eps)
         self.digest = 0
-        self.aliases: dict[int, tuple[TracedArray, int]] = {}
+        self.aliased = False
+        """Whether other code got a copy of an array, where NumPy gives the array itself."""
+        self.outdated = False
+        self.copies: dict[int, tuple[Any, Memory, int]] = {}
 
     def note_values(self, value: Any) -> None:
         array = np.asarray(plain(value))
@@ -70,12 +74,12 @@ class Unpacked:
 
     @property
     def stale(self) -> bool:
-        """Whether an array was written to after `np.asarray` gave a copy of it, where NumPy gives the array itself."""
-        return any(_writes(root) != count for root, count in self.aliases.values())
+        """Whether an array was written to while such a copy was still in use."""
+        return self.outdated or any(memory.writes != count for _, memory, count in list(self.copies.values()))
 
-
-def _writes(root: TracedArray) -> int:
-    return root.memory.writes if root.memory else 0
+    def release(self, reference: Any) -> None:
+        _, memory, count = self.copies.pop(id(reference))
+        self.outdated |= memory.writes != count
 
 
 def record_of(trace: Trace) -> Unpacked:
@@ -88,9 +92,12 @@ def note_refusal(trace: Trace) -> None:
     record_of(trace).refused = True
 
 
-def note_alias(x: TracedArray) -> None:
-    """Other code holds a copy of `x`, where it would have held `x` itself."""
-    record_of(x.trace).aliases.setdefault(id(x.root), (x.root, _writes(x.root)))
+def note_alias(x: TracedArray, copy: Any) -> None:
+    """Other code holds `copy`, where it would have held `x` itself."""
+    record, root = record_of(x.trace), x.root
+    memory = root.memory = root.memory or Memory()
+    reference = weakref.ref(copy, record.release)
+    record.aliased, record.copies[id(reference)] = True, (reference, memory, memory.writes)
 
 
 def users_array_rule() -> Rule | None:
@@ -129,7 +136,7 @@ def unpack(x: Traced, dtype: Any, copy: bool | None) -> Any:
     else:
         result = _entries(x, value)
     if not copy and isinstance(x, TracedArray) and trace.live:
-        note_alias(x)
+        note_alias(x, result)
     result.flags.writeable = bool(copy)
     return result
 

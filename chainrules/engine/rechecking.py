@@ -6,6 +6,7 @@ shows in a second run, on plain values. A wrong derivative may not, so where one
 
 from __future__ import annotations
 
+import dataclasses
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,24 +23,37 @@ from .mirrors import mirror_named_in
 from .object_arrays import Unpacked, bypass_error, users_array_rule
 from .running import running_traces
 from .trace import Trace
+from .traced import Traced
+from .traced_array import TracedArray
 
 Function = Callable[..., Any]
 _REFUSALS = (TypeError, ValueError, AttributeError, IndexError, ZeroDivisionError, NotImplementedError)
 _FIX = "Wrap the function in chainrules.adapt, or build the array with chainrules.as_array or np.stack."
+_OPT_OUT = "If the function has side effects or draws random numbers, use chainrules.unchecked_object_arrays."
 
 
+@dataclasses.dataclass
 class Repeat:
     """`adapt(f)` in place of `f`. It must give the value that the plain run gave."""
 
-    def __init__(self, f: Function, expected: list[Any], record: Unpacked, failure: Exception | None) -> None:
-        self.f, self.expected, self.record, self.failure = f, expected, record, failure
+    f: Function
+    expected: list[Any]
+    record: Unpacked
+    failure: Exception | None = None
+    optional: bool = False
+    """Whether `f` itself will do, if `adapt` can't run it."""
 
     def __call__(self, *xs: Any) -> Any:
         from .adapting import adapt  # it builds on the whole engine
 
         if self.failure is not None:
             self._fail_again(self.failure, xs)
-        y = adapt(self.f)(*xs)
+        try:
+            y = adapt(self.f)(*_copies(xs) if self.optional else xs)
+        except _REFUSALS:
+            if not self.optional:
+                raise
+            y = self.f(*xs)
         _require_same(_numbers(y), self.expected, self.record)
         return y
 
@@ -47,12 +61,23 @@ class Repeat:
         """The first run gave no value to compare, and may have used up some state, such as an iterator."""
         trace = running_traces()[-1]
         try:
-            self.f(*map_leaves(lambda path, leaf: private_copy(leaf) if is_array(leaf) else leaf, xs))
+            self.f(*_copies(xs))
         except _REFUSALS:
             if trace.unpacked and trace.unpacked.digest == self.record.digest:
                 trace.unpacked = None
                 return
         raise _refusal(failure, self.record) from failure
+
+
+def _copies(xs: Sequence[Any]) -> Any:
+    """Traced arguments that a run may write to. Numbers are new objects too, so that their containers are copied."""
+
+    def fresh(path: Any, x: Any) -> Any:
+        if isinstance(x, Traced) and not isinstance(x, TracedArray):
+            return x.trace.wrap(*x.held())
+        return private_copy(x)
+
+    return map_leaves(fresh, xs)
 
 
 def _plain_run(f: Function, xs: Sequence[Any]) -> list[Any]:
@@ -86,8 +111,7 @@ def _require_same(got: list[Any], expected: list[Any], record: Unpacked) -> None
         raise LeftNumPyError(
             f"traced values left NumPy's protocols at {record.line}, and the function gave another result when it was "
             "run again on plain values. NumPy gets some results wrong for object arrays, and code that catches the "
-            f"error of float(x) takes another path.\n{_FIX} If the function has side effects or draws random numbers, "
-            "use chainrules.unchecked_object_arrays."
+            f"error of float(x) takes another path.\n{_FIX} {_OPT_OUT}"
         )
 
 
@@ -114,10 +138,16 @@ def after_result(trace: Trace, f: Function, xs: Sequence[Any], y: Any) -> Repeat
         if doubt is not None:
             raise doubt
     elif record.entries or record.refused or doubt is not None:
-        expected = _plain_run(f, xs)
+        try:
+            expected = _plain_run(f, xs)
+        except Exception as error:
+            raise LeftNumPyError(
+                f"traced values left NumPy's protocols at {record.line}, and the function failed when it was run again "
+                f"on plain values to check the result: {error!r}\n{_FIX} {_OPT_OUT}"
+            ) from error
         _require_same(_numbers(y), expected, record)
         if doubt is not None or (record.tied and record.entries):
-            return Repeat(f, expected, record, None)
+            return Repeat(f, expected, record, optional=doubt is None)
     return None
 
 
@@ -147,7 +177,7 @@ def after_error(trace: Trace, f: Function, xs: Sequence[Any], error: Exception) 
         raise error
     if record is None or not record.checked or (ours and not _arose_in_numpy(error)):
         raise error
-    if not (record.entries or record.aliases or "namespaces" in str(error)):
+    if not (record.entries or record.aliased or "namespaces" in str(error)):
         raise error
     if isinstance(f, Repeat):
         raise _refusal(error, record) from error

@@ -4,7 +4,6 @@ import cmath
 import dataclasses
 import functools
 import math
-import pathlib
 import runpy
 import traceback
 
@@ -350,7 +349,7 @@ def test_a_traceback_shows_the_original_line():
 
     with pytest.raises(cr.TracerError, match=f"test_adapt.py:{f.__code__.co_firstlineno + 1}") as caught:
         cr.grad(cr.adapt(functools.partial(f)))(0.5)
-    assert pathlib.Path(traceback.extract_tb(caught.tb)[-1].filename).name == "test_adapt.py"
+    assert "return math.nextafter(t, 1.0)" in [frame.line for frame in traceback.extract_tb(caught.tb)]
 
 
 def test_scipys_functions_get_their_mirrors():

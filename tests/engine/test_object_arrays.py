@@ -44,7 +44,7 @@ ON_OBJECT_ARRAYS = {
     "vectorize": lambda x: np.vectorize(lambda a, b: a * b if a > 0 else b)(x, x[::-1]),
     "r_": lambda x: np.r_[x**2, 1.0, x[0]],
     "c_": lambda x: np.c_[x**2, X],
-    "constant objects": lambda x: np.sign(np.asarray(x)) * x**2 + np.concatenate([x[:1], np.ones(2, object)]),
+    "constant objects": lambda x: np.sign(np.asarray(x)) * x**2 + np.ones_like(np.asarray(x)) / x,
     "complex": lambda x: np.abs(np.array([x[0] + 1j * x[1], x[2] ** 2])),
 }
 REFUSED_BY_NUMPY = {
@@ -151,7 +151,8 @@ def test_a_users_rule_is_not_bypassed_where_adapt_cannot_follow():
 
 
 def test_constant_objects_keep_the_derivative_or_are_refused():
-    assert_array_equal(cr.grad(lambda x: np.sum(x * [Fraction(1, 2), 2, 3]))(X), [0.5, 2, 3])
+    objects = np.array([Fraction(1, 2), 2, 3])
+    assert_array_equal(cr.grad(lambda x: np.sum(x * objects) + np.sum(np.concatenate([x, objects])))(X), [1.5, 3, 4])
     with pytest.raises(cr.TracerError, match="array of objects"):
         cr.grad(lambda x: np.concatenate([x, np.array([None])])[0])(X)
 
@@ -176,6 +177,26 @@ def test_a_failed_run_that_used_up_its_data_is_not_repeated():
 
     with pytest.raises(cr.TracerError, match="adapt"):
         cr.grad(f)(1.0)
+
+
+def test_a_second_run_that_fails_is_explained():
+    data = [2.0]
+    with pytest.raises(cr.TracerError, match=r"(?s)run again.*IndexError.*unchecked_object_arrays"):
+        cr.grad(lambda x: np.array([x, x]).sum() * data.pop())(1.0)
+
+
+def test_a_write_after_the_copy_is_gone_needs_no_second_run():
+    runs = []
+
+    def f(x):
+        runs.append(x)
+        buffer, plain = np.zeros_like(x), np.ones(3)
+        plain[:] = buffer
+        buffer[0] = x[0]
+        return np.sum(buffer + plain)
+
+    assert_array_equal(cr.grad(f)(X), [1, 0, 0])
+    assert len(runs) == 1
 
 
 def test_the_second_run_gets_copies():

@@ -33,5 +33,5 @@ def call_compiled(f: Any, /, *args: Any, **kwargs: Any) -> Any:
         y = x if y is lent[id(x)] else y
         kept = weakref.ref(lent.pop(id(x)))
         if kept() is not None:
-            note_alias(x)
+            note_alias(x, kept())
     return y

@@ -70,6 +70,8 @@ def _fsum(terms: Any) -> Any:
     if not holds_tracer(terms):
         return math.fsum(terms)
     total = np.sum(as_array([_number(term) for term in terms]))
+    if not math.isfinite(plain(total)):
+        return total
     return total + (math.fsum(_values(terms)) - plain(total))  # the correction is rounding error, with no derivative
 
 
