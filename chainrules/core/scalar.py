@@ -111,7 +111,7 @@ class ScalarRule(Rule):
 
     def _partial(self, i: int, y: Any, operands: Sequence[Any], options: Keywords, dtype: np.dtype[Any]) -> Any:
         safe = [x if p is None else _as_numpy(x, dtype) for x, p in zip(operands, self.partials)]
-        if dtype.kind == "c" and all(is_array(x) and dtype_of(x).kind != "c" for x in safe):
+        if dtype.kind == "c" and self.shipped and all(is_array(x) and dtype_of(x).kind != "c" for x in safe):
             # Real operands gave a complex result, so the formula must take the complex branch too.
             safe = [x if p is None else cast(x, dtype) for x, p in zip(safe, self.partials)]
         partial: Any = self.partials[i]
