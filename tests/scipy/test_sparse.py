@@ -71,7 +71,7 @@ UNARY = {
     "power": lambda a: (a**2).power(1.5).tanh(),
     "parts": lambda a: abs((a * (1 + 2j)).conj()) + (1j * a).imag.real,
     "sum": lambda a: a.sum() * a.sum(axis=0) * a.mean(axis=-1)[0] * a.mean(),
-    "diagonal": lambda a: a.diagonal(1) + a.trace(-1),
+    "diagonal": lambda a: a.diagonal(1),
     "convert": lambda a: a.tocoo().tocsc().asformat("csr").copy().astype(complex),
     "reshape": lambda a: a.reshape(6, 2),
     "slice": lambda a: a.tocsr()[[2, 0, 2]][:, 1:],
@@ -216,7 +216,13 @@ def scale_in_place(a):
     a *= 2
 
 
+def test_trace():
+    np.testing.assert_array_equal(cr.grad(lambda a: np.trace(a, -1))(CSR).toarray(), np.eye(3, 4, -1))
+
+
 def test_a_jacobian_is_dense():
+    stored = CSR.toarray().ravel() != 0
+    np.testing.assert_array_equal(cr.hessian(lambda a: (a * a).sum())(CSR).reshape(12, 12), 2 * np.diag(stored))
     np.testing.assert_array_equal(cr.jacobian(lambda s: s * CSR)(2.0), CSR.toarray())
     np.testing.assert_array_equal(cr.jacobian(lambda a: a @ X)(CSR).sum(axis=0), X * (CSR.toarray() != 0))
 

@@ -146,7 +146,11 @@ def densified(a: Any) -> Array:
     return a.toarray()
 
 
-linear_rule(assemble, lambda da, values, pattern: entries(da, pattern))
+def _gathered(a: Any, pattern: Pattern) -> Array:
+    return entries(a, pattern) if is_sparse(a) else a[pattern.coords]
+
+
+linear_rule(assemble, lambda da, values, pattern: _gathered(da, pattern))
 linear_rule(entries, lambda dvalues, a, pattern: assemble(dvalues, pattern), SPARSE)
 linear_rule(densified, lambda dy, a: project_sparse(a, dy), SPARSE)
 
@@ -166,7 +170,7 @@ def project_sparse(a: Any, da: Any) -> Any:
         da = np.asarray(da) if isinstance(da, np.matrix) else as_array(da)
     if np.shape(da) != pattern.shape:
         raise ValueError(f"a tangent of shape {np.shape(da)} doesn't fit a value of shape {pattern.shape}.")
-    values = entries(da, pattern) if is_sparse(da) else da[pattern.coords]
+    values = _gathered(da, pattern)
     if values.dtype != dtype:
         values = (values if dtype.kind == "c" else values.real).astype(dtype)
     return assemble(values, pattern)
