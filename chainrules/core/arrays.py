@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import math
+import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -178,6 +179,16 @@ def outline(x: Any) -> Any:
 
 def holds_objects(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.dtype.kind == "O"
+
+
+def as_numbers(x: Any) -> Any:
+    """An object array of plain numbers as float64 or complex128; anything else as it is.
+
+    NumPy makes such arrays unasked, from integers beyond 64 bits, and its arithmetic on them gives object arrays.
+    """
+    if not holds_objects(x) or not all(isinstance(v, numbers.Complex) and not isinstance(v, Wrapper) for v in x.flat):
+        return x
+    return x.astype(float if all(isinstance(v, numbers.Real) for v in x.flat) else complex)
 
 
 def as_array(x: Any) -> Any:

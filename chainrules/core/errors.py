@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import sys
@@ -37,7 +38,7 @@ class LeftNumPyError(TracerError):
 
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_OURS = (_PACKAGE, os.path.dirname(np.__file__) + os.sep, "<frozen")
+_OURS = (_PACKAGE, os.path.dirname(np.__file__) + os.sep, contextlib.__file__, "<frozen")
 
 
 @functools.cache

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from .arrays import Wrapper, as_array, holds_objects
+from .arrays import Wrapper, as_array, holds_objects, is_array
 from .caching import cached_by_class
 from .errors import DifferentiationError, TracerError, name_of, user_line
 from .parameters import Arguments, Keywords, parameters_of
 from .spelling import Function
-from .structs import struct_of
+from .structs import contents_of, struct_of
 from .trees import map_leaves, search
 
 Handler = Callable[[Function, Arguments, Keywords], Any]
@@ -69,6 +70,12 @@ def traced_in(values: Any) -> list[Any]:
             if isinstance(leaf, Wrapper) or handler_for(type(leaf)) or _is_unpacked(leaf):
                 found.append(leaf)
     return found
+
+
+def hides_tracer(x: Any) -> bool:
+    """Whether `x` is, or holds, an object that is not a struct and that has a tracer among its contents."""
+    opaque = (leaf for leaf in search(x, ATOMS) if not is_array(leaf) and not isinstance(leaf, (type, ModuleType)))
+    return any(isinstance(part, Wrapper) for leaf in opaque for part in search(contents_of(leaf), ATOMS))
 
 
 def _is_unpacked(x: Any) -> bool:

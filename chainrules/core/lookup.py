@@ -44,6 +44,11 @@ def has_rule(f: Function, args: Arguments, kwargs: Keywords) -> bool:
     return find(REVERSE, f, *by_position(f, args, kwargs)) is not None
 
 
+def rule_for(f: Function, *args: Any) -> Rule | None:
+    match = find(REVERSE, f, args, {})
+    return None if match is None else match.rule
+
+
 def _resolve(registry: Registry, direction: str, f: Function, types: Any, keywords: Any) -> Match | None:
     rule = next(registry.candidates(rule_name(f), direction, types), None)
     if rule is None or isinstance(rule, OptOut) or not _describes(rule, f, types):

@@ -11,7 +11,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 import numpy as np
 
 from .errors import TracerError, name_of, user_line
-from .interception import ATOMS, hand_over, traced_in
+from .interception import ATOMS, hand_over, hides_tracer, traced_in
 from .parameters import Arguments, Keywords
 from .spelling import Function, special_method
 
@@ -61,7 +61,9 @@ class Primitive(Generic[P, R]):
             return hand_over(found, self, args, kwargs)
         y: Any = self.body(*args, **kwargs)
         cls = type(y)
-        if cls not in ATOMS and (cls is not np.ndarray or y.dtype.hasobject) and traced_in((y,)):
+        if cls in ATOMS or (cls is np.ndarray and not y.dtype.hasobject):
+            return y
+        if traced_in((y,)) or hides_tracer(y):
             self._refuse_if_ruled(args, kwargs)
         return y
 

@@ -101,13 +101,15 @@ class ScalarRule(Rule):
         return position < len(self.partials) and (self.partials[position] is not None or self.shipped)
 
     def evaluate(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
-        """`f`'s value, as floats. A user's body may overwrite its operands, or return a buffer that it uses again."""
+        """`f`'s value, as floats. A user's body may return a buffer that it uses again."""
         if self.shipped:
             return f(*args, **kwargs)
-        y = as_numbers(f(*(x.copy("K") if isinstance(x, np.ndarray) else x for x in args), **kwargs))
+        y = as_numbers(f(*args, **kwargs))
         if is_array(y) and dtype_of(y).kind == "b" and any(self.partials):  # a step with a surrogate slope
             return cast(y, float)
-        return y.copy("K") if isinstance(y, np.ndarray) else y
+        if not isinstance(y, np.ndarray) or any(isinstance(x, np.ndarray) and np.may_share_memory(x, y) for x in args):
+            return y
+        return y.copy("K")
 
     def _partial(self, i: int, y: Any, operands: Sequence[Any], options: Keywords, dtype: np.dtype[Any]) -> Any:
         safe = [x if p is None else _as_numpy(x, dtype) for x, p in zip(operands, self.partials)]
@@ -148,6 +150,8 @@ class ScalarRule(Rule):
             if options.get("where", True) is not True:
                 raise match._refuse("doesn't handle `where` without `out`, which leaves entries uninitialised")
             return operands, {}
+        if not self.shipped:  # the body may overwrite its own
+            operands = [x.copy("K") if isinstance(x, np.ndarray) else x for x in operands]
         return operands, options
 
     def reverse(self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords) -> Any:

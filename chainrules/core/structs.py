@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import array
 import dataclasses
 import functools
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
-from types import CellType, FunctionType, MemberDescriptorType, MethodType
+from types import CellType, FunctionType, MappingProxyType, MemberDescriptorType, MethodType
 from typing import Any, NamedTuple
 
 from .caching import cached_by_class
@@ -34,6 +35,13 @@ def state_of(x: Any) -> dict[str, Any]:
                 if isinstance(slot, MemberDescriptorType) and hasattr(x, name):
                     state[name] = getattr(x, name)
     return {k: v for k, v in state.items() if not isinstance(getattr(cls, k, None), functools.cached_property)}
+
+
+def contents_of(x: Any) -> dict[str, Any]:
+    """What an object that is not a struct holds: its attributes, and its items if it is a built-in collection."""
+    if isinstance(x, (deque, set, frozenset, array.array, MappingProxyType)):
+        return {**state_of(x), "[]": list(x.values() if isinstance(x, Mapping) else x)}
+    return state_of(x)
 
 
 def _with_state(new: Any, old: Any, changes: Fields | None = None) -> Any:

@@ -101,6 +101,8 @@ class Tangent:
     def __add__(self, other: Any) -> Any:
         if isinstance(other, (Symbolic, Thunk)):
             return NotImplemented
+        if type(other) is int and not other:  # the start of `sum`
+            return self
         if not isinstance(other, Tangent):
             return _displace(other, self, ())
         cls = _common_type(self.primal_type, other.primal_type)

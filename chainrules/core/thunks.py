@@ -75,6 +75,7 @@ class Thunk:
     __mul__, __rmul__ = _forced(operator.mul), _forced(operator.mul, True)
     __matmul__, __rmatmul__ = _forced(operator.matmul), _forced(operator.matmul, True)
     __truediv__, __rtruediv__ = _forced(operator.truediv), _forced(operator.truediv, True)
+    __rpow__ = _forced(operator.pow, True)
     __pow__, __neg__, __pos__, __abs__ = map(_forced, (operator.pow, operator.neg, operator.pos, operator.abs))
     __lt__, __le__, __gt__, __ge__ = map(_forced, (operator.lt, operator.le, operator.gt, operator.ge))
     __eq__, __ne__ = _forced(operator.eq), _forced(operator.ne)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -11,9 +10,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .arrays import Routed, Wrapper, acts_differently, cast, dtype_of, plain, shape_of
+from .constant import ConstantRule
 from .errors import LeftNumPyError, TracerError, user_line
 from .interception import dispatch, dispatch_numpy, handler_for
-from .lookup import has_rule
+from .lookup import has_rule, rule_for
 from .parameters import Arguments, Keywords
 from .spelling import BINARY, COMPARISONS, METHODS, UNARY, Function
 from .tangent import Tangent
@@ -138,8 +138,16 @@ class Tracer(Wrapper):
         return [part.tolist() for part in self] if self.shape else self[()]
 
     def __round__(self, ndigits: int | None = None) -> Any:
-        rounded = np.round(self) if ndigits is None else np.round(self, ndigits)  # type: ignore[call-overload]
-        return int(rounded) if ndigits is None and not isinstance(rounded, Tracer) else rounded
+        return _whole(np.round, self) if ndigits is None else np.round(self, ndigits)  # type: ignore[call-overload]
+
+    def __trunc__(self) -> Any:
+        return _whole(np.trunc, self)
+
+    def __floor__(self) -> Any:
+        return _whole(np.floor, self)
+
+    def __ceil__(self) -> Any:
+        return _whole(np.ceil, self)
 
     def __copy__(self) -> Any:
         return self.copy("K")
@@ -158,15 +166,6 @@ class Tracer(Wrapper):
 
     def __int__(self) -> int:
         return int(self.value)
-
-    def __trunc__(self) -> int:
-        return int(self.value)
-
-    def __floor__(self) -> int:
-        return math.floor(self.value)
-
-    def __ceil__(self) -> int:
-        return math.ceil(self.value)
 
     def __float__(self) -> float:
         raise lost_derivative(
@@ -189,6 +188,13 @@ class Tracer(Wrapper):
 
     def __format__(self, spec: str) -> str:
         return format(self.value, spec)
+
+
+def _whole(rounding: Function, x: Any) -> Any:
+    """An int, as Python gives, unless a rule lets the derivative through the rounding."""
+    rounded = rounding(x)
+    passes = isinstance(rounded, Tracer) and not isinstance(rule_for(rounding, x), ConstantRule)
+    return rounded if passes else int(rounded)
 
 
 def operate(python: Function, stem: str, left: Any, right: Any, reflected: bool) -> Any:

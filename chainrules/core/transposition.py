@@ -158,13 +158,13 @@ def pull_by_transposing(
 
 def _require_linear(match: Match, one_side: Any, other_side: Any) -> None:
     """<L 1, t> = <1, L* t> holds if L is linear. A pullback that clips, say, has no other direction."""
-    totals, scale, eps = [], 0.0, 0.0
+    totals, scale, eps, traced = [], 0.0, 0.0, False
     for pairs in (one_side, other_side):
         total = 0.0
         for a, b in pairs:
             if isinstance(a, Symbolic) or isinstance(b, Symbolic):
                 continue
-            a, b = plain(a), plain(b)
+            a, b, traced = plain(a), plain(b), pairs is other_side
             if not all(isinstance(v, (np.ndarray, np.generic, float, int, complex)) for v in (a, b)):
                 return
             with np.errstate(all="ignore"):
@@ -173,7 +173,7 @@ def _require_linear(match: Match, one_side: Any, other_side: Any) -> None:
             eps = max(eps, float(np.finfo(np.result_type(a, b, 1.0)).eps))
         totals.append(total)
     tolerance = max(eps**0.5, 1e-4)
-    if abs(totals[0] - totals[1]) > tolerance * scale and _is_more_than_rounding(totals, eps):
+    if abs(totals[0] - totals[1]) > tolerance * scale and (not traced or _is_more_than_rounding(totals, eps)):
         raise UntraceableRuleError(
             f"{match.rule} is not linear in its tangent, or hides it from tracing, so its other direction can't be "
             f"derived, at {user_line()}.\nRegister that direction too."

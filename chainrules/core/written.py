@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from .arrays import as_numbers
 from .config import RuleConfig, offering
 from .errors import MissingDerivativeError
 from .parameters import Arguments, Keywords, Parameters, read_parameters
@@ -49,7 +50,7 @@ class WrittenRule(Rule):
         if not isinstance(result, tuple) or len(result) != 2 or (tangents is None and not callable(result[1])):
             wanted = "(y, pullback)" if tangents is None else "(y, dy)"
             raise match.malformed(f"it must return {wanted}, not {_describe(result)}.")
-        return result
+        return result if self.shipped else (as_numbers(result[0]), result[1])
 
     def reverse(self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords) -> Any:
         if self.directions != (REVERSE,):

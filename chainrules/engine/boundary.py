@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +14,10 @@ from ..core.errors import DifferentiationError, user_line
 from ..core.interception import ATOMS, pack_object_arrays
 from ..core.lazy import DASK, is_lazy
 from ..core.projection import force, has_custom_projections, project
-from ..core.structs import is_registered, state_of, struct_of
+from ..core.structs import contents_of, is_registered, state_of, struct_of
 from ..core.tangent import build_tangent, part_at, sparse_tangent, zeros_for
 from ..core.thunks import Thunk
-from ..core.trees import Path, leaves, map_leaves, show_path
+from ..core.trees import Path, leaves, map_leaves, search, show_path
 from ..core.zeros import NO_TANGENT, Symbolic
 from .inputs import private_copy
 from .reporting import holds_floats, require_known, unknown_struct
@@ -58,6 +59,11 @@ def _is_float_array(x: Any) -> bool:
 def _require_transparent(x: Any, what: str, path: Path) -> None:
     """Every float in an argument must be a field that we reach. What functions capture is their own affair."""
     cls: Any = type(x)
+    if isinstance(x, (np.ndarray, np.void)) and x.dtype.kind in "OV" and holds_floats({"entries": x.tolist()}):
+        raise DifferentiationError(
+            f"{what}{show_path(path)} holds floats in dtype {x.dtype}, which has no derivative, at {user_line()}.\n"
+            "Make it a float array, or a dict of such."
+        )
     if cls in ATOMS or is_array(x):
         return
     struct = struct_of(cls)
@@ -107,7 +113,7 @@ def leave(trace: Trace, y: Any) -> tuple[Any, list[Leaf]]:
 
     def visit(path: Path, leaf: Any) -> Any:
         if not isinstance(leaf, Traced):
-            if type(leaf) not in ATOMS and not is_array(leaf) and _hides_tracer(leaf):
+            if type(leaf) not in ATOMS and not is_array(leaf) and _hides_tracer(leaf, trace):
                 raise unknown_struct(leaf, "the result", path)
             return leaf
         value, link = leaf.held()
@@ -128,9 +134,9 @@ def _forced(y: Any) -> Any:
     return map_leaves(lambda path, leaf: force(leaf) if isinstance(leaf, Thunk) else leaf, y)
 
 
-def _hides_tracer(x: Any) -> bool:
-    parts = x if isinstance(x, (set, frozenset)) or type(x).__name__ == "deque" else state_of(x).values()
-    return not isinstance(x, type) and any(isinstance(part, Traced) for part in parts)
+def _hides_tracer(x: Any, trace: Trace) -> bool:
+    parts = () if isinstance(x, (type, ModuleType)) else search(contents_of(x), ATOMS)
+    return any(isinstance(part, Traced) and part.trace is trace for part in parts)
 
 
 def ordinary_leaf(x: Any, dx: Any) -> Any:

@@ -12,6 +12,7 @@ from ..core import HasForwardMode, HasReverseMode, NoTangent, frule, primitive, 
 from ..core.arrays import is_inexact, plain
 from ..core.errors import DifferentiationError, name_of, user_line
 from ..core.interception import traced_in
+from ..core.registry import in_force, registry_in_force
 from ..core.tangent import sparse_tangent
 from ..core.trees import Path, leaves, map_leaves
 from .boundary import enter, leave
@@ -56,11 +57,12 @@ def _checkpointed_frule(config: Any, tangents: Any, f: Any, call: Any) -> Any:
 
 @rrule.register(_checkpointed, config=HasReverseMode)
 def _checkpointed_rrule(config: Any, f: Any, call: Any) -> Any:
-    y, line = f(call), user_line()
+    y, line, rules = f(call), user_line(), registry_in_force()
 
     def recomputing_pullback(dy: Any) -> Any:
         wants = getattr(config, "wants", is_inexact)
-        tape = Recorded(_with_writes, (call,), [lambda x: is_inexact(x) and wants(x)], once=True, writable=True)
+        with in_force(rules):  # the call's rule_scope may have ended by now
+            tape = Recorded(_with_writes, (call,), [lambda x: is_inexact(x) and wants(x)], once=True, writable=True)
         if not _same(tape.y, y):
             raise DifferentiationError(
                 f"the checkpointed function {name_of(call[0])}, called at {line}, gave another result when it was run "

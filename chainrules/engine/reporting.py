@@ -24,7 +24,7 @@ from ..core.parameters import Arguments, Keywords
 from ..core.primitive import Primitive
 from ..core.rule import Match
 from ..core.spelling import Function, numpy_name
-from ..core.structs import state_of
+from ..core.structs import contents_of
 from ..core.thunks import Thunk
 from ..core.transposition import untraceable
 from ..core.trees import Path, search, show_path
@@ -58,7 +58,7 @@ def holds_floats(state: dict[str, Any], depth: int = 3) -> str | None:
     """The name of an attribute that holds floating-point data, if there is one."""
     for name, value in state.items():
         for leaf in () if callable(value) and not is_array(value) else search(value, frozenset({str, int, bool})):
-            if is_inexact(leaf) or (depth and _may_hide(leaf) and holds_floats(state_of(leaf), depth - 1)):
+            if is_inexact(leaf) or (depth and _may_hide(leaf) and holds_floats(contents_of(leaf), depth - 1)):
                 return name
     return None
 
@@ -77,7 +77,9 @@ def unknown_struct(x: Any, what: str, path: Path) -> DifferentiationError:
 
 def require_known(leaf: Any, what: str, path: Path) -> None:
     """Floats in an object that we can't look into would silently get no derivative."""
-    if _may_hide(leaf) and (holds_floats(state_of(leaf)) or (hasattr(leaf, "__array__") and not callable(leaf))):
+    if not _may_hide(leaf):
+        return
+    if holds_floats(contents_of(leaf)) or (hasattr(leaf, "__array__") and not callable(leaf)):
         raise unknown_struct(leaf, what, path)
 
 

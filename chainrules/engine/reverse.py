@@ -83,7 +83,7 @@ class ReverseTrace(Differentiation):
             for source in sources:
                 links[source.input] = source.link
             kept = args if match.rule.shipped else tuple(map(private_copy, args))  # the body may overwrite its own
-            result = self.record_elementwise(match, f(*args), kept, links)
+            result = self.record_elementwise(match, match.rule.evaluate(f, args, {}), kept, links)
         else:
             result = self._call(match, f, args, kwargs, inputs)
         if self.lazy and any(map(is_lazy, search((inputs.values, result), ATOMS))):

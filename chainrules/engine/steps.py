@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.accumulation import copy_tangent
-from ..core.arrays import Spec, is_array, shape_of
+from ..core.arrays import Spec, dtype_of, is_array, shape_of
 from ..core.calling import complete
 from ..core.errors import DifferentiationError
 from ..core.linear import LinearRule
@@ -97,6 +97,7 @@ def call(back: BackwardPass, step: Any, dy: Any) -> None:
             elif (
                 type(dx) is InplaceableThunk
                 and _may_add_in_place(back, rule, link)
+                and (rule.shipped or not _needs_real_part(like, dy))
                 and back.add_in_place(link, dx, like, dy)
             ):
                 _require_buffer(match, index, back.cotangents[link], like)
@@ -121,6 +122,11 @@ def _is_recorded_zero(dy: Any) -> bool:
 def _may_add_in_place(back: BackwardPass, rule: Any, link: int) -> bool:
     """A transpose uses only its cotangent. Other pullbacks may hold traced values, which no plain buffer can take."""
     return type(rule) is LinearRule or (back.plain and back.cotangents[link] is not None)
+
+
+def _needs_real_part(like: Any, dy: Any) -> bool:
+    """Adding in place skips the projection, and a real buffer refuses what is made from a complex cotangent."""
+    return is_array(dy) and dtype_of(dy).kind == "c" and dtype_of(like).kind != "c"
 
 
 def _require_buffer(match: Match, index: int, buffer: Any, like: Spec) -> None:

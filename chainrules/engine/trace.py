@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -231,7 +231,10 @@ class Trace:
 
         def visit(path: Any, leaf: Any) -> Any:
             if not is_array(leaf):
-                require_known(leaf, f"the result of {name_of(match.rule.function)}", path)
+                what = f"the result of {name_of(match.rule.function)}"
+                if isinstance(leaf, Iterator):  # what it yields would come without a derivative
+                    raise TracerError(f"{what} is an iterator, at {user_line()}.\nReturn a list or a tuple.")
+                require_known(leaf, what, path)
                 return leaf
             if isinstance(leaf, Traced) and leaf.level >= self.level:
                 raise hidden_tracer_error(match.rule.function)

@@ -16,6 +16,7 @@ import numpy as np
 from ..core.arrays import Spec, plain
 from ..core.errors import TracerError, name_of, user_line
 from ..core.interception import ATOMS, dispatch
+from ..core.lookup import rule_for
 from ..core.parameters import Arguments, Keywords
 from ..core.spelling import BINARY, Function
 from .traced import Traced
@@ -53,6 +54,13 @@ class View:
         """Whether each of its entries is an entry of the root, with the same derivative."""
         self.writes = self.root.memory.writes if self.root.memory else 0
         self.positions: Any = None
+
+
+def _unsettable(name: str, fix: str) -> Callable[[Any, Any], None]:
+    def refuse(x: Any, value: Any) -> None:
+        raise TracerError(f"a traced array's .{name} can't be assigned, at {user_line()}.\n{fix}")
+
+    return refuse
 
 
 class TracedArray(Traced):
@@ -158,6 +166,16 @@ class TracedArray(Traced):
     @flat.setter
     def flat(self, values: Any) -> None:
         Flat(self)[:] = values
+
+    real = property(np.real, _unsettable("real", "Make a new array: a + 1j * b."))
+    imag = property(np.imag, _unsettable("imag", "Make a new array: a + 1j * b."))
+
+    def conjugate(self, *out: Any) -> Any:
+        """NumPy's method, unlike its function, returns a real array itself, so that a write to one reaches both."""
+        same = not out and self.dtype.kind == "f" and isinstance(plain(self), np.ndarray)
+        return self if same and getattr(rule_for(np.conjugate, self), "shipped", False) else np.conjugate(self, *out)
+
+    conj = conjugate
 
     def _current(self) -> Any:
         self.refresh()

@@ -147,7 +147,7 @@ def mean_frule(
     tangents: Any, f: Function, a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, where: Any = True
 ) -> tuple[Any, Any]:
     da, y = tangents[1], _mean(a, axis, dtype, keepdims, where)
-    if (dtype is not None and _inexact(dtype) is None) or isinstance(da, AbstractZero):
+    if truncates(float, dtype) or isinstance(da, AbstractZero):
         return y, ZeroTangent()
     if where is True and 0 not in np.shape(a):
         return y, selected_mean(da, axis, dtype, keepdims, True)
@@ -162,7 +162,7 @@ def mean_rrule(
     y = _mean(a, axis, dtype, keepdims, where)
     shape, chunked = getattr(a, "shape", ()), None if type(a) is np.ndarray else _chunked(a)
     count = count_selected(a, axis, keepdims, where)
-    if dtype is not None and _inexact(dtype) is None:
+    if truncates(float, dtype):
         return y, lambda dy: (NONE, ZeroTangent(), NONE, NONE, NONE, NONE)
 
     def mean_pullback(dy: Any) -> tuple[Any, ...]:
