@@ -135,4 +135,7 @@ class StayingLazy:
             return True
         if self.args is None or not isinstance(error, (ValueError, IndexError)) or "chunk" in str(error).lower():
             return False
+        modules = {frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)}
+        if "dask.array.linalg" in modules:  # it takes fewer shapes than NumPy's does
+            return False
         return not any(map(has_unknown_size, filter(is_lazy, search(self.args, ATOMS))))

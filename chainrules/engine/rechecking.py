@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import holds_objects, is_array, is_inexact, plain
-from ..core.errors import DifferentiationError, LeftNumPyError, TracerError, is_internal
+from ..core.errors import DifferentiationError, LeftNumPyError, TracerError, is_internal, line_of, user_line
 from ..core.interception import pack_object_arrays
 from ..core.trees import leaves, map_leaves
 from .boundary import _forced
@@ -27,7 +27,7 @@ from .traced import Traced
 from .traced_array import TracedArray
 
 Function = Callable[..., Any]
-_REFUSALS = (TypeError, ValueError, AttributeError, IndexError, ZeroDivisionError, NotImplementedError)
+_REFUSALS = (TypeError, ValueError, AttributeError, IndexError, ZeroDivisionError, NotImplementedError, SystemError)
 _FIX = "Wrap the function in chainrules.adapt, or build the array with chainrules.as_array or np.stack."
 _OPT_OUT = "If the function has side effects or draws random numbers, use chainrules.unchecked_object_arrays."
 
@@ -138,6 +138,11 @@ def after_result(trace: Trace, f: Function, xs: Sequence[Any], y: Any) -> Repeat
         if doubt is not None:
             raise doubt
     elif record.entries or record.refused or doubt is not None:
+        if trace.lazy:
+            raise LeftNumPyError(
+                f"traced values left NumPy's protocols at {record.line}, and checking the result would compute a Dask "
+                f"array.\n{_FIX}"
+            )
         try:
             expected = _plain_run(f, xs)
         except Exception as error:
@@ -163,12 +168,14 @@ def after_error(trace: Trace, f: Function, xs: Sequence[Any], error: Exception) 
     record, ours = trace.unpacked, isinstance(error, DifferentiationError)
     # SciPy's compiled solvers lose an error that their callback causes, and raise one of their own.
     lost = isinstance(error, SystemError) or type(error).__module__.lstrip("_") in ("minpack", "quadpack", "odepack")
+    if trace.lazy:  # running the function again would compute its data
+        raise error
     if not (lost or isinstance(error, _REFUSALS)) or (ours and not isinstance(error, TracerError)):
         raise error
     suspect = ours or record or lost or isinstance(error, TypeError)
     if not hasattr(error, "mirror") and suspect and (mirror := mirror_named_in(error)):
         named = LeftNumPyError(
-            f"SciPy's own {mirror.removeprefix('chainrules.')} can't be traced: {str(error).splitlines()[0]}\n"
+            f"SciPy's own {mirror.removeprefix('chainrules.')} can't be traced, at {_called_at(error)}.\n"
             f"Call its mirror, {mirror}, or wrap your function in chainrules.adapt, which substitutes it."
         )
         named.mirror = mirror  # type: ignore[attr-defined]
@@ -185,6 +192,16 @@ def after_error(trace: Trace, f: Function, xs: Sequence[Any], error: Exception) 
     if expected is None:
         raise error
     return Repeat(f, expected, record, error)
+
+
+def _called_at(error: Exception) -> str:
+    """The line that called into SciPy."""
+    line = user_line()
+    for frame, number in traceback.walk_tb(error.__traceback__):
+        if str(frame.f_globals.get("__name__")).startswith("scipy."):
+            break
+        line = line if is_internal(frame) else line_of(frame, number)
+    return line
 
 
 def _arose_in_numpy(error: Exception) -> bool:

@@ -21,7 +21,7 @@ def _place(values: Array, note: Any, axis: int) -> Array:
     """A block of this length, with `values` added at `places` along the axis."""
     ((length, places),) = note
     block = np.zeros((*values.shape[:axis], length, *values.shape[axis + 1 :]), values.dtype)
-    index = (*[slice(None)] * axis, places)
+    index: Any = (*[slice(None)] * axis, places)
     if isinstance(places, slice) or places.dtype == bool:
         block[index] = values
     else:
@@ -139,12 +139,12 @@ def scatter_lazily(values: Array, shape: tuple[int, ...], index: Any, like: Arra
     parts = [operator.index(p) if type(p) is np.ndarray and not p.ndim and p.dtype != bool else p for p in parts]
     arrays = [part for part in parts if hasattr(part, "ndim") and not _is_integer(part)]
     if was_lazy and len(parts) == 1 and getattr(parts[0], "ndim", 0) > 1 and math.isnan(values.size):
-        flat = _scatter_lazy_vector(values, 0, np.ravel(like).chunks[0], np.ravel(da.asarray(parts[0])))
+        flat = _scatter_lazy_vector(values, 0, like.ravel().chunks[0], np.ravel(da.asarray(parts[0])))
         return np.reshape(flat, shape)
     # Dask leaves each axis in its place. NumPy does too, unless an array meets an integer or another array.
     in_place = len(arrays) == 1 and arrays[0].ndim == 1 and (was_lazy or not any(map(_is_integer, parts)))
     if arrays and not in_place and not any(map(_is_lazy, arrays)):
-        flat = _scatter_vector(np.ravel(values), 0, np.ravel(like).chunks[0], _flat_places(shape, index))
+        flat = _scatter_vector(np.ravel(values), 0, like.ravel().chunks[0], _flat_places(shape, index))
         return np.reshape(flat, shape)
 
     at = next((i for i, part in enumerate(parts) if part is ...), len(parts))

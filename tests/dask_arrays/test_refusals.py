@@ -76,6 +76,17 @@ def test_lazy_data_is_not_written_into_memory():
         cr.grad(f)(X)
 
 
+def test_object_arrays_are_not_checked_by_computing():
+    def f(w):
+        return np.sum(uneven(X) * np.sum(np.array([w[0], 2 * w[1]])))
+
+    with refusing():
+        with pytest.raises(cr.TracerError, match="adapt"):
+            cr.grad(f)(X[:2])
+        gradient = cr.grad(cr.adapt(f))(X[:2])
+    assert_close(computed(gradient), [1, 2] * X.sum(keepdims=True))
+
+
 def test_a_mistake_of_shape_is_still_a_value_error():
     with pytest.raises(ValueError, match="broadcast"):
         cr.grad(lambda x: np.sum(x + np.ones(4)))(uneven(X))
