@@ -16,11 +16,15 @@ import numpy as np
 import chainrules as cr
 from chainrules import bijectors as bj
 
+LARGEST_MATRIX = 4000
+"""Above this size, the functions of K by K matrices are left out."""
+
 
 def cases(K, rng):
     """For each name: the primitive, a call of it, and the arguments to differentiate."""
-    x, y, M = rng.dirichlet(np.full(K, 5.0)), rng.normal(size=K), rng.normal(size=(K, K)) / math.sqrt(K)
-    X, columns = M @ M.T + np.eye(K), rng.normal(size=(3, K))
+    x, y, columns = rng.dirichlet(np.full(K, 5.0)), rng.normal(size=K), rng.normal(size=(3, K))
+    M = rng.normal(size=(K, K)) / math.sqrt(K) if K <= LARGEST_MATRIX else np.zeros((0, 0))
+    X = M @ M.T + np.eye(len(M))
     given = {
         "map_concat": (lambda y: bj.map_concat(np.sin, y), y),
         "map_columns": (lambda C, s: bj.map_columns(lambda c, t: c * t, C, s), columns, y),
@@ -40,7 +44,9 @@ def cases(K, rng):
         "lkj_invlink": (bj.lkj_invlink, M),
         "lkj_link": (bj.lkj_link, bj.lkj_invlink(M)),
     }
-    return {name: (getattr(bj, name.split()[0]), call, args) for name, (call, *args) in given.items()}
+    return {
+        name: (getattr(bj, name.split()[0]), call, args) for name, (call, *args) in given.items() if np.size(args[0])
+    }
 
 
 def seconds_of(run):
@@ -76,7 +82,7 @@ def main(sizes=(10, 100, 1000), pattern="", budget=0.3):
     tables = [cases(K, np.random.default_rng(0)) for K in sizes]
     print("| function |", " | ".join(f"K = {K}: rule, body (µs), ratio" for K in sizes), "| pullback's growth |")
     print("|---" * (len(sizes) + 2) + "|")
-    for name in (name for name in tables[0] if pattern in name):
+    for name in (name for name in tables[0] if pattern in name and all(name in table for table in tables)):
         times = [compare(*table[name], budget) for table in tables]
         cells = [f"{rule * 1e6:,.0f}, {body * 1e6:,.0f}, {rule / body:.2f}" for rule, body, _ in times]
         growth = math.log(times[-1][2] / times[-2][2]) / math.log(sizes[-1] / sizes[-2]) if len(sizes) > 1 else math.nan

@@ -96,6 +96,8 @@ def _joined(ditems: Any, x: Any) -> Any:
     parts = list(map(unthunk, ditems))
     if not _is_array(x) or x.dtype.hasobject:
         return parts
+    if x.dtype.kind not in "fc":  # the items may be indices, so they were not made floats
+        return NoTangent()
     zeros = np.zeros(x.shape[1:], x.dtype)
     return _stacked([zeros if isinstance(part, AbstractZero) else part for part in parts])
 
@@ -130,6 +132,7 @@ def map_concat_rrule(config: RuleConfig, _: Function, f: Function, *xs: Any) -> 
 
 def _columns(name: str, X: Any, s: Any) -> tuple[Any, ...]:
     columns = of_rank(X, (2,), f"the X of {name}").T
+    columns = columns.astype(float) if columns.dtype.kind in "iu" else columns
     return (columns,) if s is None else (columns, s)
 
 

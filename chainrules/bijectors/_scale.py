@@ -73,7 +73,7 @@ def _end(name: str, loc: Any, scale: Any, bound: Any) -> Any:
             real(x, (0,), f"the {role} of {name}")
     if scale <= 0:
         raise ValueError(f"the scale of {name} must be positive, not {scale}.")
-    if np.isinf(bound):
+    if abs(bound) == np.inf:
         return np.result_type(loc, scale, bound).type(np.inf if bound > 0 else -np.inf)
     return loc + scale * (1.0 * bound)
 
@@ -96,8 +96,8 @@ def locscale_rrule(f: Function, loc: Any, scale: Any, bound: Any) -> Ruled:
     y = _end(f.__name__, loc, scale, bound)
 
     def locscale_pullback(d: Any) -> tuple[Any, ...]:
-        if np.isinf(bound):
+        if abs(bound) == np.inf:
             return NoTangent(), ZeroTangent(), ZeroTangent(), ZeroTangent()
-        return NoTangent(), d, Thunk(lambda: strong_multiply(d, bound)), Thunk(lambda: strong_multiply(d, scale))
+        return NoTangent(), d, strong_multiply(d, bound), d * scale
 
     return y, locscale_pullback

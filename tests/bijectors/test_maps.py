@@ -162,6 +162,13 @@ def test_a_stack_of_bijectors_gets_gradients_for_its_parameters():
     assert_allclose([first.a, second.a, *dx], [s[0] + s[1], s[2], 2, 2, 3])
 
 
+def test_integer_columns_count_as_floats_and_integer_items_as_indices():
+    _, pullback = cr.rrule(bj.sum_columns, lambda c, i: c[i] ** 2, np.array([[1, 2], [3, 4]]), np.array([1, 0]))
+    _, _, dX, ds = pullback(1.0)
+    assert_array_equal(dX, [[0, 4], [6, 0]])
+    assert ds == cr.NoTangent()
+
+
 def test_constant_items_stay_plain():
     gradient = cr.grad(lambda X: bj.sum_columns(lambda c, t: math.exp(t) * np.sum(c), X, s))(M)
     assert_allclose(gradient, np.tile(np.exp(s), (3, 1)))
