@@ -39,6 +39,7 @@ def mirror_named_in(error: BaseException) -> str | None:
             for candidate in (variables.get("self"), *(getattr(package, key, None) for key in names)):
                 home = getattr(candidate, "__module__", "").partition("._")[0]
                 if mirror_of(candidate) is not None:
-                    public = (key for key, x in vars(sys.modules[home]).items() if x is candidate)
-                    return ".".join(("chainrules", home, *list(public)[:1]))
+                    public = [key for key, x in vars(sys.modules[home]).items() if x is candidate]
+                    frozen = getattr(getattr(candidate, "dist", None), "name", name)
+                    return f"chainrules.{home}.{public[0] if public else frozen}"
     return None

@@ -260,11 +260,12 @@ def test_a_large_array_warns():
         (lambda sp, x: sp.linalg.expm(x), "linalg.expm"),
         (lambda sp, x: sp.linalg.solve(x, W), "linalg.solve"),
         (lambda sp, x: sp.stats.norm.logpdf(x), "stats.norm"),
+        (lambda sp, x: sp.stats.gamma(2.0).pdf(x), "stats.gamma"),
         (lambda sp, x: sp.special.logsumexp(x), "special.logsumexp"),
         (lambda sp, x: sp.fft.dct(x), "fft.dct"),
     ],
 )
 def test_the_error_of_scipys_own_function_names_its_mirror(call, mirror):
     scipy = pytest.importorskip("scipy")
-    with pytest.raises(cr.TracerError, match=f"mirror, chainrules.scipy.{mirror},"):
+    with pytest.raises(cr.TracerError, match=f"test_object_arrays.py.*\nCall its mirror, chainrules.scipy.{mirror},"):
         cr.vjp(lambda x: call(scipy, x), W)
