@@ -149,7 +149,8 @@ def quad(given: dict[str, Any]) -> tuple[Any, ...]:
         total = integral(family, theta, interval or Interval(a, b, a, {}), total)
     for limit, other, sign in zip(limits, limits[::-1], (-1, 1)):
         if isinstance(limit, Tracer) and np.isfinite(limit):
-            inside = np.nextafter(*map(float, ignore_derivatives((limit, other))))  # the integrand may jump at a limit
+            ends: Any = ignore_derivatives((limit, other))
+            inside = np.nextafter(float(ends[0]), float(ends[1]))  # the integrand may jump at a limit
             total = total + sign * advance(integrand, inside, np.zeros(total.size), displacement(limit))
     details = [Withheld("the full output of quad", rest[0]), *rest[1:]] if given.get("full_output") else []
     return (as_complex(total) if is_complex else total)[0], Withheld("the error estimate of quad", error), *details

@@ -76,7 +76,7 @@ def _is_hermitian(a: Operator, dtype: Any) -> bool:
     u, v = np.random.default_rng(0).normal(size=(2, a.shape[0])).astype(dtype)
     u = u + 1j * v[::-1] if u.dtype.kind == "c" else u
     au, av = a(u), a(v)
-    return abs(np.vdot(u, av) - np.vdot(au, v)) <= 1e3 * np.finfo(dtype).eps * np.linalg.norm(av)
+    return abs(u.conj() @ av - au.conj() @ v) <= 1e3 * np.finfo(dtype).eps * np.linalg.norm(av)
 
 
 def _has_adjoint(a: Operator) -> bool:
