@@ -1,4 +1,4 @@
-"""Writing LLVM's text. Values are scalars or vectors of `width` lanes, of a type that is given by its one-letter code."""
+"""Writing LLVM's text. Values are scalars or vectors of `width` lanes, of a type that a one-letter code gives."""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ from ..core.registry import registry_in_force, version
 from ..engine.debugging import is_debugging
 from ..engine.trace import running_traces
 from .interpreted import interpret
-from .recording import Recording, record
+from .recording import record
 from .refusal import Unrecordable
 from .signature import NotPlain, describe
 
@@ -26,6 +26,7 @@ MAX_SIGNATURES = 32
 MAX_RECORDINGS = 8
 """For one signature: each holds for other branches, or for another state of what the function reads."""
 _CALLS_PER_RECORDING = 50
+_READS_CHANGE = "the variables, arrays or rules that it reads keep changing. Pass such values as arguments"
 
 
 class Replay(NamedTuple):
@@ -106,6 +107,7 @@ class Compiled:
         if not allowed:
             entry.replays = entry.replays[:1]  # trying them all in vain would be slower than the function
             return self._run_as_it_is(entry.reason, args, kwargs)
+        build = _backend()  # first, since imports can change the choice of rules
         rules = version()
         try:
             with _no_collection():
@@ -117,16 +119,13 @@ class Compiled:
             return self._run_as_it_is(entry.reason, args, kwargs)
         if recording.flaw is not None:  # perhaps only this once, as when it fills a cache
             entry.reason = recording.flaw
+            entry.allowance.left /= 2
             return recording.value
         valid = [replay for replay in entry.replays if replay.version == rules and replay.holds()]
-        entry.reason = (
-            f"it keeps meeting new values or shapes{f', as at {recording.last_guard}' if recording.last_guard else ''}. "
-            "Use np.where for branches and masks, and NumPy's functions for math's"
-            if valid
-            else "the variables or arrays that it reads keep changing. Pass them as arguments"
-        )
+        entry.reason = _why_again(recording.last_guard) if valid else _READS_CHANGE
         with _no_collection():
-            entry.replays = (Replay(_build(recording), recording.watch.holds, rules), *valid)[:MAX_RECORDINGS]
+            run = build(recording.graph, recording.result)
+        entry.replays = (Replay(run, recording.watch.holds, rules), *valid)[:MAX_RECORDINGS]
         return recording.value
 
     def _reserve(self, key: tuple[Any, ...]) -> tuple[Entry, bool]:
@@ -155,10 +154,15 @@ class Compiled:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> Any:
-        return self.__qualname__ if is_global(self) else (Compiled, (self.__wrapped__,))  # type: ignore[attr-defined]
+        return self.__qualname__ if _is_global(self) else (Compiled, (self.__wrapped__,))  # type: ignore[attr-defined]
 
     def __repr__(self) -> str:
         return f"<compiled {name_of(self.__wrapped__)}>"
+
+
+def _why_again(guard: str | None) -> str:
+    where = f", as at {guard}" if guard else ""
+    return f"it keeps meeting new values or shapes{where}. Use np.where for branches and masks, and NumPy for math"
 
 
 @contextlib.contextmanager
@@ -173,7 +177,7 @@ def _no_collection() -> Iterator[None]:
             gc.enable()
 
 
-def is_global(f: Any) -> bool:
+def _is_global(f: Any) -> bool:
     """Whether `f` is found under its own name, as it is when `compile` was used as a decorator."""
     found: Any = sys.modules.get(f.__module__)
     for name in getattr(f, "__qualname__", "?").split("."):
@@ -195,9 +199,9 @@ def has_native_code() -> bool:
     return True
 
 
-def _build(recording: Recording) -> Callable[..., Any]:
+def _backend() -> Callable[..., Any]:
     if has_native_code():
         from .program import build  # it needs llvmlite
 
-        return build(recording.graph, recording.result)
-    return interpret(recording.graph, recording.result)
+        return build
+    return interpret

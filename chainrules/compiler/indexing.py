@@ -33,20 +33,20 @@ def basic_index(index: Any) -> tuple[Any, ...] | None:
     return tuple(parts)
 
 
-def _spelt(index: tuple[Any, ...]) -> Any:
+def spelt(index: tuple[Any, ...]) -> Any:
     parts = tuple([slice(*part) if type(part) is tuple else part for part in index])
     return parts[0] if len(parts) == 1 else parts
 
 
 def indexed(graph: Graph, x: Node, index: tuple[Any, ...], y: Any) -> Node:
     key = operator.getitem, index
-    return graph.add(VIEW, operator.itemgetter(_spelt(index)), (x,), key, y, key)
+    return graph.add(VIEW, operator.itemgetter(spelt(index)), (x,), key, y, key)
 
 
 def updated(graph: Graph, old: Node, index: tuple[Any, ...], value: Node, like: Any) -> Node:
     if index in ((...,), ((None, None, None),)) and value.describes(like):
         return value
-    return graph.add(UPDATE, functools.partial(_write, _spelt(index)), (old, value), index, like)
+    return graph.add(UPDATE, functools.partial(_write, spelt(index)), (old, value), index, like)
 
 
 def _write(index: Any, target: Any, value: Any) -> Any:
@@ -65,9 +65,10 @@ def _rows(graph: Graph, shape: tuple[int, ...], index: Any) -> tuple[Node, tuple
 
 def gathered(graph: Graph, x: Node, index: Any, y: Any) -> Node | None:
     rows = _rows(graph, x.shape, index) if y.size else None
-    if rows is None:
-        return None
-    numbers, length = rows[0], math.prod(rows[1])
+    return None if rows is None else picked(graph, x, rows[0], math.prod(rows[1]), y)
+
+
+def picked(graph: Graph, x: Node, numbers: Node, length: int, y: Any) -> Node:
     key = length, y.shape, type(y)
     return graph.add(GATHER, functools.partial(_gather, *key), (x, numbers), length, y, key)
 
@@ -87,11 +88,11 @@ def scattered(graph: Graph, old: Node, index: Any, value: Node, adds: bool, like
     return graph.add(UPDATE, functools.partial(_scatter, *option), (old, value, numbers), option, like)
 
 
-def _scatter(picked: tuple[int, ...], length: int, adds: bool, target: Any, value: Any, numbers: Any) -> Any:
+def _scatter(shape: tuple[int, ...], length: int, adds: bool, target: Any, value: Any, numbers: Any) -> Any:
     flat = target.reshape(-1)  # a copy, unless it is in C order
     places = np.reshape(numbers, (-1, 1)) * length + np.arange(length) if length > 1 else numbers
-    if np.shape(value) != picked:
-        value = np.full(picked, value)
+    if np.shape(value) != shape:
+        value = np.full(shape, value)
     if adds:
         np.add.at(flat, np.ravel(places), np.ravel(value))
     else:

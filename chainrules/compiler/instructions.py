@@ -75,13 +75,21 @@ def _logaddexp(b: Function, code: str, x: str, y: str) -> str:
     return b.op("fadd", code, b.select(code, b.op("fcmp ogt", code, x, y), x, y), excess)
 
 
+def _expit(b: Function, code: str, x: str) -> str:
+    return b.op("fdiv", code, 1, b.op("fadd", code, _FLOAT["exp"](b, code, b.op("fneg", code, x)), 1))
+
+
+def _same(b: Function, code: str, *operands: str) -> str:
+    return operands[0]
+
+
 def _square(b: Function, code: str, x: str) -> str:
     return b.op("fmul", code, x, x)
 
 
 _ANY: dict[str, Instruction] = {
-    **dict.fromkeys(("copy", "positive", "conjugate"), lambda b, code, x: x),
-    "where": lambda b, code, condition, x, y: b.select(code, condition, x, y),
+    **dict.fromkeys(("copy", "positive", "conjugate"), _same),
+    "where": Function.select,
 }
 _FLOAT: dict[str, Instruction] = {
     **{"add": _simple("fadd"), "subtract": _simple("fsub"), "multiply": _simple("fmul"), "divide": _simple("fdiv")},
@@ -90,8 +98,12 @@ _FLOAT: dict[str, Instruction] = {
     **{name: _simple(f"fcmp {predicates[0]}") for name, predicates in COMPARISONS.items()},
     **{"maximum": _extreme("ogt", True), "minimum": _extreme("olt", True)},
     **{"fmax": _extreme("ogt", False), "fmin": _extreme("olt", False)},
-    **{"negative": _simple("fneg"), "absolute": _intrinsic("fabs"), "sign": _sign, "logaddexp": _logaddexp},
-    **{"strong_multiply": _strong_multiply, "square": _square, "isnan": _simple("fcmp uno", 0)},
+    **{"negative": _simple("fneg"), "absolute": _intrinsic("fabs"), "isnan": _simple("fcmp uno", 0)},
+    "strong_multiply": _strong_multiply,
+    "logaddexp": _logaddexp,
+    "sign": _sign,
+    "expit": _expit,
+    "square": _square,
     "cube": lambda b, code, x: b.op("fmul", code, _square(b, code, x), x),
     "fourth_power": lambda b, code, x: _square(b, code, _square(b, code, x)),
     "reciprocal": lambda b, code, x: b.op("fdiv", code, 1, x),

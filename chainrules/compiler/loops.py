@@ -150,7 +150,8 @@ class RowStatement(Statement):
 
     def __init__(self, instruction: str, shape: Shape, target: Region, data: Region, numbers: Region) -> None:
         self.instruction, self.code, self.reduces, self.shape = instruction, CODES[target.buffer.dtype], False, shape
-        self.target, *self.sources = [(x.buffer, x.offset, ()) for x in (target, data, numbers)]
+        self.target = target.buffer, target.offset, ()
+        self.sources = [(x.buffer, x.offset, ()) for x in (data, numbers)]
 
 
 class Step:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,13 @@ class Lowering:
         """A flag that failed guards set."""
         for node in graph.inputs:
             self._settle(node, start)
-        lower = {MAP: self._map, VIEW: self._view, REDUCE: self._reduce, JOIN: self._join, PRODUCT: self._product}
+        lower: dict[str, Any] = {
+            MAP: self._map,
+            VIEW: self._view,
+            REDUCE: self._reduce,
+            JOIN: self._join,
+            PRODUCT: self._product,
+        }
         lower.update({UPDATE: self._update, GATHER: self._gather, GUARD: self._guard})
         for node in graph.nodes:
             how = lower.get(node.op)
@@ -219,8 +226,10 @@ class Lowering:
 
 @functools.lru_cache(maxsize=1024)
 def _name_of(f: Any) -> str:
-    """The name of the instruction for an elementwise function. Another library's ufunc has none."""
-    return _NAMES.get(f) or (f.__name__ if getattr(np, f.__name__, None) is f else "")
+    """The name of the instruction for an elementwise function. Most ufuncs of other libraries have none."""
+    if f is getattr(sys.modules.get("scipy.special"), "expit", None):
+        return "expit"
+    return _NAMES.get(f) or (f.__name__ if f is vars(np).get(f.__name__, 0) else "")
 
 
 def _fits(node: Node) -> bool:

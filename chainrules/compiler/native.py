@@ -6,7 +6,7 @@ import ctypes
 import math
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from llvmlite import binding
@@ -33,7 +33,7 @@ class Module:
         engine = binding.create_mcjit_compiler(module, machine)
         engine.finalize_object()
         weakref.finalize(self, _dispose, engine, context).atexit = False
-        self.address_of = engine.get_function_address
+        self.address_of: Callable[[str], int] = engine.get_function_address
 
 
 def _dispose(engine: Any, context: Any) -> None:

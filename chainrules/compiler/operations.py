@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import PYTHON_DTYPES, cast
+from ..core.arrays import PYTHON_DTYPES, cast, plain
+from ..core.interception import traced_in
 from ..core.parameters import Arguments, Keywords, parameters_of
 from ..core.primitive import Primitive
 from ..core.spelling import OPERATORS, Function, numpy_name
 from ..core.strong_zero import strong_multiply
+from ..core.trees import map_leaves
 from .calls import after_write, is_numeric
 from .graph import CONSTANT, JOIN, MAP, PRODUCT, REDUCE, VIEW, Graph, Node, unrepeated
-from .indexing import basic_index, gathered, indexed, scattered, updated
+from .indexing import basic_index, gathered, indexed, picked, scattered, spelt, updated
 from .values import Recorded, node_of
 
 _OPERATORS: dict[Any, Any] = {
@@ -25,15 +28,17 @@ _OPERATORS: dict[Any, Any] = {
     **{operator.invert: np.invert, operator.lshift: np.left_shift, operator.rshift: np.right_shift},
 }
 _VIEWS = (
-    *(np.reshape, np.ravel, np.squeeze, np.expand_dims, np.broadcast_to, np.flip, np.diagonal),
+    *(np.reshape, np.ravel, np.squeeze, np.expand_dims, np.broadcast_to, np.diagonal),
+    *(np.flip, np.flipud, np.fliplr, np.rot90),
     *(np.transpose, np.swapaxes, np.moveaxis, np.matrix_transpose, np.linalg.matrix_transpose),
 )
+_SMALL = 8192
 _REDUCTIONS = {np.sum: np.add, np.max: np.maximum, np.min: np.minimum, np.any: np.logical_or, np.all: np.logical_and}
 
 
 def shipped_name(f: Function) -> str | None:
     """The name of one of chainrules' own primitives. They lie in packages that the compiler may not import."""
-    return f.__name__ if isinstance(f, Primitive) and f.__module__.startswith("chainrules.") else None
+    return f.__name__ if isinstance(f, Primitive) and str(f.__module__).startswith("chainrules.") else None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -152,6 +157,36 @@ def _join(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) 
     return graph.add(JOIN, lambda *arrays: f(arrays, axis), parts, key, y, key)
 
 
+def _roll(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+    """Along one axis, it joins two views."""
+    options, x = _options(f, args, kwargs, ("shift", "axis")), node_of(graph, args[0])
+    shift, axis = options["shift"], options.get("axis", 0 if y.ndim == 1 else None)
+    if type(shift) is not int or type(axis) is not int or not y.size:
+        return _selection(graph, f, args, kwargs, y)
+    axis %= y.ndim
+    cut, before = -shift % y.shape[axis], ((None, None, None),) * axis
+    indices = [(*before, (cut, None, None)), (*before, (None, cut, None))]
+    parts = tuple([indexed(graph, x, index, y[spelt(index)]) for index in indices])
+    return (
+        graph.add(JOIN, lambda *arrays: np.concatenate(arrays, axis), parts, (axis, False), y, (axis, False))
+        if cut
+        else x
+    )
+
+
+def _selection(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+    """Each entry of the result is an entry of the argument, or 0. On small arrays, one gather beats NumPy's call."""
+    x, varying = node_of(graph, args[0]), [x for x in traced_in((*args[1:], *kwargs.values())) if x.link is not None]
+    if varying or not 0 < y.size <= _SMALL or not 0 < math.prod(x.shape) <= _SMALL or y.dtype != x.dtype:
+        return None
+    rest, options = map_leaves(lambda path, leaf: plain(leaf), (args[1:], kwargs))
+    numbers = np.asarray(f(np.arange(1, math.prod(x.shape) + 1, dtype=np.int64).reshape(x.shape), *rest, **options))
+    node = picked(graph, x, graph.constant(np.asarray(numbers - 1)), 1, y)
+    if numbers.all():
+        return node
+    return mapped(graph, np.where, np.where, (graph.constant(numbers > 0), node, graph.constant(y.dtype.type(0))), y)
+
+
 def _product(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
     operands, strong = _nodes(graph, args), isinstance(f, Primitive)
     if (
@@ -183,6 +218,8 @@ _UNDERSTOOD: dict[Any, Callable[..., Node | None]] = {
     **dict.fromkeys((np.stack, np.concatenate), _join),
     **dict.fromkeys((operator.matmul, np.matmul, np.dot, "strong_matmul"), _product),
     operator.getitem: _getitem,
+    **dict.fromkeys((np.tile, np.repeat, np.take, np.take_along_axis, np.diag, np.tril, np.triu), _selection),
+    np.roll: _roll,
     after_write: _written,
     np.real: _real,
     "scatter": _scatter,

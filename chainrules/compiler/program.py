@@ -177,7 +177,7 @@ class Program:
         uses = Counter(kernel.code for stretch in writer.stretches for kernel in stretch)
         self._routines = dict(zip(uses, routines_for(uses)))
         self._tables = list(map(self._table, writer.stretches))
-        self._namespace = {f"table{k}": table.buffer_info()[0] for k, table in enumerate(self._tables)}
+        self._namespace: dict[str, Any] = {f"table{k}": table.buffer_info()[0] for k, table in enumerate(self._tables)}
         self._namespace.update(writer.namespace, run=run_table)
         self._size = layout.size
         self._constants = [(buffer.start, buffer.data.tobytes("A")) for buffer in layout.constants]

@@ -66,7 +66,7 @@ class Recorder(Trace):
             x = self.classes["array"](self, value, link)
             x.shape, x.dtype = value.shape, value.dtype
         else:
-            dtype = PYTHON_DTYPES[cls] if cls in PYTHON_DTYPES else value.dtype
+            dtype = dtype_of(value)
             x = self.classes[dtype.kind](self, value, link)
             x.shape, x.dtype = (), dtype
         return x
@@ -198,7 +198,7 @@ class Recorder(Trace):
         node = updated(graph, root.link or graph.constant(before), basic, link or graph.constant(value), before)
         return None if node.op is CONSTANT else node
 
-    def apply(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def apply(self, f: Function, args: Arguments, kwargs: Keywords, guarded: bool = False) -> Any:
         if not self.live:  # a value that the function has stored somewhere goes on acting as the plain one
             template = Template(args, kwargs)
             return template.call(f, [x.held()[0] if isinstance(x, Recorded) else x for x in template.operands])

@@ -117,11 +117,14 @@ class Snapshot:
         else:
             self._tests.append(lambda: x.shape == shape and x.dtype is dtype and known == rows.tobytes())
 
+    def keep_result(self, read: Callable[[], Any]) -> None:
+        known = read()
+        self._tests.append(lambda: read() == known)
+
     def keep_pickle(self, x: Any) -> None:
         try:
-            known = pickle.dumps(x)
+            self.keep_result(lambda: pickle.dumps(x))
         except Exception as error:
             raise Unrecordable(
                 f"it uses a {type(x).__name__}, whose state can't be read. Pass in the numbers that it holds"
             ) from error
-        self._tests.append(lambda: pickle.dumps(x) == known)

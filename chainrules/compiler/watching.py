@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.array_struct import ArrayStruct, implementations
 from ..core.arrays import Wrapper
 from ..core.interception import traced_in
 from ..core.primitive import Primitive
@@ -34,7 +35,11 @@ from .values import Recorded
 MAX_OBJECTS = 50_000
 _REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "attrgetter", "methodcaller", "__getattribute__"}
 _EVALUATION = {"globals", "eval", "exec"}
-_NEVER_CALLED = {"__init__", "__new__", "__post_init__", "__init_subclass__", "__set_name__"}
+_PLAIN_BASES = ("builtins", "abc", "typing", "types")
+_CACHE = type(functools.cache(len))
+_METHODS = (FunctionType, Primitive, staticmethod, classmethod)
+_CONSTRUCTION = {"type", "__class__", "replace", "evolve"}  # these make an instance without naming its class
+_CONSTRUCTORS = {"__init__", "__new__", "__post_init__", "__init_subclass__", "__set_name__"}
 
 
 class Watch:
@@ -48,6 +53,7 @@ class Watch:
         """Whether it can reach a library function that may read a clock, a file or a source of entropy."""
         self.names: dict[str, bool] = {"getattr": True} if everything else {}
         """The attributes and built-in functions that the code names, and whether their values can matter."""
+        self._constructors: list[Any] = []
         self._assigned: set[str] = set()
         self._logs: list[tuple[list[Any], int]] = []
         self._seen: dict[Any, Any] = {}
@@ -64,6 +70,8 @@ class Watch:
                 self._visit(self._pending.pop())
             for namespace in self._namespaces:
                 self._visit_names(*namespace)
+            if not _CONSTRUCTION.isdisjoint(self.names):
+                self._pending, self._constructors = self._pending + self._constructors, []
         self._seen, self._namespaces, self._rules = {}, [], {}
 
     def logged_traced_values(self) -> bool:
@@ -135,6 +143,11 @@ class Watch:
             self._pending.append(owner)
         if type(x) is not BuiltinFunctionType and not is_library(module):
             self._pending.append(getattr(x, "__wrapped__", None))
+            if type(x) is _CACHE:  # the arrays that it hands out may be changed in place
+                for held in gc.get_referents(x):
+                    results = held.values() if type(held) is dict and held is not vars(x) else [held]
+                    self._pending += [y for y in results if type(y) in (np.ndarray, tuple, list)]
+                self.snapshot.keep_result(lambda: x.cache_info().misses)
 
     def _visit_function(self, f: FunctionType) -> None:
         module, keep = f.__globals__.get("__name__"), self.snapshot
@@ -156,8 +169,7 @@ class Watch:
             tally = not reads.cells.get(name, True) and self._is_tally(cell.cell_contents)
             if not tally and self._first_time(id(cell), cell):
                 self._pending.append(keep.keep_cell(cell))
-        everything = not _EVALUATION.isdisjoint(reads.variables.keys() - f.__globals__.keys())
-        if everything:
+        if not _EVALUATION.isdisjoint(reads.variables.keys() - f.__globals__.keys()):
             raise Unrecordable("it uses eval, exec or globals, so that what it reads can't be told")
         for name, matters in reads.variables.items():
             tally = not matters and self._is_tally(f.__globals__.get(name))
@@ -173,17 +185,20 @@ class Watch:
                 self._pending.append(keep.keep_entry(sys.modules, full))
 
     def _visit_class(self, cls: type, constructed: bool) -> None:
+        if issubclass(cls, ArrayStruct) and self._first_time(ArrayStruct, None):
+            self._pending += implementations()
         for base in cls.__mro__:
             if is_library(base.__module__):
                 self.unrepeatable |= not is_repeatable(base.__module__, base.__name__)
                 continue
             if self._first_time((id(base), type), base):
                 self._namespaces.append((base, {}, False))
-            # Python calls the special methods without naming them.
-            for name, method in vars(base).items():
-                special = name.startswith("__") and (constructed or name not in _NEVER_CALLED)
-                if special and isinstance(method, (FunctionType, Primitive, staticmethod, classmethod)):
-                    self._pending.append(method)
+            # Python calls the special methods without naming them, and a library's base class may call any.
+            for name, member in vars(base).items():
+                if not name.startswith("__"):
+                    self.names.update({name: True} if _extends_library(cls) else {})
+                elif isinstance(member, _METHODS):
+                    (self._pending if constructed or name not in _CONSTRUCTORS else self._constructors).append(member)
 
     def _visit_instance(self, x: Any, cls: type) -> None:
         keep = self.snapshot
@@ -209,7 +224,7 @@ class Watch:
         slots = _slots(cls) if instance else ()
         names = self.names
         if instance:
-            foreign = any(is_library(base.__module__) and base.__module__ not in _PLAIN_BASES for base in cls.__mro__)
+            foreign = _extends_library(cls)
             if foreign or struct_of(cls) or not _REFLECTION.isdisjoint(names):  # code that we don't read may read any
                 names = {**dict.fromkeys((*table, *slots), True), **{n: names[n] for n in names if not foreign}}
             if hasattr(owner, "__dict__") and "__dict__" not in done:
@@ -236,7 +251,8 @@ class Watch:
                 )
 
 
-_PLAIN_BASES = ("builtins", "abc", "typing", "types")
+def _extends_library(cls: type) -> bool:
+    return any(is_library(base.__module__) and base.__module__ not in _PLAIN_BASES for base in cls.__mro__)
 
 
 def _inherits(cls: type, name: str) -> bool:

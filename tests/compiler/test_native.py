@@ -129,6 +129,26 @@ def test_picking_rows(shape, built):
             compiled(calls[0][0], np.full((2, 5), wrong))
 
 
+@pytest.mark.parametrize(
+    "f",
+    [
+        *(lambda x, shift=shift: np.roll(x, shift, -1) + np.roll(x[0], shift) for shift in (0, 1, -2, 9)),
+        lambda x: np.roll(x, (1, 2), (0, 1)) * np.roll(x, 5),
+        lambda x: np.tile(x, 2) * np.repeat(x, 2, axis=1),
+        lambda x: np.tril(np.where(x > 9, np.inf, x)) + np.diag(x[0])[:3] + np.take(x, 7) + np.flipud(x),
+    ],
+)
+def test_rearrangements_need_no_python(f, built):
+    rng = np.random.default_rng(0)
+    check(cr.value_and_grad(lambda x: np.sum(np.sin(f(x)))), (rng.normal(size=(3, 4)),), (rng.normal(size=(3, 4)),))
+    assert not python_steps(built[0])
+
+
+def test_scipys_logistic_function(built):
+    check(pytest.importorskip("scipy.special").expit, (VALUES["d"],), (VALUES["d"][::-1].copy(),), ulps=4)
+    assert not python_steps(built[0])
+
+
 def test_a_long_single_precision_sum_keeps_its_digits():
     check(np.sum, (np.full(2_000_000, 0.1, np.float32),), ulps=4)
 

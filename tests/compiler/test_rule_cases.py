@@ -29,6 +29,17 @@ if importlib.util.find_spec("scipy"):
 UNRECORDABLE = ("may_share_memory", "shares_memory", "min_scalar_type", "logm")
 NAMES = [name for name, case in CASES.items() if case.order and case.name not in UNRECORDABLE]
 
+SIZE_LIMITS = {
+    "native": {
+        "layout.LARGE_BYTES": 24,
+        "program.LARGE_BYTES": 24,
+        "lowering._SMALL_PRODUCT": 4,
+        "lowering._FEW_CALLS": 2,
+    },
+    "numpy": {"interpreted._LARGE": 2},
+}
+SIZE_LIMITS["native"].update(SIZE_LIMITS["numpy"])
+
 
 def like(x, values):
     """`values` in the type and dtype of `x`."""
@@ -40,7 +51,7 @@ def like(x, values):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", NAMES if EVERYTHING else sorted(random.Random(0).sample(NAMES, 200)))
+@pytest.mark.parametrize("name", NAMES if EVERYTHING else sorted(random.Random(0).sample(NAMES, 300)))
 def test_rule_case(name, backend):
     case, rng = CASES[name], np.random.default_rng(0)
     tree = Tree(case.args, str)
@@ -74,8 +85,11 @@ def test_rule_case(name, backend):
         agrees(compiled, arguments(0.999))  # which may need another recording, as when the case is on a threshold
 
 
-@pytest.mark.parametrize("seed", range(1500 if EVERYTHING else 24))
-def test_random_program(seed, backend):
+@pytest.mark.parametrize("seed", range(400 if EVERYTHING else 40))
+def test_random_program(seed, backend, monkeypatch):
+    if seed % 2:  # the programs' arrays are small, so have the compiler treat them as it treats large ones
+        for name, limit in SIZE_LIMITS[backend].items():
+            monkeypatch.setattr(f"chainrules.compiler.{name}", limit)
     f, arguments = program(seed)
     rng = np.random.default_rng(seed)
 

@@ -216,6 +216,32 @@ def inner_compiled_function(patch):
 
 
 @situation
+def constructor_called_by_a_library(patch):
+    @dataclasses.dataclass
+    class Scaled:
+        rate: float
+
+        def __post_init__(self):
+            self.rate = scaled(self.rate)
+
+    options = Scaled(1.0)
+    return lambda x: np.sum(x) * dataclasses.replace(options).rate, lambda: patch.setitem(globals(), "SCALE", 3.0)
+
+
+@situation
+def array_in_a_cache(patch):
+    table = functools.lru_cache(lambda n: np.ones(n))
+    table(3)
+    return lambda x: table(3) @ x, lambda: table(3).fill(2.0)
+
+
+@situation
+def function_inside_a_ufunc(patch):
+    each = np.frompyfunc(scaled, 1, 1)
+    return lambda x: each(TABLE).astype(float) @ x, lambda: patch.setitem(globals(), "SCALE", 3.0)
+
+
+@situation
 def environment_variable(patch):
     patch.setenv("SOME_RATE", "2")
     return lambda x: np.sum(x) * float(os.environ["SOME_RATE"]), lambda: patch.setenv("SOME_RATE", "3")
