@@ -104,8 +104,8 @@ def random_step(pick, pool):
     unary, view, binary, update = map(pick.choice, (UNARY, VIEWS, BINARY, UPDATES))
 
     def assign(pool, scratch):
-        # Through a mask, NumPy garbles a source that overlaps the target.
-        pool[i][index] = k if k > 0.9 else np.copy(pool[j]) if isinstance(index, np.ndarray) else pool[j]
+        # NumPy garbles a vector that overlaps its target, through a mask or with another stride. We copy it first.
+        pool[i][index] = k if k > 0.9 else np.copy(pool[j]) if np.ndim(pool[j]) == 1 else pool[j]
 
     def add_at(pool, scratch):
         pool[i][index] += pool[j]
