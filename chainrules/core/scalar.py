@@ -16,7 +16,7 @@ from .arrays import FLOAT64, PYTHON_DTYPES, as_numbers, cast, dtype_of, is_array
 from .config import RuleConfig
 from .errors import RuleError, name_of
 from .lazy import is_lazy
-from .parameters import Arguments, Keywords, Parameters, parameters_of
+from .parameters import Arguments, Keywords, Parameters, parameters_of, read_parameters
 from .projection import is_zero, sum_to
 from .registration import register
 from .rule import LeftOut, Match, Rule, run_users_code
@@ -86,7 +86,9 @@ class ScalarRule(Rule):
         names = (*own.positional, *(f"#{i}" for i in range(len(own.positional), count)))[:count]
         if isinstance(self.function, np.ufunc):
             return Parameters(names, _UFUNC_OPTIONS, {}, False, False)
-        return Parameters(names, (), {}, False, True)
+        taken = [read_parameters(partial, count + 1) for partial in self.partials if partial is not None]
+        named = [{*found.positional, *found.keyword_only} for found in taken if not found.more_keywords]
+        return Parameters(names, tuple(set.intersection(*named)) if named else (), {}, False, not named)
 
     @functools.cached_property
     def reads(self) -> tuple[tuple[bool, ...], ...]:

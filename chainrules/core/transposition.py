@@ -1,7 +1,7 @@
 """Deriving one direction of a rule from the other.
 
 A pushforward is linear in its tangents and a pullback is its adjoint, so each is the other's reverse-mode derivative.
-That derivative is taken at ones, not zeros, where a rule may take a short cut or a strong zero may hide a term.
+That derivative is taken near ones, not zeros, where a rule may take a short cut or a strong zero may hide a term.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import numpy as np
 from .arrays import is_inexact, plain, tangent_dtype
 from .config import RuleConfig, default_config
 from .errors import DifferentiationError, MissingDerivativeError, RuleError, user_line
+from .linearised import generic_vector
 from .parameters import Arguments, Keywords
 from .projection import is_zero, project
 from .rule import LeftOut, Match
@@ -79,6 +80,15 @@ def _ones(x: Any) -> Any:
     return zeros_for(x) + 1 if hasattr(plain(x), "__array_function__") or np.isscalar(plain(x)) else x
 
 
+def _seed(match: Match, x: Any) -> Any:
+    """Unequal entries for a user's rule: a softmax cancels equal ones, and the rounding would look nonlinear."""
+    if match.rule.shipped or type(plain(x)) is not np.ndarray:
+        return _ones(x)
+    seed = zeros_for(x)
+    seed[...] = generic_vector(seed.size).reshape(seed.shape)
+    return seed
+
+
 def _needed(t: Any) -> Any:
     if isinstance(t, NotImplementedTangent):
         t.fail()
@@ -105,7 +115,7 @@ def push_by_transposing(
         return [_needed(part_at(projected[i], path)) for i in moving for path in moving[i]]
 
     directions = [part for parts in moving.values() for part in parts.values()]
-    seeds = [_ones(leaf) for leaf in outputs.values()]
+    seeds = [_seed(match, leaf) for leaf in outputs.values()]
     with tracing(match):
         pulled, transpose = default_config().rrule_of_arguments(pull, *seeds)
     pushed = transpose([ZERO if isinstance(p, Symbolic) else t for p, t in zip(pulled, directions)])
@@ -119,7 +129,7 @@ def pull_by_transposing(
     inputs = (*args, *kwargs.values())
     wanted = getattr(config, "wants", lambda leaf: True)
     seeds: dict[tuple[int, Path], Any] = {
-        (i, path): _ones(leaf)
+        (i, path): _seed(match, leaf)
         for i, x in enumerate(inputs)
         if type(match.layout.places[i]) is int
         for path, leaf in leaves(x)

@@ -75,7 +75,7 @@ def _require_transparent(x: Any, what: str, path: Path) -> None:
     if not any(map(is_registered, cls.__mro__[:-1] if struct.names else (cls,))) or (
         isinstance(x, tuple) and cls is not tuple
     ):
-        name = holds_floats({k: v for k, v in state_of(x).items() if k not in fields})
+        name = holds_floats({k: v for k, v in state_of(x).items() if k not in fields}, callables=True)
         if name is not None:
             raise DifferentiationError(
                 f"{what}{show_path(path)} has an attribute {name!r} that holds floats but is not a field of "

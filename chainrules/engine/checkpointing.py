@@ -25,26 +25,53 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+def _floats(x: Any) -> list[Any]:
+    return [leaf for _, leaf in leaves(x) if is_inexact(leaf)]
+
+
 def _with_writes(call: Any) -> tuple[Any, dict[int, Any], dict[Path, tuple[int, bool]]]:
-    """Run a call on tracers, and tell what it did to its arrays, which are known by their place among its leaves.
+    """Run a call on tracers, and tell what it did to its arrays, which are known by their place among its floats.
 
     Returns the result, the arrays that were written to, and for each result that is a view of one: which, and
     whether it is that very array.
     """
     f, args, kwargs = call
-    arrays = {i: leaf for i, (_, leaf) in enumerate(leaves(call)) if isinstance(leaf, TracedArray)}
+    given = dict(leaves(call))
+    arrays = {i: leaf for i, leaf in enumerate(_floats(call)) if isinstance(leaf, TracedArray)}
     before = {i: x.memory and x.memory.writes for i, x in arrays.items()}
     y = f(*args, **kwargs)
+    _require_no_stores(f, given, dict(leaves(call)))
     written = {i: x for i, x in arrays.items() if x.memory and x.memory.writes != (before[i] or 0)}
     places = {id(x): i for i, x in arrays.items()}
     results = [(path, x) for path, x in leaves(y) if isinstance(x, TracedArray) and id(x.root) in places]
     return y, written, {path: (places[id(x.root)], x is x.root) for path, x in results}
 
 
+def _require_no_stores(f: Any, before: dict[Path, Any], after: dict[Path, Any]) -> None:
+    """A float that leaves through a container or a `nonlocal` loses its derivative. A plain array has none."""
+    lost = any(is_inexact(x) and after.get(path) is not x for path, x in before.items())
+    stored = (x for path, x in after.items() if before.get(path) is not x)
+    if lost or any(is_inexact(x) and type(x) is not np.ndarray for x in stored):
+        raise _side_effect(f, "stores a float in one of its arguments or captured variables")
+
+
+def _side_effect(f: Any, what: str) -> DifferentiationError:
+    return DifferentiationError(
+        f"the checkpointed function {name_of(f)} {what}, at {user_line()}.\nReturn the new value instead."
+    )
+
+
+class _Rehearsal(ForwardTrace):
+    """Its tracers have no derivative, but stand for values that do, so one that escapes is not a constant."""
+
+    def _after_the_end(self, f: Any, args: Any, kwargs: Any) -> Any:
+        self.require_live()
+
+
 @primitive
 def _checkpointed(call: Any) -> Any:
     # Tracers with no derivative record nothing, but keep writes away from the arguments and tell of them.
-    trace = ForwardTrace()
+    trace = _Rehearsal()
     traced, _ = enter(trace, call, lambda path, leaf: None, lambda array: array)
     return trace.run(lambda: leave(trace, _with_writes(traced)))[0]
 
@@ -74,7 +101,7 @@ def _checkpointed_rrule(config: Any, f: Any, call: Any) -> Any:
 
 
 def _same(a: Any, b: Any) -> bool:
-    one, other = ([plain(leaf) for _, leaf in leaves(x) if is_inexact(leaf)] for x in (a, b))
+    one, other = (list(map(plain, _floats(x))) for x in (a, b))
     return len(one) == len(other) and all(
         np.shape(u) == np.shape(v)
         and (
@@ -85,10 +112,17 @@ def _same(a: Any, b: Any) -> bool:
     )
 
 
+def _may_overlap(a: Any, b: Any) -> bool:
+    if not (isinstance(a, TracedArray) and isinstance(b, TracedArray) and a.root is b.root):
+        return False
+    distinct_views = a is not b and all(x.view_of is not None and x.view_of.selects for x in (a, b))
+    return not distinct_views or bool(np.isin(a.positions(), b.positions()).any())
+
+
 def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
     """`f`, but reverse mode keeps only its arguments and result, and runs it again in the backward pass.
 
-    `f` must give the same result each time; if it doesn't, that is an error.
+    `f` must give the same result each time, and hand its floats back as results or by writing to arrays.
     """
 
     @functools.wraps(f)
@@ -96,8 +130,11 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
         call = (f, args, kwargs)
         if not any(isinstance(x, Traced) for x in traced_in(call)):
             return f(*args, **kwargs)
-        arrays = [leaf for _, leaf in leaves(call)]
+        arrays = _floats(call)
         y, written, views = _checkpointed(call)
+        for place in written:
+            if sum(_may_overlap(arrays[place], other) for other in arrays) > 1:
+                raise _side_effect(f, "writes to an array that it also reaches under another name")
         for place, value in written.items():
             arrays[place][...] = value
 

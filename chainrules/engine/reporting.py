@@ -54,10 +54,11 @@ def no_rule(f: Function, args: Arguments, kwargs: Keywords) -> NoRuleError:
     return NoRuleError(f"no derivative for {name}({shown}), called at {user_line()}.\n{fix}")
 
 
-def holds_floats(state: dict[str, Any], depth: int = 3) -> str | None:
-    """The name of an attribute that holds floating-point data, if there is one."""
+def holds_floats(state: dict[str, Any], depth: int = 3, callables: bool = False) -> str | None:
+    """The name of an attribute that holds floating-point data, if there is one. With `callables`, those count too."""
     for name, value in state.items():
-        for leaf in () if callable(value) and not is_array(value) else search(value, frozenset({str, int, bool})):
+        skipped = callable(value) and not is_array(value) and not callables
+        for leaf in () if skipped else search(value, frozenset({str, int, bool})):
             if is_inexact(leaf) or (depth and _may_hide(leaf) and holds_floats(contents_of(leaf), depth - 1)):
                 return name
     return None

@@ -108,3 +108,28 @@ def test_tangents_can_be_summed():
 
 def test_a_thunk_is_forced_as_an_exponent():
     assert 2 ** Thunk(lambda: 3) == 8
+
+
+def test_a_scalar_rule_refuses_an_option_that_its_partials_do_not_take():
+    cr.scalar_rule(np.round, lambda y, x: 1)
+    assert_slopes(lambda x: x.round(0), [1, 1, 1])
+    with pytest.raises(cr.NoRuleError, match="doesn't handle the argument 'decimals'"):
+        cr.grad(lambda x: round(x, 1))(1.23)
+    cr.scalar_rule(np.round, lambda y, x, decimals=0: decimals)
+    assert_slopes(lambda x: x.round(2), [2, 2, 2])
+
+
+def test_cancellation_in_a_linear_rule_is_not_taken_for_nonlinearity():
+    x = np.random.default_rng(0).normal(size=31).astype(np.float32)
+
+    def weights(x):
+        return np.exp(x) / np.sum(np.exp(x))
+
+    def slope(dx, x):
+        return 1e5 * weights(x) * (dx - np.sum(dx * weights(x)))
+
+    by_pullback = with_pullback(lambda x: 1e5 * weights(x), slope)
+    by_frule = cr.primitive(lambda x: 1e5 * weights(x))
+    cr.frule.register(by_frule)(lambda tangents, f, x: (f(x), slope(tangents[1], x)))
+    np.testing.assert_allclose(cr.jvp(by_pullback, (x,), (np.ones_like(x),))[1], 0, atol=1e5 * 1e-6)
+    np.testing.assert_allclose(cr.grad(lambda x: np.sum(by_frule(x)))(x), 0, atol=1e5 * 1e-6)

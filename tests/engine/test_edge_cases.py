@@ -1,6 +1,7 @@
 """Unusual but legitimate programs: each gets the right derivative or a clear error."""
 
 import array
+import dataclasses
 import math
 from collections import deque
 from collections.abc import Iterable
@@ -123,3 +124,77 @@ def test_assigning_a_part_of_a_complex_array_names_the_fix():
 
     with pytest.raises(cr.TracerError, match=r"a \+ 1j \* b"):
         cr.grad(f)(X)
+
+
+def appends(x):
+    penalties = []
+    y = cr.checkpoint(lambda x: penalties.append(np.sum(x * x)) or x)(x)
+    return np.sum(y) + penalties[0]
+
+
+def updates_a_dict(x):
+    state = {"h": x}
+    cr.checkpoint(lambda state: state.update(h=2 * state["h"]))(state)
+    return np.sum(state["h"])
+
+
+def rebinds(x):
+    total = x[0]
+
+    def add(x):
+        nonlocal total
+        total = total + x[1]
+
+    cr.checkpoint(add)(x)
+    return total
+
+
+def sets_an_attribute(x):
+    layer = SimpleNamespace()
+    y = cr.checkpoint(lambda x: setattr(layer, "hidden", x * x) or x)(x)
+    return np.sum(y + layer.hidden)
+
+
+def writes_to_an_alias(x):
+    y = x.copy()
+    return cr.checkpoint(lambda a, b: a.fill(0) or np.sum(b))(y, y[1:])
+
+
+@pytest.mark.parametrize("f", [appends, updates_a_dict, rebinds, sets_an_attribute, writes_to_an_alias])
+def test_side_effects_that_checkpoint_cannot_follow_are_refused(f):
+    with pytest.raises(cr.DifferentiationError, match="Return"):
+        cr.grad(f)(X)
+    with pytest.raises(cr.DifferentiationError, match="Return"):
+        cr.jvp(f, (X,), (X,))
+
+
+def test_checkpoint_may_count_its_calls_and_write_to_separate_views():
+    calls = []
+
+    def step(new, old):
+        calls.append(len(calls))
+        new[...] = old * old
+
+    def f(x):
+        y = x.copy()
+        cr.checkpoint(step)(y[:1], y[2:])
+        return np.sum(y)
+
+    np.testing.assert_allclose(cr.grad(f)(X), [0, 1, 6.2])
+
+
+@pytest.mark.parametrize("derive", [lambda model: model.scale, lambda model: lambda x: model.w * x])
+def test_a_callable_attribute_that_holds_the_fields_is_refused(derive):
+    @dataclasses.dataclass
+    class Model:
+        w: float
+
+        def scale(self, x):
+            return self.w * x
+
+    model = Model(3.0)
+    model.activation = np.tanh
+    assert cr.grad(lambda model: model.activation(model.scale(2.0)))(model).w == pytest.approx(2 / np.cosh(6) ** 2)
+    model.layer = derive(model)
+    with pytest.raises(cr.DifferentiationError, match="'layer' that holds floats"):
+        cr.grad(lambda model: model.layer(2.0))(model)
