@@ -11,6 +11,7 @@ demo: .venv/.core
 	$(BIN)/python examples/demo.py
 
 test: .venv/.all
+	$(BIN)/python -m compileall -q chainrules
 	$(ONE_THREAD) $(BIN)/python -m pytest -q -n auto --dist worksteal $(ARGS)
 
 lint: .venv/.all
@@ -22,6 +23,7 @@ docs: .venv/.docs
 	$(BIN)/mkdocs build --strict
 
 bench: .venv/.all
+	$(BIN)/python -m compileall -q chainrules
 	$(ONE_THREAD) $(BIN)/python benchmarks/speed.py $(ARGS)
 
 clean:

@@ -59,20 +59,7 @@ _codes: dict[int, tuple[CodeType, CodeType | None]] = {}
 _MAKERS = {id(getattr(np, name)): make for name, make in MAKERS.items()}
 
 
-def adapt(f: Callable[P, R]) -> Callable[P, R]:
-    """`f`, made traceable where it leaves NumPy's protocols.
-
-    While it is being differentiated, `f` and the Python code that it calls get traceable stand-ins for `np.zeros`,
-    `np.asarray` and their kin, `math`, `float`, `isinstance` and SciPy's functions. No module is changed. At other
-    times it is just `f`.
-
-    >>> import math, chainrules
-    >>> float(chainrules.grad(adapt(lambda x: math.exp(float(x))))(0.0))
-    1.0
-    """
-    if not callable(f):
-        raise TypeError(f"adapt takes a function, not a {type(f).__name__}.")
-
+def adapted_function(f: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(f, updated=())
     def adapted(*args: P.args, **kwargs: P.kwargs) -> R:
         given = [x for x in traced_in((f, args, kwargs)) if isinstance(x, Traced) and x.trace.direction]
