@@ -124,7 +124,7 @@ def callee(f: Any) -> Any:
         written = any(type(getattr(f, name)) is FunctionType for name in ("__new__", "__init__"))
         return functools.partial(_construct, f) if written and follows(f.__module__) else f
     if kind is Transformed:
-        return Transformed(f.run, adapt(f.__wrapped__), f.argnums, f.has_aux)
+        return Transformed(f.run, adapted_function(f.__wrapped__), f.argnums, f.has_aux)
     return hooks.special(f, "__call__") or _unfollowed(f)
 
 
@@ -147,7 +147,7 @@ def _function(f: FunctionType) -> Any:
     code, module = f.__code__, f.__globals__.get("__name__")
     if not follows(module) and not _forwards(f):
         if code is _CHECKPOINTED:
-            return checkpoint(adapt(f.__wrapped__))  # type: ignore[attr-defined]
+            return checkpoint(adapted_function(f.__wrapped__))  # type: ignore[attr-defined]
         return _handing_on(f) if str(module).startswith("chainrules.") and code is not _ADAPTED else f
     if id(code) not in _codes:
         if len(_codes) > _CODE_LIMIT:
@@ -180,7 +180,9 @@ def _is_plain_call(f: FunctionType, args: tuple[Any, ...]) -> bool:
 
 
 def _adapted_argument(x: Any) -> Any:
-    return adapt(x) if callable(x) and not isinstance(x, (type, Primitive, np.ufunc)) and not is_array(x) else x
+    return (
+        adapted_function(x) if callable(x) and not isinstance(x, (type, Primitive, np.ufunc)) and not is_array(x) else x
+    )
 
 
 def _handing_on(f: Any) -> Any:
@@ -239,7 +241,7 @@ def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     return instance
 
 
-_ADAPTED, _CHECKPOINTED = adapt(len).__code__, checkpoint(len).__code__
+_ADAPTED, _CHECKPOINTED = adapted_function(len).__code__, checkpoint(len).__code__
 
 # These call back into this module.
 from . import hooks  # noqa: E402
