@@ -37,7 +37,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/.all: .venv/.core
-	$(PIP) "$(TORCH)" -e ".[test,lint,scipy,torch,jax,autograd,pytensor,dask,fast]"
+	$(PIP) "$(TORCH)" -e ".[dev]"
 	touch $@
 
 .venv/.docs: .venv/.core

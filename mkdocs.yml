@@ -5,18 +5,19 @@ exclude_docs: |
   hooks.py
   __pycache__/
 theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections, navigation.footer]
-markdown_extensions: [tables, pymdownx.superfences, pymdownx.highlight, {toc: {permalink: true, toc_depth: 3}}]
+  name: readthedocs
+  highlightjs: false
+  navigation_depth: 2
+extra_css: [tables.css]
+markdown_extensions: [tables, pymdownx.superfences, {pymdownx.highlight: {noclasses: true}}, {toc: {permalink: true, toc_depth: 3}}]
 plugins:
   - search
   - mkdocstrings:
       handlers:
         python:
-          options: {show_root_heading: true, show_source: false, heading_level: 3, show_bases: false, docstring_section_style: list}
+          options: {show_root_heading: true, show_source: false, heading_level: 3, show_bases: false, docstring_section_style: list, filters: ["!^_"], merge_init_into_class: true}
 nav:
-  - index.md
+  - Overview: index.md
   - For authors: [rules.md, checking.md, custom-types.md, black-boxes.md, engines.md, migrating.md]
   - For users: [differentiating.md, foreign-code.md, scipy.md, solvers.md, bijectors.md, compile.md, dask.md]
   - For engine builders: [engine-builders.md]
