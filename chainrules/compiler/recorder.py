@@ -62,13 +62,8 @@ class Recorder(Trace):
         cls = type(value)
         if link is not None and link.op is CONSTANT:
             link = None
-        if cls is ndarray:
-            x = self.classes["array"](self, value, link)
-            x.shape, x.dtype = value.shape, value.dtype
-        else:
-            dtype = dtype_of(value)
-            x = self.classes[dtype.kind](self, value, link)
-            x.shape, x.dtype = (), dtype
+        x = (self.classes.get(cls) or self.classes[value.dtype.kind])(self, value, link)
+        x.shape, x.dtype = ((), PYTHON_DTYPES[cls]) if cls in PYTHON_DTYPES else (value.shape, value.dtype)
         return x
 
     def lift(self, x: Any) -> Any:

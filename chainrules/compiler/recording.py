@@ -45,7 +45,7 @@ def record(f: Callable[..., Any], args: Arguments, kwargs: Keywords, key: tuple[
     """Run `f`. If this raises `Unrecordable`, there is no result, and `f` must be run as it is."""
     watch = Watch([f, *roots_in(key)])
     chance = Chance(watch.generators)
-    recorder = Recorder(disguise="isinstance" in watch.names or "getattr" in watch.names)
+    recorder = Recorder(disguise=not watch.names.keys().isdisjoint(("isinstance", "hasattr", "getattr")))
     token = rule_runner.set(functools.partial(run_rule, recorder))
     try:
         with chance.listening() if watch.unrepeatable else contextlib.nullcontext():

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..core.arrays import PYTHON_DTYPES
 from ..core.errors import is_internal
 from ..core.interception import dispatch, traced_in
 from ..engine import writes
@@ -151,23 +152,38 @@ class RecordedInteger(RecordedScalar):
 numbers.Integral.register(RecordedInteger)
 
 
+def _asked_by_user() -> bool:
+    caller = sys._getframe(2)
+    return not is_internal(caller) and str(caller.f_globals.get("__name__")).partition(".")[0] not in ("abc", "numpy")
+
+
 def _apparent_class(self: Recorded) -> type:
-    caller = sys._getframe(1)
-    ours = is_internal(caller) or caller.f_globals.get("__name__", "").partition(".")[0] in ("abc", "numpy")
-    return type(self) if ours else type(self.value)
+    return type(self.value) if _asked_by_user() else type(self)
 
 
-CLASSES: dict[str, type[Recorded]] = {
-    "array": RecordedArray,
-    "c": RecordedComplex,
-    **dict.fromkeys("fb", RecordedScalar),
-    **dict.fromkeys("iu", RecordedInteger),
+def _apparent_attribute(self: Recorded, name: str) -> Any:
+    value = object.__getattribute__(self, "value")
+    if name == "__class__":
+        return type(value) if _asked_by_user() else type(self)
+    if not hasattr(value, name) and _asked_by_user():
+        raise AttributeError(name)
+    return object.__getattribute__(self, name)
+
+
+def _disguised(cls: type[Recorded], python: bool) -> type[Recorded]:
+    disguise = {"__getattribute__": _apparent_attribute} if python else {"__class__": property(_apparent_class)}
+    return type(cls.__name__, (cls,), {"__slots__": (), "__module__": __name__, **disguise})
+
+
+CLASSES: dict[Any, type[Recorded]] = {
+    np.ndarray: RecordedArray,
+    **dict.fromkeys(("c", complex), RecordedComplex),
+    **dict.fromkeys(("f", "b", float, bool), RecordedScalar),
+    **dict.fromkeys(("i", "u", int), RecordedInteger),
 }
-DISGUISED_CLASSES: dict[str, type[Recorded]] = {
-    key: type(cls.__name__, (cls,), {"__slots__": (), "__class__": property(_apparent_class), "__module__": __name__})
-    for key, cls in CLASSES.items()
-}
-"""In users' code, `isinstance` takes these for the values that they stand for. That slows every other `isinstance`."""
+"""By the class of a value, or the kind of a NumPy scalar's dtype."""
+DISGUISED_CLASSES = {key: _disguised(cls, key in PYTHON_DTYPES) for key, cls in CLASSES.items()}
+"""To `isinstance` and `hasattr` in users' code, these look like the values that they stand for. They are slower."""
 
 
 def _add_operator(stem: str) -> None:

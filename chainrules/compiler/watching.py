@@ -10,6 +10,7 @@ import functools
 import gc
 import os
 import sys
+import weakref
 from collections.abc import Iterable
 from types import BuiltinFunctionType, FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
@@ -57,7 +58,7 @@ class Watch:
         self._assigned: set[str] = set()
         self._logs: list[tuple[list[Any], int]] = []
         self._seen: dict[Any, Any] = {}
-        self._namespaces: list[tuple[Any, dict[str, bool], bool]] = []
+        self._namespaces: list[tuple[Any, dict[str, bool]]] = []
         self._pending = list(roots)
         self._rules = _users_rules()
         if not everything:
@@ -105,9 +106,8 @@ class Watch:
         elif issubclass(cls, type):
             self._visit_class(x, constructed=True)
         elif issubclass(cls, ModuleType):
-            library = is_library(x.__name__)
-            self.unrepeatable |= library and not is_repeatable(x.__name__, "")
-            self._namespaces.append((x, {}, library))
+            self.unrepeatable |= is_library(x.__name__) and not is_repeatable(x.__name__, "")
+            self._namespaces.append((x, {}))
         elif issubclass(cls, GENERATORS):
             self.generators.append(x)
             self.unrepeatable |= cls.__name__ == "SystemRandom"
@@ -118,15 +118,15 @@ class Watch:
         elif issubclass(cls, Primitive):
             self._pending += [x.body, *self._rules.get(x.function, ())]
         elif issubclass(cls, Rule):
-            self._pending += [
-                getattr(x, name, None) for name in ("implementation", "partials", "transpose", "definition")
-            ]
+            self._pending += [part for name, part in vars(x).items() if name not in ("function", "types", "parameters")]
         elif cls.__module__ == f"{__package__}.compiled":  # its cache changes, and makes no difference
             self._pending.append(x.__wrapped__)
         elif cls is MethodType:
             self._pending += [x.__func__, x.__self__]
         elif cls is functools.partial:
             self._pending += [x.func, x.args, x.keywords]
+        elif issubclass(cls, weakref.ref):
+            self._pending.append(x())
         elif cls is property:
             self._pending += [x.fget, x.fset]
         elif cls in (staticmethod, classmethod):
@@ -161,7 +161,7 @@ class Watch:
         self._pending += [
             keep.keep_attribute(f, name) for name in ("__defaults__", "__kwdefaults__") if getattr(f, name)
         ]
-        self._namespaces.append((f, {}, False))
+        self._namespaces.append((f, {}))
         self._assigned |= reads.assigned
         for name, matters in reads.attributes.items():
             self.names[name] = matters or self.names.get(name, False)
@@ -187,18 +187,20 @@ class Watch:
     def _visit_class(self, cls: type, constructed: bool) -> None:
         if issubclass(cls, ArrayStruct) and self._first_time(ArrayStruct, None):
             self._pending += implementations()
+        if not self._first_time((id(cls), constructed), cls):
+            return
         for base in cls.__mro__:
             if is_library(base.__module__):
                 self.unrepeatable |= not is_repeatable(base.__module__, base.__name__)
                 continue
-            if self._first_time((id(base), type), base):
-                self._namespaces.append((base, {}, False))
+            self._namespaces.append((base, {}))
             # Python calls the special methods without naming them, and a library's base class may call any.
             for name, member in vars(base).items():
                 if not name.startswith("__"):
                     self.names.update({name: True} if _extends_library(cls) else {})
                 elif isinstance(member, _METHODS):
-                    (self._pending if constructed or name not in _CONSTRUCTORS else self._constructors).append(member)
+                    later = name in _CONSTRUCTORS and not constructed
+                    (self._constructors if later else self._pending).append(self.snapshot.keep_entry(vars(base), name))
 
     def _visit_instance(self, x: Any, cls: type) -> None:
         keep = self.snapshot
@@ -215,40 +217,40 @@ class Watch:
             return keep.keep_pickle(x)
         if cls.__module__ != "builtins" and cls is not np.ndarray:
             self._visit_class(cls, constructed=False)
-            self._namespaces.append((x, {}, False))
+            self._namespaces.append((x, {}))
+            if hasattr(x, "__dict__"):
+                keep.keep_attribute(x, "__dict__")
 
-    def _visit_names(self, owner: Any, done: dict[str, bool], library: bool) -> None:
-        """Follow the attributes that have been named since the last visit."""
-        cls, table = type(owner), getattr(owner, "__dict__", {})
-        instance = not issubclass(cls, (type, ModuleType, FunctionType))
-        slots = _slots(cls) if instance else ()
-        names = self.names
-        if instance:
-            foreign = _extends_library(cls)
-            if foreign or struct_of(cls) or not _REFLECTION.isdisjoint(names):  # code that we don't read may read any
-                names = {**dict.fromkeys((*table, *slots), True), **{n: names[n] for n in names if not foreign}}
-            if hasattr(owner, "__dict__") and "__dict__" not in done:
-                done["__dict__"] = True
-                self.snapshot.keep_attribute(owner, "__dict__")
-        elif not library and cls is not FunctionType and not _REFLECTION.isdisjoint(names):
-            names = {**dict.fromkeys([name for name in table if not name.startswith("__")], True), **names}
-        if not library and not _REFLECTION.isdisjoint(names) and "" not in done:
-            done[""] = True
-            self.snapshot.keep_items(table.keys())
-        for name, matters in names.items():
-            # One that is absent matters if it may come to be set, or to hide the class's own.
-            relevant = name in table or name in slots or name in self._assigned or library
-            if done.get(name) in (True, matters) or not (relevant or (instance and _inherits(cls, name))):
-                continue
-            done[name] = matters
-            if library:
+    def _visit_names(self, owner: Any, done: dict[str, bool]) -> None:
+        """Follow the attributes that have been named since the last visit. `done` holds those from before."""
+        cls, table, keep = type(owner), getattr(owner, "__dict__", {}), self.snapshot
+        if issubclass(cls, ModuleType) and is_library(owner.__name__):
+            for name in self.names.keys() - done.keys():
+                done[name] = True
                 self.unrepeatable |= not is_repeatable(owner.__name__, name)
                 self._pending.append(table.get(name))
-            elif matters or not self._is_tally(table.get(name)):
-                keep = self.snapshot
-                self._pending.append(
-                    keep.keep_attribute(owner, name) if name in slots else keep.keep_entry(table, name)
-                )
+            return
+        instance, reflected = (
+            not issubclass(cls, (type, ModuleType, FunctionType)),
+            not _REFLECTION.isdisjoint(self.names),
+        )
+        slots = _slots(cls) if instance else []
+        if instance and _extends_library(cls):  # code that we don't read may read any attribute
+            names = dict.fromkeys((*table, *slots), True)
+        elif reflected or (instance and struct_of(cls)):
+            names = {**{name: True for name in (*table, *slots) if not name.startswith("__")}, **self.names}
+        else:
+            names = self.names
+        if reflected and self._first_time((id(owner), dict.keys), owner):
+            keep.keep_items(table.keys())
+        for name, matters in names.items():
+            # One that is absent counts if it may come to be set, or to hide the class's own.
+            counts = name in table or name in slots or name in self._assigned or (instance and _inherits(cls, name))
+            if counts and done.get(name) not in (True, matters):
+                done[name] = matters
+                if matters or not self._is_tally(table.get(name)):
+                    value = keep.keep_attribute(owner, name) if name in slots else keep.keep_entry(table, name)
+                    self._pending.append(value)
 
 
 def _extends_library(cls: type) -> bool:

@@ -242,6 +242,20 @@ def function_inside_a_ufunc(patch):
 
 
 @situation
+def special_method_replaced(patch):
+    return Model(), lambda: patch.setattr(Model, "__call__", lambda self, x: x[0])
+
+
+@situation
+def variable_of_an_implicit_rule(patch):
+    root = cr.primitive(lambda a: a / 2)
+    cr.implicit_rule(
+        root, lambda y, a: scaled(y) - a if SCALE == 2 else 2 * y - a + 0.5 * (a - cr.ignore_derivatives(a))
+    )
+    return lambda x: np.sum(root(x)), lambda: patch.setitem(globals(), "SCALE", 3.0)
+
+
+@situation
 def environment_variable(patch):
     patch.setenv("SOME_RATE", "2")
     return lambda x: np.sum(x) * float(os.environ["SOME_RATE"]), lambda: patch.setenv("SOME_RATE", "3")
@@ -547,8 +561,9 @@ def test_python_floats_keep_their_own_arithmetic(backend):
     assert root(-4.0) == (-4.0) ** 0.5
 
 
-def test_isinstance_sees_the_plain_types(backend):
+def test_isinstance_and_hasattr_see_the_plain_types(backend):
     def f(x, rate):
+        x = x + hasattr(rate, "shape") + 2 * hasattr(rate, "__len__") + 4 * np.isscalar(rate)
         return x * (2 if isinstance(x, np.ndarray) else 3) * (5 if isinstance(rate, float) else 7)
 
     check(f, (X, 1.0), (X + 1, 2.0))
