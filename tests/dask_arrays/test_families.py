@@ -25,6 +25,7 @@ OF_ONE = {
     "variance": lambda x: np.var(x, axis=0) + x.std(),
     "prod": lambda x: np.prod(x, axis=1),
     "cumsum": lambda x: np.cumsum(x, axis=0),
+    "cumprod": lambda x: np.cumprod(x, axis=0),
     "norm": lambda x: np.linalg.norm(x, axis=1),
     "gram": lambda x: x.T @ x,
     "diagonal": lambda x: np.einsum("ii->i", x[:4]),
@@ -39,6 +40,7 @@ OF_ONE = {
     "rows by a mask": lambda x: x[X[:, 0] > 0, 1:],
     "lazy indices": lambda x: x[like(x, [6, 0, 6, -1, 2])],
     "lazy position": lambda x: x[:, 0][np.argmax(x[:, 1])],
+    "products under a lazy mask": lambda x: np.max(np.where(x[x[:, 0] > 0] > 0, x[x[:, 0] > 0], 0) @ W),
     "lazy mask": lambda x: x[x > 0.5] ** 2,
     "mean under a lazy mask": lambda x: np.mean(x[x[:, 0] > 0], axis=0) * np.var(x[x[:, 1] > 0][:, 2]),
 }
