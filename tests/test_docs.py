@@ -16,6 +16,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 EXTRAS = {"scipy", "torch", "jax", "autograd", "pytensor", "dask", "distributed", "llvmlite", "pandas"}
+AS_A_SCRIPT = {"__name__": "__main__"}
 WITH_EXAMPLES = [path for path in sorted((ROOT / "chainrules").rglob("*.py")) if ">>>" in path.read_text("utf-8")]
 
 
@@ -49,7 +50,9 @@ def test_docstring_examples(path):
         raise
     public = {name: getattr(chainrules, name) for name in chainrules.__all__ if name != "compile"}
     with chainrules.rule_scope():
-        result = doctest.testmod(module, globs={**public, "np": np, "chainrules": chainrules, **vars(module)})
+        result = doctest.testmod(
+            module, globs={**public, "np": np, "chainrules": chainrules, **vars(module), **AS_A_SCRIPT}
+        )
     assert result.attempted and not result.failed
 
 

@@ -120,6 +120,8 @@ def push_by_transposing(
         pulled, transpose = default_config().rrule_of_arguments(pull, *seeds)
     pushed = transpose([ZERO if isinstance(p, Symbolic) else t for p, t in zip(pulled, directions)])
     _require_linear(match, zip(pulled, directions), zip(seeds, pushed))
+    if not match.rule.shipped and all(isinstance(p, (np.ndarray, np.generic, Symbolic)) for p in pulled):
+        _require_odd(match, pulled, pull(*(-seed for seed in seeds)))
     return y, sparse_tangent(y, dict(zip(outputs, pushed)))
 
 
@@ -184,10 +186,23 @@ def _require_linear(match: Match, one_side: Any, other_side: Any) -> None:
         totals.append(total)
     tolerance = max(eps**0.5, 1e-4)
     if abs(totals[0] - totals[1]) > tolerance * scale and (not traced or _is_more_than_rounding(totals, eps)):
-        raise UntraceableRuleError(
-            f"{match.rule} is not linear in its tangent, or hides it from tracing, so its other direction can't be "
-            f"derived, at {user_line()}.\nRegister that direction too."
-        )
+        raise _not_linear(match)
+
+
+def _require_odd(match: Match, at_seeds: list[Any], at_opposite: list[Any]) -> None:
+    """`abs(dy)` and `maximum(dy, 0)` pass the test above, because they are linear on each side of zero."""
+    for a, b in zip(at_seeds, at_opposite):
+        if isinstance(a, (np.ndarray, np.generic)) and isinstance(b, (np.ndarray, np.generic)):
+            with np.errstate(all="ignore"):
+                if np.linalg.norm(np.ravel(a + b)) > 1e-2 * np.linalg.norm(np.ravel(a - b)):
+                    raise _not_linear(match)
+
+
+def _not_linear(match: Match) -> UntraceableRuleError:
+    return UntraceableRuleError(
+        f"{match.rule} is not linear in its tangent, or hides it from tracing, so its other direction can't be "
+        f"derived, at {user_line()}.\nRegister that direction too."
+    )
 
 
 def _is_more_than_rounding(totals: list[float], eps: float) -> bool:

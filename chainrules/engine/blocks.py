@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-import uuid
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -93,7 +93,7 @@ def on_blocks(plan: Plan, *operands: Any) -> tuple[Any, ...]:
             indexed += [x, (*grid * cut, *(f"{i}.{axis}" for axis in range(ndim * cut, x.ndim)))]
         else:
             indexed += [x, None]
-    name = f"{plan.name}-{uuid.uuid4().hex}"
+    name = f"{plan.name}-{os.urandom(16).hex()}"
     packed = da.blockwise(Delivery(plan), grid, *indexed, name=name, meta=np.empty((0,) * ndim, object))
     results = []
     for k, (cut, spec) in enumerate(plan.results):

@@ -139,6 +139,8 @@ class TracedArray(Traced):
 
     def __getitem__(self, index: Any) -> Any:
         view, kind = self.view_of, type(index)
+        if kind is slice or (kind is tuple and slice in map(type, index)):
+            index = _pinned(index)
         if view is not None and view.selects and _is_one_entry(index, self.shape) and self.size > _SMALL_VIEW:
             root = view.root
             return root[tuple(map(int, np.unravel_index(self.positions()[index], root.shape)))]
@@ -148,7 +150,7 @@ class TracedArray(Traced):
         return dispatch(operator.getitem, (self, index), {})
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        _writes.write(self, index, value)
+        _writes.write(self, _pinned(index), value)
 
     def fill(self, value: Any) -> None:
         self[...] = np.reshape(value, ())
@@ -241,6 +243,16 @@ def snapshot(value: Any) -> Any:
             value[tuple(slice(None if step else 1) for step in value.strides)].copy("K"), value.shape
         )
     return np.copy(value)
+
+
+def _pinned(index: Any) -> Any:
+    """`index` with integers for the 0-d arrays that bound its slices, since those can be changed later."""
+    for part in index if type(index) is tuple else (index,):
+        if type(part) is slice and np.ndarray in (type(part.start), type(part.stop), type(part.step)):
+            if part is not index:
+                return tuple(map(_pinned, index))
+            return slice(*(None if n is None else operator.index(n) for n in (part.start, part.stop, part.step)))
+    return index
 
 
 def _is_one_entry(index: Any, shape: tuple[int, ...]) -> bool:

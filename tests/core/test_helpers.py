@@ -109,9 +109,10 @@ def test_a_pullback_that_leaves_numpy_serves_first_order_only():
             more(0.0)
 
 
-def test_a_pullback_that_is_not_linear_has_no_forward_mode():
+@pytest.mark.parametrize("bend", [lambda dy: np.clip(dy, -0.1, 0.1), lambda dy: np.maximum(dy, 0) / 10])
+def test_a_pullback_that_is_not_linear_has_no_forward_mode(bend):
     f = cr.primitive(lambda x: x * 1)
-    rrule.register(f)(lambda f, x: (f(x), lambda dy: (NoTangent(), np.clip(dy, -0.1, 0.1))))
+    rrule.register(f)(lambda f, x: (f(x), lambda dy: (NoTangent(), bend(dy))))
     assert cr.grad(f)(1.0) == 0.1
     with pytest.raises(cr.RuleError, match="not linear"):
         cr.jvp(f, (1.0,), (1.0,))

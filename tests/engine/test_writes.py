@@ -108,6 +108,16 @@ def test_a_buffer_that_is_used_again(use, size):
     assert_allclose(cr.grad(f)(np.ones(size)), 3)
 
 
+def test_slice_bounds_that_change_after_use():
+    def f(x):
+        y, start = np.zeros_like(x), np.array(0)
+        y[start : start + 1] = x[..., start : start + 1] ** 2
+        start += 1
+        return np.sum(y)
+
+    assert_array_equal(cr.grad(f)(X), [1, 0, 0])
+
+
 def test_indices_and_arguments_that_change_after_use():
     x = X.copy()
 
