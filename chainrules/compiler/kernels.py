@@ -40,6 +40,10 @@ end:
 }"""
 
 
+def picks_rows(code: Sequence[Any]) -> bool:
+    return any(op[0] is ADDRESS for op in code[:2])
+
+
 def module_text(codes: Sequence[Any]) -> str:
     """The functions `kernel0`, `kernel1` and so on. Each returns the end of its offsets."""
     needs: dict[str, str] = {}
@@ -65,7 +69,7 @@ class _KernelWriter(Function):
                 self.lines.append(f"call void @llvm.memset.p0.i64(ptr {self._address(k)}, i8 0, i64 {op[2]}, i1 false)")
         self.fixed: Places = {}
         """The loads that are the same in every turn."""
-        if len(code[-1]) == 2:
+        if picks_rows(code):
             self._pick_rows(*code[-1], *(self._address(k) for k, op in enumerate(code) if op[0] is ADDRESS))
         elif not shape:
             self._body({}, {})

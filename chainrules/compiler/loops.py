@@ -20,26 +20,22 @@ LARGE_BYTES = 1 << 14
 class Buffer:
     """A block of memory. It is scratch space unless it has `data`, or a `source` from which Python fills it."""
 
-    __slots__ = (
-        *("count", "data", "dtype", "exposed", "first", "initial", "last", "loaded"),
-        *("read_in", "slot", "source", "start", "written_in"),
-    )
+    data: Any = None
+    source: Node | None = None
+    initial: Buffer | None = None
+    """A number to fill it with before it is first used."""
+    loaded = exposed = False
+    """Whether native code, or Python, reads it. If neither does, its values live in registers alone."""
+    written_in = read_in = -1
+    """The last groups that do so, while statements are being fused."""
+    first = last = -1
+    """The first and the last kernel or step that needs its memory."""
+    slot: int | None = None
+    """If it lies outside the workspace, the place at the head of the workspace that holds its address."""
+    start = 0
 
     def __init__(self, dtype: np.dtype[Any], count: int) -> None:
         self.dtype, self.count = dtype, count
-        self.data: Any = None
-        self.source: Node | None = None
-        self.initial: Buffer | None = None
-        """A number to fill it with before it is first used."""
-        self.loaded = self.exposed = False
-        """Whether native code, or Python, reads it. If neither does, its values live in registers alone."""
-        self.written_in = self.read_in = -1
-        """The last groups that do so, while statements are being fused."""
-        self.first = self.last = -1
-        """The first and the last kernel or step that needs its memory."""
-        self.slot: int | None = None
-        """If it lies outside the workspace, the place at the head of the workspace that holds its address."""
-        self.start = 0
 
     @property
     def nbytes(self) -> int:

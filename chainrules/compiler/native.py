@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import math
 import threading
 import weakref
@@ -13,11 +14,12 @@ from llvmlite import binding
 
 from .assembly import WIDTH
 from .instructions import C_FUNCTIONS
-from .kernels import DRIVER, module_text
+from .kernels import DRIVER, module_text, picks_rows
 from .vector_math import DEFINITIONS, PREFIX, library_text
 
-_COLD = 400
-"""A kernel that runs fewer operations than this in a call isn't worth the time that good machine code takes to make."""
+# Good machine code takes three times as long to make. It isn't worth that for a kernel that runs only so many
+# operations in a call, nor for the least kernels that together do only this share of the work.
+_COLD_WORK, _COLD_SHARE = 400, 0.05
 
 
 class Module:
@@ -51,11 +53,16 @@ _routines: weakref.WeakValueDictionary[Any, Routine] = weakref.WeakValueDictiona
 _lock = threading.Lock()
 
 
+def _turns(shape: tuple[int, ...], ops: Any) -> int:
+    return math.prod(shape[:2] if picks_rows(ops) else shape)
+
+
 def routines_for(uses: Mapping[Any, int]) -> list[Routine]:
     """The machine code of each kernel, from its code and the number of times that a call runs it."""
-    keys = [
-        (code, count * len(code[1]) * math.ceil(math.prod(code[0]) / WIDTH) > _COLD) for code, count in uses.items()
-    ]
+    work = [count * len(ops) * math.ceil(_turns(shape, ops) / WIDTH) for (shape, ops), count in uses.items()]
+    least, share = sorted(work), _COLD_SHARE * sum(work)
+    limit = max([_COLD_WORK, *(own for own, total in zip(least, itertools.accumulate(least)) if total <= share)])
+    keys = [(code, own > limit) for code, own in zip(uses, work)]
     with _lock:
         found: dict[Any, Any] = {key: _routines.get(key) for key in keys}
         for hot in (False, True):

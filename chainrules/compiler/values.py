@@ -15,6 +15,7 @@ from ..core.arrays import PYTHON_DTYPES
 from ..core.errors import is_internal
 from ..core.interception import dispatch, traced_in
 from ..engine import writes
+from ..engine.trace import note_subclass
 from ..engine.traced import Traced, TracedComplex, TracedScalar
 from ..engine.traced_array import TracedArray
 from .graph import Graph, Node
@@ -202,6 +203,8 @@ def _in_place(stem: str) -> Callable[..., Any]:
     return update
 
 
+for _cls in (*CLASSES.values(), *DISGUISED_CLASSES.values()):
+    note_subclass(_cls)
 for _stem in _BITWISE:
     _add_operator(_stem)
 for _stem in (*_BITWISE, "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"):

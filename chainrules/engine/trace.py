@@ -49,6 +49,11 @@ def for_recording(tangent: Any) -> Any:
     return tangent
 
 
+def note_subclass(cls: type[Traced]) -> None:
+    """Let values of this subclass of a traced class take the same short ways into a differentiation."""
+    _CLASSES[cls] = next(base for base in (TracedArray, TracedScalar, TracedComplex) if issubclass(cls, base))
+
+
 class Trace:
     """Subclasses define `derive` and `write`. They may also offer quick ways through the commonest calls."""
 
@@ -252,7 +257,8 @@ class Trace:
             return self.wrap(leaf, link_for(path, leaf))
 
         cls = _CLASSES.get(type(y))
-        if cls is type(y) and y.level < self.level and type(plain(y)) in _CLASSES and y.dtype.kind in "fc":
+        outer = cls is not None and isinstance(y, Traced) and y.level < self.level
+        if outer and type(plain(y)) in _CLASSES and y.dtype.kind in "fc":
             return self.wrap(y, link_for((), y))
         if cls is not None and (
             (type(y) is np.ndarray and y.dtype.kind in "fc") or not isinstance(y, (Traced, np.ndarray))

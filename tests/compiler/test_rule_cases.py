@@ -26,7 +26,7 @@ if importlib.util.find_spec("scipy"):
 
     CASES.update({f"scipy-{name}": case for name, case in scipy_cases().items()})
 # These ask about memory, return a dtype that depends on a value, or draw random numbers, so they run uncompiled.
-UNRECORDABLE = ("may_share_memory", "shares_memory", "min_scalar_type", "logm")
+UNRECORDABLE = ("may_share_memory", "shares_memory", "min_scalar_type", "logm", "fractional_matrix_power")
 NAMES = [name for name, case in CASES.items() if case.order and case.name not in UNRECORDABLE]
 
 SIZE_LIMITS = {
