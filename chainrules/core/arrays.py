@@ -91,7 +91,8 @@ def register_array(cls: type, *, like_ndarray: bool, attributes: Mapping[str, Ca
 
     With `like_ndarray`, NumPy's functions and operators mean for them what they mean for ndarrays, so the shipped
     rules apply. Otherwise only rules that name the class do. `attributes` gives its tracers further attributes and
-    methods: for each name, a function of the tracer that returns the attribute.
+    methods: for each name, a function of the tracer that returns the attribute. If the class stores only some
+    entries, give `"free_entries"` for `flatten`: a dense array of those, and a function that rebuilds it from such.
     """
     _attributes[cls] = dict(attributes)
     _array_classes[cls] = like_ndarray

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import zlib
 from typing import Any
@@ -56,10 +57,24 @@ class Guard:
             return x.copy("K")
         if size > COPY_LIMIT:
             return self.watch(x)
-        copy = self._copies.get(id(x))
-        if copy is None or (type(copy), copy.dtype) != (type(x), x.dtype) or fingerprint(copy) != fingerprint(x):
-            copy = self._copies[id(x)] = x.copy("K")
-        return copy
+        kept = self._copies.get(id(x))
+        if kept is None or (type(kept), kept.dtype) != (type(x), x.dtype) or fingerprint(kept) != fingerprint(x):
+            kept = self._copies[id(x)] = x.copy("K")
+        return kept
+
+    def sparse(self, x: Any, captured: bool) -> Any:
+        """`keep`, for a sparse array of SciPy's. One that a function has `captured` may be its workspace."""
+        if getattr(x, "format", None) not in ("csr", "csc", "bsr", "coo", "dia"):
+            return x if captured else copy.deepcopy(x)
+        if hasattr(x, "indptr") and not x.has_canonical_format:  # SciPy sorts these in place, which is no change
+            return x.copy()
+        twin, hold = (x, self.watch) if captured else (copy.copy(x), self.keep)
+        for name, part in vars(x).items():
+            if isinstance(part, np.ndarray):
+                vars(twin)[name] = hold(part)
+            elif name == "coords":
+                twin.coords = tuple(map(hold, part))
+        return twin
 
     def watch(self, x: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
         """Have it be an error if `x` changes before the backward pass."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import as_numbers
+from ..core.arrays import as_numbers, is_array
 from ..core.interception import ATOMS
 from ..core.lazy import is_lazy, own_copy
 from ..core.structs import struct_of
@@ -61,6 +61,8 @@ class Inputs:
         if struct is None and is_lazy(x):
             self.trace.meet_lazy()
             return own_copy(x)
+        if self.guard is not None and (struct is None or isinstance(x, dict)) and hasattr(cls, "tocoo"):
+            return self.guard.sparse(x, captured)
         if struct is None or id(x) in self.ancestors or (cls is tuple and ATOMS.issuperset(map(type, x))):
             return x
         check_depth(path)
@@ -112,7 +114,9 @@ def private_copy(x: Any) -> Any:
         return x.copy("K")
     if isinstance(x, TracedArray):
         return x.frozen()
-    return own_copy(x) if type(x) not in ATOMS and is_lazy(x) else x
+    if type(x) in ATOMS:
+        return x
+    return own_copy(x) if is_lazy(x) else x.copy() if hasattr(type(x), "tocoo") and is_array(x) else x
 
 
 @functools.lru_cache(maxsize=1024)

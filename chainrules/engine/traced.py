@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import functools
 import numbers
 import operator
@@ -20,7 +21,7 @@ from ..core.primitive import Primitive
 from ..core.spelling import BINARY, COMPARISONS, UNARY, Function, is_dispatched
 from ..core.staying_lazy import NotLazyError, is_dask_naming
 from ..core.tracer import Tracer, lost_derivative
-from .sparse_operands import instead_of_array
+from .sparse_operands import instead_of_array, is_sparse_operator
 
 if TYPE_CHECKING:
     from .trace import Trace
@@ -169,6 +170,12 @@ class TracedScalar(Traced):
     __iter__: Any = None
     __len__: Any = property(_no_length)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Makes it a `numbers.Real`, except to SciPy's sparse `*` and `/`, which give a number no turn of its own."""
+        frame = sys._getframe(1)
+        return TracedScalar if frame.f_code is _ABC_CHECK and is_sparse_operator(frame) else _TracedReal
+
     @property
     def dtype(self) -> Any:
         dtype = dtype_of(plain(self))
@@ -177,6 +184,13 @@ class TracedScalar(Traced):
             if "type" in caller.f_code.co_names and caller.f_globals.get("__name__", "").startswith("numpy."):
                 return _PassingDtype(dtype)
         return dtype
+
+
+class _TracedReal(TracedScalar):
+    __slots__ = ()
+
+
+_ABC_CHECK = abc.ABCMeta.__instancecheck__.__code__
 
 
 class _PassingDtype:
@@ -201,13 +215,22 @@ class TracedComplex(Traced):
     __len__: Any = property(_no_length)
     dtype = TracedScalar.dtype
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        frame = sys._getframe(1)
+        return TracedComplex if frame.f_code is _ABC_CHECK and is_sparse_operator(frame) else _TracedNumber
+
     def __init__(self, trace: Trace, value: Any, link: Any) -> None:
         super().__init__(trace, value, link)
         trace.complex_scalars = True
 
 
-numbers.Real.register(TracedScalar)
-numbers.Complex.register(TracedComplex)
+class _TracedNumber(TracedComplex):
+    __slots__ = ()
+
+
+numbers.Real.register(_TracedReal)
+numbers.Complex.register(_TracedNumber)
 
 
 def _add_shortcuts(stem: str, python: Function) -> None:

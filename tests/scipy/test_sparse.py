@@ -1,3 +1,4 @@
+import numbers
 import tracemalloc
 
 import numpy as np
@@ -230,7 +231,8 @@ def test_a_jacobian_is_dense():
 @pytest.mark.parametrize(
     ("f", "message"),
     [
-        (lambda a: CSR * a.sum(), "s \\* A"),
+        (lambda a: CSR.multiply(a.sum()), "Use an operator"),
+        (lambda a: CSR.copy().__imul__(a.sum()), "lose the derivative"),
         (lambda a: CSR.multiply(a.toarray()), "use an operator"),
         (lambda a: scipy.sparse.csr_array((a.data, (ROWS, COLUMNS))), "chainrules.scipy.sparse"),
         (lambda a: scipy.sparse.linalg.spsolve(a @ a.T, np.ones(3)), "chainrules.scipy.sparse"),
@@ -242,7 +244,6 @@ def test_a_jacobian_is_dense():
         (lambda a: sparse.coo_array((a.data, (ROWS * 0, COLUMNS))).data, "repeated"),
         (lambda a: a @ np.ones(3), "don't match"),
         (scale_in_place, "in place"),
-        (cr.flatten, "its .data"),
         (lambda a: scipy.sparse.linalg.cg(a @ a.T, np.ones(3)), "chainrules.scipy.sparse.linalg.cg"),
         (write_entry, "can't be written"),
         (write_data, "read-only"),
@@ -251,3 +252,91 @@ def test_a_jacobian_is_dense():
 def test_refusals(f, message):
     with pytest.raises((cr.DifferentiationError, ValueError), match=message):
         cr.vjp(f, CSR)
+
+
+KINDS = [f"{form}_{kind}" for form in ("csr", "csc", "coo", "dia", "lil") for kind in ("array", "matrix")]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_plain_array_is_scaled_by_a_traced_number_on_its_right(kind):
+    a = getattr(scipy.sparse, kind)(CSR)
+    for s in (0.7, 0.7 + 0.2j):
+        testing.test_grads(lambda s: (a * s + a / s**2 + a.dot(s)) @ X, s, order=2)
+    assert cr.grad(lambda s: s * isinstance(s, numbers.Real) * np.isscalar(s) * (a * s).sum())(0.5) == pytest.approx(
+        VALUES.sum()
+    )
+
+
+UNSORTED = scipy.sparse.csr_array(([1.0, 0.0, 3.0, 4.0], [2, 0, 1, 1], [0, 2, 4, 4]), shape=(3, 4))
+
+
+@pytest.mark.parametrize("a", [CSR, CSC, COO, CSR * 1j, CSR.todia(), UNSORTED, UNSORTED[:1]])
+def test_flatten_lays_out_stored_entries_and_their_gradient_alike(a):
+    def loss(p):
+        return np.sum(np.abs(p["a"] @ X + p["b"]) ** 2) + np.real(p["a"].T.sum() + (p["a"] + 2 * p["a"]).sum())
+
+    p = {"a": a, "unused": OTHER, "b": 0.3}
+    vector, unflatten = cr.flatten(p)
+    np.testing.assert_array_equal(unflatten(2 * vector)["a"].toarray(), 2 * a.toarray())
+    assert not np.shares_memory(unflatten(vector)["a"].data, vector)
+    np.testing.assert_allclose(cr.flatten(cr.grad(loss)(p))[0], cr.grad(lambda v: loss(unflatten(v)))(vector))
+    testing.test_grads(lambda v: loss(unflatten(v)), vector)
+    testing.test_grads(lambda p: cr.flatten(p)[0] ** 2, p)
+
+
+@cr.primitive
+def apply(a, x):
+    return a @ x
+
+
+@cr.rrule.register(apply)
+def apply_rrule(f, a, x):
+    return f(a, x), lambda dy: (cr.NoTangent(), cr.NoTangent(), a.T @ dy)
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "dok_array"])
+def test_a_rule_keeps_the_old_values_of_a_sparse_constant(kind):
+    def f(x):
+        a = getattr(scipy.sparse, kind)(CSR, copy=True)
+        y = apply(a, x)
+        a *= 3
+        return y.sum()
+
+    np.testing.assert_allclose(cr.grad(f)(X), CSR.sum(axis=0))
+
+
+def test_a_change_to_a_large_sparse_constant_is_an_error():
+    a = scipy.sparse.eye_array(50_000, format="csr")
+    _, pullback = cr.vjp(lambda x: apply(a, x).sum(), np.ones(50_000))
+    assert pullback(1.0)[0].sum() == 50_000
+    a.data[7] = 2
+    with pytest.raises(cr.DifferentiationError, match="changed in place"):
+        pullback(1.0)
+
+
+@pytest.mark.parametrize("cls", [sparse.csr_array, sparse.coo_matrix])
+def test_kronsum(cls):
+    def f(a, b):
+        return sparse.kronsum(cls(a), cls(b), format="csc")
+
+    a, b = DENSE[:, :3], DENSE[:2, :2]
+    found = cr.vjp(f, a, b)[0]
+    assert type(found) is type(f(a, b))
+    np.testing.assert_allclose(found.toarray(), f(a, b).toarray())
+    testing.test_grads(lambda a, b: f(a, b).toarray(order="F"), a, b)
+
+
+def test_a_sparse_argument_is_a_separate_copy():
+    total = cr.primitive(lambda a: (a * a).sum())
+
+    @cr.rrule.register(total)
+    def overwriting_rrule(f, a):
+        y = f(a)
+        a.data *= 2
+        return y, lambda dy: (cr.NoTangent(), a * dy)
+
+    given = CSR.copy()
+    _, pullback = cr.vjp(total, given)
+    np.testing.assert_array_equal(given.data, CSR.data)
+    given.data *= 3
+    np.testing.assert_allclose(pullback(1.0)[0].data, 2 * CSR.data)

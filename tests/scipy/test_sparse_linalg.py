@@ -153,3 +153,12 @@ def test_plain_operators_and_preconditioners():
 def test_no_convergence_is_an_error(name):
     with pytest.raises(cr.DifferentiationError, match="did not converge"):
         cr.grad(lambda b: getattr(linalg, name)(laplacian(200), b, maxiter=2)[0][0])(np.ones(200))
+
+
+def test_an_operator_that_changed_after_the_solve_is_an_error():
+    a = scipy.sparse.csr_array([[4.0, 1.0], [0.0, 3.0]])
+    _, pullback = cr.vjp(lambda b: linalg.gmres(linalg.aslinearoperator(a), b, rtol=1e-12)[0], np.ones(2))
+    np.testing.assert_allclose(a.T @ pullback(np.ones(2))[0], 1)
+    a.data *= 3
+    with pytest.raises(cr.DifferentiationError, match="has changed since"):
+        pullback(np.ones(2))

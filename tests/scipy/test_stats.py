@@ -86,3 +86,9 @@ def test_a_frozen_distribution_takes_traced_points_and_parameters():
 def test_refusals(f, error, words):
     with pytest.raises(error, match=words):
         cr.grad(f)(0.3)
+
+
+def test_a_method_with_no_formula_names_those_that_have_one():
+    assert stats.gamma.moment(2, 3.0) == pytest.approx(12)
+    with pytest.raises(cr.NoRuleError, match=r"(?s)gamma\.moment.*mean"):
+        cr.grad(lambda a: stats.gamma.moment(2, a))(3.0)

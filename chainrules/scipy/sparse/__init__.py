@@ -7,6 +7,7 @@ from . import _arithmetic as _arithmetic
 from ._pattern import is_sparse as issparse
 from ._structure import constructor as _constructor
 from ._structure import kron as kron
+from ._structure import kronsum as kronsum
 from ._structure import mover as _mover
 
 csr_array, csr_matrix = _constructor(_theirs.csr_array), _constructor(_theirs.csr_matrix)

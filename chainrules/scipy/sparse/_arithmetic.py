@@ -139,6 +139,15 @@ def _data(a: Any) -> Array:
     return np.broadcast_to(values, values.shape)  # read-only, as a write could not reach the sparse array
 
 
+def _free_entries(a: Any) -> tuple[Array, Function]:
+    values, pattern = stored(a)
+    return values, functools.partial(assemble, pattern=pattern)
+
+
+def _toarray(a: Any, order: str | None = None) -> Array:
+    return densified(a) if order is None else np.copy(densified(a), order=order)  # type: ignore[call-overload]
+
+
 def _todense(a: Any) -> Array:
     if is_matrix(a):
         raise no_matrix("todense()")
@@ -165,6 +174,7 @@ def _read_only(x: Any) -> Any:
 _STRUCTURAL = (
     "format",
     "nnz",
+    "count_nonzero",
     "indices",
     "indptr",
     "coords",
@@ -177,7 +187,8 @@ _ATTRIBUTES: dict[str, Function] = {
     **{name: functools.partial(_structural, name) for name in _STRUCTURAL},
     **{str(f.__name__): _method(f) for f in _KEEP_ZEROS},
     "data": _data,
-    "toarray": _method(densified),
+    "free_entries": _free_entries,
+    "toarray": _method(_toarray),
     "todense": _method(_todense),
     "asformat": _method(_asformat),
     "tocsr": _method(lambda a, copy=False: _asformat(a, "csr")),

@@ -139,6 +139,17 @@ def kron(A: Any, B: Any, format: str | None = None) -> Any:
     return assemble(entries(from_a, pattern) * entries(from_b, pattern), pattern)
 
 
+@mirrored(sparse.kronsum)
+def kronsum(A: Any, B: Any, format: str | None = None) -> Any:
+    A, B = (x if is_sparse(x) else rearranged(sparse.coo_matrix, as_array(x)) for x in (A, B))
+    if any(x.ndim != 2 or x.shape[0] != x.shape[1] for x in (A, B)):
+        raise ValueError(f"kronsum takes square matrices, not the shapes {A.shape} and {B.shape}.")
+    like = sparse.kronsum(pattern_of(A).mask(), pattern_of(B).mask(), format if format in FORMATS else "csr")
+    dtype = np.result_type(A.dtype, B.dtype)
+    left, right = (sparse.eye_array(x.shape[0], dtype=dtype, format="coo") for x in (B, A))
+    return converted(kron(left, A, "csr") + kron(B, right, "csr"), type(like))
+
+
 @composite_rule(operator.getitem, SPARSE)
 def getitem(a: Any, index: Any) -> Any:
     return rearranged(lambda numbers: numbers[index], a)

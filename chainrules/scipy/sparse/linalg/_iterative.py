@@ -34,6 +34,8 @@ class Krylov:
     def __call__(self, a: Any, b: Array, adjoint: bool) -> Array:
         dtype, size = np.result_type(a.dtype, b.dtype, 1.0), np.linalg.norm(b)
         options = dict(self.options)
+        if isinstance(a, Constant):
+            a.require_unchanged()
         if size:
             self.accuracy = max(options.get("rtol", _LOOSEST), options.get("atol", 0.0) / size)
         if options.get("M") is not None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import linalg
 
-from .... import as_array, composite_rule, vjp
+from .... import DifferentiationError, as_array, composite_rule, vjp
 from ..._mirrors import Array, Function, mirror, mirrored
 from ..._tracers import mirror_class
 from .._pattern import Pattern, is_sparse, stored
@@ -76,6 +76,19 @@ class Constant(Operator):
 
     def __init__(self, operator: Any) -> None:
         self.operator, self.shape, self.dtype = operator, operator.shape, operator.dtype
+        self._known: Array = None
+
+    def require_unchanged(self) -> None:
+        """The first call notes one product, and later ones compare: what the operator is made of can't be copied."""
+        probe = np.random.default_rng(0).normal(size=self.shape[1]).astype(np.result_type(self.dtype, np.float32))
+        found = np.array(self(probe))
+        if self._known is None:
+            self._known = found
+        elif np.linalg.norm(found - self._known) > 1e3 * np.finfo(probe.dtype).eps * np.linalg.norm(found):
+            raise DifferentiationError(
+                "a LinearOperator gives other products than when it was solved with: its matrix, or a variable that it "
+                "reads, has changed since.\nBuild each operator from a .copy(), or pass the matrix itself."
+            )
 
     def __call__(self, x: Array, adjoint: bool = False) -> Array:
         return self.operator.rmatvec(x) if adjoint else self.operator.matvec(x)
