@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import FunctionType
 from typing import Any
 
 from numpy import ndarray
@@ -14,16 +15,18 @@ from ..core.parameters import Arguments, Keywords, by_position
 from ..core.primitive import Primitive
 from ..core.registry import registry_in_force
 from ..core.rule import Match
+from ..core.structs import struct_of
 from ..core.tangent import part_at
 from ..core.transposition import UntraceableRuleError, project_input
 from ..core.trees import Path, map_leaves
 from ..core.zeros import AbstractZero, NotImplementedTangent
 from ..engine.constants import Guard
-from ..engine.inputs import Inputs
+from ..engine.inputs import Inputs, assigned_variables
 from .operations import Arrays, Indices, Operation, Parts, Recording
 
 FlatPullback = Callable[[Parts, Indices], list[Any]]
 """From the cotangents of some results to those of the wanted inputs, all dense."""
+_FUNCTIONS: Any = struct_of(FunctionType)
 
 
 class Slot(int):
@@ -62,12 +65,28 @@ class Call(Operation):
 
     native = False
     guard: Guard | None = None
+    captured: Mapping[str, Any] | None = None
+    """What the body's closure held at the call."""
     result: Any = None
     """The result with slots for its arrays, once it has been computed or inferred."""
     paths: list[Path] | None = None
 
     def __init__(self, f: Primitive[..., Any]) -> None:
         self.f, self.registry, self.context = f, registry_in_force(), contextvars.copy_context()
+        if type(f.body) is FunctionType and f.body.__closure__:
+            self.captured = _FUNCTIONS.fields(f.body)
+
+    def _restore_closure(self, captured: Mapping[str, Any]) -> None:
+        """The body may run long after the call, when a loop has moved on and rebound the variables that it reads."""
+        body = self.f.body
+        now = _FUNCTIONS.fields(body)
+        moved = {
+            k: x for k, x in captured.items() if now.get(k) is not x and k not in assigned_variables(body.__code__)
+        }
+        if moved:
+            twin = object.__new__(type(self.f))
+            vars(twin).update(vars(self.f), body=_FUNCTIONS.replace(body, moved))
+            self.f = twin
 
     @property
     def call(self) -> Call:  # type: ignore[override]  # an attribute would be a cycle, and delay freeing constants
@@ -102,6 +121,8 @@ class Call(Operation):
 
     def fill(self, xs: Arrays) -> tuple[Arguments, Keywords]:
         """The arguments and keywords, with `xs` in place of the engine's arrays."""
+        if self.captured:
+            self._restore_closure(self.captured)
         values = self.template.copy()
         for i in self.compound:
             values[i] = insert(_copied(values[i], None), xs)

@@ -226,7 +226,7 @@ class HostCall(Call):
         self.known = [(x.shape, x.dtype) for x in inputs], [Spec(y.shape, y.dtype) for y in results]
 
     def __getstate__(self) -> Any:
-        state = {name: value for name, value in vars(self).items() if name not in ("registry", "context")}
+        state = {name: value for name, value in vars(self).items() if name not in ("registry", "context", "captured")}
         return state, scopes.describe(self.registry, self.f)
 
     def __setstate__(self, state: Any) -> None:

@@ -320,3 +320,27 @@ def test_values_of_two_engines(engine):
 def test_a_result_that_no_engine_can_hold(engine):
     with pytest.raises(cr.DifferentiationError, match="Return plain arrays"):
         engine.value(cr.primitive(lambda x: np.array(["a"])), X)
+
+
+def test_a_body_keeps_the_variables_that_it_saw_at_the_call(engine):
+    def f(x):
+        total = 0
+        for k in (1.0, 2.0):
+            total = total + cr.primitive(lambda x: np.sum(np.exp(k * x)))(x)  # noqa: B023
+        return total
+
+    assert_derivatives(engine, f, np.exp(X) + 2 * np.exp(2 * X), np.diag(np.exp(X) + 4 * np.exp(2 * X)))
+
+
+def test_a_sparse_constant_may_change_after_the_call(engine):
+    sparse = pytest.importorskip("scipy.sparse")
+    pytest.importorskip("chainrules.scipy")
+    through = cr.primitive(lambda a, x: np.sum(np.exp(a @ x)))
+
+    def f(x):
+        a = sparse.eye_array(len(X), format="csr")
+        y = through(a, x)
+        a.data *= 3
+        return y
+
+    assert_derivatives(engine, f, np.exp(X), np.diag(np.exp(X)))
