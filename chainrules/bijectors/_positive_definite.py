@@ -107,7 +107,9 @@ def getpd_rrule(f: Function, X: Array) -> Ruled:
 
 
 def _symmetric(X: Array) -> Array:
-    return (X + X.T) * 0.5
+    S = X + X.T
+    S *= 0.5
+    return S
 
 
 def _factor(cholesky: Function, X: Array, name: str, *, jitter: bool) -> Any:
@@ -141,7 +143,7 @@ def pd_link_rrule(f: Function, X: Array) -> Ruled:
     L, cholesky_pullback = _factor(_cholesky_rrule, square(X, "the X of pd_link"), "pd_link", jitter=False)
 
     def pd_link_pullback(D: Array) -> tuple[Any, ...]:
-        G = np.tril(_with_diagonal(D, D.diagonal() / L.diagonal()))
+        G = _with_diagonal(D, D.diagonal() / L.diagonal())  # the rule for `cholesky` ignores the upper triangle
         return NoTangent(), _symmetric(unthunk(cholesky_pullback(G)[1]))
 
     return _with_diagonal(L, np.log(L.diagonal())), pd_link_pullback

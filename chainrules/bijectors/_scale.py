@@ -68,8 +68,8 @@ def scale_logabsdetjac_rrule(f: Function, a: Array, x: Array, event_ndim: int) -
 
 
 def _end(name: str, loc: Any, scale: Any, bound: Any) -> Any:
-    for role, x in (("loc", loc), ("scale", scale), ("bound", bound)):
-        if not isinstance(x, float):
+    if not (isinstance(loc, float) and isinstance(scale, float) and isinstance(bound, float)):
+        for role, x in (("loc", loc), ("scale", scale), ("bound", bound)):
             real(x, (0,), f"the {role} of {name}")
     if scale <= 0:
         raise ValueError(f"the scale of {name} must be positive, not {scale}.")
@@ -98,6 +98,7 @@ def locscale_rrule(f: Function, loc: Any, scale: Any, bound: Any) -> Ruled:
     def locscale_pullback(d: Any) -> tuple[Any, ...]:
         if abs(bound) == np.inf:
             return NoTangent(), ZeroTangent(), ZeroTangent(), ZeroTangent()
-        return NoTangent(), d, strong_multiply(d, bound), d * scale
+        # A finite bound other than 0 makes no NaN, so the plain product serves, at a fraction of the cost.
+        return NoTangent(), d, d * bound if abs(bound) > 0 else strong_multiply(d, bound), d * scale
 
     return y, locscale_pullback
