@@ -1,11 +1,11 @@
 """`compile`: record a function once, simplify the recording, and replay it. It holds no derivative formula.
 
-compiled     the cache of recordings, and when to run the function as it is
-signature    what of the arguments a recording is made for
-watching     what else it depends on (with reads, state and chance)
-recorder     runs the function on `values`, and builds a `graph` of `operations` and `calls`
-interpreted  a graph as generated NumPy calls (with lifetimes and source)
-lowering     a graph as loops over memory; fusion, layout, kernels and native make them machine code
+A call passes through these stages. The first module of each is the one to read first.
+
+- Choosing a recording: `compiled`, `signature`; and what else it depends on: `watching`, `snapshot`, `chance`.
+- Recording: `recording`, `recorder`, `values`, `general`, `attempts`. They build a `graph` of `operations` and `calls`.
+- Replaying with NumPy alone: `interpreted`, `lifetimes`, `source`.
+- Replaying natively: `program`, which drives `lowering` (to `loops`), `fusion`, `layout`, `kernels` and `native`.
 """
 
 from __future__ import annotations

@@ -104,28 +104,29 @@ class Compiled:
 
     def _record(self, key: tuple[Any, ...], args: Arguments, kwargs: Keywords) -> Any:
         entry, allowed = self._reserve(key)
-        if not allowed:
+        if allowed:
+            build = _backend()  # first, since imports can change the choice of rules
+            try:
+                with _no_collection():
+                    return self._add_replay(entry, build, key, args, kwargs)
+            except Unrecordable as error:
+                entry.reason = str(error)
+                entry.allowance.left /= 4
+        else:
             entry.replays = entry.replays[:1]  # trying them all in vain would be slower than the function
-            return self._run_as_it_is(entry.reason, args, kwargs)
-        build = _backend()  # first, since imports can change the choice of rules
+        return self._run_as_it_is(entry.reason, args, kwargs)
+
+    def _add_replay(self, entry: Entry, build: Any, key: tuple[Any, ...], args: Arguments, kwargs: Keywords) -> Any:
         rules = version()
-        try:
-            with _no_collection():
-                recording = record(self.__wrapped__, args, kwargs, key[1:])
-        except Unrecordable as error:
-            entry.reason, recording = str(error), None
-        if recording is None:
-            entry.allowance.left /= 4
-            return self._run_as_it_is(entry.reason, args, kwargs)
+        recording = record(self.__wrapped__, args, kwargs, key[1:])
         if recording.flaw is not None:  # perhaps only this once, as when it fills a cache
             entry.reason = recording.flaw
             entry.allowance.left /= 2
             return recording.value
         valid = [replay for replay in entry.replays if replay.version == rules and replay.holds()]
         entry.reason = _why_again(recording.last_guard) if valid else _READS_CHANGE
-        with _no_collection():
-            run = build(recording.graph, recording.result)
-        entry.replays = (Replay(run, recording.watch.holds, rules), *valid)[:MAX_RECORDINGS]
+        replay = Replay(build(recording.graph, recording.result), recording.watch.holds, rules)
+        entry.replays = (replay, *valid)[:MAX_RECORDINGS]
         return recording.value
 
     def _reserve(self, key: tuple[Any, ...]) -> tuple[Entry, bool]:

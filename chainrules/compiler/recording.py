@@ -65,7 +65,7 @@ def record(f: Callable[..., Any], args: Arguments, kwargs: Keywords, key: tuple[
     flaw = chance.flaw() or recorder.flaw
     if flaw is None and (not watch.holds() or watch.logged_traced_values()):
         flaw = "it changes variables or objects outside itself. Return the new values instead"
-    graph = recorder.graph
+    graph, recorder.graph = recorder.graph, Graph()  # values that outlive the run hold the recorder
     graph.prune(leaf for _, leaf in leaves(result) if type(leaf) is Node)
     graph.share_constants(watch.snapshot.arrays)
     return Recording(value, flaw, graph, result, watch, recorder.last_guard)

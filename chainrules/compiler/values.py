@@ -131,6 +131,8 @@ class RecordedArray(Recorded, TracedArray):
 class _Number(Recorded):
     __slots__ = ("dtype", "shape")
 
+    __class__ = vars(object)["__class__"]  # the differentiating scalars compute theirs, which slows `isinstance`
+
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(self.pinned())
 
@@ -150,6 +152,8 @@ class RecordedInteger(RecordedScalar):
     __slots__ = ()
 
 
+numbers.Complex.register(RecordedComplex)
+numbers.Real.register(RecordedScalar)
 numbers.Integral.register(RecordedInteger)
 
 
