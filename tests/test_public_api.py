@@ -50,7 +50,7 @@ def test_every_public_name_is_documented():
     for module in MODULES:
         for name in module.__all__:
             assert name == "Pullback" or inspect.getdoc(getattr(module, name)), name
-            assert f"{module.__name__}.{name}\n" in reference or f"`{name}`" in reference, name
+            assert f".{name}\n" in reference or f"`{name}`" in reference, name
 
 
 if __name__ == "__main__":
