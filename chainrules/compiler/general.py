@@ -63,7 +63,8 @@ def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywor
     elif (node := understand(graph, f, args, kwargs, y)) is not None:
         result = recorder.wrap(y, node)
     else:
-        recorder.watch_objects(template.others)
+        # What our own rules pass to our own primitives may fill its caches, but never changes.
+        recorder.watch_objects([x for x in template.others if foreign or not _is_ours(type(x))])
         nodes = tuple(node_of(graph, x if getattr(x, "trace", 0) is recorder else v) for x, v in zip(operands, values))
         result = _opaque(recorder, Call(body, template, *_expectation(recorder, f, y, rule), private), nodes, y)
     if not wary:
@@ -71,6 +72,10 @@ def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywor
     elif not foreign and isinstance(y, np.ndarray) and any(y is x for x in given):
         recorder.abandon(f"{name_of(f)} may overwrite its argument")
     return result
+
+
+def _is_ours(cls: type) -> bool:
+    return str(cls.__module__).startswith("chainrules.")
 
 
 def _may_overwrite(f: Function, args: Arguments, kwargs: Keywords) -> bool:

@@ -242,6 +242,13 @@ def test_under_other_differentiations():
     assert_agree(cr.grad(outer)(2.0), np.sum(X) * energy(X))
 
 
+def test_a_constant_sparse_matrix_is_recorded_once(backend):
+    sparse = pytest.importorskip("scipy.sparse")
+    pytest.importorskip("chainrules.scipy")
+    matrix = sparse.csr_array(np.tri(3)[::-1] if backend == "native" else np.tri(3))
+    check(cr.grad(lambda x: np.sum((matrix @ x) ** 2)), (X,), (X + 1,))
+
+
 def test_under_torch():
     torch = pytest.importorskip("torch")
     x = torch.tensor(X, requires_grad=True)
