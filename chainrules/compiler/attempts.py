@@ -55,7 +55,7 @@ def inline(recorder: Recorder, f: Primitive[..., Any], args: Arguments) -> Any:
 def run_rule(recorder: Recorder, f: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Run a part of a user's rule. As a call, a pullback is given the values that it has captured."""
     traced = traced_in((f, *args, *kwargs.values()))
-    if not traced or not all(isinstance(x, Recorded) and x.trace is recorder for x in traced):
+    if not traced or not all(isinstance(x, Recorded) and x.owner is recorder for x in traced):
         return f(*args, **kwargs)  # an outer differentiation must see its formula
     links = [x.held()[1] for x in traced]
     y = _attempt(recorder, f, *args, **kwargs)

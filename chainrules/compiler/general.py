@@ -35,7 +35,7 @@ def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywor
     """`f` may be a part of a user's `rule`, which is free to overwrite the traced arrays that it is given."""
     template, graph = Template(args, kwargs), recorder.graph
     operands, template.operands = template.operands, []
-    ours = [x for x in operands if isinstance(x, Recorded) and x.trace is recorder]
+    ours = [x for x in operands if isinstance(x, Recorded) and x.owner is recorder]
     for x in ours:
         if isinstance(x, TracedArray):
             x.refresh()
@@ -65,7 +65,7 @@ def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywor
     else:
         # What our own rules pass to our own primitives may fill its caches, but never changes.
         recorder.watch_objects([x for x in template.others if foreign or not _is_ours(type(x))])
-        nodes = tuple(node_of(graph, x if getattr(x, "trace", 0) is recorder else v) for x, v in zip(operands, values))
+        nodes = tuple(node_of(graph, x if getattr(x, "owner", 0) is recorder else v) for x, v in zip(operands, values))
         result = _opaque(recorder, Call(body, template, *_expectation(recorder, f, y, rule), private), nodes, y)
     if not wary:
         _note_views(recorder, result, f, args, kwargs, operands)

@@ -75,7 +75,7 @@ class Recorder(Trace):
 
     def require_ours(self, x: Any) -> None:
         for value in traced_in((x,)):
-            if not isinstance(value, Recorded) or (value.trace is not self and value.trace.live):
+            if not isinstance(value, Recorded) or (value.owner is not self and value.owner.live):
                 self.abandon("it mixes its arguments with values that another engine is tracing")
 
     def pin(self, x: Recorded) -> Any:
@@ -139,7 +139,7 @@ class Recorder(Trace):
             cls = type(x)
             if cls is float or cls is int:
                 values.append(x)
-            elif issubclass(cls, Recorded) and x.trace is self:
+            elif issubclass(cls, Recorded) and x.owner is self:
                 if self.written and issubclass(cls, TracedArray):
                     x.refresh()
                 values.append(x.value)

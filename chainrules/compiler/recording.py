@@ -93,7 +93,7 @@ def _run(recorder: Recorder, f: Callable[..., Any], args: Arguments, kwargs: Key
             return recorder.graph.constant(leaf) if type(leaf) is np.ndarray else leaf
         recorder.require_ours(leaf)
         value, link = leaf.held()
-        return link if link and leaf.trace is recorder else recorder.graph.constant(value)
+        return link if link and leaf.owner is recorder else recorder.graph.constant(value)
 
     def value(path: Any, leaf: Any) -> Any:
         return private_copy(leaf.value if isinstance(leaf, Recorded) else leaf)

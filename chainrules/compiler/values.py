@@ -30,18 +30,18 @@ class Recorded(Traced):
     """`link` is the node that computes `value`, or None if it is the same in every call. Shape and dtype are slots."""
 
     __slots__ = ()
-    trace: Recorder
+    owner: Recorder
 
     def pinned(self) -> Any:
         """The plain value. The recording holds only for calls that give the same one."""
-        return self.trace.pin(self)
+        return self.owner.pin(self)
 
     def _rounded(self, rounding: np.ufunc) -> Any:
         """Guarding the whole number, not the float, lets nearby values share a recording."""
-        return (rounding(self) if self.dtype.kind == "f" and self.trace.live else self).pinned()  # type: ignore[union-attr]
+        return (rounding(self) if self.dtype.kind == "f" and self.owner.live else self).pinned()  # type: ignore[union-attr]
 
     def __bool__(self) -> bool:
-        truth: Any = self if self.dtype.kind == "b" or not self.trace.live else self != 0
+        truth: Any = self if self.dtype.kind == "b" or not self.owner.live else self != 0
         return bool(truth.pinned())
 
     def __int__(self) -> int:
@@ -70,8 +70,8 @@ class Recorded(Traced):
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         array = np.array(self.pinned(), dtype)
-        if not copy and self.trace.live and isinstance(self, RecordedArray):
-            self.trace.note_alias(self, array)
+        if not copy and self.owner.live and isinstance(self, RecordedArray):
+            self.owner.note_alias(self, array)
         return array
 
     def __repr__(self) -> str:
@@ -91,9 +91,9 @@ class Recorded(Traced):
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and name not in Traced.__slots__ and hasattr(self.value, name):
-            if not self.trace.live:
+            if not self.owner.live:
                 return getattr(self.value, name)
-            self.trace.abandon(f"it reads .{name} of a value that depends on the arguments")
+            self.owner.abandon(f"it reads .{name} of a value that depends on the arguments")
         return super().__getattr__(name)
 
     def __invert__(self) -> Any:
@@ -115,13 +115,13 @@ class RecordedArray(Recorded, TracedArray):
 
     def frozen(self) -> RecordedArray:
         copy = super().frozen()
-        return self.trace.wrap(copy.value, copy.link)
+        return self.owner.wrap(copy.value, copy.link)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if not self.trace.live:
+        if not self.owner.live:
             self.value[index] = value
             return
-        self.trace.require_ours(value)
+        self.owner.require_ours(value)
         if traced_in((index,)):
             self.process(operator.setitem, (self, index, value), {})
         else:
@@ -199,9 +199,9 @@ def _add_operator(stem: str) -> None:
 
 def _in_place(stem: str) -> Callable[..., Any]:
     def update(self: RecordedArray, other: Any) -> Any:
-        if not self.trace.live:
+        if not self.owner.live:
             return getattr(operator, f"__i{stem}__")(self.value, other)
-        self.trace.require_ours(other)
+        self.owner.require_ours(other)
         return writes.update(self, getattr(operator, f"__{stem}__"), other)
 
     return update

@@ -112,7 +112,7 @@ class Watch:
             self.generators.append(x)
             self.unrepeatable |= cls.__name__ == "SystemRandom"
         elif issubclass(cls, Wrapper):
-            if not issubclass(cls, Recorded) or x.trace.live:
+            if not issubclass(cls, Recorded) or x.owner.live:
                 raise Unrecordable("it reads a traced value that isn't among its arguments")
             self._pending.append(x.value)
         elif issubclass(cls, Primitive):

@@ -194,7 +194,7 @@ def _require_odd(match: Match, at_seeds: list[Any], at_opposite: list[Any]) -> N
     for a, b in zip(at_seeds, at_opposite):
         if isinstance(a, (np.ndarray, np.generic)) and isinstance(b, (np.ndarray, np.generic)):
             with np.errstate(all="ignore"):
-                if np.linalg.norm(np.ravel(a + b)) > 1e-2 * np.linalg.norm(np.ravel(a - b)):
+                if np.linalg.norm(np.ravel(np.add(a, b))) > 1e-2 * np.linalg.norm(np.ravel(np.subtract(a, b))):
                     raise _not_linear(match)
 
 

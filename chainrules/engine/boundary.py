@@ -117,8 +117,8 @@ def leave(trace: Trace, y: Any) -> tuple[Any, list[Leaf]]:
                 raise unknown_struct(leaf, "the result", path)
             return leaf
         value, link = leaf.held()
-        if leaf.trace is not trace:
-            leaf.trace.require_live()
+        if leaf.owner is not trace:
+            leaf.owner.require_live()
             return leaf
         value = private_copy(value)
         if link is not None:
@@ -136,7 +136,7 @@ def _forced(y: Any) -> Any:
 
 def _hides_tracer(x: Any, trace: Trace) -> bool:
     parts = () if isinstance(x, (type, ModuleType)) else search(contents_of(x), ATOMS)
-    return any(isinstance(part, Traced) and part.trace is trace for part in parts)
+    return any(isinstance(part, Traced) and part.owner is trace for part in parts)
 
 
 def ordinary_leaf(x: Any, dx: Any) -> Any:

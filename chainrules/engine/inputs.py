@@ -83,12 +83,12 @@ class Inputs:
 
     def _traced(self, x: Traced, path: Path) -> Any:
         if not isinstance(x, TracedArray):
-            if x.trace is not self.trace:
+            if x.owner is not self.trace:
                 return x
             self.sources.append(Source(len(self.values), path, x.link, x.value))
             return x.value
         owned = x.refresh()
-        if x.trace is not self.trace:
+        if x.owner is not self.trace:
             return x.frozen() if self.guard is not None or self.private else x
         value, link = x.value, x.link
         if (self.hold and owned) or self.private:

@@ -94,7 +94,7 @@ def note_refusal(trace: Trace) -> None:
 
 def note_alias(x: TracedArray, copy: Any) -> None:
     """Other code holds `copy`, where it would have held `x` itself."""
-    record, root = record_of(x.trace), x.root
+    record, root = record_of(x.owner), x.root
     memory = root.memory = root.memory or Memory()
     reference = weakref.ref(copy, record.release)
     record.aliased, record.copies[id(reference)] = True, (reference, memory, memory.writes)
@@ -121,7 +121,7 @@ def bypass_error(rule: Rule, line: str) -> LeftNumPyError:
 def unpack(x: Traced, dtype: Any, copy: bool | None) -> Any:
     """`x.__array__`. Unless a copy is asked for, the result is read-only, because a write to it could not reach `x`."""
     value, link = x.held()
-    trace = x.trace
+    trace = x.owner
     if link is None:
         result = np.array(np.asarray(value, dtype))
     elif dtype is not None and np.dtype(dtype).kind in "iub":
@@ -142,11 +142,11 @@ def unpack(x: Traced, dtype: Any, copy: bool | None) -> Any:
 
 
 def _entries(x: Traced, value: Any) -> Any:
-    x.trace.require_live()
+    x.owner.require_live()
     require_no_bypass()
     if not _checked.get() and (rule := users_array_rule()):
         raise bypass_error(rule, user_line())
-    record = record_of(x.trace)
+    record = record_of(x.owner)
     record.note_values(value)
     if x.size > WARN_ABOVE and not record.warned:
         record.warned = True

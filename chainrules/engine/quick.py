@@ -47,7 +47,7 @@ class QuickTrace(ReverseTrace):
         if not match:
             return None
         a, i = x.held() if self.written else (x.value, x.link)
-        if i is None or x.trace is not self or not self.quick:
+        if i is None or x.owner is not self or not self.quick:
             return None
         rule, kind = match.rule, type(a)
         if kind is not float64 and kind is not float and kind is not ndarray:
@@ -73,20 +73,20 @@ class QuickTrace(ReverseTrace):
         if not match:
             return self.call(f, (left, right), {})
         kind = type(left)
-        if kind is TracedScalar and left.trace is self:
+        if kind is TracedScalar and left.owner is self:
             a, i = left.value, left.link
         elif kind is TracedArray:
             a, i = left.held() if self.written else (left.value, left.link)
-            if left.trace is not self:
+            if left.owner is not self:
                 return None
         else:
             a, i = left, None
         kind = type(right)
-        if kind is TracedScalar and right.trace is self:
+        if kind is TracedScalar and right.owner is self:
             b, j = right.value, right.link
         elif kind is TracedArray:
             b, j = right.held() if self.written else (right.value, right.link)
-            if right.trace is not self:
+            if right.owner is not self:
                 return None
         else:
             b, j = right, None
@@ -101,7 +101,7 @@ class QuickTrace(ReverseTrace):
         n = self.new_link()
         self.tape.append((None, n, match.rule, y, i, a, j, b))
         result = new(TracedScalar)
-        result.trace, result.value, result.link = self, y, n
+        result.owner, result.value, result.link = self, y, n
         return result
 
     def _binary_on_arrays(self, match: Match, f: Function, a: Any, b: Any, i: Any, j: Any) -> Any:
@@ -143,7 +143,7 @@ class QuickTrace(ReverseTrace):
         if self.written:
             x.refresh()
         a, i = x.value, x.link
-        if i is None or type(a) is not ndarray or not self.quick or x.trace is not self:
+        if i is None or type(a) is not ndarray or not self.quick or x.owner is not self:
             return None
         key = f, type(option)
         match = registry_in_force().cache.get(key)
@@ -219,7 +219,7 @@ class QuickTrace(ReverseTrace):
         elif kind is not TracedScalar:
             return x if kind in NUMBERS or (kind is ndarray and not x.dtype.hasobject) else _UNUSUAL
         value = x.value
-        if x.trace is not self or (type(value) is not ndarray and type(value) not in NUMBERS):
+        if x.owner is not self or (type(value) is not ndarray and type(value) not in NUMBERS):
             return _UNUSUAL
         if x.link is not None:
             wanted.append((index, path, x.link, outline(value) if kind is TracedArray else steps.SCALAR))

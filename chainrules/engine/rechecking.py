@@ -74,7 +74,7 @@ def _copies(xs: Sequence[Any]) -> Any:
 
     def fresh(path: Any, x: Any) -> Any:
         if isinstance(x, Traced) and not isinstance(x, TracedArray):
-            return x.trace.wrap(*x.held())
+            return x.owner.wrap(*x.held())
         return private_copy(x)
 
     return map_leaves(fresh, xs)

@@ -116,7 +116,7 @@ def call(back: BackwardPass, step: Any, dy: Any) -> None:
 
 def _is_recorded_zero(dy: Any) -> bool:
     """Whether `dy` is the same strong zero, as `compile` records it."""
-    return isinstance(dy, Traced) and not dy.trace.direction and isinstance(dy.value, float) and not dy
+    return isinstance(dy, Traced) and not dy.owner.direction and isinstance(dy.value, float) and not dy
 
 
 def _may_add_in_place(back: BackwardPass, rule: Any, link: int) -> bool:

@@ -224,7 +224,7 @@ class Trace:
         for x, value in inputs.shared:
             by_owner.setdefault(id(_owner(value)), []).append((x, value))
         for _, leaf in leaves(y):
-            if isinstance(leaf, TracedArray) and leaf.trace is self:
+            if isinstance(leaf, TracedArray) and leaf.owner is self:
                 related = by_owner.get(id(_owner(leaf.value)), ())
                 parent = next((x for x, value in related if _overlap(leaf.value, value)), None)
                 leaf.value, leaf.link = private_copy(leaf.value), self.hold(leaf.link)

@@ -30,27 +30,27 @@ if TYPE_CHECKING:
 class Traced(Tracer):
     """`value` under one differentiation.
 
-    `link` is what `trace` knows of its derivative: a place on the tape, or a tangent. It is None for an array that is
+    `link` is what its trace, `owner`, knows of its derivative: a place on the tape, or a tangent. It is None for an array that is
     constant so far, such as `np.zeros_like(x)`, which is traced only so that it can be written to.
     """
 
-    __slots__ = ("link", "trace", "value")
+    __slots__ = ("link", "owner", "value")
 
     def __init__(self, trace: Trace, value: Any, link: Any) -> None:
-        self.trace = trace
+        self.owner = trace
         self.value = value
         self.link = link
 
     @property
     def level(self) -> int:  # type: ignore[override]
-        return self.trace.level
+        return self.owner.level
 
     def held(self) -> tuple[Any, Any]:
         """The value and link, in a form that no later write changes."""
         return self.value, self.link
 
     def process(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
-        trace, result = self.trace, None
+        trace, result = self.owner, None
         short = type(f) is Primitive and not kwargs and len(args) == len(parameters_of(f).positional) < 3
         if short and (args[0] is self or args[-1] is self):
             result = trace.binary(f, *args) if len(args) == 2 else trace.unary(f, self)
@@ -60,20 +60,20 @@ class Traced(Tracer):
         if method == "__call__" and not kwargs:
             count = len(inputs)
             if count == 1:
-                result = self.trace.unary(ufunc, self)
+                result = self.owner.unary(ufunc, self)
             else:
-                result = self.trace.binary(ufunc, *inputs) if count == 2 else None
+                result = self.owner.binary(ufunc, *inputs) if count == 2 else None
             if result is not None:
                 return result
         return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
 
     def __array_function__(self, f: Function, types: Any, args: Arguments, kwargs: Keywords) -> Any:
-        result = self.trace.call(f, args, kwargs)
+        result = self.owner.call(f, args, kwargs)
         if result is None and not is_dispatched(f):  # np.zeros(n, like=x) and its kin
             from .creation import MAKERS  # it builds on these classes
 
             if f is getattr(np, f.__name__, None) and f.__name__ in MAKERS:
-                return MAKERS[f.__name__](self.trace, *args, **kwargs)
+                return MAKERS[f.__name__](self.owner, *args, **kwargs)
         return super().__array_function__(f, types, args, kwargs) if result is None else result
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
@@ -88,8 +88,8 @@ class Traced(Tracer):
     def __dask_tokenize__(self) -> NoReturn:
         """Dask names each value that it puts into a graph."""
         fix = "Call NumPy's function (np.dot, not Dask's method .dot), and chainrules.blockwise for map_blocks."
-        self.trace.refusal = lost_derivative("a function or method of Dask's own", fix)
-        raise self.trace.refusal
+        self.owner.refusal = lost_derivative("a function or method of Dask's own", fix)
+        raise self.owner.refusal
 
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
         if is_dask_naming():  # it names a closure by pickling it, and carries on if that fails
@@ -102,13 +102,13 @@ class Traced(Tracer):
             return float(value)
         from .object_arrays import note_refusal
 
-        note_refusal(self.trace)
+        note_refusal(self.owner)
         return super().__float__()
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         from .namespace import namespace_of
 
-        return namespace_of(self.trace, api_version)
+        return namespace_of(self.owner, api_version)
 
     device = "cpu"
 
@@ -179,7 +179,7 @@ class TracedScalar(Traced):
     @property
     def dtype(self) -> Any:
         dtype = dtype_of(plain(self))
-        if self.trace.unpacked:
+        if self.owner.unpacked:
             caller = sys._getframe(1)
             if "type" in caller.f_code.co_names and caller.f_globals.get("__name__", "").startswith("numpy."):
                 return _PassingDtype(dtype)
@@ -239,21 +239,21 @@ def _add_shortcuts(stem: str, python: Function) -> None:
     reflected: Callable[..., Any] = getattr(Tracer, f"__r{stem}__", general)
 
     def unary(self: Traced) -> Any:
-        result = self.trace.unary(python, self)
+        result = self.owner.unary(python, self)
         return general(self) if result is None else result
 
     def left(self: Traced, other: Any) -> Any:
-        result = self.trace.binary(python, self, other)
+        result = self.owner.binary(python, self, other)
         return general(self, other) if result is None else result
 
     def right(self: Traced, other: Any) -> Any:
-        result = self.trace.binary(python, other, self)
+        result = self.owner.binary(python, other, self)
         return reflected(self, other) if result is None else result
 
     def compare(self: Traced, other: Any) -> Any:
-        if self.trace.unpacked and type(self) is TracedScalar and isinstance(other, numbers.Real):
-            self.trace.unpacked.tied |= stem not in ("eq", "ne") and bool(plain(self) == plain(other))
-        result = self.trace.compare(python, self, other)
+        if self.owner.unpacked and type(self) is TracedScalar and isinstance(other, numbers.Real):
+            self.owner.unpacked.tied |= stem not in ("eq", "ne") and bool(plain(self) == plain(other))
+        result = self.owner.compare(python, self, other)
         return general(self, other) if result is None else result
 
     setattr(Traced, f"__{stem}__", unary if stem in UNARY else left if stem in BINARY else compare)

@@ -69,7 +69,7 @@ class TracedArray(Traced):
     __slots__ = ("memory", "spec", "view_of")
 
     def __init__(self, trace: Trace, value: Any, link: Any) -> None:
-        self.trace = trace
+        self.owner = trace
         self.value = value
         self.link = link
         self.view_of: View | None = None
@@ -82,10 +82,10 @@ class TracedArray(Traced):
 
     @property
     def level(self) -> int:  # type: ignore[override]
-        return self.root.trace.level
+        return self.root.owner.level
 
     def process(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
-        if self.view_of is not None and self.trace is not self.view_of.root.trace:
+        if self.view_of is not None and self.owner is not self.view_of.root.owner:
             self.refresh()
         return super().process(f, args, kwargs)
 
@@ -112,17 +112,17 @@ class TracedArray(Traced):
         if view.args is None:
             raise shared_by_rule(view)
         fresh = view.parent.process(view.f, (view.parent, *view.args), view.kwargs)
-        self.trace, self.value, self.link, view.writes = fresh.trace, fresh.value, fresh.link, writes
+        self.owner, self.value, self.link, view.writes = fresh.owner, fresh.value, fresh.link, writes
 
     def held(self) -> tuple[Any, Any]:
         if self.refresh():
-            return snapshot(self.value), self.trace.hold(self.link)
+            return snapshot(self.value), self.owner.hold(self.link)
         return self.value, self.link
 
     def frozen(self) -> TracedArray:
         """An array with the same value and derivative that shares no writes with this one."""
         value, link = self.held()
-        return TracedArray(self.trace, value, link)
+        return TracedArray(self.owner, value, link)
 
     def positions(self) -> Any:
         """For each entry, its flat position in the root. Views of this array are made as the real views were."""
@@ -145,7 +145,7 @@ class TracedArray(Traced):
             root = view.root
             return root[tuple(map(int, np.unravel_index(self.positions()[index], root.shape)))]
         if kind in ATOMS or (kind is tuple and ATOMS.issuperset(map(type, index))):
-            result = self.trace.linear(operator.getitem, self, index)
+            result = self.owner.linear(operator.getitem, self, index)
             return self.process(operator.getitem, (self, index), {}) if result is None else result
         return dispatch(operator.getitem, (self, index), {})
 

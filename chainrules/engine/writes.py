@@ -25,7 +25,7 @@ def is_basic(index: Any) -> bool:
 def lifted(buffer: Any, value: Any) -> Any:
     """`buffer`, which the caller owns, in a form into which `value` can be written."""
     if isinstance(value, Traced) and not (isinstance(buffer, Traced) and buffer.level >= value.level):
-        trace = value.root.trace if isinstance(value, arrays.TracedArray) else value.trace
+        trace = value.root.owner if isinstance(value, arrays.TracedArray) else value.owner
         return trace.wrap(buffer, None)
     return buffer
 
@@ -79,12 +79,12 @@ def _positions_to_write(target: arrays.TracedArray) -> Any:
 
 def _begin(root: arrays.TracedArray, value: Any) -> arrays.Memory:
     """Count the write. An array that receives a value of an inner differentiation becomes part of that one."""
-    root.trace.require_live()
-    root.trace.written = True
-    if isinstance(value, Traced) and value.trace.level > root.trace.level:
-        value.trace.require_live()
-        root.value, root.trace, root.link = root.frozen(), value.trace, None
-        root.trace.written = True
+    root.owner.require_live()
+    root.owner.written = True
+    if isinstance(value, Traced) and value.owner.level > root.owner.level:
+        value.owner.require_live()
+        root.value, root.owner, root.link = root.frozen(), value.owner, None
+        root.owner.written = True
         if root.memory:
             root.memory.owned = False
     memory = root.memory = root.memory or arrays.Memory()
@@ -97,8 +97,8 @@ def _write_root(root: arrays.TracedArray, index: Any, value: Any) -> None:
             f"a traced {type(plain(root)).__name__} can't be written to, at {user_line()}.\nUse np.where."
         )
     memory = _begin(root, value)
-    trace, link = root.trace, None
-    if isinstance(value, Traced) and value.trace is trace:
+    trace, link = root.owner, None
+    if isinstance(value, Traced) and value.owner is trace:
         value, link = value.held()
     memory.writes += 1
     if not memory.owned:

@@ -71,7 +71,7 @@ def test_nested_differentiations_share_a_namespace():
 
 def test_a_kept_namespace_keeps_no_tape_and_still_works():
     kept = []
-    cr.grad(lambda x: kept.extend([x.__array_namespace__(), weakref.ref(x.root.trace)]) or np.sum(x))(X)
+    cr.grad(lambda x: kept.extend([x.__array_namespace__(), weakref.ref(x.root.owner)]) or np.sum(x))(X)
     gc.collect()
     assert kept[1]() is None
     assert type(kept[0].zeros(2)) is np.ndarray

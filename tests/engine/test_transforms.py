@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import chainrules as cr
 from chainrules import NoTangent, Tangent
+from chainrules.core.spelling import METHODS
 
 X = np.array([0.5, -1.0, 2.0])
 
@@ -187,3 +188,11 @@ def test_large_arrays_agree_with_the_general_way(dtype):
     for got, want in zip(quick, general):
         assert got.dtype == dtype
         assert_allclose(got, want, rtol=0, atol=300 * np.finfo(dtype).eps * np.max(np.abs(want)))
+
+
+def test_every_method_of_an_array_is_one_of_a_traced_array():
+    def f(a):
+        assert all(callable(getattr(a, name)) for name in METHODS)
+        return a.trace()
+
+    assert_array_equal(cr.grad(f)(np.ones((2, 2))), np.eye(2))

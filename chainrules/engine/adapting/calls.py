@@ -62,8 +62,8 @@ _MAKERS = {id(getattr(np, name)): make for name, make in MAKERS.items()}
 def adapted_function(f: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(f, updated=())
     def adapted(*args: P.args, **kwargs: P.kwargs) -> R:
-        given = [x for x in traced_in((f, args, kwargs)) if isinstance(x, Traced) and x.trace.direction]
-        traces = [x.trace for x in given] or [trace for trace in running_traces() if trace.direction and trace.live]
+        given = [x for x in traced_in((f, args, kwargs)) if isinstance(x, Traced) and x.owner.direction]
+        traces = [x.owner for x in given] or [trace for trace in running_traces() if trace.direction and trace.live]
         if not traces:
             return f(*args, **kwargs)
         token = _trace.set(max(traces, key=lambda trace: trace.level))
