@@ -39,6 +39,9 @@ def mirror_named_in(error: BaseException) -> str | None:
             for candidate in (variables.get("self"), *(getattr(package, key, None) for key in names)):
                 home = getattr(candidate, "__module__", "").partition("._")[0]
                 if mirror_of(candidate) is not None:
+                    is_method = candidate is variables.get("self") and not name.startswith("_")
+                    if is_method and mirror_of(getattr(candidate, name, None)) is None:
+                        return None  # the mirror would hand this call back to SciPy
                     public = [key for key, x in vars(sys.modules[home]).items() if x is candidate]
                     frozen = getattr(getattr(candidate, "dist", None), "name", name)
                     return f"chainrules.{home}.{public[0] if public else frozen}"

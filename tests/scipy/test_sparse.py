@@ -340,3 +340,9 @@ def test_a_sparse_argument_is_a_separate_copy():
     np.testing.assert_array_equal(given.data, CSR.data)
     given.data *= 3
     np.testing.assert_allclose(pullback(1.0)[0].data, 2 * CSR.data)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64, int])
+def test_a_quotient_by_a_number_has_scipys_dtype(dtype):
+    a, s = (3 * CSR).astype(dtype), np.float32(2)
+    assert cr.vjp(lambda s: a / s, s)[0].dtype == (a / s).dtype

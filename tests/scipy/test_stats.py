@@ -88,7 +88,8 @@ def test_refusals(f, error, words):
         cr.grad(f)(0.3)
 
 
-def test_a_method_with_no_formula_names_those_that_have_one():
-    assert stats.gamma.moment(2, 3.0) == pytest.approx(12)
-    with pytest.raises(cr.NoRuleError, match=r"(?s)gamma\.moment.*mean"):
+def test_a_method_with_no_mirror_is_not_sent_to_one():
+    assert cr.grad(lambda a: stats.norm.fit(a * np.arange(3))[1])(3.0) == pytest.approx((2 / 3) ** 0.5)
+    with pytest.raises(cr.DifferentiationError) as caught:
         cr.grad(lambda a: stats.gamma.moment(2, a))(3.0)
+    assert "Call its mirror" not in str(caught.value)

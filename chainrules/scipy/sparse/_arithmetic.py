@@ -64,6 +64,8 @@ def multiply(a: Any, b: Any) -> Any:
 
 
 def divide(a: Any, b: Any) -> Any:
+    if not np.ndim(b) and np.can_cast(a.dtype, float):  # SciPy divides by a number in double precision
+        a = a.astype(float)
     return _elementwise(operator.truediv, a, b)
 
 

@@ -12,9 +12,6 @@ import numpy as np
 from ... import Tracer, composite_rule, register_struct
 from .._mirrors import Function, holds_tracer, mirror_instances, mirror_of, opaque, remember, unsupported
 
-_OF_PARAMETERS = frozenset({"expect", "fit", "moment", "stats"})
-"""Methods that have no formula here, and whose failure inside SciPy would only point back at the mirror."""
-
 
 class Distribution:
     """Stands for one of SciPy's distributions. Attributes other than the mirrored methods are SciPy's."""
@@ -40,23 +37,7 @@ class Distribution:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or name == "_original":
             raise AttributeError(name)
-        found = getattr(self._original, name)
-        return self._without_formula(found) if name in _OF_PARAMETERS and callable(found) else found
-
-    def _without_formula(self, method: Function) -> Function:
-        @functools.wraps(method)
-        def guarded(*args: Any, **kwargs: Any) -> Any:
-            if holds_tracer((args, kwargs)):
-                raise self._no_formula(f"{self._name}.{method.__name__}")
-            return method(*args, **kwargs)
-
-        return guarded
-
-    def _no_formula(self, call: str) -> Exception:
-        return unsupported(
-            f"stats.{call} with traced parameters",
-            f"Use one of {', '.join(sorted(self._methods))}, or chainrules.ignore_derivatives.",
-        )
+        return getattr(self._original, name)
 
     def __reduce__(self) -> str:
         return self._name
@@ -112,7 +93,10 @@ class Frozen:
             return functools.partial(Frozen._call, self, name)
         if not _is_plain((self.args, *self.kwds.values())):
             getattr(self._distribution, name)
-            raise self._distribution._no_formula(f"{self._distribution._name}(...).{name}")
+            raise unsupported(
+                f"stats.{self._distribution._name}(...).{name} with traced parameters",
+                f"Use one of {', '.join(sorted(self._distribution._methods))}, or chainrules.ignore_derivatives.",
+            )
         return getattr(self._scipys(), name)
 
     def __repr__(self) -> str:
