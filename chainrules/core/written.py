@@ -58,7 +58,11 @@ class WrittenRule(Rule):
         y, pullback = self._call(match, config, None, f, *match.arrange(args, kwargs))
         if not (self.shipped or self.ability):
             pullback = functools.partial(run_users_code, pullback)
-        return y, lambda dy: self._in_callers_order(match, pullback(dy))
+        return y, self.for_callers(match, pullback)
+
+    def for_callers(self, match: Match, pullback: Function) -> Function:
+        """The author's pullback, with its result checked and in the order of the call's inputs."""
+        return lambda dy: self._in_callers_order(match, pullback(dy))
 
     def _in_callers_order(self, match: Match, result: Any) -> Any:
         layout = match.layout

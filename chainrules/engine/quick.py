@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Spec, outline
+from ..core.arrays import Spec
 from ..core.interception import ATOMS
 from ..core.linear import LinearRule
 from ..core.lookup import find
@@ -19,11 +19,11 @@ from ..core.rule import REVERSE, Match
 from ..core.spelling import Function, numpy_name
 from ..core.written import WrittenRule
 from . import steps
-from .real_steps import real_elementwise
+from .real_steps import real_elementwise, real_entry, real_formula
 from .reverse import ReverseTrace
 from .short_ways import NUMBERS, elementwise_match
 from .traced import Traced, TracedScalar
-from .traced_array import TracedArray
+from .traced_array import TracedArray, View
 
 ndarray, float64, new = np.ndarray, np.float64, object.__new__
 _DOUBLE, _SINGLE = np.dtype(float), np.dtype(np.float32)
@@ -155,11 +155,18 @@ class QuickTrace(ReverseTrace):
         like = x.spec
         if like is None:
             like = x.spec = Spec(a.shape, a.dtype)
-        self.tape.append((steps.linear, n, match.rule.transpose, like, option, i))
         if type(y) is float64:
-            return TracedScalar(self, y, n)
-        result = self.wrap(y, n)
-        return self.note_view(result, x, f, (option,), {}) if type(result) is TracedArray else result
+            self.tape.append((real_entry, n, match.rule.transpose, like, option, i))
+            result = new(TracedScalar)
+            result.owner, result.value, result.link = self, y, n
+            return result
+        self.tape.append((steps.linear, n, match.rule.transpose, like, option, i))
+        if type(option) is slice:
+            view = TracedArray(self, y, n)
+            view.view_of = View(x, f, (option,), {}, True)
+            return view
+        other = self.wrap(y, n)
+        return self.note_view(other, x, f, (option,), {}) if type(other) is TracedArray else other
 
     def call(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
         if not self.quick or (kwargs and not all(map(_is_option, kwargs.values()))):
@@ -198,13 +205,22 @@ class QuickTrace(ReverseTrace):
             values.append(x)
         if not wanted:
             return None
-        y, pullback = match.rule.reverse(match, None, f, tuple(values), kwargs)
+        rule = match.rule
+        if linear:
+            y, pullback = rule.reverse(match, None, f, tuple(values), kwargs)
+        else:
+            arranged, options = match.arrange(values, kwargs)
+            y, pullback = rule.implementation(f, *arranged, **options)
         kind = type(y)
         if kind is not float64 and (kind is not ndarray or y.dtype.kind != "f"):
-            result = self.record(match, y, pullback, wanted, {})
+            result = self.record(match, y, pullback if linear else rule.for_callers(match, pullback), wanted, {})
         else:
             n = self.new_link()
-            self.tape.append((steps.call, n, match, pullback, wanted, {}, None))
+            self.tape.append(
+                (steps.call, n, match, pullback, wanted, {}, None)
+                if linear
+                else (real_formula, n, match, pullback, wanted)
+            )
             result = (TracedScalar if kind is float64 else TracedArray)(self, y, n)
         if linear and type(result) is TracedArray and type(args[0]) is TracedArray:
             return self.note_view(result, args[0], f, tuple(values[1:]), kwargs)
@@ -222,7 +238,8 @@ class QuickTrace(ReverseTrace):
         if x.owner is not self or (type(value) is not ndarray and type(value) not in NUMBERS):
             return _UNUSUAL
         if x.link is not None:
-            wanted.append((index, path, x.link, outline(value) if kind is TracedArray else steps.SCALAR))
+            like = Spec(value.shape, value.dtype) if kind is TracedArray else steps.SCALAR
+            wanted.append((index, path, x.link, like))
         return value
 
 

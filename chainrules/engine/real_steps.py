@@ -1,7 +1,8 @@
-"""The backward step of an elementwise function of real arrays of one dtype: `dy * partial`, summed to shape.
+"""The backward steps that the short ways record, for plain real values.
 
-On large arrays the time goes into allocating and into passes over memory, so the product is formed in a temporary
-that exists already, or not at all. Whatever is unusual (a NaN, another dtype) is left to the rule's general way.
+An elementwise step is `dy * partial`, summed to shape. On large arrays the time goes into allocating and into passes
+over memory, so the product is formed in a temporary that exists already, or not at all.
+Whatever is unusual (a NaN, another dtype) is left to the rule's general way.
 """
 
 from __future__ import annotations
@@ -12,8 +13,11 @@ import numpy as np
 
 from ..core.arrays import Spec, dtype_of
 from ..core.projection import sum_to
+from ..core.rule import LeftOut
 from ..core.strong_zero import has_nan
-from .steps import pull_operand
+from ..core.thunks import unthunk
+from ..core.transposition import project_input
+from .steps import linear, pull_operand
 
 if TYPE_CHECKING:
     from .backward import BackwardPass
@@ -21,6 +25,28 @@ if TYPE_CHECKING:
 ndarray = np.ndarray
 _NUMBERS = frozenset({np.float64, np.float32, float, int})
 _LARGE = 4096
+
+
+def real_entry(back: BackwardPass, step: Any, dy: Any) -> None:
+    """One entry was read. Once its array's cotangent is a buffer of our own, the entry's goes straight back there."""
+    buffer = back.cotangents[step[5]]
+    if type(dy) is np.float64 and type(buffer) is ndarray and step[5] in back.owned:
+        buffer[step[4]] += dy
+    else:
+        linear(back, step, dy)
+
+
+def real_formula(back: BackwardPass, step: Any, dy: Any) -> None:
+    """A shipped pullback, whose result needs no checking beyond its shapes and dtypes."""
+    _, _, match, pullback, wanted = step
+    entries, places = pullback(dy), match.layout.places
+    for index, _, link, like in wanted:
+        place = places[index]
+        dx = unthunk(entries[place + 1]) if type(place) is int and place + 1 < len(entries) else LeftOut(match, index)
+        if type(dx) is ndarray and dx.shape == like.shape and dx.dtype is like.dtype:
+            back.add(link, dx)
+        else:
+            back.receive(link, project_input(match, index, like, dx))
 
 
 def real_elementwise(back: BackwardPass, step: Any, dy: Any) -> None:

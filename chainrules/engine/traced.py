@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 class Traced(Tracer):
     """`value` under one differentiation.
 
-    `link` is what its trace, `owner`, knows of its derivative: a place on the tape, or a tangent. It is None for an array that is
-    constant so far, such as `np.zeros_like(x)`, which is traced only so that it can be written to.
+    `link` is what its trace, `owner`, knows of its derivative: a place on the tape, or a tangent. It is None for an
+    array that is constant so far, such as `np.zeros_like(x)`, traced only so that it can be written to.
     """
 
     __slots__ = ("link", "owner", "value")

@@ -141,7 +141,7 @@ class TracedArray(Traced):
         view, kind = self.view_of, type(index)
         if kind is slice or (kind is tuple and slice in map(type, index)):
             index = _pinned(index)
-        if view is not None and view.selects and _is_one_entry(index, self.shape) and self.size > _SMALL_VIEW:
+        elif view is not None and view.selects and _is_one_entry(index, self.shape) and self.size > _SMALL_VIEW:
             root = view.root
             return root[tuple(map(int, np.unravel_index(self.positions()[index], root.shape)))]
         if kind in ATOMS or (kind is tuple and ATOMS.issuperset(map(type, index))):

@@ -37,8 +37,8 @@ class Transformed:
     @with_short_traceback
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         count = len(args)
-        positions = [i + count if i < 0 else i for i in self.positions]
-        if len(set(positions)) != len(positions) or not all(0 <= i < count for i in positions):
+        positions = [i % count for i in self.positions if -count <= i < count]
+        if len(set(positions)) != len(self.positions):
             raise TypeError(
                 f"argnums={self.argnums!r} must name different positional arguments, and {self.__name__} was called "
                 f"with {count} of them, at {user_line()}."
