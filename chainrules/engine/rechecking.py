@@ -14,7 +14,15 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import holds_objects, is_array, is_inexact, plain
-from ..core.errors import DifferentiationError, LeftNumPyError, TracerError, is_internal, line_of, user_line
+from ..core.errors import (
+    DifferentiationError,
+    LeftNumPyError,
+    NoRuleError,
+    TracerError,
+    is_internal,
+    line_of,
+    user_line,
+)
 from ..core.interception import pack_object_arrays
 from ..core.trees import leaves, map_leaves
 from .boundary import _forced
@@ -171,6 +179,9 @@ def after_error(trace: Trace, f: Function, xs: Sequence[Any], error: Exception) 
     if trace.lazy:  # running the function again would compute its data
         raise error
     if not (lost or isinstance(error, _REFUSALS)) or (ours and not isinstance(error, TracerError)):
+        if type(error) is NoRuleError and not hasattr(error, "mirror") and (mirror := mirror_named_in(error)):
+            error.args = (f"{error}\nIt arose in SciPy's own code: call its mirror, {mirror}.",)
+            error.mirror = mirror  # type: ignore[attr-defined]
         raise error
     suspect = ours or record or lost or isinstance(error, TypeError)
     if not hasattr(error, "mirror") and suspect and (mirror := mirror_named_in(error)):

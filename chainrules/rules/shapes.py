@@ -154,7 +154,8 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
     ]
     if not sparse:
         grids = np.broadcast_arrays(*grids)
-    return tuple(grid.copy() for grid in grids) if copy else grids
+    container = type(np.meshgrid(0, copy=copy, sparse=sparse))  # older NumPys give a list for one of these
+    return container(grid.copy() if copy else grid for grid in grids)
 
 
 @composite_rule(np.full_like, ArrayLike, ArrayLike)

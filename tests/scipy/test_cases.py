@@ -82,6 +82,7 @@ def test_every_rule_has_a_case(monkeypatch):
     """A ufunc must be the function of a case. A primitive must run in a case, or in its first or second derivative."""
     functions = {rule.function for rule in rules_of_the_families() if rule.name != "non_differentiable"}
     functions -= {f for f in functions if isinstance(f, Primitive) and not any(x in f.__module__ for x in FAMILIES)}
+    functions -= {f for f in functions if isinstance(f, Primitive) and "sparse" in f.__module__}  # see test_sparse.py
     assert len(functions) > 700
     reached = set()
 

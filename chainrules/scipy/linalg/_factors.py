@@ -101,13 +101,18 @@ def cholesky(a: Array, lower: bool = False, overwrite_a: bool = False, check_fin
     return np.linalg.cholesky(square(np.atleast_2d(a)), upper=not lower)
 
 
+# LAPACK leaves the other triangle as it was, and newer SciPys clear it.
+_CHO_FACTOR_KEEPS_OTHER_TRIANGLE = bool(scipy.linalg.cho_factor(np.ones((2, 2)) + np.eye(2))[0][1, 0])
+
+
 @mirrored(scipy.linalg.cho_factor)
 def cho_factor(
     a: Array, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, Any]:
-    """LAPACK leaves the other triangle as it was."""
     a = np.atleast_2d(*operands(a))
-    factor = cholesky(a, lower, check_finite=check_finite) + triangle(a, not lower, strict=True)
+    factor = cholesky(a, lower, check_finite=check_finite)
+    if _CHO_FACTOR_KEEPS_OTHER_TRIANGLE:
+        factor = factor + triangle(a, not lower, strict=True)
     return factor, lower if a.ndim == 2 else np.full(a.shape[:-2], lower)
 
 
