@@ -54,6 +54,17 @@ def note_subclass(cls: type[Traced]) -> None:
     _CLASSES[cls] = next(base for base in (TracedArray, TracedScalar, TracedComplex) if issubclass(cls, base))
 
 
+_PROBES = [object.__new__(cls) for cls in (TracedArray, TracedScalar, TracedComplex)]
+
+
+def _restore_getattr() -> None:
+    """CPython stops calling a class's `__getattr__` for good if compiled code reads an attribute of an instance while
+    an exception is pending, and the lookup isn't cached. Assigning the method again brings it back."""
+    for probe in _PROBES:
+        if not hasattr(probe, "_answers"):
+            Traced.__getattr__ = Traced.__getattr__  # type: ignore[method-assign]
+
+
 class Trace:
     """Subclasses define `derive` and `write`. They may also offer quick ways through the commonest calls."""
 
@@ -67,6 +78,7 @@ class Trace:
 
     def __init__(self) -> None:
         current_registry()  # drops cached choices that an ABC has outdated; the quick ways don't check
+        _restore_getattr()
         self.level = Tracer.new_level()
         self.live = True
         self.written = False
