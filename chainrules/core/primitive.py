@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-import numpy as np
+from numpy import ndarray
 
 from .errors import TracerError, name_of, user_line
 from .interception import ATOMS, hand_over, hides_tracer, traced_in
@@ -54,14 +54,17 @@ class Primitive(Generic[P, R]):
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        found = traced_in((*args, *kwargs.values()) if kwargs else args)
-        if found:
-            if self.reflected is not None:
-                return hand_over(found, self.reflected, args[::-1], kwargs)
-            return hand_over(found, self, args, kwargs)
+        inputs: Any = (*args, *kwargs.values()) if kwargs else args
+        for x in inputs:  # most calls are on plain numbers and arrays, and must cost next to nothing
+            if (type(x) is not ndarray or x.dtype.hasobject) and type(x) not in ATOMS:
+                if found := traced_in(inputs):
+                    if self.reflected is not None:
+                        return hand_over(found, self.reflected, args[::-1], kwargs)
+                    return hand_over(found, self, args, kwargs)
+                break
         y: Any = self.body(*args, **kwargs)
         cls = type(y)
-        if cls in ATOMS or (cls is np.ndarray and not y.dtype.hasobject):
+        if cls in ATOMS or (cls is ndarray and not y.dtype.hasobject):
             return y
         if traced_in((y,)) or hides_tracer(y):
             self._refuse_if_ruled(args, kwargs)

@@ -94,8 +94,11 @@ class BackwardPass:
         for link, dy in seeds:
             self.receive(link, for_recording(dy))
         tape = self.trace.tape if consume else self.trace.tape.copy()
-        with np.errstate(all="ignore"):  # infinite partials are expected: strong zeros cancel them
-            self._walk(tape)
+        self._walk_quietly(tape)
+
+    @np.errstate(all="ignore")  # infinite partials are expected: strong zeros cancel them
+    def _walk_quietly(self, tape: list[Any]) -> None:
+        self._walk(tape)
 
     def _walk(self, tape: list[Any]) -> None:
         cotangents, pop = self.cotangents, tape.pop

@@ -5,6 +5,7 @@ They record what the general way would, with less deciding. Each returns None to
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -207,7 +208,7 @@ class QuickTrace(ReverseTrace):
             return None
         rule = match.rule
         if linear:
-            y, pullback = rule.reverse(match, None, f, tuple(values), kwargs)
+            y, pullback = rule.reverse(match, None, _select if f is operator.getitem else f, tuple(values), kwargs)
         else:
             arranged, options = match.arrange(values, kwargs)
             y, pullback = rule.implementation(f, *arranged, **options)
@@ -244,6 +245,12 @@ class QuickTrace(ReverseTrace):
 
 
 _UNUSUAL = object()
+
+
+def _select(x: Any, index: Any) -> Any:
+    """`x[index]`. NumPy takes rows several times faster than it indexes them."""
+    rows = type(index) is ndarray and index.dtype.kind == "i" and index.ndim == 1
+    return x.take(index, 0) if rows and type(x) is ndarray and x.ndim > 1 and x.flags.c_contiguous else x[index]
 
 
 def _is_option(x: Any) -> bool:

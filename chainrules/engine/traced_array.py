@@ -147,7 +147,8 @@ class TracedArray(Traced):
         if kind in ATOMS or (kind is tuple and ATOMS.issuperset(map(type, index))):
             result = self.owner.linear(operator.getitem, self, index)
             return self.process(operator.getitem, (self, index), {}) if result is None else result
-        return dispatch(operator.getitem, (self, index), {})
+        result = self.owner.call(operator.getitem, (self, index), {}) if kind is np.ndarray else None
+        return dispatch(operator.getitem, (self, index), {}) if result is None else result
 
     def __setitem__(self, index: Any, value: Any) -> None:
         _writes.write(self, _pinned(index), value)

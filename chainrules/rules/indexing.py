@@ -48,7 +48,10 @@ def _add_at(buffer: Any, index: Any, values: Any) -> None:
     if type(index) is np.ndarray and type(buffer) is np.ndarray and buffer.ndim > 1 and buffer.flags.c_contiguous:
         # np.add.at is several times quicker on vectors than on rows. A negative row gives negative places, rightly.
         width = math.prod(buffer.shape[1:])
-        places = index.astype(np.intp).reshape(-1, 1) * width + np.arange(width)
+        if index.size >= len(buffer):
+            places = positions((len(buffer), width)).take(index, 0)
+        else:
+            places = index.astype(np.intp).reshape(-1, 1) * width + np.arange(width)
         np.add.at(buffer.reshape(-1), places.reshape(-1), np.reshape(values, -1))
     else:
         np.add.at(buffer, index, values)

@@ -42,14 +42,14 @@ def adjoint(a: Array) -> Array:
     return transposed(conj(a))
 
 
-@np.errstate(invalid="ignore")
+@np.errstate(invalid="ignore", over="ignore")
 def contract_strongly(contract: Function, operands: Sequence[Array]) -> Array:
     """`contract(*operands)`, a sum of products of entries, without the terms that have a factor of exactly 0."""
     result = contract(*operands)
     if not isinstance(result, (np.ndarray, np.generic)):
         return result
     flat: Array = result.ravel("K")
-    square = np.vdot(flat, flat)  # finds a NaN in one pass, with no temporary
+    square = flat.dot(flat) if flat.dtype.kind == "f" else np.vdot(flat, flat)  # finds a NaN with no temporary
     if square == square:
         return result
     finite = [np.isfinite(x) for x in operands]
