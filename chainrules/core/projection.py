@@ -175,13 +175,12 @@ def sum_to(dx: Any, shape: tuple[int, ...]) -> Any:
         return dx
     if type(dx) is np.ndarray and dx.size >= 512 and dx.dtype is FLOAT64 and dx.flags.c_contiguous and shape:
         # NumPy sums over outer or short axes several times slower than BLAS multiplies by ones.
-        kept = math.prod(shape)
-        if axes[-1] == len(axes) - 1:
-            return (np.ones(dx.size // kept) @ dx.reshape(-1, kept)).reshape(shape)
-        if axes[0] == len(have) - len(axes):
-            return (dx.reshape(kept, -1) @ np.ones(dx.size // kept)).reshape(shape)
-    if type(dx) is not np.ndarray and not added:
-        return dx.sum(axis=axes, keepdims=True) if is_lazy(dx) else dx.sum(axis=axes).reshape(shape)
+        first, stop = axes[0], axes[-1] + 1
+        if stop - first == len(axes):
+            before, ones = math.prod(have[:first]), np.ones(math.prod(have[first:stop]))
+            if stop == len(have):
+                return (dx.reshape(before, -1) @ ones).reshape(shape)
+            return (ones @ dx.reshape(before, len(ones), -1)).reshape(shape)
     total = np.add.reduce(dx, axes) if type(dx) is np.ndarray else dx.sum(axis=axes)
     return total if len(shape_of(total)) == len(shape) else total.reshape(shape)
 

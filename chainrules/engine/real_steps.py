@@ -51,10 +51,11 @@ def real_formula(back: BackwardPass, step: Any, dy: Any) -> None:
 
 def real_elementwise(back: BackwardPass, step: Any, dy: Any) -> None:
     _, n, rule, y, operands, i, j, shape_a, shape_b = step
+    spare = n in back.owned
     if i is not None:
-        _operand(back, rule, 0, i, dy, y, operands, shape_a, j is None and n in back.owned)
+        _operand(back, rule, 0, i, dy, y, operands, shape_a, spare and j is None)
     if j is not None:
-        _operand(back, rule, 1, j, dy, y, operands, shape_b, i is None and n in back.owned)
+        _operand(back, rule, 1, j, dy, y, operands, shape_b, spare and i is None)
 
 
 def _operand(
@@ -73,13 +74,26 @@ def _operand(
         if partial and partial - partial == 0:
             if partial == 1 and dy.shape == shape:
                 return back.add(link, dy, spare)
+            if partial == -1 and dy.shape == shape and link in back.owned and type(back.cotangents[link]) is ndarray:
+                back.cotangents[link] -= dy
+                return None
             dx = _times_number(dy, partial, shape, spare)
     elif type(partial) is ndarray and (partial.dtype is dy.dtype or partial.dtype.kind == "b"):
         if dy.size < _LARGE:
             dx = dy * partial
         else:
             temporary = partial.base is None and partial is not y and all(partial is not x for x in operands)
-            dx = _times_array(dy, partial, shape, temporary and partial.dtype is dy.dtype)
+            temporary = temporary and partial.dtype is dy.dtype
+            if partial.shape == dy.shape and not any(dy.strides) and 0 < abs(factor := dy.flat[0]) < np.inf:
+                # The cotangent of a total is one number, and this one needs no strong zero.
+                dx = (
+                    partial
+                    if factor == 1 and temporary
+                    else np.multiply(partial, factor, out=partial if temporary else None)
+                )
+                dx = sum_to(dx, shape)
+                return back.add(link, dx, dx.base is None)
+            dx = _times_array(dy, partial, shape, temporary)
         if dx.shape != shape:
             dx = sum_to(dx, shape)
         if has_nan(dx):
@@ -106,6 +120,4 @@ def _times_array(dy: Any, partial: Any, shape: Any, temporary: bool) -> Any:
         return dy * partial
     if not shape and dy.flags.c_contiguous and partial.flags.c_contiguous:
         return np.vdot(dy, partial)
-    if temporary and not any(dy.strides) and dy.flat[0] == 1:
-        return partial
     return np.multiply(dy, partial, out=partial if temporary else None)

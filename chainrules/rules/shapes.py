@@ -154,7 +154,7 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
     ]
     if not sparse:
         grids = np.broadcast_arrays(*grids)
-    container = type(np.meshgrid(0, copy=copy, sparse=sparse))  # older NumPys give a list for one of these
+    container: Any = type(np.meshgrid(0, copy=copy, sparse=sparse))  # older NumPys give a list for one of these
     return container(grid.copy() if copy else grid for grid in grids)
 
 

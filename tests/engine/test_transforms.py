@@ -178,6 +178,8 @@ def test_large_arrays_agree_with_the_general_way(dtype):
 
     def f(a, row, column, s):
         b = 3.0 * (a - row) ** 2 - a / column
+        gaps = a[:, None, :5] - a[None, :, 5:10]
+        b = b - 0.5 * np.sum(np.sin(np.sum(gaps * gaps, axis=2))) / gaps.size
         return (
             np.sum(2 * np.sum(-np.exp(-b * s) + b + b, axis=1)) + np.sum(1.0 - a * a) + np.mean(np.abs(b) * (a > 1.5))
         )
