@@ -102,8 +102,8 @@ def with_short_traceback(f: Callable[P, R]) -> Callable[P, R]:
         try:
             return f(*args, **kwargs)
         except DifferentiationError as error:
-            error.__traceback__ = _without_our_frames(error.__traceback__)
-            raise
+            # Before Python 3.11, a bare `raise` would bring the whole traceback back.
+            raise error.with_traceback(_without_our_frames(error.__traceback__))  # noqa: B904
 
     return call
 
