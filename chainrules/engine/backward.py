@@ -92,6 +92,7 @@ class BackwardPass:
         """Send the seeds down the tape. With `consume`, each step is freed once it is done."""
         self.trace.guard.verify()
         for link, dy in seeds:
+            dy = float64(dy) if type(dy) is float else dy  # the scalar steps' short way is for NumPy's scalars
             self.receive(link, for_recording(dy))
         tape = self.trace.tape if consume else self.trace.tape.copy()
         self._walk_quietly(tape)
