@@ -18,7 +18,6 @@ from .zeros import NotImplementedTangent
 
 REVERSE, FORWARD = "rrule", "frule"
 Types = tuple[type | tuple[type, ...], ...]
-RawPullback = Callable[[Any], Sequence[Any]]
 
 
 rule_runner: ContextVar[Callable[..., Any] | None] = ContextVar("chainrules.rule_runner", default=None)

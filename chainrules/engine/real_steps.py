@@ -18,6 +18,7 @@ from ..core.strong_zero import has_nan
 from ..core.thunks import unthunk
 from ..core.transposition import project_input
 from .steps import linear, pull_operand
+from .traced_array import unrepeated
 
 if TYPE_CHECKING:
     from .backward import BackwardPass
@@ -86,12 +87,9 @@ def _operand(
             temporary = temporary and partial.dtype is dy.dtype
             if partial.shape == dy.shape and not any(dy.strides) and 0 < abs(factor := dy.flat[0]) < np.inf:
                 # The cotangent of a total is one number, and this one needs no strong zero.
-                dx = (
-                    partial
-                    if factor == 1 and temporary
-                    else np.multiply(partial, factor, out=partial if temporary else None)
-                )
-                dx = sum_to(dx, shape)
+                if factor != 1 or not temporary:
+                    partial = np.multiply(partial, factor, out=partial if temporary else None)
+                dx = sum_to(partial, shape)
                 return back.add(link, dx, dx.base is None)
             dx = _times_array(dy, partial, shape, temporary)
         if dx.shape != shape:
@@ -111,7 +109,7 @@ def _times_number(dy: Any, factor: Any, shape: Any, spare: bool) -> Any:
     if dy.size < _LARGE:
         return dy * factor
     if 0 in dy.strides:  # a sum's cotangent is a broadcast, and can stay one
-        return np.broadcast_to(dy[tuple(slice(None if step else 1) for step in dy.strides)] * factor, shape)
+        return np.broadcast_to(unrepeated(dy) * factor, shape)
     return np.multiply(dy, factor, out=dy if spare else None)
 
 

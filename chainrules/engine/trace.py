@@ -31,8 +31,9 @@ from .debugging import is_debugging
 from .inputs import Inputs, private_copy
 from .reporting import no_rule, require_known
 from .running import running, running_traces
+from .sharing import independent, memory_of, overlap
 from .traced import Traced, TracedComplex, TracedScalar
-from .traced_array import TracedArray, View, is_broadcast
+from .traced_array import TracedArray, View
 
 _CLASSES: dict[type, type[Traced]] = {
     **dict.fromkeys((np.ndarray, TracedArray), TracedArray),
@@ -186,7 +187,7 @@ class Trace:
             if rule.shipped and type(args[0] if args else None) in (list, tuple):
                 _require_plain_parts(f, args[0])
             y = rule.expand(match, f, args, kwargs)
-            return y if rule.view else _independent(y, args)
+            return y if rule.view else independent(y, args)
         constant, linear = isinstance(rule, ConstantRule), isinstance(rule, LinearRule)
         if rule.shipped and not constant and not isinstance(f, Primitive):
             args = tuple(map(_numeric, args))
@@ -224,7 +225,7 @@ class Trace:
         """If the result `y` of a linear function is a view of its argument `x`, keep the two in step."""
         if y.value is x.value:
             return x
-        if _overlap(y.value, x.value):
+        if overlap(y.value, x.value):
             y.view_of = View(x, f, args, kwargs, y.dtype == x.dtype)
         elif self.written:
             y.link = self.hold(y.link)  # a tangent may be a view where the value is not
@@ -232,13 +233,13 @@ class Trace:
 
     def _isolate(self, y: Any, f: Function, inputs: Inputs) -> None:
         """A user's rule may return its argument, or a buffer that it will use again."""
-        by_owner: dict[int, list[Any]] = {}
+        by_memory: dict[int, list[Any]] = {}
         for x, value in inputs.shared:
-            by_owner.setdefault(id(_owner(value)), []).append((x, value))
+            by_memory.setdefault(id(memory_of(value)), []).append((x, value))
         for _, leaf in leaves(y):
             if isinstance(leaf, TracedArray) and leaf.owner is self:
-                related = by_owner.get(id(_owner(leaf.value)), ())
-                parent = next((x for x, value in related if _overlap(leaf.value, value)), None)
+                related = by_memory.get(id(memory_of(leaf.value)), ())
+                parent = next((x for x, value in related if overlap(leaf.value, value)), None)
                 leaf.value, leaf.link = private_copy(leaf.value), self.hold(leaf.link)
                 if parent is not None:
                     leaf.view_of = View(parent, f, None, {}, False)
@@ -283,7 +284,7 @@ class Trace:
 
         def visit(path: Any, leaf: Any) -> Any:
             if isinstance(leaf, (np.ndarray, TracedArray)):
-                if any(leaf is value or _overlap(leaf, value) for _, value in inputs.shared):
+                if any(leaf is value or overlap(leaf, value) for _, value in inputs.shared):
                     leaf = private_copy(leaf)
                 if not isinstance(f, Primitive) and leaf.dtype.kind in "fc":
                     return TracedArray(self, leaf, None)
@@ -319,27 +320,3 @@ def _require_plain_parts(f: Function, parts: Any) -> None:
     for part in parts:
         if isinstance(part, np.ndarray) and acts_differently(type(part)):
             raise no_rule(f, (part,), {})
-
-
-def _owner(x: Any) -> Any:
-    """The object whose memory `x` views."""
-    x = plain(x)
-    while (base := getattr(x, "base", None)) is not None:
-        x = base
-    return x
-
-
-def _overlap(y: Any, x: Any) -> bool:
-    y, x = plain(y), plain(x)
-    if not isinstance(y, np.ndarray) or not isinstance(x, np.ndarray):
-        return False
-    return y is x or (y.base is not None and (y.base is x or np.may_share_memory(y, x)))
-
-
-def _independent(y: Any, args: Arguments) -> Any:
-    """The result of a definition, cut loose from the arguments, as NumPy's own result would be."""
-    if isinstance(y, TracedArray):
-        return y.copy() if is_broadcast(plain(y)) else y.frozen()
-    if isinstance(y, (tuple, list)):
-        return map_leaves(lambda path, leaf: _independent(leaf, args), y)
-    return y.copy() if isinstance(y, np.ndarray) and any(_overlap(y, x) for x in args) else y

@@ -235,14 +235,17 @@ def is_broadcast(x: Any) -> bool:
     return isinstance(x, np.ndarray) and not x.flags.writeable and 0 in x.strides
 
 
+def unrepeated(x: Any) -> Any:
+    """A view of a broadcast array in which each repeated axis has length one."""
+    return x[tuple(slice(None if step else 1) for step in x.strides)]
+
+
 def snapshot(value: Any) -> Any:
     """A copy that NumPy lays results out from as it would from `value`: that decides whether a reshape is a view."""
     if isinstance(value, TracedArray):
         return value.frozen()
     if is_broadcast(value):
-        return np.broadcast_to(
-            value[tuple(slice(None if step else 1) for step in value.strides)].copy("K"), value.shape
-        )
+        return np.broadcast_to(unrepeated(value).copy("K"), value.shape)
     return np.copy(value)
 
 
