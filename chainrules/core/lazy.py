@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import traceback
 from typing import Any
 
 import numpy as np
@@ -40,8 +41,13 @@ def same_lengths(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
     return len(a) == len(b) and all(m == n or (m != m and n != n) for m, n in zip(a, b))
 
 
-def for_facts(f: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Dask would compute an array for these functions, though they read only its shape and dtype."""
+def is_dask_naming() -> bool:
+    """Whether the caller runs because Dask is making up a name for a part of a graph."""
+    return any(frame.f_globals.get("__name__") == "dask.tokenize" for frame, _ in traceback.walk_stack(sys._getframe()))
+
+
+def without_unread_data(f: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """`args`, with dummies for the lazy arrays if `f` reads only shapes and dtypes, yet Dask would compute for it."""
     if f is not np.size and f is not np.isrealobj and f is not np.common_type:
         return args
     return tuple(np.broadcast_to(np.zeros((), x.dtype), x.shape) if is_lazy(x) else x for x in args)

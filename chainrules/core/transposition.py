@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import is_inexact, plain, tangent_dtype
+from .compute_guard import NotLazyError
 from .config import RuleConfig, default_config
 from .errors import DifferentiationError, MissingDerivativeError, RuleError, user_line
 from .linearised import generic_vector
@@ -20,7 +21,6 @@ from .parameters import Arguments, Keywords
 from .projection import is_zero, project
 from .rule import LeftOut, Match
 from .spelling import Function
-from .staying_lazy import NotLazyError
 from .tangent import part_at, sparse_tangent, zeros_for
 from .thunks import unthunk
 from .trees import Path, leaves

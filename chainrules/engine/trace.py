@@ -11,10 +11,11 @@ import numpy as np
 
 from ..core.arrays import acts_differently, cast, dtype_of, holds_objects, is_array, is_inexact, plain
 from ..core.composite import CompositeRule
+from ..core.compute_guard import allow_computing, forbid_computing
 from ..core.constant import ConstantRule
 from ..core.errors import DifferentiationError, TracerError, name_of, user_line
 from ..core.interception import traced_in
-from ..core.lazy import DASK, chunked_like, for_facts, holds_lazy, is_lazy
+from ..core.lazy import DASK, chunked_like, holds_lazy, is_lazy, without_unread_data
 from ..core.linear import LinearRule
 from ..core.lookup import find
 from ..core.parameters import Arguments, Keywords, by_position
@@ -22,8 +23,8 @@ from ..core.primitive import Primitive, hidden_tracer_error
 from ..core.registry import current_registry
 from ..core.rule import Match
 from ..core.scalar import ScalarRule
-from ..core.spelling import Function, numpy_name
-from ..core.staying_lazy import StayingLazy, hold, release
+from ..core.spelling import Function
+from ..core.staying_lazy import StayingLazy
 from ..core.tracer import Tracer
 from ..core.trees import leaves, map_leaves
 from .constants import Guard
@@ -73,7 +74,6 @@ class Trace:
     guard: Guard | None = None
     lazy = False
     """Whether it has met a Dask array. From then on, nothing is computed unasked."""
-    _hold: object = None
     refusal: Exception | None = None
     """An error that other code may have swallowed, and that must still end the differentiation."""
 
@@ -98,7 +98,7 @@ class Trace:
         token = running.set((*running_traces(), self))
         try:
             if self.lazy:
-                self._hold = hold()
+                forbid_computing(self)
             y = f()
             if self.refusal is not None:
                 raise self.refusal
@@ -111,13 +111,13 @@ class Trace:
         finally:
             self.live = self.quick = False
             running.reset(token)
-            if self._hold is not None:
-                release(self._hold)
+            if self.lazy:
+                allow_computing(self)
 
     def meet_lazy(self) -> None:
-        if not self.lazy:
-            self.lazy = True
-            self._hold = hold() if self in running_traces() else None
+        self.lazy = True
+        if self in running_traces():
+            forbid_computing(self)
 
     def require_live(self) -> None:
         if not self.live:
@@ -174,9 +174,8 @@ class Trace:
             return self._after_the_end(f, args, kwargs)
         if DASK in sys.modules and not guarded and holds_lazy((*args, *kwargs.values())):
             self.meet_lazy()
-            ours = not isinstance(f, Primitive) or f.__module__.startswith("chainrules.")
-            with StayingLazy(numpy_name(f), args, ours=ours):
-                return Trace.apply(self, f, for_facts(f, args), kwargs, True)
+            with StayingLazy(f, args):
+                return Trace.apply(self, f, without_unread_data(f, args), kwargs, True)
         if kwargs:
             args, kwargs = by_position(f, args, kwargs)
         match = find(self.direction, f, args, kwargs)

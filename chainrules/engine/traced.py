@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from ..core.arrays import attribute_getter, dtype_of, plain
+from ..core.compute_guard import NotLazyError
 from ..core.errors import user_line
 from ..core.interception import dispatch
-from ..core.lazy import is_lazy, rechunk
+from ..core.lazy import is_dask_naming, is_lazy, rechunk
 from ..core.parameters import Arguments, Keywords, parameters_of
 from ..core.primitive import Primitive
 from ..core.spelling import BINARY, COMPARISONS, UNARY, Function, is_dispatched
-from ..core.staying_lazy import NotLazyError, is_dask_naming
 from ..core.tracer import Tracer, lost_derivative
 from .sparse_operands import instead_of_array, is_sparse_operator
 

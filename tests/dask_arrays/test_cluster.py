@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import chainrules as cr
-from tests.dask_arrays.comparing import assert_close, uneven
+from tests.dask_arrays.comparing import assert_close, dask, uneven
 
 distributed = pytest.importorskip("distributed")
 
@@ -86,3 +86,15 @@ def test_the_example_fits_its_model(client, capsys):
     assert result.success
     assert_close(result.x, example["TRUTH"], 0.06)
     assert "100% Completed" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("by_name", [True, False])
+def test_persisting_during_a_differentiation_leaves_the_data_on_the_workers(client, by_name):
+    def f(x):
+        data = (uneven(X) + 1).persist()
+        assert distributed.futures_of(data)
+        return np.sum(x * data)
+
+    with dask.config.set(scheduler="dask.distributed" if by_name else client):
+        gradient = cr.grad(f)(uneven(X))
+    assert_close(fetch(client, gradient), X + 1)

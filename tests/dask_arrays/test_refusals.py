@@ -111,3 +111,30 @@ def test_what_is_asked_for_is_computed_and_other_threads_are_left_alone(schedule
 
 def test_a_function_without_lazy_operands_may_use_dask_as_it_likes():
     assert cr.grad(lambda x: x * float(uneven(X).sum()))(1.0) == X.sum()
+
+
+@pytest.mark.parametrize("scheduler", [None, "synchronous", "processes"])
+def test_other_threads_get_the_very_scheduler_that_is_configured(scheduler):
+    def resolve():
+        return dask.base.get_scheduler(collections=[uneven(X)])
+
+    def f(x):
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(resolve).result() is expected
+        return np.sum(x)
+
+    with dask.config.set(scheduler=scheduler):
+        expected = resolve()
+        cr.grad(f)(uneven(X))
+
+
+def test_a_setting_that_changes_meanwhile_is_kept():
+    def f(x):
+        dask.config.set(scheduler="threads")  # as another thread might
+        return np.sum(x * np.asarray(x > 0))
+
+    with dask.config.set(scheduler="synchronous"):
+        with pytest.raises(cr.DifferentiationError, match="can't stay lazy"):
+            cr.grad(f)(uneven(X))
+        assert type(dask.config.get("scheduler")) is str
+        assert dask.config.get("scheduler") == "threads"
