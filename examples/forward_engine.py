@@ -43,7 +43,7 @@ def split(x, level):
         return leaf.value
 
     value = cr.map_leaves(visit, x)
-    return value, cr.sparse_tangent(value, tangents)
+    return value, cr.tangent_from_parts(value, tangents)
 
 
 def push(f, xs, dxs):

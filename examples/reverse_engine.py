@@ -71,7 +71,7 @@ def vjp(f, *args):
                 cotangents[id(node)] = cr.accumulate(cotangents.get(id(node), cr.ZeroTangent()), cr.part_at(dx, path))
 
         def gather(x, nodes):
-            return cr.sparse_tangent(
+            return cr.tangent_from_parts(
                 x, {path: cotangents.pop(id(n)) for path, n in nodes.items() if id(n) in cotangents}
             )
 

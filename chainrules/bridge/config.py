@@ -12,7 +12,7 @@ from ..core.arrays import Spec
 from ..core.config import HasForwardMode, HasReverseMode, Pullback
 from ..core.parameters import Keywords
 from ..core.projection import ProjectTo, project
-from ..core.tangent import part_at, sparse_tangent
+from ..core.tangent import part_at, tangent_from_parts
 from ..core.thunks import unthunk
 from ..core.zeros import NO_TANGENT
 from .call import FlatPullback, extract, insert, needed
@@ -114,7 +114,7 @@ class Engine(HasReverseMode, HasForwardMode):
 
         def pullback(dy: Any) -> tuple[Any, ...]:
             dxs = pull(nonzero_parts(project(y, unthunk(dy)), result[1]), every)
-            return tuple(sparse_tangent((f, *args), dict(zip(paths, dxs))))
+            return tuple(tangent_from_parts((f, *args), dict(zip(paths, dxs))))
 
         return y, pullback
 
@@ -125,7 +125,7 @@ class Engine(HasReverseMode, HasForwardMode):
         floats = tuple(k for k, y in enumerate(ys) if self.is_float(y))
         dys = self.transposed(ys, pull, moving, floats) if pull else ()
         y = insert(result[0], ys)
-        return y, sparse_tangent(y, {result[1][k]: dy for k, dy in zip(floats, dys)})
+        return y, tangent_from_parts(y, {result[1][k]: dy for k, dy in zip(floats, dys)})
 
     def scale(self, t: Any, partial: Any) -> Any:
         """`t * partial` with strong zeros. Only a NaN is replaced, so that the product keeps its own derivatives."""

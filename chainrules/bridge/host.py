@@ -20,7 +20,7 @@ from ..core.projection import project
 from ..core.registry import registry_in_force
 from ..core.rule import FORWARD, REVERSE, Match
 from ..core.scalar import ScalarRule
-from ..core.tangent import sparse_tangent, zeros_for
+from ..core.tangent import tangent_from_parts, zeros_for
 from ..core.trees import leaves
 from ..core.written import WrittenRule
 from ..core.zeros import ZERO
@@ -203,7 +203,7 @@ class HostCall(Call):
         paths: Any = self.paths
         parts = dict(leaves(y))
         used = {paths[k]: project(parts[paths[k]], dy) for k, dy in dys.items() if isinstance(dy, Wrapper) or dy.any()}
-        return sparse_tangent(y, used) if used else None
+        return tangent_from_parts(y, used) if used else None
 
     def forward(self, op: Operation, xs: Arrays, tangents: Parts, results: Indices) -> list[Any]:
         def of_moving(*moving: Any) -> list[Any]:

@@ -19,7 +19,7 @@ from ..core.primitive import Primitive, hidden_tracer_error
 from ..core.projection import unbroadcast
 from ..core.rule import FORWARD, REVERSE, LeftOut, Match
 from ..core.scalar import ScalarRule
-from ..core.tangent import sparse_tangent
+from ..core.tangent import tangent_from_parts
 from ..core.thunks import Thunk, unthunk
 from ..core.transposition import project_output
 from ..core.trees import map_leaves
@@ -120,7 +120,7 @@ class NativeCall(Call):
 
         def pullback(dys: Parts, wanted: Indices) -> list[Any]:
             floats = {path: dys.get(k, ZERO) for k, path in enumerate(self.paths or ()) if engine.is_float(ys[k])}
-            dxs = self.gather(match, (*args, *kwargs.values()), pull(sparse_tangent(y, floats)), wanted)
+            dxs = self.gather(match, (*args, *kwargs.values()), pull(tangent_from_parts(y, floats)), wanted)
             return [engine.dense(dx, xs[n]) for n, dx in zip(wanted, dxs)]
 
         return ys, pullback
@@ -148,7 +148,7 @@ class NativeCall(Call):
         for n, (i, path) in enumerate(self.places):
             if self.engine.is_float(xs[n]):
                 parts[i][path] = moving.get(n, ZERO)
-        tangents = tuple(map(sparse_tangent, (*args, *kwargs.values()), parts))
+        tangents = tuple(map(tangent_from_parts, (*args, *kwargs.values()), parts))
         if isinstance(match.rule, ScalarRule):
             y = self.f(*args, **kwargs)
             dy = self._scalar_pushforward(match, args, kwargs, y, tangents)

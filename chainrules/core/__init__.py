@@ -20,7 +20,7 @@ from .registry import rule_scope
 from .scalar import scalar_rule
 from .strong_zero import strong_multiply
 from .structs import register_struct
-from .tangent import Tangent, canonicalize, part_at, sparse_tangent, zero_tangent
+from .tangent import Tangent, canonicalize, part_at, tangent_from_parts, zero_tangent
 from .thunks import InplaceableThunk, Thunk, unthunk
 from .tracer import Tracer
 from .trees import map_leaves
@@ -70,8 +70,8 @@ __all__ = [
     "rrule_via_ad",
     "rule_scope",
     "scalar_rule",
-    "sparse_tangent",
     "strong_multiply",
+    "tangent_from_parts",
     "unbroadcast",
     "unthunk",
     "zero_tangent",

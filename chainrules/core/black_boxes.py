@@ -20,7 +20,7 @@ from .projection import is_zero, materialize
 from .registration import register
 from .rule import Match, Rule
 from .spelling import Function
-from .tangent import Tangent, part_at, sparse_tangent
+from .tangent import Tangent, part_at, tangent_from_parts
 from .thunks import Thunk
 from .trees import leaves, map_leaves
 from .vectors import as_vector
@@ -52,7 +52,7 @@ def coordinates(t: Any, x: Any) -> Vector:
 
 def tangent_from(vector: Vector, x: Any) -> Any:
     """The inverse of `coordinates`."""
-    return sparse_tangent(x, {path: leaf for path, leaf in leaves(as_vector(x)[1](vector)) if is_inexact(leaf)})
+    return tangent_from_parts(x, {path: leaf for path, leaf in leaves(as_vector(x)[1](vector)) if is_inexact(leaf)})
 
 
 def _engine(config: RuleConfig | None, ability: type) -> Any:

@@ -19,7 +19,7 @@ from .projection import materialize
 from .registration import register
 from .rule import Match, Rule
 from .spelling import Function
-from .tangent import part_at, sparse_tangent
+from .tangent import part_at, tangent_from_parts
 from .thunks import Thunk
 from .trees import Path, leaves, map_leaves
 from .vectors import as_vector
@@ -111,7 +111,7 @@ class DifferenceRule(Rule):
 
         def pull(i: int, dy: Any) -> Any:
             transposed, rebuild = columns(i)
-            return part_at(sparse_tangent(inputs, rebuild(transposed @ coordinates(dy, y))), (i,))
+            return part_at(tangent_from_parts(inputs, rebuild(transposed @ coordinates(dy, y))), (i,))
 
         return y, lambda dy: [Thunk(functools.partial(pull, i, dy)) for i in range(len(inputs))]
 

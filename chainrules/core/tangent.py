@@ -262,7 +262,7 @@ def _build(x: Any, leaf: Callable[[Path, Any], Any], containers: bool, path: Pat
     return tangent_of(primal_type(x), fields) if fields or not callable(x) else NO_TANGENT
 
 
-def sparse_tangent(x: Any, parts: Mapping[Path, Any], default: Any = ZERO) -> Any:
+def tangent_from_parts(x: Any, parts: Mapping[Path, Any], default: Any = ZERO) -> Any:
     """The tangent of `x` that has `parts` at their paths, `default` at other floats and `NoTangent()` elsewhere."""
     return build_tangent(x, lambda path, leaf: parts.get(path, default if is_inexact(leaf) else NO_TANGENT))
 

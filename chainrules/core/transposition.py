@@ -21,7 +21,7 @@ from .parameters import Arguments, Keywords
 from .projection import is_zero, project
 from .rule import LeftOut, Match
 from .spelling import Function
-from .tangent import part_at, sparse_tangent, zeros_for
+from .tangent import part_at, tangent_from_parts, zeros_for
 from .thunks import unthunk
 from .trees import Path, leaves
 from .zeros import NO_TANGENT, ZERO, AbstractZero, NotImplementedTangent, Symbolic
@@ -110,7 +110,7 @@ def push_by_transposing(
         return y, ZERO if outputs else NO_TANGENT
 
     def pull(*parts: Any) -> list[Any]:
-        entries = pullback(sparse_tangent(y, dict(zip(outputs, parts))))
+        entries = pullback(tangent_from_parts(y, dict(zip(outputs, parts))))
         projected = {i: project_input(match, i, inputs[i], entries[i]) for i in moving}
         return [_needed(part_at(projected[i], path)) for i in moving for path in moving[i]]
 
@@ -122,7 +122,7 @@ def push_by_transposing(
     _require_linear(match, zip(pulled, directions), zip(seeds, pushed))
     if not match.rule.shipped and all(isinstance(p, (np.ndarray, np.generic, Symbolic)) for p in pulled):
         _require_odd(match, pulled, pull(*(-seed for seed in seeds)))
-    return y, sparse_tangent(y, dict(zip(outputs, pushed)))
+    return y, tangent_from_parts(y, dict(zip(outputs, pushed)))
 
 
 def pull_by_transposing(
@@ -143,7 +143,7 @@ def pull_by_transposing(
         grouped: list[dict[Path, Any]] = [{} for _ in inputs]
         for (i, path), part in zip(seeds, parts):
             grouped[i][path] = part
-        return [sparse_tangent(x, found) for x, found in zip(inputs, grouped)]
+        return [tangent_from_parts(x, found) for x, found in zip(inputs, grouped)]
 
     def push(*parts: Any) -> Any:
         y, dy = match.rule.forward(match, config, tuple(by_input(parts)), f, args, kwargs)

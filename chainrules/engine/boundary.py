@@ -15,7 +15,7 @@ from ..core.interception import ATOMS, pack_object_arrays
 from ..core.lazy import DASK, is_lazy
 from ..core.projection import force, has_custom_projections, project
 from ..core.structs import contents_of, is_registered, state_of, struct_of
-from ..core.tangent import build_tangent, part_at, sparse_tangent, zeros_for
+from ..core.tangent import build_tangent, part_at, tangent_from_parts, zeros_for
 from ..core.thunks import Thunk
 from ..core.trees import Path, leaves, map_leaves, search, show_path
 from ..core.zeros import NO_TANGENT, Symbolic
@@ -163,7 +163,7 @@ def projected_parts(x: Any, parts: Mapping[Path, Any]) -> Mapping[Path, Any]:
     """The non-zero `parts` of the derivative for the argument `x`, after the projections that authors registered."""
     if not has_custom_projections():
         return parts
-    projected = force(project(x, sparse_tangent(x, parts), stated=True))
+    projected = force(project(x, tangent_from_parts(x, parts), stated=True))
     found = {path: part_at(projected, path) for path, leaf in leaves(x) if is_inexact(leaf)}
     return {
         path: dx if dx is parts.get(path) else private_copy(dx)

@@ -13,7 +13,7 @@ from ..core.arrays import is_inexact, plain
 from ..core.errors import DifferentiationError, name_of, user_line
 from ..core.interception import traced_in
 from ..core.registry import in_force, registry_in_force
-from ..core.tangent import sparse_tangent
+from ..core.tangent import tangent_from_parts
 from ..core.trees import Path, leaves, map_leaves
 from .boundary import enter, leave
 from .forward import ForwardTrace
@@ -79,7 +79,7 @@ def _checkpointed(call: Any) -> Any:
 @frule.register(_checkpointed, config=HasForwardMode)
 def _checkpointed_frule(config: Any, tangents: Any, f: Any, call: Any) -> Any:
     y, parts = push(_with_writes, (call,), tangents[1:])
-    return y, sparse_tangent(y, parts)
+    return y, tangent_from_parts(y, parts)
 
 
 @rrule.register(_checkpointed, config=HasReverseMode)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..core.arrays import is_inexact
 from ..core.config import HasForwardMode, HasReverseMode, Pullback
-from ..core.tangent import sparse_tangent
+from ..core.tangent import tangent_from_parts
 from ..core.trees import leaves
 from .inputs import Inputs
 
@@ -38,7 +38,7 @@ class EngineConfig(HasReverseMode, HasForwardMode):
         from .passes import push
 
         y, parts = push(f, args, tangents)
-        return y, sparse_tangent(y, parts)
+        return y, tangent_from_parts(y, parts)
 
     def frule_via_ad(self, tangents: Any, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
         from .passes import push
@@ -48,7 +48,7 @@ class EngineConfig(HasReverseMode, HasForwardMode):
                 f"frule_via_ad needs {len(args) + 1} tangents: one for the function, one for each argument."
             )
         y, parts = push(lambda g, *xs: g(*xs, **kwargs), (f, *args), tangents)
-        return y, sparse_tangent(y, parts)
+        return y, tangent_from_parts(y, parts)
 
 
 class CallConfig(EngineConfig):

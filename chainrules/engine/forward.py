@@ -15,7 +15,7 @@ from ..core.rule import FORWARD, Match
 from ..core.spelling import Function
 from ..core.strong_zero import has_nan
 from ..core.structs import struct_of
-from ..core.tangent import part_at, sparse_tangent
+from ..core.tangent import part_at, tangent_from_parts
 from ..core.transposition import project_output
 from ..core.trees import Path
 from ..core.zeros import NO_TANGENT, ZERO, AbstractZero, NotImplementedTangent
@@ -108,5 +108,5 @@ def _tangent(x: Any, parts: dict[Path, Any]) -> Any:
         return parts[()]
     if type(x) in ATOMS or struct_of(type(x)) is None:
         return ZERO if is_inexact(x) else NO_TANGENT
-    t = sparse_tangent(x, parts)
+    t = tangent_from_parts(x, parts)
     return force(project(x, t)) if parts and has_custom_projections() else t  # as reverse mode projects the cotangent

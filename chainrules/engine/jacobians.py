@@ -11,7 +11,7 @@ import numpy as np
 from ..core.arrays import dtype_of, is_inexact, plain, shape_of
 from ..core.errors import DifferentiationError, user_line
 from ..core.lazy import is_lazy
-from ..core.tangent import build_tangent, sparse_tangent, zeros_for
+from ..core.tangent import build_tangent, tangent_from_parts, zeros_for
 from ..core.trees import Path, leaves
 from ..core.zeros import NO_TANGENT
 from .passes import Recorded, push
@@ -86,7 +86,7 @@ def _by_columns(f: Callable[..., Any], args: list[Any], ys: Floats, xs: Floats) 
     for path, x in xs.items():
 
         def column(unit: Any, path: Path = path) -> Floats:
-            y, found = push(lambda *given: f(*given)[0], args, tuple(sparse_tangent(args, {path: unit})))
+            y, found = push(lambda *given: f(*given)[0], args, tuple(tangent_from_parts(args, {path: unit})))
             _require_same(_floats(y), ys)
             return found
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.arrays import cast, is_inexact, tangent_dtype
 from ..core.projection import project
-from ..core.tangent import part_at, sparse_tangent
+from ..core.tangent import part_at, tangent_from_parts
 from ..core.thunks import unthunk
 from ..core.trees import Path
 from ..core.zeros import Symbolic
@@ -87,7 +87,7 @@ class Recorded:
 
     def tangents(self, dy: Any) -> list[Any]:
         """A cotangent for each argument as rules take them, with symbolic zeros and Tangents."""
-        return list(map(sparse_tangent, self.xs, self._pull(self.seeds(dy))))
+        return list(map(tangent_from_parts, self.xs, self._pull(self.seeds(dy))))
 
     def gradients(self, seeds: list[tuple[int, Any]]) -> tuple[Any, ...]:
         """A cotangent for each argument as users take them."""

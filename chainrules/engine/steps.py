@@ -14,7 +14,7 @@ from ..core.linear import LinearRule
 from ..core.projection import fit, force, has_custom_projections, is_zero, project, sum_to
 from ..core.rule import Match
 from ..core.scalar import ScalarRule
-from ..core.tangent import part_at, sparse_tangent
+from ..core.tangent import part_at, tangent_from_parts
 from ..core.thunks import InplaceableThunk, unthunk
 from ..core.transposition import project_input
 from ..core.zeros import Symbolic
@@ -76,7 +76,7 @@ def call(back: BackwardPass, step: Any, dy: Any) -> None:
     _, _, match, pullback, wanted, structs, y = step
     rule = match.rule
     if y is not None:
-        dy = sparse_tangent(y, dy)
+        dy = tangent_from_parts(y, dy)
         if has_custom_projections():
             dy = force(project(y, dy))
             if is_zero(dy):

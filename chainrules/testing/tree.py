@@ -11,7 +11,7 @@ import numpy as np
 from ..core.arrays import is_array, is_inexact
 from ..core.projection import custom_projection, project
 from ..core.structs import struct_of
-from ..core.tangent import part_at, sparse_tangent
+from ..core.tangent import part_at, tangent_from_parts
 from ..core.trees import Path, check_depth
 from .space import Leaf, Space, is_sparse
 
@@ -92,7 +92,7 @@ class Tree:
         return [value_at(other, path) for path in self.paths]
 
     def tangent(self, parts: Sequence[Any]) -> Any:
-        return sparse_tangent(self.value, dict(zip(self.paths, parts)))
+        return tangent_from_parts(self.value, dict(zip(self.paths, parts)))
 
     def parts_of_tangent(self, tangent: Any) -> list[Any]:
         """The leaves of a projected tangent. Thunks are forced only on the way to them."""
