@@ -1,11 +1,8 @@
 """`compile`: record a function once, simplify the recording, and replay it. It holds no derivative formula.
 
-A call passes through these stages. The first module of each is the one to read first.
-
-- Choosing a recording: `compiled`, `signature`; and what else it depends on: `watching`, `snapshot`, `chance`.
-- Recording: `recording`, `recorder`, `values`, `general`, `attempts`. They build a `graph` of `operations` and `calls`.
-- Replaying with NumPy alone: `interpreted`, `lifetimes`, `source`.
-- Replaying natively: `program`, which drives `lowering` (to `loops`), `fusion`, `layout`, `kernels` and `native`.
+Start at `compiled`. It looks a call up by its `signature`, and replays a recording if `watching` finds that nothing
+else has changed. Otherwise `recording` runs the function and builds a `graph`, which a backend turns into a replay:
+`native` if llvmlite is installed, and `replay` if not.
 """
 
 from __future__ import annotations

@@ -17,9 +17,9 @@ from ..core.parameters import Arguments, Keywords
 from ..core.registry import registry_in_force, version
 from ..engine.debugging import is_debugging
 from ..engine.trace import running_traces
-from .interpreted import interpret
-from .recording import record
-from .refusal import Unrecordable
+from .errors import Unrecordable
+from .recording.record import record
+from .replay.numpy_calls import interpret
 from .signature import NotPlain, describe
 
 MAX_SIGNATURES = 32
@@ -189,7 +189,7 @@ def _is_global(f: Any) -> bool:
 @functools.cache
 def has_native_code() -> bool:
     try:
-        from . import native  # noqa: F401
+        from .native import jit  # noqa: F401
     except (ImportError, OSError) as error:
         warnings.warn(
             f"chainrules.compile runs generated NumPy calls, since llvmlite can't be used ({error}). For native code, "
@@ -202,7 +202,7 @@ def has_native_code() -> bool:
 
 def _backend() -> Callable[..., Any]:
     if has_native_code():
-        from .program import build  # it needs llvmlite
+        from .native.program import build  # it needs llvmlite
 
         return build
     return interpret

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.arrays import PYTHON_DTYPES
 from ..core.errors import user_line
-from .refusal import TooLongError
+from .errors import TooLongError
 
 MAX_OPERATIONS = 100_000
 _SMALL_BYTES, _HUGE_BYTES = 1 << 10, 1 << 20

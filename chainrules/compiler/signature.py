@@ -13,7 +13,7 @@ from ..core.interception import handler_for
 from ..core.structs import state_of, struct_of
 from ..core.tangent import Tangent
 from ..core.trees import MAX_DEPTH
-from .state import is_immutable
+from .watching.libraries import is_immutable
 
 ndarray = np.ndarray
 _FLOATS = frozenset({float, complex, np.float16, np.float32, np.float64, np.complex64, np.complex128})

@@ -16,7 +16,7 @@ import pytest
 import chainrules as cr
 from chainrules.compiler import compiled as cache
 from chainrules.compiler import graph
-from chainrules.compiler.source import Source
+from chainrules.compiler.replay.source import Source
 from tests.compiler.agreement import assert_agree, check, replayed
 
 X = np.array([0.5, -1.0, 2.0])

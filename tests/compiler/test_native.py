@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import chainrules as cr
-from chainrules.compiler.instructions import INSTRUCTIONS
-from chainrules.compiler.loops import Step
+from chainrules.compiler.native.instructions import INSTRUCTIONS
+from chainrules.compiler.native.statements import Step
 from tests.compiler.agreement import check, replayed
 
-program = pytest.importorskip("chainrules.compiler.program", exc_type=ImportError)
+program = pytest.importorskip("chainrules.compiler.native.program", exc_type=ImportError)
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.3, -2.5, 1e-20, 30.0, 1e30, np.inf, -np.inf, np.nan]

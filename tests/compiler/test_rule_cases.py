@@ -31,12 +31,12 @@ NAMES = [name for name, case in CASES.items() if case.order and case.name not in
 
 SIZE_LIMITS = {
     "native": {
-        "layout.LARGE_BYTES": 24,
-        "program.LARGE_BYTES": 24,
-        "lowering._SMALL_PRODUCT": 4,
-        "lowering._FEW_CALLS": 2,
+        "native.layout.LARGE_BYTES": 24,
+        "native.program.LARGE_BYTES": 24,
+        "native.lowering._SMALL_PRODUCT": 4,
+        "native.lowering._FEW_CALLS": 2,
     },
-    "numpy": {"interpreted._LARGE": 2},
+    "numpy": {"replay.numpy_calls._LARGE": 2},
 }
 SIZE_LIMITS["native"].update(SIZE_LIMITS["numpy"])
 

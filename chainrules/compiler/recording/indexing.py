@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.interception import traced_in
-from .graph import GATHER, UPDATE, VIEW, Graph, Node
+from ...core.interception import traced_in
+from ..graph import GATHER, UPDATE, VIEW, Graph, Node
 from .values import Recorded, node_of
 
 _MAX_POSITIONS = 1 << 18  # numbering the entries of a larger array, for each index into it, would slow the recording

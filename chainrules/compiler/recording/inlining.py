@@ -8,18 +8,18 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
-from ..core.interception import traced_in
-from ..core.lookup import find
-from ..core.parameters import Arguments
-from ..core.primitive import Primitive
-from ..core.projection import force
-from ..core.rule import REVERSE
-from ..core.scalar import ScalarRule
-from ..core.spelling import Function
-from ..core.thunks import InplaceableThunk, Thunk
-from ..core.trees import map_leaves
-from ..engine.inputs import private_copy
-from .general import record_call
+from ...core.interception import traced_in
+from ...core.lookup import find
+from ...core.parameters import Arguments
+from ...core.primitive import Primitive
+from ...core.projection import force
+from ...core.rule import REVERSE
+from ...core.scalar import ScalarRule
+from ...core.spelling import Function
+from ...core.thunks import InplaceableThunk, Thunk
+from ...core.trees import map_leaves
+from ...engine.inputs import private_copy
+from .calls import record_call
 from .values import Recorded
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from .loops import CODES, Access, Buffer, Region, RowStatement, Shape, Statement, Step
+from .statements import CODES, Access, Buffer, Region, RowStatement, Shape, Statement, Step
 
 _SHORTEST, _LONGEST = 24, 96
 _CONTEXT = 8

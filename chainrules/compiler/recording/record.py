@@ -9,24 +9,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.interception import pack_object_arrays
-from ..core.parameters import Arguments, Keywords
-from ..core.rule import rule_runner
-from ..core.structs import state_of, struct_of
-from ..core.tangent import Tangent
-from ..core.thunks import Thunk
-from ..core.trees import check_depth, leaves, map_leaves
-from ..engine.inputs import private_copy
-from .attempts import run_rule
-from .calls import is_numeric
-from .chance import Chance
-from .graph import Graph, Node
+from ...core.interception import pack_object_arrays
+from ...core.parameters import Arguments, Keywords
+from ...core.rule import rule_runner
+from ...core.structs import state_of, struct_of
+from ...core.tangent import Tangent
+from ...core.thunks import Thunk
+from ...core.trees import check_depth, leaves, map_leaves
+from ...engine.inputs import private_copy
+from ..errors import TooLongError, Unrecordable
+from ..graph import Graph, Node
+from ..signature import identities, roots_in, substitute
+from ..watching.libraries import is_immutable
+from ..watching.randomness import Chance
+from ..watching.watch import Watch
+from .inlining import run_rule
+from .opaque import is_numeric
 from .recorder import Recorder
-from .refusal import TooLongError, Unrecordable
-from .signature import identities, roots_in, substitute
-from .state import is_immutable
 from .values import Recorded
-from .watching import Watch
 
 
 class Recording(NamedTuple):

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import PYTHON_DTYPES, cast
-from ..core.strong_zero import strong_multiply
-from .graph import CONSTANT, GATHER, GUARD, JOIN, MAP, PRODUCT, REDUCE, UPDATE, VIEW, Graph, Node, unrepeated
+from ...core.arrays import PYTHON_DTYPES, cast
+from ...core.strong_zero import strong_multiply
+from ..graph import CONSTANT, GATHER, GUARD, JOIN, MAP, PRODUCT, REDUCE, UPDATE, VIEW, Graph, Node, unrepeated
+from ..replay.lifetimes import Lifetimes
 from .instructions import LOGICAL, ON_OWN_DTYPE, ONE_AT_A_TIME, supports
-from .lifetimes import Lifetimes
-from .loops import CODES, Buffer, Region, RowStatement, Statement, Step
+from .statements import CODES, Buffer, Region, RowStatement, Statement, Step
 
 _BOOL, _DOUBLE = np.dtype(bool), np.dtype(float)
 _FEW_CALLS = 512  # beyond this many entries, NumPy's own loop beats one call of the C library for each

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from .loops import CODES, LARGE_BYTES, Access, Buffer, RowStatement, Statement, Step
+from .statements import CODES, LARGE_BYTES, Access, Buffer, RowStatement, Statement, Step
 
 LOAD, STORE, ACCUMULATE, CLEAR, ADDRESS = "load", "store", "accumulate", "clear", "address"
 _LINE = 64

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import user_line
+from ...core.errors import user_line
 
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence, random.Random)
 _OUTSIDE = {"time", "posix", "nt", "io", "_io", "_socket"}

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.arrays import PYTHON_DTYPES
-from ..core.errors import is_internal
-from ..core.interception import dispatch, traced_in
-from ..engine import writes
-from ..engine.trace import note_subclass
-from ..engine.traced import Traced, TracedComplex, TracedScalar
-from ..engine.traced_array import TracedArray
-from .graph import Graph, Node
+from ...core.arrays import PYTHON_DTYPES
+from ...core.errors import is_internal
+from ...core.interception import dispatch, traced_in
+from ...engine import writes
+from ...engine.trace import note_subclass
+from ...engine.traced import Traced, TracedComplex, TracedScalar
+from ...engine.traced_array import TracedArray
+from ..graph import Graph, Node
 
 if TYPE_CHECKING:
     from .recorder import Recorder

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .graph import CONSTANT, GUARD, MAP, UPDATE, Graph, Node
+from ..graph import CONSTANT, GUARD, MAP, UPDATE, Graph, Node
 from .lifetimes import Lifetimes
 from .source import Source, define, nodes_in, require
 

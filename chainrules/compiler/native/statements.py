@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .graph import Node
+from ..graph import Node
 
 Shape = tuple[int, ...]
 CODES = {np.dtype(np.float64): "d", np.dtype(np.float32): "f", np.dtype(np.int64): "i", np.dtype(bool): "b"}

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import PYTHON_DTYPES
-from ..core.interception import ATOMS
-from ..core.parameters import Arguments, Keywords
-from ..core.spelling import Function
-from ..core.structs import struct_of
-from ..core.trees import map_leaves
-from ..core.zeros import Symbolic
-from ..engine.inputs import assigned_variables
-from .graph import Node
-from .refusal import Mismatch
+from ...core.arrays import PYTHON_DTYPES
+from ...core.interception import ATOMS
+from ...core.parameters import Arguments, Keywords
+from ...core.spelling import Function
+from ...core.structs import struct_of
+from ...core.trees import map_leaves
+from ...core.zeros import Symbolic
+from ...engine.inputs import assigned_variables
+from ..errors import Mismatch
+from ..graph import Node
 from .values import Recorded
 
 

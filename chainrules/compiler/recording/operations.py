@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import PYTHON_DTYPES, cast, plain
-from ..core.interception import traced_in
-from ..core.parameters import Arguments, Keywords, parameters_of
-from ..core.primitive import Primitive
-from ..core.spelling import OPERATORS, Function, numpy_name
-from ..core.strong_zero import strong_multiply
-from ..core.trees import map_leaves
-from .calls import after_write, is_numeric
-from .graph import CONSTANT, JOIN, MAP, PRODUCT, REDUCE, VIEW, Graph, Node, unrepeated
+from ...core.arrays import PYTHON_DTYPES, cast, plain
+from ...core.interception import traced_in
+from ...core.parameters import Arguments, Keywords, parameters_of
+from ...core.primitive import Primitive
+from ...core.spelling import OPERATORS, Function, numpy_name
+from ...core.strong_zero import strong_multiply
+from ...core.trees import map_leaves
+from ..graph import CONSTANT, JOIN, MAP, PRODUCT, REDUCE, VIEW, Graph, Node, unrepeated
 from .indexing import basic_index, gathered, indexed, picked, scattered, spelt, updated
+from .opaque import after_write, is_numeric
 from .values import Recorded, node_of
 
 _OPERATORS: dict[Any, Any] = {

@@ -12,27 +12,27 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..core.arrays import PYTHON_DTYPES, dtype_of, is_array
-from ..core.errors import name_of, user_line
-from ..core.interception import traced_in
-from ..core.overrides import ignore_derivatives
-from ..core.parameters import Arguments, Keywords, by_position
-from ..core.primitive import Primitive
-from ..core.spelling import Function
-from ..core.strong_zero import strong_multiply
-from ..engine.inputs import private_copy
-from ..engine.trace import Trace
-from ..engine.traced_array import TracedArray
-from .attempts import FAILED, inline
-from .calls import Template, after_write, is_numeric
-from .general import record_call
-from .graph import CONSTANT, GUARD, Graph, same_bits
+from ...core.arrays import PYTHON_DTYPES, dtype_of, is_array
+from ...core.errors import name_of, user_line
+from ...core.interception import traced_in
+from ...core.overrides import ignore_derivatives
+from ...core.parameters import Arguments, Keywords, by_position
+from ...core.primitive import Primitive
+from ...core.spelling import Function
+from ...core.strong_zero import strong_multiply
+from ...engine.inputs import private_copy
+from ...engine.trace import Trace
+from ...engine.traced_array import TracedArray
+from ..errors import Unrecordable
+from ..graph import CONSTANT, GUARD, Graph, same_bits
+from ..watching.libraries import is_immutable
+from ..watching.watch import Watch
+from .calls import record_call
 from .indexing import basic_index, indexed, updated
+from .inlining import FAILED, inline
+from .opaque import Template, after_write, is_numeric
 from .operations import elementwise_name, folded, mapped, shipped_name
-from .refusal import Unrecordable
-from .state import is_immutable
 from .values import CLASSES, DISGUISED_CLASSES, Recorded, node_of
-from .watching import Watch
 
 ndarray, float64 = np.ndarray, np.float64
 

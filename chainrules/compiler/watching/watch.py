@@ -17,21 +17,21 @@ from typing import Any
 
 import numpy as np
 
-from ..core.array_struct import ArrayStruct, implementations
-from ..core.arrays import Wrapper
-from ..core.interception import traced_in
-from ..core.primitive import Primitive
-from ..core.projection import custom_projections
-from ..core.registry import current_registry
-from ..core.rule import Rule
-from ..core.structs import struct_of
-from ..engine.debugging import debug
-from .chance import GENERATORS
-from .reads import reads_of
-from .refusal import Unrecordable
+from ...core.array_struct import ArrayStruct, implementations
+from ...core.arrays import Wrapper
+from ...core.interception import traced_in
+from ...core.primitive import Primitive
+from ...core.projection import custom_projections
+from ...core.registry import current_registry
+from ...core.rule import Rule
+from ...core.structs import struct_of
+from ...engine.debugging import debug
+from ..errors import Unrecordable
+from ..recording.values import Recorded
+from .bytecode import reads_of
+from .libraries import hides_state, is_immutable, is_inert, is_library, is_repeatable
+from .randomness import GENERATORS
 from .snapshot import ABSENT, Snapshot
-from .state import hides_state, is_immutable, is_inert, is_library, is_repeatable
-from .values import Recorded
 
 MAX_OBJECTS = 50_000
 _REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "attrgetter", "methodcaller", "__getattribute__"}
@@ -119,7 +119,7 @@ class Watch:
             self._pending += [x.body, *self._rules.get(x.function, ())]
         elif issubclass(cls, Rule):
             self._pending += [part for name, part in vars(x).items() if name not in ("function", "types", "parameters")]
-        elif cls.__module__ == f"{__package__}.compiled":  # its cache changes, and makes no difference
+        elif cls.__module__ == "chainrules.compiler.compiled":  # its cache changes, and makes no difference
             self._pending.append(x.__wrapped__)
         elif cls is MethodType:
             self._pending += [x.__func__, x.__self__]

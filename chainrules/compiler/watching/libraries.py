@@ -20,9 +20,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.caching import cached_by_class
-from ..core.interception import ATOMS
-from ..core.zeros import Symbolic
+from ...core.caching import cached_by_class
+from ...core.interception import ATOMS
+from ...core.zeros import Symbolic
 
 _VALUES = (
     *(np.number, np.bool_, np.str_, np.dtype, np.finfo, np.iinfo, enum.Enum, Symbolic, type(NotImplemented)),

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.structs import struct_of
-from ..core.trees import leaves
-from .graph import Node, same_bits
-from .refusal import Mismatch
+from ...core.structs import struct_of
+from ...core.trees import leaves
+from ..errors import Mismatch
+from ..graph import Node, same_bits
 
 
 def nodes_in(result: Any) -> list[Node]:

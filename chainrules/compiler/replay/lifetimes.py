@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from .graph import CONSTANT, INPUT, UPDATE, VIEW, Graph, Node
+from ..graph import CONSTANT, INPUT, UPDATE, VIEW, Graph, Node
 
 
 class Lifetimes:

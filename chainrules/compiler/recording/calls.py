@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.errors import name_of
-from ..core.interception import traced_in
-from ..core.parameters import Arguments, Keywords, parameters_of
-from ..core.primitive import Primitive
-from ..core.spelling import Function
-from ..core.trees import leaves, map_leaves
-from ..engine.inputs import private_copy
-from ..engine.traced_array import TracedArray, View
-from .calls import Call, Template, is_numeric, take_apart
-from .graph import CALL, PART, Node, same_bits
+from ...core.errors import name_of
+from ...core.interception import traced_in
+from ...core.parameters import Arguments, Keywords, parameters_of
+from ...core.primitive import Primitive
+from ...core.spelling import Function
+from ...core.trees import leaves, map_leaves
+from ...engine.inputs import private_copy
+from ...engine.traced_array import TracedArray, View
+from ..graph import CALL, PART, Node, same_bits
+from ..watching.libraries import is_immutable
+from .opaque import Call, Template, is_numeric, take_apart
 from .operations import shipped_name, understand
-from .state import is_immutable
 from .values import Recorded, node_of
 
 if TYPE_CHECKING:

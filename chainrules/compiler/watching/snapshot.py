@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from .graph import same_bits
-from .refusal import Unrecordable
+from ..errors import Unrecordable
+from ..graph import same_bits
 
 MAX_BYTES = 1 << 30
 ABSENT = object()

@@ -13,16 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from ..core.strong_zero import has_nan
+from ...core.strong_zero import has_nan
+from ..errors import Mismatch
+from ..graph import CONSTANT, PRODUCT, Graph, Node
+from ..replay.numpy_calls import expression, interpret, is_large
+from ..replay.source import Source, define, nodes_in
 from .fusion import fuse
-from .graph import CONSTANT, PRODUCT, Graph, Node
-from .interpreted import expression, interpret, is_large
+from .jit import routines_for, run_table
 from .layout import Kernel, Layout
-from .loops import LARGE_BYTES, Buffer, Region, Step
 from .lowering import Lowering
-from .native import routines_for, run_table
-from .refusal import Mismatch
-from .source import Source, define, nodes_in
+from .statements import LARGE_BYTES, Buffer, Region, Step
 
 _MAX_OFFSET = 2**32
 _ALIGNMENT = 64
