@@ -1,11 +1,11 @@
-"""Finding the mirrors of SciPy's functions. `chainrules.scipy` is a library above the engine, loaded on sight."""
+"""The engine's one link to `chainrules.scipy`, which is a layer above it and is imported only once SciPy is in use."""
 
 from __future__ import annotations
 
 import importlib
 import sys
 import traceback
-from types import MethodType
+from types import FrameType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ def load_scipy_rules(f: Any) -> None:
 
 
 def mirror_of(f: Any) -> Any:
+    """The mirror of one of SciPy's functions, distributions or their methods. None for anything else."""
     module = getattr(f.__self__ if type(f) is MethodType else f, "__module__", None)
     if type(module) is not str or not module.startswith("scipy."):
         return None
@@ -26,23 +27,37 @@ def mirror_of(f: Any) -> Any:
 
 def mirror_named_in(error: BaseException) -> str | None:
     """The public name of the mirror for the outermost of SciPy's functions that the error passed through."""
-    by_solver = False  # whether a solver's mirror made the call, so that naming it would be no help
+    called_by_mirror = False  # a solver's mirror runs SciPy's solver, and then naming the mirror would be no help
     for frame, _ in traceback.walk_tb(error.__traceback__):
         module = str(frame.f_globals.get("__name__"))
         if not module.startswith("scipy."):
-            by_solver = module == "chainrules.scipy._solvers"
-        elif not by_solver:
-            name, variables = frame.f_code.co_name, frame.f_locals
-            package = sys.modules.get(frame.f_globals["__name__"].partition("._")[0])
-            # A decorator's frame knows the function that it wraps.
-            names = [name, *(x.__name__ for x in variables.values() if type(x) is type(mirror_of))]
-            for candidate in (variables.get("self"), *(getattr(package, key, None) for key in names)):
-                home = getattr(candidate, "__module__", "").partition("._")[0]
-                if mirror_of(candidate) is not None:
-                    is_method = candidate is variables.get("self") and not name.startswith("_")
-                    if is_method and mirror_of(getattr(candidate, name, None)) is None:
-                        return None  # the mirror would hand this call back to SciPy
-                    public = [key for key, x in vars(sys.modules[home]).items() if x is candidate]
-                    frozen = getattr(getattr(candidate, "dist", None), "name", name)
-                    return f"chainrules.{home}.{public[0] if public else frozen}"
+            called_by_mirror = module == "chainrules.scipy._solvers"
+        elif not called_by_mirror:
+            name, owner = frame.f_code.co_name, frame.f_locals.get("self")
+            if mirror_of(owner) is not None:
+                has_mirror = name.startswith("_") or mirror_of(getattr(owner, name, None)) is not None
+                return _mirror_name(owner, name) if has_mirror else None
+            for function in _public_functions(frame):
+                if mirror_of(function) is not None:
+                    return _mirror_name(function, name)
     return None
+
+
+def _public_package(module: str) -> str:
+    """`scipy.linalg` for `scipy.linalg._basic`."""
+    return module.partition("._")[0]
+
+
+def _public_functions(frame: FrameType) -> list[Any]:
+    """The public functions that a frame of SciPy's may stand for: its own, or the one that it wraps as a decorator."""
+    package = sys.modules.get(_public_package(frame.f_globals["__name__"]))
+    names = [frame.f_code.co_name, *(x.__name__ for x in frame.f_locals.values() if type(x) is FunctionType)]
+    return [getattr(package, name, None) for name in names]
+
+
+def _mirror_name(original: Any, default: str) -> str:
+    package = _public_package(original.__module__)
+    exported = (name for name, x in vars(sys.modules[package]).items() if x is original)
+    if hasattr(original, "dist"):  # a frozen distribution
+        default = original.dist.name
+    return f"chainrules.{package}.{next(exported, default)}"

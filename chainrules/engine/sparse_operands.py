@@ -1,4 +1,15 @@
-"""Making the operators of a plain SciPy sparse array give way to a tracer on their right."""
+"""Making `A @ x`, `A * x` and `A / x` work for a plain SciPy sparse array `A` and a traced `x`.
+
+Python asks `A` first, and SciPy's sparse operators ignore `__array_ufunc__` and `__array_priority__`. They return
+NotImplemented, which gives the tracer its turn, only if both of these hold:
+
+- `np.isscalar(x)` is false. But other code needs a traced number to be a `numbers.Real`, which makes it true.
+- `np.asanyarray(x)` is an object array of no dimensions. But other code needs an array of the shape of `x`.
+
+So a tracer must answer SciPy's operators differently from other callers, and only the call stack tells them apart. The
+alternative is to monkeypatch SciPy's classes. If a release of SciPy stops matching these checks, it goes on to convert
+the tracer to floats, which is an error and not a wrong number.
+"""
 
 from __future__ import annotations
 
@@ -13,40 +24,35 @@ from ..core.tracer import lost_derivative
 _OPERATORS = frozenset({"__matmul__", "__mul__", "__truediv__", "dot"})
 
 
-def _sparse_calls(frame: FrameType | None) -> list[str]:
-    """The functions of SciPy's sparse arrays that lead to `frame`, the outermost last."""
-    called = []
+def _sparse_frames(frame: FrameType | None) -> list[FrameType]:
+    """The unbroken run of calls in `scipy.sparse` that ends at `frame`. The last is the one that the user made."""
+    frames = []
     while frame is not None and str(frame.f_globals.get("__name__")).startswith("scipy.sparse._"):
-        called.append(frame.f_code.co_name)
+        frames.append(frame)
         frame = frame.f_back
-    return called
+    return frames
 
 
 def is_sparse_operator(check: FrameType) -> bool:
-    """Whether this `isinstance` is that of `np.isscalar`, on behalf of a sparse array's `*` or `/`."""
-    frame = check.f_back
-    if frame is None or frame.f_code.co_name != "isscalar":
+    """Whether the `isinstance` that runs in `check` is that of `np.isscalar`, called by a sparse `*` or `/`."""
+    caller = check.f_back
+    if caller is None or caller.f_code.co_name != "isscalar":
         return False
-    return not {"__mul__", "__truediv__"}.isdisjoint(_sparse_calls(frame.f_back))
+    return any(frame.f_code.co_name in ("__mul__", "__truediv__") for frame in _sparse_frames(caller.f_back))
 
 
-def instead_of_array(x: Any, frame: FrameType | None) -> Any:
-    """What `x.__array__` gives the code in `frame`, or None if it should convert `x`.
-
-    SciPy's sparse operators ignore NumPy's protocols. They convert their operand, and return NotImplemented only if
-    that gives an object array of no dimensions.
-    """
-    called = _sparse_calls(frame)
-    if called and called[-1] in _OPERATORS and "_mul_scalar" not in called:
-        # COO's `dot` refuses that answer. Given any other, it discards it and goes on to `@`.
-        return np.empty(1 if called == ["dot"] else (), object)
-    if "_mul_scalar" in called:
-        raise lost_derivative("SciPy's product of a plain sparse array with a number", "Use an operator: `A * s`.")
-    if called and x.held()[1] is not None:
-        raise lost_derivative(
-            f"SciPy's sparse {called[-1].replace('__init__', 'constructor')}",
-            "Use its mirror in chainrules.scipy.sparse. In place of a method, use an operator: `A * x`, `A @ x`.",
-        )
+def instead_of_array(x: Any, caller: FrameType | None) -> Any:
+    """What `x.__array__` must give to `caller`, or None if it should convert `x` as usual."""
+    if frames := _sparse_frames(caller):
+        name = frames[-1].f_code.co_name
+        if name in _OPERATORS and any(value is x for value in frames[-1].f_locals.values()):
+            # COO's own `dot` raises for an array of no dimensions. It discards any other, and goes on to `A @ x`.
+            return np.empty(1 if name == "dot" and len(frames) == 1 else (), object)
+        if x.held()[1] is not None:
+            raise lost_derivative(
+                f"SciPy's sparse {name.replace('__init__', 'constructor')}",
+                "Use an operator in place of a method (`A * x`, `A @ x`), or a mirror from chainrules.scipy.sparse.",
+            )
     if type(plain(x)).__module__.startswith("scipy.sparse"):
         raise lost_derivative(
             "conversion of a sparse array", "Use the mirrors in chainrules.scipy.sparse.linalg, or call .toarray()."

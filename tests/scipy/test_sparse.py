@@ -233,7 +233,7 @@ def test_a_jacobian_is_dense():
     [
         (lambda a: CSR.multiply(a.sum()), "Use an operator"),
         (lambda a: CSR.copy().__imul__(a.sum()), "lose the derivative"),
-        (lambda a: CSR.multiply(a.toarray()), "use an operator"),
+        (lambda a: CSR.multiply(a.toarray()), "Use an operator"),
         (lambda a: scipy.sparse.csr_array((a.data, (ROWS, COLUMNS))), "chainrules.scipy.sparse"),
         (lambda a: scipy.sparse.linalg.spsolve(a @ a.T, np.ones(3)), "chainrules.scipy.sparse"),
         (lambda a: np.asarray(a), "toarray"),
