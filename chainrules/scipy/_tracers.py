@@ -15,6 +15,11 @@ def underlying(x: Any) -> Any:
     return x
 
 
+def tracer_depth(x: Any) -> int:
+    """How many tracers are around `x`. Each takes one derivative, so this is the highest order that can be wanted."""
+    return 1 + tracer_depth(x.value) if isinstance(x, Tracer) else 0
+
+
 def tracers_in(x: Any) -> list[Any]:
     """The tracers in a struct, or among the values that a function captures."""
     found = []

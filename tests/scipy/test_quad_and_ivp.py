@@ -73,6 +73,29 @@ def test_quad(name):
     agrees(lambda p: f(p)[0], exact, P, order=1 + (name in INTEGRALS))
 
 
+@pytest.mark.parametrize(
+    ("integral", "order", "reason"),
+    [
+        (lambda a: integrate.quad(lambda x: (np.cos(x) - np.cos(a)) ** -0.5, 0, a), 1, "infinite at the traced limit"),
+        (lambda a: integrate.quad(lambda x: np.sqrt(a * a - x * x), 0, a), 2, "infinite at the traced limit"),
+        (lambda a: integrate.quad(lambda x: (a - x) ** -0.5, 0, 1.3), 1, "not integrable at 1.3"),
+        (lambda a: integrate.quad(lambda x: (x + a - 1.3) ** -0.5, 0, 1), 1, "not integrable at 0"),
+        (lambda a: integrate.quad(lambda x: np.log(abs(x - a)), 0, 2, points=[a]), 1, "not integrable at 1.3"),
+        (lambda a: integrate.quad(lambda x: np.exp(1j * a * x), 1, 0, complex_func=True), 1, "Swap the limits"),
+    ],
+)
+def test_quad_refuses_where_leibnizs_rule_fails(integral, order, reason):
+    slope = cr.grad(lambda a: np.real(integral(a)[0]))
+    with pytest.raises(cr.DifferentiationError, match=reason):
+        (slope if order == 1 else cr.grad(slope))(1.3)
+
+
+def test_singularities_that_leibnizs_rule_allows():
+    quarter_disc = cr.grad(lambda a: integrate.quad(lambda x: np.sqrt(a * a - x * x), 0, a)[0])
+    assert quarter_disc(1.3) == pytest.approx(np.pi / 2 * 1.3)
+    assert cr.grad(lambda a: integrate.quad(lambda x: x ** (a - 1), 0, 1)[0])(0.03) == pytest.approx(-1 / 0.03**2)
+
+
 def test_quad_to_third_order():
     f = lambda a: integrate.quad(lambda x: np.exp(a * x), 0, a)[0]  # noqa: E731
     third = lambda g: cr.grad(cr.grad(cr.grad(g)))(0.8)  # noqa: E731
@@ -207,6 +230,12 @@ def test_odeint():
     solved = lambda p: integrate.odeint(lambda y, t, k: logistic(t, y, k), p[1], t, (p[0],))  # noqa: E731
     assert cr.vjp(solved, P)[0].shape == (3, 1)
     agrees(solved, lambda p: exact_logistic(t, p[1], p[0]), P, 1e-6, order=1)
+
+
+@pytest.mark.parametrize("t", [[0.0], [0.0, 0.0, 0.5, 0.5, 1.0]])
+def test_odeint_at_repeated_times(t):
+    solved = lambda p: integrate.odeint(lambda y, t: logistic(t, y, 1.0), p[1], p[0] * np.array(t))  # noqa: E731
+    agrees(solved, lambda p: exact_logistic(p[0] * np.array(t), p[1], 1.0), P, 1e-6, order=1)
 
 
 def test_lifting_keeps_shapes_dtypes_and_sharing():

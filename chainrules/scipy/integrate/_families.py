@@ -10,6 +10,7 @@ import numpy as np
 from ... import DifferentiationError, Tracer, ignore_derivatives, jvp, map_leaves
 from .._mirrors import Array, Function
 from .._solvers import plainly
+from .._tracers import tracer_depth
 from ..sparse._pattern import assemble, is_sparse, stored
 
 
@@ -97,17 +98,13 @@ def displacement(t: Any) -> Any:
 
 
 def advance(rate: Function, t: Any, y: Array, dt: Any) -> Array:
-    """The solution of y' = rate(t, y) a vanishing time `dt` later, by its Taylor series.
-
-    Each tracer around `dt` takes one derivative, so the series is exact with as many terms as there are tracers.
-    """
+    """The solution of y' = rate(t, y) a vanishing time `dt` later, by as many Taylor terms as are differentiated."""
 
     def along(g: Function) -> Function:
         return lambda t, y: jvp(g, (t, y), (1.0, rate(t, y)))[1]
 
-    total, term, weight, order, layer = y, rate, 1.0, 0, dt
-    while isinstance(layer, Tracer):
-        order, layer = order + 1, layer.value
+    total, term, weight = y, rate, 1.0
+    for order in range(1, tracer_depth(dt) + 1):
         weight, slope = weight * dt / order, term(t, y)
         if not np.all(np.isfinite(slope)):
             raise DifferentiationError(

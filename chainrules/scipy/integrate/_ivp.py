@@ -172,4 +172,6 @@ def odeint(given: dict[str, Any]) -> Array:
     func, t = with_arguments(given["func"], given.get("args", ())), as_array(given["t"])
     options = {name: 1.49012e-8 if given.get(name) is None else given[name] for name in ("rtol", "atol")}
     rate, y0 = func if given.get("tfirst") else lambda t, y: func(y, t), np.atleast_1d(as_array(given["y0"]))
-    return solve_ivp(rate, (t[0], t[-1]), y0, "LSODA", t, max_step=given.get("hmax") or np.inf, **options).y.T
+    options.update(method="LSODA", max_step=given.get("hmax") or np.inf)
+    # Unlike t_eval, the dense solution takes repeated times.
+    return solve_ivp(rate, (t[0], ignore_derivatives(t[-1])), y0, t_eval=(), dense_output=True, **options).sol(t).T

@@ -24,9 +24,10 @@ from ... import (
 )
 from .._mirrors import Array, Function, unsupported
 from .._solvers import Withheld, not_converged, plainly, run, solver, with_arguments
-from .._tracers import tracers_in
+from .._tracers import tracer_depth, tracers_in
 from ._families import advance, as_complex, as_real, displacement, lift, watch
 from ._jumps import require_no_moving_jump
+from ._singularities import require_bounded, require_integrable
 
 _TOLERANCE = 1.49e-8
 
@@ -43,10 +44,13 @@ class Interval:
 
     def integrate(self, f: Function) -> float:
         """The tolerance is relative to the integral of |f|: a tangent can have any scale, and may cancel."""
-        if self.options.get("weight") and np.isinf(self.b - self.a):  # |f| need not be integrable
+        weighted, points = self.options.get("weight"), self.options.get("points")
+        if not weighted:
+            require_integrable(f, float(self.a), float(self.b), points)
+        if weighted and np.isinf(self.b - self.a):  # |f| need not be integrable
             scale = max(abs(f(self.inside + x)) for x in np.sign(self.inside) * np.geomspace(1e-2, 1e2, 9))
         else:
-            points = None if self.options.get("weight") else self.options.get("points")
+            points = None if weighted else points
             rough = {"epsabs": 0, "epsrel": 0.1, "full_output": 1, "points": points, "limit": self.options["limit"]}
             scale = abs(integrate.quad(lambda x: abs(f(x)), self.a, self.b, **rough)[0])
         epsabs = max(self.tolerance * scale, np.finfo(float).tiny)
@@ -135,6 +139,8 @@ def quad(given: dict[str, Any]) -> tuple[Any, ...]:
     limits, is_complex = (given["a"], given["b"]), bool(given.get("complex_func"))
     if given.get("weight") and tracers_in((limits, given.get("wvar"))):
         raise unsupported("integrate.quad with a weight, and traced limits or wvar", "Put the weight in the integrand.")
+    if is_complex and limits[0] > limits[1]:  # SciPy's value then lacks its minus sign
+        raise unsupported("integrate.quad with complex_func and a > b", "Swap the limits, and negate the result.")
     func = with_arguments(given["func"], given.get("args", ()))
 
     def integrand(x: Any, state: Any = None) -> Array:
@@ -149,8 +155,9 @@ def quad(given: dict[str, Any]) -> tuple[Any, ...]:
         total = integral(family, theta, interval or Interval(a, b, a, {}), total)
     for limit, other, sign in zip(limits, limits[::-1], (-1, 1)):
         if isinstance(limit, Tracer) and np.isfinite(limit):
-            ends: Any = ignore_derivatives((limit, other))
-            inside = np.nextafter(float(ends[0]), float(ends[1]))  # the integrand may jump at a limit
+            ends = [float(x) for x in ignore_derivatives((limit, other))]
+            plainly(require_bounded, integrand, *ends, tracer_depth(limit))
+            inside = np.nextafter(*ends)  # the integrand may jump at a limit
             total = total + sign * advance(integrand, inside, np.zeros(total.size), displacement(limit))
     details = [Withheld("the full output of quad", rest[0]), *rest[1:]] if given.get("full_output") else []
     return (as_complex(total) if is_complex else total)[0], Withheld("the error estimate of quad", error), *details
