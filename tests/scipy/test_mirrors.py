@@ -104,6 +104,16 @@ def test_a_traced_array_is_never_overwritten(f):
     np.testing.assert_array_equal([a, da], [A, A])
 
 
+def test_a_filter_with_a_leading_zero_is_refused():
+    with pytest.raises(ValueError, match="must not be 0"):
+        cr.vjp(lambda b: cr.scipy.signal.lfilter_zi(b, [0, 2, 1]), np.ones(2))
+
+
+def test_expm_frechet_takes_a_method():
+    found = cr.vjp(lambda a: linalg.expm_frechet(a, A.T, "SPS", False), A)[0]
+    np.testing.assert_allclose(found, linalg.expm_frechet(A, A.T, "SPS", False))
+
+
 def test_a_users_rule_for_a_mirror_wins():
     with cr.rule_scope():
         cr.scalar_rule(special.sinc, lambda y, x: 7.0)

@@ -217,6 +217,11 @@ def scale_in_place(a):
     a *= 2
 
 
+def test_sums_over_a_tuple_of_axes():
+    found = cr.vjp(lambda a: a.sum(axis=(0, 1)) * a.mean(axis=(-1,)), CSR)[0]
+    np.testing.assert_allclose(found, CSR.sum() * CSR.mean(axis=1))
+
+
 def test_trace():
     np.testing.assert_array_equal(cr.grad(lambda a: np.trace(a, -1))(CSR).toarray(), np.eye(3, 4, -1))
 

@@ -93,3 +93,14 @@ def test_a_method_with_no_mirror_is_not_sent_to_one():
     with pytest.raises(cr.DifferentiationError) as caught:
         cr.grad(lambda a: stats.gamma.moment(2, a))(3.0)
     assert "Call its mirror" not in str(caught.value)
+
+
+def test_the_entropy_of_t_reaches_that_of_the_normal():
+    for df in (1e12, np.inf):
+        found = cr.value_and_grad(lambda scale, df=df: stats.t.entropy(df, scale=scale))(2.0)
+        assert found == pytest.approx((stats.norm.entropy(scale=2.0), 0.5), rel=1e-10)
+
+
+def test_a_traced_parameter_of_a_frozen_distribution_is_not_reported_as_missing():
+    with pytest.raises(cr.NoRuleError, match="mean with traced parameters"):
+        cr.vjp(lambda mean: stats.multivariate_normal(mean).mean, np.ones(2))

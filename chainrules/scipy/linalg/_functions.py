@@ -125,7 +125,9 @@ def sqrtm(A: Array) -> Array:
 
 
 @mirrored(scipy.linalg.expm_frechet)
-def expm_frechet(A: Array, E: Array, *, compute_expm: bool = True, check_finite: bool = True) -> Any:
+def expm_frechet(A: Array, E: Array, method: Any = None, compute_expm: bool = True, check_finite: bool = True) -> Any:
+    if method not in (None, "SPS", "blockEnlarge"):
+        raise ValueError(f"method must be 'SPS' or 'blockEnlarge', not {method!r}.")
     a, e = map(square, operands(A, E, check_finite=check_finite))
     change = _by_blocks(exponential, a, e)
     return (exponential(a), change) if compute_expm else change

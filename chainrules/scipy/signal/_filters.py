@@ -63,8 +63,14 @@ def _in_one_type(*given: Any) -> list[Array]:
     return [x.astype(dtype if dtype.kind in "fc" else float, copy=False) for x in arrays]
 
 
+def _require_filter(b: Array, a: Array) -> None:
+    if b.ndim != 1 or a.ndim != 1 or not a.size or not b.size or a[0] == 0:
+        raise ValueError("a filter's b and a must be vectors that are not empty, and a[0] must not be 0.")
+
+
 def _normalised(b: Array, a: Array) -> tuple[Array, Array]:
     """Of one length, and with a[0] = 1."""
+    _require_filter(b, a)
     size = max(len(a), len(b))
     return np.pad(b, (0, size - len(b))) / a[0], np.pad(a, (0, size - len(a))) / a[0]
 
@@ -76,8 +82,7 @@ def _to_length(x: Array, size: int) -> Array:
 @mirrored(scipy.signal.lfilter)
 def lfilter(b: Array, a: Array, x: Array, axis: int = -1, zi: Array = None) -> Any:
     b, a, x, *state = _in_one_type(b, a, x, *(() if zi is None else (zi,)))
-    if b.ndim != 1 or a.ndim != 1 or not a.size or not b.size or a[0] == 0:
-        raise ValueError("a filter's b and a must be vectors that are not empty, and a[0] must not be 0.")
+    _require_filter(b, a)
     x = np.moveaxis(x, axis, -1)
     y = filtered(b, a, x)
     if zi is None:

@@ -8,6 +8,7 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 from scipy import sparse
 
 from ... import ArrayLike, composite_rule, register_array
@@ -113,20 +114,26 @@ for _f in (*_KEEP_ZEROS, np.negative, np.positive, np.absolute, np.conjugate, np
     composite_rule(_f, SPARSE)(functools.partial(map_values, _f))
 
 
+def _axes(a: Any, axis: Any) -> tuple[int, ...]:
+    return normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
+
+
 @composite_rule(np.sum, SPARSE)
-def total(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
-    if axis is None or (a.ndim == 1 and axis in (0, -1)):
+def total(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    axes = _axes(a, axis)
+    if len(axes) == a.ndim:
         return np.sum(stored(a)[0], dtype=dtype)
     if is_matrix(a):
         raise no_matrix("sum along an axis")
+    (axis,) = axes
     ones = np.ones(a.shape[axis], a.dtype)
-    sums = a @ ones if axis % 2 else ones @ a
+    sums = a @ ones if axis else ones @ a
     return sums if dtype is None else sums.astype(dtype)
 
 
 @composite_rule(np.mean, SPARSE)
-def mean(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
-    return total(a, axis, dtype) / (math.prod(a.shape) if axis is None else a.shape[axis])
+def mean(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    return total(a, axis, dtype) / math.prod(a.shape[i] for i in _axes(a, axis))
 
 
 @composite_rule(np.trace, SPARSE)

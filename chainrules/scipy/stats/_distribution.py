@@ -92,7 +92,8 @@ class Frozen:
         if name in self._distribution._methods:
             return functools.partial(Frozen._call, self, name)
         if not _is_plain((self.args, *self.kwds.values())):
-            getattr(self._distribution, name)
+            if name not in inspect.signature(self._distribution._original.__call__).parameters:
+                getattr(self._distribution, name)  # an unknown name is an AttributeError
             raise unsupported(
                 f"stats.{self._distribution._name}(...).{name} with traced parameters",
                 f"Use one of {', '.join(sorted(self._distribution._methods))}, or chainrules.ignore_derivatives.",

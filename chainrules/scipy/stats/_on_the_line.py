@@ -9,6 +9,7 @@ import numpy as np
 from ... import strong_multiply
 from .. import _ufuncs as sp
 from .._mirrors import Array
+from ..special._gamma import psi_step
 from ..special._incomplete import t_log_density
 from ._univariate import LINE, univariate
 
@@ -35,7 +36,7 @@ t = univariate(
     ppf=lambda q, df: sp.stdtrit(df, q),
     mean=lambda df: np.where(df > 1, 0.0, np.inf),
     var=lambda df: np.where(df > 2, 1 + 2 / (df - 2), np.where(df > 1, np.inf, np.nan)),
-    entropy=lambda df: (df + 1) / 2 * (sp.psi((df + 1) / 2) - sp.psi(df / 2)) - t_log_density(df, 0.0),
+    entropy=lambda df: np.where(df == np.inf, 0.5, (df + 1) / 2 * psi_step(df / 2, 0.5)) - t_log_density(df, 0.0),
 )
 
 
