@@ -7,6 +7,7 @@ from . import (
     complex_parts,
     containers,
     convolution,
+    core_functions,
     cumulative,
     discrete,
     einsum,
@@ -32,8 +33,8 @@ from . import (
     series,
     shapes,
     sorting,
-    tangents,
     tensor_products,
+    ufunc_at,
     ufunc_methods,
     variance,
 )

@@ -8,18 +8,20 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import ArrayLike, as_array, composite_rule
+from .aliases import Array
 from .exact_value import evaluate, with_value
-
-Array = Any
+from .indexing import along
+from .rearranging import on_axis
 
 
 def _neighbours(a: Array, axis: int) -> tuple[Array, Array]:
     """All entries along `axis` but the last, and all but the first."""
-    before = (slice(None),) * normalize_axis_index(axis, np.ndim(a))
-    return a[(*before, slice(None, -1))], a[(*before, slice(1, None))]
+    axis = normalize_axis_index(axis, getattr(a, "ndim", 0))
+    return (a[along(axis, slice(-1))], a[along(axis, slice(1, None))]) if axis else (a[:-1], a[1:])
 
 
 def _border(values: Any, shape: tuple[int, ...], axis: int) -> list[Array]:
+    """The `prepend` or `append` of `np.diff`, as a list of no arrays or one."""
     if values is None:
         return []
     values = as_array(values)
@@ -49,16 +51,16 @@ def ediff1d(ary: Array, to_end: Any = None, to_begin: Any = None) -> Array:
 
 
 def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
-    """The slope along axis 0 of the parabola through each entry and its neighbours, or at the ends of a line."""
+    """`np.gradient` along axis 0. An inner entry gets the slope of the parabola through it and its neighbours."""
     if np.ndim(spacing) == 0:
         inner = (f[2:] - f[:-2]) / (2 * spacing)
         first, last = (f[1:2] - f[:1]) / spacing, (f[-1:] - f[-2:-1]) / spacing
     else:
-        widths = np.reshape(np.diff(spacing * 1.0), (-1, *[1] * (f.ndim - 1)))
+        widths = on_axis(np.diff(spacing * 1.0), 0, f.ndim)
         chords = np.diff(f, axis=0) / widths
         inner = (widths[1:] * chords[:-1] + widths[:-1] * chords[1:]) / (widths[:-1] + widths[1:])
         first, last = chords[:1], chords[-1:]
-    if edge_order != 1:  # a chord of a parabola has the mean of the slopes at its ends
+    if edge_order != 1:  # the slope of a parabola's chord is the mean of the slopes at the chord's ends
         first, last = 2 * first - inner[:1], 2 * last - inner[-1:]
     return np.concatenate([first, inner, last])
 
@@ -83,7 +85,7 @@ def trapezoid(y: Array, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
     if x is None:
         widths = as_array(dx)
     elif np.ndim(x := as_array(x)) == 1:
-        widths = np.reshape(np.diff(x), (-1, *[1] * (y.ndim - 1 - axis % y.ndim)))
+        widths = on_axis(np.diff(x), axis, y.ndim)
     else:
         widths = np.diff(x, axis=axis)
     return np.sum(widths * (later + earlier) / 2.0, axis=axis)

@@ -57,18 +57,18 @@ def phase(z: Any) -> Any:
     return np.sign(z)
 
 
-def _turn(dz: Any, y: Any, z: Any) -> Any:
-    """Only the part of dz across z moves the phase y. This map is its own adjoint."""
-    across = np.imag(strong_multiply(dz, np.conjugate(y)))
+def _phase_derivative(dz: Any, y: Any, z: Any) -> Any:
+    """i y Im(conj(y) dz) / |z|: only the part of dz at right angles to z moves the phase y. It is its own adjoint."""
+    perpendicular = np.imag(strong_multiply(dz, np.conjugate(y)))
     with np.errstate(all="ignore"):
-        return strong_multiply(strong_multiply(across, 1 / np.abs(z)), 1j * y)
+        return strong_multiply(strong_multiply(perpendicular, 1 / np.abs(z)), 1j * y)
 
 
 @frule.register(phase)
 def phase_frule(tangents: Any, f: Any, z: Any) -> Any:
     _, dz = tangents
     y = f(z)
-    return y, _turn(dz, y, z)
+    return y, _phase_derivative(dz, y, z)
 
 
 @rrule.register(phase)
@@ -76,6 +76,6 @@ def phase_rrule(f: Any, z: Any) -> Any:
     y = f(z)
 
     def phase_pullback(dy: Any) -> Any:
-        return NoTangent(), _turn(dy, y, z)
+        return NoTangent(), _phase_derivative(dy, y, z)
 
     return y, phase_pullback

@@ -1,10 +1,12 @@
-"""Reading a part of a container or a struct, for engines that trace those whole."""
+"""Rules for `container[key]` and `getattr(struct, name)`, for engines that trace a whole struct as one value.
+
+The built-in engine traces each leaf instead, and never needs them.
+"""
 
 from __future__ import annotations
 
 import abc
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from ..core import (
@@ -21,6 +23,7 @@ from ..core import (
     rrule,
     rrule_via_ad,
 )
+from .aliases import Function
 
 CONTAINERS = (dict, list, tuple)
 
@@ -35,13 +38,13 @@ def _require_plain_indexing(container: Any) -> None:
 
 
 @frule.register(operator.getitem, CONTAINERS)
-def getitem_frule(tangents: Any, f: Callable[..., Any], container: Any, key: Any) -> tuple[Any, Any]:
+def getitem_frule(tangents: Any, f: Function, container: Any, key: Any) -> tuple[Any, Any]:
     _require_plain_indexing(container)
     return f(container, key), tangents[1][key]
 
 
 @rrule.register(operator.getitem, CONTAINERS)
-def getitem_rrule(f: Callable[..., Any], container: Any, key: Any) -> tuple[Any, Pullback]:
+def getitem_rrule(f: Function, container: Any, key: Any) -> tuple[Any, Pullback]:
     _require_plain_indexing(container)
     y, cls, length = f(container, key), type(container), len(container)
 

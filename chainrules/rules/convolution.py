@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,10 +18,8 @@ from ..core import (
     primitive,
     rrule,
 )
+from .aliases import Array, Function
 from .products import conj, contract_strongly
-
-Array = Any
-Function = Callable[..., Any]
 
 
 @primitive
@@ -44,7 +41,8 @@ def _vector(x: Array) -> Array:
     return x if np.ndim(x) else np.reshape(x, (1,))
 
 
-def _push(da: Array, dv: Array, a: Array, v: Array, start: int, size: int) -> Array:
+def _tangent(da: Array, dv: Array, a: Array, v: Array, start: int, size: int) -> Array:
+    """The product rule, for the `size` entries of the full convolution from `start` on."""
     dy: Any = ZeroTangent()
     for t, other in ((da, v), (dv, a)):
         if not isinstance(t, AbstractZero):
@@ -52,38 +50,38 @@ def _push(da: Array, dv: Array, a: Array, v: Array, start: int, size: int) -> Ar
     return dy
 
 
-def _pull(dy: Array, x: Array, other: Array, start: int) -> Thunk:
-    """dx[i] = sum_k dy[k] conj(other[k + start - i])."""
+def _cotangent(dy: Array, x: Array, other: Array, start: int) -> Thunk:
+    """The cotangent of the operand `x`: dx[i] = sum_k dy[k] conj(other[k + start - i])."""
 
-    def cotangent() -> Array:
+    def correlation() -> Array:
         dx = convolve_part(dy, conj(_vector(other))[::-1], np.size(other) - 1 - start, np.size(x))
         return dx if np.ndim(x) else dx[0]
 
-    return Thunk(cotangent)
+    return Thunk(correlation)
 
 
 @frule.register(convolve_part)
 def convolve_part_frule(tangents: Any, f: Function, a: Array, v: Array, start: int, size: int) -> tuple[Array, Array]:
-    return f(a, v, start, size), _push(tangents[1], tangents[2], a, v, start, size)
+    return f(a, v, start, size), _tangent(tangents[1], tangents[2], a, v, start, size)
 
 
 @rrule.register(convolve_part)
 def convolve_part_rrule(f: Function, a: Array, v: Array, start: int, size: int) -> tuple[Array, Pullback]:
     def convolve_part_pullback(dy: Array) -> tuple[Any, ...]:
-        return NoTangent(), _pull(dy, a, v, start), _pull(dy, v, a, start), NoTangent(), NoTangent()
+        return NoTangent(), _cotangent(dy, a, v, start), _cotangent(dy, v, a, start)
 
     return f(a, v, start, size), convolve_part_pullback
 
 
 def _start(a: Array, v: Array, y: Array) -> int:
-    """Every mode gives the middle of the full convolution."""
+    """Where `y` starts in the full convolution. Every mode gives the middle of that."""
     return (np.size(a) + np.size(v) - 1 - y.size) // 2
 
 
 @frule.register(np.convolve, ArrayLike, ArrayLike)
 def convolve_frule(tangents: Any, f: Function, a: Array, v: Array, mode: Any = "full") -> tuple[Array, Array]:
     y = f(a, v, mode)
-    return y, _push(tangents[1], tangents[2], a, v, _start(a, v, y), y.size)
+    return y, _tangent(tangents[1], tangents[2], a, v, _start(a, v, y), y.size)
 
 
 @rrule.register(np.convolve, ArrayLike, ArrayLike)
@@ -92,7 +90,7 @@ def convolve_rrule(f: Function, a: Array, v: Array, mode: Any = "full") -> tuple
     start = _start(a, v, y)
 
     def convolve_pullback(dy: Array) -> tuple[Any, ...]:
-        return NoTangent(), _pull(dy, a, v, start), _pull(dy, v, a, start), NoTangent()
+        return NoTangent(), _cotangent(dy, a, v, start), _cotangent(dy, v, a, start)
 
     return y, convolve_pullback
 
@@ -103,4 +101,4 @@ def correlate(a: Array, v: Array, mode: Any = "valid") -> Array:
         raise ValueError(f"np.correlate takes two vectors, not arrays of shapes {np.shape(a)} and {np.shape(v)}.")
     if len(a) >= len(v):
         return np.convolve(a, conj(v)[::-1], mode)
-    return np.convolve(a[::-1], conj(v), mode)[::-1]  # this way round, "same" leans to the other side
+    return np.convolve(a[::-1], conj(v), mode)[::-1]  # NumPy swaps the operands, which shifts "same" by one entry

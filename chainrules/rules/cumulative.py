@@ -1,8 +1,7 @@
-"""Running sums and products, and the product over axes. Products are exact at zeros, to any order."""
+"""`cumsum`, `cumprod` and `prod`. The derivatives of products are exact where factors are 0, to any order."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,20 +21,18 @@ from ..core import (
     rrule,
     strong_multiply,
 )
+from .aliases import Array, Function
+from .indexing import along
 from .products import conj
 from .recurrence import delayed, filled_like, recurrence, recurrence_transpose
 from .reduced_axes import as_rows, from_rows, given, truncates, with_kept_axes
-
-Array = Any
-Function = Callable[..., Any]
-NONE = NoTangent()
 
 
 def cumsum_transpose(dy: Array, a: Any, axis: Any = None, dtype: Any = None) -> Array:
     if truncates(a, dtype):
         return ZeroTangent()
     axis = 0 if axis is None else axis % dy.ndim
-    backwards = (*[slice(None)] * axis, slice(None, None, -1))
+    backwards = along(axis, slice(None, None, -1))
     da = np.cumsum(dy[backwards], axis=axis)[backwards]
     return da if da.shape == a.shape else np.reshape(da, a.shape)
 
@@ -44,7 +41,7 @@ linear_rule(np.cumsum, cumsum_transpose)
 
 
 def _steps_first(x: Array, axis: Any) -> Array:
-    """Brings the axis along which a product runs to the front."""
+    """`x` with the axis along which the product runs in front. `_steps_back` undoes it."""
     return np.ravel(x) if axis is None or np.ndim(x) == 0 else np.swapaxes(x, 0, axis)
 
 
@@ -55,7 +52,8 @@ def _steps_back(x: Array, axis: Any, shape: tuple[int, ...]) -> Array:
 def _may_divide(a: Array, y: Array, dy: Array) -> bool:
     """Whether the quick formulas, which divide the products `y` by their factors `a`, lose nothing.
 
-    They need products that are neither zero, subnormal nor infinite, and they must not be differentiated again.
+    No product may be zero, subnormal or infinite. And neither `a` nor the tangent `dy` may be traced, because the
+    derivatives of those formulas cancel badly.
     """
     if type(a) is not np.ndarray or not isinstance(dy, (np.ndarray, np.generic)) or y.dtype.kind not in "fc":
         return False
@@ -89,16 +87,16 @@ def cumprod_rrule(f: Function, a: Array, axis: Any = None, dtype: Any = None) ->
 
     def cumprod_pullback(dy: Array) -> tuple[Any, ...]:
         if truncates(a, dtype):
-            return NONE, ZeroTangent(), NONE, NONE
+            return NoTangent(), ZeroTangent()
         if _may_divide(a, y, dy):
             try:
                 with np.errstate(all="raise"):
-                    return NONE, cumsum_transpose(dy * conj(y), a, axis) / conj(a), NONE, NONE
+                    return NoTangent(), cumsum_transpose(dy * conj(y), a, axis) / conj(a)
             except FloatingPointError:
                 pass
         later = recurrence_transpose(_steps_first(a, axis), _steps_first(dy, axis))
         da = strong_multiply(later, conj(delayed(_steps_first(y, axis), 1)))
-        return NONE, _steps_back(da, axis, np.shape(a)), NONE, NONE
+        return NoTangent(), _steps_back(da, axis, np.shape(a))
 
     return y, cumprod_pullback
 
@@ -120,7 +118,7 @@ def _factors(a: Array, y: Array, where: Any) -> Array:
 
 @np.errstate(all="ignore")
 def _prod_partial(a: Array, y: Array, t: Array, axis: Any, initial: Any, where: Any) -> Array:
-    """The derivative of `y` by each entry of `a`. `t` is the tangent that it will meet."""
+    """The derivative of `y` by each entry of `a`. The tangent `t` that it will multiply only picks the formula."""
     if _may_divide(a, y, t) and where is True:
         return with_kept_axes(y, a.shape, axis) / a
     others = _product_of_others(_factors(a, y, where), axis)
@@ -174,9 +172,9 @@ def prod_rrule(
 
     def prod_pullback(dy: Array) -> tuple[Any, ...]:
         if truncates(a, dtype):
-            return NONE, ZeroTangent(), NONE, NONE, NONE, ZeroTangent(), NONE
-        dinitial = NONE if initial is None else Thunk(lambda: initial_cotangent(dy))
-        return NONE, Thunk(lambda: cotangent(dy)), NONE, NONE, NONE, dinitial, NONE
+            return NoTangent(), *[ZeroTangent()] * 5
+        dinitial = NoTangent() if initial is None else Thunk(lambda: initial_cotangent(dy))
+        return NoTangent(), Thunk(lambda: cotangent(dy)), NoTangent(), NoTangent(), NoTangent(), dinitial
 
     return y, prod_pullback
 

@@ -23,8 +23,9 @@ from ..core import (
     primitive,
     rrule,
 )
+from .aliases import Array, Function
 from .lazy_products import any_lazy, contract_by_blocks
-from .products import Array, Function, as_operand, conj, contract_strongly
+from .products import as_operand, conj, contract_strongly
 from .selecting import diagonal_transpose
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order of NumPy's integer labels

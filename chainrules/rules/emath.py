@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..core import ArrayLike, composite_rule, ignore_derivatives
+from .shapes import converted
 
 
 def _widened(f: Any, x: Any) -> Any:
     """`x`, made complex if `f` would make it so."""
     dtype = f(ignore_derivatives(x)).dtype
-    x = x if hasattr(x, "astype") else np.asarray(x)
-    return x.astype(dtype, copy=False) if dtype.kind == "c" else x
+    return converted(x, dtype if dtype.kind == "c" else np.result_type(x))
 
 
 def _extension_rule(f: Any, ufunc: np.ufunc) -> None:

@@ -1,30 +1,35 @@
-"""Definitions that give only the derivative, and leave the value and the checking of arguments to NumPy.
+"""Tools for definitions that take their value from NumPy, and give only the derivative by a formula.
 
-They serve functions whose value has details (rounding, dtype, clipping) that don't bear on the derivative.
+Such a definition computes `value = evaluate(f, ...)` and returns `with_value(value, formula)`. NumPy then checks the
+arguments, and settles the details that don't bear on the derivative: rounding, dtype and clipping.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..core import ignore_derivatives, non_differentiable, primitive, scalar_rule
+from .aliases import Function
 
 
 def is_traced(x: Any) -> bool:
-    """Whether an engine follows the array `x`. Terms that exist only for its derivative can be skipped otherwise."""
+    """Whether `x` may have a derivative. If not, terms that exist only for that derivative can be skipped."""
     return ignore_derivatives(x) is not x
 
 
-@primitive
-def evaluate(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def untraced(body: Function) -> Function:
+    """Decorate a function that passes no derivative on. It runs on plain values, so it may branch and write."""
+    f = primitive(body)
+    non_differentiable(f)
+    return f
+
+
+@untraced
+def evaluate(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     """`f(*args, **kwargs)` on plain values, as a constant."""
     return f(*args, **kwargs)
-
-
-non_differentiable(evaluate)
 
 
 @primitive

@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..core import ArrayLike, composite_rule, linear_rule
-from .products import Array, Function, conj
+from .aliases import Array, Function
+from .indexing import along
+from .products import conj
+from .rearranging import on_axis
 
 
 def _opposite(norm: str | None) -> Any:
@@ -21,7 +24,7 @@ def _resized(y: Array, length: int, axis: int) -> Array:
     axis %= y.ndim
     missing = length - y.shape[axis]
     if missing <= 0:
-        return y[(slice(None),) * axis + (slice(length),)] if missing else y
+        return y[along(axis, slice(length))] if missing else y
     return np.concatenate([y, np.zeros((*y.shape[:axis], missing, *y.shape[axis + 1 :]), y.dtype)], axis=axis)
 
 
@@ -29,7 +32,7 @@ def _multiplicity(half: Array, n: int, axis: int) -> Array:
     """How often each frequency of a half spectrum occurs in the whole: twice, apart from 0 and n / 2."""
     counts = np.ones(n // 2 + 1, np.finfo(half.dtype).dtype)
     counts[1 : (n + 1) // 2] = 2
-    return counts.reshape(-1, *(1,) * (half.ndim - 1 - axis % half.ndim))
+    return on_axis(counts, axis, half.ndim)
 
 
 def fft_adjoint(dy: Array, a: Array, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
@@ -79,29 +82,29 @@ def _lengths_and_axes(a: Array, s: Sequence[Any] | None, axes: Sequence[int] | N
     return [(a.shape[axis] if n == -1 else n, axis) for n, axis in zip(s, axes)]
 
 
-def _along(transform: Function, a: Array, steps: Sequence[tuple[Any, int]], norm: str | None) -> Array:
+def _axis_by_axis(transform: Function, a: Array, steps: Sequence[tuple[Any, int]], norm: str | None) -> Array:
     for n, axis in steps:
         a = transform(a, n, axis, norm)
     return a
 
 
 def fftn(a: Array, s: Any = None, axes: Any = None, norm: str | None = None) -> Array:
-    return _along(np.fft.fft, a, _lengths_and_axes(a, s, axes)[::-1], norm)
+    return _axis_by_axis(np.fft.fft, a, _lengths_and_axes(a, s, axes)[::-1], norm)
 
 
 def ifftn(a: Array, s: Any = None, axes: Any = None, norm: str | None = None) -> Array:
-    return _along(np.fft.ifft, a, _lengths_and_axes(a, s, axes)[::-1], norm)
+    return _axis_by_axis(np.fft.ifft, a, _lengths_and_axes(a, s, axes)[::-1], norm)
 
 
 def rfftn(a: Array, s: Any = None, axes: Any = None, norm: str | None = None) -> Array:
     *others, (n, axis) = _lengths_and_axes(a, s, axes)
-    return _along(np.fft.fft, np.fft.rfft(a, n, axis, norm), others[::-1], norm)  # type: ignore[arg-type]
+    return _axis_by_axis(np.fft.fft, np.fft.rfft(a, n, axis, norm), others[::-1], norm)  # type: ignore[arg-type]
 
 
 def irfftn(a: Array, s: Any = None, axes: Any = None, norm: str | None = None) -> Array:
     *others, (n, axis) = _lengths_and_axes(a, s, axes)
     n = 2 * (n - 1) if s is None else n
-    return np.fft.irfft(_along(np.fft.ifft, a, others, norm), n, axis, norm)  # type: ignore[arg-type]
+    return np.fft.irfft(_axis_by_axis(np.fft.ifft, a, others, norm), n, axis, norm)  # type: ignore[arg-type]
 
 
 def _on_two_axes(definition: Function) -> Function:

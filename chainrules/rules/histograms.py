@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..core import AbstractZero, ArrayLike, NoTangent, Pullback, as_array, composite_rule, frule, rrule
+from .aliases import Array, Function
 from .exact_value import evaluate, with_value
-
-Array = Any
-Function = Callable[..., Any]
+from .rearranging import on_axis
 
 
 @frule.register(np.bincount, ArrayLike)
@@ -34,7 +33,7 @@ def bincount_rrule(f: Function, x: Array, weights: Any = None, minlength: int = 
 
 
 def _edges(value: Array, samples: Array, bins: Any, limits: Any) -> Array:
-    """The edges `value` of one axis, with their derivatives by whatever placed them."""
+    """NumPy's bin edges `value` for one axis, with their derivatives by `bins`, `limits` or the extreme samples."""
     if not isinstance(bins, str) and np.ndim(bins := as_array(bins)):
         return bins  # NumPy hands back the very array, which is why these rules may return views
     if limits is None and not np.size(samples):
@@ -60,7 +59,7 @@ def _totals(cells: Array, weights: Any, size: int) -> Array:
 
 
 def _heights(value: Array, columns: Sequence[Array], edges: Sequence[Array], density: Any, weights: Any) -> Array:
-    """The histogram `value`, with its derivatives by the weights and, for a density, by the edges."""
+    """NumPy's histogram `value`, with its derivatives by the weights and, for a density, by the edges."""
     if weights is None and not density:
         return value
     weights = weights if weights is None else np.ravel(as_array(weights))
@@ -69,7 +68,7 @@ def _heights(value: Array, columns: Sequence[Array], edges: Sequence[Array], den
         with np.errstate(all="ignore"):
             y = y / np.sum(y)
             for i, bounds in enumerate(edges):
-                y = y / np.reshape(np.diff(bounds), (-1, *[1] * (y.ndim - 1 - i)))
+                y = y / on_axis(np.diff(bounds), i, y.ndim)
     return with_value(value, y)
 
 

@@ -7,21 +7,24 @@ from typing import Any
 import numpy as np
 
 from ..core import ArrayLike, as_array, composite_rule, ignore_derivatives
+from .aliases import Array
 from .exact_value import evaluate, is_traced, with_value
+from .shapes import converted
 
-Array = Any
 
-
-def gentler(left: Array, right: Array) -> Array:
-    """The slope at a kink between two slopes: of all that lie between them, the one nearest to 0."""
+def slope_at_kink(left: Array, right: Array) -> Array:
+    """Of all slopes from `left` to `right`, the one nearest to 0: the subgradient of least norm."""
     if left.dtype.kind == "c":
-        return gentler(left.real, right.real) + 1j * gentler(left.imag, right.imag)
+        return slope_at_kink(left.real, right.real) + 1j * slope_at_kink(left.imag, right.imag)
     turns = np.sign(left) * np.sign(right) < 0
     return np.where(turns, 0, np.where(np.abs(left) < np.abs(right), left, right))
 
 
 def _locate(x: Array, xp: Array) -> tuple[Array, Array]:
-    """For each `x`: the last knot not past it (or the first), and its place in the table of slopes."""
+    """For each `x`, the last knot at or before it (else the first knot), and the index of its slope.
+
+    The table of slopes lists the `len(xp) + 1` segments, the two outer ones included, and then the knots.
+    """
     if np.any(xp[1:] < xp[:-1]):
         raise ValueError("np.interp has no derivative unless xp is increasing. Sort xp, and fp with it.")
     segment = np.searchsorted(xp, x, side="right")
@@ -29,7 +32,7 @@ def _locate(x: Array, xp: Array) -> tuple[Array, Array]:
     return knot, np.where(x == xp[knot], len(xp) + 1 + knot, segment)
 
 
-def _unrolled(x: Array, xp: Array, fp: Array, period: Any) -> tuple[Array, Array, Array]:
+def _within_one_period(x: Array, xp: Array, fp: Array, period: Any) -> tuple[Array, Array, Array]:
     """The same problem within one period, with one more knot at each end."""
     x, xp = x % period, xp % period
     order = np.argsort(xp)
@@ -38,17 +41,12 @@ def _unrolled(x: Array, xp: Array, fp: Array, period: Any) -> tuple[Array, Array
     return x, xp[around] + laps * period, fp[around]
 
 
-def _double(x: Array) -> Array:
-    dtype = np.result_type(x, np.float64)
-    return x if getattr(x, "dtype", None) == dtype else x * dtype.type(1)
-
-
 @composite_rule(np.interp, ArrayLike, ArrayLike, ArrayLike)
 def interp(x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, period: Any = None) -> Array:
     value = evaluate(np.interp, x, xp, fp, left, right, period)
-    x, xp, fp = _double(x), _double(xp), _double(fp)
+    x, xp, fp = (converted(a, np.result_type(a, np.float64)) for a in (x, xp, fp))
     if period is not None:
-        x, xp, fp = _unrolled(x, xp, fp, abs(period))
+        x, xp, fp = _within_one_period(x, xp, fp, abs(period))
         left = right = None
     knot, place = evaluate(_locate, x, xp)
     with np.errstate(all="ignore"):
@@ -56,7 +54,7 @@ def interp(x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, 
         # Where `left` or `right` makes a jump, the end knot has a slope on its inner side only.
         before = np.concatenate([flat if left is None or not inner.size else inner[:1], inner])
         after = np.concatenate([inner, flat if right is None or not inner.size else inner[-1:]])
-        slopes = np.concatenate([flat, inner, flat, gentler(before, after)])  # of the segments, then at the knots
+        slopes = np.concatenate([flat, inner, flat, slope_at_kink(before, after)])  # of the segments, then at the knots
         y = fp[knot] + slopes[place] * (x - xp[knot])
     if left is not None:
         y = np.where(x < xp[0], left, y)
@@ -105,8 +103,8 @@ def logspace(
     return y if dtype is None else y.astype(dtype)
 
 
-def _growth(x: Array) -> Array:
-    """The logarithm of `x`, less its value here. It has the logarithm's derivatives on every branch."""
+def _log_ratio(x: Array) -> Array:
+    """log(x / x0), where x0 is the value of `x`. It is 0, and has the derivatives of log(x) with no branch cut."""
     return np.log(x / ignore_derivatives(x)) if is_traced(x) else np.zeros(np.shape(x))
 
 
@@ -115,4 +113,4 @@ def geomspace(
     start: Array, stop: Array, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Array:
     value = evaluate(np.geomspace, start, stop, num, endpoint, dtype, axis)
-    return with_value(value, value * np.exp(_blend(_growth(start), _growth(stop), num, endpoint, axis)))
+    return with_value(value, value * np.exp(_blend(_log_ratio(start), _log_ratio(stop), num, endpoint, axis)))

@@ -8,12 +8,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core import ArrayLike, as_array, composite_rule, ignore_derivatives, primitive, scalar_rule
+from .aliases import Array
 from .exact_value import evaluate
 from .products import conj
 from .reductions import count_selected, divided
 from .shapes import converted
-
-Array = Any
 
 
 def aligned_weights(weights: Any, shape: tuple[int, ...], axis: Any) -> Array:
@@ -50,12 +49,12 @@ def _variables(x: Array, dtype: Any, transpose: bool) -> Array:
     """A matrix with one variable in each row."""
     if np.ndim(x) > 2:
         raise ValueError(f"np.cov takes arrays of at most 2 dimensions, not of shape {np.shape(x)}.")
-    x = np.atleast_2d(x)
-    x = x if x.dtype == dtype else x.astype(dtype)
+    x = converted(np.atleast_2d(x), dtype)
     return x.T if transpose else x
 
 
 def _check_cov_weights(count: int, fweights: Any, aweights: Any) -> bool:
+    """Let NumPy refuse bad weights. It returns a value because `compile` can't record a call that has none."""
     np.cov(np.zeros(count), ddof=0, fweights=fweights, aweights=aweights)
     return True
 

@@ -5,17 +5,14 @@ The extremes, variances and quantiles that skip NaN stand beside those that don'
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..core import ArrayLike, composite_rule
+from .aliases import Array, Function
 from .reduced_axes import given
 from .reductions import selected_mean
-
-Array = Any
-Function = Callable[..., Any]
 
 
 def _define_total(f: Function, total: Function, identity: int) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core import ArrayLike, as_array, composite_rule, strong_multiply
 from .indexing import along, scatter
+from .rearranging import on_axis
 from .shapes import converted
 
 # A margin is a function of (x, axis, side, widths, setting), where side 0 is before and side 1 is after.
@@ -18,12 +19,13 @@ Margin = Callable[[Any, int, int, Any, Any], Any]
 
 
 def _edge(x: Any, axis: int, side: int, length: int = 1) -> Any:
+    """The first (side 0) or the last (side 1) `length` entries along an axis."""
     return x[along(axis, slice(max(x.shape[axis] - length, 0), None) if side else slice(length))]
 
 
-def _across(vector: Any, x: Any, axis: int) -> Any:
-    """A vector as a factor that varies along one axis of `x`."""
-    return vector.astype(np.finfo(x.dtype).dtype).reshape(-1, *[1] * (x.ndim - axis - 1))
+def _factor(vector: Any, x: Any, axis: int) -> Any:
+    """A vector in the precision of `x`, shaped to multiply it along one axis."""
+    return on_axis(vector.astype(np.finfo(x.dtype).dtype), axis, x.ndim)
 
 
 def constant_margin(x: Any, axis: int, side: int, widths: Any, value: Any) -> Any:
@@ -32,7 +34,7 @@ def constant_margin(x: Any, axis: int, side: int, widths: Any, value: Any) -> An
 
 def ramp_margin(x: Any, axis: int, side: int, widths: Any, end: Any) -> Any:
     steps = np.arange(widths[side])[:: -1 if side else 1]
-    return converted(_across(steps, x, axis) * ((_edge(x, axis, side) - end) / widths[side]) + end, x.dtype)
+    return converted(_factor(steps, x, axis) * ((_edge(x, axis, side) - end) / widths[side]) + end, x.dtype)
 
 
 def statistic_margin(statistic: Any, x: Any, axis: int, side: int, widths: Any, length: Any) -> Any:
@@ -54,7 +56,7 @@ def copied_margin(mode: Any, x: Any, axis: int, side: int, widths: Any, reflect_
 
     # Each odd reflection is 2 * edge - entry, so the result is a signed inner entry plus multiples of the two edges.
     def term(part: Any, entries: Any) -> Any:
-        return strong_multiply(_across(padded(part.astype(int), reflect_type="odd"), x, axis), entries)
+        return strong_multiply(_factor(padded(part.astype(int), reflect_type="odd"), x, axis), entries)
 
     first, last = places == 0, places == places[-1]
     return term(first, _edge(x, axis, 0)) + term(last, _edge(x, axis, 1)) + term(~(first | last), copies)
@@ -84,6 +86,8 @@ def _pairs(setting: Any, ndim: int) -> Any:
 
 
 def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
+    if type(pad_width) is int and pad_width >= 0:  # the common call, without the cost of broadcasting
+        return [[pad_width, pad_width]] * ndim
     if isinstance(pad_width, dict):
         table = np.zeros((ndim, 2), int)
         for axis, width in pad_width.items():
@@ -99,8 +103,9 @@ def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
 
 
 def _padded_with_zeros(x: Any, widths: list[list[int]]) -> Any:
-    shape = tuple(before + n + after for n, (before, after) in zip(np.shape(x), widths))
-    return scatter(x, shape, tuple(slice(before, before + n) for n, (before, _) in zip(np.shape(x), widths)))
+    lengths = getattr(x, "shape", ())
+    shape = tuple(before + n + after for n, (before, after) in zip(lengths, widths))
+    return scatter(x, shape, tuple(slice(before, before + n) for n, (before, _) in zip(lengths, widths)))
 
 
 def _padded_by_function(x: Any, widths: list[list[int]], function: Any, kwargs: Any) -> Any:
@@ -115,7 +120,7 @@ def _padded_by_function(x: Any, widths: list[list[int]], function: Any, kwargs: 
 
 @composite_rule(np.pad, ArrayLike)
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Any:
-    widths = _widths(pad_width, np.ndim(array))
+    widths = _widths(pad_width, getattr(array, "ndim", 0))
     if callable(mode):
         return _padded_by_function(array, widths, mode, kwargs)
     if mode not in MODES:

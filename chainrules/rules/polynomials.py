@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,25 +19,23 @@ from ..core import (
     rrule,
     strong_multiply,
 )
+from .aliases import Array, Function
 from .exact_value import evaluate, with_value
 from .products import conj, strong_matmul
-
-Array = Any
-Function = Callable[..., Any]
 
 
 @composite_rule(np.polyval, np.poly1d, ArrayLike)
 @composite_rule(np.polyval, ArrayLike, ArrayLike)
 def polyval(p: Any, x: Array) -> Array:
     y = np.zeros_like(x)
-    x = x if np.ndim(x) else x * y.dtype.type(1)  # a Python number isn't weak here
+    x = x if np.ndim(x) else x * y.dtype.type(1)  # unlike a ufunc, polyval gives a Python number a dtype
     for coefficient in p:
         y = y * x + coefficient
     return y
 
 
-def _horner(c: Array, x: Array) -> Array:
-    """The sum of `c[k] * x**k`."""
+def horner(c: Array, x: Array) -> Array:
+    """The sum of `c[k] * x**k`. Here, as in `numpy.polynomial`, the lowest power comes first."""
     y = c[-1] + np.zeros_like(x)
     for k in range(len(c) - 2, -1, -1):
         y = c[k] + y * x
@@ -46,13 +43,13 @@ def _horner(c: Array, x: Array) -> Array:
 
 
 def _horner_on_grid(c: Array, x: Array) -> Array:
-    return _horner(np.reshape(c, c.shape + (1,) * np.ndim(x)), x)
+    return horner(np.reshape(c, c.shape + (1,) * np.ndim(x)), x)
 
 
 def polyval2d(x: Array, y: Array, c: Array) -> Array:
     if np.shape(x) != np.shape(y):
         raise ValueError(f"polyval2d takes x and y of one shape, not {np.shape(x)} and {np.shape(y)}.")
-    return _horner(_horner_on_grid(c * 1.0, x), y)
+    return horner(_horner_on_grid(c * 1.0, x), y)
 
 
 def polygrid2d(x: Array, y: Array, c: Array) -> Array:
@@ -82,7 +79,7 @@ def polysub(a1: Array, a2: Array) -> Array:
 
 @primitive
 def drop_leading(p: Array, count: int) -> Array:
-    """`p` without coefficients that happen to vanish. The least change brings them back, so it has no derivative."""
+    """`p` without `count` leading zeros. The least change to those alters the length, so it has no derivative."""
     return p[count:].copy()
 
 

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..core import ArrayLike, composite_rule, ignore_derivatives
+from .aliases import Array, Function
 from .exact_value import evaluate, is_traced, with_value
-from .interpolation import gentler
+from .interpolation import slope_at_kink
 from .moments import aligned_weights
 from .reduced_axes import as_rows
 
-Array = Any
-Function = Callable[..., Any]
-
-# In the continuous methods the rank grows with q at the rate n + 1 - alpha - beta. These are the alpha + beta.
-_OFFSETS = {
+# alpha + beta for each continuous method, in NumPy's terms. The rank grows with q at the rate n + 1 - alpha - beta.
+_ALPHA_PLUS_BETA = {
     "interpolated_inverted_cdf": 1,
     "hazen": 1,
     "weibull": 0,
@@ -28,7 +25,7 @@ _OFFSETS = {
 
 
 def _sorted_rows(a: Array, axis: Any, skip_nan: bool) -> tuple[Array, Array]:
-    """A matrix with one sorted slice in each row, and a column of how many entries in each are numbers."""
+    """A matrix with one sorted slice in each row, and a column that counts each row's entries other than NaN."""
     rows = as_rows(a, axis)
     rows = np.sort(np.reshape(rows, (-1, rows.shape[-1])), axis=1)
     numbers = rows == rows
@@ -43,6 +40,7 @@ def _ranks(quantile: Function, counts: Array, q: Array, method: str) -> Array:
 
 
 def _ranks_of_values(rows: Array, counts: Array, values: Array) -> Array:
+    """The rank of each of `values` among the numbers in its row."""
     by_row = np.reshape(values, (-1, len(rows))).T
     found = [np.searchsorted(row[:n], wanted) for row, (n,), wanted in zip(rows, counts, by_row)]
     return np.minimum(found, rows.shape[1] - 1)
@@ -59,7 +57,7 @@ def _interpolated(rows: Array, ranks: Array) -> Array:
 
 
 def _slope(rows: Array, counts: Array, ranks: Array, method: str) -> Array:
-    """The derivative of the quantile by `q`. A whole rank is a kink, unless `q` can't pass it."""
+    """The derivative of the quantile by `q`. Each whole rank is a kink, except the two ends in method "linear"."""
     last = np.maximum(counts - 1, 0)
 
     def step_after(rank: Array) -> Array:
@@ -67,16 +65,17 @@ def _slope(rows: Array, counts: Array, ranks: Array, method: str) -> Array:
             rank = np.clip(rank, 0, np.maximum(last - 1, 0))
         return _at(rows, np.clip(rank + 1, 0, last)) - _at(rows, np.clip(rank, 0, last))
 
-    return (counts + 1 - _OFFSETS[method]) * gentler(step_after(np.ceil(ranks) - 1), step_after(np.floor(ranks)))
+    step = slope_at_kink(step_after(np.ceil(ranks) - 1), step_after(np.floor(ranks)))
+    return (counts + 1 - _ALPHA_PLUS_BETA[method]) * step
 
 
 def _passing_nan_on(rows: Array, counts: Array, ranks: Array) -> Array:
-    """A row with a NaN gives its last entry, which is one."""
+    """`ranks`, but for a row with a NaN the rank of that NaN, which sorts last."""
     return np.where(counts < rows.shape[1], rows.shape[1] - 1, ranks)
 
 
-def _define_quantile(f: Function, strict: Function, whole: int) -> None:
-    """`strict` is the version of `f` that doesn't skip NaN, and `whole` is the `q` of the largest entry."""
+def _define_quantile(f: Function, strict: Function, largest_q: int) -> None:
+    """`strict` is the version of `f` that doesn't skip NaN. `largest_q` is 1, or 100 for percentiles."""
     skip_nan = f is not strict
 
     @composite_rule(f, ArrayLike, ArrayLike)
@@ -102,8 +101,8 @@ def _define_quantile(f: Function, strict: Function, whole: int) -> None:
             ranks = evaluate(_ranks_of_values, rows, counts, value)
         with np.errstate(all="ignore"):
             y = _interpolated(rows, ranks)
-            if method in _OFFSETS and is_traced(q):
-                y = y + _slope(rows, counts, ranks, method) * np.ravel(q - ignore_derivatives(q)) / whole
+            if method in _ALPHA_PLUS_BETA and is_traced(q):
+                y = y + _slope(rows, counts, ranks, method) * np.ravel(q - ignore_derivatives(q)) / largest_q
         return with_value(value, y.T)
 
 

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..core import ArrayLike, composite_rule, linear_rule, unthunk
+from .aliases import Array, Function
 from .indexing import along, getitem_transpose, positions, positions_in, scatter
 from .shapes import converted
 
 
+def on_axis(vector: Array, axis: int, ndim: int) -> Array:
+    """`vector`, shaped to broadcast along one axis of an array of `ndim` dimensions."""
+    return np.reshape(vector, (-1, *[1] * (ndim - 1 - axis % ndim)))
+
+
 def roll_transpose(dy: Any, a: Any, shift: Any, axis: Any = None) -> Any:
-    back = -converted(shift, np.intp)
-    return np.roll(dy, back.tolist(), axis)
+    return np.roll(dy, -shift if type(shift) is int else (-converted(shift, np.intp)).tolist(), axis)
 
 
 linear_rule(np.flip, lambda dy, m, axis=None: np.flip(dy, axis))
@@ -40,7 +44,7 @@ def repeat_transpose(dy: Any, a: Any, repeats: Any, axis: int | None = None) -> 
 
 
 def _sum_copies(dy: Any, axis: int, length: int, adjacent: bool) -> Any:
-    """Shorten an axis to `length`, by summing the copies of each entry. They are neighbours, or `length` apart."""
+    """Shorten an axis to `length` by summing the copies of each entry, which are `adjacent` or `length` apart."""
     if dy.shape[axis] == length:
         return dy
     count = dy.shape[axis] // length
@@ -55,7 +59,7 @@ linear_rule(np.tile, tile_transpose)
 linear_rule(np.repeat, repeat_transpose)
 
 
-def transpose_by_positions(f: Callable[..., Any]) -> Callable[..., Any]:
+def transpose_by_positions(f: Function) -> Function:
     """The transpose of a function that only moves entries. Applied to positions, it tells where each came from."""
 
     def transpose(dy: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
@@ -72,7 +76,7 @@ linear_rule(np.resize, transpose_by_positions(np.resize))
 def windows_transpose(dy: Any, x: Any, window_shape: Any, axis: Any = None, **options: Any) -> Any:
     if not hasattr(x, "chunks"):
         return transpose_by_positions(sliding_window_view)(dy, x, window_shape, axis, **options)
-    # The entries at one place in all windows are a slice of x.
+    # A lazy array has no table of positions. Instead, the k-th entries of all windows are one slice of x.
     axes = range(x.ndim) if axis is None else np.atleast_1d(axis) % x.ndim
     total: Any = 0
     for place in np.ndindex(dy.shape[x.ndim :]):

@@ -1,17 +1,17 @@
-"""The first-order linear recurrence, which is the derivative of a running product and of itself."""
+"""The linear recurrence z[k] = m[k] z[k - 1] + b[k].
+
+The derivative of a running product is such a recurrence, and so is the derivative of a recurrence.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..core import NoTangent, Pullback, Thunk, frule, ignore_derivatives, materialize, primitive, rrule, strong_multiply
+from .aliases import Array, Function
 from .products import conj
-
-Array = Any
-Function = Callable[..., Any]
 
 _WIDE = 256  # with this many entries in each step, a loop over the steps has little overhead
 

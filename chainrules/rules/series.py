@@ -4,18 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from ..core import primitive, scalar_rule
-
-
-def _horner(coefficients: Sequence[float], x: Any) -> Any:
-    """The polynomial with these coefficients, the constant first."""
-    return functools.reduce(lambda total, c: total * x + c, coefficients[::-1])
+from .polynomials import horner
 
 
 @functools.cache
@@ -33,7 +28,8 @@ def sinc_derivative(x: Any, n: int) -> Any:
     whole = np.rint(x.real)  # taken out before the product with pi, which would round it
     parity, rest = 1 - 2 * (whole % 2), np.pi * (x - whole)
     sine, cosine = parity * np.sin(rest), parity * np.cos(rest)
-    # Differentiating t f = sin(t) k times gives t f_k + k f_(k-1) = sin_k(t). That cancels within the radius.
+    # Differentiating t f = sin(t) k times gives t f_k + k f_(k-1) = sin_k(t). Within the radius this recurrence loses
+    # its digits to cancellation, so the Taylor series takes over.
     is_near = np.abs(t) < radius
     divisor = np.where(is_near, radius, t)
     far = sine / divisor
@@ -41,7 +37,7 @@ def sinc_derivative(x: Any, n: int) -> Any:
         sine, cosine = cosine, -sine
         far = (sine - k * far) / divisor
     u = np.where(is_near, t, 0) / radius
-    near = _horner(_sinc_series(n, radius), u * u) * (u if n % 2 else 1)
+    near = horner(_sinc_series(n, radius), u * u) * (u if n % 2 else 1)
     return np.pi**n * np.where(is_near, near, far)
 
 
@@ -71,8 +67,8 @@ def i0_derivative(x: Any, n: int) -> Any:
     radius = 20 + 2 * n
     size = np.abs(x).astype(np.float64)
     u, large = np.minimum(size, radius) / radius, np.clip(size, radius, 1e3)  # exp has overflowed by 1e3
-    near = _horner(_i0_series(n, radius), u * u) * (u if n % 2 else 1)
-    far = _horner(list(map(float, _i0_expansion(n))), 1 / large) / np.sqrt(2 * np.pi * large) * np.exp(large)
+    near = horner(_i0_series(n, radius), u * u) * (u if n % 2 else 1)
+    far = horner(list(map(float, _i0_expansion(n))), 1 / large) / np.sqrt(2 * np.pi * large) * np.exp(large)
     return (np.where(size < radius, near, far) * (np.sign(x) if n % 2 else 1)).astype(np.result_type(x))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,15 @@ from ..core import (
     Pullback,
     composite_rule,
     frule,
+    ignore_derivatives,
     linear_rule,
     primitive,
     rrule,
 )
-from .exact_value import evaluate
+from .aliases import Function
+from .exact_value import evaluate, with_value
 from .indexing import positions, scatter
+from .rearranging import on_axis
 from .shapes import converted
 
 
@@ -34,23 +36,10 @@ def group_mean(x: Any, groups: Any) -> Any:
 linear_rule(group_mean, lambda dy, x, groups: group_mean(dy, groups))
 
 
-@primitive
+@np.errstate(all="ignore")
 def share_ties(x: Any, groups: Any) -> Any:
-    """A copy of `x`, whose entries are equal within each group. It has the derivative of the groups' means."""
-    return np.copy(x)
-
-
-@frule.register(share_ties)
-def share_ties_frule(tangents: Any, f: Callable[..., Any], x: Any, groups: Any) -> tuple[Any, Any]:
-    return f(x, groups), group_mean(tangents[1], groups)
-
-
-@rrule.register(share_ties)
-def share_ties_rrule(f: Callable[..., Any], x: Any, groups: Any) -> tuple[Any, Pullback]:
-    def share_ties_pullback(dy: Any) -> Any:
-        return NoTangent(), group_mean(dy, groups), NoTangent()
-
-    return f(x, groups), share_ties_pullback
+    """`x`, whose entries are equal within each group, with the derivatives of the groups' means."""
+    return with_value(ignore_derivatives(x), group_mean(x, groups))
 
 
 def _runs(ordered: Any, axis: int) -> Any:
@@ -71,7 +60,7 @@ def _ranks(x: Any, axis: int | None) -> Any:
 
 @frule.register(np.sort, ArrayLike)
 def sort_frule(
-    tangents: Any, f: Callable[..., Any], a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None
+    tangents: Any, f: Function, a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None
 ) -> tuple[Any, Any]:
     y = f(a, axis, kind, stable=stable)
     return y, group_mean(np.take_along_axis(tangents[1], np.argsort(a, axis), axis), evaluate(_runs, y, axis or 0))
@@ -79,7 +68,7 @@ def sort_frule(
 
 @rrule.register(np.sort, ArrayLike)
 def sort_rrule(
-    f: Callable[..., Any], a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None
+    f: Function, a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None
 ) -> tuple[Any, Pullback]:
     y = f(a, axis, kind, stable=stable)
     shape, ranks, runs = np.shape(a), evaluate(_ranks, a, axis), evaluate(_runs, y, axis or 0)
@@ -103,7 +92,7 @@ def partition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect"
 
 
 def _drawn_from(pool: Any, result: Any) -> Any:
-    """`result` as entries of `pool`, with their derivatives. Of a tuple, only the first part holds entries."""
+    """NumPy's `result`, looked up in `pool` so that it has those entries' derivatives. Of a tuple, the first part."""
     if isinstance(result, tuple):
         parts = (_drawn_from(pool, result[0]), *result[1:])
         return result._make(parts) if hasattr(result, "_make") else parts
@@ -116,7 +105,7 @@ def _unique_slices(ar: Any, axis: int, **options: Any) -> Any:
     _, first, inverse = evaluate(np.unique, ar, True, True, False, axis, **options)
     slices = np.moveaxis(ar, axis, 0)
     places = positions(slices.shape[1:])
-    groups = np.reshape(inverse, (-1, *[1] * places.ndim)) * places.size + places
+    groups = on_axis(inverse, 0, slices.ndim) * places.size + places
     return np.moveaxis(share_ties(slices, groups)[first], 0, axis)
 
 
@@ -136,7 +125,7 @@ def unique(
     return (values, *result[1:]) if isinstance(result, tuple) else values
 
 
-def _set_operation(f: Callable[..., Any], sources: int) -> None:
+def _set_operation(f: Function, sources: int) -> None:
     """Register a function whose result holds entries of its first `sources` arguments."""
 
     @composite_rule(f, *[ArrayLike] * sources)

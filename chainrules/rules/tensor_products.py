@@ -11,7 +11,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core import ArrayLike, as_array, composite_rule
-from .products import Array, as_operand, conj
+from .aliases import Array
+from .products import as_operand, conj
 
 
 @composite_rule(np.vdot, ArrayLike, ArrayLike)

@@ -1,23 +1,21 @@
 """`reduce`, `accumulate`, `reduceat` and `outer` of the binary ufuncs.
 
-Any ufunc can be applied step by step. Those that are associative have definitions of few array operations.
+The general definition applies the ufunc one entry at a time. Associative ufuncs need only a few array operations.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..core import ArrayLike, composite_rule, ignore_derivatives, linear_rule, primitive
+from .aliases import Array, Function
 from .exact_value import evaluate, with_value
 from .recurrence import delayed, recurrence
 from .reduced_axes import as_rows, given
-
-Array = Any
-Function = Callable[..., Any]
+from .shapes import converted
 
 _TOTALS: dict[np.ufunc, Function] = {np.add: np.sum, np.multiply: np.prod}
 _RUNNING: dict[np.ufunc, Function] = {np.add: np.cumsum, np.multiply: np.cumprod}
@@ -28,7 +26,7 @@ _INVERSES: dict[np.ufunc, tuple[np.ufunc, np.ufunc]] = {
     np.subtract: (np.add, np.negative),
     np.divide: (np.multiply, np.reciprocal),
 }
-_OTHERS = (
+_STEP_BY_STEP = (
     np.hypot,
     np.power,
     np.float_power,
@@ -42,7 +40,7 @@ _OTHERS = (
 
 
 def _cast(a: Array, dtype: Any) -> Array:
-    return a if dtype is None or np.result_type(a) == dtype else np.reshape(a, np.shape(a)).astype(dtype)
+    return a if dtype is None else converted(a, dtype)
 
 
 def _fold_by_pairs(ufunc: np.ufunc, steps: Array) -> Array:
@@ -53,7 +51,7 @@ def _fold_by_pairs(ufunc: np.ufunc, steps: Array) -> Array:
     return steps[0]
 
 
-def _unit(norm: Array) -> Array:
+def _scale(norm: Array) -> Array:
     """A constant by which to scale entries, so that their squares neither overflow nor vanish."""
     norm = np.abs(norm)
     return np.where((norm > 0) & (norm < np.inf), norm, 1)
@@ -63,8 +61,8 @@ def _fold(ufunc: np.ufunc, steps: Array, selected: Array | None) -> Array:
     """`ufunc` applied along axis 0, skipping the steps that aren't `selected`. The first always is."""
     if ufunc is np.hypot and len(steps) > 1:  # step by step, two zeros would make a kink that the whole lacks
         steps = steps if selected is None else np.where(selected, steps, 0)
-        unit = _unit(np.max(np.abs(ignore_derivatives(steps)), axis=0))
-        return unit * np.sqrt(np.sum(np.square(steps / unit), axis=0))
+        scale = _scale(np.max(np.abs(ignore_derivatives(steps)), axis=0))
+        return scale * np.sqrt(np.sum(np.square(steps / scale), axis=0))
     if ufunc in _ASSOCIATIVE:
         return _fold_by_pairs(ufunc, steps if selected is None else np.where(selected, steps, ufunc.identity))
     if ufunc in _INVERSES:
@@ -78,6 +76,7 @@ def _fold(ufunc: np.ufunc, steps: Array, selected: Array | None) -> Array:
 
 
 def _steps(a: Array, axis: Any) -> Array:
+    """`a` with its reduced axes merged into one, which comes first."""
     return np.moveaxis(as_rows(a, axis), -1, 0)
 
 
@@ -119,20 +118,20 @@ def _scan_by_pairs(ufunc: np.ufunc, steps: Array) -> Array:
 
 
 def _running_extreme(ufunc: np.ufunc, steps: Array, records: Array) -> Array:
-    """The mean of the entries so far that equal the record, so that they share its derivative equally."""
-    won = steps == records
-    stands = records[1:] == records[:-1]
+    """The running maximum or minimum `records`, as the mean of the entries so far that tie for it."""
+    ties = steps == records
+    unbroken = records[1:] == records[:-1]
     if ufunc in (np.maximum, np.minimum):  # a NaN is a record that is never broken
-        won, stands = won | (steps != steps), stands | (records[:-1] != records[:-1])
-    stands = np.concatenate([np.zeros(steps[:1].shape, bool), stands]) * 1.0
-    return recurrence(stands, np.where(won, steps, 0)) / np.maximum(recurrence(stands, won * 1.0), 1)
+        ties, unbroken = ties | (steps != steps), unbroken | (records[:-1] != records[:-1])
+    unbroken = np.concatenate([np.zeros(steps[:1].shape, bool), unbroken]) * 1.0
+    return recurrence(unbroken, np.where(ties, steps, 0)) / np.maximum(recurrence(unbroken, ties * 1.0), 1)
 
 
 def _running_norm(steps: Array, norms: Array) -> Array:
-    """The root of a running sum of squares, each sum in a unit of its own. The first entry keeps its sign."""
-    unit = _unit(norms)
-    squares = recurrence(delayed(unit, 0) / unit, np.square(steps / np.sqrt(unit))) / unit
-    return np.concatenate([steps[:1], unit[1:] * np.sqrt(squares[1:])])
+    """The root of a running sum of squares, each sum scaled by its own size. The first entry keeps its sign."""
+    scale = _scale(norms)
+    squares = recurrence(delayed(scale, 0) / scale, np.square(steps / np.sqrt(scale))) / scale
+    return np.concatenate([steps[:1], scale[1:] * np.sqrt(squares[1:])])
 
 
 def _scan(ufunc: np.ufunc, steps: Array) -> Array:
@@ -206,7 +205,7 @@ def _reduceat(ufunc: np.ufunc, array: Array, indices: Any, axis: Any = 0, dtype:
 
 
 def _outer(ufunc: np.ufunc, a: Array, b: Array, /, **options: Any) -> Any:
-    b = b if hasattr(b, "ndim") and b.ndim else np.reshape(b, ())  # Python numbers aren't weak here
+    b = b if hasattr(b, "ndim") and b.ndim else np.reshape(b, ())  # outer gives a Python number a dtype
     return ufunc(np.reshape(a, np.shape(a) + (1,) * b.ndim), b, **options)
 
 
@@ -216,10 +215,11 @@ def _define(ufunc: np.ufunc, method: str, definition: Function, *types: Any) -> 
     composite_rule(getattr(ufunc, method), *types)(bound)
 
 
-for _ufunc in (*_TOTALS, *_EXTREMES, *_ASSOCIATIVE, *_INVERSES, *_OTHERS, np.floor_divide):  # one entry folds to itself
+# floor_divide has no derivative, but its reductions have: they return a lone entry unchanged.
+for _ufunc in (*_TOTALS, *_EXTREMES, *_ASSOCIATIVE, *_INVERSES, *_STEP_BY_STEP, np.floor_divide):
     _define(_ufunc, "reduce", _reduce, ArrayLike)
     _define(_ufunc, "accumulate", _accumulate, ArrayLike)
     _define(_ufunc, "reduceat", _reduceat, ArrayLike)
 
-for _ufunc in (*_TOTALS, *_EXTREMES, *_ASSOCIATIVE, *_INVERSES, *_OTHERS, np.ldexp, np.divmod):
+for _ufunc in (*_TOTALS, *_EXTREMES, *_ASSOCIATIVE, *_INVERSES, *_STEP_BY_STEP, np.ldexp, np.divmod):
     _define(_ufunc, "outer", _outer, ArrayLike, ArrayLike)

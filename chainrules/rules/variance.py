@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,12 +19,11 @@ from ..core import (
     strong_multiply,
     unbroadcast,
 )
+from .aliases import Array, Function
 from .products import conj
 from .reduced_axes import with_kept_axes
 from .reductions import count_selected, divided, selected_mean, total
 
-Array = Any
-Function = Callable[..., Any]
 NONE = NoTangent()
 
 _ROOTS: tuple[Function, ...] = (np.std, np.nanstd)

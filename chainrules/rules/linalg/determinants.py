@@ -23,7 +23,8 @@ from ...core import (
     rrule,
     strong_multiply,
 )
-from ..products import Array, Function, adjoint, conj, transposed
+from ..aliases import Array, Function
+from ..products import adjoint, conj, transposed
 from .solving import identity_like, strong_solve
 
 _MOST_MINORS = 10**8

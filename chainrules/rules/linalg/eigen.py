@@ -24,7 +24,8 @@ from ...core import (
     rrule,
     strong_multiply,
 )
-from ..products import Array, Function, adjoint, conj, strong_matmul
+from ..aliases import Array, Function
+from ..products import adjoint, conj, strong_matmul
 from .solving import identity_like, strong_solve
 from .spectra import (
     aligning_rotation,

@@ -24,7 +24,8 @@ from ...core import (
     rrule,
     strong_multiply,
 )
-from ..products import Array, Function, adjoint, strong_matmul
+from ..aliases import Array, Function
+from ..products import adjoint, strong_matmul
 from .solving import residual_tangent
 from .spectra import as_row, overlaps
 from .svd import aligned_factors, factors, values_cotangent, values_tangent

@@ -19,8 +19,9 @@ from ...core import (
     rrule,
     strong_multiply,
 )
+from ..aliases import Array, Function
 from ..exact_value import evaluate, with_value
-from ..products import Array, Function, conj
+from ..products import conj
 from .solving import identity_like, strong_solve
 from .spectra import precision
 

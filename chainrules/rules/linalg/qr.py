@@ -18,7 +18,8 @@ from ...core import (
     primitive,
     rrule,
 )
-from ..products import Array, Function, adjoint, conj, strong_matmul, transposed
+from ..aliases import Array, Function
+from ..products import adjoint, conj, strong_matmul, transposed
 from .triangular import fold_onto, hermitian_from, solve_triangular
 
 

@@ -21,7 +21,8 @@ from ...core import (
     rrule,
     unbroadcast,
 )
-from ..products import Array, Function, adjoint, left_cotangent, strong_matmul
+from ..aliases import Array, Function
+from ..products import adjoint, left_cotangent, strong_matmul
 
 
 def identity_like(a: Array) -> Array:

@@ -24,8 +24,9 @@ from ...core import (
     primitive,
     strong_multiply,
 )
+from ..aliases import Array
 from ..exact_value import with_value
-from ..products import Array, conj, strong_matmul
+from ..products import conj, strong_matmul
 
 
 def precision(x: Array) -> Any:

@@ -26,7 +26,8 @@ from ...core import (
     rrule,
     strong_multiply,
 )
-from ..products import Array, Function, adjoint, strong_matmul
+from ..aliases import Array, Function
+from ..products import adjoint, strong_matmul
 from .spectra import (
     aligning_rotation,
     as_row,

@@ -19,7 +19,8 @@ from ...core import (
     rrule,
     unbroadcast,
 )
-from ..products import Array, Function, adjoint, left_cotangent, strong_matmul
+from ..aliases import Array, Function
+from ..products import adjoint, left_cotangent, strong_matmul
 from .solving import identity_like, keep_zero_columns, residual_tangent, strong_solve
 
 _BLOCK = 32

@@ -6,7 +6,7 @@ import numpy as np
 
 from chainrules.rules.indexing import scatter
 from chainrules.rules.shapes import reading_order
-from chainrules.rules.sorting import group_mean, share_ties
+from chainrules.rules.sorting import group_mean
 from chainrules.testing import constant
 from tests.rules.case import Case
 
@@ -114,7 +114,6 @@ CASES = [
     Case(np.setdiff1d, V, constant([1.0]), assume_unique=True),
     Case(np.intersect1d, V, U).through(lambda f, a, b: f(a, np.append(b, a[1:3]), return_indices=True)),
     Case(group_mean, V, np.array([0, 3, 0, 1, 3])),
-    Case(share_ties, U, np.array([0, 1, 0])).through(lambda f, x, groups: f(x[groups], groups)),
     # Writes
     Case(np.put, M, [0, -1, 5], V[:2]).in_place(),
     Case(np.put, M, [30, 6], V, mode="wrap").in_place(),
