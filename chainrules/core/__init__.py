@@ -3,14 +3,14 @@
 from .accumulation import accumulate
 from .array_struct import ArrayStruct
 from .arrays import ArrayLike, as_array, register_array
-from .black_boxes import implicit_rule
 from .broadcasting import broadcast
 from .calling import frule, rrule
 from .composite import composite_rule
 from .config import HasForwardMode, HasReverseMode, Pullback, RuleConfig, frule_via_ad, rrule_via_ad
 from .constant import non_differentiable
-from .differencing import finite_difference_rule
+from .difference_rule import finite_difference_rule
 from .errors import DifferentiationError, NoRuleError, RuleError, TracerError
+from .implicit import implicit_rule
 from .interception import register_tracer
 from .linear import linear_rule
 from .overrides import ignore_derivatives, opt_out

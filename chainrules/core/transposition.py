@@ -16,7 +16,6 @@ from .arrays import is_inexact, plain, tangent_dtype
 from .compute_guard import NotLazyError
 from .config import RuleConfig, default_config
 from .errors import DifferentiationError, MissingDerivativeError, RuleError, user_line
-from .linearised import generic_vector
 from .parameters import Arguments, Keywords
 from .projection import is_zero, project
 from .rule import LeftOut, Match
@@ -24,6 +23,7 @@ from .spelling import Function
 from .tangent import part_at, tangent_from_parts, zeros_for
 from .thunks import unthunk
 from .trees import Path, leaves
+from .vectors import generic_vector
 from .zeros import NO_TANGENT, ZERO, AbstractZero, NotImplementedTangent, Symbolic
 
 

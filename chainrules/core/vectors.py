@@ -12,8 +12,16 @@ from .arrays import as_array, cast, dtype_of, is_inexact, plain, shape_of
 from .errors import DifferentiationError, user_line
 from .trees import leaves, map_leaves
 
+Vector = Any
+"""A 1-D float64 array, or a tracer of one."""
 
-def as_vector(x: Any) -> tuple[Any, Callable[[Any], Any]]:
+
+def generic_vector(size: int) -> Vector:
+    """A repeatable stand-in for a random vector, with entries between 1/2 and 3/2."""
+    return 0.5 + np.modf(1e3 * np.sqrt(np.arange(size) + 0.3))[0]
+
+
+def as_vector(x: Any) -> tuple[Vector, Callable[[Vector], Any]]:
     """The floats of `x` in one float64 vector, and the function that rebuilds `x` from such. Both can be traced."""
     pieces: list[Any] = []
     places, size = {}, 0

@@ -6,7 +6,7 @@ import pytest
 
 import chainrules as cr
 from chainrules import testing
-from chainrules.core import linearised
+from chainrules.core import linear_systems
 
 RNG = np.random.default_rng(0)
 A, B = RNG.normal(size=(2, 2)) + 3 * np.eye(2), RNG.normal(size=2)
@@ -84,6 +84,15 @@ def test_keywords_defaults_and_arguments_that_only_steer():
     assert cr.grad(lambda guess: f(4.0, guess=guess))(1.0) == 0
 
 
+def test_a_residual_finds_its_arguments_by_name():
+    def root(a, guess=1.0, b=1.0, *, c=4.0):
+        return math.sqrt(a * b * c)
+
+    f = implicit(root, lambda y, a, b, *, c: y * y - a * b * c)
+    assert cr.grad(lambda b: f(1.0, b=b))(1.0) == pytest.approx(1)
+    assert cr.grad(lambda c: f(1.0, c=c))(4.0) == pytest.approx(0.25)
+
+
 def test_constant_arguments_stay_plain():
     f = implicit(lambda a, c: float(a) / math.sqrt(c), lambda y, a, c: y * math.sqrt(c) - a)
     assert cr.grad(lambda a: f(a, 4.0))(1.0) == cr.jvp(lambda a: f(a, 4.0), (1.0,), (1.0,))[1] == 0.5
@@ -100,7 +109,7 @@ def test_units_do_not_make_a_system_singular(seed):
 
 
 def test_a_large_system_is_never_formed(monkeypatch):
-    monkeypatch.setattr(linearised.Linearised, "_inverted", None)
+    monkeypatch.setattr(linear_systems.Jacobian, "_inverted", None)
 
     def iterate(b):
         y = b
@@ -118,7 +127,7 @@ def test_a_system_on_which_gmres_stalls_is_formed_or_refused(monkeypatch):
     f = implicit(lambda b: np.roll(b, -1), lambda y, b: np.roll(y, 1) - b)
     b = np.ones(600)
     np.testing.assert_allclose(cr.grad(lambda b: f(b)[0])(b), np.eye(1, 600, 1)[0])
-    monkeypatch.setattr(linearised, "DENSE_LIMIT", 550)
+    monkeypatch.setattr(linear_systems, "DENSE_LIMIT", 550)
     with pytest.raises(cr.DifferentiationError, match="too large"):
         cr.grad(lambda b: f(b)[0])(b)
 
@@ -127,6 +136,8 @@ def test_a_system_on_which_gmres_stalls_is_formed_or_refused(monkeypatch):
     ("solver", "residual", "message"),
     [
         (lambda a: 1.01 * math.sqrt(a), lambda y, a: y * y - a, "did not converge"),
+        (lambda a: 1.05e-7 * math.sqrt(a), lambda y, a: y * y - 1e-14 * a, "did not converge"),
+        (lambda a: math.sqrt(a), lambda y, a, b: y * y - a, "parameter 'b'"),
         (lambda a: math.nan, lambda y, a: y * y - a, "not finite"),
         (lambda a: 0.0, lambda y, a: y**3 - (a - 2), "singular"),
         (lambda a: 1e-9, lambda y, a: y**2 - (a - 2), "singular"),
@@ -162,6 +173,7 @@ def test_a_function_that_is_no_primitive_is_refused(register):
         (math.log, 1e12, 1e-12),
         (math.sin, 1e4, math.cos(1e4)),
         (math.cos, 0.0, 0.0),
+        (lambda x: x**2, 0.0, 0.0),
         (math.asin, 1 - 2**-20, (2**-19 - 2**-40) ** -0.5),
         (lambda x: math.exp(-((x * 1e9) ** 2)), 1e-9, -2e9 / math.e),
     ],
@@ -170,6 +182,21 @@ def test_differences_find_their_step(f, x, expected):
     g = differenced(lambda x: f(x))
     assert cr.grad(g)(x) == pytest.approx(expected, rel=1e-8, abs=0)
     assert cr.jvp(g, (x,), (1e-20,))[1] == pytest.approx(1e-20 * expected, rel=1e-8, abs=0)
+
+
+def test_a_large_offset_does_not_swamp_the_differences():
+    assert cr.grad(differenced(lambda x: 1e11 + 3 * x))(0.3) == pytest.approx(3, rel=1e-5)
+
+
+def test_each_output_gets_its_own_step():
+    f = differenced(lambda x: np.array([1e6 * x, 1e-5 * math.tanh(1e5 * x), 7.0]))
+    np.testing.assert_allclose(cr.jacobian(f)(1e-6), [1e6, math.cosh(0.1) ** -2, 0], rtol=1e-8)
+
+
+@pytest.mark.parametrize("f", [lambda x: round(math.sin(x + 0.3), 4), math.sqrt, lambda x: max(x, 0.0)])
+def test_differences_refuse_a_rounded_result_an_infinite_slope_and_a_corner(f):
+    with pytest.raises(cr.DifferentiationError, match="don't settle"):
+        cr.grad(differenced(lambda x: f(x)))(0.0)
 
 
 def test_differences_of_structs_and_to_second_order():

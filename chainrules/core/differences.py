@@ -1,8 +1,8 @@
-"""Finite differences that choose their own steps and say how far they can be trusted.
+"""Finite differences that choose their own steps and measure their own error.
 
-Everything here concerns a curve `t -> vector` and its slope at `t = 0`, where `t = 1` is a step as large as the point
-itself. Slopes are taken on a geometric ladder of steps and improved by Richardson extrapolation. The error is measured,
-not assumed: it is the disagreement between neighbouring rungs, entry by entry.
+The checker and `finite_difference_rule` both use them. They take the slope at `t = 0` of a curve `t -> vector`, where
+`t = 1` is a step as large as the point itself. Slopes are taken on a ladder of steps, each rung `RATIO` times smaller
+than the last, and improved by Richardson extrapolation. An entry's error is how much neighbouring rungs disagree.
 """
 
 from __future__ import annotations
@@ -17,9 +17,11 @@ Curve = Callable[[float], np.ndarray]
 
 # Not a whole number: with doubling steps, rounding errors double too and pass for a slope.
 RATIO = 2.13
+# How much larger than the observed disagreement an error is taken to be.
 SAFETY = 8.0
+# The leading powers of the step in the error of a central slope, of the gap between the two sides, and of one side.
 _CENTRAL, _GAP, _ONE_SIDED = (2, 4), (1, 3), (1, 2)
-_CELLS_AT_ONCE = 1 << 19
+_FLOATS_AT_ONCE = 1 << 19
 _FAR_RUNGS = 5
 
 
@@ -40,7 +42,7 @@ def rough_slopes(curves: Sequence[Curve], centre: np.ndarray, eps: np.ndarray) -
     """One row for each curve, from eight points each: enough for a smooth function of ordinary scale."""
     steps = 0.8 * float(eps.max()) ** (1 / 6) / RATIO ** np.arange(4.0)
     slope = Slope(*(np.zeros((len(curves), centre.size), kind) for kind in (float, float, bool, bool, bool)))
-    batch = max(1, _CELLS_AT_ONCE // (4 * centre.size))
+    batch = max(1, _FLOATS_AT_ONCE // (4 * centre.size))
     for start in range(0, len(curves), batch):
         part = slice(start, start + batch)
         ahead, behind = (np.array([[curve(side * h) for curve in curves[part]] for h in steps]) for side in (1, -1))
@@ -63,14 +65,14 @@ def careful_slope(curve: Curve, centre: np.ndarray, eps: np.ndarray, largest: fl
         return slope
     ahead, behind = map(np.concatenate, zip(_sample(curve, steps[:_FAR_RUNGS]), near))
     slope = _read_in_parts(steps, ahead, behind, centre, eps)
-    _climb(curve, centre, eps, largest, slope)
+    _try_larger_steps(curve, centre, eps, largest, slope)
     return slope
 
 
 def _read_in_parts(
     steps: np.ndarray, ahead: np.ndarray, behind: np.ndarray, centre: np.ndarray, eps: np.ndarray
 ) -> Slope:
-    width = max(1, _CELLS_AT_ONCE // len(steps))
+    width = max(1, _FLOATS_AT_ONCE // len(steps))
     parts = [slice(start, start + width) for start in range(0, centre.size, width)]
     pieces = [_read_ladder(steps, ahead[:, p], behind[:, p], centre[p], eps[p]) for p in parts]
     return Slope(*map(np.concatenate, zip(*pieces)))
@@ -98,8 +100,8 @@ def _read_ladder(
     """Prefer the central slope. Turn to the one-sided ones at a corner, a jump or the edge of the domain."""
     h = steps[:, None]
     rise, fall = ahead - centre, centre - behind
-    grain, stepped = _grain(steps, rise, fall, centre, eps)
-    noise = np.maximum(eps * np.abs(centre), grain)
+    hidden, stepped = _hidden_rounding(steps, rise, fall, centre, eps)
+    noise = np.maximum(eps * np.abs(centre), hidden)
     value, error = _best((rise + fall) / (2 * h), _CENTRAL, h, noise, gap=(rise - fall) / (2 * h))
     right, right_error = _best(rise / h, _ONE_SIDED, h, 4 * noise)
     left, left_error = _best(fall / h, _ONE_SIDED, h, 4 * noise)
@@ -129,7 +131,7 @@ def _reach(rise: np.ndarray, fall: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(moves), moves, 0).max(axis=0)
 
 
-def _grain(
+def _hidden_rounding(
     steps: np.ndarray, rise: np.ndarray, fall: np.ndarray, centre: np.ndarray, eps: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rounding that the result's size doesn't show, as in `(x + 1e8) - 1e8`, and where it may be a true staircase.
@@ -172,21 +174,21 @@ def _best(
     return np.where(np.isfinite(error), value, 0), error
 
 
-def _climb(curve: Curve, centre: np.ndarray, eps: np.ndarray, largest: float, slope: Slope) -> None:
-    """Improve, in place, the slopes that drown in the rounding of a large value, by steps larger than the point."""
+def _try_larger_steps(curve: Curve, centre: np.ndarray, eps: np.ndarray, largest: float, slope: Slope) -> None:
+    """Improve, in place, the slopes that the rounding of a large value swamps, with steps larger than the point."""
     noise = eps * np.abs(centre)
-    drowned = slope.error * largest < 300 * noise
+    swamped = slope.error * largest < 300 * noise
     for _ in range(6):
-        drowned &= slope.error > 1e-8 * np.abs(slope.value)
-        if not drowned.any():
+        swamped &= slope.error > 1e-8 * np.abs(slope.value)
+        if not swamped.any():
             return
         largest *= 300
         steps = _ladder(largest, largest / 1e4)
-        ahead, behind = (side[:, drowned] - centre[drowned] for side in _sample(curve, steps))
+        ahead, behind = (side[:, swamped] - centre[swamped] for side in _sample(curve, steps))
         h = steps[:, None]
-        value, error = _best((ahead - behind) / (2 * h), _CENTRAL, h, noise[drowned], gap=(ahead + behind) / (2 * h))
-        error = error + 4 * eps[drowned] * np.abs(value)
-        old_value, old_error = slope.value[drowned], slope.error[drowned]
+        value, error = _best((ahead - behind) / (2 * h), _CENTRAL, h, noise[swamped], gap=(ahead + behind) / (2 * h))
+        error = error + 4 * eps[swamped] * np.abs(value)
+        old_value, old_error = slope.value[swamped], slope.error[swamped]
         gain = (error < old_error) & (error < np.abs(value) / 100) & (np.abs(value - old_value) <= old_error)
-        slope.value[drowned], slope.error[drowned] = np.where(gain, value, old_value), np.where(gain, error, old_error)
-        drowned[drowned] = error * largest < 300 * noise[drowned]
+        slope.value[swamped], slope.error[swamped] = np.where(gain, value, old_value), np.where(gain, error, old_error)
+        swamped[swamped] = error * largest < 300 * noise[swamped]

@@ -1,7 +1,8 @@
-"""Linear systems in the Jacobian of a residual, on plain values. It refuses those that no derivative should rest on."""
+"""The linear algebra of `implicit_rule`: solving with a residual's Jacobian, and checking that a root is simple."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,9 +10,9 @@ import numpy as np
 
 from .config import default_config
 from .errors import DifferentiationError, user_line
+from .vectors import Vector, generic_vector
 from .zeros import AbstractZero
 
-Vector = Any
 Map = Callable[[Vector], Vector]
 
 DIRECT_LIMIT = 500
@@ -35,28 +36,28 @@ def dense(t: Any, like: Vector) -> Vector:
     return np.zeros(like.shape) if isinstance(t, AbstractZero) else t
 
 
-def generic_vector(size: int) -> Vector:
-    """Entries between 1/2 and 3/2, in no pattern that a null space could share."""
-    return 0.5 + np.modf(1e3 * np.sqrt(np.arange(size) + 0.3))[0]
+def _largest(v: Vector) -> float:
+    return float(np.max(np.abs(v), initial=0))
 
 
-class Linearised:
+class Jacobian:
     """The Jacobian J of `residual` at its root `y`. `eps` is the precision in which the residual is computed."""
 
     def __init__(self, residual: Map, y: Vector, pull: Map, eps: float, name: str) -> None:
         self.residual, self.y, self.pull, self.eps, self.name = residual, y, pull, eps, name
         self.inverse: Any = None
-        self.solve(generic_vector(y.size), True, 1e-4)  # an iteration could solve a singular system by luck
+        # Fail now if J is singular: GMRES could solve the later systems all the same, if they lie in its range.
+        self.solve(generic_vector(y.size), transposed=True, rtol=1e-4)
 
     def solve(self, b: Vector, transposed: bool, rtol: float = 0.0) -> Vector:
-        """The x with `J x = b`, or with `J.T x = b`."""
+        """The x with `J x = b`, or with `J.T x = b`. GMRES may stop at a relative residual of `rtol`."""
         if self.inverse is None and b.size > DIRECT_LIMIT:
             product = self.pull if transposed else lambda v: push_through(self.residual, self.y, v)
             x = _gmres(product, b, max(rtol, self.eps**0.75), min(b.size, DENSE_LIMIT))
             if x is not None:
                 return x
             if b.size > DENSE_LIMIT:
-                raise self.failure(
+                raise self._error(
                     f"GMRES can't solve with its Jacobian, which at {b.size} unknowns is too large to form",
                     "It is singular or ill-conditioned. Precondition the residual, or write a rule by hand.",
                 )
@@ -80,30 +81,37 @@ class Linearised:
         raise self._singular()
 
     def require_simple_root(self, r: Vector, tolerance: float) -> None:
-        """Judge `y`, whose residual is `r`, by a step of Newton's method."""
-        step = self.solve(r, False, 1e-4)
-        length, scale = np.max(np.abs(step), initial=0), np.max(np.abs(self.y), initial=1)
+        """Raise unless a step of Newton's method shows `y`, whose residual is `r`, to be near a simple root."""
+        solve = functools.partial(self.solve, rtol=1e-4)
+        step = solve(r, transposed=False)
+        length, size = _largest(step), _largest(self.y)
+        scale = max(size, 1)  # a root may be 0, and then no step is small beside it
         if not length <= tolerance * scale:
             raise self._no_root(length)
-        step = step if length else self._rounding(r)
+        step = step if length else self._smallest_step(r)
         if not step.any():
             return
+        direction = step / _largest(step)
+        next_r, next_pull = pull_through(self.residual, self.y - step)
+        change = abs(next_pull(solve(direction, transposed=True)) @ direction / (direction @ direction) - 1)
         # Towards a multiple root each step at least halves the Jacobian. Towards a simple one it hardly changes.
-        direction, (then, pull) = step / np.max(np.abs(step)), pull_through(self.residual, self.y - step)
-        if abs(pull(self.solve(direction, True, 1e-4)) @ direction / (direction @ direction) - 1) > 0.3:
+        if change > 0.3:
             raise self._singular()
+        # A tiny root passes the first test however far off it is. The derivative is off by about `change`.
+        if length > tolerance * size and change > max(tolerance, 1e-3):
+            raise self._no_root(length)
         # Where the residual jumps over zero, as a gradient does at a kink, the next step is no shorter.
-        if length > 100 * self.eps**0.5 * scale and np.max(np.abs(self.solve(then, False, 1e-4))) > length / 2:
+        if length > 100 * self.eps**0.5 * scale and _largest(solve(next_r, transposed=False)) > length / 2:
             raise self._no_root(length)
 
     def _no_root(self, distance: float) -> DifferentiationError:
-        return self.failure(
+        return self._error(
             f"a step of Newton's method moves the solution by {distance:.1e}",
             "The solver did not converge, or it stopped at a jump, or the residual is not the equation that it solves.",
         )
 
-    def _rounding(self, r: Vector) -> Vector:
-        """The shortest step that the residual, which rounds to zero, can feel."""
+    def _smallest_step(self, r: Vector) -> Vector:
+        """The shortest step that changes the residual, for a root at which it rounds to exactly zero."""
         step = self.eps * self.y * generic_vector(self.y.size)
         for _ in range(30):
             if not step.any() or not np.array_equal(self.residual(self.y - step), r):
@@ -112,12 +120,12 @@ class Linearised:
         return 0 * step
 
     def _singular(self) -> DifferentiationError:
-        return self.failure(
+        return self._error(
             "the Jacobian of its equations is singular, or not finite, at the solution",
             "The solution must be an isolated, simple root. Add equations that fix what is free, such as a scale.",
         )
 
-    def failure(self, problem: str, fix: str) -> DifferentiationError:
+    def _error(self, problem: str, fix: str) -> DifferentiationError:
         return DifferentiationError(f"no derivative for {self.name}, at {user_line()}: {problem}.\n{fix}")
 
 
