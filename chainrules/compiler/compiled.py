@@ -17,7 +17,7 @@ from ..core.parameters import Arguments, Keywords
 from ..core.registry import registry_in_force, version
 from ..engine.debugging import is_debugging
 from ..engine.trace import running_traces
-from .errors import Unrecordable
+from .errors import TooLongError, Unrecordable
 from .recording.record import record
 from .replay.numpy_calls import interpret
 from .signature import NotPlain, describe
@@ -112,6 +112,9 @@ class Compiled:
             except Unrecordable as error:
                 entry.reason = str(error)
                 entry.allowance.left /= 4
+            except TooLongError:
+                entry.allowance.left += 1  # so that each call raises it
+                raise
         else:
             entry.replays = entry.replays[:1]  # trying them all in vain would be slower than the function
         return self._run_as_it_is(entry.reason, args, kwargs)

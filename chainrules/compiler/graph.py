@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core.arrays import PYTHON_DTYPES
 from ..core.errors import user_line
+from ..core.trees import leaves
 from .errors import TooLongError
 
 MAX_OPERATIONS = 100_000
@@ -51,6 +52,10 @@ class Node:
         if type(value) is not self.kind:
             return False
         return self.kind is not np.ndarray or (value.shape == self.shape and value.dtype == self.dtype)
+
+
+def nodes_in(result: Any) -> list[Node]:
+    return [leaf for _, leaf in leaves(result) if type(leaf) is Node]
 
 
 def same_bits(a: Any, b: Any) -> bool:

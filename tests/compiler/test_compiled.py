@@ -163,6 +163,17 @@ def test_an_opaque_primitive_stays_a_call(backend):
     assert seen == [np.ndarray] * 8
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_a_primitive_gets_arrays_in_their_own_memory_layout(order, backend):
+    as_stored = cr.primitive(lambda a: a.ravel("K").copy())  # stands for compiled code that takes a pointer
+
+    def f(x):
+        square = x[:, None] * x**2
+        return as_stored(square.T.copy(order)), as_stored(square.copy(order) * 2), square.T.copy()
+
+    assert replayed(check(f, (X,), (X + 1,)), X)[-1].flags.c_contiguous
+
+
 def test_a_primitive_whose_result_changes_shape(backend):
     positive = cr.primitive(lambda x: x[x > 0])
     compiled = cr.compile(lambda x: np.mean(positive(x)))
@@ -322,8 +333,10 @@ def test_a_long_recording_is_refused_with_advice(monkeypatch):
             x = np.sin(x)
 
     monkeypatch.setattr(graph, "MAX_OPERATIONS", 1000)
-    with pytest.raises(cr.DifferentiationError, match=r"at most 1,000 operations.*test_compiled.py(.|\n)*loop"):
-        cr.compile(cr.grad(endless))(1.0)
+    compiled = cr.compile(cr.grad(endless))
+    for _ in range(cache.MAX_RECORDINGS + 1):
+        with pytest.raises(cr.DifferentiationError, match=r"at most 1,000 operations.*test_compiled.py(.|\n)*loop"):
+            compiled(1.0)
 
 
 def test_the_cache_is_bounded(monkeypatch):

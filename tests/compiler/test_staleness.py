@@ -2,14 +2,17 @@
 
 import collections
 import dataclasses
+import enum
 import functools
 import itertools
 import math
 import os
+import pickle
 import random
 import sys
 import time
 import types
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -159,6 +162,81 @@ def class_attribute_hidden_later(patch):
 def attribute_by_computed_name(patch):
     model, name = Model(), "wei" + "ghts"
     return lambda x: getattr(model, name) @ x, lambda: model.weights.fill(3.0)
+
+
+@situation
+def attribute_by_an_imported_attrgetter(patch):
+    model = Model()
+    return lambda x: attrgetter("weights")(model) @ x, lambda: model.weights.fill(3.0)
+
+
+@situation
+def attribute_by_a_stored_attrgetter(patch):
+    model, get = Model(), attrgetter("weights")
+    return lambda x: get(model) @ x, lambda: model.weights.fill(3.0)
+
+
+@situation
+def attribute_that_was_missing(patch):
+    model = Model()
+
+    def f(x):
+        try:
+            return np.sum(x) * model.extra
+        except AttributeError:
+            return np.sum(x)
+
+    return f, lambda: setattr(model, "extra", 3.0)
+
+
+@situation
+def class_attribute_overridden_later(patch):
+    child = type("Child", (Model,), {})
+    return child(), lambda: setattr(child, "shared", 3.0)
+
+
+@situation
+def special_method_overridden_later(patch):
+    child = type("Child", (Model,), {})
+    return child(), lambda: setattr(child, "__call__", lambda self, x: x[0])
+
+
+@situation
+def method_of_an_enum(patch):
+    class Activation(enum.Enum):
+        LINEAR = 1
+
+        def apply(self, x):
+            return scaled(x)
+
+    chosen = Activation.LINEAR
+    return lambda x: np.sum(chosen.apply(x)), lambda: patch.setitem(globals(), "SCALE", 3.0)
+
+
+@situation
+def property_of_a_metaclass(patch):
+    config = type("Meta", (type,), {"rate": property(lambda cls: SCALE)})("Config", (), {})
+    return lambda x: np.sum(config.rate * x), lambda: patch.setitem(globals(), "SCALE", 3.0)
+
+
+@situation
+def getattr_of_a_module(patch):
+    lazy = types.ModuleType("lazy")
+    lazy.__getattr__ = lambda name: SCALE
+    return lambda x: np.sum(lazy.rate * x), lambda: patch.setitem(globals(), "SCALE", 3.0)
+
+
+@situation
+def module_imported_from_a_parent_package(patch):
+    patch.setitem(sys.modules, "tests.some_settings", settings)
+
+    def f(x):
+        from ..some_settings import rate
+
+        return np.sum(rate * x)
+
+    f = types.FunctionType(f.__code__, {"np": np, "__package__": "tests.compiler"})
+    return f, lambda: patch.setattr(settings, "rate", 3.0)
 
 
 @situation
@@ -390,11 +468,33 @@ def test_a_generator_seeded_inside_is_a_constant():
     check(lambda x: x * np.random.default_rng(3).normal(size=3), (X,), (X + 1,))
 
 
-def test_a_file_is_read_again(tmp_path):
-    path = str(tmp_path / "rate.npy")
-    compiled = cr.compile(lambda x: x * np.load(path))
+@uncompiled
+def test_a_draw_from_torch():
+    torch = pytest.importorskip("torch")
+    compiled = cr.compile(lambda x: x * torch.normal(0.0, 1.0, ()).item())
+    assert len({compiled(1.0) for _ in range(4)}) == 4
+
+
+@pytest.mark.parametrize(
+    "write, read",
+    [
+        (np.save, np.load),
+        (lambda name, rate: np.array(rate).tofile(name), lambda name: np.fromfile(name)[0]),
+    ],
+)
+def test_a_file_is_read_again(write, read, tmp_path):
+    name = str(tmp_path / "rate.npy")
+    compiled = cr.compile(lambda x: x * read(name))
     for rate in (1.0, 2.0, 3.0):
-        np.save(path, rate)
+        write(name, rate)
+        assert compiled(1.0) == rate
+
+
+def test_a_path_is_read_again(tmp_path):
+    path = tmp_path / "rate.txt"
+    compiled = cr.compile(lambda x: x * float(path.read_text()))
+    for rate in (1.0, 2.0, 3.0):
+        path.write_text(str(rate))
         assert compiled(1.0) == rate
 
 
@@ -412,6 +512,31 @@ def test_draws_of_an_abandoned_recording_are_undone():
     rng = np.random.default_rng(0)
     compiled = cr.compile(lambda x: rng.normal() + len(x.tobytes()))
     assert compiled(X) == np.random.default_rng(0).normal() + 24
+
+
+def test_an_abandoned_recording_does_not_repeat_a_change_of_state():
+    optimiser = types.SimpleNamespace(steps=0)
+
+    def step(x):
+        optimiser.steps += 1
+        x -= x / optimiser.steps
+
+    with pytest.raises(cr.DifferentiationError, match=r"writes to an argument(.|\n)*not run again"):
+        cr.compile(step)(X.copy())
+    with pytest.raises(TypeError, match="unsupported operand"):
+        cr.compile(lambda: step(None))()
+    assert optimiser.steps == 2
+
+
+def test_an_abandoned_recording_may_fill_caches():
+    cache, holder, ones = {}, types.SimpleNamespace(table=None), functools.cache(np.ones)
+
+    def f(x):
+        holder.table = TABLE if holder.table is None else holder.table
+        return x.strides[0] * cache.setdefault("rate", 2.0) * holder.table * ones(3)
+
+    with pytest.warns(UserWarning, match="reads .strides"):
+        assert_agree(cr.compile(f)(X), 16 * TABLE)
 
 
 def test_a_counter_that_is_read():
@@ -462,7 +587,8 @@ def test_values_that_it_stores_are_stored_in_every_call():
     for i in range(3):
         remember(X + i), log(X + i)
         assert np.array_equal(model.last, 2 * (X + i))
-    assert [float(loss) + 1 for loss in losses] == [2.5, 5.5, 8.5]
+    assert_agree(losses, [np.sum(X + i) for i in range(3)])
+    assert_agree(pickle.loads(pickle.dumps(model.last)), 2 * (X + 2))
 
 
 def test_a_cache_filled_by_the_first_call_costs_one_more_recording():
@@ -567,3 +693,11 @@ def test_isinstance_and_hasattr_see_the_plain_types(backend):
         return x * (2 if isinstance(x, np.ndarray) else 3) * (5 if isinstance(rate, float) else 7)
 
     check(f, (X, 1.0), (X + 1, 2.0))
+
+
+def test_singledispatch_sees_the_plain_types():
+    f = functools.singledispatch(lambda x: x)
+    f.register(np.ndarray, lambda x: 2 * x)
+    compiled = cr.compile(f)
+    for x in (X, X + 1, X + 2):
+        assert_agree(compiled(x), 2 * x)

@@ -15,9 +15,9 @@ import numpy as np
 
 from ...core.strong_zero import has_nan
 from ..errors import Mismatch
-from ..graph import CONSTANT, PRODUCT, Graph, Node
+from ..graph import CONSTANT, PRODUCT, Graph, Node, nodes_in
 from ..replay.numpy_calls import expression, interpret, is_large
-from ..replay.source import Source, define, nodes_in
+from ..replay.source import Source, define
 from .fusion import fuse
 from .jit import routines_for, run_table
 from .layout import Kernel, Layout
@@ -56,7 +56,6 @@ class _Writer(Source):
         self.lowering, self.quiet = lowering, False
         self.views: dict[str, tuple[Any, ...]] = {"addresses": ((len(layout.outside) + 1,), np.uint64, 0, None)}
         self.stretches: list[list[Kernel]] = []
-        self._returned: set[Node] = set()
         self._wanted = self._read_by_python(nodes_in(result), layout)
         for buffer in layout.outside:
             if buffer.data is None and buffer.source is None:
@@ -69,7 +68,7 @@ class _Writer(Source):
                 self._run_kernels(stretch)
                 self._step(part)
         self._run_kernels(stretch)
-        self.lines.append(f"return {self.build(result, self._own)}")
+        self.lines.append(f"return {self.build(result, self._result)}")
 
     def _read_by_python(self, results: list[Node], layout: Layout) -> dict[Node, Step | None]:
         """The last step that reads each value, or None if it is needed to the end."""
@@ -142,16 +141,9 @@ class _Writer(Source):
         else:
             self._point_at(buffer, self.call(_contiguous, self.variable(node)))
 
-    def _own(self, node: Node) -> str:
-        """A result that shares no memory with another, with an argument, or with a later call's."""
-        first = node not in self._returned
-        self._returned.add(node)
-        if node.kind is not np.ndarray:
-            return self._value(node)
-        if node in self.lowering.homes or node.op is CONSTANT:
-            return (
-                self._value(node) if first and self.lowering.lives.owns_memory(node) else self.copy(self._value(node))
-            )
+    def _result(self, node: Node) -> str:
+        if node.kind is not np.ndarray or node in self.lowering.homes or node.op is CONSTANT:
+            return self.result(node, self._value(node), self.lowering.lives.owns_memory(node))
         buffer = self.lowering.regions[node].buffer
         if buffer.slot is not None:
             return f"{self.variable(buffer)}.reshape({self.refer(node.shape)})"

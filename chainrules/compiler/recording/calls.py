@@ -17,7 +17,7 @@ from ...engine.inputs import private_copy
 from ...engine.traced_array import TracedArray, View
 from ..graph import CALL, PART, Node, same_bits
 from ..watching.libraries import is_immutable
-from .opaque import Call, Template, is_numeric, take_apart
+from .opaque import Call, Passing, Template, is_numeric, take_apart
 from .operations import shipped_name, understand
 from .values import Recorded, node_of
 
@@ -25,14 +25,14 @@ if TYPE_CHECKING:
     from .recorder import Recorder
 
 # The results of these follow from the shapes, dtypes and layouts of the arguments.
-_FACTS: set[Any] = {np.shape, np.ndim, np.size, np.result_type, np.common_type, np.can_cast, np.einsum_path}
-_FACTS |= {np.iscomplexobj, np.isrealobj, np.diag_indices_from, np.tril_indices_from, np.triu_indices_from}
-_FACTS |= {"reading_order"}
-_BLANKS = {np.zeros_like, np.ones_like, np.empty_like}
+_SHAPE_QUERIES: set[Any] = {np.shape, np.ndim, np.size, np.result_type, np.common_type, np.can_cast, np.einsum_path}
+_SHAPE_QUERIES |= {np.iscomplexobj, np.isrealobj, np.diag_indices_from, np.tril_indices_from, np.triu_indices_from}
+_SHAPE_QUERIES |= {"reading_order"}
+_NEW_ARRAYS = {np.zeros_like, np.ones_like, np.empty_like}
 
 
 def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywords, rule: bool = False) -> Any:
-    """`f` may be a part of a user's `rule`, which is free to overwrite the traced arrays that it is given."""
+    """Run a call and record it. With `rule`, `f` is a part of a user's rule, and may overwrite its traced arrays."""
     template, graph = Template(args, kwargs), recorder.graph
     operands, template.operands = template.operands, []
     ours = [x for x in operands if isinstance(x, Recorded) and x.owner is recorder]
@@ -42,36 +42,40 @@ def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywor
     recorder.require_ours([*template.others, *operands])
     values = [x.value if isinstance(x, Recorded) else x for x in operands]
     body = f.body if isinstance(f, Primitive) else f
-    if (shipped_name(f) or f) in _FACTS:
+    if (shipped_name(f) or f) in _SHAPE_QUERIES:
         return template.call(body, values)
-    if f in _BLANKS and len(ours) == 1 and ours[0] is args[0]:
+    if f in _NEW_ARRAYS and len(ours) == 1 and ours[0] is args[0]:
         return _as_constant(recorder, template.call(f, values))
 
-    foreign = rule or (isinstance(f, Primitive) and not shipped_name(f))
-    count, wary = len(graph.nodes), foreign or _may_overwrite(f, args, kwargs)
-    given = list(map(private_copy, values)) if wary else values
+    users_code = rule or (isinstance(f, Primitive) and not shipped_name(f))
+    count, may_write = len(graph.nodes), users_code or _may_overwrite(f, args, kwargs)
+    given = list(map(private_copy, values)) if may_write else values
     with recorder.suspended():
         y = recorder.compute(template.call, body, given)
-    private = tuple(isinstance(x, TracedArray) for x in operands) if wary else ()
-    if not all(same_bits(a, b) or (rule and own) for a, b, own in zip(given, values, private)):
+    passing = tuple(map(_passing, operands, given)) if may_write else ()
+    if not all(same_bits(a, b) or (rule and how.always_copy) for a, b, how in zip(given, values, passing)):
         recorder.abandon(f"{name_of(f)} overwrites its argument")
     if len(graph.nodes) != count or traced_in((y,)):
         recorder.abandon(f"{name_of(f)} uses values that it isn't given as arguments")
 
-    if not foreign and all(x.link is None for x in ours):
+    if not users_code and all(x.link is None for x in ours):
         result = _as_constant(recorder, y)
     elif (node := understand(graph, f, args, kwargs, y)) is not None:
         result = recorder.wrap(y, node)
     else:
-        # What our own rules pass to our own primitives may fill its caches, but never changes.
-        recorder.watch_objects([x for x in template.others if foreign or not _is_ours(type(x))])
+        # Objects that shipped rules pass to shipped primitives may fill their caches, but never change otherwise.
+        recorder.watch_objects([x for x in template.others if users_code or not _is_ours(type(x))])
         nodes = tuple(node_of(graph, x if getattr(x, "owner", 0) is recorder else v) for x, v in zip(operands, values))
-        result = _opaque(recorder, Call(body, template, *_expectation(recorder, f, y, rule), private), nodes, y)
-    if not wary:
+        result = _opaque(recorder, Call(body, template, *_expectation(recorder, f, y, rule), passing), nodes, y)
+    if not may_write:
         _note_views(recorder, result, f, args, kwargs, operands)
-    elif not foreign and isinstance(y, np.ndarray) and any(y is x for x in given):
+    elif not users_code and isinstance(y, np.ndarray) and any(y is x for x in given):
         recorder.abandon(f"{name_of(f)} may overwrite its argument")
     return result
+
+
+def _passing(operand: Any, given: Any) -> Passing:
+    return Passing(getattr(given, "strides", None), always_copy=isinstance(operand, TracedArray))
 
 
 def _is_ours(cls: type) -> bool:
@@ -102,7 +106,7 @@ def _expectation(recorder: Recorder, f: Function, y: Any, rule: bool) -> tuple[l
 
 
 def _opaque(recorder: Recorder, call: Call, operands: tuple[Node, ...], y: Any) -> Any:
-    add, own = recorder.graph.add, private_copy if call.private else lambda x: x  # it may use its buffer again
+    add, own = recorder.graph.add, private_copy if call.passing else lambda x: x  # it may use its buffer again
     if is_numeric(y):
         return recorder.wrap(own(y), add(CALL, call.run, operands, None, y))
     whole, places = add(CALL, call.run, operands, None, []), iter(range(len(call.expected)))

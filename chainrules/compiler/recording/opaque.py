@@ -93,20 +93,35 @@ def take_apart(y: Any) -> tuple[list[Any], list[Any]]:
     return form, found
 
 
+class Passing(NamedTuple):
+    """How an operand was passed while recording. Compiled code may rely on its strides, which a graph doesn't keep."""
+
+    strides: tuple[int, ...] | None
+    always_copy: bool
+
+
+def _passed(x: Any, passing: Passing) -> Any:
+    if type(x) is not np.ndarray or (x.strides == passing.strides and not passing.always_copy):
+        return x
+    copy: Any = np.ndarray(x.shape, x.dtype, strides=passing.strides)
+    copy[...] = x
+    return copy
+
+
 class Call(NamedTuple):
-    """Gives the one number or array that `f` returns, or a list of its leaves if it returns a struct."""
+    """A call to make again. `run` gives the number or array that `f` returns, or the list of a struct's leaves."""
 
     f: Function
     template: Template
     form: list[Any]
     expected: list[Any]
     """For each leaf of the result, a node that describes it; or the leaf itself, if it isn't numeric."""
-    private: tuple[bool, ...]
-    """For each operand, whether `f` must get a copy. If there are any, its results are copied too."""
+    passing: tuple[Passing, ...]
+    """If `f` is not trusted with shared memory, how it must get each operand. Its results are then copied too."""
 
     def run(self, *values: Any) -> Any:
-        if self.private:
-            values = tuple([x.copy("K") if own else x for x, own in zip(values, self.private)])
+        if self.passing:
+            values = tuple(map(_passed, values, self.passing))
         y = self.template.call(self.f, values)
         if not self.form:
             return self._checked(y, self.expected[0], values)
@@ -122,7 +137,7 @@ class Call(NamedTuple):
         elif not like.describes(y):
             raise Mismatch
         elif type(y) is np.ndarray and (
-            self.private or not (y.flags.owndata and y.flags.writeable) or id(y) in map(id, values)
+            self.passing or not (y.flags.owndata and y.flags.writeable) or id(y) in map(id, values)
         ):
             return y.copy("K")
         return y

@@ -1,32 +1,35 @@
-"""One run of a function under the recorder: its result and, if that can be repeated, the program that does so."""
+"""One run of a function under the recorder: its result, its graph, and whether the graph may be replayed."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from ...core.errors import DifferentiationError, name_of
 from ...core.interception import pack_object_arrays
 from ...core.parameters import Arguments, Keywords
 from ...core.rule import rule_runner
 from ...core.structs import state_of, struct_of
 from ...core.tangent import Tangent
 from ...core.thunks import Thunk
-from ...core.trees import check_depth, leaves, map_leaves
+from ...core.trees import check_depth, map_leaves
 from ...engine.inputs import private_copy
 from ..errors import TooLongError, Unrecordable
-from ..graph import Graph, Node
+from ..graph import Graph, nodes_in
 from ..signature import identities, roots_in, substitute
 from ..watching.libraries import is_immutable
-from ..watching.randomness import Chance
+from ..watching.randomness import Randomness
 from ..watching.watch import Watch
 from .inlining import run_rule
 from .opaque import is_numeric
 from .recorder import Recorder
 from .values import Recorded
+
+_TYPE_TESTS = ("isinstance", "hasattr", "getattr", "__class__")
 
 
 class Recording(NamedTuple):
@@ -39,39 +42,56 @@ class Recording(NamedTuple):
     """`value`, with a node for each of its arrays."""
     watch: Watch
     last_guard: str | None
+    """The user's line that last needed the value of a traced number."""
 
 
 def record(f: Callable[..., Any], args: Arguments, kwargs: Keywords, key: tuple[Any, ...]) -> Recording:
-    """Run `f`. If this raises `Unrecordable`, there is no result, and `f` must be run as it is."""
+    """Run `f` and record it. If this raises `Unrecordable`, there is no result, and `f` must be run uncompiled."""
     watch = Watch([f, *roots_in(key)])
-    chance = Chance(watch.generators)
-    recorder = Recorder(disguise=not watch.names.keys().isdisjoint(("isinstance", "hasattr", "getattr")))
+    randomness = Randomness(watch.generators)
+    recorder = Recorder(disguise=not watch.names.keys().isdisjoint(_TYPE_TESTS))
     token = rule_runner.set(functools.partial(run_rule, recorder))
     try:
-        with chance.listening() if watch.unrepeatable else contextlib.nullcontext():
+        with randomness.checking_calls() if watch.impure else contextlib.nullcontext():
             result, value = recorder.run(lambda: _run(recorder, f, args, kwargs))
         if failure := recorder.graph.overflow or recorder.failure:
             raise failure
     except Exception as error:
-        chance.rewind()
-        cause = recorder.graph.overflow or recorder.failure or error
-        if isinstance(cause, (Unrecordable, TooLongError)):
-            raise cause from None
-        first_line = str(cause).partition("\n")[0].rstrip(".")
-        raise Unrecordable(f"recording it raised {type(cause).__name__}: {first_line}") from cause
+        _give_up(f, recorder.graph.overflow or recorder.failure or error, watch, randomness)
     finally:
         rule_runner.reset(token)
+        logged = watch.unwrap_logs()
 
-    flaw = chance.flaw() or recorder.flaw
-    if flaw is None and (not watch.holds() or watch.logged_traced_values()):
+    flaw = randomness.flaw() or recorder.flaw
+    if flaw is None and (logged or not watch.holds()):
         flaw = "it changes variables or objects outside itself. Return the new values instead"
-    graph, recorder.graph = recorder.graph, Graph()  # values that outlive the run hold the recorder
-    graph.prune(leaf for _, leaf in leaves(result) if type(leaf) is Node)
+    graph, recorder.graph = recorder.graph, Graph()  # so that values that outlive the run don't keep the graph alive
+    graph.prune(nodes_in(result))
     graph.share_constants(watch.snapshot.arrays)
     return Recording(value, flaw, graph, result, watch, recorder.last_guard)
 
 
+def _give_up(f: Callable[..., Any], cause: Exception, watch: Watch, randomness: Randomness) -> NoReturn:
+    """Raise `Unrecordable`, so that `f` is run again; or an error, if that would repeat a change that it has made."""
+    if isinstance(cause, TooLongError):
+        raise cause from None
+    first_line = str(cause).partition("\n")[0].rstrip(".")
+    refused = isinstance(cause, Unrecordable)
+    reason = str(cause) if refused else f"recording it raised {type(cause).__name__}: {first_line}"
+    if watch.snapshot.only_caches_filled():
+        randomness.rewind()
+        raise Unrecordable(reason) from cause
+    if not refused and not isinstance(cause, DifferentiationError):
+        raise cause
+    raise DifferentiationError(
+        f"{name_of(f)} can't be compiled, because {reason}.\nIt had already changed variables or objects outside "
+        "itself, so it was not run again. Compile only the part of it that changes nothing, such as the gradient."
+    ) from (None if refused else cause)
+
+
 def _run(recorder: Recorder, f: Callable[..., Any], args: Arguments, kwargs: Keywords) -> tuple[Any, Any]:
+    """The result of `f` twice: with nodes for its arrays, and with plain values."""
+
     def traced(x: Any) -> Any:
         if not is_numeric(x):
             raise Unrecordable(f"it takes an array of dtype {x.dtype}")
@@ -110,7 +130,7 @@ def _copied(visit: Callable[[Any], Any], x: Any) -> Any:
 
 
 def _require_plain_data(y: Any, path: tuple[Any, ...]) -> None:
-    """A replay can build arrays, numbers and structs of them, and hand out again what can't be changed."""
+    """A replay can only return arrays, numbers, immutable objects, and structs of those."""
     cls = type(y)
     if issubclass(cls, Recorded) or is_numeric(y) or is_immutable(y):
         return

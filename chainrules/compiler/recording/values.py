@@ -83,6 +83,9 @@ class Recorded(Traced):
     def __format__(self, spec: str) -> str:
         return format(self.pinned(), spec)
 
+    def __reduce_ex__(self, protocol: Any) -> Any:  # type: ignore[misc]
+        return self.pinned().__reduce_ex__(protocol)
+
     def tolist(self) -> Any:
         return [part.tolist() for part in self] if self.shape else self.item()
 

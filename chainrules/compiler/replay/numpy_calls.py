@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import CONSTANT, GUARD, MAP, UPDATE, Graph, Node
+from ..graph import CONSTANT, GUARD, MAP, UPDATE, Graph, Node, nodes_in
 from .lifetimes import Lifetimes
-from .source import Source, define, nodes_in, require
+from .source import Source, define, require
 
 _LARGE = 4096  # smaller arrays cost too little to allocate for reuse to pay
 
@@ -31,14 +31,8 @@ def interpret(graph: Graph, result: Any) -> Callable[..., Any]:
             value = expression(source, node, operands, lives, node in lives.in_place)
         source.lines += [f"{name(node)} = {value}", *(f"del {name(x)}" for x in dead)]
 
-    returned: set[Node] = set()
-
-    def own(node: Node) -> str:
-        shared = node.kind is np.ndarray and (node in returned or not lives.owns_memory(node))
-        returned.add(node)
-        return source.copy(name(node)) if shared else name(node)
-
-    source.lines.append(f"return {source.build(result, own)}")
+    returned = source.build(result, lambda node: source.result(node, name(node), lives.owns_memory(node)))
+    source.lines.append(f"return {returned}")
     return define(source.code(), source.namespace, quiet=True)
 
 

@@ -1,4 +1,4 @@
-"""Python source for a replay. It is made of numbered names alone: every object reaches it through its namespace."""
+"""Python source for a replay. It holds only generated names, never the user's text: objects go in its namespace."""
 
 from __future__ import annotations
 
@@ -10,13 +10,8 @@ from typing import Any
 import numpy as np
 
 from ...core.structs import struct_of
-from ...core.trees import leaves
 from ..errors import Mismatch
 from ..graph import Node, same_bits
-
-
-def nodes_in(result: Any) -> list[Node]:
-    return [leaf for _, leaf in leaves(result) if type(leaf) is Node]
 
 
 def require(value: Any, expected: Any) -> None:
@@ -29,6 +24,7 @@ class Source:
         self.namespace: dict[str, Any] = {}
         self.lines: list[str] = []
         self._names: dict[Any, str] = {}
+        self._returned: set[Node] = set()
         self._parameters = [self.variable(node) for node in inputs]
 
     def variable(self, owner: Any) -> str:
@@ -45,6 +41,16 @@ class Source:
 
     def copy(self, array: str) -> str:
         return self.call(np.array, array)
+
+    def result(self, node: Node, value: str, owns_memory: bool) -> str:
+        """An array that the caller can keep: in C order, and sharing memory with no argument or other result."""
+        if node.kind is not np.ndarray:
+            return value
+        fresh = owns_memory and node not in self._returned
+        self._returned.add(node)
+        if fresh and len(node.shape) < 2:
+            return value
+        return self.call(np.asarray if fresh else np.array, value, "None", f"order={self.refer('C')}")
 
     def build(self, result: Any, leaf: Callable[[Node], str]) -> str:
         """An expression for a new struct like `result`, with `leaf(node)` for each node in it."""
@@ -64,7 +70,7 @@ class Source:
 
 
 def define(code: CodeType, namespace: dict[str, Any], quiet: bool) -> Callable[..., Any]:
-    """The function of a `Source`. Infinite partials are expected, so NumPy's calls must be `quiet` about them."""
+    """The function that a `Source` defines. `quiet` turns off NumPy's warnings, since infinite partials are normal."""
     exec(code, namespace)
     replay = namespace.pop("replay")
     return np.errstate(all="ignore")(replay) if quiet else replay

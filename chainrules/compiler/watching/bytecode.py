@@ -12,7 +12,9 @@ _VARIABLES = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD
 _CELLS = {"LOAD_DEREF", "STORE_DEREF", "DELETE_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
 _ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR", "LOAD_SUPER_ATTR", "IMPORT_FROM"}
 
-# One letter for each instruction: a name that is loaded or stored, a constant, +=, a copy, a swap, an item, append.
+# A "tally" is a variable that is only counted up or appended to, such as a count of calls. It can't affect the result.
+# To find those, each instruction is written as a letter: n loads a name, s stores one, c is a constant, + is +=,
+# d duplicates, w swaps, g gets an item, p puts one, and a is `.append`.
 _LETTERS = {
     **dict.fromkeys(("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR"), "n"),
     **dict.fromkeys(("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR"), "s"),
@@ -25,7 +27,7 @@ _TALLY = re.compile(r"nc\+w?s|ncd+gc\+w+p|na")  # n += 1, n[0] += 1, n.append
 
 
 class Reads(NamedTuple):
-    """Each table maps a name to whether its value can matter, as opposed to being only counted up or appended to."""
+    """Each table maps a name to whether its value can affect the result. It can't if the name is only a tally."""
 
     variables: dict[str, bool]
     cells: dict[str, bool]

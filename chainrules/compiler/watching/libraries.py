@@ -1,4 +1,4 @@
-"""What is known about the state that an object can hold, by its class and by the package that it comes from."""
+"""Which types and packages are assumed not to change, and which library functions are assumed to be pure."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ from ...core.caching import cached_by_class
 from ...core.interception import ATOMS
 from ...core.zeros import Symbolic
 
-_VALUES = (
+_IMMUTABLE = (
     *(np.number, np.bool_, np.str_, np.dtype, np.finfo, np.iinfo, enum.Enum, Symbolic, type(NotImplemented)),
     *(decimal.Decimal, fractions.Fraction, re.Pattern, pathlib.PurePath, types.CodeType, types.GenericAlias),
 )
-# What these hold is no input to a computation.
+# These may change, but their state is never an input to a computation.
 _INERT = (
     *(logging.Logger, type(threading.Lock()), type(threading.RLock()), threading.Barrier, threading.Event),
     *(types.MemberDescriptorType, types.GetSetDescriptorType, types.MethodDescriptorType, np.errstate),
@@ -37,15 +37,16 @@ _INERT = (
 _LIBRARIES = {"numpy", "scipy", "torch", "jax", "jaxlib", "autograd", "pytensor", "dask", "numba", "pandas"}
 _LIBRARIES |= {"matplotlib", "sympy", "mpmath", "attr", "pytest", "_pytest", "hypothesis", *sys.stdlib_module_names}
 
-# Libraries whose functions give the same result whenever they are called, apart from the names below.
-_REPEATABLE = {"numpy", "scipy", "chainrules", "builtins", "math", "cmath", "operator", "_operator", "functools"}
-_REPEATABLE |= {"itertools", "collections", "dataclasses", "typing", "abc", "copy", "numbers", "contextlib", "types"}
-_UNREPEATABLE = re.compile(r"random|^open$|^input$|^load|^genfromtxt$|^fromfile$|^memmap$|^io$|^stats$")
+# Packages whose functions read no clock, file or source of entropy, apart from those with the names below.
+_PURE = {"numpy", "scipy", "chainrules", "builtins", "math", "cmath", "operator", "_operator", "functools"}
+_PURE |= {"enum", "re", "fractions", "decimal"}
+_PURE |= {"itertools", "collections", "dataclasses", "typing", "abc", "copy", "numbers", "contextlib", "types"}
+_IMPURE_NAMES = re.compile(r"random|^open$|^input$|^load|^genfromtxt$|^fromfile$|^memmap$|^io$|^stats$")
 
 
 def is_immutable(x: Any) -> bool:
     cls = type(x)
-    return cls in ATOMS or cls is object or issubclass(cls, _VALUES)
+    return cls in ATOMS or cls is object or issubclass(cls, _IMMUTABLE)
 
 
 def is_inert(x: Any) -> bool:
@@ -69,10 +70,10 @@ def is_library(module: Any) -> bool:
     return package not in sys.stdlib_module_names or file is None or file.startswith(_library_folders())
 
 
-def is_repeatable(module: Any, name: Any) -> bool:
+def is_pure(module: Any, name: Any) -> bool:
     """Whether this function or module of a library is sure to read no clock, file or source of entropy."""
     parts = [*str(module).split("."), str(name)]
-    return parts[0] in _REPEATABLE and not any(map(_UNREPEATABLE.search, parts))
+    return parts[0] in _PURE and not any(map(_IMPURE_NAMES.search, parts))
 
 
 @cached_by_class

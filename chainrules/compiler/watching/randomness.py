@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import pickle
 import random
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,68 +15,65 @@ import numpy as np
 from ...core.errors import user_line
 
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence, random.Random)
-_OUTSIDE = {"time", "posix", "nt", "io", "_io", "_socket"}
+# Built-in functions whose results differ from call to call: by name, and by module apart from a few.
+_IMPURE_FUNCTIONS = {"seed", "now", "today", "utcnow", "input", "fromfile"}
+_IMPURE_MODULES = {"time", "posix", "nt", "io", "_io", "_socket"}
 _HARMLESS = {"sleep", "fspath", "getpid", "get_terminal_size"}
 
 
-def _state(generator: Any) -> Any:
-    """The state of a generator, or of a module that has one of its own."""
+def _save(generator: Any) -> tuple[Any, Callable[[], Any] | None]:
+    """The state of a generator, in a form that `==` compares, and a function that restores it if one can."""
     if isinstance(generator, np.random.Generator):
         generator = generator.bit_generator
     if isinstance(generator, np.random.BitGenerator):
-        return generator.state, getattr(generator.seed_seq, "n_children_spawned", 0)
-    if isinstance(generator, np.random.SeedSequence):
-        return generator.n_children_spawned
-    if isinstance(generator, random.SystemRandom):
-        return None
-    return generator.getstate() if hasattr(generator, "getstate") else generator.get_state(legacy=False)
+        state, spawned = generator.state, getattr(generator.seed_seq, "n_children_spawned", 0)
+        return (pickle.dumps(state), spawned), functools.partial(setattr, generator, "state", state)
+    if isinstance(generator, (np.random.SeedSequence, random.SystemRandom)):
+        return getattr(generator, "n_children_spawned", 0), None
+    if generator is random or isinstance(generator, random.Random):
+        return generator.getstate(), functools.partial(generator.setstate, generator.getstate())
+    if generator is np.random or isinstance(generator, np.random.RandomState):
+        state = generator.get_state(legacy=False)
+        return pickle.dumps(state), functools.partial(generator.set_state, state)
+    tensor = generator.get_state()  # PyTorch's
+    return tensor.numpy().tobytes(), functools.partial(generator.set_state, tensor)
 
 
-class Chance:
-    """The generators that a function can reach, as they were before it ran."""
+class Randomness:
+    """The global generators and those that a function can reach, as they were before it ran."""
 
     def __init__(self, generators: Iterable[Any]) -> None:
-        self._before = [(generator, _state(generator)) for generator in (np.random, random, *generators)]
-        self._outside: str | None = None
+        torch = getattr(sys.modules.get("torch"), "default_generator", None)
+        self._saved = [(g, *_save(g)) for g in (np.random, random, torch, *generators) if g is not None]
+        self._impure_call: str | None = None
 
     def flaw(self) -> str | None:
-        if any(not _equal(_state(generator), state) for generator, state in self._before):
+        """Why the run can't be repeated, if it can't."""
+        if any(_save(generator)[0] != state for generator, state, _ in self._saved):
             return "it draws random numbers. Draw them outside it, and pass them in"
-        return self._outside
+        return self._impure_call
 
     def rewind(self) -> None:
         """Undo the draws of a run whose result is thrown away."""
-        for generator, state in self._before:
-            if _equal(_state(generator), state) or isinstance(generator, np.random.SeedSequence):
-                continue
-            if isinstance(generator, (np.random.Generator, np.random.BitGenerator)):
-                getattr(generator, "bit_generator", generator).state = state[0]  # type: ignore[union-attr]
-            else:
-                (getattr(generator, "setstate", None) or generator.set_state)(state)
+        for generator, state, restore in self._saved:
+            if restore and _save(generator)[0] != state:
+                restore()
 
     @contextlib.contextmanager
-    def listening(self) -> Iterator[None]:
-        """See each call of a built-in function. It is slow, so it is only for code that could make such a call."""
+    def checking_calls(self) -> Iterator[None]:
+        """Check each call of a built-in function. That is slow, so it is only for code that can reach an impure one."""
         if sys.getprofile() is not None:
-            self._outside = "a profiler is running, so that it can't be checked for random draws"
+            self._impure_call = "a profiler is running, so that it can't be checked for random draws"
             yield
             return
-        sys.setprofile(self._hear)
+        sys.setprofile(self._check_call)
         try:
             yield
         finally:
             sys.setprofile(None)
 
-    def _hear(self, frame: Any, event: str, function: Any) -> None:
-        if event == "c_call" and self._outside is None:
-            name = function.__name__
-            if (
-                "rand" in name
-                or name in ("seed", "now", "today", "utcnow", "input")
-                or (function.__module__ in _OUTSIDE and name not in _HARMLESS)
-            ):
-                self._outside = f"it calls {name}, whose result can change, at {user_line()}. Pass that result in"
-
-
-def _equal(a: Any, b: Any) -> bool:
-    return a == b if type(a) is tuple and type(a[0]) is int else pickle.dumps(a) == pickle.dumps(b)
+    def _check_call(self, frame: Any, event: str, function: Any) -> None:
+        if event == "c_call" and self._impure_call is None:
+            name, module = function.__name__, function.__module__
+            if "rand" in name or name in _IMPURE_FUNCTIONS or (module in _IMPURE_MODULES and name not in _HARMLESS):
+                self._impure_call = f"it calls {name}, whose result can change, at {user_line()}. Pass that result in"

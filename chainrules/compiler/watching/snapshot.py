@@ -1,15 +1,16 @@
-"""Pieces of a program's state as they were, and an exact, quick test of whether they still are."""
+"""Remembering variables, containers and arrays, and testing exactly and quickly whether they have changed."""
 
 from __future__ import annotations
 
 import itertools
 import operator
 import pickle
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, MappingView
 from typing import Any
 
 import numpy as np
 
+from ...core.interception import traced_in
 from ..errors import Unrecordable
 from ..graph import same_bits
 
@@ -37,8 +38,12 @@ def _attribute(owner: Any, name: str, default: Any) -> Any:
         return default
 
 
+def _only_extended(now: list[Any], then: list[Any]) -> bool:
+    return len(now) >= len(then) and all(map(_unchanged, now, then)) and not traced_in(now[len(then) :])
+
+
 class _Bindings:
-    """Places that are each read by `get(owner, key, default)`, and the objects that were there."""
+    """Variables that are all read by `get(owner, key, default)`, and the objects that they were bound to."""
 
     def __init__(self, get: Callable[[Any, Any, Any], Any]) -> None:
         self.get = get
@@ -57,6 +62,11 @@ class _Bindings:
             return True
         return all(map(_unchanged, map(self.get, self.owners, self.keys, _absent), self.values))
 
+    def only_filled(self) -> bool:
+        pairs = zip(map(self.get, self.owners, self.keys, _absent), self.values)
+        changed = [(now, then) for now, then in pairs if not _unchanged(now, then)]
+        return all((then is ABSENT or then is None) and not traced_in((now,)) for now, then in changed)
+
 
 class Snapshot:
     """Each `keep_` method notes one piece of state, and returns the objects that it holds."""
@@ -65,6 +75,8 @@ class Snapshot:
         self.arrays: list[np.ndarray[Any, Any]] = []
         self._bindings: dict[Any, _Bindings] = {}
         self._tests: list[Callable[[], bool]] = []
+        self._lenient: dict[Any, Callable[[], bool]] = {}
+        """For some of the tests, a version that lets a cache be filled."""
         self._bytes = 0
 
     def holds(self) -> bool:
@@ -73,10 +85,15 @@ class Snapshot:
                 return False
         return True
 
+    def only_caches_filled(self) -> bool:
+        """Whether nothing has changed, except that plain values were put where there was nothing, or None."""
+        return all(self._lenient.get(test, test)() for test in self._tests)
+
     def _keep(self, get: Callable[[Any, Any, Any], Any], owner: Any, key: Any) -> Any:
         if get not in self._bindings:
-            self._bindings[get] = _Bindings(get)
-            self._tests.append(self._bindings[get].hold)
+            bindings = self._bindings[get] = _Bindings(get)
+            self._tests.append(bindings.hold)
+            self._lenient[bindings.hold] = bindings.only_filled
         return self._bindings[get].add(owner, key)
 
     def keep_entry(self, namespace: Any, name: str) -> Any:
@@ -102,6 +119,8 @@ class Snapshot:
             return all(map(operator.is_, items, known)) or all(map(_unchanged, items, known))
 
         self._tests.append(test)
+        if isinstance(items, MappingView):
+            self._lenient[test] = lambda: _only_extended(list(items), known)
         return known
 
     def keep_array(self, x: np.ndarray[Any, Any]) -> None:
@@ -117,14 +136,18 @@ class Snapshot:
         else:
             self._tests.append(lambda: x.shape == shape and x.dtype is dtype and known == rows.tobytes())
 
-    def keep_result(self, read: Callable[[], Any]) -> None:
-        known = read()
-        self._tests.append(lambda: read() == known)
+    def keep_cache(self, cached: Any) -> None:
+        """For a function under `functools.lru_cache`."""
+        misses = cached.cache_info().misses
+        self._tests.append(lambda: cached.cache_info().misses == misses)
+        self._lenient[self._tests[-1]] = lambda: True
 
     def keep_pickle(self, x: Any) -> None:
+        """For an object whose state is not in its attributes."""
         try:
-            self.keep_result(lambda: pickle.dumps(x))
+            known = pickle.dumps(x)
         except Exception as error:
             raise Unrecordable(
                 f"it uses a {type(x).__name__}, whose state can't be read. Pass in the numbers that it holds"
             ) from error
+        self._tests.append(lambda: pickle.dumps(x) == known)

@@ -1,13 +1,16 @@
-"""Everything but its arguments that a function can read: a walk from it along the names in its code.
+"""Finding everything but its arguments that a function can read, by following the names in its code.
 
-A replay is valid only while all of that is as it was. The walk errs towards too much, which costs a new recording.
+Bytecode doesn't say whose attribute `.rate` is, so each attribute name that any reachable code uses is watched on every
+reachable object. Watching too much is safe: at worst it costs a new recording.
 """
 
 from __future__ import annotations
 
 import collections
+import enum
 import functools
 import gc
+import importlib
 import os
 import sys
 import weakref
@@ -19,23 +22,27 @@ import numpy as np
 
 from ...core.array_struct import ArrayStruct, implementations
 from ...core.arrays import Wrapper
-from ...core.interception import traced_in
+from ...core.interception import ATOMS, traced_in
 from ...core.primitive import Primitive
 from ...core.projection import custom_projections
 from ...core.registry import current_registry
 from ...core.rule import Rule
 from ...core.structs import struct_of
+from ...core.trees import map_leaves
 from ...engine.debugging import debug
 from ..errors import Unrecordable
 from ..recording.values import Recorded
 from .bytecode import reads_of
-from .libraries import hides_state, is_immutable, is_inert, is_library, is_repeatable
+from .libraries import hides_state, is_immutable, is_inert, is_library, is_pure
 from .randomness import GENERATORS
 from .snapshot import ABSENT, Snapshot
 
 MAX_OBJECTS = 50_000
-_REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "attrgetter", "methodcaller", "__getattribute__"}
-_EVALUATION = {"globals", "eval", "exec"}
+# Code that uses one of these may read attributes that it doesn't name, so all attributes are watched.
+_REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "__getattribute__", "AttributeError"}
+_REFLECTION |= {"attrgetter", "methodcaller", "getmembers"}
+_DYNAMIC_CODE = (globals, eval, exec, __import__, importlib.import_module)
+_FLOATING_POINT_CHECKS = (debug, FloatingPointError, RuntimeWarning)
 _PLAIN_BASES = ("builtins", "abc", "typing", "types")
 _CACHE = type(functools.cache(len))
 _METHODS = (FunctionType, Primitive, staticmethod, classmethod)
@@ -44,21 +51,27 @@ _CONSTRUCTORS = {"__init__", "__new__", "__post_init__", "__init_subclass__", "_
 
 
 class Watch:
-    """With `everything`, all attributes count, as they must for objects that unknown code will be given."""
+    """The state that can be reached from `roots`. `holds()` tells whether it is still as it was.
+
+    With `everything`, all attributes are watched, as they must be for objects that are passed to unknown code.
+    """
 
     def __init__(self, roots: Iterable[Any], everything: bool = False) -> None:
         self.snapshot = Snapshot()
         self.holds = self.snapshot.holds
         self.generators: list[Any] = []
-        self.unrepeatable = False
+        self.impure = False
         """Whether it can reach a library function that may read a clock, a file or a source of entropy."""
         self.names: dict[str, bool] = {"getattr": True} if everything else {}
-        """The attributes and built-in functions that the code names, and whether their values can matter."""
+        """The attributes and library functions that the code uses. A name maps to False if it is only a tally."""
         self._constructors: list[Any] = []
+        """Those of classes that the code doesn't name. They are visited only if it uses one of `_CONSTRUCTION`."""
         self._assigned: set[str] = set()
         self._logs: list[tuple[list[Any], int]] = []
+        """Each list that is only appended to, and its length."""
         self._seen: dict[Any, Any] = {}
         self._namespaces: list[tuple[Any, dict[str, bool]]] = []
+        """Each object that has attributes, and the names that have been followed on it."""
         self._pending = list(roots)
         self._rules = _users_rules()
         if not everything:
@@ -75,9 +88,12 @@ class Watch:
                 self._pending, self._constructors = self._pending + self._constructors, []
         self._seen, self._namespaces, self._rules = {}, [], {}
 
-    def logged_traced_values(self) -> bool:
-        """Whether the function has appended to a list what a replay would have to append too."""
-        return any(traced_in(log[length:]) for log, length in self._logs)
+    def unwrap_logs(self) -> bool:
+        """Give plain values in place of the traced ones that were appended to lists. Returns whether there were any."""
+        traced = [(log, length) for log, length in self._logs if traced_in(log[length:])]
+        for log, length in traced:
+            log[length:] = map_leaves(lambda path, x: x.held()[0] if isinstance(x, Recorded) else x, log[length:])
+        return bool(traced)
 
     def _first_time(self, key: Any, owner: Any) -> bool:
         if key in self._seen:
@@ -88,29 +104,43 @@ class Watch:
         return True
 
     def _is_tally(self, value: Any) -> bool:
-        """For a name that is only counted up or appended to: whether its value is one for which that is harmless."""
+        """Whether `value`, which the code only counts up or appends to, is of a type that makes that harmless."""
         if type(value) is list:
             self._logs.append((value, len(value)))
         return type(value) in (int, float, list, dict, collections.Counter, collections.defaultdict)
+
+    def _note_library_use(self, module: Any, name: str) -> None:
+        self.impure |= not is_pure(module, name)
+        if name in _REFLECTION:
+            self.names[name] = True
 
     def _visit(self, x: Any) -> None:
         cls = type(x)
         if cls is np.ufunc and all("O" in types for types in x.types):
             self._pending += filter(callable, gc.get_referents(x))  # the function that np.frompyfunc hides
-        if (is_immutable(x) and cls is not type) or not self._first_time(id(x), x) or is_inert(x):
+        elif cls is slice:
+            self._pending += [x.start, x.stop, x.step]
+        if (cls in ATOMS and cls is not type) or not self._first_time(id(x), x) or is_inert(x):
             return
-        if x is debug or x is FloatingPointError or x is RuntimeWarning:
+        if id(x) in map(id, _FLOATING_POINT_CHECKS):
             raise Unrecordable(f"it uses {x.__name__}, and a replay doesn't check its floating-point operations")
+        if id(x) in map(id, _DYNAMIC_CODE):
+            raise Unrecordable(f"it uses {x.__name__}, which hides the variables that it reads")
         if cls is FunctionType:
             self._visit_function(x)
         elif issubclass(cls, type):
             self._visit_class(x, constructed=True)
+        elif is_immutable(x) and not issubclass(cls, enum.Enum):  # its methods may still read a file, as a Path's do
+            self._visit_class(cls, constructed=False)
         elif issubclass(cls, ModuleType):
-            self.unrepeatable |= is_library(x.__name__) and not is_repeatable(x.__name__, "")
+            if is_library(x.__name__):
+                self._note_library_use(x.__name__, "")
+            else:
+                self._pending.append(vars(x).get("__getattr__"))
             self._namespaces.append((x, {}))
         elif issubclass(cls, GENERATORS):
             self.generators.append(x)
-            self.unrepeatable |= cls.__name__ == "SystemRandom"
+            self.impure |= cls.__name__ == "SystemRandom"
         elif issubclass(cls, Wrapper):
             if not issubclass(cls, Recorded) or x.owner.live:
                 raise Unrecordable("it reads a traced value that isn't among its arguments")
@@ -119,7 +149,7 @@ class Watch:
             self._pending += [x.body, *self._rules.get(x.function, ())]
         elif issubclass(cls, Rule):
             self._pending += [part for name, part in vars(x).items() if name not in ("function", "types", "parameters")]
-        elif cls.__module__ == "chainrules.compiler.compiled":  # its cache changes, and makes no difference
+        elif cls.__module__ == "chainrules.compiler.compiled":  # a compiled function's cache doesn't matter
             self._pending.append(x.__wrapped__)
         elif cls is MethodType:
             self._pending += [x.__func__, x.__self__]
@@ -138,7 +168,7 @@ class Watch:
 
     def _visit_compiled_callable(self, x: Any) -> None:
         module, owner = getattr(x, "__module__", None), getattr(x, "__self__", None)
-        self.unrepeatable |= not is_repeatable(module or type(owner).__module__, getattr(x, "__name__", ""))
+        self._note_library_use(module or type(owner).__module__, str(getattr(x, "__name__", type(x).__name__)))
         if not isinstance(owner, ModuleType):
             self._pending.append(owner)
         if type(x) is not BuiltinFunctionType and not is_library(module):
@@ -147,13 +177,15 @@ class Watch:
                 for held in gc.get_referents(x):
                     results = held.values() if type(held) is dict and held is not vars(x) else [held]
                     self._pending += [y for y in results if type(y) in (np.ndarray, tuple, list)]
-                self.snapshot.keep_result(lambda: x.cache_info().misses)
+                self.snapshot.keep_cache(x)
 
     def _visit_function(self, f: FunctionType) -> None:
         module, keep = f.__globals__.get("__name__"), self.snapshot
         cells = dict(zip(f.__code__.co_freevars, f.__closure__ or ()))
         if is_library(module):  # a library's wrapper may hold the user's functions and data
-            self.unrepeatable |= not is_repeatable(module, f.__name__)
+            self._note_library_use(module, f.__name__)
+            if module == "functools" and "__class__" in f.__code__.co_names:  # singledispatch
+                self.names["__class__"] = True
             self._pending += [keep.keep_cell(cell) for name, cell in cells.items() if name != "__class__"]
             self._pending += [os.environ] if f is os.getenv else []
             return
@@ -169,8 +201,6 @@ class Watch:
             tally = not reads.cells.get(name, True) and self._is_tally(cell.cell_contents)
             if not tally and self._first_time(id(cell), cell):
                 self._pending.append(keep.keep_cell(cell))
-        if not _EVALUATION.isdisjoint(reads.variables.keys() - f.__globals__.keys()):
-            raise Unrecordable("it uses eval, exec or globals, so that what it reads can't be told")
         for name, matters in reads.variables.items():
             tally = not matters and self._is_tally(f.__globals__.get(name))
             if not tally and self._first_time((id(f.__globals__), name), f.__globals__):
@@ -179,9 +209,10 @@ class Watch:
                     self.names[name] = True
                     value = f.__builtins__.get(name)  # type: ignore[attr-defined]
                 self._pending.append(value)
-        package = f.__globals__.get("__package__") or ""
-        for name in reads.imports:
-            for full in {name, name.partition(".")[0], f"{package}.{name}".strip(".")}:
+        package = (f.__globals__.get("__package__") or "").split(".")
+        for name in reads.imports:  # which may be relative to any enclosing package
+            relative = [".".join([*package[:depth], name]).strip(".") for depth in range(len(package) + 1)]
+            for full in {name.partition(".")[0], *relative}:
                 self._pending.append(keep.keep_entry(sys.modules, full))
 
     def _visit_class(self, cls: type, constructed: bool) -> None:
@@ -189,18 +220,21 @@ class Watch:
             self._pending += implementations()
         if not self._first_time((id(cls), constructed), cls):
             return
+        self._visit_class(type(cls), constructed=False)
+        below: list[type] = []
         for base in cls.__mro__:
             if is_library(base.__module__):
-                self.unrepeatable |= not is_repeatable(base.__module__, base.__name__)
+                self._note_library_use(base.__module__, base.__name__)
                 continue
             self._namespaces.append((base, {}))
-            # Python calls the special methods without naming them, and a library's base class may call any.
+            below.append(base)
+            # Python calls the special methods without naming them, and a library's base class may call any method.
             for name, member in vars(base).items():
                 if not name.startswith("__"):
                     self.names.update({name: True} if _extends_library(cls) else {})
                 elif isinstance(member, _METHODS):
-                    later = name in _CONSTRUCTORS and not constructed
-                    (self._constructors if later else self._pending).append(self.snapshot.keep_entry(vars(base), name))
+                    found = self._constructors if name in _CONSTRUCTORS and not constructed else self._pending
+                    found += [self.snapshot.keep_entry(vars(owner), name) for owner in below]  # each may override it
 
     def _visit_instance(self, x: Any, cls: type) -> None:
         keep = self.snapshot
@@ -227,13 +261,11 @@ class Watch:
         if issubclass(cls, ModuleType) and is_library(owner.__name__):
             for name in self.names.keys() - done.keys():
                 done[name] = True
-                self.unrepeatable |= not is_repeatable(owner.__name__, name)
+                self.impure |= not is_pure(owner.__name__, name)
                 self._pending.append(table.get(name))
             return
-        instance, reflected = (
-            not issubclass(cls, (type, ModuleType, FunctionType)),
-            not _REFLECTION.isdisjoint(self.names),
-        )
+        instance = not issubclass(cls, (type, ModuleType, FunctionType))
+        reflected = not _REFLECTION.isdisjoint(self.names)
         slots = _slots(cls) if instance else []
         if instance and _extends_library(cls):  # code that we don't read may read any attribute
             names = dict.fromkeys((*table, *slots), True)
@@ -244,8 +276,8 @@ class Watch:
         if reflected and self._first_time((id(owner), dict.keys), owner):
             keep.keep_items(table.keys())
         for name, matters in names.items():
-            # One that is absent counts if it may come to be set, or to hide the class's own.
-            counts = name in table or name in slots or name in self._assigned or (instance and _inherits(cls, name))
+            # An absent attribute is watched too if the code sets it, or if setting it would hide an inherited one.
+            counts = name in table or name in slots or name in self._assigned or _inherits(owner, name)
             if counts and done.get(name) not in (True, matters):
                 done[name] = matters
                 if matters or not self._is_tally(table.get(name)):
@@ -257,8 +289,9 @@ def _extends_library(cls: type) -> bool:
     return any(is_library(base.__module__) and base.__module__ not in _PLAIN_BASES for base in cls.__mro__)
 
 
-def _inherits(cls: type, name: str) -> bool:
-    return hasattr(cls, name) and not name.startswith("__")
+def _inherits(owner: Any, name: str) -> bool:
+    cls = owner if issubclass(type(owner), type) else type(owner)
+    return not name.startswith("__") and any(name in vars(base) for base in cls.__mro__)
 
 
 def _slots(cls: type) -> list[str]:
