@@ -1,0 +1,25 @@
+"""What `flatten` must not get silently wrong."""
+
+import numpy as np
+import pytest
+
+import chainrules as cr
+
+
+def test_unflatten_is_not_affected_by_later_changes_to_the_struct():
+    parameters = {"a": 1.0, "b": 2.0}
+    vector, unflatten = cr.flatten(parameters)
+    parameters["c"] = parameters.pop("a")
+    assert unflatten(vector) == {"a": 1.0, "b": 2.0}
+
+
+def test_a_complex_vector_is_refused():
+    vector, unflatten = cr.flatten([1.0, 2.0])
+    with pytest.raises(TypeError, match="real vector"):
+        unflatten(vector + 1e-20j)
+
+
+@pytest.mark.parametrize("leaf", [cr.ZeroTangent(), cr.Thunk(lambda: 1.0), np.ma.masked_greater([1.0, 2.0], 1)])
+def test_a_leaf_that_would_be_dropped_or_changed_is_refused(leaf):
+    with pytest.raises(cr.DifferentiationError, match=f"is a {type(leaf).__name__}"):
+        cr.flatten([1.0, leaf])
