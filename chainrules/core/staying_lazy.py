@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 import traceback
 from typing import Any
 
+from .arrays import acts_differently, plain
 from .compute_guard import NotLazyError, allow_computing, forbid_computing
-from .errors import DifferentiationError, name_of
+from .errors import DifferentiationError, NoRuleError, name_of, user_line
 from .interception import ATOMS
 from .lazy import has_unknown_size, is_lazy
 from .parameters import Arguments
@@ -16,20 +18,23 @@ from .trees import search
 
 _FAILURES = (TypeError, ValueError, LookupError, AttributeError, AssertionError, NotImplementedError, FutureWarning)
 """What Dask raises for a call that it doesn't support."""
+_RULE_MODULES = tuple(f"chainrules.{name}" for name in ("core", "rules", "scipy", "bijectors"))
 
 
 class StayingLazy:
     """A context for part of the derivative of `f`. Whatever Dask would compute, or can't do, is a NotLazyError.
 
-    `args` is None for a pullback. The errors of code that is not `ours` are left alone. By default, ours is any
-    function but a user's primitive.
+    `args` is None for a pullback. The errors of the user's code are left alone: those of a rule that is not `ours`,
+    and those of a primitive that isn't part of the shipped rule set.
     """
 
-    def __init__(self, f: Any, args: Arguments | None, *, ours: bool | None = None) -> None:
+    def __init__(self, f: Any, args: Arguments | None, *, ours: bool = True) -> None:
         self.f, self.args = f, args
-        self.ours = (not isinstance(f, Primitive) or f.__module__.startswith("chainrules.")) if ours is None else ours
+        self.ours = ours and (not isinstance(f, Primitive) or f.__module__.startswith(_RULE_MODULES))
 
     def __enter__(self) -> None:
+        if self.ours and self.args:
+            _require_plain_blocks(self.f, self.args)
         forbid_computing(self)
 
     def __exit__(self, kind: Any, error: BaseException | None, frames: Any) -> None:
@@ -53,3 +58,15 @@ class StayingLazy:
         if "dask.array.linalg" in modules:  # it takes fewer shapes than NumPy's does
             return True
         return any(map(has_unknown_size, filter(is_lazy, search(self.args, ATOMS))))
+
+
+def _require_plain_blocks(f: Any, args: Arguments) -> None:
+    """The shipped rules describe ndarrays, and a Dask array may be made of masked or sparse ones."""
+    for x in filter(is_lazy, search(args, ATOMS)):
+        cls = type(sys.modules["dask.array.utils"].meta_from_array(plain(x)))
+        if acts_differently(cls):
+            raise NoRuleError(
+                f"no derivative for {name_of(numpy_name(f))} on a Dask array of {cls.__name__} blocks, called at "
+                f"{user_line()}.\nMake the blocks plain arrays (dask.array.ma.filled, say), or work on them inside "
+                "chainrules.blockwise."
+            )

@@ -1,7 +1,7 @@
 """Running a NumPy function on each block of some Dask arrays, as one differentiable call.
 
 The derivative of such a call is another such call, whose function differentiates the first within a block. So every
-rule serves as it is, on NumPy arrays, in both directions and to any order.
+rule works unchanged, on NumPy arrays, in both directions and to any order.
 """
 
 from __future__ import annotations
@@ -14,15 +14,18 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Spec, dtype_of, is_inexact, shape_of
+from ..core.arrays import Spec, acts_differently, dtype_of, is_inexact, shape_of
 from ..core.calling import frule, rrule
 from ..core.config import HasReverseMode
 from ..core.delivery import Delivery
+from ..core.errors import user_line
 from ..core.lazy import has_unknown_size, is_lazy, rechunk
 from ..core.linear import linear_rule
+from ..core.overrides import ignore_derivatives
 from ..core.primitive import primitive
 from ..core.projection import is_zero
 from ..core.zeros import NO_TANGENT, ZERO
+from .repeatability import not_repeatable, same_floats
 from .transforms import jvp, vjp
 
 Function = Callable[..., Sequence[Any]]
@@ -33,8 +36,9 @@ linear_rule(rechunk, lambda dy, x, *args, **options: dy)  # projection restores 
 class Plan:
     """A function of blocks, and how its operands and results relate to whole arrays.
 
-    The first `ndim` axes of a `cut` operand are divided among the calls; any other operand goes whole to each. Each of
-    `results` says whether it is cut likewise, or else is the sum over all calls, and gives the rest of its shape.
+    `cut` has a flag for each operand. If it is set, the operand's first `ndim` axes are divided among the calls; if
+    not, the operand goes whole to each. `results` has a pair for each result: whether it is cut in the same way (if
+    not, it is summed over the calls), and its dtype and the shape of its other axes.
     """
 
     def __init__(
@@ -48,14 +52,18 @@ class Plan:
         wanted = [(grid * cut + spec.shape, spec.dtype) for cut, spec in self.results]
         if 0 in grid:
             return [np.zeros(*pair) for pair in wanted]
-        found = [np.asarray(y) for y in self.function(*blocks)]
-        for y, (shape, dtype) in zip(found, wanted):
-            if y.shape != shape or not np.can_cast(y.dtype, dtype, "same_kind"):
-                raise ValueError(
-                    f"{self.name} gave a block of shape {y.shape} and dtype {y.dtype}, not {shape} and {dtype}.\n"
-                    "A blockwise function must give one result for each row, always of the same shape and dtype."
-                )
-        return [y.astype(dtype, copy=False) for y, (_, dtype) in zip(found, wanted)]
+        return [self._checked(y, shape, dtype) for y, (shape, dtype) in zip(self.function(*blocks), wanted)]
+
+    def _checked(self, y: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        if isinstance(y, np.ndarray) and acts_differently(type(y)):
+            raise ValueError(f"{self.name} gave a {type(y).__name__}. A blockwise function must give a plain ndarray.")
+        y = np.asarray(y)
+        if y.shape != shape or not np.can_cast(y.dtype, dtype, "same_kind"):
+            raise ValueError(
+                f"{self.name} gave a block of shape {y.shape} and dtype {y.dtype}, not {shape} and {dtype}.\n"
+                "A blockwise function must give one result for each row, always of the same shape and dtype."
+            )
+        return y.astype(dtype, copy=False)
 
 
 def _own(block: Any) -> Any:
@@ -82,7 +90,7 @@ def _pick(results: list[Any], k: int, new_axes: int) -> Any:
 
 @primitive
 def on_blocks(plan: Plan, *operands: Any) -> tuple[Any, ...]:
-    """The lazy results of the plan."""
+    """The lazy results of the plan. One task a block computes a list of them all, and further tasks pick each out."""
     import dask.array as da
 
     ndim, grid = plan.ndim, tuple(f"row{axis}" for axis in range(plan.ndim))
@@ -110,7 +118,7 @@ def on_blocks(plan: Plan, *operands: Any) -> tuple[Any, ...]:
     return tuple(results)
 
 
-def _of_some(function: Function, operands: Sequence[Any], varied: Sequence[int], used: Sequence[int]) -> Function:
+def restricted_to(function: Function, operands: Sequence[Any], varied: Sequence[int], used: Sequence[int]) -> Function:
     """The `used` results, as a function of the `varied` operands."""
 
     def restricted(*xs: Any) -> Any:
@@ -121,30 +129,47 @@ def _of_some(function: Function, operands: Sequence[Any], varied: Sequence[int],
     return restricted
 
 
-def _push(function: Function, varied: Sequence[int], used: Sequence[int], *blocks: Any) -> Any:
-    operands, tangents = blocks[: -len(varied)], blocks[-len(varied) :]
-    return jvp(_of_some(function, operands, varied, used), [operands[i] for i in varied], tangents)[1]
+def _push(plan: Plan, varied: Sequence[int], *blocks: Any) -> Any:
+    """The results within a block, then their tangents. `blocks` are the operands, then the `varied` ones' tangents."""
+    operands, tangents = blocks[: len(plan.cut)], blocks[len(plan.cut) :]
+    f = restricted_to(plan.function, operands, varied, range(len(plan.results)))
+    ys, dys = jvp(f, [operands[i] for i in varied], tangents)
+    return *ys, *dys
 
 
-def _pull(function: Function, varied: Sequence[int], used: Sequence[int], *blocks: Any) -> Any:
-    operands, cotangents = blocks[: -len(used)], blocks[-len(used) :]
-    return vjp(_of_some(function, operands, varied, used), *(operands[i] for i in varied))[1](cotangents)
+def _pull(plan: Plan, varied: Sequence[int], used: Sequence[int], line: str, *blocks: Any) -> Any:
+    """The cotangents of the `varied` operands within a block.
+
+    `blocks` are the operands, then the cotangents of the `used` results, then the values of those that are cut.
+    """
+    count = len(plan.cut)
+    operands, cotangents, before = blocks[:count], blocks[count : count + len(used)], blocks[count + len(used) :]
+    f, xs = restricted_to(plan.function, operands, varied, used), [operands[i] for i in varied]
+    ys, pullback = vjp(f, *xs)
+    again = tuple(y for k, y in zip(used, ys) if plan.results[k][0])
+    # A rule's value, or another machine's, may differ a little. Two plain runs here may not.
+    if not same_floats(before, again) and not same_floats(f(*map(_own, xs)), f(*map(_own, xs))):
+        raise not_repeatable("a blockwise function", line)
+    return pullback(cotangents)
 
 
 @frule.register(on_blocks)
 def on_blocks_frule(tangents: Any, f: Any, plan: Plan, *operands: Any) -> Any:
-    ys, dxs = f(plan, *operands), tangents[2:]
-    varied = [i for i, dx in enumerate(dxs) if not is_zero(dx)]
-    used = [k for k, y in enumerate(ys) if is_inexact(y)]
-    function = functools.partial(_push, plan.function, varied, used)
-    cut = [*plan.cut, *(plan.cut[i] for i in varied)]
-    pushed = Plan(f"{plan.name}_tangent", function, plan.ndim, cut, [plan.results[k] for k in used])
-    dys = dict(zip(used, f(pushed, *operands, *(dxs[i] for i in varied))))
-    return ys, tuple(dys.get(k, NO_TANGENT) for k in range(len(ys)))
+    if any(spec.dtype.kind not in "fc" for _, spec in plan.results):  # only a plan with one result has such a dtype
+        return f(plan, *operands), NO_TANGENT
+    dxs = {i: dx for i, dx in enumerate(tangents[2:]) if not is_zero(dx)}
+    cut = [*plan.cut, *(plan.cut[i] for i in dxs)]
+    pushed = Plan(
+        f"{plan.name}_tangent", functools.partial(_push, plan, list(dxs)), plan.ndim, cut, [*plan.results] * 2
+    )
+    found = f(pushed, *operands, *dxs.values())
+    return found[: len(plan.results)], found[len(plan.results) :]
 
 
 @rrule.register(on_blocks, config=HasReverseMode)
 def on_blocks_rrule(config: Any, f: Any, plan: Plan, *operands: Any) -> Any:
+    ys, line = f(plan, *operands), user_line()
+    with_present_rules = Delivery(f)  # the call's rule_scope may end before the backward pass
     wants = getattr(config, "wants", is_inexact)
     varied = [i for i, x in enumerate(operands) if is_inexact(x) and wants(x)]
     results = [
@@ -153,10 +178,11 @@ def on_blocks_rrule(config: Any, f: Any, plan: Plan, *operands: Any) -> Any:
 
     def on_blocks_pullback(dys: Any) -> Any:
         used = [k for k in range(len(plan.results)) if not is_zero(dys[k])]
-        function = functools.partial(_pull, plan.function, varied, used)
-        cut = [*plan.cut, *(plan.results[k][0] for k in used)]
+        values = [ignore_derivatives(ys[k]) for k in used if plan.results[k][0]]
+        function = functools.partial(_pull, plan, varied, used, line)
+        cut = [*plan.cut, *(plan.results[k][0] for k in used), *[True] * len(values)]
         pulled = Plan(f"{plan.name}_pullback", function, plan.ndim, cut, results)
-        dxs = dict(zip(varied, f(pulled, *operands, *(dys[k] for k in used))))
+        dxs = dict(zip(varied, with_present_rules(pulled, *operands, *(dys[k] for k in used), *values)))
         return NO_TANGENT, NO_TANGENT, *(dxs.get(i, ZERO) for i in range(len(operands)))
 
-    return f(plan, *operands), on_blocks_pullback
+    return ys, on_blocks_pullback

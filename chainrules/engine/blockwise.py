@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import re
 from collections.abc import Callable, Sequence
@@ -15,14 +16,17 @@ from ..core.interception import pack_object_arrays
 from ..core.lazy import is_lazy, same_lengths
 from ..core.overrides import ignore_derivatives
 from ..core.primitive import hidden_tracer_error
+from ..core.structs import struct_of
 from ..core.trees import Path, map_leaves
-from .blocks import Plan, on_blocks
+from .blocks import Plan, on_blocks, restricted_to
 from .transforms import vjp
 
 _TRIAL_ROWS = 2
 
 
 class _Slot:
+    """Marks the place of an operand in a template."""
+
     def __init__(self, index: int) -> None:
         self.index = index
 
@@ -31,11 +35,19 @@ class _Call:
     """A call `(f, args, kwargs)` with its arrays taken out, as a function of those."""
 
     def __init__(self, template: Any) -> None:
-        self.template = template
+        self.template = _snapshot(template)
 
     def __call__(self, *operands: Any) -> tuple[Any]:
         f, args, kwargs = map_leaves(lambda path, x: operands[x.index] if type(x) is _Slot else x, self.template)
         return (f(*args, **kwargs),)
+
+
+def _snapshot(x: Any, ancestors: tuple[int, ...] = ()) -> Any:
+    """A copy of the containers and closures in `x`. The tasks run later, when a loop variable may have moved on."""
+    struct = struct_of(type(x))
+    if struct is None or id(x) in ancestors or not (fields := struct.fields(x)):
+        return copy.copy(x) if type(x) in (list, dict) else x
+    return struct.replace(x, {key: _snapshot(part, (*ancestors, id(x))) for key, part in fields.items()})
 
 
 def blockwise(
@@ -81,11 +93,14 @@ def blockwise(
             cut.append(has_rows(path, x))
             return _Slot(len(operands) - 1)
 
-        call = _Call(map_leaves(take_out, pack_object_arrays((f, args, kwargs))))
+        template = map_leaves(take_out, pack_object_arrays((f, args, kwargs)))
         if not any(map(is_lazy, operands)):
             return f(*args, **kwargs)
+        call = _Call(template)
         _require_same_rows(f, [shape_of(x) for x, rows in zip(operands, cut) if rows], ndim)
         row = _try_out(f, call, operands, cut, ndim) if like is None else Spec(np.shape(like), np.result_type(like))
+        if row.dtype.kind in "iu" and any(isinstance(x, Wrapper) for x in operands):
+            row = Spec(row.shape, _traced_dtype(call, operands, cut, ndim))
         name = re.sub(r"\W", "", name_of(f).rpartition(".")[2])
         return on_blocks(Plan(name, call, ndim, cut, [(True, row)]), *operands)[0]
 
@@ -100,18 +115,23 @@ def _require_same_rows(f: Any, shapes: list[tuple[int, ...]], ndim: int) -> None
         )
 
 
-def _try_out(f: Any, call: _Call, operands: list[Any], cut: list[bool], ndim: int) -> Spec:
-    """The shape and dtype of one row's result."""
-    grid = (_TRIAL_ROWS,) * ndim
+def _samples(operands: list[Any], cut: list[bool], ndim: int) -> list[Any]:
+    """Small plain arrays to try the function on."""
 
     def sample(x: Any, rows: bool) -> Any:
         if not rows and not is_lazy(x):
             x = ignore_derivatives(x)
             return x.copy() if isinstance(x, np.ndarray) else plain(x)
-        shape = grid + shape_of(x)[ndim:] if rows else shape_of(x)
+        shape = (_TRIAL_ROWS,) * ndim + shape_of(x)[ndim:] if rows else shape_of(x)
         return np.full(shape, dtype_of(x).kind in "fc", dtype_of(x))  # integers may be indices, and 0 is the safest
 
-    samples = list(map(sample, operands, cut))
+    return list(map(sample, operands, cut))
+
+
+def _try_out(f: Any, call: _Call, operands: list[Any], cut: list[bool], ndim: int) -> Spec:
+    """The shape and dtype of one row's result."""
+    grid = (_TRIAL_ROWS,) * ndim
+    samples = _samples(operands, cut, ndim)
     try:
         with np.errstate(all="ignore"):
             (y,) = call(*samples)
@@ -128,11 +148,13 @@ def _try_out(f: Any, call: _Call, operands: list[Any], cut: list[bool], ndim: in
             f"a blockwise function must return one NumPy array with a result for each row. For rows of shape {grid}, "
             f"{name_of(f)} returned {got}, at {user_line()}.\nReduce over the rows outside it."
         )
-    traced = [i for i, x in enumerate(operands) if isinstance(x, Wrapper)]
-    if y.dtype.kind in "iu" and traced:  # a rule may give integers a derivative, which makes them floats
-
-        def of_traced(*xs: Any) -> Any:
-            return call(*({**dict(enumerate(samples)), **dict(zip(traced, xs))}).values())[0]
-
-        y = vjp(of_traced, *(samples[i] for i in traced))[0]
     return Spec(y.shape[ndim:], y.dtype)
+
+
+def _traced_dtype(call: _Call, operands: list[Any], cut: list[bool], ndim: int) -> np.dtype[Any]:
+    """The dtype of an integer result under differentiation. It is a float if a rule gives it a derivative."""
+    samples = _samples(operands, cut, ndim)
+    traced = [i for i, x in enumerate(operands) if isinstance(x, Wrapper)]
+    with np.errstate(all="ignore"):
+        (y,), _ = vjp(restricted_to(call, samples, traced, [0]), *(samples[i] for i in traced))
+    return dtype_of(y)

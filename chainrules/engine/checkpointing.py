@@ -9,15 +9,18 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from ..core import HasForwardMode, HasReverseMode, NoTangent, frule, primitive, rrule
-from ..core.arrays import is_inexact, plain
+from ..core.arrays import is_inexact
+from ..core.delivery import Delivery
 from ..core.errors import DifferentiationError, name_of, user_line
 from ..core.interception import traced_in
+from ..core.lazy import is_lazy
 from ..core.registry import in_force, registry_in_force
 from ..core.tangent import tangent_from_parts
 from ..core.trees import Path, leaves, map_leaves
 from .boundary import enter, leave
 from .forward import ForwardTrace
 from .passes import Recorded, push
+from .repeatability import not_repeatable, same_floats
 from .traced import Traced
 from .traced_array import TracedArray, View
 
@@ -30,10 +33,11 @@ def _floats(x: Any) -> list[Any]:
 
 
 def _with_writes(call: Any) -> tuple[Any, dict[int, Any], dict[Path, tuple[int, bool]]]:
-    """Run a call on tracers, and tell what it did to its arrays, which are known by their place among its floats.
+    """Run `call`, which is `(f, args, kwargs)` with tracers in it, and report what it did to its arrays.
 
-    Returns the result, the arrays that were written to, and for each result that is a view of one: which, and
-    whether it is that very array.
+    An array's "place" is its index in `_floats(call)`. Returns `(y, written, views)`: `written` maps a place to the
+    array's new value, and `views` maps the path of each result that aliases an array to its place, and to whether the
+    result is that very array.
     """
     f, args, kwargs = call
     given = dict(leaves(call))
@@ -48,7 +52,7 @@ def _with_writes(call: Any) -> tuple[Any, dict[int, Any], dict[Path, tuple[int, 
 
 
 def _require_no_stores(f: Any, before: dict[Path, Any], after: dict[Path, Any]) -> None:
-    """A float that leaves through a container or a `nonlocal` loses its derivative. A plain array has none."""
+    """A float that `f` stores in a container or a `nonlocal` would lose its derivative. A plain array has none."""
     lost = any(is_inexact(x) and after.get(path) is not x for path, x in before.items())
     stored = (x for path, x in after.items() if before.get(path) is not x)
     if lost or any(is_inexact(x) and type(x) is not np.ndarray for x in stored):
@@ -62,54 +66,62 @@ def _side_effect(f: Any, what: str) -> DifferentiationError:
 
 
 class _Rehearsal(ForwardTrace):
-    """Its tracers have no derivative, but stand for values that do, so one that escapes is not a constant."""
+    """The first run. It records nothing, but detects writes, and keeps them away from the caller's arrays.
+
+    Its tracers stand for values that have a derivative, so one that escapes is an error, and not a constant.
+    """
 
     def _after_the_end(self, f: Any, args: Any, kwargs: Any) -> Any:
         self.require_live()
 
 
 @primitive
-def _checkpointed(call: Any) -> Any:
-    # Tracers with no derivative record nothing, but keep writes away from the arguments and tell of them.
+def checkpointed_call(call: Any) -> Any:
     trace = _Rehearsal()
     traced, _ = enter(trace, call, lambda path, leaf: None, lambda array: array)
     return trace.run(lambda: leave(trace, _with_writes(traced)))[0]
 
 
-@frule.register(_checkpointed, config=HasForwardMode)
-def _checkpointed_frule(config: Any, tangents: Any, f: Any, call: Any) -> Any:
+@frule.register(checkpointed_call, config=HasForwardMode)
+def checkpointed_frule(config: Any, tangents: Any, f: Any, call: Any) -> Any:
     y, parts = push(_with_writes, (call,), tangents[1:])
     return y, tangent_from_parts(y, parts)
 
 
-@rrule.register(_checkpointed, config=HasReverseMode)
-def _checkpointed_rrule(config: Any, f: Any, call: Any) -> Any:
-    y, line, rules = f(call), user_line(), registry_in_force()
+class _WithPresentRules:
+    """`function`, run under the rules that are in force now: the call's `rule_scope` may end before the pullback."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self.function, self.rules = function, registry_in_force()
+
+    def __call__(self) -> Any:
+        with in_force(self.rules):
+            return self.function()
+
+    def __reduce__(self) -> Any:  # for a Dask worker, which has the shipped rules already
+        with in_force(self.rules):
+            return Delivery(self.function).__reduce__()
+
+
+@rrule.register(checkpointed_call, config=HasReverseMode)
+def checkpointed_rrule(config: Any, f: Any, call: Any) -> Any:
+    y, line = f(call), user_line()
+    constants = [x for x in _floats(call) if not getattr(config, "wants", is_inexact)(x)]
+
+    @_WithPresentRules
+    def record() -> Recorded:
+        idle = set(map(id, constants))  # not sooner, as pickling changes them
+        return Recorded(
+            _with_writes, (call,), [lambda x: is_inexact(x) and id(x) not in idle], once=True, writable=True
+        )
 
     def recomputing_pullback(dy: Any) -> Any:
-        wants = getattr(config, "wants", is_inexact)
-        with in_force(rules):  # the call's rule_scope may have ended by now
-            tape = Recorded(_with_writes, (call,), [lambda x: is_inexact(x) and wants(x)], once=True, writable=True)
-        if not _same(tape.y, y):
-            raise DifferentiationError(
-                f"the checkpointed function {name_of(call[0])}, called at {line}, gave another result when it was run "
-                "again.\nMake it depend on its arguments alone: draw random numbers outside it, and pass them in."
-            )
+        tape = record()
+        if not same_floats(tape.y, y):
+            raise not_repeatable(f"the checkpointed function {name_of(call[0])}", line)
         return NoTangent(), *tape.tangents(dy)
 
     return y, recomputing_pullback
-
-
-def _same(a: Any, b: Any) -> bool:
-    one, other = (list(map(plain, _floats(x))) for x in (a, b))
-    return len(one) == len(other) and all(
-        np.shape(u) == np.shape(v)
-        and (
-            not isinstance(u, (np.ndarray, np.generic, float, complex))
-            or np.allclose(u, v, 1e3 * np.finfo(np.result_type(u)).eps, 0, True)
-        )
-        for u, v in zip(one, other)
-    )
 
 
 def _may_overlap(a: Any, b: Any) -> bool:
@@ -124,6 +136,8 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
 
     `f` must give the same result each time, and hand its floats back as results or by writing to arrays.
     """
+    if not callable(f):
+        raise TypeError(f"checkpoint takes a function, not a {type(f).__name__}.")
 
     @functools.wraps(f)
     def checkpointed(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -131,7 +145,11 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
         if not any(isinstance(x, Traced) for x in traced_in(call)):
             return f(*args, **kwargs)
         arrays = _floats(call)
-        y, written, views = _checkpointed(call)
+        if any(map(is_lazy, arrays)):  # a Dask graph holds no data to free, and two runs of it can't be compared
+            return f(*args, **kwargs)
+        y, written, views = checkpointed_call(call)
+        if any(map(is_lazy, _floats(y))):  # from a global
+            return f(*args, **kwargs)
         for place in written:
             if sum(_may_overlap(arrays[place], other) for other in arrays) > 1:
                 raise _side_effect(f, "writes to an array that it also reaches under another name")

@@ -50,5 +50,5 @@ def require_finite(derivative: Any, call: str) -> None:
             entry = f" in entry {list(at)}" if np.ndim(leaf) else ""
             raise FloatingPointError(
                 f"the derivative of {call} is {np.atleast_1d(leaf)[at]}{entry}.\n"
-                "Keep its argument away from the singular point, or select the safe entries with np.where."
+                "Keep its argument finite and away from the singular point, as in np.sqrt(np.where(x > 0, x, 1))."
             )

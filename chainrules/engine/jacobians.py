@@ -8,17 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import dtype_of, is_inexact, plain, shape_of
+from ..core.arrays import dtype_of, is_inexact, shape_of
+from ..core.compute_guard import NotLazyError
 from ..core.errors import DifferentiationError, user_line
-from ..core.lazy import is_lazy
+from ..core.lazy import has_unknown_size, is_lazy
 from ..core.tangent import build_tangent, tangent_from_parts, zeros_for
 from ..core.trees import Path, leaves
 from ..core.zeros import NO_TANGENT
 from .passes import Recorded, push
+from .repeatability import not_repeatable, same_floats
 from .transforms import Argnums, Transformed, grad
 
 Floats = dict[Path, Any]
 Blocks = dict[tuple[Path, Path], Any]
+"""The Jacobian of each float of the result by each float of the arguments, keyed by their two paths."""
 
 
 def _floats(x: Any) -> Floats:
@@ -46,6 +49,7 @@ def _over_basis(x: Any, apply: Callable[[Any], Floats]) -> Iterator[Floats]:
 
 
 def _block(slices: list[Floats], path: Path, like: Any, axis: int, y: Any, x: Any) -> Any:
+    """The Jacobian of `y` by `x`, from its rows (`axis` 0) or columns (-1). Each is at `path`, and shaped as `like`."""
     shape = shape_of(y) + shape_of(x)
     dtype = np.result_type(dtype_of(x), 1j) if _is_complex(y) else dtype_of(x)
     if not any(path in found for found in slices):
@@ -65,29 +69,14 @@ def _by_rows(tape: Recorded, ys: Floats, xs: Floats) -> Blocks:
     return blocks
 
 
-def _require_same(again: Floats, first: Floats) -> None:
-    """Columns from different draws of a random function belong to no one Jacobian."""
-    if again.keys() != first.keys() or any(_differ(plain(again[path]), plain(y)) for path, y in first.items()):
-        raise DifferentiationError(
-            f"the function gave another result when jacobian ran it again, at {user_line()}.\n"
-            "Make it depend on its arguments alone: draw random numbers outside it, and pass them in."
-        )
-
-
-def _differ(a: Any, b: Any) -> bool:
-    if not all(isinstance(v, (np.ndarray, np.generic, float, complex)) for v in (a, b)) or np.array_equal(a, b):
-        return False
-    rounding = 1e3 * np.finfo(dtype_of(b)).eps * np.max(np.abs(b), initial=0, where=np.isfinite(b))
-    return shape_of(a) != shape_of(b) or not np.allclose(a, b, 0, rounding, equal_nan=True)
-
-
 def _by_columns(f: Callable[..., Any], args: list[Any], ys: Floats, xs: Floats) -> Blocks:
     blocks = {}
     for path, x in xs.items():
 
         def column(unit: Any, path: Path = path) -> Floats:
             y, found = push(lambda *given: f(*given)[0], args, tuple(tangent_from_parts(args, {path: unit})))
-            _require_same(_floats(y), ys)
+            if not same_floats(_floats(y), ys, normwise=True):  # columns of different draws make no one Jacobian
+                raise not_repeatable("the function given to jacobian", user_line())
             return found
 
         columns = list(_over_basis(x, column))
@@ -110,6 +99,10 @@ def _jacobian(how: Transformed, f: Callable[..., Any], args: list[Any]) -> Any:
             f"one matrix can't hold the derivative of a complex result by a complex argument, at {user_line()}.\n"
             "Pass the real and imaginary parts as real arguments, or use jvp or vjp."
         )
+    if any(map(has_unknown_size, (*ys.values(), *xs.values()))):
+        raise NotLazyError(
+            "jacobian", "a lazy mask has made a length unknown.", "Mask with np.where, or use jvp or vjp."
+        )
     ways = [lambda: _by_rows(tape, ys, xs), lambda: _by_columns(f, args, ys, xs)]
     if 2 * _size(xs) < _size(ys):  # a column runs the function again, and a row only its tape
         ways.reverse()
@@ -120,7 +113,8 @@ def _jacobian(how: Transformed, f: Callable[..., Any], args: list[Any]) -> Any:
             blocks = ways[1]()
         except DifferentiationError:
             raise refusal from None
-        if not all(not is_lazy(block) and np.all(np.isfinite(block)) for block in blocks.values()):
+        # What one direction refuses as singular, the other may return as NaN.
+        if any(is_lazy(block) or not np.all(np.isfinite(block)) for block in blocks.values()):
             raise
 
     def for_result(out: Path, result: Any) -> Any:

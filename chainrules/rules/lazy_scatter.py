@@ -9,17 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from .lazy_products import any_lazy
+
 Array = Any
 Chunks = tuple[int, ...]
 
 
-def _is_lazy(x: Any) -> bool:
-    return hasattr(x, "chunks")
-
-
-def _place(values: Array, note: Any, axis: int) -> Array:
-    """A block of this length, with `values` added at `places` along the axis."""
-    ((length, places),) = note
+def _place(values: Array, target: Any, axis: int) -> Array:
+    """A block of zeros with `values` added in. `target` holds its length along the axis, and the places there."""
+    ((length, places),) = target
     block = np.zeros((*values.shape[:axis], length, *values.shape[axis + 1 :]), values.dtype)
     index: Any = (*[slice(None)] * axis, places)
     if isinstance(places, slice) or places.dtype == bool:
@@ -33,17 +31,17 @@ def _unmask(values: Array, mask: Array, axis: int) -> Array:
     return _place(values, [(len(mask), mask)], axis)
 
 
-def _place_those_within(values: Array, note: Any, places: Array, axis: int) -> Array:
-    ((start, stop),) = note
+def _place_those_within(values: Array, bounds: Any, places: Array, axis: int) -> Array:
+    ((start, stop),) = bounds
     within = (start <= places) & (places < stop)
     return _place(np.compress(within, values, axis), [(stop - start, places[within] - start)], axis)[..., None]
 
 
-def _notes(notes: list[Any]) -> Array:
+def _one_per_block(objects: list[Any]) -> Array:
     """A lazy vector with one object in each block."""
     import dask.array as da
 
-    return da.from_array(np.fromiter(notes, object, len(notes)), chunks=1)
+    return da.from_array(np.fromiter(objects, object, len(objects)), chunks=1)
 
 
 def _by_blocks(f: Any, values: Array, axis: int, chunks: Chunks, second: Array) -> Array:
@@ -56,6 +54,7 @@ def _by_blocks(f: Any, values: Array, axis: int, chunks: Chunks, second: Array) 
 
 
 def _bounds(chunks: Chunks) -> list[tuple[int, int]]:
+    """The start and stop of each chunk."""
     return list(itertools.pairwise(itertools.accumulate(chunks, initial=0)))
 
 
@@ -65,12 +64,12 @@ def _scatter_slice(values: Array, axis: int, chunks: Chunks, index: slice) -> Ar
     places = range(*index.indices(sum(chunks)))
     if places.step < 0:
         places, values = places[::-1], np.flip(values, axis)
-    counts, notes = [], []
+    counts, targets = [], []
     for start, stop in _bounds(chunks):
         own = places[len(range(places.start, start, places.step)) : len(range(places.start, stop, places.step))]
         counts.append(len(own))
-        notes.append((stop - start, slice(own.start - start, own.stop - start, own.step) if own else slice(0)))
-    return _by_blocks(_place, values.rechunk({axis: tuple(counts)}), axis, chunks, _notes(notes))
+        targets.append((stop - start, slice(own.start - start, own.stop - start, own.step) if own else slice(0)))
+    return _by_blocks(_place, values.rechunk({axis: tuple(counts)}), axis, chunks, _one_per_block(targets))
 
 
 def _scatter_vector(values: Array, axis: int, chunks: Chunks, index: Array) -> Array:
@@ -78,15 +77,16 @@ def _scatter_vector(values: Array, axis: int, chunks: Chunks, index: Array) -> A
     if np.any(places[1:] < places[:-1]):
         order = np.argsort(places, kind="stable")
         places, values = places[order], values[(*[slice(None)] * axis, order)]
-    owns = [places[slice(*np.searchsorted(places, pair))] - pair[0] for pair in _bounds(chunks)]
-    values = values.rechunk({axis: tuple(map(len, owns))})
-    return _by_blocks(_place, values, axis, chunks, _notes(list(zip(chunks, owns))))
+    per_block = [places[slice(*np.searchsorted(places, pair))] - pair[0] for pair in _bounds(chunks)]
+    values = values.rechunk({axis: tuple(map(len, per_block))})
+    return _by_blocks(_place, values, axis, chunks, _one_per_block(list(zip(chunks, per_block))))
 
 
 def _scatter_lazy_vector(values: Array, axis: int, chunks: Chunks, index: Array) -> Array:
     import dask.array as da
 
     if index.dtype == bool:  # each block of the selection came from one block of the mask, cut as the array is too
+        # `|` with an array of False gives the mask the array's chunk boundaries too.
         mask = index if chunks == index.chunks[0] or math.isnan(sum(chunks)) else index | _falses(chunks)
         return _by_blocks(_unmask, values, axis, mask.chunks[0], mask)
     # Any block of places may point into any block of the result.
@@ -95,7 +95,7 @@ def _scatter_lazy_vector(values: Array, axis: int, chunks: Chunks, index: Array)
         _place_those_within,
         (*axes, source),
         *(values, tuple(source if i == axis else i for i in axes)),
-        *(_notes(_bounds(chunks)), (axis,)),
+        *(_one_per_block(_bounds(chunks)), (axis,)),
         *(index.astype(np.intp) % sum(chunks), (source,)),
         *(axis, None),
         adjust_chunks={axis: chunks, source: 1},
@@ -125,7 +125,7 @@ def _undoing(part: Any) -> Any:
 
 
 def scatter_lazily(values: Array, shape: tuple[int, ...], index: Any, like: Array) -> Array:
-    """`scatter`, where `values` or `like` is lazy. `like` is given if the array that was indexed was lazy."""
+    """Lazy zeros of this shape, with `values` added at `index`. `like` has the indexed array's chunks, or is None."""
     import dask.array as da
 
     values = da.asarray(values)
@@ -143,7 +143,7 @@ def scatter_lazily(values: Array, shape: tuple[int, ...], index: Any, like: Arra
         return np.reshape(flat, shape)
     # Dask leaves each axis in its place. NumPy does too, unless an array meets an integer or another array.
     in_place = len(arrays) == 1 and arrays[0].ndim == 1 and (was_lazy or not any(map(_is_integer, parts)))
-    if arrays and not in_place and not any(map(_is_lazy, arrays)):
+    if arrays and not in_place and not any_lazy(arrays):
         flat = _scatter_vector(np.ravel(values), 0, like.ravel().chunks[0], _flat_places(shape, index))
         return np.reshape(flat, shape)
 
@@ -153,7 +153,7 @@ def scatter_lazily(values: Array, shape: tuple[int, ...], index: Any, like: Arra
     for axis, (part, chunks) in enumerate(zip((part for part in parts if part is not None), like.chunks)):
         if isinstance(part, slice):
             values = _scatter_slice(values, axis, chunks, part)
-        elif _is_lazy(part):
+        elif any_lazy([part]):
             values = _scatter_lazy_vector(values, axis, chunks, part if part.ndim else part[None])
         else:
             values = _scatter_vector(values, axis, chunks, np.atleast_1d(part))

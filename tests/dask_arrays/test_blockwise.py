@@ -74,11 +74,12 @@ def test_a_body_that_overwrites_its_block_harms_nothing():
     assert_close(computed([cr.blockwise(doubled)(x), x]), [2 * X, X])
 
 
-def test_a_rule_may_give_integers_a_derivative():
+@pytest.mark.parametrize("like", [None, 0])
+def test_a_rule_may_give_integers_a_derivative(like):
     with cr.rule_scope():
         quantise = cr.primitive(lambda x: np.rint(x).astype(int))
         cr.rrule.register(quantise)(lambda f, x: (f(x), lambda dy: (cr.NoTangent(), dy)))
-        gradient = cr.grad(lambda x: np.sum(cr.blockwise(quantise)(x) * 3.0))(uneven(X))
+        gradient = cr.grad(lambda x: np.sum(cr.blockwise(quantise, ndim=2, like=like)(x) * 3.0))(uneven(X))
     assert_close(computed(gradient), np.full(X.shape, 3.0))
 
 
@@ -135,3 +136,49 @@ def test_a_hidden_traced_value_is_an_error():
 
     with pytest.raises(cr.TracerError, match="hidden"):
         cr.grad(f)(W)
+
+
+def test_the_rules_of_a_scope_that_has_ended_still_serve_the_pullback():
+    def f(x):
+        with cr.rule_scope():
+            cr.scalar_rule(np.sin, lambda y, x: 7)
+            return np.sum(cr.blockwise(np.sin)(x))
+
+    assert_close(computed(cr.grad(f)(uneven(X))), np.full(X.shape, 7.0))
+
+
+def test_a_call_keeps_the_variables_and_containers_that_it_saw():
+    def f(x):
+        total, options = 0, {}
+        for k, g in enumerate((np.sin, np.cos)):
+            options["power"] = k + 1
+            total = total + cr.blockwise(lambda rows, options: g(rows + k) ** options["power"])(x, options)  # noqa: B023
+        return total
+
+    compare(f, [X], [uneven(X)], order=1)
+
+
+def test_a_random_function_is_right_or_refused():
+    rng = np.random.default_rng(0)
+
+    def f(gain):
+        return np.sum(cr.blockwise(lambda rows: gain * rows * rng.normal(size=rows.shape))(uneven(X)))
+
+    assert_close(*computed(cr.jvp(f, (1.0,), (1.0,))))
+    with pytest.raises(cr.DifferentiationError, match="another result"):
+        computed(cr.grad(f)(1.0))
+
+
+def test_a_rule_may_compute_its_value_less_exactly():
+    with cr.rule_scope():
+        rough = cr.primitive(lambda x: np.exp(x))
+        cr.rrule.register(rough)(lambda f, x: (f(x) + 1e-8, lambda dy: (cr.NoTangent(), dy * f(x))))
+        assert_close(computed(cr.grad(lambda x: np.sum(cr.blockwise(rough)(x)))(uneven(X))), np.exp(X))
+
+
+def test_masked_blocks_may_come_in_but_not_go_out():
+    rows = da.ma.masked_greater(uneven(X), 1)
+    gradient = cr.grad(lambda w: np.sum(cr.blockwise(lambda r: np.ma.filled(r, 0) @ w)(rows)))(W)
+    assert_close(computed(gradient), np.sum(X * (X <= 1), axis=0))
+    with pytest.raises(ValueError, match="MaskedArray"):
+        computed(cr.blockwise(np.exp)(rows))

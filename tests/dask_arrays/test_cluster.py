@@ -98,3 +98,10 @@ def test_persisting_during_a_differentiation_leaves_the_data_on_the_workers(clie
     with dask.config.set(scheduler="dask.distributed" if by_name else client):
         gradient = cr.grad(f)(uneven(X))
     assert_close(fetch(client, gradient), X + 1)
+
+
+def test_a_checkpoint_sent_to_a_worker_still_knows_which_floats_vary(client):
+    def loss(gain, rows):
+        return np.sum(rows @ cr.checkpoint(lambda gain, w: np.sin(gain * w))(gain, X[0]))
+
+    assert_close(fetch(client, cr.grad(loss)(0.7, uneven(X))), cr.grad(loss)(0.7, X))

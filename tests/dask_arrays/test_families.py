@@ -170,3 +170,10 @@ def test_each_block_of_a_gradient_needs_only_its_own_block_of_data(reduce, wrap)
     assert read == [3]
     computed(both)
     assert sorted(read[1:]) == [0, 1, 2, 3, 4]
+
+
+def test_a_random_checkpoint_has_the_derivative_of_its_value():
+    rng = np.random.default_rng(0)
+    for f in (lambda gain, rows=uneven(np.ones(5)): gain * rows, lambda gain: gain * uneven(np.ones(5))):  # noqa: B008
+        noisy = cr.checkpoint(lambda gain, f=f: np.sum(f(gain) * rng.normal(size=5)))
+        assert_close(*computed(cr.value_and_grad(noisy)(1.0)))

@@ -138,3 +138,15 @@ def test_a_setting_that_changes_meanwhile_is_kept():
             cr.grad(f)(uneven(X))
         assert type(dask.config.get("scheduler")) is str
         assert dask.config.get("scheduler") == "threads"
+
+
+def test_masked_blocks_are_not_taken_for_plain_ones():
+    masked = da.ma.masked_greater(uneven(X), 3)
+    for f, x in ((lambda w: np.sum(masked + w), 1.0), (np.sum, masked)):
+        with pytest.raises(cr.NoRuleError, match="MaskedArray blocks"):
+            cr.grad(f)(x)
+
+
+def test_a_jacobian_needs_known_lengths():
+    with pytest.raises(cr.DifferentiationError, match="jacobian can't stay lazy"):
+        cr.jacobian(lambda x: x[x > 2])(uneven(X))

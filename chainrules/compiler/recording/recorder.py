@@ -203,7 +203,7 @@ class Recorder(Trace):
             return result
         if f is ignore_derivatives:
             return args[0]
-        if shipped_name(f) == "_checkpointed":  # a replay keeps no tape, so only its body matters
+        if shipped_name(f) == "checkpointed_call":  # a replay keeps no tape, so only its body matters
             return f.body(*args)  # type: ignore[attr-defined]
         if f in _WRITERS or (isinstance(getattr(f, "__self__", None), np.ufunc) and f.__name__ == "at"):
             return self._write_by(f, args, kwargs)
