@@ -20,7 +20,7 @@ from ..core import (
     strong_multiply,
 )
 from .aliases import Array, Function
-from .exact_value import evaluate, with_value
+from .exact_value import evaluate, untraced, with_value
 from .products import conj, strong_matmul
 
 
@@ -189,10 +189,20 @@ def poly(seq_of_zeros: Array) -> Array:
     return with_value(value, p)
 
 
+@untraced
+def multiple_roots(p: Array, roots: Array) -> Array:
+    """Which roots are so sensitive that rounding could merge them with another: they have no derivative."""
+    gaps = np.abs(roots[:, None] - roots)
+    np.fill_diagonal(gaps, np.inf)
+    error = np.finfo(roots.dtype).eps * np.polyval(np.abs(p), np.abs(roots))  # of p(r), which moves r by error / p'(r)
+    return gaps.min(axis=1, initial=np.inf) * np.abs(np.polyval(np.polyder(p), roots)) <= 64 * error
+
+
 @np.errstate(all="ignore")
 def _root_sensitivity(p: Array, roots: Array) -> tuple[Array, Array]:
     """From p(r) = 0 comes dr = -dp(r) / p'(r). These are -1 / p'(r) and the matrix that takes dp to dp(r)."""
-    return -1 / np.polyval(np.polyder(p), roots), np.vander(roots, len(p))
+    slopes = np.where(multiple_roots(p, roots), np.nan, np.polyval(np.polyder(p), roots))
+    return -1 / slopes, np.vander(roots, len(p))
 
 
 @frule.register(np.roots, ArrayLike)

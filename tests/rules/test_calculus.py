@@ -62,6 +62,19 @@ def test_roots_move_with_coefficients_that_are_zero(p, expected):
     assert_jacobian(np.roots, p, expected)
 
 
+@pytest.mark.parametrize("multiple", [[0.3, 0.3], [1.0, 1.0, 1.0], [0.0, 0.0], [0.5j, 0.5j, -0.5j, -0.5j]])
+def test_a_multiple_root_has_no_derivative(multiple):
+    p = np.poly([*multiple, 2.0])
+
+    def total(p):
+        return np.sum(np.roots(p).real)
+
+    assert np.isnan(cr.grad(total)(p)).any()
+    assert np.isnan(cr.jvp(total, (p,), (np.ones(len(p)),))[1])
+    largest = cr.grad(lambda p: np.max(np.roots(p).real))(p)
+    np.testing.assert_allclose(largest, -np.vander([2.0], len(p))[0] / np.polyval(np.polyder(p), 2.0))
+
+
 def test_dropped_coefficients_are_an_error_not_a_zero():
     with pytest.raises(cr.NoRuleError, match=r"np\.convolve"):
         cr.grad(lambda p: np.polyval(np.polymul(p, [1.0, 2.0]), 3.0))(np.array([0.0, 1.0]))

@@ -278,6 +278,20 @@ def test_a_defective_eigenvalue_has_no_derivative():
         testing.test_grads(lambda a: np.max(linalg.eigvals(a).real), a)
 
 
+@pytest.mark.parametrize("a", [[[1.0, 2, 3], [2, 4, 1]], [[0.1, 0.3, 3], [0.2, 0.6, 1], [0.7, 2.1, 2]]])
+def test_qr_after_a_dependent_column_is_never_a_wrong_number(a):
+    def f(a):
+        return np.sum(linalg.qr(a).R ** 2)
+
+    assert np.isnan(cr.grad(f)(np.array(a))).any()
+    assert np.isnan(forward_gradient(f, np.array(a))).any()
+
+
+def test_qr_with_columns_of_very_different_sizes():
+    a = draw.conditioned(draw.real(3, 3)) * [1, 1e-20, 1e20]
+    check_gradient(lambda a: np.sum(np.log(np.abs(np.diag(linalg.qr(a).R)))), a, linalg.inv(a).T)
+
+
 def test_a_phase_that_nothing_fixes():
     a = np.diag([1.0, 2.0, 3.0]) + 0j
     testing.test_grads(lambda a: np.outer(v := linalg.eigh(a)[1][:, 1], v.conj()), a)

@@ -1,4 +1,4 @@
-"""The rules of `numpy.linalg`, one module a topic. Its products are with NumPy's other products."""
+"""The rules of `numpy.linalg`, one module a topic. Its products, such as `multi_dot`, are in `tensor_products`."""
 
 from . import determinants, eigen, least_squares, norms, qr, solving, svd, triangular
 

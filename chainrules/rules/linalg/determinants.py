@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import operator
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,7 @@ from ...core import (
 )
 from ..aliases import Array, Function
 from ..products import adjoint, conj, transposed
-from .solving import identity_like, strong_solve
+from .solving import strong_inv, strong_solve
 
 _MOST_MINORS = 10**8
 
@@ -55,7 +54,7 @@ def _products_without(s: Array, count: int) -> Array:
 
 
 def _diagonal_cofactors(s: Array, directions: list[Array]) -> Array:
-    """`cofactors` of diag(s). By Leibniz's formula, each direction takes over one row, and they permute the columns."""
+    """`cofactors` of diag(s). By Leibniz's formula, each direction replaces one row, in every order of the columns."""
     minors = _products_without(s, len(directions) + 1)
     rows = range(len(directions) + 1)
     total = np.zeros((*s.shape, s.shape[-1]), np.result_type(s, *directions))
@@ -73,7 +72,10 @@ def _diagonal_cofactors(s: Array, directions: list[Array]) -> Array:
 
 @primitive
 def cofactors(a: Array, *directions: Array) -> Array:
-    """The matrix of the partial derivatives of det at `a`, differentiated again along each of the `directions`."""
+    """The matrix of the partial derivatives of det at `a`, differentiated again along each of the `directions`.
+
+    That is det(a) inv(a).T where it can be formed. Otherwise the SVD reduces the problem to a diagonal matrix.
+    """
     dtype = np.result_type(a, *directions, 0.5)
     if not directions:
         with np.errstate(all="ignore"):
@@ -92,7 +94,7 @@ def cofactors(a: Array, *directions: Array) -> Array:
     return result.astype(dtype, copy=False)
 
 
-# The derivatives of det are symmetric in their directions, so `cofactors` is its own pushforward and transpose.
+# The derivatives of det are symmetric in their directions, so both rules of `cofactors` call it with one more.
 @frule.register(cofactors)
 def cofactors_frule(tangents: Any, f: Function, a: Array, *directions: Array) -> tuple[Array, Array]:
     terms = [
@@ -100,7 +102,7 @@ def cofactors_frule(tangents: Any, f: Function, a: Array, *directions: Array) ->
         for i, t in enumerate(tangents[1:])
         if not isinstance(t, AbstractZero)
     ]
-    return f(a, *directions), functools.reduce(operator.add, terms)
+    return f(a, *directions), sum(terms, ZeroTangent())
 
 
 @rrule.register(cofactors)
@@ -127,14 +129,14 @@ def det_rrule(f: Function, a: Array) -> tuple[Array, Pullback]:
     return f(a), det_pullback
 
 
-# d log det = trace(inv(a) da). Its real part moves the magnitude, and its imaginary part turns the sign.
+# d log det = trace(inv(a) da). Its real part moves logabsdet, and its imaginary part rotates the sign.
 @frule.register(np.linalg.slogdet, ArrayLike)
 def slogdet_frule(tangents: Any, f: Function, a: Array) -> tuple[Any, Any]:
     y = f(a)
-    change = np.trace(strong_solve(a, tangents[1]), axis1=-2, axis2=-1)
+    dlogdet = np.trace(strong_solve(a, tangents[1]), axis1=-2, axis2=-1)
     if a.dtype.kind != "c":
-        return y, Tangent(type(y), sign=ZeroTangent(), logabsdet=change)
-    return y, Tangent(type(y), sign=strong_multiply(1j * y.sign, change.imag), logabsdet=change.real)
+        return y, Tangent(type(y), sign=ZeroTangent(), logabsdet=dlogdet)
+    return y, Tangent(type(y), sign=strong_multiply(1j * y.sign, dlogdet.imag), logabsdet=dlogdet.real)
 
 
 @rrule.register(np.linalg.slogdet, ArrayLike)
@@ -142,11 +144,11 @@ def slogdet_rrule(f: Function, a: Array) -> tuple[Any, Pullback]:
     y = f(a)
 
     def slogdet_pullback(dy: Any) -> tuple[Any, ...]:
-        dsign, change = dy
+        dsign, dlogdet = dy
         if a.dtype.kind == "c" and not isinstance(dsign, AbstractZero):
-            change = change + 1j * strong_multiply(conj(y.sign), dsign).imag
-        if isinstance(change, AbstractZero):
+            dlogdet = dlogdet + 1j * strong_multiply(conj(y.sign), dsign).imag
+        if isinstance(dlogdet, AbstractZero):
             return NoTangent(), ZeroTangent()
-        return NoTangent(), strong_multiply(per_matrix(change), adjoint(strong_solve(a, identity_like(a))))
+        return NoTangent(), strong_multiply(per_matrix(dlogdet), adjoint(strong_inv(a)))
 
     return y, slogdet_pullback

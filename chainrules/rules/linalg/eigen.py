@@ -1,7 +1,8 @@
-"""`eigh`, `eig` and their values alone.
+"""`eigh`, `eig`, `eigvalsh` and `eigvals`.
 
 With X = inv(V) dA V, the values move by diag(X), and the vectors by V (X[i, j] / (w[j] - w[i])), plus the multiple of
-each vector that keeps it as LAPACK normalises it.
+each vector that keeps it as LAPACK normalises it. `spectra` deals with repeated values, and `phases` with complex
+vectors.
 """
 
 from __future__ import annotations
@@ -19,30 +20,28 @@ from ...core import (
     composite_rule,
     frule,
     materialize,
-    non_differentiable,
     primitive,
     rrule,
     strong_multiply,
 )
 from ..aliases import Array, Function
+from ..exact_value import untraced
 from ..products import adjoint, conj, strong_matmul
-from .solving import identity_like, strong_solve
+from .phases import phase_cotangent, phase_tangent, row_mask
+from .solving import strong_inv
 from .spectra import (
     aligning_rotation,
     as_row,
+    average_ties,
     diagonal_matrix,
     diagonal_of,
     differences,
+    mixing_cotangent,
+    mixing_tangent,
     overlaps,
-    phase_cotangent,
-    phase_tangent,
     precision,
-    row_mask,
-    share_ties,
-    share_value,
-    turn_cotangent,
-    turn_tangent,
     unaligned_cotangent,
+    with_shared_value,
 )
 from .triangular import fold_onto, hermitian_from
 
@@ -59,19 +58,9 @@ def _with_diagonal(x: Array, dw: Array) -> Array:
     return x if isinstance(dw, AbstractZero) else x + diagonal_matrix(dw)
 
 
-# LAPACK's reduction to a real tridiagonal matrix leaves the first row of V real, or the last if it reads "U".
-@frule.register(np.linalg.eigh, ArrayLike)
-def eigh_frule(tangents: Any, f: Function, a: Array, UPLO: str = "L") -> tuple[Any, Any]:
-    y = w, v = f(a, UPLO)
-    lower = UPLO.upper() == "L"
-    x = strong_matmul(adjoint(v), strong_matmul(hermitian_from(tangents[1], lower), v))
-    dv = _vectors_tangent(v, strong_matmul(v, turn_tangent(x, w)), row_mask(v, 0 if lower else -1))
-    return y, (share_ties(diagonal_of(x).real, w), dv)
-
-
 @primitive
 def aligned_eigh(a: Array, w: Array, v: Array, lower: bool) -> tuple[Array, Array]:
-    """The decomposition of `a` again. In forward mode, the vectors of tied values are aligned to the tangent."""
+    """`(w, v)`, the `eigh` of `a`. Its forward rule aligns the vectors of tied values, as `spectra` explains."""
     return w.copy(), v.copy()
 
 
@@ -80,7 +69,7 @@ def aligned_eigh_frule(tangents: Any, f: Function, a: Array, w: Array, v: Array,
     da = hermitian_from(materialize(tangents[1], a), lower)
     v = v @ aligning_rotation(strong_matmul(adjoint(v), strong_matmul(da, v)), w)
     x = strong_matmul(adjoint(v), strong_matmul(da, v))
-    return (w.copy(), v), (diagonal_of(x).real, strong_matmul(v, turn_tangent(x, w, aligned=True)))
+    return (w.copy(), v), (diagonal_of(x).real, strong_matmul(v, mixing_tangent(x, w, aligned=True)))
 
 
 @rrule.register(aligned_eigh)
@@ -92,6 +81,16 @@ def aligned_eigh_rrule(f: Function, a: Array, w: Array, v: Array, lower: bool) -
     return (w.copy(), v.copy()), aligned_eigh_pullback
 
 
+# LAPACK's reduction to a real tridiagonal matrix leaves the first row of V real, or the last if it reads "U".
+@frule.register(np.linalg.eigh, ArrayLike)
+def eigh_frule(tangents: Any, f: Function, a: Array, UPLO: str = "L") -> tuple[Any, Any]:
+    y = w, v = f(a, UPLO)
+    lower = UPLO.upper() == "L"
+    x = strong_matmul(adjoint(v), strong_matmul(hermitian_from(tangents[1], lower), v))
+    dv = _vectors_tangent(v, strong_matmul(v, mixing_tangent(x, w)), row_mask(v, 0 if lower else -1))
+    return y, (average_ties(diagonal_of(x).real, w), dv)
+
+
 @rrule.register(np.linalg.eigh, ArrayLike)
 def eigh_rrule(f: Function, a: Array, UPLO: str = "L") -> tuple[Any, Pullback]:
     y, lower = f(a, UPLO), UPLO.upper() == "L"
@@ -100,13 +99,15 @@ def eigh_rrule(f: Function, a: Array, UPLO: str = "L") -> tuple[Any, Pullback]:
 
     def eigh_pullback(dy: Any) -> tuple[Any, ...]:
         dw, dv = dy
-        if isinstance(dv, AbstractZero):
-            g = strong_matmul(strong_multiply(basis, as_row(share_value(dw, share_ties(dw, w)))), adjoint(basis))
+        if isinstance(dv, AbstractZero):  # V diag(dw) V*, in a form that forward mode can follow through ties
+            g = strong_matmul(
+                strong_multiply(basis, as_row(with_shared_value(dw, average_ties(dw, w)))), adjoint(basis)
+            )
         else:
             dv = _vectors_cotangent(v, dv, row_mask(v, 0 if lower else -1))
             m = strong_matmul(adjoint(v), dv)
-            turn = turn_cotangent((m - adjoint(m)) / 2, differences(w), w, dw, [dv])
-            g = strong_matmul(strong_matmul(v, _with_diagonal(turn, dw)), adjoint(v))
+            mixing = mixing_cotangent((m - adjoint(m)) / 2, differences(w), w, dw, [dv])
+            g = strong_matmul(strong_matmul(v, _with_diagonal(mixing, dw)), adjoint(v))
         return NoTangent(), fold_onto(g, lower)
 
     return y._replace(eigenvalues=w), eigh_pullback
@@ -117,7 +118,7 @@ def eigvalsh(a: Array, UPLO: Any = "L") -> Array:
     return np.linalg.eigh(a, UPLO)[0]
 
 
-@primitive
+@untraced
 def defective(a: Array, w: Array, inverse: Array) -> Array:
     """Which eigenvalues are so sensitive that rounding could merge them with another: they have no derivative."""
     condition = np.linalg.norm(inverse, axis=-1)
@@ -126,25 +127,22 @@ def defective(a: Array, w: Array, inverse: Array) -> Array:
     return (condition > precision(w) ** -0.25) & (gaps <= reach)
 
 
-non_differentiable(defective)
-
-
 def _left_vectors(a: Array, w: Array, v: Array) -> Array:
     """inv(V), with NaN in the rows of defective eigenvalues."""
-    inverse = strong_solve(v, identity_like(v))
+    inverse = strong_inv(v)
     with np.errstate(over="ignore", invalid="ignore"):
         return np.where(defective(a, w, inverse)[..., None], np.nan, inverse)
 
 
 def _largest_real_entries(v: Array) -> Array:
-    """LAPACK gives each vector length 1, and makes its largest entry real."""
+    """The anchors of `eig`: LAPACK makes the largest entry of each vector real."""
     if v.dtype.kind != "c" or not v.size:
         return row_mask(v, 0)
     best = np.argmax(np.where(np.abs(v.imag) < precision(v) ** 0.75, np.abs(v.real), 0), axis=-2)
     return np.arange(v.shape[-2])[:, None] == as_row(best)
 
 
-def _across(v: Array, dv: Array) -> Array:
+def _keeping_lengths(v: Array, dv: Array) -> Array:
     """`dv` without the part that would change the lengths of the columns of `v`. This map is its own adjoint."""
     return dv - strong_multiply(v, as_row(overlaps(v, dv).real))
 
@@ -153,8 +151,8 @@ def _across(v: Array, dv: Array) -> Array:
 def eig_frule(tangents: Any, f: Function, a: Array) -> tuple[Any, Any]:
     y = w, v = f(a)
     x = strong_matmul(_left_vectors(a, w, v), strong_matmul(tangents[1], v))
-    dv = _vectors_tangent(v, _across(v, strong_matmul(v, turn_tangent(x, w))), _largest_real_entries(v))
-    return y, (share_ties(diagonal_of(x), w), dv)
+    dv = _vectors_tangent(v, _keeping_lengths(v, strong_matmul(v, mixing_tangent(x, w))), _largest_real_entries(v))
+    return y, (average_ties(diagonal_of(x), w), dv)
 
 
 @rrule.register(np.linalg.eig, ArrayLike)
@@ -164,18 +162,18 @@ def eig_rrule(f: Function, a: Array) -> tuple[Any, Pullback]:
     def eig_pullback(dy: Any) -> tuple[Any, ...]:
         dw, dv = dy
         if isinstance(dv, AbstractZero):
-            right = strong_multiply(share_ties(dw, w)[..., None], adjoint(v))
+            right = strong_multiply(average_ties(dw, w)[..., None], adjoint(v))
         else:
-            given = _vectors_cotangent(v, dv, _largest_real_entries(v))
-            m = strong_matmul(adjoint(v), _across(v, given))
-            turn = turn_cotangent(m, conj(differences(w)), w, dw, [given])
-            right = strong_matmul(_with_diagonal(turn, dw), adjoint(v))
+            dvectors = _vectors_cotangent(v, dv, _largest_real_entries(v))
+            m = strong_matmul(adjoint(v), _keeping_lengths(v, dvectors))
+            mixing = mixing_cotangent(m, conj(differences(w)), w, dw, [dvectors])
+            right = strong_matmul(_with_diagonal(mixing, dw), adjoint(v))
         return NoTangent(), strong_matmul(adjoint(_left_vectors(a, w, v)), right)
 
     return y, eig_pullback
 
 
-@primitive
+@untraced
 def eigvals_order(a: Array, w: Array) -> Array:
     """The indices that put the eigenvalues `w` in the order of `eigvals`: for large matrices it isn't that of `eig`."""
     wanted, order = np.linalg.eigvals(a), np.empty(w.shape, np.intp)
@@ -185,9 +183,6 @@ def eigvals_order(a: Array, w: Array) -> Array:
         np.put_along_axis(taken, nearest, True, -1)
         order[..., i, None] = nearest
     return order
-
-
-non_differentiable(eigvals_order)
 
 
 @composite_rule(np.linalg.eigvals, ArrayLike)

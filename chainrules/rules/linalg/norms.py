@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -15,47 +14,37 @@ from ...core import (
     composite_rule,
     frule,
     ignore_derivatives,
-    primitive,
     rrule,
     strong_multiply,
 )
 from ..aliases import Array, Function
 from ..exact_value import evaluate, with_value
 from ..products import conj
-from .solving import identity_like, strong_solve
+from ..reduced_axes import as_rows, kept_shape, with_kept_axes
+from .solving import strong_inv
 from .spectra import precision
-
-Axes = tuple[int, ...]
-
-
-@primitive
-def euclidean(x: Array, axes: Axes | None) -> Array:
-    """The root of the sum of squares over one or two axes, or over all."""
-    return np.linalg.norm(x, axis=axes)
-
-
-def _spread(y: Array, axes: Axes | None) -> Array:
-    return np.expand_dims(y, axes) if axes is not None and np.ndim(y) else y
 
 
 @np.errstate(invalid="ignore")
-def _direction(x: Array, y: Array, axes: Axes | None) -> Array:
-    """x / y, and 0 at the kink."""
-    return x / _spread(np.where(y == 0, np.inf, y), axes)
+def _direction(x: Array, y: Array, axis: Any) -> Array:
+    """x / y for its Euclidean norm y, and 0 at the kink."""
+    return x / with_kept_axes(np.where(y == 0, np.inf, y), getattr(x, "shape", ()), axis)
 
 
-@frule.register(euclidean, ArrayLike)
-def euclidean_frule(tangents: Any, f: Function, x: Array, axes: Axes | None) -> tuple[Array, Array]:
-    y = f(x, axes)
-    return y, np.sum(strong_multiply(conj(_direction(x, y, axes)), tangents[1]).real, axis=axes)
+# These two rules serve calls that give no `ord`.
+@frule.register(np.linalg.norm, ArrayLike)
+def norm_frule(tangents: Any, f: Function, x: Array, axis: Any = None, keepdims: bool = False) -> tuple[Array, Array]:
+    y = f(x, axis=axis, keepdims=keepdims)
+    return y, np.sum(strong_multiply(conj(_direction(x, y, axis)), tangents[1]).real, axis=axis, keepdims=keepdims)
 
 
-@rrule.register(euclidean, ArrayLike)
-def euclidean_rrule(f: Function, x: Array, axes: Axes | None) -> tuple[Array, Pullback]:
-    y = f(x, axes)
+@rrule.register(np.linalg.norm, ArrayLike)
+def norm_rrule(f: Function, x: Array, axis: Any = None, keepdims: bool = False) -> tuple[Array, Pullback]:
+    y = f(x, axis=axis, keepdims=keepdims)
 
     def norm_pullback(dy: Array) -> tuple[Any, ...]:
-        return NoTangent(), strong_multiply(_spread(dy, axes), _direction(x, y, axes))
+        direction = _direction(x, y, axis)
+        return NoTangent(), strong_multiply(with_kept_axes(dy, direction.shape, axis), direction)
 
     return y, norm_pullback
 
@@ -67,68 +56,54 @@ def _extreme(x: Array, axis: Any, ord: float) -> Array:
     return np.max(x, axis=axis) if x.size else np.sum(x, axis=axis)
 
 
-def _vector_norm(x: Array, ord: Any, axes: Axes) -> Array:
+def _vector_norm(x: Array, ord: Any, axis: int) -> Array:
     if isinstance(ord, str):
-        raise ValueError(f"Invalid norm order '{ord}' for vectors")
+        raise ValueError(f"a vector has no norm of order {ord!r}.")
     is_constant = isinstance(ord, (int, float, np.number))  # the order may be traced too
     if ord is None or (is_constant and ord == 2):
-        return euclidean(x, None if len(axes) == np.ndim(x) else axes)
+        return np.linalg.norm(x, axis=None if np.ndim(x) == 1 else axis)
     size = np.abs(x)
     if ord in (np.inf, -np.inf):
-        return _extreme(size, axes, ord)
+        return _extreme(size, axis, ord)
     if ord == 0:
-        return np.sum(size != 0, axis=axes, dtype=size.dtype)
+        return np.sum(size != 0, axis=axis, dtype=size.dtype)
     if is_constant and ord == 1:
-        return np.sum(size, axis=axes)
+        return np.sum(size, axis=axis)
     ord = ord.astype(size.dtype) if hasattr(ord, "astype") else ord
-    return np.sum(size**ord, axis=axes) ** (1 / ord)
+    return np.sum(size**ord, axis=axis) ** (1 / ord)
 
 
-def _matrix_norm(x: Array, ord: Any, axes: Axes) -> Array:
+def _matrix_norm(x: Array, ord: Any, axes: tuple[int, ...]) -> Array:
     if ord in (None, "fro", "f"):
-        return euclidean(x, axes)
+        return np.linalg.norm(x, axis=axes)
     if ord in (2, -2, "nuc"):
         s = np.linalg.svdvals(np.moveaxis(x, axes, (-2, -1)))
         if ord == 2:
             return _extreme(s, -1, ord)
-        # A value that is only rounding error is at the kink, where the slope is 0.
+        # A singular value that is only rounding error counts as 0, a kink whose slope is 0.
         s = np.where(s <= s.shape[-1] * precision(s) * s[..., :1], ignore_derivatives(s), s)
         return np.sum(s, axis=-1) if ord == "nuc" else _extreme(s, -1, ord)
     if ord in (1, -1, np.inf, -np.inf):
         summed = axes[0] if ord in (1, -1) else axes[1]
         return _extreme(np.sum(np.abs(x), axis=summed, keepdims=True), axes, ord)
-    raise ValueError("Invalid norm order for matrices.")
+    raise ValueError(f"a matrix has no norm of order {ord!r}.")
 
 
-def _kept(y: Array, x: Array, axes: Axes, keepdims: bool) -> Array:
-    return np.reshape(y, [1 if i in axes else n for i, n in enumerate(np.shape(x))]) if keepdims else y
-
-
-def _axes(x: Array, axis: Any) -> Axes:
-    return tuple(range(np.ndim(x))) if axis is None else normalize_axis_tuple(axis, np.ndim(x))
-
-
-@composite_rule(np.linalg.norm, ArrayLike)
-def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
-    if ord is None and axis is None and not keepdims:
-        return euclidean(x, None)
-    axes = _axes(x, axis)
-    if len(axes) == 1 or (ord is None and axis is None):
-        return _kept(_vector_norm(x, ord, axes), x, axes, keepdims)
-    if len(axes) == 2:
-        return _kept(_matrix_norm(x, ord, axes), x, axes, keepdims)
-    raise ValueError("Improper number of dimensions to norm.")
+@composite_rule(np.linalg.norm, ArrayLike, (ArrayLike, str, type(None)))
+def norm(x: Array, ord: Any, axis: Any = None, keepdims: bool = False) -> Array:
+    if ord is None:
+        return np.linalg.norm(x, axis=axis, keepdims=keepdims)
+    axes = tuple(range(np.ndim(x))) if axis is None else normalize_axis_tuple(axis, np.ndim(x))
+    if len(axes) not in (1, 2):
+        raise ValueError(f"a norm with an `ord` runs over one axis or two, not {len(axes)}.")
+    y = _vector_norm(x, ord, axes[0]) if len(axes) == 1 else _matrix_norm(x, ord, axes)
+    return np.reshape(y, kept_shape(np.shape(x), axes)) if keepdims else y
 
 
 @composite_rule(np.linalg.vector_norm, ArrayLike)
 def vector_norm(x: Array, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
-    axes = _axes(x, axis)
-    if len(axes) == 1:
-        return norm(x, ord, axes, keepdims)
-    rest = [n for i, n in enumerate(np.shape(x)) if i not in axes]
-    length = math.prod(np.shape(x)[i] for i in axes)
-    vectors = np.reshape(np.moveaxis(x, axes, range(len(axes))) if rest else x, (length, *rest))
-    return _kept(_vector_norm(vectors, ord, (0,)), x, axes, keepdims)
+    y = _vector_norm(as_rows(x, axis), ord, -1)
+    return np.reshape(y, kept_shape(np.shape(x), axis)) if keepdims else y
 
 
 @composite_rule(np.linalg.matrix_norm, ArrayLike)
@@ -144,5 +119,5 @@ def cond(x: Array, p: Any = None) -> Array:
         s = np.linalg.svdvals(x)
         ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
     else:
-        ratio = matrix_norm(x, ord=p) * matrix_norm(strong_solve(x, identity_like(x)), ord=p)
+        ratio = matrix_norm(x, ord=p) * matrix_norm(strong_inv(x), ord=p)
     return with_value(value, ratio)

@@ -30,7 +30,7 @@ def identity_like(a: Array) -> Array:
 
 
 def keep_zero_columns(x: Array, b: Array) -> Array:
-    """The solution `x` for the right-hand side `b`, with 0 for each column of zeros, whatever the matrix held."""
+    """The solution `x`, with 0 wherever the right-hand side `b` has a column of zeros, even for a NaN matrix."""
     return x if np.isfinite(x).all() else np.where(np.any(b, axis=-min(b.ndim, 2), keepdims=True), x, 0)
 
 
@@ -45,6 +45,15 @@ def strong_solve(a: Array, b: Array) -> Array:
         x = np.linalg.solve(np.where(singular[..., None, None], identity_like(a), a), b)
         x[np.broadcast_to(singular, x.shape[: -min(b.ndim, 2)])] = np.nan
     return keep_zero_columns(x, b)
+
+
+@primitive
+def strong_inv(a: Array) -> Array:
+    """`inv`, but NaN for each singular matrix of a stack, in place of an error."""
+    try:
+        return np.linalg.inv(a)
+    except np.linalg.LinAlgError:
+        return strong_solve(a, identity_like(a))
 
 
 def residual_tangent(da: Array, db: Array, x: Array) -> Array:
@@ -82,12 +91,14 @@ def solve_rrule(f: Function, a: Array, b: Array) -> tuple[Array, Pullback]:
 
 
 @frule.register(np.linalg.inv, ArrayLike)
+@frule.register(strong_inv, ArrayLike)
 def inv_frule(tangents: Any, f: Function, a: Array) -> tuple[Array, Array]:
     y = f(a)
     return y, -strong_matmul(y, strong_matmul(tangents[1], y))
 
 
 @rrule.register(np.linalg.inv, ArrayLike)
+@rrule.register(strong_inv, ArrayLike)
 def inv_rrule(f: Function, a: Array) -> tuple[Array, Pullback]:
     y = f(a)
 
@@ -101,7 +112,7 @@ def inv_rrule(f: Function, a: Array) -> tuple[Array, Pullback]:
 @composite_rule(np.linalg.matrix_power, ArrayLike, view=True)  # the first power is `a` itself
 def matrix_power(a: Array, n: int) -> Array:
     if np.ndim(a) < 2 or a.shape[-1] != a.shape[-2]:
-        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+        raise np.linalg.LinAlgError(f"matrix_power takes square matrices, not an array of shape {np.shape(a)}.")
     n = operator.index(n)
     if n == 0:
         return np.zeros_like(a) + identity_like(a)
@@ -116,7 +127,7 @@ def matrix_power(a: Array, n: int) -> Array:
 @composite_rule(np.linalg.tensorinv, ArrayLike)
 def tensorinv(a: Array, ind: int = 2) -> Array:
     if ind <= 0:
-        raise ValueError("Invalid ind argument.")
+        raise ValueError(f"np.linalg.tensorinv takes a positive `ind`, not {ind}.")
     inverse = np.linalg.inv(np.reshape(a, (math.prod(a.shape[ind:]), -1)))
     return np.reshape(inverse, a.shape[ind:] + a.shape[:ind])
 

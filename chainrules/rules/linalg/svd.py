@@ -1,8 +1,8 @@
 """`svd` and `svdvals`.
 
-With X = U* dA V, the values move by Re diag(X). The Hermitian part of X, over the differences of the values, turns U
-and V together; its skew part, over their sums, turns them against each other. The formulas are for a tall matrix, and
-serve a wide one through its adjoint. LAPACK keeps the first row of the smaller factor real.
+With X = U* dA V, the values move by Re diag(X). The Hermitian part of X, divided by the differences of the values,
+rotates U and V together. Its skew part, divided by their sums, rotates them in opposite directions. The formulas are
+for a tall matrix, and serve a wide one through its adjoint. LAPACK keeps the first row of the smaller factor real.
 """
 
 from __future__ import annotations
@@ -21,65 +21,65 @@ from ...core import (
     composite_rule,
     frule,
     materialize,
-    non_differentiable,
     primitive,
     rrule,
     strong_multiply,
 )
 from ..aliases import Array, Function
+from ..exact_value import untraced
 from ..products import adjoint, strong_matmul
+from .phases import phase_cotangent, phase_tangent, row_mask
 from .spectra import (
     aligning_rotation,
     as_row,
+    average_ties,
     diagonal_matrix,
     diagonal_of,
     differences,
-    forward_numerators,
+    gap_mask,
+    mixing_cotangent,
+    mixing_tangent,
     over_gaps,
     overlaps,
-    phase_cotangent,
-    phase_tangent,
     precision,
-    row_mask,
-    share_ties,
-    share_value,
-    turn_cotangent,
-    turn_tangent,
     unaligned_cotangent,
+    with_shared_value,
 )
 
 
 def _at_kinks(ds: Array, s: Array) -> Array:
     """Tied values share equally, and a value of 0 has slope 0."""
-    return np.where(s == 0, 0, share_ties(ds, s))
+    return np.where(s == 0, 0, average_ties(ds, s))
 
 
-def values_tangent(u: Array, s: Array, vh: Array, da: Array) -> Array:
+def values_tangent(a: Array, da: Array) -> Array:
+    u, s, vh = svd_factors(a, False)
     return _at_kinks(overlaps(u, strong_matmul(da, adjoint(vh))).real, s)
 
 
-def values_cotangent(u: Array, s: Array, vh: Array, ds: Array) -> Array:
-    return strong_matmul(strong_multiply(u, as_row(share_value(ds, _at_kinks(ds, s)))), vh)
+def values_cotangent(factors: Any, ds: Array) -> Array:
+    u, s, vh = factors
+    return strong_matmul(strong_multiply(u, as_row(with_shared_value(ds, _at_kinks(ds, s)))), vh)
 
 
 @frule.register(np.linalg.svdvals, ArrayLike)
 def svdvals_frule(tangents: Any, f: Function, x: Array) -> tuple[Array, Array]:
-    u, s, vh = factors(x, False)
-    return f(x), values_tangent(u, s, vh, tangents[1])
+    return f(x), values_tangent(x, tangents[1])
 
 
 @rrule.register(np.linalg.svdvals, ArrayLike)
 def svdvals_rrule(f: Function, x: Array) -> tuple[Array, Pullback]:
-    u, s, vh = aligned_factors(x, *factors(x, False))
+    factors = aligned_factors(x, *svd_factors(x, False))
 
     def svdvals_pullback(ds: Array) -> tuple[Any, ...]:
-        return NoTangent(), values_cotangent(u, s, vh, ds)
+        return NoTangent(), values_cotangent(factors, ds)
 
-    return s, svdvals_pullback
+    return factors[1], svdvals_pullback
 
 
 @primitive
-def factors(a: Array, full_matrices: bool) -> Any:
+def svd_factors(a: Array, full_matrices: bool) -> Any:
+    """`svd` with its vectors, for a general matrix."""
     return np.linalg.svd(a, full_matrices)
 
 
@@ -91,8 +91,8 @@ def _reciprocals(s: Array) -> Array:
     return as_row(np.where(s == 0, np.nan, 1 / np.where(s == 0, 1, s)))
 
 
-def _is_rigid(u: Array, n: int) -> bool:
-    """Whether `n` orthonormal columns as long as those of `u` can move only by turning into each other in pairs."""
+def _is_real_basis(u: Array, n: int) -> bool:
+    """Whether `n` orthonormal columns like those of `u` are real and fill the space. If so, they can only mix."""
     return u.dtype.kind != "c" and u.shape[-2] == n
 
 
@@ -101,26 +101,26 @@ def _tall_tangent(u: Array, s: Array, v: Array, da: Array, aligned: bool) -> tup
     u, rest = u[..., :n], u[..., n:]
     moved = strong_matmul(da, v)
     x = strong_matmul(adjoint(u), moved)
-    together = turn_tangent((x + adjoint(x)) / 2, s, aligned=aligned)
-    against = over_gaps((x - adjoint(x)) / 2, forward_numerators(_sums(s), s), _sums(s))
-    du, dv = strong_matmul(u, together + against), strong_matmul(v, together - against)
+    together = mixing_tangent((x + adjoint(x)) / 2, s, aligned=aligned)
+    opposite = over_gaps((x - adjoint(x)) / 2, gap_mask(_sums(s), s), _sums(s))
+    du, dv = strong_matmul(u, together + opposite), strong_matmul(v, together - opposite)
     if v.dtype.kind == "c":
-        x = x - diagonal_matrix(1j * diagonal_of(x).imag)  # this part turns the phase of u against that of v
+        x = x - diagonal_matrix(1j * diagonal_of(x).imag)  # this part changes the phase of u relative to v
         phase = phase_tangent(v, dv, row_mask(v, 0))
         du, dv = du + strong_multiply(u, phase), dv + strong_multiply(v, phase)
-    lost = s == 0
-    if _is_rigid(u, n):
-        lost = lost & (np.sum(lost, axis=-1, keepdims=True) > 1)
+    null = s == 0
+    if _is_real_basis(u, n):
+        null = null & (np.sum(null, axis=-1, keepdims=True) > 1)
     else:
         du = du + strong_multiply(moved - strong_matmul(u, x), _reciprocals(s))
     if rest.shape[-1]:
         drest = -strong_matmul(u, strong_multiply(adjoint(_reciprocals(s)), strong_matmul(adjoint(moved), rest)))
-        if not _is_rigid(u, n + 1):  # LAPACK's choice among the bases of the complement has no formula
+        if not _is_real_basis(u, n + 1):  # LAPACK's choice among the bases of the complement has no formula
             drest = strong_multiply(drest, np.nan)
         du = np.concatenate([du, drest], axis=-1)
-    ds = diagonal_of(x).real if aligned else share_ties(diagonal_of(x).real, s)
+    ds = diagonal_of(x).real if aligned else average_ties(diagonal_of(x).real, s)
     # A value of 0 would cancel the NaN of its vector in a product such as u * s, so it carries one too.
-    return du, strong_multiply(ds, np.where(lost, np.nan, 1).astype(s.dtype)), dv
+    return du, strong_multiply(ds, np.where(null, np.nan, 1).astype(s.dtype)), dv
 
 
 def _factors_tangent(u: Array, s: Array, vh: Array, da: Array, *, aligned: bool) -> tuple[Array, Array, Array]:
@@ -133,7 +133,7 @@ def _factors_tangent(u: Array, s: Array, vh: Array, da: Array, *, aligned: bool)
 
 @primitive
 def aligned_factors(a: Array, u: Array, s: Array, vh: Array) -> tuple[Array, Array, Array]:
-    """The thin factors of `a` again. In forward mode, the vectors of tied values are aligned to the tangent."""
+    """`(u, s, vh)`, the thin SVD of `a`. Its forward rule aligns the vectors of tied values, as `spectra` explains."""
     return u.copy(), s.copy(), vh.copy()
 
 
@@ -155,11 +155,11 @@ def aligned_factors_rrule(f: Function, a: Array, u: Array, s: Array, vh: Array) 
     return (u.copy(), s.copy(), vh.copy()), aligned_factors_pullback
 
 
-@primitive
+@untraced
 def null_values(s: Array, ds: Array, u: Array, du: Array) -> Array:
-    """Marks the values of 0, once it is clear that the result doesn't depend on a choice of vectors for them."""
+    """A mask of the singular values that are 0, or an error if the result depends on vectors that are arbitrary."""
     n, null = s.shape[-1], s == 0
-    if not _is_rigid(u, n) and np.any(null & ((ds != 0) | du[..., :n].any(axis=-2))):
+    if not _is_real_basis(u, n) and np.any(null & ((ds != 0) | du[..., :n].any(axis=-2))):
         raise DifferentiationError(
             "the result depends on a singular value of 0 with its vectors, or on the longer vector, which is "
             "arbitrary.\nDrop that value and its vectors, or use numpy.linalg.svdvals or pinv."
@@ -176,9 +176,6 @@ def null_values(s: Array, ds: Array, u: Array, du: Array) -> Array:
     return null
 
 
-non_differentiable(null_values)
-
-
 def _tall_cotangent(u: Array, s: Array, v: Array, du: Array, ds: Array, dv: Array) -> Array:
     n = s.shape[-1]
     null = null_values(s, materialize(ds, s), u, du)
@@ -187,9 +184,11 @@ def _tall_cotangent(u: Array, s: Array, v: Array, du: Array, ds: Array, dv: Arra
         dv = phase_cotangent(v, dv, row_mask(v, 0), (overlaps(u, du) + overlaps(v, dv)).imag)
     mu, mv = strong_matmul(adjoint(u), du), strong_matmul(adjoint(v), dv)
     ku, kv = (mu - adjoint(mu)) / 2, (mv - adjoint(mv)) / 2
-    x = turn_cotangent(ku + kv, differences(s), s, ds, [du, dv]) + turn_cotangent(ku - kv, _sums(s), s, ds, [du, dv])
+    x = mixing_cotangent(ku + kv, differences(s), s, ds, [du, dv]) + mixing_cotangent(
+        ku - kv, _sums(s), s, ds, [du, dv]
+    )
     moved = strong_matmul(u, x if isinstance(ds, AbstractZero) else x + diagonal_matrix(ds))
-    if not _is_rigid(u, n):
+    if not _is_real_basis(u, n):
         outward = du - strong_matmul(u, mu - diagonal_matrix(diagonal_of(ku)))
         if rest.shape[-1]:
             outward = outward - strong_matmul(rest, strong_matmul(adjoint(drest), u))
@@ -197,13 +196,13 @@ def _tall_cotangent(u: Array, s: Array, v: Array, du: Array, ds: Array, dv: Arra
     return strong_matmul(moved, adjoint(v))
 
 
-@frule.register(factors, ArrayLike)
+@frule.register(svd_factors, ArrayLike)
 def factors_frule(tangents: Any, f: Function, a: Array, full_matrices: bool) -> tuple[Any, Any]:
     y = u, s, vh = f(a, full_matrices)
     return y, _factors_tangent(u, s, vh, tangents[1], aligned=False)
 
 
-@rrule.register(factors, ArrayLike)
+@rrule.register(svd_factors, ArrayLike)
 def factors_rrule(f: Function, a: Array, full_matrices: bool) -> tuple[Any, Pullback]:
     y = u, s, vh = f(a, full_matrices)
     is_tall, n = a.shape[-2] >= a.shape[-1], s.shape[-1]
@@ -212,7 +211,7 @@ def factors_rrule(f: Function, a: Array, full_matrices: bool) -> tuple[Any, Pull
     def svd_pullback(dy: Any) -> tuple[Any, ...]:
         du, ds, dvh = dy
         if isinstance(du, AbstractZero) and isinstance(dvh, AbstractZero):
-            return NoTangent(), values_cotangent(left, s, right, ds)
+            return NoTangent(), values_cotangent((left, s, right), ds)
         du, dv = materialize(du, u), adjoint(materialize(dvh, vh))
         if is_tall:
             return NoTangent(), _tall_cotangent(u, s, adjoint(vh), du, ds, dv)
@@ -234,5 +233,5 @@ def _hermitian_svd(a: Array) -> Any:
 @composite_rule(np.linalg.svd, ArrayLike)
 def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     if not hermitian:
-        return factors(a, full_matrices) if compute_uv else np.linalg.svdvals(a)
+        return svd_factors(a, full_matrices) if compute_uv else np.linalg.svdvals(a)
     return _hermitian_svd(a) if compute_uv else np.sort(np.abs(np.linalg.eigvalsh(a)))[..., ::-1]

@@ -21,9 +21,9 @@ from ...core import (
 )
 from ..aliases import Array, Function
 from ..products import adjoint, left_cotangent, strong_matmul
-from .solving import identity_like, keep_zero_columns, residual_tangent, strong_solve
+from .solving import keep_zero_columns, residual_tangent, strong_inv, strong_solve
 
-_BLOCK = 32
+_BLOCK = 32  # NumPy has no triangular solver, so blocks of this size are inverted and the rest is matrix products
 
 
 def triangle(a: Array, lower: bool) -> Array:
@@ -37,7 +37,7 @@ def hermitian_from(a: Array, lower: bool) -> Array:
 
 
 def fold_onto(g: Array, lower: bool) -> Array:
-    """The adjoint of `hermitian_from`."""
+    """The adjoint of `hermitian_from`: it folds the cotangent `g` onto the triangle that was read."""
     return half_triangle(g + adjoint(g), lower)
 
 
@@ -65,7 +65,7 @@ def solve_triangular(t: Array, b: Array, lower: bool) -> Array:
             known = slice(start) if lower else slice(start + _BLOCK, n)
             block = triangle(t[..., rows, rows], lower)
             rest = b[..., rows, :] - t[..., rows, known] @ x[..., known, :]
-            np.matmul(strong_solve(block, identity_like(block)), rest, out=x[..., rows, :])
+            np.matmul(strong_inv(block), rest, out=x[..., rows, :])
     return keep_zero_columns(x, b)
 
 
@@ -106,7 +106,8 @@ def cholesky_frule(tangents: Any, f: Function, a: Array, *, upper: bool = False)
 def cholesky_adjoint(factor: Array, change: Array) -> Array:
     """The cotangent of A's lower triangle, from its lower `factor` and the cotangent of that.
 
-    It undoes the steps of the blocked factorisation, in a sixth of the arithmetic of the formula below.
+    It undoes the steps of the blocked factorisation, in a sixth of the arithmetic of the formula below. That formula
+    gives its own derivatives, and the strong zeros if a number is not finite.
     """
     n = factor.shape[-1]
     g = np.array(change, np.result_type(factor, change))

@@ -68,6 +68,7 @@ CASES = [
     Case(np.poly, M[:, :3]),
     Case(np.poly, np.eye(3)),
     Case(np.poly, np.array([[2.0, 1.0], [0.0, 2.0]])),
+    Case(polynomials.multiple_roots, np.array([1.0, -2.0, 1.0]), np.ones(2)).to_order(0),
     Case(np.roots, Z[0]),
     Case(np.roots, np.array([1.0, -1.0, -4.0, 3.0])),
     Case(np.roots, np.array([1.0, 0.5, 2.0])),

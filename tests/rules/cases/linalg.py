@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import linalg
 
-from chainrules.rules.linalg import determinants, eigen, least_squares, norms, qr, solving, spectra, svd, triangular
+from chainrules.rules.linalg import determinants, eigen, least_squares, phases, qr, solving, spectra, svd, triangular
 from chainrules.testing import constant
 from tests.rules.case import Case
 from tests.rules.matrices import Draw
@@ -20,6 +20,7 @@ CASES = [
     Case(linalg.solve, A(F(2, 2)), constant(F(2, 2))),
     Case(solving.strong_solve, A(C(2, 2)), C(2, 2)),
     Case(linalg.inv, A(C(2, 2, 2))),
+    Case(solving.strong_inv, np.array([[2.0, 1.0], [0.5, 3.0]])),
     Case(linalg.inv, A(F(3, 3))),
     *(Case(linalg.matrix_power, A(C(2, 2, 2)) / 2, n) for n in (-3, 0, 1, 6)),
     Case(linalg.tensorinv, A(R(4, 4)).reshape(4, 2, 2), ind=1),
@@ -41,7 +42,7 @@ CASES = [
     Case(determinants.cofactors, C(4, 4), C(4, 4), C(4, 4)),
     Case(linalg.slogdet, A(R(3, 3))),
     Case(linalg.slogdet, A(C(2, 2, 2))),
-    Case(qr.tall_qr, A(R(3, 2)), "reduced"),
+    Case(qr.qr_factors, A(R(3, 2)), "reduced"),
     *(Case(linalg.qr, A(C(m, n)), mode) for m, n in ((4, 2), (2, 3)) for mode in ("reduced", "complete", "r", "raw")),
     Case(linalg.qr, A(R(2, 4, 2)), mode="complete"),
     Case(linalg.qr, A(R(2, 3, 3)), mode="raw"),
@@ -55,7 +56,7 @@ CASES = [
     Case(linalg.eig, np.array([[0.3, -2, 0.2], [1, 0.1, 0.4], [0.1, 0.3, 2]])),
     Case(linalg.eig, H(C(2, 3, 3)) + C(2, 3, 3) / 10),
     Case(linalg.eigvals, H(C(2, 2, 2)) + C(2, 2, 2) / 10),
-    Case(svd.factors, A(R(3, 2)), False),
+    Case(svd.svd_factors, A(R(3, 2)), False),
     *(Case(linalg.svd, A(C(*shape)), False) for shape in ((2, 2, 2), (3, 2), (5, 2), (3, 4), (2, 5))),
     *(Case(linalg.svd, A(R(*shape))) for shape in ((3, 3), (2, 3, 2), (2, 3))),
     Case(linalg.svd, A(F(2, 3)), full_matrices=False),
@@ -71,14 +72,14 @@ CASES = [
     Case(linalg.pinv, A(C(4, 3), [3, 2, 0.5]), rcond=0.3),
     Case(linalg.pinv, A(R(2, 2, 2)), rtol=np.array([0.1, 0.7])),
     Case(linalg.pinv, C(4, 2), C(2, 3)).through(lambda f, u, v: f(u @ v)),
-    Case(least_squares.fit, A(R(3, 2)), R(3, 1), None),
+    Case(least_squares.least_squares, A(R(3, 2)), R(3, 1), None),
     Case(linalg.lstsq, A(C(4, 2)), C(4, 2)),
     Case(linalg.lstsq, A(C(2, 3)), R(2)),
     Case(linalg.lstsq, A(F(3, 2)), F(3), rcond=-1),
     Case(linalg.lstsq, constant(A(R(3, 2))), R(3)),
     Case(linalg.lstsq, A(R(4, 3), [3, 2, 0.5]), R(4), rcond=0.3),
     Case(linalg.lstsq, C(4, 2), C(2, 3), C(4)).through(lambda f, u, v, b: f(u @ v, b)[0]),
-    Case(norms.euclidean, C(2, 3), None),
+    Case(linalg.norm, C(2, 3), axis=0),
     Case(linalg.norm, -1.5),
     Case(linalg.norm, F(2, 2, 2), keepdims=True),
     *(Case(linalg.norm, C(3, 2), constant(p), 0) for p in (None, 0, 1, 2, 3, 0.5, -1, np.inf, -np.inf)),
@@ -94,12 +95,13 @@ CASES = [
     Case(eigen.aligned_eigh, H(C(2, 2))).through(lambda f, a: abs(f(a, *linalg.eigh(a), True)[1])),
     Case(svd.aligned_factors, A(R(3, 2))).through(lambda f, a: f(a, *linalg.svd(a, False))),
     Case(spectra.aligning_rotation, H(R(3, 3)), VALUES).to_order(0),
-    Case(spectra.untied, R(3)).to_order(0),
+    Case(spectra.require_no_ties, R(3)).to_order(0),
     Case(eigen.eigvals_order, np.diag(VALUES), VALUES[::-1]).to_order(0),
     Case(spectra.tie_weights, VALUES).to_order(0),
-    Case(spectra.forward_numerators, spectra.differences(VALUES), VALUES).to_order(0),
-    Case(spectra.reverse_numerators, spectra.differences(VALUES), VALUES, np.zeros((3, 3)), None, R(3, 3)).to_order(0),
-    Case(spectra.usable_anchors, np.eye(2, dtype=bool), np.ones(2, bool), R(2), C(2, 2)).to_order(0),
+    Case(spectra.gap_mask, spectra.differences(VALUES), VALUES).to_order(0),
+    Case(spectra.cotangent_gap_mask, spectra.differences(VALUES), VALUES, np.zeros((3, 3)), None, R(3, 3)).to_order(0),
+    Case(phases.checked_anchors, np.eye(2, dtype=bool), np.ones(2, bool), R(2), C(2, 2)).to_order(0),
+    Case(qr.lost_pivots, np.diag(VALUES)).to_order(0),
     Case(eigen.defective, np.diag(VALUES), VALUES, np.eye(3)).to_order(0),
     Case(svd.null_values, VALUES, R(3), np.eye(3), R(3, 3)).to_order(0),
 ]

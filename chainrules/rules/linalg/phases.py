@@ -1,0 +1,51 @@
+"""The phases of complex eigenvectors and singular vectors.
+
+Any phase would do, and LAPACK picks the one that makes a certain entry of each vector real: its *anchor*. To match
+NumPy's result, a tangent gains the change of phase that keeps the anchors real. `anchors` is a mask that marks them.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...core import DifferentiationError, strong_multiply
+from ..aliases import Array
+from ..exact_value import untraced
+from .spectra import as_row, precision
+
+
+def row_mask(v: Array, row: int) -> Array:
+    """Anchors that all lie in one row of `v`, counted from either end."""
+    rows = np.arange(v.shape[-2])
+    return ((rows == row) | (rows - len(rows) == row))[:, None]
+
+
+def _anchor_reciprocals(v: Array, anchors: Array) -> Array:
+    """1 / the anchor of each column, or 0 if it fixes no phase because it is nearly 0 or not real."""
+    entries = np.sum(np.where(anchors, v, 0), axis=-2)
+    fixed = (np.abs(entries.real) > precision(v) ** 0.5) & (np.abs(entries.imag) < precision(v) ** 0.75)
+    return np.where(fixed, 1 / np.where(fixed, entries.real, 1), 0)
+
+
+def phase_tangent(v: Array, dv: Array, anchors: Array) -> Array:
+    """The imaginary row t for which the tangent dv + v t keeps the anchors real."""
+    drift = np.sum(np.where(anchors, dv.imag, 0), axis=-2)
+    return as_row(-1j * strong_multiply(drift, _anchor_reciprocals(v, anchors)))
+
+
+@untraced
+def checked_anchors(anchors: Array, fixed: Array, dphases: Array, dv: Array) -> Array:
+    """`anchors`, or an error if the result depends on a phase that is not `fixed`."""
+    if np.any(~fixed & (np.abs(dphases) > precision(dv) ** 0.5 * np.linalg.norm(dv, axis=-2))):
+        raise DifferentiationError(
+            "the result depends on the phase of a complex eigenvector or singular vector, which is arbitrary here.\n"
+            "Use the vector in a way that cancels its phase, such as abs(v) or outer(v, v.conj())."
+        )
+    return anchors.copy()
+
+
+def phase_cotangent(v: Array, dv: Array, anchors: Array, dphases: Array) -> Array:
+    """The cotangent `dv`, plus the adjoint of `phase_tangent` applied to the cotangent of the phases."""
+    reciprocals = _anchor_reciprocals(v, anchors)
+    anchors = checked_anchors(anchors, reciprocals != 0, dphases, dv)
+    return dv + np.where(anchors, as_row(-1j * strong_multiply(dphases, reciprocals)), 0)
