@@ -45,9 +45,7 @@ def forbid_computing(owner: object) -> None:
         _guarded_threads[owner] = threading.get_ident()
         setting = config.get("scheduler", None)
         if not isinstance(setting, _StandIn):
-            stand_in = _NameStandIn(setting or "") if isinstance(setting, str | None) else _SchedulerStandIn()
-            stand_in.setting = setting
-            config.set(scheduler=stand_in)
+            config.set(scheduler=_stand_in_for(setting))
 
 
 def allow_computing(owner: object) -> None:
@@ -81,18 +79,28 @@ class _NameStandIn(_StandIn, str):
     """For a scheduler's name, or for no setting. Dask resolves it as it would the name."""
 
 
-class _SchedulerStandIn(_StandIn):
-    """For a function, an executor or a client."""
+class _ClientStandIn(_StandIn):
+    """For a client, which Dask recognises by the word in its class's name. `persist` must reach the client itself."""
 
-    def _resolved(self) -> Any:
-        return sys.modules["dask.base"].get_scheduler(scheduler=self.setting)
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.setting, name)
+
+
+class _FunctionStandIn(_ClientStandIn):
+    """For a function or an executor."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._resolved()(*args, **kwargs)
+        return sys.modules["dask.base"].get_scheduler(scheduler=self.setting)(*args, **kwargs)
 
-    @property
-    def __self__(self) -> Any:  # `persist` finds the client here, and otherwise gathers the blocks in this process
-        return self._resolved().__self__
+
+def _stand_in_for(setting: Any) -> _StandIn:
+    stand_in: _StandIn
+    if isinstance(setting, str | None):
+        stand_in = _NameStandIn(setting or "")
+    else:
+        stand_in = _ClientStandIn() if hasattr(setting, "persist") else _FunctionStandIn()
+    stand_in.setting = setting
+    return stand_in
 
 
 def _entry_into_dask(frame: FrameType | None) -> str | None:
