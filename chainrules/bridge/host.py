@@ -25,8 +25,8 @@ from ..core.trees import leaves
 from ..core.written import WrittenRule
 from ..core.zeros import ZERO
 from ..engine.constants import Guard
+from ..engine.hidden_floats import require_known
 from ..engine.passes import Recorded, push
-from ..engine.reporting import require_known
 from . import lending, scopes, shapes
 from .call import Call, FlatPullback, Slot, extract, needed
 from .operations import Arrays, Indices, Operation, Parts

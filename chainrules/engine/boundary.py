@@ -19,8 +19,8 @@ from ..core.tangent import build_tangent, part_at, tangent_from_parts, zeros_for
 from ..core.thunks import Thunk
 from ..core.trees import Path, leaves, map_leaves, search, show_path
 from ..core.zeros import NO_TANGENT, Symbolic
+from .hidden_floats import holds_floats, require_known, unknown_struct
 from .inputs import private_copy
-from .reporting import holds_floats, require_known, unknown_struct
 from .trace import Trace
 from .traced import Traced
 

@@ -1,7 +1,8 @@
 """The backward pass of a function that has met Dask arrays.
 
 A call on arrays in memory gets a lazy cotangent if its result later meets lazy data. That cotangent is no larger than
-the result, so the call's pullback runs as one task, on NumPy arrays. Any rule can thus prepare a model's parameters.
+the result, so the call's pullback runs as one Dask task, on NumPy arrays. So a model's parameters may pass through any
+function with a rule, even one that Dask lacks, before they meet the data.
 """
 
 from __future__ import annotations

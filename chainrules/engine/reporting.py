@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import enum
 import functools
 import sys
 from collections.abc import Callable
-from types import ModuleType, TracebackType
-from typing import Any, ParamSpec, TypeVar
+from types import TracebackType
+from typing import ParamSpec, TypeVar
 
-from ..core.arrays import acts_differently, is_array, is_inexact, plain
+from ..core.arrays import acts_differently, plain
 from ..core.errors import (
     DifferentiationError,
     LeftNumPyError,
@@ -19,20 +18,13 @@ from ..core.errors import (
     name_of,
     user_line,
 )
-from ..core.interception import ATOMS
 from ..core.parameters import Arguments, Keywords
-from ..core.primitive import Primitive
 from ..core.rule import Match
 from ..core.spelling import Function, numpy_name
-from ..core.structs import contents_of
-from ..core.thunks import Thunk
 from ..core.transposition import untraceable
-from ..core.trees import Path, search, show_path
-from ..core.zeros import Symbolic
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_NEVER_PARAMETERS = (type, ModuleType, enum.Enum, Primitive, Symbolic, Thunk)
 
 
 def no_rule(f: Function, args: Arguments, kwargs: Keywords) -> NoRuleError:
@@ -52,36 +44,6 @@ def no_rule(f: Function, args: Arguments, kwargs: Keywords) -> NoRuleError:
         fix = f"Add one with chainrules.{helper}, or wrap the argument in chainrules.ignore_derivatives."
     shown = ", ".join(cls.__name__ for cls in classes[: len(args)])
     return NoRuleError(f"no derivative for {name}({shown}), called at {user_line()}.\n{fix}")
-
-
-def holds_floats(state: dict[str, Any], depth: int = 3, callables: bool = False) -> str | None:
-    """The name of an attribute that holds floating-point data, if there is one. With `callables`, those count too."""
-    for name, value in state.items():
-        skipped = callable(value) and not is_array(value) and not callables
-        for leaf in () if skipped else search(value, frozenset({str, int, bool})):
-            if is_inexact(leaf) or (depth and _may_hide(leaf) and holds_floats(contents_of(leaf), depth - 1)):
-                return name
-    return None
-
-
-def _may_hide(x: Any) -> bool:
-    return type(x) not in ATOMS and not is_array(x) and not isinstance(x, _NEVER_PARAMETERS)
-
-
-def unknown_struct(x: Any, what: str, path: Path) -> DifferentiationError:
-    name = type(x).__name__
-    return DifferentiationError(
-        f"{what}{show_path(path)} is a {name}, which is not a number, an array or a struct, at {user_line()}.\n"
-        f"Make {name} a dataclass, or name its fields with chainrules.register_struct({name}, [...])."
-    )
-
-
-def require_known(leaf: Any, what: str, path: Path) -> None:
-    """Floats in an object that we can't look into would silently get no derivative."""
-    if not _may_hide(leaf):
-        return
-    if holds_floats(contents_of(leaf)) or (hasattr(leaf, "__array__") and not callable(leaf)):
-        raise unknown_struct(leaf, what, path)
 
 
 def explain_rule_failure(match: Match, error: Exception) -> None:

@@ -29,8 +29,9 @@ from ..core.tracer import Tracer
 from ..core.trees import leaves, map_leaves
 from .constants import Guard
 from .debugging import is_debugging
+from .hidden_floats import require_known
 from .inputs import Inputs, private_copy
-from .reporting import no_rule, require_known
+from .reporting import no_rule
 from .running import running, running_traces
 from .sharing import independent, memory_of, overlap
 from .traced import Traced, TracedComplex, TracedScalar
