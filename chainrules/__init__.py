@@ -73,8 +73,7 @@ from .engine import (
     vjp,
 )
 
-if TYPE_CHECKING:
-    from . import testing as testing
+__version__ = "0.1.0"
 
 __all__ = [
     "AbstractZero",
@@ -142,10 +141,14 @@ __all__ = [
     "zero_tangent",
 ]
 
-_SUBPACKAGES = ("bijectors", "scipy", "testing")
+if TYPE_CHECKING:  # a module's __getattr__ would make type checkers accept any misspelt name
+    from . import bijectors as bijectors
+    from . import scipy as scipy
+    from . import testing as testing
+else:
+    _ON_FIRST_USE = ("bijectors", "scipy", "testing")
 
-
-def __getattr__(name: str) -> Any:
-    if name in _SUBPACKAGES:
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    def __getattr__(name: str) -> Any:
+        if name in _ON_FIRST_USE:
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

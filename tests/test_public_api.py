@@ -4,7 +4,10 @@ To print the list: `python tests/test_public_api.py`.
 """
 
 import inspect
+import re
 from pathlib import Path
+
+import numpy as np
 
 import chainrules
 import chainrules.bijectors
@@ -21,6 +24,12 @@ MEMBERS = {
     "HasForwardMode": ("frule_via_ad",),
     "Tracer": ("new_level", "process"),
 }
+ATTRIBUTES = [
+    (chainrules.rrule.which(np.sin, 1.0), "function types name module location shipped"),
+    (chainrules.primitive(abs), "body"),
+    (chainrules.Tangent(tuple), "primal_type conj"),
+    (chainrules.InplaceableThunk(abs, chainrules.Thunk(float)), "add_to thunk"),
+]
 
 
 def describe(name, thing):
@@ -43,6 +52,15 @@ def public_api():
 
 def test_the_public_api_is_the_pinned_one():
     assert list(public_api()) == Path(__file__).with_name("public_api.txt").read_text("utf-8").splitlines()
+
+
+def test_the_documented_attributes_exist():
+    assert [name for thing, names in ATTRIBUTES for name in names.split() if not hasattr(thing, name)] == []
+
+
+def test_the_version_is_the_packages():
+    project = (Path(__file__).parent.parent / "pyproject.toml").read_text("utf-8")
+    assert re.findall(r'^version = "(.*)"', project, re.MULTILINE) == [chainrules.__version__]
 
 
 def test_every_public_name_is_documented():

@@ -15,9 +15,10 @@ from ..core.parameters import Arguments, Keywords, by_position
 from ..core.primitive import Primitive
 from ..core.registry import registry_in_force
 from ..core.rule import Match
+from ..core.rule_results import project_input
 from ..core.structs import struct_of
 from ..core.tangent import part_at
-from ..core.transposition import UntraceableRuleError, project_input
+from ..core.transposition import UntraceableRuleError
 from ..core.trees import Path, map_leaves
 from ..core.zeros import AbstractZero, NotImplementedTangent
 from ..engine.constants import Guard

@@ -18,10 +18,10 @@ from ..core.parameters import Arguments, Keywords, by_position
 from ..core.primitive import Primitive, hidden_tracer_error
 from ..core.projection import unbroadcast
 from ..core.rule import FORWARD, REVERSE, LeftOut, Match
+from ..core.rule_results import project_output
 from ..core.scalar import ScalarRule
 from ..core.tangent import tangent_from_parts
 from ..core.thunks import Thunk, unthunk
-from ..core.transposition import project_output
 from ..core.trees import map_leaves
 from ..core.zeros import NO_TANGENT, ZERO, Symbolic
 from . import tickets

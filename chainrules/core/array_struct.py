@@ -7,7 +7,7 @@ import math
 import operator
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from .zeros import Symbolic
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 
 _WRITERS = frozenset({np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal})
-_OUTLINE = {np.shape: "shape", np.ndim: "ndim"}
+_ATTRIBUTES = {np.shape: "shape", np.ndim: "ndim"}
 _implementations = Registry(Layer())
 
 
@@ -62,6 +62,15 @@ class ArrayStruct(Routed):
     """
 
     __slots__ = ()
+
+    if TYPE_CHECKING:  # the end of this module adds ndarray's operators, methods and properties
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __neg__(self) -> Any: ...
+        def __add__(self, other: Any) -> Any: ...
+
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
+        __matmul__ = __rmatmul__ = __pow__ = __add__
 
     def to_dense(self) -> Any:
         """The array that this stands for, made by traceable NumPy calls. Leave it out to forbid dense fallbacks."""
@@ -115,8 +124,8 @@ class ArrayStruct(Routed):
 
     def __array_function__(self, f: Function, types: Any, args: Arguments, kwargs: Keywords) -> Any:
         args, kwargs = by_position(f, args, kwargs)
-        if f in _OUTLINE:
-            return getattr(self, _OUTLINE[f])
+        if f in _ATTRIBUTES:
+            return getattr(self, _ATTRIBUTES[f])
         if f in _WRITERS and isinstance(args[0], ArrayStruct):
             _refuse_write(f, args[0])
         return _route(numpy_name(f), args, kwargs)
@@ -127,6 +136,7 @@ def _refuse_write(f: Function, x: Any) -> NoReturn:
 
 
 def _route(f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    """Run a NumPy call on an ArrayStruct as a primitive."""
     if any(isinstance(x, (Symbolic, Thunk, Tangent)) for x in args):
         return NotImplemented
     names = parameters_of(f).positional[: len(args)]
@@ -140,7 +150,7 @@ def _route(f: Function, args: Arguments, kwargs: Keywords) -> Any:
 
 
 def _dense(x: Any, f: Function) -> Any:
-    """`x` with arrays for the ArrayStructs that it is or lists."""
+    """`x`, or each item of the sequence `x`, as a dense array if it is an ArrayStruct."""
     if isinstance(x, (list, tuple, deque)):
         return (tuple if isinstance(x, tuple) else list)(_dense(part, f) for part in x)
     if not isinstance(x, ArrayStruct):
@@ -155,7 +165,7 @@ def _dense(x: Any, f: Function) -> Any:
 
 
 class _Implementation(Rule):
-    """A body. It is chosen, and its parameters are lined up with a call, as a rule is."""
+    """A function given to `implements`. It is a Rule so that it is chosen, and gets its arguments, in the same way."""
 
     def __init__(self, function: Function, types: Any, body: Function) -> None:
         super().__init__(getattr(body, "__name__", "implements"))
@@ -168,10 +178,11 @@ def implementations() -> list[Rule]:
 
 
 class _Unhandled(Exception):
-    pass
+    """An implementation has no parameter for one of a call's arguments."""
 
 
 def _match(f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    """The Match of the implementation for this call, or False."""
     current_registry()  # drops cached choices that an ABC has outdated
     types = tuple(type(plain(x)) for x in args)
     key = (f, *types, *kwargs)
@@ -185,6 +196,8 @@ def _match(f: Function, args: Arguments, kwargs: Keywords) -> Any:
 
 
 class _Body:
+    """Calls the implementation of `f`, or else `f` itself on dense arrays."""
+
     def __init__(self, f: Function) -> None:
         functools.update_wrapper(self, f, updated=())
         self.f = f

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Wrapper, dtype_of, is_array, is_inexact
+from .arrays import FLOAT64, Wrapper, dtype_of, is_array, is_inexact
 from .parameters import Arguments
 from .projection import materialize
 from .spelling import Function
@@ -32,7 +32,7 @@ def call_on_copies(f: Function, inputs: Arguments, keywords: Collection[str]) ->
 
 def epsilon_of(x: Any) -> float:
     """The machine epsilon of the least precise float in `x`, and at least that of float64."""
-    dtypes = [float, *(dtype_of(leaf) for _, leaf in leaves(x) if is_inexact(leaf))]
+    dtypes = [FLOAT64, *(dtype_of(leaf) for _, leaf in leaves(x) if is_inexact(leaf))]
     return max(float(np.finfo(dtype).eps) for dtype in dtypes)
 
 

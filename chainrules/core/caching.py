@@ -16,6 +16,6 @@ class ClassCache(Protocol[Fact]):
 
 
 def cached_by_class(f: Callable[[type], Fact]) -> ClassCache[Fact]:
-    """A bounded cache, because a program may make classes without end."""
+    """`lru_cache`, typed to accept any class. It is bounded, because a program may make classes without end."""
     cached: Any = functools.lru_cache(maxsize=4096)(f)
     return cached

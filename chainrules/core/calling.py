@@ -19,12 +19,12 @@ from .projection import force, is_zero, project
 from .registration import is_call_method, register, target_of
 from .registry import current_registry
 from .rule import FORWARD, REVERSE, LeftOut, Match, Rule
+from .rule_results import project_input, project_output
 from .spelling import NUMPY_CALLABLES, Function
 from .staying_lazy import StayingLazy
 from .structs import struct_of
 from .tangent import build_tangent, part_at, tangent_of
 from .thunks import InplaceableThunk, Thunk, unthunk
-from .transposition import project_input, project_output
 from .trees import leaves
 from .written import WrittenRule
 from .zeros import NO_TANGENT, ZERO, NotImplementedTangent

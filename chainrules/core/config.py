@@ -12,7 +12,7 @@ Pullback = Callable[[Any], tuple[Any, ...]]
 
 
 class RuleConfig:
-    """An engine's calling card. Its subclasses say which kinds of differentiation a rule may ask of the engine."""
+    """What an engine offers to rules. Its subclasses say which kinds of differentiation a rule may ask it for."""
 
     def wants(self, x: Any) -> bool:
         """False if `x` is one of the rule's arguments, or a part of one, and the engine won't read its derivative.

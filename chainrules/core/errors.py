@@ -30,12 +30,16 @@ class TracerError(DifferentiationError):
 
 
 class MissingDerivativeError(NoRuleError):
-    """There is a rule, but it doesn't cover one of the call's arguments."""
+    """There is a rule, but it gives no derivative for one of the call's arguments."""
 
 
 class LeftNumPyError(TracerError):
     """A traced value was converted to something that no engine can follow."""
 
+
+# Tracebacks show the name by which users import them.
+for _error in (DifferentiationError, NoRuleError, RuleError, TracerError):
+    _error.__module__ = "chainrules"
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _OURS = (_PACKAGE, os.path.dirname(np.__file__) + os.sep, contextlib.__file__, "<frozen")
@@ -52,6 +56,7 @@ def is_internal(frame: FrameType) -> bool:
 
 
 def line_of(frame: FrameType, line: int | None = None) -> str:
+    """The frame's place, as `file:line`."""
     return f"{frame.f_code.co_filename}:{line or frame.f_lineno}"
 
 
@@ -79,5 +84,7 @@ def name_of(f: Any) -> str:
         return ".".join([*homes, f.__name__][-2:])
     name = getattr(f, "__qualname__", None) or getattr(f, "__name__", None) or type(f).__qualname__
     module = (getattr(f, "__module__", None) or "").lstrip("_")
-    name = name.rpartition("<locals>.")[2]
+    name, public = name.rpartition("<locals>.")[2], module.partition("._")[0]
+    if public != module and getattr(sys.modules.get(public), name, None) is f:
+        module = public
     return f"{module}.{name}" if module.partition(".")[0] in ("numpy", "scipy", "operator") else name

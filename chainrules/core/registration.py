@@ -21,7 +21,7 @@ from .structs import struct_of
 
 AnyRule = TypeVar("AnyRule", bound=Rule)
 _ruled_structs: weakref.WeakKeyDictionary[Rule, tuple[type, ...]] = weakref.WeakKeyDictionary()
-"""The rules for NumPy functions on structs that route only an operator or a method, with those structs."""
+"""For a rule of a NumPy function, the structs among its types that reach it only by a primitive operator or method."""
 
 
 def is_call_method(f: Any) -> bool:
@@ -29,11 +29,11 @@ def is_call_method(f: Any) -> bool:
 
 
 def constraint_of(given: Any) -> type | tuple[type, ...]:
+    """One of a rule's types, as a class or a flat tuple of classes."""
     if typing.get_origin(given) in (typing.Union, builtin_types.UnionType):
         given = typing.get_args(given)
     if isinstance(given, tuple) and given:
-        parts = map(constraint_of, given)
-        return tuple(cls for part in parts for cls in (part if isinstance(part, tuple) else (part,)))
+        return tuple(named_classes(tuple(map(constraint_of, given))))
     if given is Any:
         return object
     if typing.get_origin(given) is not None or not isinstance(given, type):
@@ -41,8 +41,12 @@ def constraint_of(given: Any) -> type | tuple[type, ...]:
     return given
 
 
+def _classes(constraint: type | tuple[type, ...]) -> tuple[type, ...]:
+    return constraint if isinstance(constraint, tuple) else (constraint,)
+
+
 def named_classes(types: Types) -> list[type]:
-    return [cls for constraint in types for cls in (constraint if isinstance(constraint, tuple) else (constraint,))]
+    return [cls for constraint in types for cls in _classes(constraint)]
 
 
 def target_of(f: Any, types: Any, shipped: bool = False) -> tuple[Function, Types]:
@@ -64,21 +68,20 @@ def target_of(f: Any, types: Any, shipped: bool = False) -> tuple[Function, Type
 def _require_interception(f: Function, types: Types) -> None:
     if not is_dispatched(f):
         if isinstance(getattr(f, "__func__", None), Primitive):
-            fix = "Register the method of the class, not of an instance."
+            fix = "Register the method of the class, not of an instance. For a classmethod, register its __func__."
         elif is_call_method(getattr(type(f), "__call__", None)) or is_call_method(getattr(f, "__call__", None)):  # noqa: B004
             fix = "For a callable object, register its class's __call__."
         else:
             fix = "Mark it with @chainrules.primitive, or register and call g = chainrules.primitive(f)."
         raise RuleError(f"calls to {name_of(f)} can't be intercepted, so a rule for it would be ignored.\n{fix}")
-    classes = [constraint if isinstance(constraint, tuple) else (constraint,) for constraint in types]
-    for position, options in enumerate(classes):
-        for cls in options:
-            _require_routing(f, position, cls)
-    if not any(all(_routes(f, position, cls) for cls in options) for position, options in enumerate(classes)):
-        for position, options in enumerate(classes):
-            for cls in options:
-                if _is_own_struct(cls) and not _routes(f, position, cls):
-                    raise _unrouted(f, position, cls)
+    # One argument that is sure to intercept the call does so for all the others.
+    intercepted = any(all(_intercepts(f, i, cls) for cls in _classes(constraint)) for i, constraint in enumerate(types))
+    placed = [(position, cls) for position, constraint in enumerate(types) for cls in _classes(constraint)]
+    for position, cls in placed:
+        _require_no_override(f, position, cls)
+    for position, cls in placed:
+        if not intercepted and _is_own_struct(cls) and not _intercepts(f, position, cls):
+            raise _not_intercepted(f, position, cls)
 
 
 def _is_own_struct(cls: type) -> bool:
@@ -95,13 +98,14 @@ def _spellings(f: Function, position: int, cls: type) -> list[str]:
     return names
 
 
-def _routes(f: Function, position: int, cls: type) -> bool:
+def _intercepts(f: Function, position: int, cls: type) -> bool:
+    """Whether an instance at this position hands the call to an engine when its fields are traced."""
     return issubclass(cls, Routed) or any(
         isinstance(getattr(cls, name, None), Primitive) for name in _spellings(f, position, cls)
     )
 
 
-def _unrouted(f: Function, position: int, cls: type) -> RuleError:
+def _not_intercepted(f: Function, position: int, cls: type) -> RuleError:
     names = _spellings(f, position, cls)
     other = f", or define {cls.__name__}.{names[0]} and mark it with @chainrules.primitive" if names else ""
     return RuleError(
@@ -110,8 +114,8 @@ def _unrouted(f: Function, position: int, cls: type) -> RuleError:
     )
 
 
-def _require_routing(f: Function, position: int, cls: type) -> None:
-    """A class's own operator runs in place of the NumPy function, unless it is a primitive."""
+def _require_no_override(f: Function, position: int, cls: type) -> None:
+    """Raise if `cls` has an operator or method that would run in place of `f`, and is not a primitive."""
     if f is operator.getitem and position == 0 and cls in (dict, list, tuple):
         raise RuleError(
             f"indexing a {cls.__name__} can't be intercepted, so a rule for it would be ignored.\n"
@@ -167,6 +171,7 @@ def require_no_bypass() -> None:
 
 
 def register(rule: AnyRule, f: Any, types: Any) -> AnyRule:
+    """Put `rule` in force for the calls of `f` whose leading arguments have these types."""
     rule.function, rule.types = target_of(f, types, rule.shipped)
     add_rule(rule)
     if not rule.shipped and is_dispatched(rule.function) and rule.name != "opt_out":

@@ -30,6 +30,7 @@ class Layer:
         self.rules: dict[tuple[Function, str], dict[Signature, Rule]] = {}
 
     def add(self, rule: Rule) -> None:
+        """Add `rule`, in place of any that has the same signature and direction."""
         for signature in expand_tuples(rule.types):
             while signature[-1:] == (object,):
                 signature = signature[:-1]
@@ -38,7 +39,7 @@ class Layer:
                 if direction in rule.directions:
                     table[signature] = rule
                 elif signature in table and len(table[signature].directions) > 1:
-                    del table[signature]  # a helper's rule is replaced whole
+                    del table[signature]  # the old rule gave both directions, so it is replaced in both
 
     def copy(self) -> Layer:
         layer = Layer()
@@ -47,12 +48,13 @@ class Layer:
         return layer
 
     def _best(self, function: Function, direction: str, types: Signature) -> tuple[Signature, Rule] | None:
+        """The most specific rule of one direction, with its signature. A tie is an error."""
         dispatcher = Dispatcher(name_of(function))
         for signature, rule in self.rules.get((function, direction), {}).items():
             if len(signature) <= len(types):
                 padded = signature + (object,) * (len(types) - len(signature))
                 dispatcher.funcs[padded] = padded, rule
-        dispatcher.reorder(on_ambiguity=lambda *_: None)  # it would warn of ties that no call meets, and miss others
+        dispatcher.reorder(on_ambiguity=lambda *_: None)  # ties are found below, and only those that a call meets
         matches = list(dispatcher.dispatch_iter(*types))
         unbeaten = [a for a in matches if not any(b is not a and _narrower(b[0], a[0]) for b in matches)]
         for _, rival in unbeaten[1:]:
@@ -124,6 +126,7 @@ def version() -> int:
 
 
 def forget_choices() -> None:
+    """Empty every registry's cache."""
     with LOCK:
         _version[0] += 1
         Registry._abc_token = abc.get_cache_token()
@@ -132,6 +135,7 @@ def forget_choices() -> None:
 
 
 def current_registry() -> Registry:
+    """The registry of this thread or task, with its cache up to date. `registry_in_force` skips that check."""
     if Registry._abc_token != abc.get_cache_token():  # a class has been registered with an ABC
         forget_choices()
     return _current.get()
@@ -146,6 +150,7 @@ def add_rule(rule: Rule) -> None:
 
 @contextlib.contextmanager
 def in_force(registry: Registry) -> Iterator[None]:
+    """Look rules up in `registry` inside the block."""
     token = _current.set(registry)
     try:
         yield

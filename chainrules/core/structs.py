@@ -7,10 +7,11 @@ import dataclasses
 import functools
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
-from types import CellType, FunctionType, MappingProxyType, MemberDescriptorType, MethodType
+from types import CellType, FunctionType, MappingProxyType, MemberDescriptorType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from .caching import cached_by_class
+from .errors import DifferentiationError, user_line
 
 Fields = Mapping[Any, Any]
 
@@ -45,12 +46,26 @@ def contents_of(x: Any) -> dict[str, Any]:
 
 
 def _with_state(new: Any, old: Any, changes: Fields | None = None) -> Any:
+    """`new`, after giving it the attributes of `old` with these changes."""
     if getattr(old, "__dict__", None) is old:  # a dict whose keys are also its attributes
         object.__setattr__(new, "__dict__", new)
     else:
         for name, value in {**state_of(old), **(changes or {})}.items():
             object.__setattr__(new, name, value)
     return new
+
+
+def _blank(cls: type) -> Any:
+    """An instance with no attributes, made without running the class's own code."""
+    try:
+        return object.__new__(cls)
+    except TypeError:
+        if issubclass(cls, SimpleNamespace):
+            return SimpleNamespace.__new__(cls)
+    raise DifferentiationError(
+        f"a {cls.__name__} can't be copied with other fields, because it derives from a compiled class that has "
+        f"contents of its own, at {user_line()}.\nPass its fields in a dict, or in a dataclass with no such base."
+    )
 
 
 def _with_attributes(names: Iterable[str]) -> Struct:
@@ -60,7 +75,7 @@ def _with_attributes(names: Iterable[str]) -> Struct:
         return {name: getattr(x, name) for name in fixed if hasattr(x, name)}
 
     def replace(x: Any, changes: Fields) -> Any:
-        return _with_state(object.__new__(type(x)), x, changes)
+        return _with_state(_blank(type(x)), x, changes)
 
     return Struct(fields, replace, fixed)
 
@@ -76,7 +91,10 @@ def _replace_items(x: Any, changes: Fields) -> Any:
     if cls is list or cls is tuple:
         return cls(items)
     if isinstance(x, tuple):
-        return _with_state(tuple.__new__(cls, items), x)
+        try:
+            return _with_state(tuple.__new__(cls, items), x)
+        except TypeError:  # a compiled subclass, such as time.struct_time
+            return tuple(items)
     new = list.__new__(cls)
     list.extend(new, items)
     return _with_state(new, x)
@@ -150,6 +168,7 @@ _registered: dict[type, Struct] = {
 
 
 def _declared(cls: type) -> Struct | None:
+    """The struct of a dataclass, attrs class or NamedTuple. A class that only inherits from one gives None."""
     own = vars(cls)
     if "__dataclass_fields__" in own:
         return _with_attributes(field.name for field in dataclasses.fields(cls))
@@ -170,6 +189,7 @@ def struct_of(cls: type) -> Struct | None:
 
 
 def register_kind(cls: type, struct: Struct) -> None:
+    """`register_struct`, for a class whose fields need not be attributes."""
     _registered[cls] = struct
     struct_of.cache_clear()
 
@@ -180,12 +200,18 @@ def is_registered(cls: type) -> bool:
 
 
 def register_struct(cls: type, fields: Iterable[str]) -> None:
-    """Let derivatives reach the attributes `fields` of `cls` and its subclasses. Other attributes are constants."""
+    """Let derivatives reach the attributes `fields` of `cls` and its subclasses. Other attributes are constants.
+
+    Dataclasses, NamedTuples, attrs classes and the built-in containers need no registering.
+    """
     if not isinstance(cls, type):
         raise TypeError(f"register_struct takes a class, not an instance of {type(cls).__name__}.")
     names = (fields,) if isinstance(fields, str) else tuple(fields)
     if not all(isinstance(name, str) for name in names):
         raise TypeError(f"register_struct takes the names of attributes, as strings; got {names!r}.")
+    for name in names:
+        if isinstance(attribute := getattr(cls, name, None), property) and attribute.fset is None:
+            raise TypeError(f"{cls.__name__}.{name} is a read-only property. Name the attribute that it reads instead.")
     replace = _with_attributes(names).replace
     register_kind(cls, Struct(lambda x: {name: getattr(x, name) for name in names}, replace, names))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -19,6 +20,7 @@ class Tangent:
     """The tangent of a struct: `Tangent(Point, x=1.0)`, `Tangent(tuple, a, b)`, `Tangent(dict, {"k": a})`.
 
     It reads like its primal, by attribute, index, key or unpacking. A field that was left out is `ZeroTangent()`.
+    Tangents add, negate and scale, and `primal + tangent` is a new primal. `primal_type` is the struct's class.
     """
 
     __slots__ = ("_fields", "primal_type")
@@ -68,7 +70,7 @@ class Tangent:
         if issubclass(self.primal_type, dict):
             return self._fields.get(key, ZERO)
         if isinstance(key, str):
-            return getattr(self, key)
+            return self._fields[key] if key in self._fields else self.__getattr__(key)
         return self._fields[key] if type(key) is int and key in self._fields else tuple(self)[key]
 
     def __iter__(self) -> Iterator[Any]:
@@ -90,10 +92,14 @@ class Tangent:
 
     def __repr__(self) -> str:
         if issubclass(self.primal_type, dict):
-            parts = [repr(self._fields)]
-        else:
-            parts = [f"{key}={t!r}" if isinstance(key, str) else repr(t) for key, t in self._fields.items()]
-        return f"Tangent({', '.join([self.primal_type.__name__, *parts])})"
+            entries = _listed("{", [_labelled(f"{key!r}: ", t) for key, t in self._fields.items()], "}")
+            return _listed("Tangent(", [self.primal_type.__name__, entries], ")")
+        parts = [_labelled(f"{key}=" if isinstance(key, str) else "", t) for key, t in self._fields.items()]
+        return _listed("Tangent(", [self.primal_type.__name__, *parts], ")")
+
+    def __dir__(self) -> list[str]:
+        fields = () if issubclass(self.primal_type, dict) else self._keys()
+        return [*super().__dir__(), *(key for key in fields if isinstance(key, str))]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tangent_of, (self.primal_type, self._fields)
@@ -104,7 +110,7 @@ class Tangent:
         if type(other) is int and not other:  # the start of `sum`
             return self
         if not isinstance(other, Tangent):
-            return _displace(other, self, ())
+            return _add_to_primal(other, self, ())
         cls = _common_type(self.primal_type, other.primal_type)
         if cls is None:
             raise TypeError(f"can't add tangents of a {self.primal_type.__name__} and a {other.primal_type.__name__}.")
@@ -137,6 +143,18 @@ class Tangent:
         return map_fields(lambda t: t.conj() if isinstance(t, Tangent) else np.conj(t), self)
 
 
+def _labelled(label: str, t: Any) -> str:
+    return label + repr(t).replace("\n", "\n" + " " * len(label))
+
+
+def _listed(opening: str, parts: list[str], closing: str) -> str:
+    """The parts on one line if they fit. Otherwise each starts a line, so that the rows of a matrix stay aligned."""
+    line = opening + ", ".join(parts) + closing
+    if len(line) <= 100 and "\n" not in line:
+        return line
+    return "\n".join([opening, textwrap.indent(",\n".join(parts), "    "), closing])
+
+
 def _require_known(cls: type, given: Fields, known: Any) -> None:
     for key in given:
         if key not in known:
@@ -152,7 +170,7 @@ def _equal(a: Any, b: Any) -> bool:
 
 
 def structural(t: Any) -> Any:
-    """A tangent on which + and * are arithmetic: a plain list would be joined or repeated."""
+    """`t` with a plain container made a Tangent, so that + and * are arithmetic: a list would be joined or repeated."""
     if t is None:
         return NO_TANGENT
     struct = struct_of(type(t))
@@ -160,7 +178,7 @@ def structural(t: Any) -> Any:
 
 
 def tangent_of(cls: type, fields: dict[Any, Any]) -> Tangent:
-    """A Tangent whose fields are known to be right."""
+    """A Tangent made without checking its fields."""
     t = object.__new__(Tangent)
     t.primal_type, t._fields = cls, fields
     return t
@@ -207,7 +225,7 @@ def fields_given(t: Any, x: Any, fields: Fields) -> Fields:
     return given._fields
 
 
-def _displace(x: Any, t: Any, path: Path) -> Any:
+def _add_to_primal(x: Any, t: Any, path: Path) -> Any:
     """`x + t`, where `x` is a primal."""
     t = unthunk(t)
     if t is None or isinstance(t, AbstractZero):
@@ -222,7 +240,7 @@ def _displace(x: Any, t: Any, path: Path) -> Any:
     check_depth(path)
     fields = struct.fields(x)
     given = fields_given(t, x, fields)
-    return struct.replace(x, {key: _displace(fields[key], part, (*path, key)) for key, part in given.items()})
+    return struct.replace(x, {key: _add_to_primal(fields[key], part, (*path, key)) for key, part in given.items()})
 
 
 def canonicalize(t: Any) -> Any:
@@ -263,17 +281,20 @@ def _build(x: Any, leaf: Callable[[Path, Any], Any], containers: bool, path: Pat
 
 
 def tangent_from_parts(x: Any, parts: Mapping[Path, Any], default: Any = ZERO) -> Any:
-    """The tangent of `x` that has `parts` at their paths, `default` at other floats and `NoTangent()` elsewhere."""
+    """The tangent of `x` that has `parts` at their paths, `default` at other floats and `NoTangent()` elsewhere.
+
+    A path is the tuple of fields that leads to a leaf, as `map_leaves` gives it.
+    """
     return build_tangent(x, lambda path, leaf: parts.get(path, default if is_inexact(leaf) else NO_TANGENT))
 
 
 def part_at(t: Any, path: Path) -> Any:
-    """The forced part of a projected tangent that belongs to the leaf at `path`."""
+    """The part of the tangent `t` at `path`, a tuple of fields. Only the thunks on the way to it are forced."""
     t = unthunk(t)
     for key in path:
         if isinstance(t, Symbolic):
             break
-        t = unthunk(field(t, key))
+        t = unthunk(t._fields.get(key, ZERO) if type(t) is Tangent else structural(t)[key])
     return t
 
 

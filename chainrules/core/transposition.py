@@ -1,13 +1,13 @@
 """Deriving one direction of a rule from the other.
 
 A pushforward is linear in its tangents and a pullback is its adjoint, so each is the other's reverse-mode derivative.
-That derivative is taken near ones, not zeros, where a rule may take a short cut or a strong zero may hide a term.
+That derivative is the same at every tangent. It is taken at a seed near 1, because at 0 a rule may take a short cut,
+or a strong zero may hide a term.
 """
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -16,33 +16,39 @@ from .arrays import is_inexact, plain, tangent_dtype
 from .compute_guard import NotLazyError
 from .config import RuleConfig, default_config
 from .errors import DifferentiationError, MissingDerivativeError, RuleError, user_line
+from .interception import traced_in
 from .parameters import Arguments, Keywords
-from .projection import is_zero, project
+from .projection import is_zero
 from .rule import LeftOut, Match
+from .rule_results import project_input, project_output
 from .spelling import Function
 from .tangent import part_at, tangent_from_parts, zeros_for
-from .thunks import unthunk
 from .trees import Path, leaves
 from .vectors import generic_vector
 from .zeros import NO_TANGENT, ZERO, AbstractZero, NotImplementedTangent, Symbolic
+
+Pairs = Iterable[tuple[Any, Any]]
 
 
 class UntraceableRuleError(RuleError):
     """A rule gives first derivatives in its own direction only, because its formula can't itself be differentiated."""
 
 
-@contextlib.contextmanager
-def tracing(match: Match) -> Iterator[None]:
-    """Explain a failure to trace the rule's own formula."""
+def _traced(match: Match, f: Function, seeds: Collection[Any], inputs: Arguments) -> tuple[Any, Function]:
+    """The value and pullback of `f`, which runs the rule's own formula on the `seeds`."""
     try:
-        yield
+        return default_config().rrule_of_arguments(f, *seeds)
     except (MissingDerivativeError, RuleError, NotLazyError):
         raise
     except (TypeError, ValueError) as error:
-        raise untraceable(match, error) from error
+        failure = error
+    if not traced_in(inputs):
+        f(*seeds)  # if it fails untraced too, as for a singular matrix, that error is the one to show
+    raise untraceable(match, failure) from failure
 
 
 def untraceable(match: Match, error: Exception) -> UntraceableRuleError:
+    """The error for a rule whose formula raised `error` when it was traced."""
     cause = error.__cause__ if isinstance(error.__cause__, DifferentiationError) else error
     return UntraceableRuleError(
         f"{match.rule} can't be traced, which the other direction and higher orders need, at {user_line()}.\n"
@@ -55,41 +61,20 @@ def untraceable(match: Match, error: Exception) -> UntraceableRuleError:
     )
 
 
-def project_input(match: Match, index: int, x: Any, dx: Any, stated: bool = False) -> Any:
-    """The forced, projected cotangent of one input. One that doesn't fit is the rule's fault."""
-    dx = unthunk(dx)
-    try:
-        return project(x, dx, (), stated)
-    except DifferentiationError:
-        raise
-    except (TypeError, ValueError) as error:
-        raise match.malformed(str(error), index) from None
-
-
-def project_output(match: Match, y: Any, dy: Any) -> Any:
-    dy = unthunk(dy)
-    try:
-        return project(y, dy)
-    except DifferentiationError:
-        raise
-    except (TypeError, ValueError) as error:
-        raise match.malformed(f"its tangent doesn't fit its value: {error}") from None
-
-
-def _ones(x: Any) -> Any:
-    return zeros_for(x) + 1 if hasattr(plain(x), "__array_function__") or np.isscalar(plain(x)) else x
-
-
 def _seed(match: Match, x: Any) -> Any:
-    """Unequal entries for a user's rule: a softmax cancels equal ones, and the rounding would look nonlinear."""
+    """The tangent of `x` at which to trace the rule.
+
+    A user's rule gets unequal entries: a softmax cancels equal ones, and the rounding left over would look nonlinear.
+    """
     if match.rule.shipped or type(plain(x)) is not np.ndarray:
-        return _ones(x)
+        return zeros_for(x) + 1 if hasattr(plain(x), "__array_function__") or np.isscalar(plain(x)) else x
     seed = zeros_for(x)
     seed[...] = generic_vector(seed.size).reshape(seed.shape)
     return seed
 
 
 def _needed(t: Any) -> Any:
+    """`t`, unless it is `not_implemented`, which raises."""
     if isinstance(t, NotImplementedTangent):
         t.fail()
     return t
@@ -98,6 +83,7 @@ def _needed(t: Any) -> Any:
 def push_by_transposing(
     match: Match, config: RuleConfig | None, tangents: Arguments, f: Function, args: Arguments, kwargs: Keywords
 ) -> tuple[Any, Any]:
+    """`(y, dy)` from a rule that has only a pullback."""
     y, pullback = match.rule.reverse(match, config, f, args, kwargs)
     inputs = (*args, *kwargs.values())
     outputs = {path: leaf for path, leaf in leaves(y) if is_inexact(leaf) or (not path and tangent_dtype(leaf))}
@@ -116,8 +102,7 @@ def push_by_transposing(
 
     directions = [part for parts in moving.values() for part in parts.values()]
     seeds = [_seed(match, leaf) for leaf in outputs.values()]
-    with tracing(match):
-        pulled, transpose = default_config().rrule_of_arguments(pull, *seeds)
+    pulled, transpose = _traced(match, pull, seeds, inputs)
     pushed = transpose([ZERO if isinstance(p, Symbolic) else t for p, t in zip(pulled, directions)])
     _require_linear(match, zip(pulled, directions), zip(seeds, pushed))
     if not match.rule.shipped and all(isinstance(p, (np.ndarray, np.generic, Symbolic)) for p in pulled):
@@ -128,6 +113,7 @@ def push_by_transposing(
 def pull_by_transposing(
     match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords
 ) -> tuple[Any, Any]:
+    """`(y, pullback)` from a rule that has only a pushforward."""
     inputs = (*args, *kwargs.values())
     wanted = getattr(config, "wants", lambda leaf: True)
     seeds: dict[tuple[int, Path], Any] = {
@@ -151,8 +137,7 @@ def pull_by_transposing(
         dy = project_output(match, y, dy)
         return [_needed(part_at(dy, path)) for path, leaf in leaves(y) if is_inexact(leaf)]
 
-    with tracing(match):
-        pushed, transpose = default_config().rrule_of_arguments(push, *seeds.values())
+    pushed, transpose = _traced(match, push, seeds.values(), inputs)
     (y,) = results
 
     def transposed_pullback(dy: Any) -> list[Any]:
@@ -168,15 +153,15 @@ def pull_by_transposing(
     return y, transposed_pullback
 
 
-def _require_linear(match: Match, one_side: Any, other_side: Any) -> None:
-    """<L 1, t> = <1, L* t> holds if L is linear. A pullback that clips, say, has no other direction."""
+def _require_linear(match: Match, written: Pairs, derived: Pairs) -> None:
+    """Test <L seed, t> = <seed, L* t>, which holds if the `written` map L is linear. One that clips, say, is not."""
     totals, scale, eps, traced = [], 0.0, 0.0, False
-    for pairs in (one_side, other_side):
+    for pairs in (written, derived):
         total = 0.0
         for a, b in pairs:
             if isinstance(a, Symbolic) or isinstance(b, Symbolic):
                 continue
-            a, b, traced = plain(a), plain(b), pairs is other_side
+            a, b, traced = plain(a), plain(b), pairs is derived
             if not all(isinstance(v, (np.ndarray, np.generic, float, int, complex)) for v in (a, b)):
                 return
             with np.errstate(all="ignore"):
@@ -184,8 +169,9 @@ def _require_linear(match: Match, one_side: Any, other_side: Any) -> None:
                 scale += float(np.linalg.norm(np.ravel(a))) * float(np.linalg.norm(np.ravel(b)))
             eps = max(eps, float(np.finfo(np.result_type(a, b, 1.0)).eps))
         totals.append(total)
-    tolerance = max(eps**0.5, 1e-4)
-    if abs(totals[0] - totals[1]) > tolerance * scale and (not traced or _is_more_than_rounding(totals, eps)):
+    # Both sides can be pure cancellation, as for a softmax. That is no fault, provided that tracing found a term.
+    only_rounding = traced and max(map(abs, totals)) <= eps**0.5
+    if abs(totals[0] - totals[1]) > max(eps**0.5, 1e-4) * scale and not only_rounding:
         raise _not_linear(match)
 
 
@@ -203,8 +189,3 @@ def _not_linear(match: Match) -> UntraceableRuleError:
         f"{match.rule} is not linear in its tangent, or hides it from tracing, so its other direction can't be "
         f"derived, at {user_line()}.\nRegister that direction too."
     )
-
-
-def _is_more_than_rounding(totals: list[float], eps: float) -> bool:
-    """Both sides can be pure cancellation, as for a softmax at ones; then they are tiny beside the seeds."""
-    return max(map(abs, totals)) > eps**0.5

@@ -79,7 +79,7 @@ def leaves(x: Any, *, acyclic: bool = False) -> list[tuple[Path, Any]]:
 
 
 def search(x: Any, atoms: frozenset[type]) -> list[Any]:
-    """The leaves of `x` whose type is not in `atoms`. It takes any graph: shared parts, cycles, any depth."""
+    """The leaves of `x` whose type is not in `atoms`. Unlike `leaves`, it accepts any depth, and gives no paths."""
     found, pending, seen = [], [x], {}
     while pending:
         x = pending.pop()

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .errors import DifferentiationError, MissingDerivativeError, name_of, user_line
+from .parameters import parameters_of
 
 _OPERATORS = {np.add: "add", np.subtract: "sub", np.multiply: "mul", np.matmul: "matmul", np.divide: "truediv"}
 
@@ -20,16 +21,25 @@ _LINEAR = {
 }
 
 
+def _stored(result: Any, out: Any) -> Any:
+    """The result of a NumPy call, after writing it to the call's `out` if there is one."""
+    if out is None:
+        return result
+    buffer = out[0] if isinstance(out, tuple) else out
+    buffer[...] = 0 if isinstance(result, AbstractZero) else result
+    return buffer
+
+
 class Symbolic:
-    """A tangent that linear operations pass on unchanged."""
+    """A tangent with no numbers and no shape. Linear operations pass it on unchanged, and all others raise."""
 
     __slots__ = ()
 
-    def _same(self, *args: Any, **kwargs: Any) -> Any:
-        return self
+    def _same(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        return self if out is None else _stored(self, out)
 
     __neg__ = __pos__ = __truediv__ = __getitem__ = _same
-    conj = conjugate = sum = mean = reshape = ravel = transpose = swapaxes = squeeze = astype = copy = _same
+    conj = conjugate = sum = mean = reshape = ravel = flatten = transpose = swapaxes = squeeze = astype = copy = _same
     T = mT = real = imag = property(_same)
 
     def _refuse(self, use: str) -> NoReturn:
@@ -43,24 +53,24 @@ class Symbolic:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__" or ufunc not in _OPERATORS or kwargs.keys() - {"out"}:
-            return self.__array_function__(ufunc if method == "__call__" and not kwargs else None, (), inputs, kwargs)
+            return self.__array_function__(
+                ufunc if method == "__call__" else getattr(ufunc, method), (), inputs, kwargs
+            )
         left, right = inputs
         name = _OPERATORS[ufunc]
         if left is not self and ufunc is np.divide:
             self._refuse("division")
         result = getattr(self, f"__{name}__")(right) if left is self else getattr(self, f"__r{name}__")(left)
-        if "out" in kwargs:
-            (out,) = kwargs["out"]
-            out[...] = 0 if isinstance(result, AbstractZero) else result
-            return out
-        return result
+        return _stored(result, kwargs.get("out"))
 
-    def __array_function__(self, f: Callable[..., Any] | None, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(self, f: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
         if f in _PRODUCTS or (f in _LINEAR and args[0] is self) or (f is np.linalg.solve and args[1] is self):
-            return self
+            given = {**dict(zip(parameters_of(f).positional, args)), **kwargs}
+            if given.get("initial", 0) == 0:
+                return _stored(self, given.get("out"))
         if f is np.where and isinstance(self, AbstractZero):
             return np.where(*(0 if isinstance(arg, AbstractZero) else arg for arg in args))
-        self._refuse(name_of(f) if f else "this NumPy call")
+        self._refuse(name_of(f))
 
 
 class AbstractZero(Symbolic):

@@ -12,11 +12,11 @@ from ..core.interception import ATOMS
 from ..core.parameters import Arguments, Keywords
 from ..core.projection import force, has_custom_projections, project
 from ..core.rule import FORWARD, Match
+from ..core.rule_results import project_output
 from ..core.spelling import Function
 from ..core.strong_zero import has_nan
 from ..core.structs import struct_of
 from ..core.tangent import part_at, tangent_from_parts
-from ..core.transposition import project_output
 from ..core.trees import Path
 from ..core.zeros import NO_TANGENT, ZERO, AbstractZero, NotImplementedTangent
 from .config import CallConfig

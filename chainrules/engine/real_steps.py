@@ -14,9 +14,9 @@ import numpy as np
 from ..core.arrays import Spec, dtype_of
 from ..core.projection import sum_to
 from ..core.rule import LeftOut
+from ..core.rule_results import project_input
 from ..core.strong_zero import has_nan
 from ..core.thunks import unthunk
-from ..core.transposition import project_input
 from .steps import linear, pull_operand
 from .traced_array import unrepeated
 

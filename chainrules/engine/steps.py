@@ -13,10 +13,10 @@ from ..core.errors import DifferentiationError
 from ..core.linear import LinearRule
 from ..core.projection import fit, force, has_custom_projections, is_zero, project, sum_to
 from ..core.rule import Match
+from ..core.rule_results import project_input
 from ..core.scalar import ScalarRule
 from ..core.tangent import part_at, tangent_from_parts
 from ..core.thunks import InplaceableThunk, unthunk
-from ..core.transposition import project_input
 from ..core.zeros import Symbolic
 from .inputs import private_copy
 from .reporting import explain_rule_failure

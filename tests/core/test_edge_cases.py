@@ -133,3 +133,10 @@ def test_cancellation_in_a_linear_rule_is_not_taken_for_nonlinearity():
     cr.frule.register(by_frule)(lambda tangents, f, x: (f(x), slope(tangents[1], x)))
     np.testing.assert_allclose(cr.jvp(by_pullback, (x,), (np.ones_like(x),))[1], 0, atol=1e5 * 1e-6)
     np.testing.assert_allclose(cr.grad(lambda x: np.sum(by_frule(x)))(x), 0, atol=1e5 * 1e-6)
+
+
+def test_a_rules_own_error_is_not_blamed_on_tracing():
+    inverse = cr.primitive(np.linalg.inv)
+    cr.frule.register(inverse)(lambda tangents, f, a: (f(a), -f(a) @ tangents[1] @ f(a)))
+    with pytest.raises(np.linalg.LinAlgError):
+        cr.grad(lambda a: inverse(a).sum())(np.zeros((2, 2)))

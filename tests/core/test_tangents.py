@@ -2,6 +2,8 @@
 
 import operator
 import pickle
+import sys
+import types
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -159,3 +161,59 @@ def test_tangents_pickle():
     back = pickle.loads(pickle.dumps(t))
     assert back == t
     assert unthunk(back.radius) == 2
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda zero, out: np.dot(WILD, zero, out),
+        lambda zero, out: np.einsum("ij,j", WILD, zero, out=out),
+        lambda zero, out: np.negative(zero, out=out),
+        lambda zero, out: np.sum(zero, 0, out=out),
+        lambda zero, out: zero.sum(0, out=out),
+    ],
+)
+def test_a_zero_is_written_to_out(call):
+    out = np.ones(2)
+    assert call(ZeroTangent(), out) is out
+    assert not out.any()
+    with pytest.raises(cr.NoRuleError, match="too hard"):
+        call(cr.not_implemented("too hard"), out)
+
+
+def test_a_sum_that_does_not_start_at_zero_is_no_zero():
+    with pytest.raises(cr.DifferentiationError, match="no shape"):
+        np.sum(ZeroTangent(), initial=1.0)
+
+
+def test_a_long_tangent_prints_a_field_a_line():
+    assert repr(Tangent(Circle, radius=np.eye(2), centre=Tangent(dict, k=1.0))).splitlines() == [
+        "Tangent(",
+        "    Circle,",
+        "    radius=array([[1., 0.],",
+        "                  [0., 1.]]),",
+        "    centre=Tangent(dict, {'k': 1.0})",
+        ")",
+    ]
+    assert "label" in dir(Tangent(Circle))
+
+
+def test_part_at_reads_a_gradient_made_of_plain_containers():
+    assert cr.part_at(cr.grad(lambda p: 3 * p["a"][1])({"a": [1.0, 2.0]}), ("a", 1)) == 3
+
+
+def test_structs_with_a_compiled_base():
+    class Bag(types.SimpleNamespace):
+        area = property(lambda self: self.side**2)
+
+    @dataclass
+    class Both(dict):
+        side: float
+
+    with pytest.raises(TypeError, match="read-only property"):
+        cr.register_struct(Bag, ["area"])
+    cr.register_struct(Bag, ["side"])
+    assert cr.grad(lambda bag: bag.area)(Bag(side=3.0)).side == 6
+    assert cr.grad(lambda pair: 2 * pair[0])((1.0, sys.version_info))[0] == 2
+    with pytest.raises(cr.DifferentiationError, match="compiled class"):
+        cr.grad(lambda both: both.side)(Both(1.0))
