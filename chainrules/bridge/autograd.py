@@ -5,44 +5,50 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import autograd.builtins
-import autograd.numpy as anp
 import numpy as np
-from autograd.extend import Box, defjvp_argnums, defvjp_argnums, notrace_primitive, primitive
 
-from ..core.errors import DifferentiationError, name_of
 from ..core.interception import register_tracer
 from ..core.overrides import ignore_derivatives
 from ..core.parameters import Arguments, Keywords
 from ..core.trees import map_leaves
-from ..engine.constants import COPY_LIMIT, Guard
-from .call import insert
+from ..engine.constants import Guard
+from . import needs_extra
+from .call import detached, insert
 from .host import HostCall
-from .native import detached
 from .operations import Arrays, Operation, pull_back, push_forward
-from .tickets import Lease
 
+with needs_extra("autograd"):
+    import autograd.builtins
+    import autograd.numpy as anp
+    from autograd.extend import Box, defjvp_argnums, defvjp_argnums, notrace_primitive, primitive
+
+_REAL = np.dtype(float)
 _unboxed = notrace_primitive(lambda x: x)
 
 
 class _Call(HostCall):
-    narrows = False
+    narrows, mutable = False, True
 
 
 class _Step:
     """One application of an operation. Integers have no vector space, so they bypass autograd through here."""
 
-    __slots__ = ("floats", "lease", "op", "others")
+    __slots__ = ("floats", "op", "others")
 
     def __init__(self, op: Operation) -> None:
-        self.op, self.lease = op, Lease()
+        self.op = op
         self.floats: tuple[int, ...] = ()
+        """The positions of the results that autograd sees."""
         self.others: list[Any] = []
+        """All the results, with None for those."""
+
+    def with_ticket(self, xs: Arrays) -> Arrays:
+        return [*xs, self.others[-1]] if self.op.gives_ticket else xs
 
 
 @primitive
 def _bridged(step: _Step, *xs: Any) -> Any:
-    ys = step.op.evaluate(list(map(np.asarray, xs)), step.lease)
+    ys = step.op.evaluate(list(map(np.asarray, xs)))
     step.floats = tuple([k for k, y in enumerate(ys) if y.dtype.kind in "fc"])
     step.others = [None if k in step.floats else y if y.ndim else y[()] for k, y in enumerate(ys)]
     floats = [ys[k] if ys[k].ndim else ys[k][()] for k in step.floats]
@@ -66,28 +72,14 @@ def _conj(x: Any) -> Any:
     return anp.conj(x) if isinstance(x, complex) or getattr(x, "dtype", _REAL).kind == "c" else x
 
 
-_REAL = np.dtype(float)
-
-
-def _glance(xs: Arrays) -> list[bytes]:
-    """Enough of the arrays to notice that they have been refilled. A full pass would cost as much as a cheap rule."""
-    return [(x if x.nbytes <= COPY_LIMIT else x.flat[:: x.size // 1009]).tobytes() for x in xs if type(x) is np.ndarray]
-
-
 def _make_vjp(argnums: Any, y: Any, args: Any, kwargs: Any) -> Callable[[Any], Any]:
     step, *xs = args
-    held = [*xs, *y] if type(y) is tuple else [*xs, y]
-    wanted, before = tuple([i - 1 for i in argnums]), _glance(held)
+    wanted = tuple([i - 1 for i in argnums])
 
     def vjp(dy: Any) -> Any:
-        if _glance(held) != before:
-            raise DifferentiationError(
-                f"an argument or result of {name_of(step.op.call.f)} was changed in place after the call, and the "
-                "derivative needs its old values.\nWrite to a .copy() of it."
-            )
         floats = step.floats
         cotangents = {k: _conj(dy if len(floats) == 1 else dy[n]) for n, k in enumerate(floats)}
-        dxs = pull_back(_bind, step.op, [*xs, step.others[-1]] if step.op.records else xs, cotangents, wanted)
+        dxs = pull_back(_bind, step.op, step.with_ticket(xs), cotangents, wanted)
         return [_conj(dxs[i]) for i in wanted]
 
     return vjp
@@ -95,7 +87,8 @@ def _make_vjp(argnums: Any, y: Any, args: Any, kwargs: Any) -> Callable[[Any], A
 
 def _jvp(argnums: Any, dxs: Any, y: Any, args: Any, kwargs: Any) -> Any:
     step, *xs = args
-    dys = push_forward(_bind, step.op, xs, {i - 1: dx for i, dx in zip(argnums, dxs)}, step.floats)
+    tangents = {i - 1: dx for i, dx in zip(argnums, dxs)}
+    dys = push_forward(_bind, step.op, step.with_ticket(xs), tangents, step.floats)
     return dys[step.floats[0]] if len(dys) == 1 else autograd.builtins.tuple(dys.values())
 
 
@@ -119,6 +112,7 @@ def _handle(f: Any, args: Arguments, kwargs: Keywords) -> Any:
     call = _Call(f)
     xs = call.take(args, kwargs, Box, Guard)
     if not all([hasattr(x, "dtype") for x in xs]):  # noqa: C419  (a list is faster)
+        # Some are boxed containers. Opening costs a walk of the arguments, so it is not done first.
         call = _Call(f)
         xs = call.take(map_leaves(_open, args), map_leaves(_open, kwargs), Box, Guard)
     ys = _bind(call, xs)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import contextvars
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
-from numpy import ndarray
+from numpy import asarray, ndarray
 
+from ..core.arrays import Spec
 from ..core.errors import DifferentiationError, name_of
 from ..core.interception import ATOMS
 from ..core.parameters import Arguments, Keywords, by_position
 from ..core.primitive import Primitive
-from ..core.registry import registry_in_force
-from ..core.rule import Match
+from ..core.registry import Registry, in_force, registry_in_force
+from ..core.rule import REVERSE, Match
 from ..core.rule_results import project_input
 from ..core.structs import struct_of
 from ..core.tangent import part_at
@@ -23,11 +24,10 @@ from ..core.trees import Path, map_leaves
 from ..core.zeros import AbstractZero, NotImplementedTangent
 from ..engine.constants import Guard
 from ..engine.inputs import Inputs, assigned_variables
-from .operations import Arrays, Indices, Operation, Parts, Recording
+from .operations import Arrays, Flat, FlatPullback, Indices, Operation, Parts, Recording
 
-FlatPullback = Callable[[Parts, Indices], list[Any]]
-"""From the cotangents of some results to those of the wanted inputs, all dense."""
 _FUNCTIONS: Any = struct_of(FunctionType)
+_SCALAR_FORMS: tuple[Callable[[Any], Any], ...] = (lambda x: x, lambda x: x.item(), asarray)
 
 
 class Slot(int):
@@ -49,9 +49,28 @@ def extract(x: Any, belongs: Callable[[Any], bool], arrays: list[Any]) -> tuple[
 
 
 def insert(template: Any, arrays: Arrays) -> Any:
+    """The inverse of `extract`."""
     if type(template) is Slot:
         return arrays[template]
     return map_leaves(lambda path, leaf: arrays[leaf] if type(leaf) is Slot else leaf, template)
+
+
+def detached(x: Any, cls: Any, detach: Callable[[Any], Any]) -> Any:
+    """`ignore_derivatives` in an engine whose arrays are instances of `cls`."""
+    return map_leaves(lambda path, leaf: detach(leaf) if isinstance(leaf, cls) else leaf, x)
+
+
+def scalar_forms(registry: Registry, f: Primitive[..., Any], xs: Arrays, scalars: list[int]) -> Iterator[list[Any]]:
+    """`xs`, with the NumPy scalars at these positions as they are, as Python numbers or as 0-d arrays.
+
+    Engines have one kind of scalar, and NumPy code has these three. A rule for any of them must not be bypassed.
+    """
+    if any((f.function, REVERSE) in layer.rules for layer in registry.layers):
+        alike = [(form,) * len(scalars) for form in _SCALAR_FORMS]
+        mixed = itertools.islice(itertools.product(_SCALAR_FORMS, repeat=len(scalars)), 3**6)
+        for forms in itertools.chain(alike, mixed if len(scalars) > 1 else ()):
+            changed = {n: form(xs[n]) for n, form in zip(scalars, forms)}
+            yield [changed.get(n, x) for n, x in enumerate(xs)]
 
 
 def _copied(x: Any, guard: Guard | None) -> Any:
@@ -62,18 +81,25 @@ def _copied(x: Any, guard: Guard | None) -> Any:
 
 
 class Call(Operation):
-    """Subclasses say how to compute and differentiate on one kind of array."""
+    """A bridge makes one, has it `take` the arguments, binds it, and `insert`s the arrays it gets into `result`.
+
+    The subclasses `HostCall` and `NativeCall` say how to compute and differentiate on one kind of array.
+    """
 
     native = False
     guard: Guard | None = None
+    """Protects the NumPy arrays among the arguments, which are constants, against later changes."""
     captured: Mapping[str, Any] | None = None
     """What the body's closure held at the call."""
     result: Any = None
     """The result with slots for its arrays, once it has been computed or inferred."""
     paths: list[Path] | None = None
+    """Where those slots are."""
+    known_specs: tuple[Any, list[Spec]] | None = None
+    """The shapes and dtypes of the last inputs that were seen, and those of their results."""
 
     def __init__(self, f: Primitive[..., Any]) -> None:
-        self.f, self.registry, self.context = f, registry_in_force(), contextvars.copy_context()
+        self.f, self.registry = f, registry_in_force()
         if type(f.body) is FunctionType and f.body.__closure__:
             self.captured = _FUNCTIONS.fields(f.body)
 
@@ -102,6 +128,7 @@ class Call(Operation):
         self.places: list[tuple[int, Path]] = []
         """For each input: the argument that it lies in, and its path there."""
         self.compound: list[int] = []
+        """The arguments that are structs or NumPy arrays, and so are copied for each run."""
         arrays: list[Any] = []
         for i, x in enumerate(template):
             if type(x) in ATOMS:
@@ -136,6 +163,7 @@ class Call(Operation):
         return tuple(values[:count]), dict(zip(self.keywords, values[count:]))
 
     def note_result(self, template: Any, paths: list[Path]) -> None:
+        """Keep the structure of the first result, and require it of later ones."""
         if self.paths is None:
             self.result, self.paths = template, paths
         elif paths != self.paths or (paths != [()] and _texts(template) != _texts(self.result)):
@@ -144,8 +172,16 @@ class Call(Operation):
                 "to the next.\nReturn the same fields each time, and only numbers and arrays in those that vary."
             )
 
+    def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
+        if self.known_specs is None or self.known_specs[0] != [(x.shape, x.dtype) for x in inputs]:
+            self.note_specs(inputs, self.infer_specs(inputs))
+        return self.known_specs[1]  # type: ignore[index]
+
+    def note_specs(self, xs: Arrays, ys: Arrays) -> None:
+        self.known_specs = [(x.shape, x.dtype) for x in xs], [Spec(y.shape, y.dtype) for y in ys]
+
     def gather(self, match: Match, values: Arrays, entries: Any, wanted: Indices) -> list[Any]:
-        """The cotangents of the wanted inputs, or None for zeros, from a pullback's entries. It forces no more."""
+        """The cotangents of the wanted inputs, or None for zeros, from a pullback's entries. It forces only those."""
         found, projected = [], {}
         for n in wanted:
             i, path = self.places[n]
@@ -170,12 +206,16 @@ class Call(Operation):
         """Run under the rules that were in force at the call."""
         if registry_in_force() is self.registry:
             return compute(*args)
-        return self.context.copy().run(compute, *args)
+        with in_force(self.registry):
+            return compute(*args)
 
     def verify(self) -> None:
         """Raise if a constant has been changed since the call."""
         if self.guard is not None:
             self.guard.verify()
+
+    def verify_unchanged_since_tracing(self) -> None:
+        """Raise if the body is known to have become another function between the call and the compiled code."""
 
     def record(self, xs: Arrays, wanted: Indices) -> tuple[list[Any], FlatPullback | None]:
         """The results for concrete arrays, and a pullback for `pull`, if one can be had."""
@@ -195,30 +235,31 @@ class Call(Operation):
     def pull(self, pullback: FlatPullback, given: Indices, dys: Arrays, wanted: Indices) -> list[Any] | None:
         """The cotangents that a recorded pullback gives; None if it must be recorded again."""
         self.verify()
-        try:
-            return self.run("pullback of ", lambda lent: pullback(dict(zip(given, lent)), wanted), dys, False)
-        except (ValueError, TypeError) as error:
-            if not self.lent_too_little(error):
-                raise
-        return None
+        return self.run_once("pullback of ", lambda lent: pullback(dict(zip(given, lent)), wanted), dys)
 
-    def run(self, kind: str, compute: Callable[[Arrays], list[Any]], xs: Arrays, afresh: bool = True) -> list[Any]:
-        """`compute(xs)` at the border with the engine. If it starts `afresh`, `xs` begins with the call's inputs."""
+    # What a subclass defines.
+
+    def run(self, kind: str, compute: Flat, xs: Arrays) -> list[Any]:
+        """`compute(xs)`, between the engine's arrays and those of the body. `xs` begins with the call's inputs."""
         raise NotImplementedError
 
-    def lent_too_little(self, error: Exception) -> bool:
-        """Whether `error` came of a write to a read-only array, so that `run` will lend copies from now on."""
-        return False
+    def run_once(self, kind: str, compute: Flat, xs: Arrays) -> list[Any] | None:
+        """Like `run`, for any arrays and a `compute` that can't start again if it fails. None if it would have to."""
+        raise NotImplementedError
 
     def reverse(self, op: Operation, xs: Arrays, wanted: Indices) -> tuple[list[Any], FlatPullback]:
         """The results of `op`, which is this call or one of its derivatives, and its pullback."""
         raise NotImplementedError
 
-    def forward(self, op: Operation, xs: Arrays, tangents: Parts, results: Indices) -> list[Any]:
-        """The dense tangents of the `results` of `op`."""
+    def forward(self, op: Operation, xs: Arrays, tangents: Parts, results: Indices) -> tuple[list[Any], list[Any]]:
+        """The results of `op`, and the dense tangents of those at the positions `results`."""
         raise NotImplementedError
 
-    def map(self, apply: Callable[[Arrays], list[Any]], batched: tuple[bool, ...], xs: Arrays) -> list[Any]:
+    def infer_specs(self, inputs: Sequence[Spec]) -> list[Spec]:
+        raise NotImplementedError
+
+    def map(self, apply: Flat, batched: tuple[bool, ...], xs: Arrays) -> list[Any]:
+        """`apply` for each row, in a way that can be traced. Only native calls need it."""
         raise NotImplementedError
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,17 +23,17 @@ from ..core.tangent import tangent_from_parts, zeros_for
 from ..core.trees import leaves
 from ..core.written import WrittenRule
 from ..core.zeros import ZERO
-from ..engine.constants import Guard
+from ..engine.constants import COPY_LIMIT, Guard
 from ..engine.hidden_floats import require_known
 from ..engine.passes import Recorded, push
-from . import lending, scopes, shapes
-from .call import Call, FlatPullback, Slot, extract, needed
-from .operations import Arrays, Indices, Operation, Parts
+from . import lending, pickling, reruns, shapes
+from .call import Call, Slot, extract, needed, scalar_forms
+from .operations import Arrays, Flat, FlatPullback, Indices, Operation, Parts
 
 ndarray = np.ndarray
 _WHOLE = Slot(0)
+"""The template of a result that is a single array."""
 _PLAIN = frozenset({ndarray, float, int, complex, bool, *np.sctypeDict.values()})
-_SCALAR_FORMS: tuple[Callable[[Any], Any], ...] = (lambda x: x, lambda x: x.item(), np.asarray)
 
 
 class Snapshot(Guard):
@@ -67,8 +66,10 @@ def _is_direct(rule: Any) -> bool:
 class HostCall(Call):
     narrows = True
     """Whether results get no more precision than the widest input, as those of the engine's own functions."""
-    known: tuple[Any, list[Spec]] | None = None
-    """The specs of some inputs, and those of their results."""
+    mutable = False
+    """Whether the engine's arrays can be written to, unknown to it, between the forward and backward passes."""
+    trial: shapes.Trial | None = None
+    """The run on sample values that found the result's shapes, until compiled code has checked it."""
 
     def apply(self, xs: Arrays) -> list[Any]:
         args, kwargs = self.fill(xs)
@@ -88,6 +89,7 @@ class HostCall(Call):
                         )
 
     def _flatten(self, y: Any, xs: Arrays, args: Arguments, kwargs: Keywords) -> list[Any]:
+        """The arrays of the result `y`, in the dtypes that the engine is to get."""
         if type(y) is ndarray is type(xs[0]) and y.dtype is xs[0].dtype and self.f.out is None:
             if self.result is not _WHOLE:
                 self.note_result(_WHOLE, [()])
@@ -104,6 +106,7 @@ class HostCall(Call):
         return ys
 
     def _retyped(self, y: Any, dtype: np.dtype[Any], xs: Arrays, args: Arguments, kwargs: Keywords) -> Any:
+        """An array of a result with no declared dtype: no wider than the inputs, and a float if it has a rule."""
         floats = [np.finfo(dtype_of(x)).dtype for x in xs if is_inexact(x)]
         if floats and dtype.kind in "iu" and self.result is _WHOLE:
             match = find(REVERSE, self.f, args, kwargs)
@@ -136,30 +139,33 @@ class HostCall(Call):
             )
         return True
 
-    def run(self, kind: str, compute: Callable[[Arrays], list[Any]], xs: Arrays, afresh: bool = True) -> list[Any]:
-        if registry_in_force() is not self.registry:
-            return self.in_scope(self.run, kind, compute, xs, afresh)
-        for x in xs[: self.arity] if afresh else ():
+    def run(self, kind: str, compute: Flat, xs: Arrays) -> list[Any]:
+        for x in xs[: self.arity]:
             if not x.ndim:
-                compute = functools.partial(self._as_ruled, compute)
+                compute = functools.partial(self._with_matching_scalars, compute)
                 break
-        return lending.hand_back(self.f, kind, lending.lend(self.f, kind, compute, xs, afresh))
+        while (ys := self.run_once(kind, compute, xs)) is None:
+            pass  # at most once, since the function now gets copies
+        return ys
 
-    def lent_too_little(self, error: Exception) -> bool:
-        return lending.wrote_to_view(self.f, error)
+    def run_once(self, kind: str, compute: Flat, xs: Arrays) -> list[Any] | None:
+        if registry_in_force() is not self.registry:
+            return self.in_scope(lending.lend, self.f, kind, compute, xs)
+        return lending.lend(self.f, kind, compute, xs)
 
-    def _as_ruled(self, compute: Callable[[Arrays], list[Any]], xs: Arrays) -> list[Any]:
-        """Engines have one kind of scalar, and NumPy code has three. A rule for any of them must not be bypassed."""
-        key = self.f.function, REVERSE
+    def _with_matching_scalars(self, compute: Flat, xs: Arrays) -> list[Any]:
+        """`compute(xs)`, with the scalars in a form for which the function has a rule, if there is one."""
         scalars = [n for n, (_, path) in enumerate(self.places) if not path and type(xs[n]) is not ndarray]
-        if any(key in layer.rules for layer in self.registry.layers):
-            for forms in itertools.islice(itertools.product(_SCALAR_FORMS, repeat=len(scalars)), 3**6):
-                tried = list(xs)
-                for n, form in zip(scalars, forms):
-                    tried[n] = form(xs[n])
-                if find(REVERSE, self.f, *self.fill(tried)):
-                    return compute(tried)
+        for tried in scalar_forms(self.registry, self.f, xs, scalars):
+            if find(REVERSE, self.f, *self.fill(tried)):
+                return compute(tried)
         return compute(xs)
+
+    def record(self, xs: Arrays, wanted: Indices) -> tuple[list[Any], FlatPullback | None]:
+        ys, pullback = super().record(xs, wanted)
+        if self.mutable and pullback and (large := [x for x in (*xs, *ys) if x.nbytes > COPY_LIMIT]):
+            pullback = _watching(large, pullback)
+        return ys, pullback
 
     def reverse(self, op: Operation, xs: Arrays, wanted: Indices) -> tuple[list[Any], FlatPullback]:
         if op is self and _PLAIN.issuperset(map(type, xs)):
@@ -205,34 +211,56 @@ class HostCall(Call):
         used = {paths[k]: project(parts[paths[k]], dy) for k, dy in dys.items() if isinstance(dy, Wrapper) or dy.any()}
         return tangent_from_parts(y, used) if used else None
 
-    def forward(self, op: Operation, xs: Arrays, tangents: Parts, results: Indices) -> list[Any]:
+    def forward(self, op: Operation, xs: Arrays, tangents: Parts, results: Indices) -> tuple[list[Any], list[Any]]:
         def of_moving(*moving: Any) -> list[Any]:
             traced = dict(zip(tangents, moving))
             return op.apply([traced.get(n, x) for n, x in enumerate(xs)])
 
         ys, parts = push(of_moving, [xs[n] for n in tangents], list(tangents.values()))
-        return [_dense(parts.get((k,)), ys[k]) for k in results]
+        return ys, [_dense(parts.get((k,)), ys[k]) for k in results]
 
-    def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
-        if self.known is None or self.known[0] != [(x.shape, x.dtype) for x in inputs]:
-            evaluate = self.evaluate if self.f.out is None else self._declared
-            self.note_specs(inputs, shapes.infer(self.f, evaluate, inputs, self.template))
-        return self.known[1]  # type: ignore[index]
+    def infer_specs(self, inputs: Sequence[Spec]) -> list[Spec]:
+        if self.f.out is not None:
+            return shapes.infer(self.f, self._declared, inputs, self.template)[0]
+        specs, trial = shapes.infer(self.f, self.evaluate, inputs, self.template)
+        if self.known_specs is None:
+            self.trial = trial
+        return specs
 
-    def _declared(self, xs: Arrays) -> Arrays:
+    def _declared(self, xs: Arrays) -> list[Any]:
         return self._split(shapes.declared_result(self.f, *self.fill(xs)))
 
-    def note_specs(self, inputs: Arrays, results: Arrays) -> None:
-        self.known = [(x.shape, x.dtype) for x in inputs], [Spec(y.shape, y.dtype) for y in results]
+    def verify_unchanged_since_tracing(self) -> None:
+        if (trial := self.trial) is not None:
+            now = trial.run(self.evaluate)
+            # A body that never repeats itself says nothing here. Its gradient comes from one run, and is consistent.
+            if not reruns.agree(trial.excerpts, now) and reruns.agree(
+                map(reruns.excerpt, now), trial.run(self.evaluate)
+            ):
+                raise reruns.changed_result(self.f, "by the compiled code")
+            self.trial = None
 
     def __getstate__(self) -> Any:
-        state = {name: value for name, value in vars(self).items() if name not in ("registry", "context", "captured")}
-        return state, scopes.describe(self.registry, self.f)
+        state = {name: value for name, value in vars(self).items() if name not in ("registry", "captured")}
+        return state, pickling.describe(self.registry, self.f)
 
     def __setstate__(self, state: Any) -> None:
         vars(self).update(state[0])
         self.result = _WHOLE if self.paths == [()] else self.result
-        self.registry, self.context = scopes.restore(state[1])
+        self.registry = pickling.restore(*state[1])
+
+
+def _watching(arrays: Arrays, pullback: FlatPullback) -> FlatPullback:
+    """Large arrays are not copied, so `pullback` may share their memory. This one raises if they have changed."""
+    guard = Guard()
+    for x in arrays:
+        guard.watch(x)
+
+    def watching_pullback(dys: Parts, wanted: Indices) -> list[Any]:
+        guard.verify()
+        return pullback(dys, wanted)
+
+    return watching_pullback
 
 
 def _dense(dx: Any, x: Any) -> Any:

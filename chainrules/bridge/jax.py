@@ -6,11 +6,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir, partial_eval
 
 from ..core.arrays import Spec
 from ..core.errors import DifferentiationError, name_of
@@ -18,13 +14,20 @@ from ..core.interception import register_tracer
 from ..core.parameters import Arguments, Keywords
 from ..core.primitive import hidden_tracer_error
 from ..core.trees import map_leaves
+from . import needs_extra
 from .call import insert
-from .config import Engine, Flat
 from .host import HostCall, Snapshot, no_such_dtype
 from .native import NativeCall, shortcut
-from .operations import Arrays, Mapped, Operation, evaluate_staged, pull_back, push_forward
+from .native_engine import NativeEngine
+from .operations import Arrays, Flat, Mapped, Operation, evaluate_compiled, pull_back, push_forward
 from .shapes import conform
-from .tickets import Lease
+
+with needs_extra("jax"):
+    import jax
+    import jax.numpy as jnp
+    from jax.extend.core import Primitive
+    from jax.interpreters import ad, batching, mlir, partial_eval
+    from jax.sharding import ManualAxisType, NamedSharding, PartitionSpec
 
 
 def _conj(x: Any) -> Any:
@@ -32,7 +35,7 @@ def _conj(x: Any) -> Any:
     return jnp.conj(x) if jnp.iscomplexobj(x) else x
 
 
-class _Jax(Engine):
+class _Jax(NativeEngine):
     classes, xp, detach = (jax.Array, jax.core.Tracer), jnp, staticmethod(jax.lax.stop_gradient)
 
     def kind(self, x: Any) -> str:
@@ -61,57 +64,65 @@ _bridged.multiple_results = True
 
 
 def bind(op: Operation, xs: Arrays) -> Arrays:
+    # Inside shard_map, an input that all devices share must be marked as varying, so that its cotangents are summed.
+    varying = [jax.typeof(x).manual_axis_type.varying for x in xs]
+    if axes := frozenset().union(*varying):
+        xs = [jax.lax.pcast(x, tuple(axes - own), to="varying") for x, own in zip(xs, varying)]
     return _bridged.bind(*xs, op=op)
 
 
 @_bridged.def_impl
-def _run(*xs: Any, op: Any) -> list[Any]:
-    lease = Lease()
+def _run(*xs: Any, op: Operation) -> list[Any]:
     try:
-        ys = op.evaluate([jnp.asarray(x) if op.call.native else np.asarray(x) for x in xs], lease)
+        ys = op.evaluate([jnp.asarray(x) if op.call.native else np.asarray(x) for x in xs])
     except jax.errors.UnexpectedTracerError as error:
         raise hidden_tracer_error(op.call.f) from error
     if any(isinstance(y, jax.core.Tracer) for y in ys):
         raise hidden_tracer_error(op.call.f)
-    if op.linear_from == op.arity:  # the shapes of its derivatives will be asked for, and must cost no second run
-        inner, inputs, results = op, xs, ys[: len(ys) - op.records]
-        while isinstance(inner, Mapped):
-            inputs = tuple(Spec(np.shape(x)[b:], x.dtype) for x, b in zip(inputs, inner.batched))
-            inner, results = inner.inner, [Spec(y.shape[1:], y.dtype) for y in results]
-        op.call.note_specs([jax.typeof(x) if inputs is xs else x for x in inputs], results)
-    ys = [y if isinstance(y, jax.Array) else jax.device_put(y) for y in ys]
-    if lease:
-        weakref.finalize(ys[-1], lease.__len__)  # the ticket keeps the lease
-    return ys
+    op.note_specs(list(map(jax.typeof, xs)), ys)  # JAX will ask for the shapes of its derivatives
+    devices = {device for x in xs if isinstance(x, jax.Array) and x.committed for device in x.devices()}
+    device = devices.pop() if len(devices) == 1 else None
+    results = [y if isinstance(y, jax.Array) else jax.device_put(np.asarray(y), device) for y in ys]
+    if op.gives_ticket and results[-1] is not ys[-1]:
+        weakref.finalize(results[-1], len, ys[-1])  # JAX's copy of the ticket keeps the original alive
+    return results
+
+
+def _result_specs(op: Operation, xs: Arrays) -> list[Any]:
+    return [
+        jax.ShapeDtypeStruct(y.shape, jax.dtypes.canonicalize_dtype(y.dtype, allow_extended_dtype=True))
+        for y in op.specs([Spec(x.shape, x.dtype) for x in xs])
+    ]
 
 
 @_bridged.def_abstract_eval
 def _abstract(*xs: Any, op: Operation) -> list[Any]:
-    specs = op.specs([Spec(x.shape, x.dtype) for x in xs])
-    return [
-        jax.core.ShapedArray(y.shape, jax.dtypes.canonicalize_dtype(y.dtype, allow_extended_dtype=True)) for y in specs
-    ]
+    placement = {}
+    if varying := xs[0].manual_axis_type.varying:  # `bind` has made all inputs alike
+        sharding = NamedSharding(xs[0].sharding.mesh, PartitionSpec())
+        placement = {"sharding": sharding, "manual_axis_type": ManualAxisType(varying=varying)}
+    return [jax.core.ShapedArray(y.shape, y.dtype, **placement) for y in _result_specs(op, xs)]
 
 
 def _lower(*xs: Any, op: Operation) -> Arrays:
     if op.call.native:
         return op.call.in_scope(op.apply, xs)
-    specs = [jax.ShapeDtypeStruct(y.shape, y.dtype) for y in _abstract(*xs, op=op)]
+    specs = _result_specs(op, xs)
 
     def callback(*xs: Any) -> list[Any]:
-        return conform(op.call.f, evaluate_staged(op, [np.asarray(x) for x in xs]), specs)
+        return conform(op.call.f, evaluate_compiled(op, [np.asarray(x) for x in xs]), specs)
 
     return jax.pure_callback(callback, specs, *xs)
 
 
 def _jvp(xs: Arrays, dxs: Arrays, *, op: Operation) -> tuple[Arrays, Arrays]:
     tangents = {i: dx for i, dx in enumerate(dxs) if type(dx) is not ad.Zero and dx.dtype != jax.dtypes.float0}
-    # JAX doesn't say whether it will transpose the pushforward, so the pullback is always filed.
+    # JAX doesn't say whether it will transpose the pushforward, so the pullback is always recorded.
     recording = op.recording(tuple(tangents))
     ys = bind(recording, xs)
     floats = tuple(k for k, y in enumerate(ys) if jnp.issubdtype(y.dtype, jnp.inexact))
-    dys = push_forward(bind, op, [*xs, ys[-1]] if recording.records else xs, tangents, floats)
-    ys = ys[:-1] if recording.records and not op.records else ys
+    dys = push_forward(bind, op, [*xs, ys[-1]] if recording.gives_ticket else xs, tangents, floats)
+    ys = ys[:-1] if recording.gives_ticket and not op.gives_ticket else ys
     return ys, [dys[k] if k in dys else ad.Zero(jax.typeof(y).to_tangent_aval()) for k, y in enumerate(ys)]
 
 
@@ -135,7 +146,7 @@ def _batch(xs: Arrays, dims: Any, *, op: Operation) -> tuple[Arrays, list[int]]:
 
 
 def _prune(used: list[bool], equation: Any) -> tuple[list[bool], Any]:
-    """Drop the results that nobody reads, so that no thunk is forced and no pullback is filed for them."""
+    """Drop the results that nobody reads, so that no thunk is forced and no pullback is recorded for them."""
     if not any(used):
         return [False] * len(equation.invars), None
     op, kept = equation.params["op"].pruned(used)
@@ -151,8 +162,8 @@ partial_eval.dce_rules[_bridged] = _prune
 
 
 class _Call(HostCall):
-    """JAX keeps the last few thousand operations that it has seen, and all that they hold. So outside `jit`, where
-    each call makes new ones, NumPy constants are operands. They travel as bytes, or JAX might round them to 32 bits.
+    """Outside `jit`, NumPy constants become inputs too. JAX caches the last few thousand operations that it has seen,
+    which would keep the constants of every call alive. They travel as bytes, or JAX might round them to 32 bits.
     """
 
     def take(self, args: Arguments, kwargs: Keywords, cls: Any, guard: Any) -> list[Any]:
@@ -174,6 +185,7 @@ class _Call(HostCall):
 
 
 def _is_staging() -> bool:
+    """Whether JAX is building a program, as under `jit` or `scan`. Only then does it trace a sum of constants."""
     return isinstance(jax.lax.add(np.int8(0), np.int8(0)), jax.core.Tracer)
 
 

@@ -7,7 +7,6 @@ inputs (compiled code may ignore the read-only flag) nor keeps its results (as a
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,36 +14,36 @@ import numpy as np
 from ..core.arrays import Wrapper
 from ..core.primitive import hidden_tracer_error
 from ..engine.constants import COPY_LIMIT, fingerprint
-from .operations import Arrays
+from .operations import Arrays, Flat
 
 ndarray = np.ndarray
 
 
-class Conduct:
+class _Habits:
     """What one function has done with large arrays."""
 
     def __init__(self) -> None:
         self.overwrites = False
-        self.spared: set[Any] = set()
+        self.harmless: set[Any] = set()
         """The kinds of operation, with their inputs' layouts, that have left their inputs as they were."""
         self.results: dict[str, list[Any]] = {}
         """For each kind of operation, weak references to its last results. Empty once those have all been freed."""
 
 
-_conduct: weakref.WeakKeyDictionary[Any, Conduct] = weakref.WeakKeyDictionary()
+_habits: weakref.WeakKeyDictionary[Any, _Habits] = weakref.WeakKeyDictionary()
 
 
-def conduct_of(f: Any) -> Conduct:
-    return _conduct.get(f) or _conduct.setdefault(f, Conduct())
+def _habits_of(f: Any) -> _Habits:
+    return _habits.get(f) or _habits.setdefault(f, _Habits())
 
 
-def wrote_to_view(f: Any, error: Exception) -> bool:
+def _wrote_to_view(f: Any, error: Exception) -> bool:
     """Whether `error` is the first sign that `f` writes to an array that was lent read-only."""
-    conduct = conduct_of(f)
-    if conduct.overwrites or not conduct.spared:
+    habits = _habits_of(f)
+    if habits.overwrites or not habits.harmless:
         return False
-    conduct.overwrites = any(word in str(error) for word in ("read-only", "readonly", "writeable", "writable"))
-    return conduct.overwrites
+    habits.overwrites = any(word in str(error) for word in ("read-only", "readonly", "writeable", "writable"))
+    return habits.overwrites
 
 
 def _copy(x: Any) -> Any:
@@ -57,35 +56,19 @@ def read_only(x: Any) -> Any:
     return view
 
 
-def lend(f: Any, kind: str, compute: Callable[[Arrays], list[Any]], xs: Arrays, may_repeat: bool) -> list[Any]:
-    """`compute(xs)` on arrays that it can't harm, with NumPy scalars for those of no dimension."""
-    copies = []
-    for x in xs:
-        if x.nbytes > COPY_LIMIT:
-            break
-        copies.append(x.copy("K") if x.ndim else x[()])
-    else:
-        return compute(copies)
-    conduct = conduct_of(f)
-    layout = kind, *((x.dtype, x.flags.c_contiguous, x.flags.f_contiguous) for x in xs)
-    if layout in conduct.spared and not conduct.overwrites:
-        try:
-            return compute([read_only(x) if x.nbytes > COPY_LIMIT else _copy(x) for x in xs])
-        except (ValueError, TypeError) as error:
-            if not (may_repeat and wrote_to_view(f, error)):
-                raise
-    copies = [_copy(x) for x in xs]
-    if conduct.overwrites:
-        return compute(copies)
-    before = [(x, fingerprint(x)) for x in copies if x.nbytes > COPY_LIMIT]
-    ys = compute(copies)
-    conduct.overwrites = any(fingerprint(x) != known for x, known in before)
-    conduct.spared.add(layout)
-    return ys
+def lend(f: Any, kind: str, compute: Flat, xs: Arrays) -> list[Any] | None:
+    """`compute(xs)` on arrays that it can't harm, with NumPy scalars for those of no dimension.
 
-
-def hand_back(f: Any, kind: str, ys: Arrays) -> list[Any]:
-    """The results as writable ndarrays that share no memory with each other, the inputs, or a later result."""
+    The results are writable ndarrays that share no memory with each other, the inputs, or a later result. None means
+    that `compute` stopped at a write to a read-only view; from then on `f` gets copies.
+    """
+    copies = [x.copy("K") if x.ndim else x[()] for x in xs if x.nbytes <= COPY_LIMIT]
+    try:
+        ys = compute(copies) if len(copies) == len(xs) else _lend_large(f, kind, compute, xs)
+    except (ValueError, TypeError) as error:
+        if _wrote_to_view(f, error):
+            return None
+        raise
     large = []
     for y in ys:
         if type(y) is not ndarray:
@@ -93,16 +76,32 @@ def hand_back(f: Any, kind: str, ys: Arrays) -> list[Any]:
                 raise hidden_tracer_error(f)
         elif y.nbytes > COPY_LIMIT and y.flags.writeable:
             large.append(y)
-    if not large:
-        return list(map(np.array, ys))
-    results = conduct_of(f).results
-    lets_go = kind in results and all(reference() is None for reference in results[kind])
+    return _hand_back_large(f, kind, ys, large) if large else list(map(np.array, ys))
+
+
+def _lend_large(f: Any, kind: str, compute: Flat, xs: Arrays) -> list[Any]:
+    habits = _habits_of(f)
+    layout = kind, *((x.dtype, x.flags.c_contiguous, x.flags.f_contiguous) for x in xs)
+    if layout in habits.harmless and not habits.overwrites:
+        return compute([read_only(x) if x.nbytes > COPY_LIMIT else _copy(x) for x in xs])
+    copies = [_copy(x) for x in xs]
+    before = [] if habits.overwrites else [(x, fingerprint(x)) for x in copies if x.nbytes > COPY_LIMIT]
+    ys = compute(copies)
+    habits.overwrites |= any(fingerprint(x) != known for x, known in before)
+    habits.harmless.add(layout)
+    return ys
+
+
+def _hand_back_large(f: Any, kind: str, ys: Arrays, large: Arrays) -> list[Any]:
+    """A `large` result is not copied if its memory is its own, and `f` freed the results of its last such run."""
+    results = _habits_of(f).results
+    frees_results = kind in results and all(reference() is None for reference in results[kind])
     owners = {id(y): y if y.base is None else y.base for y in large}
     owners = {key: owner for key, owner in owners.items() if type(owner) is ndarray and owner.flags.owndata}
-    if lets_go or owners:
-        results[kind] = [] if lets_go else [weakref.ref(owner) for owner in owners.values()]
+    if frees_results or owners:
+        results[kind] = [] if frees_results else [weakref.ref(owner) for owner in owners.values()]
     given: list[Any] = []
     for y in ys:
-        fresh = lets_go and id(y) in owners and y.flags.forc and not any(np.may_share_memory(y, z) for z in given)
+        fresh = frees_results and id(y) in owners and y.flags.forc and not any(np.may_share_memory(y, z) for z in given)
         given.append(y if fresh else np.array(y))
     return given

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,35 +17,32 @@ from ..core.overrides import ignore_derivatives
 from ..core.parameters import Arguments, Keywords, by_position
 from ..core.primitive import Primitive, hidden_tracer_error
 from ..core.projection import unbroadcast
+from ..core.registry import registry_in_force
 from ..core.rule import FORWARD, REVERSE, LeftOut, Match
 from ..core.rule_results import project_output
 from ..core.scalar import ScalarRule
 from ..core.tangent import tangent_from_parts
 from ..core.thunks import Thunk, unthunk
-from ..core.trees import map_leaves
 from ..core.zeros import NO_TANGENT, ZERO, Symbolic
 from . import tickets
-from .call import Call, FlatPullback, extract, needed
-from .config import Engine, Flat, nonzero_parts
-from .operations import Arrays, Indices, Operation, Parts
+from .call import Call, detached, extract, needed, scalar_forms
+from .native_engine import NativeEngine, nonzero_parts
+from .operations import Arrays, Flat, FlatPullback, Indices, Operation, Parts
+
+_SCALARS = {"f": np.float64(0), "c": np.complex128(0), "i": np.int64(0)}
 
 
-def detached(x: Any, cls: Any, detach: Callable[[Any], Any]) -> Any:
-    """`ignore_derivatives` in an engine."""
-    return map_leaves(lambda path, leaf: detach(leaf) if isinstance(leaf, cls) else leaf, x)
-
-
-def _find(engine: Engine, direction: str, f: Any, args: Arguments, kwargs: Keywords) -> Match | None:
+def _find(engine: NativeEngine, direction: str, f: Any, args: Arguments, kwargs: Keywords) -> Match | None:
     """A rule for the engine's own class; else the one that the same call would meet in NumPy."""
-    match = find(direction, f, args, kwargs)
-    for scalar in (np.float64(0), 0, np.zeros(())):
-        if match is None:
-            stand_ins = [x if not engine.owns(x) else np.zeros(0) if x.ndim else scalar for x in args]
-            match = find(direction, f, tuple(stand_ins), kwargs)
-    return match
+    if match := find(direction, f, args, kwargs):
+        return match
+    stand_ins = [x if not engine.owns(x) else np.zeros(0) if x.ndim else _SCALARS[engine.kind(x)] for x in args]
+    scalars = [n for n, x in enumerate(args) if engine.owns(x) and not x.ndim]
+    forms = scalar_forms(registry_in_force(), f, stand_ins, scalars)
+    return next(filter(None, (find(direction, f, tuple(tried), kwargs) for tried in forms)), None)
 
 
-def shortcut(engine: Engine, f: Primitive[..., Any], args: Arguments, kwargs: Keywords) -> tuple[Any] | None:
+def shortcut(engine: NativeEngine, f: Primitive[..., Any], args: Arguments, kwargs: Keywords) -> tuple[Any] | None:
     """The result, in a tuple, if the engine can do without an operation of ours."""
     if f is ignore_derivatives:
         return (detached(f.body(*args, **kwargs), engine.classes, engine.detach),)
@@ -65,9 +62,8 @@ def shortcut(engine: Engine, f: Primitive[..., Any], args: Arguments, kwargs: Ke
 
 class NativeCall(Call):
     native = True
-    known: list[Spec] | None = None
 
-    def __init__(self, f: Primitive[..., Any], engine: Engine) -> None:
+    def __init__(self, f: Primitive[..., Any], engine: NativeEngine) -> None:
         super().__init__(f)
         self.engine = engine
         engine.register_projection()
@@ -81,24 +77,22 @@ class NativeCall(Call):
         self.note_result(*extract(y, lambda leaf: self.engine.owns(leaf) or is_inexact(leaf), ys))
         return [y if self.engine.owns(y) else self.engine.xp.asarray(y) for y in ys]
 
-    def run(self, kind: str, compute: Flat, xs: Arrays, afresh: bool = True) -> list[Any]:
+    def run(self, kind: str, compute: Flat, xs: Arrays) -> list[Any]:
         return self.in_scope(compute, xs)
 
+    run_once = run
+
     def map(self, apply: Flat, batched: tuple[bool, ...], xs: Arrays) -> list[Any]:
-        def with_own_ticket(xs: Arrays) -> list[Any]:
+        def with_engines_ticket(xs: Arrays) -> list[Any]:
             return [y if self.engine.owns(y) else self.engine.xp.asarray(tickets.blank()) for y in apply(xs)]
 
-        return self.engine.vmap(with_own_ticket, batched, xs)
+        return self.engine.vmap(with_engines_ticket, batched, xs)
 
-    def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
-        if self.known is None:
-            self.known = self.in_scope(self.engine.specs, self.apply, inputs)
-        if self.known is None:
+    def infer_specs(self, inputs: Sequence[Spec]) -> list[Spec]:
+        specs = self.in_scope(self.engine.specs, self.apply, inputs)
+        if specs is None:
             raise hidden_tracer_error(self.f)
-        return self.known
-
-    def note_specs(self, inputs: Arrays, results: Arrays) -> None:
-        self.known = [Spec(y.shape, y.dtype) for y in results]
+        return specs
 
     def _match(self, direction: str, xs: Arrays) -> tuple[Any, Arguments, Keywords]:
         args, kwargs = self.fill(xs)
@@ -126,6 +120,8 @@ class NativeCall(Call):
         return ys, pullback
 
     def _by_transposing(self, xs: Arrays, wanted: Indices) -> tuple[list[Any], FlatPullback]:
+        """`reverse` for a function that has only an frule: the engine's pullback of its pushforward."""
+
         def push(dxs: Arrays) -> list[Any]:
             ys, dys = self._by_frule(xs, dict(zip(wanted, dxs)))
             return [*dys, *ys]
@@ -134,13 +130,13 @@ class NativeCall(Call):
         both, pull = self.engine.reverse(push, seeds, tuple(range(len(wanted))))
         return both[len(both) // 2 :], lambda dys, results: pull(dys, tuple(map(wanted.index, results)))
 
-    def forward(self, op: Operation, xs: Arrays, tangents: Parts, results: Indices) -> list[Any]:
+    def forward(self, op: Operation, xs: Arrays, tangents: Parts, results: Indices) -> tuple[list[Any], list[Any]]:
         rule = self._match(FORWARD, xs)[0].rule
         if op is self and FORWARD in rule.directions and not isinstance(rule, LinearRule):
-            dys = self._by_frule(xs, tangents)[1]
-            return [dys[k] for k in results]
+            ys, dys = self._by_frule(xs, tangents)
+            return ys, [dys[k] for k in results]
         ys, pullback = self.reverse(op, xs, tuple(tangents))
-        return self.engine.transposed(ys, pullback, tangents, results)
+        return ys, self.engine.transposed(ys, pullback, tangents, results)
 
     def _by_frule(self, xs: Arrays, moving: Parts) -> tuple[list[Any], list[Any]]:
         match, args, kwargs = self._match(FORWARD, xs)
@@ -156,6 +152,8 @@ class NativeCall(Call):
             y, dy = match.rule.forward(match, self.engine, tangents, self.f, args, kwargs)
         ys, dys = self._split(y), nonzero_parts(project_output(match, y, dy), self.paths)
         return ys, [self.engine.dense(dys.get(k), y) for k, y in enumerate(ys)]
+
+    # A scalar_rule's own methods compute in NumPy. These three apply its partials in the engine.
 
     def _partial(self, match: Any, args: Arguments, kwargs: Keywords, y: Any, n: int) -> Any:
         operands, options = match.arrange(args, kwargs)

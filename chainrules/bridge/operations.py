@@ -1,7 +1,12 @@
 """Functions from a flat list of arrays to another, closed under differentiation and mapping.
 
 An engine wraps any `Operation` in the same way, and its derivative is again an `Operation`. So every order, in any
-mix of modes, is right or raises; none can be silently zero.
+mix of modes, is right or raises; none can be silently zero. There are four kinds:
+
+    Call          inputs                        -> results
+    Recording     inputs                        -> results, ticket
+    Derivative    inputs, [ticket], tangents    -> tangents of results (or, in reverse, cotangents of inputs)
+    Mapped        any of these, for each row
 """
 
 from __future__ import annotations
@@ -11,10 +16,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.arrays import Spec
+from ..core.arrays import Spec, plain
 from ..core.errors import DifferentiationError, name_of
-from . import tickets
-from .tickets import TICKET, Lease
+from . import reruns, tickets
+from .tickets import TICKET, Record
 
 if TYPE_CHECKING:
     from .call import Call
@@ -23,8 +28,11 @@ Arrays = Sequence[Any]
 Indices = tuple[int, ...]
 Parts = dict[int, Any]
 """Tangents or cotangents by position. Those that are missing are zero."""
+Flat = Callable[[Arrays], list[Any]]
+FlatPullback = Callable[[Parts, Indices], list[Any]]
+"""From the cotangents of some results to those of the wanted inputs, all dense."""
 Bind = Callable[["Operation", Arrays], Arrays]
-"""Applies an operation to an engine's values."""
+"""Applies an operation to an engine's values, so that the engine can differentiate it."""
 
 
 class Operation:
@@ -34,31 +42,40 @@ class Operation:
     linear_from: int
     """It is jointly linear in the inputs from this one on."""
     kind = ""
-    records = False
+    """What goes before the function's name to describe it, such as "pullback of "."""
+    gives_ticket = False
     """Whether its last result is a ticket."""
-    ticketed = False
+    takes_ticket = False
     """Whether a ticket follows the call's inputs."""
     pulls_to: Indices = ()
     """For a pullback: the inputs whose cotangents its results are."""
+
+    @property
+    def is_derivative(self) -> bool:
+        return self.linear_from < self.arity
 
     def apply(self, xs: Arrays) -> list[Any]:
         """The results, computed in a way that can be traced."""
         raise NotImplementedError
 
-    def evaluate(self, xs: Arrays, lease: Lease | None = None) -> list[Any]:
+    def evaluate(self, xs: Arrays) -> list[Any]:
         """The results for concrete arrays, which it leaves unharmed. They are the caller's to keep."""
         return self.call.run(self.kind, self.apply, xs)
 
     def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
+        """The shapes and dtypes of the results."""
         raise NotImplementedError
+
+    def note_specs(self, xs: Arrays, ys: Arrays) -> None:
+        """Remember that these inputs gave these results, so that `specs` need not run the body."""
 
     def recording(self, wanted: Indices) -> Operation:
         """A form that also gives a ticket for the pullback to the `wanted` inputs, if there is such a form."""
         return self
 
-    def derivative(self, reverse: bool, given: Indices, results: Indices, ticketed: bool) -> Operation:
-        """The pullback from the `given` results to some inputs, or the pushforward from the `given` inputs."""
-        return Derivative(self, reverse, given, results, ticketed)
+    def derivative(self, reverse: bool, given: Indices, results: Indices, with_ticket: bool) -> Operation:
+        """The pushforward from the `given` inputs to the `results`; in `reverse`, from `given` outputs to inputs."""
+        return Derivative(self, reverse, given, results, with_ticket)
 
     def pruned(self, used: Sequence[bool]) -> tuple[Operation, Indices]:
         """A form that spares the work for results that aren't used, and which of the results it gives."""
@@ -69,9 +86,9 @@ class Operation:
 
 
 class Recording(Operation):
-    """A call that files its pullback, so that a gradient runs the body once."""
+    """A call that keeps its pullback under a ticket, so that a gradient runs the body once."""
 
-    kind, records = "recorded ", True
+    kind, gives_ticket = "recorded ", True
 
     def __init__(self, call: Call, wanted: Indices) -> None:
         self.call, self.wanted = call, wanted
@@ -80,19 +97,22 @@ class Recording(Operation):
     def apply(self, xs: Arrays) -> list[Any]:
         return [*self.call.apply(xs), tickets.blank()]
 
-    def evaluate(self, xs: Arrays, lease: Lease | None = None) -> list[Any]:
+    def evaluate(self, xs: Arrays) -> list[Any]:
         ys, pullback = self.call.record(xs, self.wanted)
-        ys.append(tickets.blank() if pullback is None else tickets.file((self.wanted, pullback), lease, (*xs, *ys)))
-        return ys
+        excerpts = () if self.call.native else list(map(reruns.excerpt, ys))
+        return [*ys, tickets.issue([Record(self.wanted, pullback, excerpts)])]
 
     def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
         return [*self.call.specs(inputs), TICKET]
 
+    def note_specs(self, xs: Arrays, ys: Arrays) -> None:
+        self.call.note_specs(xs, ys[:-1])
+
     def recording(self, wanted: Indices) -> Operation:
         return Recording(self.call, tuple(sorted({*self.wanted, *wanted})))
 
-    def derivative(self, reverse: bool, given: Indices, results: Indices, ticketed: bool) -> Operation:
-        return Derivative(self.call, reverse, given, results, ticketed)
+    def derivative(self, reverse: bool, given: Indices, results: Indices, with_ticket: bool) -> Operation:
+        return Derivative(self.call, reverse, given, results, with_ticket)
 
     def pruned(self, used: Sequence[bool]) -> tuple[Operation, Indices]:
         return super().pruned(used) if used[-1] else self.call.pruned(used[:-1])
@@ -101,31 +121,41 @@ class Recording(Operation):
 class Derivative(Operation):
     """Its inputs are those of `base`, perhaps a ticket, then the `given` tangents or cotangents."""
 
-    def __init__(self, base: Operation, reverse: bool, given: Indices, results: Indices, ticketed: bool) -> None:
+    def __init__(self, base: Operation, reverse: bool, given: Indices, results: Indices, with_ticket: bool) -> None:
         self.base, self.call, self.reverse, self.given, self.results = base, base.call, reverse, given, results
-        self.linear_from = base.arity + ticketed
+        self.linear_from = base.arity + with_ticket
         self.arity = self.linear_from + len(given)
-        self.ticketed = ticketed or base.ticketed
+        self.takes_ticket = with_ticket or base.takes_ticket
         self.pulls_to = results if reverse else ()
         self.kind = ("pullback of " if reverse else "pushforward of ") + base.kind
+
+    def _record(self, xs: Arrays) -> Record | None:
+        """What the forward pass left, if this is a first derivative and the record still exists."""
+        return tickets.find(plain(xs[self.call.arity])) if self.takes_ticket and self.base is self.call else None
 
     def apply(self, xs: Arrays) -> list[Any]:
         call, primals, parts = self.call, xs[: self.base.arity], dict(zip(self.given, xs[self.linear_from :]))
         if self.reverse:
-            return call.reverse(self.base, primals, self.results)[1](parts, self.results)
-        return call.forward(self.base, primals, parts, self.results)
+            ys, pullback = call.reverse(self.base, primals, self.results)
+            found = pullback(parts, self.results)
+        else:
+            ys, found = call.forward(self.base, primals, parts, self.results)
+        if not call.native and (record := self._record(xs)):
+            used = self.given if self.reverse else self.results
+            if not reruns.agree([record.excerpts[k] for k in used], [ys[k] for k in used]):
+                raise reruns.changed_result(call.f, "for a derivative")
+        return found
 
-    def evaluate(self, xs: Arrays, lease: Lease | None = None) -> list[Any]:
-        call, results = self.call, self.results
-        filed = self.reverse and self.ticketed and self.base is call and tickets.find(xs[call.arity])
-        dxs = None
-        if filed and (filed[0] == results or set(results) <= set(filed[0])):
-            dxs = call.pull(filed[1], self.given, xs[self.linear_from :], results)
+    def evaluate(self, xs: Arrays) -> list[Any]:
+        call, results, dxs = self.call, self.results, None
+        record = self._record(xs) if self.reverse else None
+        if record and (pullback := record.pullback) and set(results).issubset(record.wanted):
+            dxs = call.pull(pullback, self.given, xs[self.linear_from :], results)
         if dxs is None:
             call.verify()
             dxs = call.run(self.kind, self.apply, xs)
         for k, i in enumerate(() if call.native else self.pulls_to):
-            if dxs[k].dtype != xs[i].dtype:  # a Python float has forgotten its precision
+            if dxs[k].dtype != xs[i].dtype:  # the rule was given a Python float, which has no precision of its own
                 dxs[k] = dxs[k].astype(xs[i].dtype)
         return dxs
 
@@ -133,7 +163,7 @@ class Derivative(Operation):
         spaces = inputs if self.reverse else self.base.specs(inputs[: self.base.arity])
         return [spaces[i] for i in self.results]
 
-    def derivative(self, reverse: bool, given: Indices, results: Indices, ticketed: bool) -> Operation:
+    def derivative(self, reverse: bool, given: Indices, results: Indices, with_ticket: bool) -> Operation:
         inputs, outputs = (results, given) if reverse else (given, results)
         if min(inputs) < self.linear_from:
             return Derivative(self, reverse, given, results, False)
@@ -155,22 +185,25 @@ class Mapped(Operation):
     def __init__(self, inner: Operation, size: int, batched: Sequence[bool], summed: Indices = ()) -> None:
         self.inner, self.size, self.batched, self.summed = inner, size, tuple(batched), summed
         self.call, self.arity, self.linear_from = inner.call, inner.arity, inner.linear_from
-        self.pulls_to = inner.pulls_to
-        self.kind, self.records, self.ticketed = "mapped " + inner.kind, inner.records, inner.ticketed
+        self.kind, self.pulls_to = "mapped " + inner.kind, inner.pulls_to
+        self.gives_ticket, self.takes_ticket = inner.gives_ticket, inner.takes_ticket
 
     def apply(self, xs: Arrays) -> list[Any]:
         ys = self.call.map(self.inner.apply, self.batched, xs)
         return [y.sum(0) if k in self.summed else y for k, y in enumerate(ys)]
 
-    def evaluate(self, xs: Arrays, lease: Lease | None = None) -> list[Any]:
+    def evaluate(self, xs: Arrays) -> list[Any]:
         if self.call.native:
             self.call.verify()
             return super().evaluate(xs)
         if not self.size:
             return [np.zeros(spec.shape, spec.dtype) for spec in self.specs(xs)]
         results: list[Any] = []
+        row_tickets = []
         for i in range(self.size):
-            row = self.inner.evaluate([x[i, ...] if batched else x for x, batched in zip(xs, self.batched)], lease)
+            row = self.inner.evaluate([x[i, ...] if batched else x for x, batched in zip(xs, self.batched)])
+            if self.gives_ticket:
+                row_tickets.append(row.pop())
             if not i:
                 results = [np.zeros(self._shape(k, y), y.dtype) for k, y in enumerate(row)]
             for k, (result, y) in enumerate(zip(results, row)):
@@ -183,24 +216,30 @@ class Mapped(Operation):
                     result += y
                 else:
                     result[i] = y
-        return results
+        return [*results, tickets.stack(row_tickets)] if self.gives_ticket else results
 
     def _shape(self, k: int, y: Any) -> tuple[int, ...]:
         return y.shape if k in self.summed else (self.size, *y.shape)
 
+    def _row_specs(self, xs: Arrays) -> list[Spec]:
+        return [Spec(x.shape[batched:], x.dtype) for x, batched in zip(xs, self.batched)]
+
     def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
-        rows = [Spec(x.shape[batched:], x.dtype) for x, batched in zip(inputs, self.batched)]
-        return [Spec(self._shape(k, y), y.dtype) for k, y in enumerate(self.inner.specs(rows))]
+        return [Spec(self._shape(k, y), y.dtype) for k, y in enumerate(self.inner.specs(self._row_specs(inputs)))]
+
+    def note_specs(self, xs: Arrays, ys: Arrays) -> None:
+        self.inner.note_specs(self._row_specs(xs), [Spec(y.shape[1:], y.dtype) for y in ys])
 
     def recording(self, wanted: Indices) -> Operation:
         return Mapped(self.inner.recording(wanted), self.size, self.batched, self.summed)
 
-    def derivative(self, reverse: bool, given: Indices, results: Indices, ticketed: bool) -> Operation:
+    def derivative(self, reverse: bool, given: Indices, results: Indices, with_ticket: bool) -> Operation:
         def has_rows(is_input: bool, i: int) -> bool:
             return self.batched[i] if is_input else i not in self.summed
 
-        inner = self.inner.derivative(reverse, given, results, ticketed)
-        batched = [*(*self.batched, True)[: inner.linear_from], *(has_rows(not reverse, i) for i in given)]
+        inner = self.inner.derivative(reverse, given, results, with_ticket)
+        primals = (*self.batched, True)[: inner.linear_from]  # a ticket has a row for each row
+        batched = [*primals, *(has_rows(not reverse, i) for i in given)]
         return Mapped(inner, self.size, batched, tuple(k for k, i in enumerate(results) if not has_rows(reverse, i)))
 
     def pruned(self, used: Sequence[bool]) -> tuple[Operation, Indices]:
@@ -210,28 +249,34 @@ class Mapped(Operation):
 
 def push_forward(bind: Bind, op: Operation, xs: Arrays, tangents: Parts, results: Indices) -> Parts:
     """The tangents of the `results` of `op`. If a ticket is at hand, it follows the inputs in `xs`."""
-    if not tangents or not results:
-        return {}
-    derived = op.derivative(False, tuple(tangents), results, len(xs) > op.arity)
-    return dict(zip(results, bind(derived, [*xs[: derived.linear_from], *tangents.values()])))
+    return _bind_derivative(bind, op, False, xs, tangents, results)
 
 
 def pull_back(bind: Bind, op: Operation, xs: Arrays, cotangents: Parts, wanted: Indices) -> Parts:
-    """The cotangents of the `wanted` inputs of `op`, in our convention for complex numbers."""
-    if not cotangents or not wanted:
-        return {}
+    """Like `push_forward`: the cotangents of the `wanted` inputs, in our convention for complex numbers."""
     split = op.linear_from
-    if wanted[0] < split <= wanted[-1]:
-        groups = tuple(i for i in wanted if i < split), tuple(i for i in wanted if i >= split)
-        return {i: dx for group in groups for i, dx in pull_back(bind, op, xs, cotangents, group).items()}
-    derived = op.derivative(True, tuple(cotangents), wanted, len(xs) > op.arity)
-    return dict(zip(wanted, bind(derived, [*xs[: derived.linear_from], *cotangents.values()])))
+    if not wanted or not wanted[0] < split <= wanted[-1]:
+        return _bind_derivative(bind, op, True, xs, cotangents, wanted)
+    # The linear inputs need only a transpose, so they go apart from those that need a higher derivative.
+    groups = tuple(i for i in wanted if i < split), tuple(i for i in wanted if i >= split)
+    return {i: dx for group in groups for i, dx in _bind_derivative(bind, op, True, xs, cotangents, group).items()}
 
 
-def evaluate_staged(op: Operation, xs: Arrays) -> list[Any]:
-    """Evaluate for compiled code, which can hold no lease: a ticket serves once."""
+def _bind_derivative(bind: Bind, op: Operation, reverse: bool, xs: Arrays, given: Parts, results: Indices) -> Parts:
+    if not given or not results:
+        return {}
+    derived = op.derivative(reverse, tuple(given), results, len(xs) > op.arity)
+    return dict(zip(results, bind(derived, [*xs[: derived.linear_from], *given.values()])))
+
+
+def evaluate_compiled(op: Operation, xs: Arrays) -> list[Any]:
+    """`op.evaluate`, for a callback from compiled code. There a recorded pullback serves once."""
+    op.call.verify_unchanged_since_tracing()
     try:
-        return op.evaluate(xs)
+        ys = op.evaluate(xs)
     finally:
-        if op.ticketed:
+        if op.takes_ticket:
             tickets.release(xs[op.call.arity])
+    if op.gives_ticket:
+        ys[-1] = tickets.hold(ys[-1], sum([x.nbytes for x in (*xs, *ys)]))
+    return ys

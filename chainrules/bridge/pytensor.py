@@ -6,23 +6,25 @@ import sys
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
-from pytensor.compile import optdb
-from pytensor.gradient import DisconnectedType, disconnected_grad
-from pytensor.graph import Apply, Op, Variable
-from pytensor.graph.rewriting.basic import graph_rewriter
-from pytensor.scalar import ScalarType
 
 from ..core.arrays import Spec
 from ..core.errors import DifferentiationError, name_of, user_line
 from ..core.interception import register_tracer
 from ..core.overrides import ignore_derivatives
 from ..core.parameters import Arguments, Keywords
-from .call import insert
+from . import needs_extra
+from .call import detached, insert
 from .host import HostCall, Snapshot
-from .native import detached
-from .operations import Arrays, Derivative, Indices, Operation, Recording, evaluate_staged, pull_back, push_forward
+from .operations import Arrays, Derivative, Indices, Operation, Recording, evaluate_compiled, pull_back, push_forward
 from .shapes import conform
+
+with needs_extra("pytensor"):
+    import pytensor.tensor as pt
+    from pytensor.compile import optdb
+    from pytensor.gradient import DisconnectedType, disconnected_grad
+    from pytensor.graph import Apply, Op, Variable
+    from pytensor.graph.rewriting.basic import graph_rewriter
+    from pytensor.scalar import ScalarType
 
 
 def _floats(variables: Arrays) -> Indices:
@@ -47,7 +49,7 @@ class Bridged(Op):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.operation = state["operation"]
         if "pytensor.link.jax.dispatch" in sys.modules:
-            _teach_jax(None)
+            _register_with_jax(None)
 
     def make_node(self, *inputs: Any) -> Any:
         xs = [pt.as_tensor_variable(x) for x in inputs]
@@ -56,7 +58,7 @@ class Bridged(Op):
 
     def perform(self, node: Any, inputs: Arrays, storage: Any) -> None:
         op = self.operation
-        ys = evaluate_staged(op, list(map(np.asarray, inputs[: op.arity])))
+        ys = evaluate_compiled(op, list(map(np.asarray, inputs[: op.arity])))
         for cell, y, variable in zip(storage, ys, node.outputs):
             like = variable.type
             if y.dtype != like.dtype or (y.shape != like.shape and like.shape != (None,) * y.ndim):
@@ -64,7 +66,7 @@ class Bridged(Op):
             cell[0] = y
 
     def do_constant_folding(self, fgraph: Any, node: Any) -> bool:
-        return not self.operation.records or not fgraph.clients[node.outputs[-1]]
+        return not self.operation.gives_ticket or not fgraph.clients[node.outputs[-1]]
 
     def connection_pattern(self, node: Any) -> list[list[bool]]:
         inputs, outputs = _floats(node.inputs[: self.operation.arity]), _floats(node.outputs)
@@ -77,16 +79,19 @@ class Bridged(Op):
                 f"returns some, at {user_line()}.\nPass the real and imaginary parts as two arrays."
             )
 
+    def _with_ticket(self, inputs: Arrays, outputs: Arrays) -> Arrays:
+        return [*inputs, outputs[-1]] if self.operation.gives_ticket else inputs[: self.operation.arity]
+
     def pullback(self, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> list[Any]:
         self._require_real([*inputs, *outputs])
-        xs = [*inputs, outputs[-1]] if self.operation.records else inputs[: self.operation.arity]
+        xs = self._with_ticket(inputs, outputs)
         dxs = pull_back(_bind, self.operation, xs, _connected(cotangents, outputs), _floats(xs))
         return [dxs[i] if i in dxs else DisconnectedType()() for i in range(len(inputs))]
 
     def pushforward(self, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> list[Any]:
         self._require_real([*inputs, *outputs])
-        xs = inputs[: self.operation.arity]
-        dys = push_forward(_bind, self.operation, xs, _connected(tangents, xs), _floats(outputs))
+        moving = _connected(tangents, inputs[: self.operation.arity])
+        dys = push_forward(_bind, self.operation, self._with_ticket(inputs, outputs), moving, _floats(outputs))
         return [dys[k] if k in dys else DisconnectedType()() for k in range(len(outputs))]
 
     # PyTensor 2, which PyMC 5 needs, knows these two by other names, and marks zeros with None.
@@ -117,7 +122,7 @@ def _narrow(fgraph: Any) -> None:
             kept: Any = range(len(node.outputs))
         else:
             new, kept = old.pruned([bool(fgraph.clients[y]) for y in node.outputs])
-            if old.ticketed and len(inputs) == old.arity and (maker := inputs[old.call.arity].owner):
+            if old.takes_ticket and len(inputs) == old.arity and (maker := inputs[old.call.arity].owner):
                 inputs += maker.outputs[:-1] if isinstance(maker.op, Bridged) else []  # a pullback may hold these
         if new is not old or len(inputs) > len(node.inputs):
             outputs = Apply(Bridged(new), inputs, [node.outputs[k].type() for k in kept]).outputs
@@ -125,7 +130,7 @@ def _narrow(fgraph: Any) -> None:
 
 
 @graph_rewriter
-def _teach_jax(fgraph: Any) -> None:
+def _register_with_jax(fgraph: Any) -> None:
     """Importing PyTensor's JAX back end changes JAX's settings, so this waits until that back end is asked for."""
     from pytensor.link.jax.dispatch import jax_funcify
 
@@ -142,7 +147,7 @@ def _teach_jax(fgraph: Any) -> None:
 
 # After the rewrites that remove dead code, and before those that work in place.
 optdb.register("chainrules_narrow", _narrow, "fast_run", "fast_compile", "minimum_compile", position=49.2)
-optdb.register("chainrules_jax", _teach_jax, "jax", position=49.3)
+optdb.register("chainrules_jax", _register_with_jax, "jax", position=49.3)
 
 
 def _handle(f: Any, args: Arguments, kwargs: Keywords) -> Any:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,21 +13,23 @@ from ..core.arrays import Spec
 from ..core.errors import DifferentiationError, name_of, user_line
 from ..core.structs import struct_of
 from ..core.trees import leaves
-from .operations import Arrays
+from .operations import Arrays, Flat
+from .reruns import excerpt
 
 _GUESSES = 64
 _DECLARE = "Declare it: @chainrules.primitive(out=lambda x: (x.shape, x.dtype))."
 
 
-def _hollow(shape: Any, dtype: Any) -> Any:
+def _placeholder(shape: Any, dtype: Any) -> Any:
+    """An array that takes no memory."""
     return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def _as_result(declared: Any) -> Any:
     if hasattr(declared, "shape") and hasattr(declared, "dtype"):
-        return _hollow(declared.shape, declared.dtype)
+        return _placeholder(declared.shape, declared.dtype)
     if type(declared) is tuple and len(declared) == 2 and isinstance(declared[1], (type, str, np.dtype)):
-        return _hollow(*declared)
+        return _placeholder(*declared)
     if declared is None or isinstance(declared, str):
         return declared
     struct = struct_of(type(declared))  # type: ignore[arg-type]
@@ -66,6 +69,7 @@ def require_fit(f: Any, ys: Arrays, specs: Sequence[Any]) -> None:
 
 
 def conform(f: Any, ys: Arrays, specs: Sequence[Any]) -> list[Any]:
+    """The results in the dtypes that the engine was promised. It raises if they don't fit."""
     require_fit(f, ys, specs)
     return [y if y.dtype == spec.dtype else y.astype(spec.dtype) for y, spec in zip(ys, specs)]
 
@@ -80,35 +84,68 @@ def _sample(shape: tuple[int, ...], dtype: np.dtype[Any], attempt: int) -> Any:
     return np.asarray(x, dtype)
 
 
-def _shapes(inputs: Sequence[Spec], constants: Any) -> Iterator[list[tuple[int, ...]]]:
-    """The inputs' shapes, with guesses for unknown lengths: first all alike, then mixes of the lengths in sight."""
+class Trial(NamedTuple):
+    """A run on sample values of these shapes and dtypes, and excerpts of what it gave."""
+
+    inputs: list[Spec]
+    attempt: int
+    excerpts: Arrays = ()
+
+    def run(self, evaluate: Flat) -> list[Any]:
+        with np.errstate(all="ignore"):
+            return evaluate([_sample(x.shape, x.dtype, self.attempt) for x in self.inputs])
+
+
+def _filled_in(inputs: Sequence[Spec], lengths: Iterable[int]) -> list[Spec]:
+    """The inputs, with `lengths` in place of those that are unknown."""
+    filling = iter(lengths)
+    return [Spec(tuple(next(filling) if n is None else n for n in x.shape), x.dtype) for x in inputs]
+
+
+def _guesses(inputs: Sequence[Spec], constants: Any) -> Iterator[tuple[int, ...]]:
+    """Values for the unknown lengths: first all alike, then mixes of the lengths of the other arrays."""
     unknown = sum(x.shape.count(None) for x in inputs)  # type: ignore[arg-type]
     seen: list[Any] = [*inputs, *(leaf for _, leaf in leaves(constants) if isinstance(leaf, np.ndarray))]
     lengths = sorted({n for x in seen for n in x.shape if n and n > 1} | {2, 3}, key=lambda n: (n != 3, n))
     guesses = itertools.chain(((n,) * unknown for n in lengths), itertools.product(lengths, repeat=unknown))
     for guess in dict.fromkeys(itertools.islice(guesses, _GUESSES)):
-        filling = iter(guess)
-        shapes = [tuple(next(filling) if n is None else n for n in x.shape) for x in inputs]
-        if not unknown or all(np.prod(shape, dtype=float) < 1e8 for shape in shapes):
-            yield shapes
+        if not unknown or all(x.size < 1e8 for x in _filled_in(inputs, guess)):
+            yield guess
 
 
-def infer(f: Any, evaluate: Callable[[Arrays], Arrays], inputs: Sequence[Spec], constants: Any) -> list[Spec]:
-    """The specs of what `evaluate` gives on sample values. Lengths that follow from a guess are None."""
-    exact = all(None not in x.shape for x in inputs)
+def infer(f: Any, evaluate: Flat, inputs: Sequence[Spec], constants: Any) -> tuple[list[Spec], Trial]:
+    """The specs of what `evaluate` gives on sample values, and the run that found them."""
     failure = None
-    for shapes, attempt in itertools.product(_shapes(inputs, constants), range(2)):
+    for guess, attempt in itertools.product(_guesses(inputs, constants), range(2)):
+        trial = Trial(_filled_in(inputs, guess), attempt)
         try:
-            with np.errstate(all="ignore"):
-                ys = evaluate([_sample(shape, x.dtype, attempt) for shape, x in zip(shapes, inputs)])
+            ys = trial.run(evaluate)
         except DifferentiationError:
             raise
         except Exception as error:
             failure = failure or error
+            continue
+        if guess:
+            specs = _open_specs(evaluate, ys, Trial(_filled_in(inputs, [11 * n for n in guess]), attempt))
         else:
-            return [Spec(tuple(n if exact or n == 1 else None for n in y.shape), y.dtype) for y in ys]  # type: ignore[misc]
+            specs = [Spec(y.shape, y.dtype) for y in ys]
+        return specs, trial._replace(excerpts=list(map(excerpt, ys)))
+    exact = all(None not in x.shape for x in inputs)
     raise DifferentiationError(
         f"the shape of the result of {name_of(f)} is needed before its arguments have values, at {user_line()}, and "
         f"on sample values {'it' if f.out is None else 'its `out`'} raised {type(failure).__name__}: {failure}\n"
         + (_DECLARE if exact else f"{_DECLARE} Or give its arguments static shapes.")
     ) from failure
+
+
+def _open_specs(evaluate: Flat, ys: Arrays, longer: Trial) -> list[Spec]:
+    """Results for guessed lengths have unknown lengths, None. Only a 1 is kept, since broadcasting needs to know it.
+
+    A 1 may come from a short guess, as in `x[::3]`, so it must also hold in a `longer` trial, if the body accepts that.
+    """
+    others = ys
+    if any(1 in y.shape for y in ys) and all(x.size < 1e6 for x in longer.inputs):
+        with contextlib.suppress(Exception):
+            others = longer.run(evaluate)
+    shapes: Any = [tuple(1 if n == m == 1 else None for n, m in zip(y.shape, z.shape)) for y, z in zip(ys, others)]
+    return [Spec(shape, y.dtype) for shape, y in zip(shapes, ys)]

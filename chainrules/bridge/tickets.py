@@ -1,15 +1,17 @@
 """Carrying a pullback from the forward pass to the backward pass, through engines that carry only arrays.
 
-The forward pass files the pullback here and returns a ticket for it, a small integer array. This is only a cache: a
-backward pass that finds nothing under its ticket runs the rule again.
+The forward pass makes a `Record` and returns a ticket for it, a small integer array. This is only a cache: a backward
+pass that finds no pullback under its ticket runs the rule again.
 """
 
 from __future__ import annotations
 
+import collections
 import itertools
-import operator
 import os
 import threading
+import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,65 +19,81 @@ import numpy as np
 from ..core.arrays import Spec
 
 TICKET = Spec((2,), np.dtype(np.int32))
-"""JAX may have no 64-bit integers."""
+"""Eight bytes. JAX may have no 64-bit integers."""
 WAITING_LIMIT = 1 << 28
 """About how many bytes may wait for a compiled backward pass, which may never come."""
-_OVERHEAD = 1 << 12
+_RECORD_BYTES = 1 << 12
 
 # A random start, so that a ticket that was pickled means nothing in another process.
 _numbers = itertools.count(int.from_bytes(os.urandom(7), "little") + 1)
-_filed: dict[bytes, Any] = {}
-_waiting: dict[bytes, int] = {}
-_total = 0
-_size = operator.attrgetter("nbytes")
+_records: weakref.WeakValueDictionary[bytes, Record] = weakref.WeakValueDictionary()
+_waiting: dict[bytes, tuple[Record, int]] = {}
+_waiting_bytes = 0
+_released: collections.deque[Record] = collections.deque(maxlen=64)
+"""These have lost their pullbacks. Their excerpts still serve to check a rerun."""
 _lock = threading.Lock()
 
 
-class Lease(list[bytes]):
-    """Keeps the pullbacks that were filed with it for as long as it lives."""
+class Record:
+    """What a forward pass leaves for derivatives: a pullback to the `wanted` inputs, and excerpts of its results."""
 
-    __slots__ = ()
+    __slots__ = ("__weakref__", "excerpts", "key", "pullback", "wanted")
 
-    def __del__(self, drop: Any = _filed.pop) -> None:  # bound early: globals may be gone when the interpreter exits
-        for key in self:
-            drop(key, None)
+    def __init__(self, wanted: tuple[int, ...], pullback: Any, excerpts: Sequence[Any]) -> None:
+        self.wanted, self.pullback, self.excerpts = wanted, pullback, excerpts
+        self.key = next(_numbers).to_bytes(8, "little")
+        _records[self.key] = self
+
+
+class Ticket(np.ndarray):
+    """The key of a record, or a stack of keys. It keeps their records alive; a copy or a view of it doesn't."""
+
+    __slots__ = ("records",)
+    records: list[Record]
+
+
+def issue(records: list[Record], rows: tuple[int, ...] = ()) -> Ticket:
+    ticket = Ticket((*rows, *TICKET.shape), TICKET.dtype, bytearray().join([record.key for record in records]))
+    ticket.records = records
+    return ticket
+
+
+def stack(rows: Sequence[Ticket]) -> Ticket:
+    return issue([record for row in rows for record in row.records], (len(rows), *rows[0].shape[:-1]))
 
 
 def blank() -> Any:
     return np.zeros(TICKET.shape, TICKET.dtype)
 
 
-def file(pullback: Any, lease: Lease | None, arrays: Any) -> Any:
-    """A ticket for `pullback`. With no lease it waits for `release`, counted by the size of the `arrays`."""
-    global _total
-    key = next(_numbers).to_bytes(8, "little")
-    _filed[key] = pullback
-    if lease is not None:
-        lease.append(key)
-    else:
-        size = _OVERHEAD + sum(map(_size, arrays))
-        with _lock:
-            while _waiting and _total + size > WAITING_LIMIT:
-                _forget(next(iter(_waiting)))
-            _waiting[key] = size
-            _total += size
-    return np.frombuffer(bytearray(key), TICKET.dtype)
+def find(ticket: Any) -> Record | None:
+    return _records.get(np.asarray(ticket).tobytes())
 
 
-def find(ticket: Any) -> Any:
-    return _filed.get(np.asarray(ticket).tobytes())
+def hold(ticket: Any, size: int) -> Any:
+    """For compiled code, which passes only copies: keep the records until `release`. They hold about `size` bytes."""
+    global _waiting_bytes
+    with _lock:
+        for record in getattr(ticket, "records", ()):
+            share = _RECORD_BYTES + size // len(ticket.records)
+            while _waiting and _waiting_bytes + share > WAITING_LIMIT:
+                _drop(next(iter(_waiting)))
+            _waiting[record.key] = record, share
+            _waiting_bytes += share
+    return np.array(ticket)
 
 
-def release(tickets: Any) -> None:
-    """Drop what waits under a ticket, or under each of a stack of them."""
-    keys = tickets.tobytes()
+def release(ticket: Any) -> None:
+    keys = ticket.tobytes()
     with _lock:
         for start in range(0, len(keys), 8):
             if keys[start : start + 8] in _waiting:
-                _forget(keys[start : start + 8])
+                _drop(keys[start : start + 8])
 
 
-def _forget(key: bytes) -> None:
-    global _total
-    _total -= _waiting.pop(key)
-    del _filed[key]
+def _drop(key: bytes) -> None:
+    global _waiting_bytes
+    record, share = _waiting.pop(key)
+    _waiting_bytes -= share
+    record.pullback = None
+    _released.append(record)

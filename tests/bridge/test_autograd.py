@@ -46,10 +46,10 @@ def test_a_python_float_stays_weak():
     assert autograd.make_vjp(lambda x: scale(x, 2.0))(X.astype(np.float32))[1].dtype == np.float32
 
 
-@pytest.mark.parametrize("size", [3, 40_000])
-def test_an_argument_that_is_refilled_before_the_backward_pass(size):
-    x = np.ones(size)
-    pullback, y = autograd.make_vjp(cr.primitive(np.square))(x)
-    x *= 2
+def test_an_argument_that_is_written_to_before_the_backward_pass():
+    small, large = np.ones(3), np.ones(40_000)
+    pullbacks = [autograd.make_vjp(cr.primitive(np.square))(x)[0] for x in (small, large)]
+    small[1] = large[1] = 2
+    assert_allclose(pullbacks[0](np.ones(3)), 2)
     with pytest.raises(cr.DifferentiationError, match="changed in place"):
-        pullback(y)
+        pullbacks[1](large)

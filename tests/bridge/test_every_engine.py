@@ -1,6 +1,9 @@
 """What must hold in each engine alike."""
 
 import math
+import runpy
+import sys
+import types
 from typing import NamedTuple
 
 import numpy as np
@@ -131,6 +134,13 @@ def test_a_rule_for_any_kind_of_scalar_holds(engine, cls, dtype):
     cr.rrule.register(f, cls)(lambda f, x: (f(x), lambda dy: (NoTangent(), 7 * dy)))
     (dx,) = engine.grad(f, dtype(2))
     assert (dx, dx.dtype) == (7, dtype)
+
+
+@among("torch")
+def test_a_rule_for_many_python_floats_holds(engine):
+    f = cr.primitive(lambda *xs: sum(xs))
+    cr.rrule.register(f, *[float] * 8)(lambda f, *xs: (f(*xs), lambda dy: (NoTangent(), *[7 * dy] * 8)))
+    assert engine.grad(f, *np.ones(8, np.float32)) == [7] * 8
 
 
 def test_float32(engine):
@@ -330,6 +340,43 @@ def test_a_body_keeps_the_variables_that_it_saw_at_the_call(engine):
         return total
 
     assert_derivatives(engine, f, np.exp(X) + 2 * np.exp(2 * X), np.diag(np.exp(X) + 4 * np.exp(2 * X)))
+
+
+def test_a_random_body_has_a_gradient_and_no_derivative_that_runs_it_again(engine):
+    random = np.random.default_rng(0)
+    noisy = cr.primitive(lambda x: random.uniform(1, 2) * x)
+    assert_allclose(engine.grad(lambda x: engine.xp.log(noisy(x)), 2.0), 0.5)
+    with pytest.raises(Exception, match="another result"):
+        engine.hessian(lambda x: (noisy(x) ** 2).sum(), X)
+
+
+@among("torch", "torch.func", "jax", "autograd")
+def test_forward_mode_refuses_a_random_body(engine):
+    random = np.random.default_rng(0)
+    with pytest.raises(cr.DifferentiationError, match="another result"):
+        engine.jvp(cr.primitive(lambda x: random.uniform(1, 2) * x), [X], [V])
+
+
+@among("jax.jit", "pytensor")
+def test_state_that_changes_while_a_program_is_built(engine):
+    state = types.SimpleNamespace()
+    scaled = cr.primitive(lambda x: state.gain * x)
+
+    def f(x):
+        for state.gain in (1.0, 2.0):
+            x = scaled(x)
+        return x
+
+    with pytest.raises(Exception, match="another result"):
+        engine.value(f, X)
+
+
+@pytest.mark.filterwarnings("ignore:.*found in sys.modules")
+@pytest.mark.parametrize("name", ["torch", "jax", "autograd", "pytensor"])
+def test_a_missing_engine_names_its_extra(name, monkeypatch):
+    monkeypatch.setitem(sys.modules, name, None)
+    with pytest.raises(ImportError, match=rf'pip install "chainrules\[{name}\]"'):
+        runpy.run_module(f"chainrules.bridge.{name}")
 
 
 def test_a_sparse_constant_may_change_after_the_call(engine):

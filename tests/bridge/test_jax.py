@@ -1,5 +1,10 @@
 import gc
+import subprocess
+import sys
+import textwrap
 import tracemalloc
+import types
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -93,6 +98,10 @@ def test_an_eager_gradient_infers_no_shape():
     assert len(runs) == 3
 
 
+def live_pullbacks():
+    return sum(record.pullback is not None for record in tickets._records.values())
+
+
 def test_the_body_runs_once_for_each_step_and_nothing_is_left_behind():
     solver, log = counted()
 
@@ -101,7 +110,7 @@ def test_the_body_runs_once_for_each_step_and_nothing_is_left_behind():
 
     x = jnp.asarray(X)
     gc.collect()
-    before = len(tickets._filed)
+    before = live_pullbacks()
     jax.jit(lambda x, gain: jax.grad(scanned, (0, 1))(x, gain)[0])(x, 2.0).block_until_ready()
     assert log == ["body"] * 4 + ["x"] * 4
     log.clear()
@@ -116,7 +125,7 @@ def test_the_body_runs_once_for_each_step_and_nothing_is_left_behind():
     ):
         jax.jit(transform(loss))(x).block_until_ready()
     gc.collect()
-    assert len(tickets._filed) == before
+    assert live_pullbacks() == before
 
 
 def test_pullbacks_that_wait_too_long_are_made_again(monkeypatch):
@@ -150,6 +159,35 @@ def test_a_pullback_outlives_the_buffers_of_its_step():
 
     x = jnp.linspace(0, 1, 40_000)
     assert_allclose(*(jax.jit(jax.grad(lambda x, f=f: scanned(f, x)))(x) for f in (square, jnp.square)))
+
+
+def test_compiled_code_reads_the_present_state_and_never_mixes_two():
+    state = types.SimpleNamespace(gain=2.0)
+    compiled = jax.jit(cr.primitive(lambda x: state.gain * x))
+    y, pullback = jax.vjp(compiled, 1.0)
+    state.gain = 3.0
+    assert (y, *pullback(1.0)) == (2, 2)
+    with pytest.raises(Exception, match="another result"):
+        pullback(1.0)[0].block_until_ready()
+    assert jax.value_and_grad(compiled)(1.0) == (3, 3)
+
+
+def test_two_devices():
+    """The number of devices is fixed when JAX starts, so this needs a process of its own."""
+    code = """
+        import jax, numpy as np, chainrules as cr
+        from jax.sharding import Mesh, PartitionSpec as P
+        jax.config.update("jax_num_cpu_devices", 2)
+        x, second = np.arange(4.0), jax.devices()[1]
+        assert cr.primitive(np.exp)(jax.device_put(x, second)).devices() == {second}
+        for native in (False, True):
+            f = cr.primitive(lambda w, x: w * x, native=native)
+            cr.scalar_rule(f, lambda y, w, x: x, lambda y, w, x: w)
+            split = jax.shard_map(f, mesh=Mesh(jax.devices(), "i"), in_specs=(P(), P("i")), out_specs=P("i"))
+            dw, dx = jax.jit(jax.grad(lambda w, x: split(w, x).sum(), (0, 1)))(3.0, x)
+            assert (dw, dx.tolist()) == (6, [3] * 4)
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(code)], check=True, cwd=Path(cr.__file__).parents[1])
 
 
 def test_native_code_has_no_callback():

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import chainrules as cr
 from chainrules import NoTangent, Tangent, Thunk
-from tests.bridge.engines import natively
+from tests.bridge.engines import among, natively
 from tests.bridge.functions import Line, V, X
 
 
@@ -43,6 +43,14 @@ def test_a_rule_holds_at_every_order(engine, rule):
     assert_allclose(engine.grad(lambda x: f(x).sum(), X)[0], X**3)
     assert_allclose(engine.jvp(f, [X], [V]), X**3 * V)
     assert_allclose(engine.hessian(lambda x: f(x).sum(), X), np.diag(X**2 + X**4))
+
+
+@among("torch", "jax")
+@pytest.mark.parametrize(("n", "slope"), [(2, 7), (2.0, 2)])
+def test_a_scalar_matches_the_rules_for_its_own_kind_only(engine, n, slope):
+    f = native(lambda x, n: x * n)
+    cr.rrule.register(f, float, int)(lambda f, x, n: (f(x, n), lambda dy: (NoTangent(), 7 * dy)))
+    assert engine.grad(lambda x: f(x, engine.xp.asarray(n)), 1.0) == [slope]
 
 
 @natively

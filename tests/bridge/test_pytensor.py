@@ -69,6 +69,11 @@ def test_unknown_lengths():
     assert_allclose(quickly([w, offset], pytensor.grad(y[0], w))(np.ones(5), np.ones(7)), data.sum(0))
 
 
+def test_a_length_that_is_one_only_for_short_inputs():
+    x = pt.vector("x")
+    assert_allclose(quickly([x], cr.primitive(np.diff)(x, 2))(np.arange(5.0) ** 2), [2, 2, 2])
+
+
 def test_constants_and_shared_variables():
     x, gain = pt.vector("x"), pytensor.shared(1.0)
     compiled = quickly([x], pytensor.grad((growth(x, gain) + growth(pt.constant(X)) * x).sum(), x))
@@ -111,6 +116,6 @@ def test_a_pickle_carries_the_rules_of_a_scope():
 
 def test_a_pickle_refuses_a_process_that_lacks_its_rule(monkeypatch):
     pickled = pickle.dumps(loss(pt.vector("x")))
-    monkeypatch.setattr(cr.core.registry.current_registry().layers[-2], "rules", {})
+    monkeypatch.setattr(cr.core.registry.GLOBAL.layers[0], "rules", {})
     with pytest.raises(cr.RuleError, match="has none here"):
         pickle.loads(pickled)

@@ -1,4 +1,5 @@
 import gc
+import types
 import weakref
 
 import numpy as np
@@ -121,6 +122,29 @@ def test_a_write_to_a_large_constant_is_an_error():
         y.sum().backward()
 
 
+@pytest.mark.parametrize("written", ["input", "result"])
+def test_a_write_to_a_large_tensor_that_pytorch_does_not_see(written):
+    x = leaf(np.ones(40_000))
+    y = cr.primitive(np.exp)(x)
+    (x if written == "input" else y).data[7] = 2
+    with pytest.raises(cr.DifferentiationError, match="changed in place"):
+        y.sum().backward()
+
+
+@pytest.mark.parametrize("written", ["state", "input"])
+def test_a_change_before_a_second_order(written):
+    x, state = leaf(X), types.SimpleNamespace(gain=2.0)
+    total = cr.primitive(lambda x: np.sum(np.exp(state.gain * x)))(x)
+    if written == "state":
+        state.gain = 3.0
+    else:
+        x.data += 1
+    (slope,) = torch.autograd.grad(total, x, create_graph=True)
+    assert_allclose(slope.detach(), 2 * np.exp(2 * X))
+    with pytest.raises(cr.DifferentiationError, match="another result"):
+        slope.sum().backward()
+
+
 @pytest.mark.parametrize("size", [3, 40_000])
 def test_results_share_no_memory(size):
     workspace = np.zeros(size)
@@ -185,6 +209,16 @@ def test_under_torch_compile():
     torch.compile(lambda x: loss(x).backward(), backend="eager")(x)
     assert_allclose(x.grad, 3 * SLOPE)
     assert_allclose(torch.compile(func.grad(loss), backend="aot_eager")(x.detach()), SLOPE)
+
+
+@pytest.mark.filterwarnings("ignore:Attempted to insert a get_attr")
+def test_graph_capture_is_right_or_an_error():
+    x, v = torch.tensor(X), torch.tensor(V)
+    assert_allclose(func.linearize(native_growth, x)[1](v), SLOPE * V)
+    with pytest.raises(cr.DifferentiationError, match="can't record"):
+        func.linearize(growth, x)
+    with pytest.raises(cr.DifferentiationError, match=r"torch\.fx\.wrap"):
+        torch.fx.symbolic_trace(loss)
 
 
 def test_a_rule_for_tensors_needs_native():

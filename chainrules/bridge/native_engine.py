@@ -10,19 +10,17 @@ import numpy as np
 
 from ..core.arrays import Spec
 from ..core.config import HasForwardMode, HasReverseMode, Pullback
-from ..core.parameters import Keywords
+from ..core.parameters import Arguments, Keywords
 from ..core.projection import ProjectTo, project
 from ..core.tangent import part_at, tangent_from_parts
 from ..core.thunks import unthunk
 from ..core.zeros import NO_TANGENT
-from .call import FlatPullback, extract, insert, needed
-from .operations import Arrays, Indices, Parts
-
-Flat = Callable[[Arrays], list[Any]]
+from .call import extract, insert, needed
+from .operations import Arrays, Flat, FlatPullback, Indices, Parts
 
 
-class Engine(HasReverseMode, HasForwardMode):
-    """What is needed of an engine, and the config that its rules get. Cotangents are in our convention."""
+class NativeEngine(HasReverseMode, HasForwardMode):
+    """A bridge defines the attributes and the first five methods. Cotangents are in our convention."""
 
     classes: tuple[type, ...]
     xp: Any
@@ -30,7 +28,7 @@ class Engine(HasReverseMode, HasForwardMode):
     detach: Callable[[Any], Any]
 
     def kind(self, x: Any) -> str:
-        """NumPy's letter for the dtype: "f", "c", or any other."""
+        """The kind of the dtype: "f" for real floats, "c" for complex ones, and "i" for all others."""
         raise NotImplementedError
 
     def cast(self, x: Any, like: Any) -> Any:
@@ -38,10 +36,11 @@ class Engine(HasReverseMode, HasForwardMode):
         raise NotImplementedError
 
     def vjp(self, f: Callable[[Arrays], tuple[list[Any], Any]], xs: Arrays) -> tuple[list[Any], Flat, Any]:
-        """`f` returns a list of floating arrays, and a list of other arrays. This returns those around the pullback."""
+        """For an `f` that returns `(ys, aux)`, with `ys` a list of floating arrays: `(ys, pullback, aux)`."""
         raise NotImplementedError
 
     def vmap(self, f: Flat, batched: tuple[bool, ...], xs: Arrays) -> list[Any]:
+        """`f` for each row of the `batched` inputs."""
         raise NotImplementedError
 
     def specs(self, f: Flat, inputs: Sequence[Spec]) -> list[Spec] | None:
@@ -71,6 +70,8 @@ class Engine(HasReverseMode, HasForwardMode):
         return self.xp.zeros_like(x) if t is None else t
 
     def reverse(self, f: Flat, xs: Arrays, wanted: Indices) -> tuple[list[Any], FlatPullback]:
+        """`f(xs)`, which may hold integers too, and the engine's own pullback to the `wanted` inputs."""
+
         def of_wanted(moving: Arrays) -> tuple[list[Any], Any]:
             traced = dict(zip(wanted, moving))
             ys = f([traced.get(n, x) for n, x in enumerate(xs)])
@@ -92,45 +93,46 @@ class Engine(HasReverseMode, HasForwardMode):
 
         return self.vjp(pull, [self.xp.ones_like(ys[k]) for k in results])[1](list(tangents.values()))
 
-    def _traced_call(self, call: Any, kwargs: Keywords) -> tuple[Flat, list[Any], list[Any], list[Any]]:
-        """`call[0](*call[1:])` made flat; its inputs, their paths, and a list for its result's template and paths."""
-        xs: list[Any] = []
-        template, paths = extract(call, self.is_float, xs)
-        result: list[Any] = []
-
-        def flat(xs: Arrays) -> list[Any]:
-            f, *args = insert(template, xs)
-            ys: list[Any] = []
-            result[:] = extract(f(*args, **kwargs), self.owns, ys)
-            return ys
-
-        return flat, xs, paths, result
-
     def rrule_via_ad(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, Pullback]:
-        flat, xs, paths, result = self._traced_call((f, *args), kwargs)
-        every = tuple(range(len(xs)))
-        ys, pull = self.reverse(flat, xs, every)
-        y = insert(result[0], ys)
+        flat = _FlatFunction(self, f, args, kwargs)
+        every = tuple(range(len(flat.inputs)))
+        ys, pull = self.reverse(flat, flat.inputs, every)
+        y = insert(flat.result, ys)
 
         def pullback(dy: Any) -> tuple[Any, ...]:
-            dxs = pull(nonzero_parts(project(y, unthunk(dy)), result[1]), every)
-            return tuple(tangent_from_parts((f, *args), dict(zip(paths, dxs))))
+            dxs = pull(nonzero_parts(project(y, unthunk(dy)), flat.result_paths), every)
+            return tuple(tangent_from_parts((f, *args), dict(zip(flat.input_paths, dxs))))
 
         return y, pullback
 
     def frule_via_ad(self, tangents: Any, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        flat, xs, paths, result = self._traced_call((f, *args), kwargs)
-        moving = nonzero_parts(project((f, *args), tuple(tangents)), paths)
-        ys, pull = self.reverse(flat, xs, tuple(moving)) if moving else (flat(xs), None)
+        flat = _FlatFunction(self, f, args, kwargs)
+        moving = nonzero_parts(project((f, *args), tuple(tangents)), flat.input_paths)
+        ys, pull = self.reverse(flat, flat.inputs, tuple(moving)) if moving else (flat(flat.inputs), None)
         floats = tuple(k for k, y in enumerate(ys) if self.is_float(y))
         dys = self.transposed(ys, pull, moving, floats) if pull else ()
-        y = insert(result[0], ys)
-        return y, tangent_from_parts(y, {result[1][k]: dy for k, dy in zip(floats, dys)})
+        y = insert(flat.result, ys)
+        return y, tangent_from_parts(y, {flat.result_paths[k]: dy for k, dy in zip(floats, dys)})
 
     def scale(self, t: Any, partial: Any) -> Any:
         """`t * partial` with strong zeros. Only a NaN is replaced, so that the product keeps its own derivatives."""
         product = t * partial
         return self.xp.where(self.xp.isnan(product) & ((t == 0) | (partial == 0)), 0, product)
+
+
+class _FlatFunction:
+    """`f(*args, **kwargs)` as a function of the engine's floating arrays in `f` and `args`."""
+
+    def __init__(self, engine: NativeEngine, f: Callable[..., Any], args: Arguments, kwargs: Keywords) -> None:
+        self.engine, self.kwargs = engine, kwargs
+        self.inputs: list[Any] = []
+        self.template, self.input_paths = extract((f, *args), engine.is_float, self.inputs)
+
+    def __call__(self, xs: Arrays) -> list[Any]:
+        f, *args = insert(self.template, xs)
+        ys: list[Any] = []
+        self.result, self.result_paths = extract(f(*args, **self.kwargs), self.engine.owns, ys)
+        return ys
 
 
 def nonzero_parts(t: Any, paths: Any) -> Parts:
