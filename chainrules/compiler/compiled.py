@@ -1,4 +1,4 @@
-"""A compiled function: which recording serves a call, when to make another, and when to run the function as it is."""
+"""A compiled function: which recording serves a call, when to make another, and when to run uncompiled."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ from ..engine.debugging import is_debugging
 from ..engine.trace import running_traces
 from .errors import TooLongError, Unrecordable
 from .recording.record import record
-from .replay.numpy_calls import interpret
+from .replay import numpy_calls
 from .signature import NotPlain, describe
 
 MAX_SIGNATURES = 32
 MAX_RECORDINGS = 8
-"""For one signature: each holds for other branches, or for another state of what the function reads."""
+"""For one signature. They differ in the branches that the function took."""
 _CALLS_PER_RECORDING = 50
 _READS_CHANGE = "the variables, arrays or rules that it reads keep changing. Pass such values as arguments"
 
@@ -32,16 +32,19 @@ _READS_CHANGE = "the variables, arrays or rules that it reads keep changing. Pas
 class Replay(NamedTuple):
     run: Callable[..., Any]
     holds: Callable[[], bool]
+    """Whether all that the function reads from outside is unchanged."""
     version: int
+    """Of the registered rules."""
 
 
-class Allowance:
-    """Recording costs many plain calls. It is allowed `burst` times, and then once in so many calls."""
+class Budget:
+    """A token bucket. A recording costs as much as many plain calls, so after the first `burst` they are rationed."""
 
     def __init__(self, burst: int) -> None:
         self.burst, self.left, self.calls = burst, float(burst), 0
 
     def take(self, calls: int) -> bool:
+        """Spend a token if there is one. `calls` counts all calls so far, which refill the bucket."""
         self.left = min(self.burst, self.left + (calls - self.calls) / _CALLS_PER_RECORDING)
         self.calls = calls
         allowed = self.left >= 1
@@ -54,17 +57,17 @@ class Entry:
 
     def __init__(self) -> None:
         self.replays: tuple[Replay, ...] = ()
-        self.allowance = Allowance(MAX_RECORDINGS)
+        self.budget = Budget(MAX_RECORDINGS)
         self.last_used = 0
         self.reason = ""
-        """Why it was last recorded again."""
+        """Why the last call was not replayed, for the warning."""
 
 
 class Compiled:
     """What `compile` returns. It keeps `f`'s signature, binds as a method, and pickles if `f` does."""
 
     # Slots keep the cache out of `__dict__`, which a decorator such as functools.wraps would copy.
-    __slots__ = ("__dict__", "__weakref__", "_allowance", "_calls", "_entries", "_lock", "_warned")
+    __slots__ = ("__dict__", "__weakref__", "_budget", "_calls", "_entries", "_lock", "_warned")
     __wrapped__: Callable[..., Any]
 
     def __init__(self, f: Callable[..., Any]) -> None:
@@ -72,15 +75,16 @@ class Compiled:
             raise TypeError(f"compile takes a function, not a {type(f).__name__}.")
         functools.update_wrapper(self, f, updated=())
         self._entries: dict[Any, Entry] = {}
-        self._allowance = Allowance(4 * MAX_SIGNATURES)
+        self._budget = Budget(4 * MAX_SIGNATURES)
         self._calls, self._warned = 0, False
         self._lock = threading.Lock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         traces = running_traces()
-        if is_debugging() or (traces and not all(trace.direction for trace in traces)):  # they must see each operation
+        # `debug()` and an outer recording, which is a trace with no direction, must see each operation.
+        if is_debugging() or (traces and not all(trace.direction for trace in traces)):
             return self.__wrapped__(*args, **kwargs)
-        parts: list[Any] = [(registry_in_force(), bool(traces))]
+        parts: list[Any] = [(registry_in_force(), bool(traces))]  # the function can ask `is_differentiating()`
         inputs: list[Any] = []
         try:
             describe(args, parts, inputs)
@@ -98,7 +102,7 @@ class Compiled:
                 if replay.version == rules and replay.holds():
                     try:
                         return replay.run(*inputs)
-                    except Exception:  # a guard failed; or an operation did, which the function itself may catch
+                    except Exception:  # a guard failed, or an operation raised an error that the function may catch
                         continue
         return self._record(key, args, kwargs)
 
@@ -107,27 +111,27 @@ class Compiled:
         if allowed:
             build = _backend()  # first, since imports can change the choice of rules
             try:
-                with _no_collection():
+                with _gc_paused():
                     return self._add_replay(entry, build, key, args, kwargs)
             except Unrecordable as error:
                 entry.reason = str(error)
-                entry.allowance.left /= 4
+                entry.budget.left /= 4  # it is likely to fail again
             except TooLongError:
-                entry.allowance.left += 1  # so that each call raises it
+                entry.budget.left += 1  # so that each call raises it
                 raise
         else:
-            entry.replays = entry.replays[:1]  # trying them all in vain would be slower than the function
-        return self._run_as_it_is(entry.reason, args, kwargs)
+            entry.replays = entry.replays[:1]  # trying them all each time would be slower than the function
+        return self._run_uncompiled(entry.reason, args, kwargs)
 
     def _add_replay(self, entry: Entry, build: Any, key: tuple[Any, ...], args: Arguments, kwargs: Keywords) -> Any:
         rules = version()
         recording = record(self.__wrapped__, args, kwargs, key[1:])
-        if recording.flaw is not None:  # perhaps only this once, as when it fills a cache
+        if recording.flaw is not None:  # perhaps only this once, as when the first call fills a cache
             entry.reason = recording.flaw
-            entry.allowance.left /= 2
+            entry.budget.left /= 2
             return recording.value
         valid = [replay for replay in entry.replays if replay.version == rules and replay.holds()]
-        entry.reason = _why_again(recording.last_guard) if valid else _READS_CHANGE
+        entry.reason = _values_change(recording.last_guard) if valid else _READS_CHANGE
         replay = Replay(build(recording.graph, recording.result), recording.watch.holds, rules)
         entry.replays = (replay, *valid)[:MAX_RECORDINGS]
         return recording.value
@@ -138,17 +142,17 @@ class Compiled:
             entry = self._entries.get(key)
             if entry is None:
                 entry = Entry()
-                if not self._allowance.take(self._calls):
+                if not self._budget.take(self._calls):
                     entry.reason = "the shapes, integers or objects among its arguments keep changing"
                     return entry, False
                 if len(self._entries) >= MAX_SIGNATURES:
                     del self._entries[min(self._entries.items(), key=lambda item: item[1].last_used)[0]]
                 self._entries[key] = entry
             entry.last_used = self._calls
-            return entry, entry.allowance.take(self._calls)
+            return entry, entry.budget.take(self._calls)
 
-    def _run_as_it_is(self, reason: str, args: Arguments, kwargs: Keywords) -> Any:
-        y = self.__wrapped__(*args, **kwargs)  # first, since an error of its own needs no warning
+    def _run_uncompiled(self, reason: str, args: Arguments, kwargs: Keywords) -> Any:
+        y = self.__wrapped__(*args, **kwargs)  # first, so that there is no warning if it raises
         if reason and not self._warned and not running_traces():
             self._warned = True
             warnings.warn(f"{name_of(self.__wrapped__)} runs uncompiled, because {reason}.", stacklevel=4)
@@ -164,13 +168,16 @@ class Compiled:
         return f"<compiled {name_of(self.__wrapped__)}>"
 
 
-def _why_again(guard: str | None) -> str:
+def _values_change(guard: str | None) -> str:
     where = f", as at {guard}" if guard else ""
-    return f"it keeps meeting new values or shapes{where}. Use np.where for branches and masks, and NumPy for math"
+    return (
+        f"it needs the actual values of its arguments{where}, and they keep changing. Use np.where for branches and "
+        "masks, NumPy's functions for math's, and np.stack for np.array([a, b])"
+    )
 
 
 @contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
+def _gc_paused() -> Iterator[None]:
     """A graph is many small objects that all stay alive. Searching them for cycles would take a third of the time."""
     enabled = gc.isenabled()
     gc.disable()
@@ -208,4 +215,4 @@ def _backend() -> Callable[..., Any]:
         from .native.program import build  # it needs llvmlite
 
         return build
-    return interpret
+    return numpy_calls.build

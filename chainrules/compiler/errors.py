@@ -6,7 +6,7 @@ from ..core.errors import DifferentiationError
 
 
 class Unrecordable(Exception):
-    """The function does something that no replay could repeat. The message says what, and what to do about it."""
+    """The function does something that no replay could repeat. The message completes "...because", with the fix."""
 
 
 class Mismatch(Exception):
@@ -14,4 +14,4 @@ class Mismatch(Exception):
 
 
 class TooLongError(DifferentiationError):
-    """The recording has passed its limit."""
+    """The recording has more than `MAX_OPERATIONS` operations."""

@@ -1,4 +1,4 @@
-"""A recording: a straight-line program in which no value ever changes. Work that is repeated is kept once."""
+"""A recording: a straight-line program in which no value ever changes. Repeated work is recorded once."""
 
 from __future__ import annotations
 
@@ -10,31 +10,33 @@ import numpy as np
 from ..core.arrays import PYTHON_DTYPES
 from ..core.errors import user_line
 from ..core.trees import leaves
+from ..engine.traced_array import unrepeated
 from .errors import TooLongError
 
 MAX_OPERATIONS = 100_000
 _SMALL_BYTES, _HUGE_BYTES = 1 << 10, 1 << 20
 
-# What a node does. Each is `f(*operands)`; the comments give its `option`, which tells the native code more.
+# The kinds of node. Calling `node.f(*operands)` always computes one. The native backend needs to know more, which it
+# finds in `node.option`:
 INPUT = "input"
 CONSTANT = "constant"  # the value
 MAP = "map"  # the elementwise function, under its NumPy name
-VIEW = "view"  # (function, arguments); the only result that may share memory with its operand
+VIEW = "view"  # (function, its other arguments). Only a view may share memory with its operand
 REDUCE = "reduce"  # (ufunc, axes, keepdims)
-JOIN = "join"  # (axis, whether the axis is new)
-PRODUCT = "product"  # whether zeros are strong
-UPDATE = "update"  # the index at which the second operand replaces entries of the first; `f` writes in place.
-# With the numbers of rows as a third operand: (the shape that they pick, the length of a row, whether it adds)
-GATHER = "gather"  # the length of the rows that the second operand picks from the first
-CALL = "call"  # anything else
-PART = "part"  # the place of one array among the results of a call
-GUARD = "guard"  # the value that the operand must have
+JOIN = "join"  # (axis, True for np.stack or False for np.concatenate)
+PRODUCT = "product"  # a matrix product: whether zeros are strong
+UPDATE = "update"  # `old[index] = value`, which `f` does in place: the basic index. Or, if a third operand holds row
+# numbers: (the shape that they select, the length of a row, whether it is `+=`)
+GATHER = "gather"  # the rows of the first operand that the second numbers: the length of a row
+CALL = "call"  # anything else, run by Python
+PART = "part"  # one array among the several results of a call
+GUARD = "guard"  # fails the replay unless its operand is as it was: that value
 
 _MAY_RAISE = (CALL, GUARD)
 
 
 class Node:
-    """One value: its class (`kind`), shape and dtype, and how it is computed."""
+    """One value: how it is computed, and the class (`kind`), shape and dtype that it has in common with `like`."""
 
     __slots__ = ("dtype", "f", "kind", "op", "operands", "option", "shape")
 
@@ -68,11 +70,11 @@ def same_bits(a: Any, b: Any) -> bool:
     return bool((a.view(f"u{a.itemsize}") == b.view(f"u{a.itemsize}")).all())
 
 
-def unrepeated(x: Any) -> Any:
-    """The smallest part of an array that broadcasts to all of it, as far as that is quick to see."""
+def compact(x: Any) -> Any:
+    """The smallest part of an array that broadcasts to all of it, as far as a quick look can tell."""
     if type(x) is not np.ndarray or x.size <= 1:
         return x
-    x = x[tuple(slice(None) if stride else slice(1) for stride in x.strides)]
+    x = unrepeated(x)
     first = x[(slice(1),) * x.ndim]
     return first if x.flat[0] == x.flat[-1] and same_bits(x, np.broadcast_to(first, x.shape)) else x
 
@@ -85,7 +87,7 @@ class Graph:
         self.nodes: list[Node] = []
         self.overflow: TooLongError | None = None
         self._known: dict[Any, Node] = {}
-        self._disowned: set[Node] = set()
+        self._discarded: set[Node] = set()
         self._originals: list[tuple[Node, Any]] = []
 
     def input(self, like: Any) -> Node:
@@ -93,7 +95,7 @@ class Graph:
         return self.inputs[-1]
 
     def add(self, op: str, f: Any, operands: tuple[Node, ...], option: Any, like: Any, key: Any = None) -> Node:
-        """A node for `f(*operands)`. If `key` identifies `f`, an equal node that is already there serves."""
+        """A node for `f(*operands)`. With a `key` that identifies `f`, an equal earlier node is reused."""
         if key is not None:
             key = op, key, operands
             if (node := self._known.get(key)) is not None:
@@ -115,7 +117,7 @@ class Graph:
         """A node for the present contents of a number or an array."""
         kind = type(value)
         key: Any
-        if kind is not np.ndarray:
+        if kind is not np.ndarray:  # `==` is wrong for NaN and for the sign of a zero, in either part
             key = kind, value if value and value == value and not value.imag else repr(value)
         elif value.nbytes <= _SMALL_BYTES:
             key = value.shape, value.dtype, value.tobytes()
@@ -124,13 +126,13 @@ class Graph:
         node = self._known.get(key)
         large = kind is np.ndarray and value.nbytes > _SMALL_BYTES
         if node is None or (large and not same_bits(node.option, value)):
-            node = self._known[key] = Node(CONSTANT, None, (), _snapshot(value), value)
+            node = self._known[key] = Node(CONSTANT, None, (), _private_constant(value), value)
             if large:
                 self._originals.append((node, value))
         return node
 
     def share_constants(self, watched: Iterable[np.ndarray[Any, Any]]) -> None:
-        """Drop the copies of arrays that are compared before each replay anyway: one is enough to keep and to cache."""
+        """Use the user's own arrays as constants, not copies, where those are checked before each replay anyway."""
         ours = {id(array) for array in watched}
         for node, original in self._originals:
             whole = id(original) in ours or (id(original.base) in ours and original.size == original.base.size)
@@ -138,23 +140,24 @@ class Graph:
                 node.option = original.view()
         self._originals.clear()
 
-    def disown_since(self, count: int) -> None:
-        """All but the first `count` nodes come from an attempt that failed. Even its calls stay only if needed."""
-        self._disowned.update(self.nodes[count:])
+    def discard_since(self, count: int) -> None:
+        """Let `prune` drop all but the first `count` nodes, even calls: they come from code that failed to inline."""
+        self._discarded.update(self.nodes[count:])
 
     def prune(self, results: Iterable[Node]) -> None:
         """Drop the work that neither the results nor a guard needs. A call stays, since it may raise."""
         needed, kept = set(results), []
         for node in reversed(self.nodes):
-            if node in needed or (node.op in _MAY_RAISE and node not in self._disowned):
+            if node in needed or (node.op in _MAY_RAISE and node not in self._discarded):
                 needed.update(node.operands)
                 kept.append(node)
         self.nodes = kept[::-1]
         self._known.clear()
 
 
-def _snapshot(value: Any) -> Any:
+def _private_constant(value: Any) -> Any:
+    """A copy that stores a repeated number only once."""
     if type(value) is not np.ndarray:
         return value
-    part = unrepeated(value) if 0 in value.strides or value.nbytes > _HUGE_BYTES else value
+    part = compact(value) if 0 in value.strides or value.nbytes > _HUGE_BYTES else value
     return value.copy("K") if part.shape == value.shape else np.broadcast_to(part.copy(), value.shape)

@@ -1,4 +1,4 @@
-"""What of a call's arguments a recording is made for: all but the numbers in its arrays and floats."""
+"""A call's signature, the key of the cache: everything about its arguments but the numbers in arrays and floats."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _FLOATS = frozenset({float, complex, np.float16, np.float32, np.float64, np.comp
 
 
 class NotPlain(Exception):
-    """The arguments hold values of an engine or of another array library, for which the function runs as it is."""
+    """The arguments hold values of an engine or of another array library, so the function runs uncompiled."""
 
 
 class ByIdentity:
@@ -57,18 +57,19 @@ def describe(xs: Any, key: list[Any], inputs: list[Any], depth: int = 0) -> None
             key += cls, tuple(x), tuple(map(type, x))
             describe(x.values(), key, inputs, depth + 1)
         elif cls is FunctionType or (struct := struct_of(cls)) is None:
-            key += cls, _fixed(x)
+            key += cls, _static(x)
         else:
             fields = struct.fields(x)
             others = {"": x.primal_type} if cls is Tangent else state_of(x)
-            key += cls, tuple(fields), tuple([(k, type(v), _fixed(v)) for k, v in others.items() if k not in fields])
+            key += cls, tuple(fields), tuple([(k, type(v), _static(v)) for k, v in others.items() if k not in fields])
             describe(fields.values(), key, inputs, depth + 1)
 
 
-def _fixed(x: Any) -> Any:
+def _static(x: Any) -> Any:
+    """What stands in the key for a value that is not an input."""
     cls = type(x)
     if cls in _FLOATS or cls is slice:
-        return repr(x)
+        return repr(x)  # which tells -0.0 from 0.0, and makes NaN equal to itself
     if is_immutable(x) and cls is not type:
         return x
     if issubclass(cls, Wrapper) or handler_for(cls) or (is_array(x) and not issubclass(cls, (ndarray, float, int))):
@@ -77,21 +78,22 @@ def _fixed(x: Any) -> Any:
 
 
 def roots_in(key: Any) -> list[Any]:
-    """The objects and classes in a key, whose state the key doesn't hold."""
+    """The objects and classes in a key. The key doesn't describe their state, so it must be watched."""
     if type(key) is tuple:
         return [root for part in key for root in roots_in(part)]
     return [key.target if type(key) is ByIdentity else key]
 
 
-def substitute(x: Any, replace: Callable[[Any], Any]) -> Any:
-    """A copy of `x` with each of its inputs replaced, in the order in which `describe` finds them."""
-    cls = type(x)
-    if cls is ndarray or cls in _FLOATS:
-        return replace(x)
-    struct = None if cls is FunctionType else struct_of(cls)
+def is_input(x: Any) -> bool:
+    return type(x) is ndarray or type(x) in _FLOATS
+
+
+def rebuilt(visit: Callable[[Any], Any], x: Any) -> Any:
+    """`x` with `visit(leaf)` for each leaf, in the order of `describe`. Unlike `map_leaves`, it copies every struct."""
+    struct = None if type(x) is FunctionType else struct_of(type(x))
     if struct is None:
-        return x
-    return struct.replace(x, {key: substitute(part, replace) for key, part in struct.fields(x).items()})
+        return visit(x)
+    return struct.replace(x, {key: rebuilt(visit, part) for key, part in struct.fields(x).items()})
 
 
 def identities(x: Any) -> list[Any]:

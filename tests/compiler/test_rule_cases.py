@@ -34,7 +34,7 @@ SIZE_LIMITS = {
         "native.layout.LARGE_BYTES": 24,
         "native.program.LARGE_BYTES": 24,
         "native.lowering._SMALL_PRODUCT": 4,
-        "native.lowering._FEW_CALLS": 2,
+        "native.lowering._MAX_C_CALLS": 2,
     },
     "numpy": {"replay.numpy_calls._LARGE": 2},
 }

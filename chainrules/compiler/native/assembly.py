@@ -1,4 +1,4 @@
-"""Writing LLVM's text. Values are scalars or vectors of `width` lanes, of a type that a one-letter code gives."""
+"""A builder of LLVM IR. Values are scalars or vectors of `width` lanes, of a type that a one-letter code gives."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _CASTS = {
 
 
 class Function:
-    """The body of one function. `needs` collects, for the whole module, what must be declared or defined."""
+    """The body of one function. `needs` collects the declarations that the whole module needs, by name."""
 
     def __init__(self, needs: dict[str, str], width: int = 1) -> None:
         self.needs, self.width = needs, width

@@ -9,12 +9,12 @@ import numpy as np
 
 from .statements import CODES, Access, Buffer, Region, RowStatement, Shape, Statement, Step
 
-_SHORTEST, _LONGEST = 24, 96
-_CONTEXT = 8
+_SHORTEST, _LONGEST = 24, 96  # statements in a kernel that is cut from a longer run
+_CONTEXT = 8  # statements that are hashed to choose a cut
 
 
 class Group:
-    """Statements that can run in one loop, in their order, and how they access each buffer: None if in several ways."""
+    """Statements that can run in one loop. `reads` and `writes` hold each buffer's access, None if several."""
 
     __slots__ = ("place", "reads", "shape", "statements", "writes")
 
@@ -25,7 +25,7 @@ class Group:
         self.writes: dict[Buffer, Access | None] = {}
 
     def admits(self, statement: Statement) -> bool:
-        """It must come after what it depends on. In one loop, that holds only for the entry that a turn is at."""
+        """Whether it may join: it depends on no later group, and on this one only through the current entry."""
         target = statement.target
         buffer = target[0]
         if buffer.written_in > self.place or buffer.read_in > self.place:
@@ -73,7 +73,7 @@ def fuse(items: Iterable[Statement | Step]) -> Iterator[list[Statement] | Step]:
         if isinstance(entry, Step):
             yield entry
             continue
-        for piece in _pieces(entry.statements):
+        for piece in _split(entry.statements):
             for statement in piece:
                 initial = statement.target[0].initial
                 if initial is not None and any(initial.data.tobytes()):  # the kernel itself clears a buffer to zero
@@ -89,10 +89,10 @@ def _filling(buffer: Buffer) -> Statement:
     )
 
 
-def _pieces(statements: list[Statement]) -> Iterator[list[Statement]]:
+def _split(statements: list[Statement]) -> Iterator[list[Statement]]:
     """Cut a long run where the instructions before the cut have the least hash.
 
-    The cuts then fall at the same place in each turn of an unrolled Python loop, so its pieces share machine code.
+    The cuts then fall at the same place in each iteration of an unrolled loop, so the pieces share machine code.
     """
     start = 0
     if len(statements) > _LONGEST:

@@ -1,4 +1,4 @@
-"""NumPy's elementwise functions in LLVM's terms, with the same results for infinities and NaNs."""
+"""NumPy's elementwise functions in LLVM IR, with the same results for infinities and NaNs."""
 
 from __future__ import annotations
 

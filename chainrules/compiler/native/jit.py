@@ -17,18 +17,18 @@ from .instructions import C_FUNCTIONS
 from .kernels import DRIVER, module_text, picks_rows
 from .vector_math import DEFINITIONS, PREFIX, library_text
 
-# Good machine code takes three times as long to make. It isn't worth that for a kernel that runs only so many
-# operations in a call, nor for the least kernels that together do only this share of the work.
+# Optimised code takes three times as long to compile. A kernel is "cold", and is not optimised, if it runs fewer than
+# _COLD_WORK operations a call, or is among the smallest kernels that together do _COLD_SHARE of the work.
 _COLD_WORK, _COLD_SHARE = 400, 0.05
 
 
 class Module:
-    """Compiled text. Its functions can be called for as long as this object lives."""
+    """Compiled IR. Its functions can be called for as long as this object lifetimes."""
 
     def __init__(self, text: str, optimise: bool) -> None:
         context = binding.create_context()
         module = binding.parse_assembly(text, context)
-        module.verify()  # LLVM would end the process, where this raises
+        module.verify()  # this raises on bad IR, where compiling it would end the process
         machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
             binding.get_host_cpu_name(), _FEATURES, opt=int(optimise), jit=True
         )
@@ -39,7 +39,7 @@ class Module:
 
 
 def _dispose(engine: Any, context: Any) -> None:
-    """In this order, which the garbage collector would not keep."""
+    """The engine must be closed before its context, and the garbage collector keeps no order."""
     engine.close()
     context.close()
 
@@ -53,13 +53,13 @@ _routines: weakref.WeakValueDictionary[Any, Routine] = weakref.WeakValueDictiona
 _lock = threading.Lock()
 
 
-def _turns(shape: tuple[int, ...], ops: Any) -> int:
+def _iterations(shape: tuple[int, ...], ops: Any) -> int:
     return math.prod(shape[:2] if picks_rows(ops) else shape)
 
 
 def routines_for(uses: Mapping[Any, int]) -> list[Routine]:
     """The machine code of each kernel, from its code and the number of times that a call runs it."""
-    work = [count * len(ops) * math.ceil(_turns(shape, ops) / WIDTH) for (shape, ops), count in uses.items()]
+    work = [count * len(ops) * math.ceil(_iterations(shape, ops) / WIDTH) for (shape, ops), count in uses.items()]
     least, share = sorted(work), _COLD_SHARE * sum(work)
     limit = max([_COLD_WORK, *(own for own, total in zip(least, itertools.accumulate(least)) if total <= share)])
     keys = [(code, own > limit) for code, own in zip(uses, work)]

@@ -1,4 +1,4 @@
-"""LLVM's text for a program's kernels, and for the driver that runs them from a table.
+"""LLVM IR for a program's kernels, and for the driver that runs them from a table.
 
 The loops are written with vectors from the start. No optimiser need run, which keeps compiling quick.
 """
@@ -11,9 +11,8 @@ from typing import Any
 
 from .assembly import REGISTER_TYPES, WIDTH, Function
 from .instructions import INSTRUCTIONS, ON_OWN_DTYPE, ONE_AT_A_TIME
-from .layout import ACCUMULATE, ADDRESS, CLEAR, LOAD, STORE
+from .layout import ACCUMULATE, ADDRESS, CLEAR, LOAD, STORE, Compute, Memory
 
-_MEMORY = (LOAD, STORE, ACCUMULATE)
 _MEMORY_TYPES = {**REGISTER_TYPES, "b": "i8"}
 Places = dict[int, str]
 
@@ -40,8 +39,8 @@ end:
 }"""
 
 
-def picks_rows(code: Sequence[Any]) -> bool:
-    return any(op[0] is ADDRESS for op in code[:2])
+def picks_rows(ops: Sequence[Compute | Memory]) -> bool:
+    return any(op.name is ADDRESS for op in ops[:2])
 
 
 def module_text(codes: Sequence[Any]) -> str:
@@ -53,36 +52,38 @@ def module_text(codes: Sequence[Any]) -> str:
 
 
 class _KernelWriter(Function):
-    """Operations are known by their places in `code`. `pointers` and `values` are keyed by those places."""
+    """The dicts `pointers`, `values`, `totals` and `strides` are keyed by the position of an operation in `ops`."""
 
-    def __init__(self, needs: dict[str, str], shape: tuple[int, ...], code: Sequence[Any]) -> None:
+    def __init__(self, needs: dict[str, str], shape: tuple[int, ...], ops: Sequence[Any]) -> None:
         super().__init__(needs)
-        self.code = code
-        accesses = {k: op[2] for k, op in enumerate(code) if op[0] in _MEMORY}
-        self.shape, self.strides = _merged(shape, accesses) if accesses else (shape, {})
-        self.entries = {
-            k: entry for entry, k in enumerate(k for k, op in enumerate(code) if op[0] in (*_MEMORY, CLEAR, ADDRESS))
-        }
-        for k, op in enumerate(code):
-            if op[0] is CLEAR:
+        self.ops = ops
+        memory = {k: op for k, op in enumerate(ops) if type(op) is Memory}
+        in_loop = {k: op.strides for k, op in memory.items() if op.name in (LOAD, STORE, ACCUMULATE)}
+        self.shape, self.strides = _merged(shape, in_loop) if in_loop else (shape, {})
+        self.entries = {k: entry for entry, k in enumerate(memory)}
+        """Where in the kernel's table each operation finds its offset."""
+        for k, op in memory.items():
+            if op.name is CLEAR:
                 needs["memset"] = "declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"
-                self.lines.append(f"call void @llvm.memset.p0.i64(ptr {self._address(k)}, i8 0, i64 {op[2]}, i1 false)")
-        self.fixed: Places = {}
-        """The loads that are the same in every turn."""
-        if picks_rows(code):
-            self._pick_rows(*code[-1], *(self._address(k) for k, op in enumerate(code) if op[0] is ADDRESS))
+                start = self._address(k)
+                self.lines.append(f"call void @llvm.memset.p0.i64(ptr {start}, i8 0, i64 {op.nbytes}, i1 false)")
+        self.invariant: Places = {}
+        """The values of the loads that are the same in every iteration."""
+        if picks_rows(ops):
+            arrays = [self._address(k) for k, op in memory.items() if op.name is ADDRESS]
+            self._pick_rows(ops[-1].name, ops[-1].code, *arrays)
         elif not shape:
             self._body({}, {})
         else:
-            pointers = {k: self._address(k) for k in accesses}
+            pointers = {k: self._address(k) for k in in_loop}
             for k, strides in self.strides.items():
-                if code[k][0] is LOAD and not any(strides):
-                    self.fixed[k] = self._load(pointers.pop(k), code[k][1], 0)
-            self._nest(0, pointers)
+                if ops[k].name is LOAD and not any(strides):
+                    self.invariant[k] = self._load(pointers.pop(k), ops[k].code, 0)
+            self._loop_nest(0, pointers)
         self.lines.append(f"ret ptr {self.emit(f'getelementptr i32, ptr %offsets, i64 {len(self.entries)}')}")
 
     def _address(self, k: int) -> str:
-        base, slot = "%workspace", self.code[k][3]
+        base, slot = "%workspace", self.ops[k].slot
         if slot is not None:
             base = self.emit(f"load ptr, ptr {self.emit(f'getelementptr i64, ptr %workspace, i64 {slot}')}")
         entry = self.emit(f"load i32, ptr {self.emit(f'getelementptr i32, ptr %offsets, i64 {self.entries[k]}')}")
@@ -92,20 +93,17 @@ class _KernelWriter(Function):
         return self.emit(f"getelementptr {_MEMORY_TYPES[code]}, ptr {pointer}, i64 {entries}")
 
     def _advanced(self, pointers: Places, axis: int, index: str | int) -> Places:
-        strides = {self.strides[k][axis] for k in pointers} - {0}
-        steps = {stride: self.emit(f"mul i64 {index}, {stride}") for stride in strides}
-        return {
-            k: self._moved(pointer, self.code[k][1], steps[self.strides[k][axis]]) if self.strides[k][axis] else pointer
-            for k, pointer in pointers.items()
-        }
+        strides = {k: self.strides[k][axis] for k in pointers if self.strides[k][axis]}
+        steps = {stride: self.emit(f"mul i64 {index}, {stride}") for stride in set(strides.values())}
+        return pointers | {k: self._moved(pointers[k], self.ops[k].code, steps[s]) for k, s in strides.items()}
 
     @contextlib.contextmanager
     def _loop(self, start: int, stop: int, step: int, totals: Places) -> Iterator[str]:
-        """Yields the index. The `totals` are carried from turn to turn."""
+        """Yields the index. The `totals` are carried from one iteration to the next."""
         n = len(self.lines)
         self.lines += [f"br label %before{n}\nbefore{n}:\nbr label %loop{n}\nloop{n}:"]
         index = self.emit(f"phi i64 [{start}, %before{n}], [%next{n}, %again{n}]")
-        kinds = {k: self.type(self.code[k][1]) for k in totals}
+        kinds = {k: self.type(self.ops[k].code) for k in totals}
         for k in totals:
             totals[k] = self.emit(f"phi {kinds[k]} [{totals[k]}, %before{n}], [%total{n}.{k}, %again{n}]")
         yield index
@@ -114,16 +112,16 @@ class _KernelWriter(Function):
         more = self.emit(f"icmp ult i64 %next{n}, {stop}")
         self.lines += [f"br i1 {more}, label %loop{n}, label %after{n}\nafter{n}:"]
 
-    def _nest(self, axis: int, pointers: Places) -> None:
+    def _loop_nest(self, axis: int, pointers: Places) -> None:
         length = self.shape[axis]
         if axis + 1 < len(self.shape):
             with self._loop(0, length, 1, {}) as index:
-                self._nest(axis + 1, self._advanced(pointers, axis, index))
+                self._loop_nest(axis + 1, self._advanced(pointers, axis, index))
             return
-        width = 1 if any(op[0] in ONE_AT_A_TIME for op in self.code) else min(WIDTH, length)
-        for start, stop in self._stretches(length, width):
-            # The totals along this axis stay in registers, a lane at a time, until the loop is over.
-            along = [k for k in pointers if self.code[k][0] is ACCUMULATE and not self.strides[k][axis]]
+        width = 1 if any(op.name in ONE_AT_A_TIME for op in self.ops) else min(WIDTH, length)
+        for start, stop in self._vector_ranges(length, width):
+            # The totals along this axis stay in registers, one for each lane, until the loop is over.
+            along = [k for k in pointers if self.ops[k].name is ACCUMULATE and not self.strides[k][axis]]
             totals = {k: self._neutral(k, pointers[k]) for k in along}
             if stop - start == self.width:
                 self._body(self._advanced(pointers, axis, start), totals)
@@ -131,19 +129,19 @@ class _KernelWriter(Function):
                 with self._loop(start, stop, self.width, totals) as index:
                     self._body(self._advanced(pointers, axis, index), totals)
             for k, total in totals.items():
-                self._fold(k, total, pointers[k])
+                self._reduce_lanes(k, total, pointers[k])
 
     def _pick_rows(self, name: str, code: str, target: str, data: str, numbers: str) -> None:
         """A number that is out of range fails the replay, so that NumPy raises its own error."""
         count, length, total = self.shape
-        with self._loop(0, count, 1, {}) as turn:
-            number = self._load(self._moved(numbers, "i", turn), "i", 1)
+        with self._loop(0, count, 1, {}) as i:
+            number = self._load(self._moved(numbers, "i", i), "i", 1)
             number = self.select("i", self.op("icmp slt", "i", number, 0), self.op("add", "i", number, total), number)
             self.lines.append(f"br i1 {self.op('icmp ult', 'i', number, total)}, label %inside, label %outside")
             self.lines.append("outside:\nstore i8 1, ptr %workspace\nbr label %finished\ninside:")
-            rows = zip((target, data), (turn, number) if name == "gather" else (number, turn))
+            rows = zip((target, data), (i, number) if name == "gather" else (number, i))
             into, source = (self._moved(array, code, self.op("mul", "i", row, length)) for array, row in rows)
-            for start, stop in self._stretches(length, min(WIDTH, length)):
+            for start, stop in self._vector_ranges(length, min(WIDTH, length)):
                 with self._loop(start, stop, self.width, {}) as entry:
                     value, place = self._load(self._moved(source, code, entry), code, 1), self._moved(into, code, entry)
                     if name == "scatter_add":
@@ -151,7 +149,7 @@ class _KernelWriter(Function):
                     self._store(value, place, code, 1)
         self.lines.append("br label %finished\nfinished:")
 
-    def _stretches(self, length: int, width: int) -> Iterator[tuple[int, int]]:
+    def _vector_ranges(self, length: int, width: int) -> Iterator[tuple[int, int]]:
         """The part of an axis that whole vectors cover, and then the rest, each with its own width in force."""
         end = length - length % width
         for start, stop, lanes in ((0, end, width), (end, length, length - end)):
@@ -160,13 +158,14 @@ class _KernelWriter(Function):
                     yield start, stop
 
     def _neutral(self, k: int, pointer: str) -> str:
-        """A sum starts from -0.0. The other reductions don't mind seeing the running result again."""
-        _, code, _, _, _, name = self.code[k]
-        return self.number(-0.0, code) if name == "add" else self._load(pointer, code, 0)
+        """A sum starts from -0.0. The other reductions are idempotent, so they can start from the result so far."""
+        op = self.ops[k]
+        return self.number(-0.0, op.code) if op.combine == "add" else self._load(pointer, op.code, 0)
 
-    def _fold(self, k: int, total: str, pointer: str) -> None:
-        code, before = self.code[k][1], self.width
-        combine, rest = INSTRUCTIONS[code][self.code[k][5]], []
+    def _reduce_lanes(self, k: int, total: str, pointer: str) -> None:
+        """Combine the lanes of `total` by halves, and then with the result so far."""
+        code, before = self.ops[k].code, self.width
+        combine, rest = INSTRUCTIONS[code][self.ops[k].combine], []
         while self.width > 1:
             half = self.width // 2
             rest += [self.shuffle(total, code, [self.width - 1])] if self.width % 2 else []
@@ -182,28 +181,27 @@ class _KernelWriter(Function):
         values: Places = {}
 
         def operand(k: int, code: str) -> str:
-            op = self.code[k]
-            return self.cast(values[k], op[1] if op[0] is LOAD else op[2], code)
+            op = self.ops[k]
+            return self.cast(values[k], op.code if op.name is LOAD else op.result, code)
 
-        for k, (name, code, *rest) in enumerate(self.code):
-            if name is CLEAR:
-                continue
-            if k in self.fixed:
-                values[k] = self.splat(self.fixed[k], code)
-            elif name not in _MEMORY:
-                wanted = ("b", code, code) if name == "where" else (code,) * len(rest)
-                result = INSTRUCTIONS[code][name](self, code, *map(operand, rest[1:], wanted))
-                values[k] = self.cast(result, "b" if name in ON_OWN_DTYPE else code, rest[0])
+        for k, op in enumerate(self.ops):
+            name, code = op.name, op.code
+            if type(op) is Compute:
+                wanted = ("b", code, code) if name == "where" else (code, code)
+                result = INSTRUCTIONS[code][name](self, code, *map(operand, op.operands, wanted))
+                values[k] = self.cast(result, "b" if name in ON_OWN_DTYPE else code, op.result)
+            elif k in self.invariant:
+                values[k] = self.splat(self.invariant[k], code)
             elif k in totals:
-                totals[k] = INSTRUCTIONS[code][rest[3]](self, code, totals[k], operand(rest[2], code))
-            else:
+                totals[k] = INSTRUCTIONS[code][op.combine](self, code, totals[k], operand(op.value, code))
+            elif name is not CLEAR:
                 pointer, stride = (pointers[k], self.strides[k][-1]) if self.shape else (self._address(k), 0)
                 if name is LOAD:
                     values[k] = self._load(pointer, code, stride)
                     continue
-                value = operand(rest[2], code)
+                value = operand(op.value, code)
                 if name is ACCUMULATE:
-                    value = INSTRUCTIONS[code][rest[3]](self, code, self._load(pointer, code, stride), value)
+                    value = INSTRUCTIONS[code][op.combine](self, code, self._load(pointer, code, stride), value)
                 self._store(value, pointer, code, stride)
 
     def _load(self, pointer: str, code: str, stride: int) -> str:

@@ -1,4 +1,4 @@
-"""Kernels as code without addresses, and a place in the workspace for each buffer that needs one.
+"""Encoding each kernel as a list of operations, and giving each buffer that needs memory a place in the workspace.
 
 Kernels that differ only in their addresses have equal code, and read those addresses from a table.
 """
@@ -6,23 +6,44 @@ Kernels that differ only in their addresses have equal code, and read those addr
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
-from .statements import CODES, LARGE_BYTES, Access, Buffer, RowStatement, Statement, Step
+from .statements import CODES, LARGE_BYTES, Access, Buffer, RowStatement, Shape, Statement, Step
 
 LOAD, STORE, ACCUMULATE, CLEAR, ADDRESS = "load", "store", "accumulate", "clear", "address"
-_LINE = 64
+_LINE = 64  # bytes in a cache line
+
+
+class Compute(NamedTuple):
+    """An instruction in a kernel. Values are named by the positions of the operations that give them."""
+
+    name: str
+    code: str
+    """The dtype to compute in."""
+    result: str
+    operands: tuple[int, ...]
+
+
+class Memory(NamedTuple):
+    """An operation of a kernel that touches a buffer. Each takes the next address from the kernel's table.
+
+    CLEAR zeroes the buffer before the loop. ADDRESS only names it, for a kernel that gathers or scatters rows.
+    """
+
+    name: str
+    code: str
+    strides: Shape
+    slot: int | None
+    value: int = -1
+    """What to STORE or ACCUMULATE."""
+    combine: str = ""
+    """The instruction to ACCUMULATE with."""
+    nbytes: int = 0
+    """How much to CLEAR."""
 
 
 class Kernel:
-    """One loop over `shape`. Its code is a list of operations, whose results are named by their places in it:
-
-    (LOAD, code, strides, slot), (STORE, code, strides, slot, value), (ACCUMULATE, code, strides, slot, value,
-    instruction), (CLEAR, code, bytes, slot), which runs before the loop,
-    and (instruction, code to compute in, code of the result, *operands).
-
-    A kernel that picks rows has an (ADDRESS, code, (), slot) for each of its three arrays, then (instruction, code).
-    """
+    """One loop. `code` is its shape and its operations, and `accesses` has an entry for each `Memory` among those."""
 
     __slots__ = ("accesses", "code", "shape", "statements")
 
@@ -39,39 +60,40 @@ class Kernel:
 
     def encode(self) -> None:
         """To be called once it is known which buffers are read at all, and which lie outside the workspace."""
-        code: list[Any] = []
+        ops: list[Compute | Memory] = []
         known: dict[Access, int] = {}
         final = {statement.target: statement for statement in self.statements}
+
+        def touch(name: str, access: Access, *details: Any) -> None:
+            buffer, _, strides = access
+            ops.append(Memory(name, CODES[buffer.dtype], strides, buffer.slot, *details))
+            self.accesses.append(access)
+
         for statement in self.statements:
             operands, rows = [], type(statement) is RowStatement
             for source in () if rows else statement.sources:
                 if source not in known:
-                    known[source] = len(code)
-                    code.append((LOAD, CODES[source[0].dtype], source[2], source[0].slot))
-                    self.accesses.append(source)
+                    known[source] = len(ops)
+                    touch(LOAD, source)
                 operands.append(known[source])
             target = statement.target
             buffer = target[0]
-            result = CODES[buffer.dtype]
-            if buffer.initial is not None and (buffer.loaded or buffer.exposed):
-                code.append((CLEAR, result, buffer.nbytes, buffer.slot))
-                self.accesses.append((buffer, 0, ()))
+            needed = buffer.loaded or buffer.exposed
+            if buffer.initial is not None and needed:
+                touch(CLEAR, (buffer, 0, ()), -1, "", buffer.nbytes)
             buffer.initial = None
             if rows:
-                self.accesses += [target, *statement.sources]
-                code += [(ADDRESS, CODES[x.dtype], (), x.slot) for x, _, _ in self.accesses[-3:]]
-                code.append((statement.instruction, result))
-                continue
-            if statement.reduces:
-                code.append((ACCUMULATE, result, target[2], buffer.slot, operands[0], statement.instruction))
-                self.accesses.append(target)
-                continue
-            known[target] = len(code)
-            code.append((statement.instruction, statement.code, result, *operands))
-            if (buffer.loaded or buffer.exposed) and final[target] is statement:
-                code.append((STORE, result, target[2], buffer.slot, known[target]))
-                self.accesses.append(target)
-        self.code, self.statements = (self.shape, tuple(code)), []
+                for access in (target, *statement.sources):
+                    touch(ADDRESS, access)
+                ops.append(Compute(statement.instruction, statement.code, statement.code, ()))
+            elif statement.reduces:
+                touch(ACCUMULATE, target, operands[0], statement.instruction)
+            else:
+                known[target] = len(ops)
+                ops.append(Compute(statement.instruction, statement.code, CODES[buffer.dtype], tuple(operands)))
+                if needed and final[target] is statement:
+                    touch(STORE, target, known[target])
+        self.code, self.statements = (self.shape, tuple(ops)), []
 
 
 class Layout:

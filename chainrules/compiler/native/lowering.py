@@ -12,85 +12,88 @@ import numpy as np
 
 from ...core.arrays import PYTHON_DTYPES, cast
 from ...core.strong_zero import strong_multiply
-from ..graph import CONSTANT, GATHER, GUARD, JOIN, MAP, PRODUCT, REDUCE, UPDATE, VIEW, Graph, Node, unrepeated
+from ..graph import CONSTANT, GATHER, GUARD, JOIN, MAP, PRODUCT, REDUCE, UPDATE, VIEW, Graph, Node, compact
 from ..replay.lifetimes import Lifetimes
 from .instructions import LOGICAL, ON_OWN_DTYPE, ONE_AT_A_TIME, supports
 from .statements import CODES, Buffer, Region, RowStatement, Statement, Step
 
 _BOOL, _DOUBLE = np.dtype(bool), np.dtype(float)
-_FEW_CALLS = 512  # beyond this many entries, NumPy's own loop beats one call of the C library for each
+_MAX_C_CALLS = 512  # beyond this many entries, NumPy's own loop beats one call of the C library for each
 _SMALL_PRODUCT = 4096  # multiplications; beyond this, BLAS wins
 _POWERS = {1: "copy", 2: "square", 3: "cube", 4: "fourth_power", -1: "reciprocal", 0.5: "sqrt"}
 _NAMES = {strong_multiply: "strong_multiply", np.where: "where", cast: "copy"}
 
 
 class Lowering:
-    """`items` are the statements and steps in order. A node has a region, a step that is its `home`, or both."""
+    """`items` are the statements and steps in order. Native code finds a value in its region, Python in a variable."""
 
     def __init__(self, graph: Graph, results: list[Node]) -> None:
-        self.lives, self._results = Lifetimes(graph, results), set(results)
+        self.lifetimes, self._results = Lifetimes(graph, results), set(results)
         self.items: list[Statement | Step] = [start := Step(None, [])]
         self.regions: dict[Node, Region] = {}
-        self.homes: dict[Node, Step] = {}
+        self.steps: dict[Node, Step] = {}
+        """For each value that has a Python variable, the step that sets it."""
         self._numbers: dict[Any, Region] = {}
         self.mismatch = Region.new(_BOOL, ())
         """A flag that failed guards set."""
         for node in graph.inputs:
-            self._settle(node, start)
+            self._held_by_python(node, start)
         lower: dict[str, Any] = {
             MAP: self._map,
             VIEW: self._view,
             REDUCE: self._reduce,
             JOIN: self._join,
             PRODUCT: self._product,
+            UPDATE: self._update,
+            GATHER: self._gather,
+            GUARD: self._guard,
         }
-        lower.update({UPDATE: self._update, GATHER: self._gather, GUARD: self._guard})
         for node in graph.nodes:
-            how = lower.get(node.op)
-            if node.op is VIEW and node.operands[0] in self.homes:
-                self.homes[node] = self.homes[node.operands[0]]
-                self.homes[node].views.append(node)
-            operands = [self.regions.get(x) or self._constant(x) for x in node.operands] if how else [None]
-            native = None not in operands and (node.op is GUARD or _fits(node))
-            region = how(node, *operands) if how and native else None
+            method = lower.get(node.op)
+            if node.op is VIEW and node.operands[0] in self.steps:
+                self.steps[node] = self.steps[node.operands[0]]
+                self.steps[node].views.append(node)
+            operands = [self.regions.get(x) or self._constant(x) for x in node.operands] if method else [None]
+            native = None not in operands and (node.op is GUARD or _is_native(node))
+            region = method(node, *operands) if method and native else None
             if region is not None:
                 self.regions[node] = region
-            elif node not in self.homes:
+            elif node not in self.steps:
                 self._step(node)
 
-    def _settle(self, node: Node, home: Step) -> None:
-        """Python holds the value. It is handed to native code only if that turns out to read it."""
-        self.homes[node] = home
-        if _fits(node):
+    def _held_by_python(self, node: Node, step: Step) -> None:
+        """The value also gets a region, which is filled only if native code turns out to read it."""
+        self.steps[node] = step
+        if _is_native(node):
             self.regions[node] = region = Region.new(node.dtype, node.shape)
             region.buffer.source = node
-            home.writes.append(region.buffer)
+            step.writes.append(region.buffer)
 
     def _step(self, node: Node) -> None:
-        reads = [self.regions[x].buffer for x in node.operands if x not in self.homes and x.op is not CONSTANT]
+        reads = [self.regions[x].buffer for x in node.operands if x not in self.steps and x.op is not CONSTANT]
         for buffer in reads:
             buffer.exposed = True
         takes_out = node.op is PRODUCT or (node.op is MAP and isinstance(node.option, np.ufunc))
-        if takes_out and node.shape and _fits(node) and node not in self._results:
+        if takes_out and node.shape and _is_native(node) and node not in self._results:
             self.regions[node] = out = Region.new(node.dtype, node.shape)
             self.items.append(Step(node, reads, out))
         else:
             self.items.append(step := Step(node, reads))
-            self._settle(node, step)
+            self._held_by_python(node, step)
 
     def _constant(self, node: Node) -> Region | None:
-        if node.op is not CONSTANT or not _fits(node) or (node.kind is int and abs(node.option) >= 2**63):
+        if node.op is not CONSTANT or not _is_native(node) or (node.kind is int and abs(node.option) >= 2**63):
             return None
         if not node.shape:
             self.regions[node] = self._number(node.option, node.dtype)
             return self.regions[node]
-        data = unrepeated(node.option)
+        data = compact(node.option)
         if not (data.flags.aligned and (data.flags.c_contiguous or data.flags.f_contiguous)):
             data = data.copy()
         buffer = Buffer(node.dtype, data.size)
         buffer.data = data
         region = Region(buffer, 0, data.shape, tuple([stride // data.itemsize for stride in data.strides]))
-        self.regions[node] = region.spread(node.shape)
+        self.regions[node] = region.broadcast(node.shape)
         return self.regions[node]
 
     def _number(self, value: Any, dtype: np.dtype[Any]) -> Region:
@@ -112,11 +115,11 @@ class Lowering:
         """Along an axis where all the sources repeat, the result is computed once and repeated too."""
         needed = shape
         if shape and not any(x.shape == shape and 0 not in x.strides for x in sources):
-            sources = [x.spread(shape) for x in sources]
+            sources = [x.broadcast(shape) for x in sources]
             needed = tuple([n if any(x.strides[k] for x in sources) else 1 for k, n in enumerate(shape)])
         target = Region.new(dtype, needed)
         self.items.append(Statement(name, code, target, sources, False))
-        return target if needed == shape else target.spread(shape)
+        return target if needed == shape else target.broadcast(shape)
 
     def _map(self, node: Node, *sources: Region) -> Region | None:
         operands = node.operands
@@ -125,12 +128,12 @@ class Lowering:
         code, given = CODES.get(dtype, ""), list(sources)
         if name == "power" and operands[1].op is CONSTANT and not operands[1].shape and dtype.kind == "f":
             name = _POWERS.get(float(operands[1].option), name)
-            del given[1 + (name == "power") :]
+            given = given if name == "power" else given[:1]
         if node.kind is int or not supports(name, code):
             return None
-        if name in ONE_AT_A_TIME and math.prod(node.shape) > _FEW_CALLS:
+        if name in ONE_AT_A_TIME and math.prod(node.shape) > _MAX_C_CALLS:
             return None
-        if code == "i" and name == "copy" and operands[0].dtype.kind == "f":  # NumPy alone knows what NaN becomes
+        if code == "i" and name == "copy" and operands[0].dtype.kind == "f":  # LLVM leaves the integer of NaN undefined
             return None
         return self._elementwise(name, code, node.dtype, node.shape, given)
 
@@ -142,18 +145,18 @@ class Lowering:
             view = Region(x.buffer, x.offset, node.shape, (0,) * len(node.shape))
         else:
             view = x.viewed(node.f) or self._dense(x).viewed(node.f)  # type: ignore[assignment]
-        return self._dense(view) if node in self.lives.copied and x.buffer.source is None else view
+        return self._dense(view) if node in self.lifetimes.copied and x.buffer.source is None else view
 
     def _accumulate(self, name: str, dtype: Any, x: Region, axes: Any, shape: Any) -> Region:
         code = CODES[dtype]
-        if name == "add" and code == "f":  # NumPy sums in pairs, so a running sum needs more digits to do as well
+        if name == "add" and code == "f":  # a running sum needs float64 to match NumPy's pairwise float32 sum
             return self._copy(self._accumulate(name, _DOUBLE, x, axes, shape), Region.new(dtype, shape))
         kept = Region.new(dtype, tuple([1 if axis in axes else n for axis, n in enumerate(x.shape)]))
         if kept.shape == x.shape:
             self._copy(x, kept)
         else:
             kept.buffer.initial = self._number(_neutral(name, code), dtype).buffer
-            self.items.append(Statement(name, code, kept.spread(x.shape), [x], True))
+            self.items.append(Statement(name, code, kept.broadcast(x.shape), [x], True))
         result = Region.new(dtype, shape)
         result.buffer = kept.buffer
         return result
@@ -166,7 +169,7 @@ class Lowering:
         inner = a.shape[-1]
         if math.prod(node.shape) * inner > _SMALL_PRODUCT or node.dtype.kind != "f":
             for x, region in zip(node.operands, (a, b)):  # BLAS can't take a broadcast
-                if x not in self.homes and any(n > 1 and not s for n, s in zip(region.shape, region.strides)):
+                if x not in self.steps and any(n > 1 and not s for n, s in zip(region.shape, region.strides)):
                     self.regions[x] = self._dense(region) if x.op is not CONSTANT else region
             return None
         # Terms have the axes (..., i, j, k) for a[..., i, j] * b[..., j, k], without those that a vector lacks.
@@ -202,7 +205,7 @@ class Lowering:
         if numbers is None and 0 in old.indexed(node.option).shape:
             return self._dense(old)
         buffer = old.buffer
-        if node in self.lives.in_place and buffer.source is None and buffer.data is None and old.is_whole():
+        if node in self.lifetimes.in_place and buffer.source is None and buffer.data is None and old.is_whole():
             new = old
         elif buffer.data is not None and buffer.count == 1:
             new = Region.new(node.dtype, node.shape)
@@ -211,7 +214,7 @@ class Lowering:
             new = self._dense(old)
         if numbers is not None:
             picked, length, adds = node.option
-            return self._rows("scatter_add" if adds else "scatter", length, new, value.spread(picked), numbers)
+            return self._rows("scatter_add" if adds else "scatter", length, new, value.broadcast(picked), numbers)
         self._copy(value, new.indexed(node.option))
         return new
 
@@ -232,7 +235,8 @@ def _name_of(f: Any) -> str:
     return _NAMES.get(f) or (f.__name__ if f is vars(np).get(f.__name__, 0) else "")
 
 
-def _fits(node: Node) -> bool:
+def _is_native(node: Node) -> bool:
+    """Whether native code can hold this value."""
     return node.dtype in CODES and 0 not in node.shape
 
 

@@ -6,6 +6,8 @@ All intermediate values live in one workspace, which is kept from call to call. 
 from __future__ import annotations
 
 import array
+import functools
+import itertools
 import struct
 from collections import Counter
 from collections.abc import Callable
@@ -16,7 +18,8 @@ import numpy as np
 from ...core.strong_zero import has_nan
 from ..errors import Mismatch
 from ..graph import CONSTANT, PRODUCT, Graph, Node, nodes_in
-from ..replay.numpy_calls import expression, interpret, is_large
+from ..replay import numpy_calls
+from ..replay.numpy_calls import expression, is_large
 from ..replay.source import Source, define
 from .fusion import fuse
 from .jit import routines_for, run_table
@@ -24,7 +27,7 @@ from .layout import Kernel, Layout
 from .lowering import Lowering
 from .statements import LARGE_BYTES, Buffer, Region, Step
 
-_MAX_OFFSET = 2**32
+_MAX_OFFSET = 2**32  # kernels' tables hold 32-bit offsets
 _ALIGNMENT = 64
 
 
@@ -32,31 +35,36 @@ def build(graph: Graph, result: Any) -> Callable[..., Any]:
     """The function of the graph's inputs that gives its result."""
     results = nodes_in(result)
     lowering = Lowering(graph, results)
-    kept = [lowering.regions[node] for node in results if node not in lowering.homes and node.op is not CONSTANT]
-    stepped = {buffer for item in lowering.items if isinstance(item, Step) for buffer in item.writes}
-    slots = 0
-    for region in kept:  # a large result is written straight to the array that is returned
-        buffer = region.buffer
-        if not buffer.exposed and buffer not in stepped and buffer.nbytes > LARGE_BYTES and region.is_whole():
-            shared = sum(other.buffer is buffer for other in kept) > 1
-            slots, buffer.slot = (slots, None) if shared else (slots + 1, slots + 1)
-    for region in kept:
-        region.buffer.exposed = True
-    layout = Layout(fuse(lowering.items), lowering.mismatch.buffer, [region.buffer for region in kept])
+    returned = [lowering.regions[node] for node in results if node not in lowering.steps and node.op is not CONSTANT]
+    _place_results(returned, lowering)
+    layout = Layout(fuse(lowering.items), lowering.mismatch.buffer, [region.buffer for region in returned])
     if max([layout.size, *(buffer.nbytes for buffer in layout.outside)]) >= _MAX_OFFSET:
-        return interpret(graph, result)
+        return numpy_calls.build(graph, result)
     return Program(_Writer(graph, result, lowering, layout), layout).run
 
 
+def _place_results(returned: list[Region], lowering: Lowering) -> None:
+    """Give each large result that only kernels touch a slot, so that they write straight to the returned array."""
+    by_python = {buffer for item in lowering.items if isinstance(item, Step) for buffer in item.writes}
+    uses, slots = Counter(region.buffer for region in returned), itertools.count(1)
+    for region in returned:
+        buffer = region.buffer
+        only_kernels = not buffer.exposed and buffer not in by_python
+        if only_kernels and uses[buffer] == 1 and buffer.nbytes > LARGE_BYTES and region.is_whole():
+            buffer.slot = next(slots)
+        buffer.exposed = True
+
+
 class _Writer(Source):
-    """The Python side. `views` names the parts of the workspace that it needs, between `stretches` of kernels."""
+    """Writes the Python side of a replay: the steps, and a native call for each stretch of kernels between them."""
 
     def __init__(self, graph: Graph, result: Any, lowering: Lowering, layout: Layout) -> None:
         super().__init__(graph.inputs)
         self.lowering, self.quiet = lowering, False
         self.views: dict[str, tuple[Any, ...]] = {"addresses": ((len(layout.outside) + 1,), np.uint64, 0, None)}
+        """The arrays by which Python reaches the workspace: the shape, dtype, offset and strides of each."""
         self.stretches: list[list[Kernel]] = []
-        self._wanted = self._read_by_python(nodes_in(result), layout)
+        self._last_reader = self._last_readers(nodes_in(result), layout)
         for buffer in layout.outside:
             if buffer.data is None and buffer.source is None:
                 self._point_at(buffer, self.call(np.empty, self.refer(buffer.count), self.refer(buffer.dtype)))
@@ -70,7 +78,7 @@ class _Writer(Source):
         self._run_kernels(stretch)
         self.lines.append(f"return {self.build(result, self._result)}")
 
-    def _read_by_python(self, results: list[Node], layout: Layout) -> dict[Node, Step | None]:
+    def _last_readers(self, results: list[Node], layout: Layout) -> dict[Node, Step | None]:
         """The last step that reads each value, or None if it is needed to the end."""
         steps = [part for part in layout.schedule if isinstance(part, Step)]
         wanted: dict[Node, Step | None] = {x: step for step in steps if step.node for x in step.node.operands}
@@ -96,54 +104,51 @@ class _Writer(Source):
     def _value(self, node: Node) -> str:
         if node.op is CONSTANT:
             return self.refer(node.option)
-        if node in self.lowering.homes:
+        if node in self.lowering.steps:
             return self.variable(node)
         view = self._view(self.lowering.regions[node])
-        return (
-            view
-            if node.kind is np.ndarray
-            else f"{view}[()]"
-            if issubclass(node.kind, np.generic)
-            else f"{view}.item()"
-        )
+        if node.kind is np.ndarray:
+            return view
+        return f"{view}[()]" if issubclass(node.kind, np.generic) else f"{view}.item()"
 
     def _point_at(self, buffer: Buffer, value: str) -> None:
         name = self.variable(buffer)
         self.lines += [f"{name} = {value}", f"addresses[{buffer.slot}] = {name}.ctypes.data"]
 
     def _step(self, step: Step) -> None:
-        node, lives = step.node, self.lowering.lives
+        node, lifetimes = step.node, self.lowering.lifetimes
         if node is not None:
             self.quiet = True
             operands = [self._value(x) for x in node.operands]
             if node.op is PRODUCT and step.out is not None:
-                product = _strong_product if node.option else _product
-                self.lines.append(self.call(product, self.refer(node.f), *operands, self._view(step.out)))
+                product = functools.partial(_strong_product, node.f) if node.option else np.matmul
+                self.lines.append(self.call(product, *operands, self._view(step.out)))
             elif step.out is not None:
                 self.lines.append(self.call(node.option, *operands, f"out={self._view(step.out)}"))
             else:
-                in_place = node in lives.in_place and node.operands[0] not in self.lowering.regions
-                self.lines.append(f"{self.variable(node)} = {expression(self, node, operands, lives, in_place)}")
+                in_place = node in lifetimes.in_place and node.operands[0] not in self.lowering.regions
+                self.lines.append(f"{self.variable(node)} = {expression(self, node, operands, lifetimes, in_place)}")
         for view in step.views:
-            if view in self._wanted:
-                value = expression(self, view, [self.variable(view.operands[0])], lives, False)
+            if view in self._last_reader:
+                value = expression(self, view, [self.variable(view.operands[0])], lifetimes, False)
                 self.lines.append(f"{self.variable(view)} = {value}")
         for buffer in step.writes:
             if buffer.source is not None and buffer.loaded:
                 self._hand_over(buffer, buffer.source)
         for x in dict.fromkeys(node.operands if node else ()):
-            if self._wanted[x] is step and x in self.lowering.homes and is_large(x):
+            if self._last_reader[x] is step and x in self.lowering.steps and is_large(x):
                 self.lines.append(f"del {self.variable(x)}")
 
     def _hand_over(self, buffer: Buffer, node: Node) -> None:
+        """Pass a Python value to native code: a small one as a copy, and a large one by its address."""
         if buffer.slot is None:
             self.lines.append(f"{self._view(self.lowering.regions[node])}[...] = {self.variable(node)}")
         else:
             self._point_at(buffer, self.call(_contiguous, self.variable(node)))
 
     def _result(self, node: Node) -> str:
-        if node.kind is not np.ndarray or node in self.lowering.homes or node.op is CONSTANT:
-            return self.result(node, self._value(node), self.lowering.lives.owns_memory(node))
+        if node.kind is not np.ndarray or node in self.lowering.steps or node.op is CONSTANT:
+            return self.result(node, self._value(node), self.lowering.lifetimes.owns_memory(node))
         buffer = self.lowering.regions[node].buffer
         if buffer.slot is not None:
             return f"{self.variable(buffer)}.reshape({self.refer(node.shape)})"
@@ -154,16 +159,14 @@ def _contiguous(x: Any) -> Any:
     return x if x.flags.c_contiguous and x.flags.aligned else x.copy()
 
 
-def _product(f: Any, a: Any, b: Any, out: Any) -> None:
-    np.matmul(a, b, out)
-
-
 def _strong_product(f: Any, a: Any, b: Any, out: Any) -> None:
     if has_nan(np.matmul(a, b, out)):
         out[...] = f(a, b)
 
 
 class Program:
+    """The machine code, and a pool of replay functions that each have their own workspace."""
+
     def __init__(self, writer: _Writer, layout: Layout) -> None:
         self._code, self._views, self._quiet = writer.code(), writer.views, writer.quiet
         uses = Counter(kernel.code for stretch in writer.stretches for kernel in stretch)

@@ -12,7 +12,7 @@ from ..graph import Node
 
 Shape = tuple[int, ...]
 CODES = {np.dtype(np.float64): "d", np.dtype(np.float32): "f", np.dtype(np.int64): "i", np.dtype(bool): "b"}
-"""The dtypes of native code."""
+"""The dtypes that native code handles, and the letter, or `code`, by which it names each."""
 LARGE_BYTES = 1 << 14
 """Smaller arrays are copied into and out of the workspace. Larger ones are read and written where they lie."""
 
@@ -25,14 +25,15 @@ class Buffer:
     initial: Buffer | None = None
     """A number to fill it with before it is first used."""
     loaded = exposed = False
-    """Whether native code, or Python, reads it. If neither does, its values live in registers alone."""
+    """Whether a kernel loads it, and whether Python reads it. If neither, its values stay in registers."""
     written_in = read_in = -1
-    """The last groups that do so, while statements are being fused."""
+    """During fusion, the positions of the last groups that write it and read it."""
     first = last = -1
     """The first and the last kernel or step that needs its memory."""
     slot: int | None = None
     """If it lies outside the workspace, the place at the head of the workspace that holds its address."""
     start = 0
+    """Its offset in the workspace, in bytes."""
 
     def __init__(self, dtype: np.dtype[Any], count: int) -> None:
         self.dtype, self.count = dtype, count
@@ -60,7 +61,7 @@ class Region:
             return Region(Buffer(dtype, 1), 0, (), ())
         return Region(Buffer(dtype, math.prod(shape)), 0, shape, dense_strides(shape))
 
-    def spread(self, shape: Shape) -> Region:
+    def broadcast(self, shape: Shape) -> Region:
         """Broadcast to `shape`. As in a write, leading axes of length one may be dropped."""
         if shape == self.shape:
             return self
@@ -98,7 +99,7 @@ class Region:
         return Region(self.buffer, offset, (*shape, *self.shape[axis:]), (*strides, *self.strides[axis:]))
 
     def viewed(self, f: Any) -> Region | None:
-        """The view that `f` makes of it, or None if `f` would copy. NumPy is asked, with a byte for each entry."""
+        """The view that `f` makes of it, or None if `f` would copy. `f` is tried on a dummy array of bytes."""
         memory = np.empty(self.buffer.count, np.uint8)
         view = f(np.ndarray(self.shape, np.uint8, memory, self.offset, self.strides))
         offset = view.ctypes.data - memory.ctypes.data if type(view) is np.ndarray else -1
@@ -128,7 +129,7 @@ class Statement:
             self.shape, self.target = (), (target.buffer, target.offset, ())
             self.sources = [(x.buffer, x.offset, ()) for x in sources]
             return
-        accesses = [(x.buffer, x.offset, x.spread(shape).strides) for x in (target, *sources)]
+        accesses = [(x.buffer, x.offset, x.broadcast(shape).strides) for x in (target, *sources)]
         if 1 in shape:
             axes = [axis for axis, n in enumerate(shape) if n > 1]
             shape = tuple([shape[axis] for axis in axes])

@@ -1,4 +1,4 @@
-"""The recorder's general way through a call: run it, and add a node that is understood or one that calls it again."""
+"""Recording any call: run it, and add a node for the operation if it is recognised, or else an opaque call."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ...engine.traced_array import TracedArray, View
 from ..graph import CALL, PART, Node, same_bits
 from ..watching.libraries import is_immutable
 from .opaque import Call, Passing, Template, is_numeric, take_apart
-from .operations import shipped_name, understand
+from .operations import recognise, shipped_name
 from .values import Recorded, node_of
 
 if TYPE_CHECKING:
@@ -60,13 +60,13 @@ def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywor
 
     if not users_code and all(x.link is None for x in ours):
         result = _as_constant(recorder, y)
-    elif (node := understand(graph, f, args, kwargs, y)) is not None:
+    elif (node := recognise(graph, f, args, kwargs, y)) is not None:
         result = recorder.wrap(y, node)
     else:
         # Objects that shipped rules pass to shipped primitives may fill their caches, but never change otherwise.
-        recorder.watch_objects([x for x in template.others if users_code or not _is_ours(type(x))])
+        recorder.watch_objects([x for x in template.others if users_code or not _is_shipped(type(x))])
         nodes = tuple(node_of(graph, x if getattr(x, "owner", 0) is recorder else v) for x, v in zip(operands, values))
-        result = _opaque(recorder, Call(body, template, *_expectation(recorder, f, y, rule), passing), nodes, y)
+        result = _opaque(recorder, Call(body, template, *_expected_result(recorder, f, y, rule), passing), nodes, y)
     if not may_write:
         _note_views(recorder, result, f, args, kwargs, operands)
     elif not users_code and isinstance(y, np.ndarray) and any(y is x for x in given):
@@ -78,7 +78,7 @@ def _passing(operand: Any, given: Any) -> Passing:
     return Passing(getattr(given, "strides", None), always_copy=isinstance(operand, TracedArray))
 
 
-def _is_ours(cls: type) -> bool:
+def _is_shipped(cls: type) -> bool:
     return str(cls.__module__).startswith("chainrules.")
 
 
@@ -89,16 +89,17 @@ def _may_overwrite(f: Function, args: Arguments, kwargs: Keywords) -> bool:
 
 
 def _as_constant(recorder: Recorder, y: Any) -> Any:
-    """Numbers stay traced, so that they can meet a recorded index or be written to."""
+    """A constant result stays traced, so that it can be indexed by a traced index, or written to."""
     if is_numeric(y):
         return recorder.wrap(y, None)
     return map_leaves(lambda path, x: recorder.wrap(x, None) if type(x) is np.ndarray and is_numeric(x) else x, y)
 
 
-def _expectation(recorder: Recorder, f: Function, y: Any, rule: bool) -> tuple[list[Any], list[Any]]:
+def _expected_result(recorder: Recorder, f: Function, y: Any, rule: bool) -> tuple[list[Any], list[Any]]:
+    """The `form` and `expected` of a `Call`."""
     form, found = take_apart(y)
     for leaf in found:
-        # A pullback may hold functions and modules. A call with no result is made for its side effect.
+        # A pullback may hold functions and modules. A NumPy call that returns None has a side effect.
         fixed = (is_immutable(leaf) and (form or isinstance(f, Primitive))) or (rule and hasattr(leaf, "__name__"))
         if not is_numeric(leaf) and not fixed:
             recorder.abandon(f"{name_of(f)} returns a {type(leaf).__name__}, which is not a number or an array")
@@ -106,7 +107,8 @@ def _expectation(recorder: Recorder, f: Function, y: Any, rule: bool) -> tuple[l
 
 
 def _opaque(recorder: Recorder, call: Call, operands: tuple[Node, ...], y: Any) -> Any:
-    add, own = recorder.graph.add, private_copy if call.passing else lambda x: x  # it may use its buffer again
+    add = recorder.graph.add
+    own = private_copy if call.passing else lambda x: x  # the user's code may reuse the array that it returned
     if is_numeric(y):
         return recorder.wrap(own(y), add(CALL, call.run, operands, None, y))
     whole, places = add(CALL, call.run, operands, None, []), iter(range(len(call.expected)))
@@ -125,7 +127,7 @@ def _note_views(recorder: Recorder, result: Any, f: Function, args: Arguments, k
             y, memory = view.value, x.value if isinstance(x, Recorded) else x
             if y is memory or (y.base is not None and type(memory) is np.ndarray and np.may_share_memory(y, memory)):
                 if not isinstance(x, TracedArray):
-                    recorder.note_alias(view)
+                    recorder.forbid_writes(view)
                 elif view is result and x is args[0] and len(operands) == 1 and not isinstance(f, Primitive):
                     view.view_of = View(x, f, args[1:], kwargs, view.dtype == x.dtype)
                 else:

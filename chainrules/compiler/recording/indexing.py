@@ -33,20 +33,21 @@ def basic_index(index: Any) -> tuple[Any, ...] | None:
     return tuple(parts)
 
 
-def spelt(index: tuple[Any, ...]) -> Any:
+def with_slices(index: tuple[Any, ...]) -> Any:
+    """The inverse of `basic_index`."""
     parts = tuple([slice(*part) if type(part) is tuple else part for part in index])
     return parts[0] if len(parts) == 1 else parts
 
 
 def indexed(graph: Graph, x: Node, index: tuple[Any, ...], y: Any) -> Node:
     key = operator.getitem, index
-    return graph.add(VIEW, operator.itemgetter(spelt(index)), (x,), key, y, key)
+    return graph.add(VIEW, operator.itemgetter(with_slices(index)), (x,), key, y, key)
 
 
 def updated(graph: Graph, old: Node, index: tuple[Any, ...], value: Node, like: Any) -> Node:
     if index in ((...,), ((None, None, None),)) and value.describes(like):
         return value
-    return graph.add(UPDATE, functools.partial(_write, spelt(index)), (old, value), index, like)
+    return graph.add(UPDATE, functools.partial(_write, with_slices(index)), (old, value), index, like)
 
 
 def _write(index: Any, target: Any, value: Any) -> Any:

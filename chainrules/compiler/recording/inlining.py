@@ -1,6 +1,6 @@
-"""Code that is recorded if it is one formula for all values, and otherwise stays a call.
+"""Recording the code of users' rules and of shipped elementwise primitives, so that it is fused with the rest.
 
-That holds for our own elementwise primitives, and for users' rules, which may branch or call compiled code.
+If that code branches on a value or leaves NumPy, the attempt is discarded, and it becomes an opaque call.
 """
 
 from __future__ import annotations
@@ -31,21 +31,21 @@ _TYPE_TESTS = {"isinstance", "type", "hasattr", "getattr"}
 
 def _attempt(recorder: Recorder, f: Function, /, *args: Any, **kwargs: Any) -> Any:
     """The result of the call, or FAILED if it needs a guard or raises an error."""
-    count, before = len(recorder.graph.nodes), (recorder.guards_refused, recorder.flaw, recorder.failure)
-    recorder.guards_refused, recorder.flaw, recorder.failure = True, None, None
+    count, before = len(recorder.graph.nodes), (recorder.inlining, recorder.flaw, recorder.failure)
+    recorder.inlining, recorder.flaw, recorder.failure = True, None, None
     try:
         y = f(*args, **kwargs)
     except Exception:
         y = FAILED
     failed = y is FAILED or recorder.flaw or recorder.failure  # it may have caught our error
-    recorder.guards_refused, recorder.flaw, recorder.failure = before
+    recorder.inlining, recorder.flaw, recorder.failure = before
     if failed:
-        recorder.graph.disown_since(count)
+        recorder.graph.discard_since(count)
     return FAILED if failed else y
 
 
 def inline(recorder: Recorder, f: Primitive[..., Any], args: Arguments) -> Any:
-    """Try the body of one of our primitives, if it is elementwise and can't tell a recorded value from a plain one."""
+    """Try to record the body of a shipped primitive, if it is elementwise and doesn't test its arguments' types."""
     match, code = find(REVERSE, f, args, {}), getattr(f.body, "__code__", None)
     if not (match and type(match.rule) is ScalarRule and code and _TYPE_TESTS.isdisjoint(code.co_names)):
         return FAILED
@@ -53,7 +53,7 @@ def inline(recorder: Recorder, f: Primitive[..., Any], args: Arguments) -> Any:
 
 
 def run_rule(recorder: Recorder, f: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Run a part of a user's rule. As a call, a pullback is given the values that it has captured."""
+    """Run a user's rule, pullback or thunk. If it stays a call, the values that it has captured are operands too."""
     traced = traced_in((f, *args, *kwargs.values()))
     if not traced or not all(isinstance(x, Recorded) and x.owner is recorder for x in traced):
         return f(*args, **kwargs)  # an outer differentiation must see its formula
@@ -67,6 +67,7 @@ def run_rule(recorder: Recorder, f: Function, /, *args: Any, **kwargs: Any) -> A
 
 
 def _deferred(recorder: Recorder, t: Thunk) -> Thunk:
+    """A thunk whose work goes through `run_rule` when it is forced."""
     while isinstance(t, InplaceableThunk) and isinstance(t.thunk, Thunk):
         t = t.thunk
     return t if t._fn is None else Thunk(functools.partial(run_rule, recorder, t._fn))

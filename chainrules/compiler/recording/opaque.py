@@ -114,6 +114,7 @@ class Call(NamedTuple):
     f: Function
     template: Template
     form: list[Any]
+    """Of the result, from `take_apart`."""
     expected: list[Any]
     """For each leaf of the result, a node that describes it; or the leaf itself, if it isn't numeric."""
     passing: tuple[Passing, ...]

@@ -1,4 +1,8 @@
-"""The calls that the compiler understands, as nodes. Each function here returns None for a form that it doesn't."""
+"""Nodes for the calls that the compiler recognises, which native code can run.
+
+Each builder in `_RECOGNISED` gets a call and its result `y`. It returns None, or raises `_Unsupported`, for arguments
+that it doesn't handle, and the call then stays opaque.
+"""
 
 from __future__ import annotations
 
@@ -17,8 +21,8 @@ from ...core.primitive import Primitive
 from ...core.spelling import OPERATORS, Function, numpy_name
 from ...core.strong_zero import strong_multiply
 from ...core.trees import map_leaves
-from ..graph import CONSTANT, JOIN, MAP, PRODUCT, REDUCE, VIEW, Graph, Node, unrepeated
-from .indexing import basic_index, gathered, indexed, picked, scattered, spelt, updated
+from ..graph import CONSTANT, JOIN, MAP, PRODUCT, REDUCE, VIEW, Graph, Node, compact
+from .indexing import basic_index, gathered, indexed, picked, scattered, updated, with_slices
 from .opaque import after_write, is_numeric
 from .values import Recorded, node_of
 
@@ -34,6 +38,10 @@ _VIEWS = (
 )
 _SMALL = 8192
 _REDUCTIONS = {np.sum: np.add, np.max: np.maximum, np.min: np.minimum, np.any: np.logical_or, np.all: np.logical_and}
+
+
+class _Unsupported(Exception):
+    pass
 
 
 def shipped_name(f: Function) -> str | None:
@@ -54,58 +62,55 @@ def _nodes(graph: Graph, xs: Any) -> tuple[Node, ...] | None:
 
 
 def folded(f: Function, values: list[Any]) -> Any:
-    """An elementwise function of constants. The cotangent of a sum is one number repeated, and stays so."""
+    """An elementwise function of constants. A broadcast number, such as the cotangent of a sum, is computed once."""
     arrays = [x for x in values if type(x) is np.ndarray and x.ndim]
     if not arrays or any(any(x.strides) or x.size < 2 for x in arrays):
         return f(*values)
-    return np.broadcast_to(f(*map(unrepeated, values)), np.broadcast_shapes(*(x.shape for x in arrays)))
+    return np.broadcast_to(f(*map(compact, values)), np.broadcast_shapes(*(x.shape for x in arrays)))
 
 
 def mapped(graph: Graph, f: Function, name: Function, operands: tuple[Node, ...], y: Any) -> Node:
-    """An elementwise call. A product with a constant is often simpler than it was written."""
+    """An elementwise call. A factor of 1 is dropped, and a finite nonzero factor makes a strong product plain."""
     if name is strong_multiply or name is np.multiply:
         other, factor = operands if operands[1].op is CONSTANT else operands[::-1]
         if factor.op is CONSTANT:
-            value = unrepeated(factor.option) if factor.shape else factor.option
+            value = compact(factor.option) if factor.shape else factor.option
             if type(value) is np.ndarray and value.size == 1:
                 value = value.item()
             if type(value) is not np.ndarray and value == 1 and other.describes(y) and other.dtype.kind != "c":
                 return other
-            if name is strong_multiply and _is_ordinary(value):
+            if name is strong_multiply and _is_finite_nonzero(value):
                 f, name = operator.mul, np.multiply
     return graph.add(MAP, strong_multiply.body if f is strong_multiply else f, operands, name, y, f)
 
 
-def _is_ordinary(x: Any) -> bool:
+def _is_finite_nonzero(x: Any) -> bool:
     """Whether no entry is zero, infinite or NaN, so that a strong product is a plain one."""
     return bool(x.all() and np.isfinite(x).all()) if type(x) is np.ndarray else 0 < abs(x) < np.inf
 
 
-def _fixed(option: Any) -> Any:
-    """An axis, a shape or a flag in a form that can't change. Anything else is a LookupError."""
+def _frozen(option: Any) -> Any:
+    """An axis, a shape or a flag in a form that can't change, and that can be hashed."""
     cls = type(option)
     if cls is list or cls is tuple or cls is range:
-        return tuple(map(_fixed, option))
+        return tuple(map(_frozen, option))
     if option is None or issubclass(cls, (int, str, np.integer, np.bool_)):
         return option
-    raise LookupError
+    raise _Unsupported
 
 
 def _options(f: Function, args: Arguments, kwargs: Keywords, known: tuple[str, ...]) -> Keywords:
     """The arguments after the first, by name. One that is not `known` must be at its default."""
     parameters = parameters_of(f)
     given = {**dict(zip(parameters.positional[1:], args[1:])), **kwargs}
-    if len(args) > max(len(parameters.positional), 1):
-        raise LookupError
-    return {
-        name: _fixed(value) if name in known else _fixed(NotImplemented)
-        for name, value in given.items()
-        if value is not parameters.defaults.get(name, NotImplemented)
-    }
+    changed = {name: x for name, x in given.items() if x is not parameters.defaults.get(name, NotImplemented)}
+    if len(args) > max(len(parameters.positional), 1) or changed.keys() - known:
+        raise _Unsupported
+    return {name: _frozen(value) for name, value in changed.items()}
 
 
 def _view(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
-    rest, options = _fixed(args[1:]), {name: _fixed(value) for name, value in kwargs.items()}
+    rest, options = _frozen(args[1:]), {name: _frozen(value) for name, value in kwargs.items()}
     key = f, (rest, tuple(options.items()))
     return graph.add(VIEW, lambda x: f(x, *rest, **options), (node_of(graph, args[0]),), key, y, key)
 
@@ -116,8 +121,8 @@ def _getitem(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: An
     return gathered(graph, x, args[1], y) if index is None else indexed(graph, x, index, y)
 
 
-def _same_numbers(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
-    """A copy or a conversion. Nodes never change and have no layout, so most copies are their originals."""
+def _copy_or_cast(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+    """A copy or a conversion. Nodes never change and have no memory layout, so a copy is its original."""
     x = node_of(graph, args[0])
     if x.describes(y):
         return x
@@ -134,7 +139,7 @@ def _real(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) 
 def _reduction(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
     options, x = _options(f, args, kwargs, ("axis", "keepdims")), node_of(graph, args[0])
     if not x.shape and x.dtype.kind == "f":
-        return _same_numbers(graph, f, args, kwargs, y)
+        return _copy_or_cast(graph, f, args, kwargs, y)
     if not x.shape or 0 in x.shape or (f is np.mean and x.dtype.char not in "fd"):
         return None
     axis, keepdims = options.get("axis"), bool(options.get("keepdims"))
@@ -158,7 +163,7 @@ def _join(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) 
 
 
 def _roll(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
-    """Along one axis, it joins two views."""
+    """A roll along one axis is the concatenation of two slices."""
     options, x = _options(f, args, kwargs, ("shift", "axis")), node_of(graph, args[0])
     shift, axis = options["shift"], options.get("axis", 0 if y.ndim == 1 else None)
     if type(shift) is not int or type(axis) is not int or not y.size:
@@ -166,12 +171,9 @@ def _roll(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) 
     axis %= y.ndim
     cut, before = -shift % y.shape[axis], ((None, None, None),) * axis
     indices = [(*before, (cut, None, None)), (*before, (None, cut, None))]
-    parts = tuple([indexed(graph, x, index, y[spelt(index)]) for index in indices])
-    return (
-        graph.add(JOIN, lambda *arrays: np.concatenate(arrays, axis), parts, (axis, False), y, (axis, False))
-        if cut
-        else x
-    )
+    parts = tuple([indexed(graph, x, index, y[with_slices(index)]) for index in indices])
+    key = axis, False
+    return graph.add(JOIN, lambda *arrays: np.concatenate(arrays, axis), parts, key, y, key) if cut else x
 
 
 def _selection(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
@@ -179,6 +181,7 @@ def _selection(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: 
     x, varying = node_of(graph, args[0]), [x for x in traced_in((*args[1:], *kwargs.values())) if x.link is not None]
     if varying or not 0 < y.size <= _SMALL or not 0 < math.prod(x.shape) <= _SMALL or y.dtype != x.dtype:
         return None
+    # Applying `f` to the entries' numbers, counted from 1, shows which entry goes where.
     rest, options = map_leaves(lambda path, leaf: plain(leaf), (args[1:], kwargs))
     numbers = np.asarray(f(np.arange(1, math.prod(x.shape) + 1, dtype=np.int64).reshape(x.shape), *rest, **options))
     node = picked(graph, x, graph.constant(np.asarray(numbers - 1)), 1, y)
@@ -189,32 +192,31 @@ def _selection(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: 
 
 def _product(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
     operands, strong = _nodes(graph, args), isinstance(f, Primitive)
-    if (
-        operands is None
-        or kwargs
-        or len(args) != 2
-        or (f is np.dot and not all(0 < len(x.shape) < 3 for x in operands))
-    ):
+    if operands is None or kwargs or len(args) != 2:
+        return None
+    if f is np.dot and not all(0 < len(x.shape) < 3 for x in operands):  # where it differs from np.matmul
         return None
     return graph.add(PRODUCT, getattr(f, "body", np.matmul), operands, strong, y, strong)
 
 
 def _scatter(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+    """The transpose of indexing: `args[0]` added to zeros at the index `args[2]`."""
     index = basic_index(args[2])
     zeros, value = graph.constant(np.broadcast_to(np.zeros((), y.dtype), y.shape)), node_of(graph, args[0])
     return scattered(graph, zeros, args[2], value, True, y) if index is None else updated(graph, zeros, index, value, y)
 
 
 def _written(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+    """`after_write(write, target, index, value)`."""
     adds = args[0] == np.add.at
     operands = _nodes(graph, args[1::2]) if len(args) == 4 and (adds or args[0] is operator.setitem) else None
     return operands and scattered(graph, operands[0], args[2], operands[1], adds, y)  # type: ignore[return-value]
 
 
-_UNDERSTOOD: dict[Any, Callable[..., Node | None]] = {
+_RECOGNISED: dict[Any, Callable[..., Node | None]] = {
     **dict.fromkeys(_VIEWS, _view),
     **dict.fromkeys((*_REDUCTIONS, np.amax, np.amin, np.mean), _reduction),
-    **dict.fromkeys((np.copy, np.astype, cast), _same_numbers),
+    **dict.fromkeys((np.copy, np.astype, cast), _copy_or_cast),
     **dict.fromkeys((np.stack, np.concatenate), _join),
     **dict.fromkeys((operator.matmul, np.matmul, np.dot, "strong_matmul"), _product),
     operator.getitem: _getitem,
@@ -227,14 +229,14 @@ _UNDERSTOOD: dict[Any, Callable[..., Node | None]] = {
 }
 
 
-def understand(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+def recognise(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
     """The node for a call that gave `y`, if it is one of those above."""
-    build = _UNDERSTOOD.get(shipped_name(f) or f)
+    build = _RECOGNISED.get(shipped_name(f) or f)
     if build is None or not args or not is_numeric(y) or type(y) in PYTHON_DTYPES:
         return None
     if build not in (_join, _product, _written) and not isinstance(args[0], Recorded):
         return None
     try:
         return build(graph, f, args, kwargs, y)
-    except LookupError:
+    except _Unsupported:
         return None

@@ -20,7 +20,7 @@ from ...core.trees import check_depth, map_leaves
 from ...engine.inputs import private_copy
 from ..errors import TooLongError, Unrecordable
 from ..graph import Graph, nodes_in
-from ..signature import identities, roots_in, substitute
+from ..signature import identities, is_input, rebuilt, roots_in
 from ..watching.libraries import is_immutable
 from ..watching.randomness import Randomness
 from ..watching.watch import Watch
@@ -93,19 +93,21 @@ def _run(recorder: Recorder, f: Callable[..., Any], args: Arguments, kwargs: Key
     """The result of `f` twice: with nodes for its arrays, and with plain values."""
 
     def traced(x: Any) -> Any:
+        if not is_input(x):
+            return x
         if not is_numeric(x):
             raise Unrecordable(f"it takes an array of dtype {x.dtype}")
         tracer = recorder.wrap(x, recorder.graph.input(x))
         if type(x) is np.ndarray:
-            recorder.note_alias(tracer)
+            recorder.forbid_writes(tracer)
         return tracer
 
-    args, kwargs = substitute((args, kwargs), traced)
+    args, kwargs = rebuilt(traced, (args, kwargs))
     before = identities((args, kwargs))
     y = pack_object_arrays(f(*args, **kwargs))
     if identities((args, kwargs)) != before:
         raise Unrecordable("it changes a list, dict or object among its arguments. Return the new one instead")
-    recorder.check_aliases()
+    recorder.check_unchanged()
     _require_plain_data(y, ())
 
     def node(leaf: Any) -> Any:
@@ -118,15 +120,7 @@ def _run(recorder: Recorder, f: Callable[..., Any], args: Arguments, kwargs: Key
     def value(path: Any, leaf: Any) -> Any:
         return private_copy(leaf.value if isinstance(leaf, Recorded) else leaf)
 
-    return _copied(node, y), map_leaves(value, y)
-
-
-def _copied(visit: Callable[[Any], Any], x: Any) -> Any:
-    """`map_leaves`, but no container is shared with `x`, which the caller may go on to change."""
-    struct = struct_of(type(x))
-    if struct is None:
-        return visit(x)
-    return struct.replace(x, {key: _copied(visit, part) for key, part in struct.fields(x).items()})
+    return rebuilt(node, y), map_leaves(value, y)
 
 
 def _require_plain_data(y: Any, path: tuple[Any, ...]) -> None:

@@ -42,6 +42,8 @@ _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 
 
 class Recorder(Trace):
+    """With `disguise`, its tracers pass `isinstance` and `hasattr` tests as the plain values would."""
+
     direction = ""
 
     def __init__(self, disguise: bool) -> None:
@@ -53,10 +55,11 @@ class Recorder(Trace):
         self.failure: Exception | None = None
         """Why this run's result can't be trusted. The function may have caught the exception."""
         self.last_guard: str | None = None
-        self._aliases: list[tuple[TracedArray, int, Any, Any]] = []
+        self.inlining = False
+        """Whether it is trying to record a rule's code, in which no guard is allowed."""
+        self._unwritable: list[tuple[TracedArray, int, Any, Any]] = []
         self._watches: dict[int, tuple[Any, Watch]] = {}
         self._suspended = False
-        self.guards_refused = False
 
     def wrap(self, value: Any, link: Any) -> Any:
         cls = type(value)
@@ -70,6 +73,7 @@ class Recorder(Trace):
         return self.wrap(private_copy(x), None) if is_numeric(x) and not self._suspended else x
 
     def abandon(self, reason: str) -> NoReturn:
+        """End the recording, even if the function catches the exception."""
         self.failure = Unrecordable(f"{reason}, at {user_line()}")
         raise self.failure
 
@@ -78,10 +82,10 @@ class Recorder(Trace):
             if not isinstance(value, Recorded) or (value.owner is not self and value.owner.live):
                 self.abandon("it mixes its arguments with values that another engine is tracing")
 
-    def pin(self, x: Recorded) -> Any:
+    def concretise(self, x: Recorded) -> Any:
         value, link = x.held()
         if link is not None and self.live:
-            if self.guards_refused:
+            if self.inlining:
                 self.abandon("it needs a value")
             self.graph.add(GUARD, None, (link,), private_copy(value), None, GUARD)
             self.last_guard = user_line()
@@ -97,21 +101,18 @@ class Recorder(Trace):
             self._suspended = before
 
     def watch_objects(self, objects: list[Any]) -> None:
-        """A call holds these, and a replay will see them only as they are at the end."""
+        """An opaque call was given these. Its replays see their final state, so that must be the present one."""
         for x in objects:
             if not is_immutable(x) and id(x) not in self._watches:
                 self._watches[id(x)] = x, Watch([x], everything=True)
 
-    def note_alias(self, x: TracedArray, alias: Any = None) -> None:
-        """In a plain run `x` shares its memory with the caller's array, or with `alias`. So neither may change."""
-        root = x.root
-        self._aliases.append((root, root.memory.writes if root.memory else 0, alias, private_copy(alias)))
+    def forbid_writes(self, x: TracedArray, alias: Any = None) -> None:
+        """In a plain run `x` would share memory with the caller's array, or with `alias`, so neither may change."""
+        self._unwritable.append((x.root, _count_writes(x.root), alias, private_copy(alias)))
 
-    def check_aliases(self) -> None:
-        for root, writes, alias, copy in self._aliases:
-            if (root.memory.writes if root.memory else 0) != writes or (
-                alias is not None and not same_bits(alias, copy)
-            ):
+    def check_unchanged(self) -> None:
+        for root, writes, alias, copy in self._unwritable:
+            if _count_writes(root) != writes or (alias is not None and not same_bits(alias, copy)):
                 shared = "an argument" if alias is None else "an array that it has passed to np.asarray"
                 raise Unrecordable(f"it writes to {shared}. Write to a copy")
         if not all(watch.holds() for _, watch in self._watches.values()):
@@ -120,7 +121,7 @@ class Recorder(Trace):
     def compute(self, f: Function, *args: Any) -> Any:
         try:
             return f(*args)
-        except Exception as error:  # the function may catch it, and go a way that depends on these values
+        except Exception as error:  # if the function catches it, that is a branch on these values
             self.flaw = f"it catches {type(error).__name__} from {user_line()}"
             raise
 
@@ -131,6 +132,7 @@ class Recorder(Trace):
         return self._elementwise(f, (left, right))
 
     def _elementwise(self, f: Function, args: Arguments) -> Any:
+        """The result, or None if this is not an elementwise call on numbers and arrays."""
         name = elementwise_name(f)
         if name is None or not self.live:
             return None
@@ -162,10 +164,10 @@ class Recorder(Trace):
 
     def _guard_python_arithmetic(self, name: Function, args: Arguments, result: Any) -> None:
         """Where NumPy's numbers give infinity or NaN, Python's raise an error or turn complex."""
-        if not np.isfinite(result):
+        if not np.isfinite(result):  # which adds a guard
             self.flaw = f"its arithmetic on Python floats is not finite at {user_line()}"
         if name is np.power and type(args[1]) is not int and dtype_of(args[0]).kind != "c":
-            bool(args[0] < 0)
+            bool(args[0] < 0)  # for its guard
 
     def linear(self, f: Function, x: TracedArray, option: Any) -> Any:
         index = basic_index(option) if f is operator.getitem and self.live else None
@@ -183,22 +185,21 @@ class Recorder(Trace):
             return None
         graph, basic = self.graph, basic_index(index)
         before = root.value
-        if root.link is None:  # the entries that were replaced don't matter, and most constants to write to are zeros
+        if root.link is None:  # any value will do for the replaced entries, and 0 keeps an array of zeros compact
             before = after_write(operator.setitem, before, index, 0)
         if basic is None or not is_numeric(value):
             source = value if link is None else self.wrap(value, link)
-            return record_call(
-                self, after_write, (operator.setitem, self.wrap(before, root.link), index, source), {}
-            ).link
+            arguments = operator.setitem, self.wrap(before, root.link), index, source
+            return record_call(self, after_write, arguments, {}).link
         node = updated(graph, root.link or graph.constant(before), basic, link or graph.constant(value), before)
         return None if node.op is CONSTANT else node
 
     def apply(self, f: Function, args: Arguments, kwargs: Keywords, guarded: bool = False) -> Any:
-        if not self.live:  # a value that the function has stored somewhere goes on acting as the plain one
+        if not self.live:
             template = Template(args, kwargs)
             return template.call(f, [x.held()[0] if isinstance(x, Recorded) else x for x in template.operands])
         if kwargs:
-            args, kwargs = by_position(f, args, {} if _names_own_dtype(f, args, kwargs) else kwargs)
+            args, kwargs = by_position(f, args, {} if _has_redundant_dtype(f, args, kwargs) else kwargs)
         if not kwargs and (f is not np.where or len(args) == 3) and (result := self._elementwise(f, args)) is not None:
             return result
         if f is ignore_derivatives:
@@ -209,24 +210,22 @@ class Recorder(Trace):
             return self._write_by(f, args, kwargs)
         if f in _LAYOUT_READERS or (f in (np.ravel, np.reshape) and _reads_layout(args, kwargs)):
             self.abandon(f"it calls {name_of(f)} in a way that depends on where an array lies in memory")
-        if (
-            isinstance(f, Primitive)
-            and shipped_name(f)
-            and not kwargs
-            and (result := inline(self, f, args)) is not FAILED
-        ):
-            return result
-        return record_call(self, f, args, kwargs)
+        result = inline(self, f, args) if isinstance(f, Primitive) and shipped_name(f) and not kwargs else FAILED
+        return record_call(self, f, args, kwargs) if result is FAILED else result
 
     def _write_by(self, f: Function, args: Arguments, kwargs: Keywords) -> None:
         target = args[0] if args else None
         new = record_call(self, after_write, (f, *args), kwargs)
         if not isinstance(target, Recorded):
-            new = new.pinned()
+            new = new.concrete()
         target[...] = new  # type: ignore[index]
 
 
-def _names_own_dtype(f: Function, args: Arguments, kwargs: Keywords) -> bool:
+def _count_writes(root: TracedArray) -> int:
+    return root.memory.writes if root.memory else 0
+
+
+def _has_redundant_dtype(f: Function, args: Arguments, kwargs: Keywords) -> bool:
     """Whether the only keyword of a ufunc is the float dtype that it would compute in anyway."""
     if kwargs.keys() != {"dtype"} or kwargs["dtype"] is None or not elementwise_name(f) or not all(map(is_array, args)):
         return False

@@ -1,4 +1,4 @@
-"""The values that a function is recorded on. Whatever lets a number out of one first leaves a guard on it."""
+"""The tracers that a function is recorded on. Whatever takes the actual number out of one adds a guard on it."""
 
 from __future__ import annotations
 
@@ -27,22 +27,25 @@ _BITWISE = ("and", "or", "xor", "lshift", "rshift")
 
 
 class Recorded(Traced):
-    """`link` is the node that computes `value`, or None if it is the same in every call. Shape and dtype are slots."""
+    """`link` is the node that computes `value`, or None if `value` is the same in every call.
+
+    One that outlives its recording, because the function stored it somewhere, goes on acting as its plain value.
+    """
 
     __slots__ = ()
     owner: Recorder
 
-    def pinned(self) -> Any:
-        """The plain value. The recording holds only for calls that give the same one."""
-        return self.owner.pin(self)
+    def concrete(self) -> Any:
+        """The plain value. A guard limits the recording to calls that compute the same one."""
+        return self.owner.concretise(self)
 
     def _rounded(self, rounding: np.ufunc) -> Any:
         """Guarding the whole number, not the float, lets nearby values share a recording."""
-        return (rounding(self) if self.dtype.kind == "f" and self.owner.live else self).pinned()  # type: ignore[union-attr]
+        return (rounding(self) if self.dtype.kind == "f" and self.owner.live else self).concrete()  # type: ignore[union-attr]
 
     def __bool__(self) -> bool:
         truth: Any = self if self.dtype.kind == "b" or not self.owner.live else self != 0
-        return bool(truth.pinned())
+        return bool(truth.concrete())
 
     def __int__(self) -> int:
         return int(self._rounded(np.trunc))
@@ -56,35 +59,35 @@ class Recorded(Traced):
         return math.ceil(self._rounded(np.ceil))
 
     def __round__(self, ndigits: int | None = None) -> Any:
-        return round(self._rounded(np.rint)) if ndigits is None else round(self.pinned(), ndigits)
+        return round(self._rounded(np.rint)) if ndigits is None else round(self.concrete(), ndigits)
 
     def __index__(self) -> int:
-        operator.index(self.value)  # NumPy tries this on every index, so it must fail before it leaves a guard
-        return operator.index(self.pinned())
+        operator.index(self.value)  # NumPy tries this on every index, so a failure must come before the guard
+        return operator.index(self.concrete())
 
     def __float__(self) -> float:
-        return float(self.pinned())
+        return float(self.concrete())
 
     def __complex__(self) -> complex:
-        return complex(self.pinned())
+        return complex(self.concrete())
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        array = np.array(self.pinned(), dtype)
+        array = np.array(self.concrete(), dtype)
         if not copy and self.owner.live and isinstance(self, RecordedArray):
-            self.owner.note_alias(self, array)
+            self.owner.forbid_writes(self, array)
         return array
 
     def __repr__(self) -> str:
-        return repr(self.pinned())
+        return repr(self.concrete())
 
     def __str__(self) -> str:
-        return str(self.pinned())
+        return str(self.concrete())
 
     def __format__(self, spec: str) -> str:
-        return format(self.pinned(), spec)
+        return format(self.concrete(), spec)
 
     def __reduce_ex__(self, protocol: Any) -> Any:  # type: ignore[misc]
-        return self.pinned().__reduce_ex__(protocol)
+        return self.concrete().__reduce_ex__(protocol)
 
     def tolist(self) -> Any:
         return [part.tolist() for part in self] if self.shape else self.item()
@@ -104,6 +107,7 @@ class Recorded(Traced):
 
 
 def node_of(graph: Graph, x: Any) -> Node:
+    """The node of a tracer, or a constant node for a plain value."""
     if isinstance(x, Recorded):
         return x.link or graph.constant(x.value)
     return graph.constant(x)
@@ -137,7 +141,7 @@ class _Number(Recorded):
     __class__ = vars(object)["__class__"]  # the differentiating scalars compute theirs, which slows `isinstance`
 
     def __hash__(self) -> int:  # type: ignore[override]
-        return hash(self.pinned())
+        return hash(self.concrete())
 
     def copy(self, order: Any = "C") -> Any:
         return self
@@ -165,11 +169,11 @@ def _asked_by_user() -> bool:
     return not is_internal(caller) and str(caller.f_globals.get("__name__")).partition(".")[0] not in ("abc", "numpy")
 
 
-def _apparent_class(self: Recorded) -> type:
+def _disguised_class(self: Recorded) -> type:
     return type(self.value) if _asked_by_user() else type(self)
 
 
-def _apparent_attribute(self: Recorded, name: str) -> Any:
+def _disguised_attribute(self: Recorded, name: str) -> Any:
     value = object.__getattribute__(self, "value")
     if name == "__class__":
         return type(value) if _asked_by_user() else type(self)
@@ -179,7 +183,7 @@ def _apparent_attribute(self: Recorded, name: str) -> Any:
 
 
 def _disguised(cls: type[Recorded], python: bool) -> type[Recorded]:
-    disguise = {"__getattribute__": _apparent_attribute} if python else {"__class__": property(_apparent_class)}
+    disguise = {"__getattribute__": _disguised_attribute} if python else {"__class__": property(_disguised_class)}
     return type(cls.__name__, (cls,), {"__slots__": (), "__module__": __name__, **disguise})
 
 

@@ -13,7 +13,7 @@ class Lifetimes:
     def __init__(self, graph: Graph, results: Iterable[Node]) -> None:
         nodes = graph.nodes
         self.last: dict[Node, int] = {operand: i for i, node in enumerate(nodes) for operand in node.operands}
-        """The place of the last node that reads each value itself. Results are read after all of them."""
+        """The position of the last node that reads each value directly. Results are read after all of them."""
         self.last.update(dict.fromkeys(results, len(nodes)))
         self.copied: set[Node] = set()
         """Views that are copied, as they are needed after a write to the array that they show."""
@@ -23,8 +23,8 @@ class Lifetimes:
         """Values whose memory a view shares."""
 
         first_update = {node.operands[0]: i for i, node in reversed(list(enumerate(nodes))) if node.op is UPDATE}
-        roots: dict[Node, Node] = {}
-        until = dict(self.last)  # the same, counting reads through views
+        roots: dict[Node, Node] = {}  # for each view, the array whose memory it shares
+        until = dict(self.last)  # like `last`, but counting reads through views
         for i, node in enumerate(nodes):
             if node.op is VIEW:
                 root = roots.get(node.operands[0], node.operands[0])

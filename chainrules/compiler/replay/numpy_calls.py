@@ -15,40 +15,44 @@ from .source import Source, define, require
 _LARGE = 4096  # smaller arrays cost too little to allocate for reuse to pay
 
 
-def interpret(graph: Graph, result: Any) -> Callable[..., Any]:
-    source, lives = Source(graph.inputs), Lifetimes(graph, nodes_in(result))
+def build(graph: Graph, result: Any) -> Callable[..., Any]:
+    """A function of the graph's inputs that returns `result`, with a value for each node in it."""
+    source, lifetimes = Source(graph.inputs), Lifetimes(graph, nodes_in(result))
 
     def name(node: Node) -> str:
         return source.refer(node.option) if node.op is CONSTANT else source.variable(node)
 
     for i, node in enumerate(graph.nodes):
         operands = [name(operand) for operand in node.operands]
-        dead = [x for x in dict.fromkeys(node.operands) if lives.last[x] == i and x.op is not CONSTANT and is_large(x)]
-        spare = [x for x in dead if _may_hold(x, node) and lives.owns_memory(x) and x not in lives.viewed]
+        dead = [
+            x for x in dict.fromkeys(node.operands) if lifetimes.last[x] == i and x.op is not CONSTANT and is_large(x)
+        ]
+        spare = [x for x in dead if _can_be_out(x, node) and lifetimes.owns_memory(x) and x not in lifetimes.viewed]
         if spare:
             value = source.call(node.option, *operands, f"out={name(spare[0])}")
         else:
-            value = expression(source, node, operands, lives, node in lives.in_place)
+            value = expression(source, node, operands, lifetimes, node in lifetimes.in_place)
         source.lines += [f"{name(node)} = {value}", *(f"del {name(x)}" for x in dead)]
 
-    returned = source.build(result, lambda node: source.result(node, name(node), lives.owns_memory(node)))
+    returned = source.build(result, lambda node: source.result(node, name(node), lifetimes.owns_memory(node)))
     source.lines.append(f"return {returned}")
     return define(source.code(), source.namespace, quiet=True)
 
 
-def expression(source: Source, node: Node, operands: list[str], lives: Lifetimes, in_place: bool) -> str:
+def expression(source: Source, node: Node, operands: list[str], lifetimes: Lifetimes, in_place: bool) -> str:
+    """The Python expression that computes a node."""
     if node.op is GUARD:
         return source.call(require, *operands, source.refer(node.option))
     if node.op is UPDATE and not in_place:
         return source.call(node.f, source.copy(operands[0]), *operands[1:])
     value = source.call(node.f, *operands)
-    return source.copy(value) if node in lives.copied and node.kind is np.ndarray else value
+    return source.copy(value) if node in lifetimes.copied and node.kind is np.ndarray else value
 
 
 def is_large(node: Node) -> bool:
     return math.prod(node.shape) >= _LARGE
 
 
-def _may_hold(operand: Node, node: Node) -> bool:
+def _can_be_out(operand: Node, node: Node) -> bool:
     ufunc = node.op is MAP and isinstance(node.option, np.ufunc)
     return ufunc and operand.shape == node.shape and operand.dtype == node.dtype

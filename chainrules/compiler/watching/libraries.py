@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import ctypes
 import decimal
 import enum
@@ -33,6 +34,7 @@ _INERT = (
     *(logging.Logger, type(threading.Lock()), type(threading.RLock()), threading.Barrier, threading.Event),
     *(types.MemberDescriptorType, types.GetSetDescriptorType, types.MethodDescriptorType, np.errstate),
     *(types.WrapperDescriptorType, types.ClassMethodDescriptorType, ctypes.CDLL),
+    type(vars(collections.namedtuple("Any", "field"))["field"]),
 )
 _LIBRARIES = {"numpy", "scipy", "torch", "jax", "jaxlib", "autograd", "pytensor", "dask", "numba", "pandas"}
 _LIBRARIES |= {"matplotlib", "sympy", "mpmath", "attr", "pytest", "_pytest", "hypothesis", *sys.stdlib_module_names}

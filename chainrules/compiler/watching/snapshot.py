@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
 import pickle
 from collections.abc import Callable, Collection, MappingView
@@ -16,7 +15,6 @@ from ..graph import same_bits
 
 MAX_BYTES = 1 << 30
 ABSENT = object()
-_absent = itertools.repeat(ABSENT)
 _COMPARED_BY_VALUE = (float, int, complex, str, np.float64, np.float32, np.int64)
 
 
@@ -24,14 +22,15 @@ def _unchanged(now: Any, then: Any) -> bool:
     return now is then or (type(now) is type(then) and type(now) in _COMPARED_BY_VALUE and same_bits(now, then))
 
 
-def _contents(cell: Any, _: Any, default: Any) -> Any:
+def _cell_contents(cell: Any, _: Any, default: Any) -> Any:
     try:
         return cell.cell_contents
     except ValueError:  # not assigned yet
         return default
 
 
-def _attribute(owner: Any, name: str, default: Any) -> Any:
+def _stored_attribute(owner: Any, name: str, default: Any) -> Any:
+    """`getattr`, without the class's own `__getattr__` or `__getattribute__`."""
     try:
         return object.__getattribute__(owner, name)
     except AttributeError:
@@ -42,44 +41,23 @@ def _only_extended(now: list[Any], then: list[Any]) -> bool:
     return len(now) >= len(then) and all(map(_unchanged, now, then)) and not traced_in(now[len(then) :])
 
 
-class _Bindings:
-    """Variables that are all read by `get(owner, key, default)`, and the objects that they were bound to."""
-
-    def __init__(self, get: Callable[[Any, Any, Any], Any]) -> None:
-        self.get = get
-        self.owners: list[Any] = []
-        self.keys: list[Any] = []
-        self.values: list[Any] = []
-
-    def add(self, owner: Any, key: Any) -> Any:
-        self.owners.append(owner)
-        self.keys.append(key)
-        self.values.append(self.get(owner, key, ABSENT))
-        return self.values[-1]
-
-    def hold(self) -> bool:
-        if all(map(operator.is_, map(self.get, self.owners, self.keys, _absent), self.values)):
-            return True
-        return all(map(_unchanged, map(self.get, self.owners, self.keys, _absent), self.values))
-
-    def only_filled(self) -> bool:
-        pairs = zip(map(self.get, self.owners, self.keys, _absent), self.values)
-        changed = [(now, then) for now, then in pairs if not _unchanged(now, then)]
-        return all((then is ABSENT or then is None) and not traced_in((now,)) for now, then in changed)
-
-
 class Snapshot:
-    """Each `keep_` method notes one piece of state, and returns the objects that it holds."""
+    """Each `keep_` method remembers one piece of state, and returns the objects that it holds."""
 
     def __init__(self) -> None:
         self.arrays: list[np.ndarray[Any, Any]] = []
-        self._bindings: dict[Any, _Bindings] = {}
+        self._variables: list[tuple[Callable[[Any, Any, Any], Any], Any, Any, Any]] = []
+        """`(get, owner, key, value)`, where `get(owner, key, ABSENT)` gave `value`."""
         self._tests: list[Callable[[], bool]] = []
         self._lenient: dict[Any, Callable[[], bool]] = {}
-        """For some of the tests, a version that lets a cache be filled."""
+        """For some of the tests, a version that allows a cache to be filled."""
         self._bytes = 0
 
     def holds(self) -> bool:
+        """Whether nothing has changed. It runs before every replay."""
+        for get, owner, key, value in self._variables:
+            if get(owner, key, ABSENT) is not value and not _unchanged(get(owner, key, ABSENT), value):
+                return False
         for test in self._tests:  # noqa: SIM110  (a generator would double the time)
             if not test():
                 return False
@@ -87,26 +65,28 @@ class Snapshot:
 
     def only_caches_filled(self) -> bool:
         """Whether nothing has changed, except that plain values were put where there was nothing, or None."""
+        for get, owner, key, value in self._variables:
+            now = get(owner, key, ABSENT)
+            if not _unchanged(now, value) and not ((value is ABSENT or value is None) and not traced_in((now,))):
+                return False
         return all(self._lenient.get(test, test)() for test in self._tests)
 
     def _keep(self, get: Callable[[Any, Any, Any], Any], owner: Any, key: Any) -> Any:
-        if get not in self._bindings:
-            bindings = self._bindings[get] = _Bindings(get)
-            self._tests.append(bindings.hold)
-            self._lenient[bindings.hold] = bindings.only_filled
-        return self._bindings[get].add(owner, key)
+        value = get(owner, key, ABSENT)
+        self._variables.append((get, owner, key, value))
+        return value
 
     def keep_entry(self, namespace: Any, name: str) -> Any:
         return self._keep(dict.get if isinstance(namespace, dict) else type(namespace).get, namespace, name)
 
     def keep_attribute(self, owner: Any, name: str) -> Any:
-        """For an attribute that no Python code computes."""
+        """For a slot or a built-in attribute, which no Python code computes."""
         plain = type(owner).__getattribute__ is object.__getattribute__ and not hasattr(type(owner), "__getattr__")
-        return self._keep(getattr if plain or type(owner).__module__ == "builtins" else _attribute, owner, name)
+        return self._keep(getattr if plain or type(owner).__module__ == "builtins" else _stored_attribute, owner, name)
 
     def keep_cell(self, cell: Any) -> Any:
-        if _contents(cell, None, ABSENT) is ABSENT:
-            return self._keep(_contents, cell, None)
+        if _cell_contents(cell, None, ABSENT) is ABSENT:
+            return self._keep(_cell_contents, cell, None)
         return self.keep_attribute(cell, "cell_contents")
 
     def keep_items(self, items: Collection[Any]) -> list[Any]:
