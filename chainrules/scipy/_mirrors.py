@@ -10,26 +10,15 @@ from collections.abc import Callable
 from types import MethodType, ModuleType
 from typing import Any
 
-import numpy as np
-
-from .. import NoRuleError, Tracer, composite_rule, primitive
+from .. import NoRuleError, Tracer, composite_rule, non_differentiable, primitive
+from ._tracers import holds_tracer, underlying
 
 Array = Any
 Function = Callable[..., Any]
 
 # By id, with the original kept alive: a lookup may be given anything, hashable or not.
 _MIRRORS: dict[int, tuple[Any, Any]] = {}
-
-
-def holds_tracer(x: Any) -> bool:
-    """Whether `x` is a tracer, or a list, tuple, dict or object array that holds one."""
-    if isinstance(x, (list, tuple)):
-        return any(map(holds_tracer, x))
-    if isinstance(x, dict):
-        return any(map(holds_tracer, x.values()))
-    if isinstance(x, np.ndarray):
-        return x.dtype.hasobject and any(map(holds_tracer, x.flat))
-    return isinstance(x, Tracer)
+_CONVERTERS: dict[type, Function] = {}
 
 
 def opaque(body: Function) -> Any:
@@ -48,9 +37,21 @@ def opaque(body: Function) -> Any:
     return primitive(guarded)
 
 
-def remember(original: Any, stand_in: Any) -> None:
+def opaque_constant(body: Function) -> Any:
+    """An opaque primitive that gets plain values, and whose result has no derivative: pivots, signs, or a check."""
+    f = opaque(body)
+    non_differentiable(f)
+    return f
+
+
+def register_mirror(original: Any, stand_in: Any) -> None:
     """Have `mirror_of(original)` give `stand_in`."""
     _MIRRORS[id(original)] = original, stand_in
+
+
+def register_converter(cls: type, convert: Function) -> None:
+    """Have `mirror_of(x)` give `convert(x)` for the instances of one of SciPy's classes."""
+    _CONVERTERS[cls] = convert
 
 
 def mirror(original: Function) -> Any:
@@ -60,7 +61,7 @@ def mirror(original: Function) -> Any:
     """
     stand_in = opaque(original)
     stand_in.__module__ = _home(original) or __name__
-    remember(original, stand_in)
+    register_mirror(original, stand_in)
     return stand_in
 
 
@@ -75,13 +76,31 @@ def mirrored(original: Function) -> Callable[[Function], Any]:
     return decorate
 
 
+def mirror_class(original: type, construct: Function) -> Any:
+    """A class that acts as SciPy's in `isinstance` and as a base class, but whose call runs `construct`."""
+
+    class Mirror(type(original)):  # type: ignore[misc]
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            return construct(*args, **kwargs) if cls is stand_in else super().__call__(*args, **kwargs)
+
+        def __instancecheck__(cls, x: Any) -> bool:
+            return issubclass(type(underlying(x)), cls)
+
+        def __subclasscheck__(cls, other: type) -> bool:
+            return (original if cls is stand_in else cls) in other.__mro__
+
+    stand_in = Mirror(original.__name__, (original,), {"__module__": _home(original), "__doc__": original.__doc__})
+    register_mirror(original, stand_in)
+    return stand_in
+
+
 def unsupported(call: str, fix: str) -> NoRuleError:
     """The error for an option of SciPy's that has no derivative here."""
     return NoRuleError(f"no derivative for scipy.{call}.\n{fix}")
 
 
 def fall_through(name: str, theirs: ModuleType) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """`__getattr__` and `__dir__` for the module `name`. What it doesn't define is its own submodule, or SciPy's."""
+    """`__getattr__` and `__dir__` for the module `name`. A missing name is a submodule of ours, or else SciPy's."""
 
     def attribute(key: str) -> Any:
         if key.startswith("__") and key not in ("__all__", "__version__"):
@@ -120,11 +139,3 @@ def mirror_of(original: Any) -> Any:
         return _MIRRORS[id(original)][1]
     convert = _CONVERTERS.get(type(original))
     return convert(original) if convert else None
-
-
-_CONVERTERS: dict[type, Function] = {}
-
-
-def mirror_instances(cls: type, convert: Function) -> None:
-    """Have `mirror_of(x)` give `convert(x)` for the instances of one of SciPy's classes."""
-    _CONVERTERS[cls] = convert

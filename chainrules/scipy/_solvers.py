@@ -19,24 +19,26 @@ from .. import (
     non_differentiable,
     primitive,
 )
-from ._mirrors import Function, holds_tracer, mirror, remember
+from ._mirrors import Function, mirror, register_mirror
+from ._tracers import holds_tracer
 
 
 @primitive
-def plainly(f: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Call `f` with nothing traced in its arguments, or among what the functions in them capture."""
+def call_untraced(f: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Call `f` with every tracer replaced by its value: in the arguments, and in what their functions capture."""
     return f(*args, **kwargs)
 
 
-non_differentiable(plainly)
+non_differentiable(call_untraced)
 
 
-def run(original: Function, given: dict[str, Any], **changes: Any) -> Any:
+def run_solver(original: Function, given: dict[str, Any], **changes: Any) -> Any:
     """Call SciPy's solver on the plain values of its `given` arguments, of which the first is the user's function."""
-    return plainly(_run, original, {**given, **changes})
+    return call_untraced(_run_checked, original, {**given, **changes})
 
 
-def _run(original: Function, given: dict[str, Any]) -> Any:
+def _run_checked(original: Function, given: dict[str, Any]) -> Any:
+    """A tracer in what the user's function returns came by a route that `call_untraced` could not see."""
     name, f = next(iter(given.items()))
 
     def checked(*args: Any, **kwargs: Any) -> Any:
@@ -52,8 +54,8 @@ def _run(original: Function, given: dict[str, Any]) -> Any:
     return original(**{**given, name: checked if callable(f) else f})
 
 
-def solver(original: Function) -> Callable[[Function], Any]:
-    """Like `mirrored`, but the definition gets one dict, of the arguments that were given, under SciPy's names."""
+def mirrored_solver(original: Function) -> Callable[[Function], Any]:
+    """Like `mirrored`, but the definition gets one dict: the arguments that the caller gave, by SciPy's names."""
     signature = inspect.signature(original)
     extra = next((name for name, p in signature.parameters.items() if p.kind is p.VAR_KEYWORD), None)
 
@@ -64,11 +66,11 @@ def solver(original: Function) -> Callable[[Function], Any]:
 
     @functools.wraps(original)
     def body(*args: Any, **kwargs: Any) -> Any:
-        return _run(original, named(*args, **kwargs)) if is_differentiating() else original(*args, **kwargs)
+        return _run_checked(original, named(*args, **kwargs)) if is_differentiating() else original(*args, **kwargs)
 
     def decorate(definition: Function) -> Any:
         stand_in = mirror(body)
-        remember(original, stand_in)
+        register_mirror(original, stand_in)
         composite_rule(stand_in)(lambda *args, **kwargs: definition(named(*args, **kwargs)))
         return stand_in
 
@@ -100,7 +102,7 @@ implicit_rule(at_root, lambda x, residual: residual(x), tolerance=1e-2)
 
 
 class Withheld:
-    """A field of a solver's result that has no derivative here. It can be printed and compared, and `.value` is it."""
+    """A field of a solver's result that has no derivative. It can be printed and compared; `.value` unwraps it."""
 
     def __init__(self, name: str, value: Any) -> None:
         self._name, self._read = name, lambda: value

@@ -1,11 +1,12 @@
-"""What the mirrors of sparse arrays and solvers need to know of tracers and of SciPy's classes."""
+"""Finding tracers, and looking under them."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from .. import Tracer, map_leaves
-from ._mirrors import Function, remember
 
 
 def underlying(x: Any) -> Any:
@@ -20,6 +21,17 @@ def tracer_depth(x: Any) -> int:
     return 1 + tracer_depth(x.value) if isinstance(x, Tracer) else 0
 
 
+def holds_tracer(x: Any) -> bool:
+    """Whether `x` is a tracer, or a list, tuple, dict or object array that holds one. It ignores other structs."""
+    if isinstance(x, (list, tuple)):
+        return any(map(holds_tracer, x))
+    if isinstance(x, dict):
+        return any(map(holds_tracer, x.values()))
+    if isinstance(x, np.ndarray):
+        return x.dtype.hasobject and any(map(holds_tracer, x.flat))
+    return isinstance(x, Tracer)
+
+
 def tracers_in(x: Any) -> list[Any]:
     """The tracers in a struct, or among the values that a function captures."""
     found = []
@@ -31,22 +43,3 @@ def tracers_in(x: Any) -> list[Any]:
 
     map_leaves(note, x)
     return found
-
-
-def mirror_class(original: type, construct: Function) -> Any:
-    """Stands for SciPy's class in `isinstance` and as a base class. Calling it calls `construct`."""
-
-    class Mirror(type(original)):  # type: ignore[misc]
-        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-            return construct(*args, **kwargs) if cls is stand_in else super().__call__(*args, **kwargs)
-
-        def __instancecheck__(cls, x: Any) -> bool:
-            return issubclass(type(underlying(x)), cls)
-
-        def __subclasscheck__(cls, other: type) -> bool:
-            return (original if cls is stand_in else cls) in other.__mro__
-
-    home = f"chainrules.{original.__module__.partition('._')[0]}"
-    stand_in = Mirror(original.__name__, (original,), {"__module__": home, "__doc__": original.__doc__})
-    remember(original, stand_in)
-    return stand_in

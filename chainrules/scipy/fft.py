@@ -1,4 +1,7 @@
-"""`scipy.fft`. Each transform is linear, and its adjoint is a transform of the same family."""
+"""`scipy.fft`. Each transform is linear, and its adjoint is a transform of the same family.
+
+The mirrors don't go through NumPy's rules, which take one axis at a time and have no `workers`.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,7 @@ import scipy.fft
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from .. import as_array, linear_rule
+from ._arrays import resized
 from ._mirrors import Array, fall_through, mirrored, opaque
 
 _Axes = tuple[int, ...]
@@ -18,20 +22,14 @@ _DUAL_TYPE = {1: 1, 2: 3, 3: 2, 4: 4}
 
 
 def _dual(table: dict[Any, Any], option: Any) -> Any:
+    """The `norm` or `type` that the adjoint transform takes."""
     if option not in table:
         raise ValueError(f"expected one of {list(table)} for this option of the transform, not {option!r}.")
     return table[option]
 
 
-def _resized(x: Array, shape: tuple[int, ...]) -> Array:
-    """Cut or padded with zeros at the end of each axis."""
-    if x.shape == shape:
-        return x
-    x = x[tuple(slice(n) for n in shape)]
-    return x if x.shape == shape else np.pad(x, [(0, n - have) for n, have in zip(shape, x.shape)])
-
-
 def _weighted(x: Array, axis: int, where: Any, weight: float) -> Array:
+    """`x`, with the entries at `where` along the axis multiplied by `weight`."""
     weights = np.ones(x.shape[axis], np.finfo(x.dtype).dtype)
     weights[where] = weight
     return x * weights.reshape(-1, *[1] * (x.ndim - 1 - axis))
@@ -46,9 +44,9 @@ def _fourier_transpose(dy: Array, x: Any, name: str, s: _Axes, axes: _Axes, norm
     # rfftn drops half of the last axis, which the inverse complex transform pads with zeros.
     adjoint = {"fftn": "ifftn", "ifftn": "fftn", "rfftn": "ifftn", "irfftn": "rfftn"}[name]
     dx = _fourier(dy, adjoint, s, axes, _dual(_DUAL_NORM, norm), workers)
-    if name == "irfftn":  # these entries stand for their mirror images too
+    if name == "irfftn":  # these frequencies stand for their negatives too
         dx = _weighted(dx, axes[-1], slice(1, (s[-1] + 1) // 2), 2)
-    return _resized(dx, x.shape)
+    return resized(dx, x.shape)
 
 
 @opaque
@@ -59,7 +57,7 @@ def _cosine(x: Array, name: str, type: int, s: _Axes, axes: _Axes, norm: Any, wo
 def _cosine_transpose(
     dy: Array, x: Any, name: str, type: int, s: _Axes, axes: _Axes, norm: Any, workers: Any, orthogonal: bool
 ) -> Array:
-    """The dual type, but for the end points, which count half as inputs of types 1 and 3 unless orthogonalised."""
+    """The transform of the dual type. Unless orthogonalised, types 1 and 3 give their end points half the weight."""
     ends = [-1] if name == "dstn" else [0, -1] if type == 1 else [0]
     uneven = () if orthogonal or (name == "dstn" and type == 1) else axes
     for axis in uneven if type in (1, 2) else ():
@@ -67,7 +65,7 @@ def _cosine_transpose(
     dx = _cosine(dy, name, _DUAL_TYPE[type], s, axes, norm, workers, orthogonal)
     for axis in uneven if type in (1, 3) else ():
         dx = _weighted(dx, axis, ends, 0.5)
-    return _resized(dx, x.shape)
+    return resized(dx, x.shape)
 
 
 linear_rule(_fourier, _fourier_transpose)

@@ -21,10 +21,10 @@ class Decay:
 
 @pytest.mark.parametrize("check", [testing.test_rrule, testing.test_frule])
 def test_the_rules(check):
-    course, y0 = _flow.Course(0.0, np.array([0.0, 0.02]), {"rtol": 1e-6, "atol": 1e-8}), np.array([0.8])
+    schedule, y0 = _flow.Schedule(0.0, np.array([0.0, 0.02]), {"rtol": 1e-6, "atol": 1e-8}), np.array([0.8])
     check(_quad.integral, Decay(), P[:1], _quad.Interval(0.0, 1.0, 0.5, {}), order=2)
-    check(_flow.flow, Decay(), P[:1], y0, course, rtol=1e-5)
-    check(_flow.adjoint, Decay(), P[:1], y0, course, P[:, None], rtol=1e-5)
+    check(_flow.flow, Decay(), P[:1], y0, schedule, rtol=1e-5)
+    check(_flow.adjoint, Decay(), P[:1], y0, schedule, P[:, None], rtol=1e-5)
 
 
 INTEGRALS = {
@@ -238,9 +238,9 @@ def test_odeint_at_repeated_times(t):
     agrees(solved, lambda p: exact_logistic(p[0] * np.array(t), p[1], 1.0), P, 1e-6, order=1)
 
 
-def test_lifting_keeps_shapes_dtypes_and_sharing():
+def test_parametrising_keeps_shapes_dtypes_and_sharing():
     def f(a, z):
-        family, theta = _families.lift(lambda: (a, z, a))
+        family, theta = _families.parametrise(lambda: (a, z, a))
         assert theta.size == 6
         return family.at(theta)()
 

@@ -6,7 +6,7 @@ import chainrules as cr
 from chainrules import testing
 from chainrules.scipy import sparse
 from chainrules.scipy.sparse import linalg
-from chainrules.scipy.sparse.linalg import _direct, _operators, _solving
+from chainrules.scipy.sparse.linalg import _direct, _operators, _solve_rule
 
 RNG = np.random.default_rng(0)
 A = scipy.sparse.csr_array([[3.0, 1.0, 0.0], [0.0, 4.0, -1.0], [0.5, 0.0, 2.0]])
@@ -34,8 +34,8 @@ def agrees(f, reference, x):
 @pytest.mark.parametrize(("a", "adjoint"), [(A, False), (A.tocsc() * (1 + 0.3j), True)])
 def test_the_rule(a, adjoint):
     args = _operators.as_operator(a), B, adjoint, _direct.LU()
-    testing.test_rrule(_solving.solve, *args, order=2)
-    testing.test_frule(_solving.solve, *args, order=2)
+    testing.test_rrule(_solve_rule.solve, *args, order=2)
+    testing.test_frule(_solve_rule.solve, *args, order=2)
 
 
 @pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")

@@ -1,4 +1,9 @@
-"""A user's function as a family of functions of one real vector, which holds all the traced values that it captures."""
+"""A user's function as a family of functions, with one real vector of parameters.
+
+An integrand or a right-hand side may capture any number of traced values. `parametrise` gathers them into a vector
+`theta`, so that the rules of `quad` and `solve_ivp` have one argument to differentiate. A *family* is any object whose
+`at(theta)` gives the function for those parameters.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +14,13 @@ import numpy as np
 
 from ... import DifferentiationError, Tracer, ignore_derivatives, jvp, map_leaves
 from .._mirrors import Array, Function
-from .._solvers import plainly
+from .._solvers import call_untraced
 from .._tracers import tracer_depth
 from ..sparse._pattern import assemble, is_sparse, stored
 
 
 class _Slot:
-    """Stands where a traced value was, and reads its like from the vector. `owner` tells nested families apart."""
+    """The placeholder for a traced value, which knows its part of `theta`. `owner` tells nested families apart."""
 
     def __init__(self, owner: object, start: int, like: Any, pattern: Any) -> None:
         self.owner, self.start, self.pattern = owner, start, pattern
@@ -35,7 +40,7 @@ class _Slot:
 
 @dataclass(eq=False)
 class Family:
-    """A struct, so that the engine keeps the constants in `template` as they were at the time of the call."""
+    """The function with slots for its traced values. It is a struct, so the engine guards its constants too."""
 
     template: Any
     owner: object
@@ -47,7 +52,7 @@ class Family:
         return map_leaves(filled, self.template)
 
 
-def lift(f: Function) -> tuple[Family, Array]:
+def parametrise(f: Function) -> tuple[Family, Array]:
     """A family and the vector `theta` such that `family.at(theta)` is `f`."""
     owner, pieces, size = object(), [np.zeros(0)], 0
     slots: dict[int, _Slot] = {}
@@ -74,8 +79,8 @@ def as_complex(x: Array) -> Array:
     return x[..., :half] + 1j * x[..., half:]
 
 
-def watch(family: Any, theta: Array, *point: Any) -> Function:
-    """A check that the family is still what it is now. A pullback calls it later, when a global may have changed."""
+def change_detector(family: Any, theta: Array, *point: Any) -> Function:
+    """Sample the function now, and return a check that it still gives that value. A global may have changed."""
 
     def sample(family: Any, theta: Array, *point: Any) -> Array:
         with np.errstate(all="ignore"):
@@ -88,11 +93,11 @@ def watch(family: Any, theta: Array, *point: Any) -> Function:
                 "attribute has changed since, or it draws random numbers.\nPass what varies through `args`."
             )
 
-    before = plainly(sample, family, theta, *point)
-    return lambda: plainly(require_same, plainly(sample, family, theta, *point), before)
+    before = call_untraced(sample, family, theta, *point)
+    return lambda: call_untraced(require_same, call_untraced(sample, family, theta, *point), before)
 
 
-def displacement(t: Any) -> Any:
+def perturbation(t: Any) -> Any:
     """Zero, with the derivatives of `t`."""
     return t - ignore_derivatives(t)
 

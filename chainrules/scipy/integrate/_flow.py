@@ -16,13 +16,13 @@ from scipy import integrate, sparse
 from ... import NoTangent, Pullback, Thunk, frule, ignore_derivatives, jvp, materialize, primitive, rrule, vjp
 from .._mirrors import Array, Function
 from .._solvers import not_converged
-from ._families import watch
+from ._families import change_detector
 
 _EXPLICIT = ("RK23", "RK45", "DOP853")
 
 
-class Course:
-    """The start, the distinct `times` in the order in which they are reached, and the options of `solve_ivp`."""
+class Schedule:
+    """The start time, the distinct output times in the order of integration, and the options of `solve_ivp`."""
 
     def __init__(self, start: float, times: Array, options: dict[str, Any]) -> None:
         self.start, self.times, self.options = start, times, options
@@ -47,7 +47,7 @@ def _solved(rate: Function, span: Any, y0: Array, **options: Any) -> Any:
 
 @dataclass(eq=False)
 class WithTangents:
-    """The family of an equation and its tangent equation. Its vector and its state are each followed by a tangent."""
+    """The family of an equation and its tangent equation. Its parameters are [theta, dtheta], its state [y, dy]."""
 
     family: Any
 
@@ -66,7 +66,7 @@ def _halves(x: Array) -> tuple[Array, Array]:
 
 
 def _with_tangents(family: Any, theta: Array, y0: Array, dtheta: Any, dy0: Any) -> tuple[Any, Array, Array, Any]:
-    """The arguments of the doubled system, and the unit of its tangents, in which the user's atol suits them too."""
+    """The arguments for `WithTangents`, and the unit by which the tangents are scaled to suit the user's atol."""
     dtheta, dy0 = materialize(dtheta, theta), materialize(dy0, y0)
     point, tangent = ignore_derivatives((np.concatenate([theta, y0]), np.concatenate([dtheta, dy0])))
     unit = np.max(np.abs(tangent) / np.maximum(np.abs(point), 1))
@@ -75,52 +75,56 @@ def _with_tangents(family: Any, theta: Array, y0: Array, dtheta: Any, dy0: Any) 
 
 
 @primitive
-def flow(family: Any, theta: Array, y0: Array, course: Course, known: Array | None = None) -> Array:
-    """The states at the course's times, one in each row, unless they are `known`."""
+def flow(family: Any, theta: Array, y0: Array, schedule: Schedule, known: Array | None = None) -> Array:
+    """The states at the schedule's times, one in each row. If SciPy has found them already, they are `known`."""
     if known is not None:
         return known.copy()
-    if course.times[-1] == course.start:
+    if schedule.times[-1] == schedule.start:
         return y0[None].copy()
-    return course.solve(family.at(theta), y0, t_eval=course.times).y.T
+    return schedule.solve(family.at(theta), y0, t_eval=schedule.times).y.T
 
 
-def _pushed(family: Any, theta: Array, y0: Array, course: Course, dtheta: Any, dy0: Any) -> Array:
+def _flow_tangent(family: Any, theta: Array, y0: Array, schedule: Schedule, dtheta: Any, dy0: Any) -> Array:
     family, theta, y0, unit = _with_tangents(family, theta, y0, dtheta, dy0)
-    return unit * _halves(flow(family, theta, y0, course))[1]
+    return unit * _halves(flow(family, theta, y0, schedule))[1]
 
 
 @frule.register(flow)
 def flow_frule(
-    tangents: Any, f: Function, family: Any, theta: Array, y0: Array, course: Course, known: Any = None
+    tangents: Any, f: Function, family: Any, theta: Array, y0: Array, schedule: Schedule, known: Any = None
 ) -> Any:
-    return f(family, theta, y0, course, known), _pushed(family, theta, y0, course, *tangents[2:4])
+    return f(family, theta, y0, schedule, known), _flow_tangent(family, theta, y0, schedule, *tangents[2:4])
 
 
 @rrule.register(flow)
 def flow_rrule(
-    f: Function, family: Any, theta: Array, y0: Array, course: Course, known: Any = None
+    f: Function, family: Any, theta: Array, y0: Array, schedule: Schedule, known: Any = None
 ) -> tuple[Array, Pullback]:
-    require_unchanged = watch(family, theta, course.start + 0.382 * (course.times[-1] - course.start), y0)
+    # The sample is taken at an arbitrary inner time, as the function may be singular at a round one.
+    require_unchanged = change_detector(
+        family, theta, schedule.start + 0.382 * (schedule.times[-1] - schedule.start), y0
+    )
 
     def flow_pullback(dys: Array) -> Any:
         require_unchanged()
-        return NoTangent(), NoTangent(), *adjoint(family, theta, y0, course, dys), NoTangent(), NoTangent()
+        return NoTangent(), NoTangent(), *adjoint(family, theta, y0, schedule, dys), NoTangent(), NoTangent()
 
-    return f(family, theta, y0, course, known), flow_pullback
+    return f(family, theta, y0, schedule, known), flow_pullback
 
 
 @primitive
-def adjoint(family: Any, theta: Array, y0: Array, course: Course, dys: Array) -> tuple[Array, Array]:
+def adjoint(family: Any, theta: Array, y0: Array, schedule: Schedule, dys: Array) -> tuple[Array, Array]:
     """The gradient of `sum(dys * flow(...))` in `theta` and in `y0`."""
     n, unit = y0.size, np.max(np.abs(dys))
-    if course.times[-1] == course.start or unit == 0:
+    if schedule.times[-1] == schedule.start or unit == 0:
         return np.zeros(theta.size), dys.sum(axis=0)
     if not np.isfinite(unit):
         return np.full(theta.size, np.nan), np.full(n, np.nan)
-    solution = course.solve(family.at(theta), y0, dense_output=True).sol
+    solution = schedule.solve(family.at(theta), y0, dense_output=True).sol
     last: list[Any] = [None, None]
 
     def pullback_at(t: float) -> Function:
+        """The pullback of the right-hand side. An implicit method asks for the same `t` many times in a row."""
         if t != last[0]:
             last[:] = t, vjp(lambda y, theta: family.at(theta)(t, y), solution(t), theta)[1]
         return last[1]
@@ -133,14 +137,14 @@ def adjoint(family: Any, theta: Array, y0: Array, course: Course, dys: Array) ->
         columns.resize(state.size, state.size)
         return columns
 
-    method, rtol = course.options.get("method", "RK45"), np.min(course.options.get("rtol", 1e-3))
+    method, rtol = schedule.options.get("method", "RK45"), np.min(schedule.options.get("rtol", 1e-3))
     explicit = getattr(method, "__name__", method) in _EXPLICIT
     options = {"method": method} if explicit else {"method": "Radau", "jac": jacobian}
-    options.update(rtol=rtol, atol=1e-3 * rtol, max_step=course.options.get("max_step", np.inf))
+    options.update(rtol=rtol, atol=1e-3 * rtol, max_step=schedule.options.get("max_step", np.inf))
     # Stopping where the solution's own steps did keeps this solve from stepping over something that only y felt.
-    stops = np.unique(np.concatenate([solution.ts[:: 1 if explicit else 8], course.times]))
-    stops = stops[::-1] if course.times[-1] > course.start else stops
-    impulses, state = dict(zip(course.times, dys / unit)), np.zeros(n + theta.size)
+    stops = np.unique(np.concatenate([solution.ts[:: 1 if explicit else 8], schedule.times]))
+    stops = stops[::-1] if schedule.times[-1] > schedule.start else stops
+    impulses, state = dict(zip(schedule.times, dys / unit)), np.zeros(n + theta.size)
     for here, there in zip(stops, [*stops[1:], None]):
         state[:n] += impulses.get(here, 0)
         if there is not None and abs(there - here) > 100 * np.spacing(abs(here)) and state[:n].any():
@@ -148,26 +152,30 @@ def adjoint(family: Any, theta: Array, y0: Array, course: Course, dys: Array) ->
     return unit * state[n:], unit * state[:n]
 
 
-def _curvature(family: Any, theta: Array, y0: Array, course: Course, dys: Array, tangents: Any, ddys: Array) -> Any:
+def _adjoint_tangent(
+    family: Any, theta: Array, y0: Array, schedule: Schedule, dys: Array, tangents: Any, ddys: Array
+) -> Any:
     """The change of `adjoint` along `tangents` of theta and y0, and `ddys` of `dys`."""
     family, theta, y0, unit = _with_tangents(family, theta, y0, *tangents)
-    both = adjoint(family, theta, y0, course, np.concatenate([ddys, unit * dys], axis=1))
+    both = adjoint(family, theta, y0, schedule, np.concatenate([ddys, unit * dys], axis=1))
     return tuple(_halves(part)[0] for part in both)
 
 
 @frule.register(adjoint)
-def adjoint_frule(tangents: Any, f: Function, family: Any, theta: Array, y0: Array, course: Course, dys: Array) -> Any:
-    change = _curvature(family, theta, y0, course, dys, tangents[2:4], materialize(tangents[5], dys))
-    return f(family, theta, y0, course, dys), change
+def adjoint_frule(
+    tangents: Any, f: Function, family: Any, theta: Array, y0: Array, schedule: Schedule, dys: Array
+) -> Any:
+    change = _adjoint_tangent(family, theta, y0, schedule, dys, tangents[2:4], materialize(tangents[5], dys))
+    return f(family, theta, y0, schedule, dys), change
 
 
 @rrule.register(adjoint)
 def adjoint_rrule(
-    f: Function, family: Any, theta: Array, y0: Array, course: Course, dys: Array
+    f: Function, family: Any, theta: Array, y0: Array, schedule: Schedule, dys: Array
 ) -> tuple[Any, Pullback]:
     def adjoint_pullback(cotangents: Any) -> Any:  # a Hessian is its own transpose
-        both = Thunk(lambda: _curvature(family, theta, y0, course, dys, cotangents, np.zeros(dys.shape)))
-        ddys = Thunk(lambda: _pushed(family, theta, y0, course, *cotangents))
+        both = Thunk(lambda: _adjoint_tangent(family, theta, y0, schedule, dys, cotangents, np.zeros(dys.shape)))
+        ddys = Thunk(lambda: _flow_tangent(family, theta, y0, schedule, *cotangents))
         return NoTangent(), NoTangent(), Thunk(lambda: both[0]), Thunk(lambda: both[1]), NoTangent(), ddys
 
-    return f(family, theta, y0, course, dys), adjoint_pullback
+    return f(family, theta, y0, schedule, dys), adjoint_pullback

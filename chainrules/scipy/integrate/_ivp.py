@@ -10,17 +10,17 @@ from scipy import integrate
 
 from ... import Tracer, as_array, ignore_derivatives
 from .._mirrors import Array, Function, unsupported
-from .._solvers import at_root, not_converged, plainly, run, solver, with_arguments, with_fields
-from ._families import advance, as_complex, as_real, displacement, lift
-from ._flow import Course, flow
+from .._solvers import at_root, call_untraced, mirrored_solver, not_converged, run_solver, with_arguments, with_fields
+from ._families import advance, as_complex, as_real, parametrise, perturbation
+from ._flow import Schedule, flow
 from ._jumps import require_no_moving_jump
 
 _EARLY = 1e-9
 """An event is approached from this fraction of the time before it, as the equation may change at the event."""
 
 
-class _Found:
-    """SciPy's own solution. It is no struct, so engines leave it alone."""
+class _PlainSolution:
+    """SciPy's own solution. It is not a struct, so engines leave it alone."""
 
     def __init__(self, result: Any, given: dict[str, Any]) -> None:
         self.interpolant, self.start, self.end = result.sol, float(result.sol.ts[0]), float(result.sol.ts[-1])
@@ -32,6 +32,7 @@ class _Found:
         return float(np.nextafter(t, (self.start + self.end) / 2)) if t in (self.start, self.end) else t
 
     def before(self, t: Any) -> Any:
+        """Just before an event at `t`."""
         return t - _EARLY * (t - self.start)
 
 
@@ -42,11 +43,11 @@ class Solution:
     family: Any
     theta: Array
     y0: Array
-    found: _Found
+    plain: _PlainSolution
     is_complex: bool
 
-    t_min = property(lambda self: self.found.interpolant.t_min)
-    t_max = property(lambda self: self.found.interpolant.t_max)
+    t_min = property(lambda self: self.plain.interpolant.t_min)
+    t_max = property(lambda self: self.plain.interpolant.t_max)
 
     def __call__(self, t: Any) -> Array:
         t = as_array(t)
@@ -55,54 +56,56 @@ class Solution:
             raise ValueError(f"t must be a number or a vector, between {self.t_min} and {self.t_max}.")
         states = self.states(times)
         if isinstance(t, Tracer):
-            states = np.stack([self.moved(*row) for row in zip(times, states, displacement(np.ravel(t)))])
-        return self.shown(states).T if np.ndim(t) else self.shown(states)[0]
+            states = np.stack([self.advanced(*row) for row in zip(times, states, perturbation(np.ravel(t)))])
+        return self.as_given(states).T if np.ndim(t) else self.as_given(states)[0]
 
     def states(self, times: Array, known: Array | None = None) -> Array:
         """The real states at plain times, one in each row. `known` has SciPy's values for the first of them."""
-        found = self.found
+        plain = self.plain
         if not times.size:
             return np.zeros((0, self.y0.size))
-        values = as_real(found.interpolant(times).T)
+        values = as_real(plain.interpolant(times).T)
         if known is not None:
             values[: len(known)] = as_real(known)
-        distinct, first, again = np.unique(found.direction * times, return_index=True, return_inverse=True)
-        course = Course(found.start, found.direction * distinct, found.options)
-        return flow(self.family, self.theta, self.y0, course, values[first])[again]
+        distinct, first, again = np.unique(plain.direction * times, return_index=True, return_inverse=True)
+        schedule = Schedule(plain.start, plain.direction * distinct, plain.options)
+        return flow(self.family, self.theta, self.y0, schedule, values[first])[again]
 
-    def moved(self, t: float, y: Array, dt: Any) -> Array:
-        return advance(self.family.at(self.theta), self.found.inside(t), y, dt)
+    def advanced(self, t: float, y: Array, dt: Any) -> Array:
+        """The state `y` at `t`, a vanishing time `dt` later."""
+        return advance(self.family.at(self.theta), self.plain.inside(t), y, dt)
 
-    def shown(self, states: Array) -> Array:
+    def as_given(self, states: Array) -> Array:
+        """Real states, made complex again if the user's are."""
         return as_complex(states) if self.is_complex else states
 
     def event(self, condition: Function, t: float, y: Array) -> tuple[Any, Array]:
         """The time and state of the event at `t`, from the state `y` just before it."""
-        early = self.found.before(t)
+        early = self.plain.before(t)
 
         def residual(dt: Any) -> Any:
-            return condition(early + dt, self.shown(self.moved(early, y, dt)))
+            return condition(early + dt, self.as_given(self.advanced(early, y, dt)))
 
         dt = at_root(residual, np.float64(t - early))
-        return t + displacement(dt), self.moved(early, y, dt)
+        return t + perturbation(dt), self.advanced(early, y, dt)
 
 
-def _solved(given: dict[str, Any], family: Any, theta: Array) -> tuple[Any, _Found]:
-    result = run(integrate.solve_ivp, given, dense_output=True)
+def _solve_plain(given: dict[str, Any], family: Any, theta: Array) -> tuple[Any, _PlainSolution]:
+    result = run_solver(integrate.solve_ivp, given, dense_output=True)
     if not result.success:
         raise not_converged("integrate.solve_ivp", result.message)
-    found = _Found(result, given)
-    if found.start != found.end:
-        times = np.array([found.inside(t) for t in result.sol.ts])
-        times[-1] = found.before(times[-1]) if result.status == 1 else times[-1]
+    plain = _PlainSolution(result, given)
+    if plain.start != plain.end:
+        times = np.array([plain.inside(t) for t in result.sol.ts])
+        times[-1] = plain.before(times[-1]) if result.status == 1 else times[-1]
         states = as_real(result.sol(times).T)
-        floor = np.max(np.abs(states), axis=0) / abs(found.end - found.start)
+        floor = np.max(np.abs(states), axis=0) / abs(plain.end - plain.start)
         fix = "Solve up to the jump and again from it: t_span can be traced, and so can the time of a terminal event."
         require_no_moving_jump(family, theta, np.column_stack([times, states]), floor, "solve_ivp", fix)
-    return result, found
+    return result, plain
 
 
-@solver(integrate.solve_ivp)
+@mirrored_solver(integrate.solve_ivp)
 def solve_ivp(given: dict[str, Any]) -> Any:
     args, vectorized = tuple(() if given.get("args") is None else given["args"]), given.get("vectorized")
     fun, y0, (start, end) = with_arguments(given["fun"], args), as_array(given["y0"]), given["t_span"]
@@ -115,56 +118,65 @@ def solve_ivp(given: dict[str, Any]) -> Any:
             value = np.broadcast_to(np.ravel(value), y.shape)
         return as_real(value + 0j) if is_complex else value if value.dtype == float else value.astype(float)
 
-    family, theta = lift(rate)
-    result, found = plainly(_solved, given, family, theta)
+    family, theta = parametrise(rate)
+    result, plain = call_untraced(_solve_plain, given, family, theta)
     y0 = as_real(y0).astype(float)
     if isinstance(start, Tracer):
-        y0 = advance(rate, found.inside(found.start), y0, -displacement(start))
-    solution = Solution(family, theta, y0, found, is_complex)
+        y0 = advance(rate, plain.inside(plain.start), y0, -perturbation(start))
+    solution = Solution(family, theta, y0, plain, is_complex)
 
     # One solve of the sensitivity equations serves the output times and the events.
     t, conditions = np.asarray(result.t, float), given.get("events")
     conditions = [] if conditions is None else [conditions] if callable(conditions) else list(conditions)
     event_times = result.t_events or []
     known = np.reshape(np.transpose(result.y), (t.size, y0.size // (1 + is_complex)))
-    states = solution.states(np.concatenate([t, *map(found.before, event_times)]), known)
+    states = solution.states(np.concatenate([t, *map(plain.before, event_times)]), known)
     rows = iter(range(t.size, len(states)))
     events = [
         [solution.event(with_arguments(condition, args), time, states[next(rows)]) for time in times]
         for condition, times in zip(conditions, event_times)
     ]
 
-    moving: dict[int, Any] = {}
-    if given.get("t_eval") is None:
-        stops = [time for some in events for time, _ in some if time == found.end]
-        moving = {0: start, t.size - 1: stops[0] if result.status == 1 else end}
-    elif isinstance(t_eval := as_array(given["t_eval"]), Tracer):
-        moving = dict(zip(range(t.size), t_eval))
-    ys, shifts = states[: t.size], {i: displacement(x) for i, x in moving.items() if isinstance(x, Tracer)}
-    if shifts:
-        at, order = list(shifts), np.arange(t.size)
-        order[at] = t.size + np.arange(len(at))
-        last = found.before if result.status == 1 and given.get("t_eval") is None else lambda time: time
-        moved = [_shifted(solution, t[i], ys[i], shifts[i], last) for i in at]
-        ys = np.concatenate([ys, np.stack(moved)])[order]
-        t = np.concatenate([t, np.stack([t[i] + shifts[i] for i in at])])[order]
+    if given.get("t_eval") is None:  # only the first and last times can be traced
+        if result.status == 1:
+            end = next(time for some in events for time, _ in some if time == plain.end)
+        traced_times = {0: start, t.size - 1: end}
+    else:
+        t_eval = as_array(given["t_eval"])
+        traced_times = dict(zip(range(t.size), t_eval)) if isinstance(t_eval, Tracer) else {}
+    from_before = result.status == 1 and given.get("t_eval") is None
+    t, ys = _at_traced_times(solution, t, states[: t.size], traced_times, from_before)
 
-    fields = {"t": t, "y": solution.shown(ys).T, "sol": solution if given.get("dense_output") else None}
+    fields = {"t": t, "y": solution.as_given(ys).T, "sol": solution if given.get("dense_output") else None}
     if conditions:
         fields["t_events"] = [as_array([time for time, _ in some]) for some in events]
-        fields["y_events"] = [as_array([solution.shown(y) for _, y in some]) for some in events]
+        fields["y_events"] = [as_array([solution.as_given(y) for _, y in some]) for some in events]
     return with_fields(result, **fields)
 
 
-def _shifted(solution: Solution, t: float, y: Array, dt: Any, side: Function) -> Array:
-    """`y` a vanishing time later, by the equation as it is at `side(t)`."""
-    if side(t) == t:
-        return solution.moved(t, y, dt)
-    offset = as_real(solution.found.interpolant(side(t))) - ignore_derivatives(y)
-    return solution.moved(side(t), y + offset, dt) - offset
+def _at_traced_times(solution: Solution, t: Array, ys: Array, times: dict[int, Any], from_before: bool) -> Any:
+    """`t` and the states `ys`, with the derivatives that come from the traced `times[i]` for which `t[i]` stands.
+
+    With `from_before` the equation is read just before each time, as it may change at a terminal event.
+    """
+    shifts = {i: perturbation(time) for i, time in times.items() if isinstance(time, Tracer)}
+    if not shifts:
+        return t, ys
+
+    def shifted(t: float, y: Array, dt: Any) -> Array:
+        if not from_before:
+            return solution.advanced(t, y, dt)
+        early = solution.plain.before(t)
+        offset = as_real(solution.plain.interpolant(early)) - ignore_derivatives(y)
+        return solution.advanced(early, y + offset, dt) - offset
+
+    order = np.arange(t.size)
+    order[list(shifts)] = t.size + np.arange(len(shifts))
+    ys = np.concatenate([ys, np.stack([shifted(t[i], ys[i], dt) for i, dt in shifts.items()])])[order]
+    return np.concatenate([t, np.stack([t[i] + dt for i, dt in shifts.items()])])[order], ys
 
 
-@solver(integrate.odeint)
+@mirrored_solver(integrate.odeint)
 def odeint(given: dict[str, Any]) -> Array:
     for name in ("full_output", "tcrit"):
         if given.get(name) is not None and np.any(given[name]):

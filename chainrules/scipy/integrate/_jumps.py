@@ -29,6 +29,7 @@ def _jump_between(f: Function, ends: list[Array], values: list[Array]) -> bool:
 
 
 def _nudges(x: Array) -> list[Array]:
+    """Points near `x`: a relative and an absolute step each way, in an irregular direction."""
     weights = 1e-6 * (1.5 + np.sin(np.arange(x.size) ** 2.0))
     return [x + sign * weights * size for size in (np.abs(x), 1.0) for sign in (1, -1)]
 

@@ -23,9 +23,9 @@ from ... import (
     vjp,
 )
 from .._mirrors import Array, Function, unsupported
-from .._solvers import Withheld, not_converged, plainly, run, solver, with_arguments
+from .._solvers import Withheld, call_untraced, mirrored_solver, not_converged, run_solver, with_arguments
 from .._tracers import tracer_depth, tracers_in
-from ._families import advance, as_complex, as_real, displacement, lift, watch
+from ._families import advance, as_complex, as_real, change_detector, parametrise, perturbation
 from ._jumps import require_no_moving_jump
 from ._singularities import require_bounded, require_integrable
 
@@ -65,8 +65,8 @@ class Interval:
 
 
 @dataclass(eq=False)
-class Derived:
-    """The family of pushforwards, or of pullbacks. Its vector is the `size` of `family`'s, then a tangent."""
+class Derivatives:
+    """The family of an integrand's pushforwards or pullbacks. Its parameters are `size` of theta, then a tangent."""
 
     family: Any
     size: int
@@ -98,24 +98,24 @@ def integral_frule(tangents: Any, f: Function, family: Any, theta: Array, interv
     y, dtheta = f(family, theta, interval, known), tangents[2]
     if isinstance(dtheta, AbstractZero):
         return y, dtheta
-    return y, f(Derived(family, theta.size, True), np.concatenate([theta, dtheta]), interval)
+    return y, f(Derivatives(family, theta.size, True), np.concatenate([theta, dtheta]), interval)
 
 
 @rrule.register(integral)
 def integral_rrule(
     f: Function, family: Any, theta: Array, interval: Interval, known: Any = None
 ) -> tuple[Array, Pullback]:
-    require_unchanged = watch(family, theta, interval.inside)
+    require_unchanged = change_detector(family, theta, interval.inside)
 
     def integral_pullback(dy: Array) -> Any:
         require_unchanged()
-        dtheta = f(Derived(family, theta.size, False), np.concatenate([theta, dy]), interval)
+        dtheta = f(Derivatives(family, theta.size, False), np.concatenate([theta, dy]), interval)
         return NoTangent(), NoTangent(), dtheta, NoTangent(), NoTangent()
 
     return f(family, theta, interval, known), integral_pullback
 
 
-def _solved(given: dict[str, Any], family: Any, theta: Array) -> Any:
+def _integrate_plain(given: dict[str, Any], family: Any, theta: Array) -> Any:
     """SciPy's answer, once it is known to be one that can be differentiated."""
     nodes: list[float] = []
 
@@ -123,7 +123,7 @@ def _solved(given: dict[str, Any], family: Any, theta: Array) -> Any:
         nodes.append(x)
         return given["func"](x, *args)
 
-    value, error, *rest = run(integrate.quad, given, func=noting, full_output=1)
+    value, error, *rest = run_solver(integrate.quad, given, func=noting, full_output=1)
     for _, *failure in rest[0].values() if given.get("complex_func") and "real" in rest[0] else [rest]:
         if failure and not ("roundoff" in str(failure[0]).lower() and abs(error) <= _TOLERANCE * abs(value)):
             raise not_converged("integrate.quad", failure[0])
@@ -134,7 +134,7 @@ def _solved(given: dict[str, Any], family: Any, theta: Array) -> Any:
     return value, error, rest, interval
 
 
-@solver(integrate.quad)
+@mirrored_solver(integrate.quad)
 def quad(given: dict[str, Any]) -> tuple[Any, ...]:
     limits, is_complex = (given["a"], given["b"]), bool(given.get("complex_func"))
     if given.get("weight") and tracers_in((limits, given.get("wvar"))):
@@ -147,8 +147,8 @@ def quad(given: dict[str, Any]) -> tuple[Any, ...]:
         value = np.reshape(as_array(func(x)), 1)
         return as_real(value + 0j) if is_complex else value * 1.0
 
-    family, theta = lift(integrand)
-    value, error, rest, interval = plainly(_solved, given, family, theta)
+    family, theta = parametrise(integrand)
+    value, error, rest, interval = call_untraced(_integrate_plain, given, family, theta)
     total = as_real(np.reshape(value + 0j if is_complex else value, 1))
     if theta.size and (interval or tracers_in(limits)):
         a, b = ignore_derivatives(limits)
@@ -156,8 +156,8 @@ def quad(given: dict[str, Any]) -> tuple[Any, ...]:
     for limit, other, sign in zip(limits, limits[::-1], (-1, 1)):
         if isinstance(limit, Tracer) and np.isfinite(limit):
             ends = [float(x) for x in ignore_derivatives((limit, other))]
-            plainly(require_bounded, integrand, *ends, tracer_depth(limit))
+            call_untraced(require_bounded, integrand, *ends, tracer_depth(limit))
             inside = np.nextafter(*ends)  # the integrand may jump at a limit
-            total = total + sign * advance(integrand, inside, np.zeros(total.size), displacement(limit))
+            total = total + sign * advance(integrand, inside, np.zeros(total.size), perturbation(limit))
     details = [Withheld("the full output of quad", rest[0]), *rest[1:]] if given.get("full_output") else []
     return (as_complex(total) if is_complex else total)[0], Withheld("the error estimate of quad", error), *details

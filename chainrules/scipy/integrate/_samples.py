@@ -88,9 +88,8 @@ def cumulative_simpson(y: Array, *, x: Array = None, dx: Any = 1.0, axis: int = 
     totals = np.cumsum(parts, axis=-1)
     if initial is not None:
         first = as_array(initial)
-        first = (np.moveaxis(first, axis, -1) if np.ndim(first) else first) + np.zeros(
-            (*totals.shape[:-1], 1), totals.dtype
-        )
+        first = np.moveaxis(first, axis, -1) if np.ndim(first) else first
+        first = first + np.zeros((*totals.shape[:-1], 1), totals.dtype)
         totals = np.concatenate([first, totals + first], axis=-1)
     return np.moveaxis(totals, -1, axis)
 

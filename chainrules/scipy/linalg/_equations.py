@@ -15,30 +15,26 @@ from ... import (
     Thunk,
     frule,
     materialize,
-    non_differentiable,
     rrule,
 )
-from .._mirrors import Array, Function, mirrored, opaque
+from .._mirrors import Array, Function, mirrored, opaque, opaque_constant
 from ._matrices import adjoint, each_matrix, identity, operands, square
 
 
-@opaque
+@opaque_constant
 def schur_form(a: Array) -> tuple[Array, Array]:
     return scipy.linalg.schur(a, check_finite=False)
-
-
-non_differentiable(schur_form)
 
 
 @opaque
 def sylvester(a: Array, b: Array, q: Array, forms: Any) -> Array:
     """The x in a x + x b = q, by Bartels and Stewart's method.
 
-    For each of a and b, `forms` has (t, u, flipped): the matrix is u t u*, or if `flipped` its adjoint.
+    For each of a and b, `forms` has a Schur form (t, u, use_adjoint): the matrix is u t u*, or the adjoint of that.
     """
-    (s, u, flip_a), (t, v, flip_b) = forms
+    (s, u, adjoint_a), (t, v, adjoint_b) = forms
     trsyl = scipy.linalg.get_lapack_funcs("trsyl", (s, t))
-    x, scale, info = trsyl(s, t, adjoint(u) @ q @ v, trana="NC"[flip_a], tranb="NC"[flip_b])
+    x, scale, info = trsyl(s, t, adjoint(u) @ q @ v, trana="NC"[adjoint_a], tranb="NC"[adjoint_b])
     if info:
         raise np.linalg.LinAlgError("the Sylvester equation a x + x b = q is singular: a and -b share an eigenvalue.")
     return u @ (x / scale) @ adjoint(v)
@@ -46,7 +42,7 @@ def sylvester(a: Array, b: Array, q: Array, forms: Any) -> Array:
 
 def adjoint_sylvester(a: Array, b: Array, q: Array, forms: Any) -> Array:
     """The x in a* x + x b* = q."""
-    return sylvester(adjoint(a), adjoint(b), q, tuple((t, u, not flipped) for t, u, flipped in forms))
+    return sylvester(adjoint(a), adjoint(b), q, tuple((t, u, not use_adjoint) for t, u, use_adjoint in forms))
 
 
 @frule.register(sylvester, ArrayLike, ArrayLike, ArrayLike)

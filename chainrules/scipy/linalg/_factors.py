@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from ... import ArrayLike, NoTangent, Pullback, frule, non_differentiable, rrule
-from .._mirrors import Array, Function, mirrored, opaque, unsupported
+from ... import ArrayLike, NoTangent, Pullback, frule, rrule
+from .._arrays import resized
+from .._mirrors import Array, Function, mirrored, opaque, opaque_constant, unsupported
 from ._matrices import adjoint, each_matrix, operands, square, triangle
-from ._systems import solve_triangle
+from ._solve_rule import UNIT_LOWER, UPPER, solve_triangle
 
 
-@opaque
+@opaque_constant
 def row_order(pivots: Array, rows: int) -> Array:
     """The order of the rows after LAPACK's swaps."""
 
@@ -35,19 +36,16 @@ def packed_lu(a: Array) -> tuple[Array, Array]:
 def _squared_factors(packed: Array) -> tuple[Array, Array]:
     """L and U, each made square with the missing part of an identity."""
     *stack, m, n = packed.shape
-    size = min(m, n)
-    lower, upper = np.tril(packed[..., :size], -1), np.triu(packed[..., :size, :])
-    if m > n:
-        lower = np.concatenate([lower, np.zeros((*stack, m, m - n), packed.dtype)], axis=-1)
+    lower, upper = np.tril(resized(packed, (*stack, m, m)), -1), np.triu(resized(packed, (*stack, n, n)))
     if n > m:
-        upper = np.concatenate([upper, np.broadcast_to(np.eye(n, dtype=packed.dtype)[m:], (*stack, n - m, n))], axis=-2)
+        upper = upper + np.diag(np.arange(n) >= m)
     return lower + np.eye(m, dtype=packed.dtype), upper
 
 
-def _between(lower: Array, x: Array, upper: Array, flipped: bool) -> Array:
+def _solve_both_sides(lower: Array, x: Array, upper: Array, use_adjoint: bool) -> Array:
     """inv(L) x inv(U), or the same with the adjoints."""
-    x = solve_triangle(lower, x, flipped, (True, True))
-    return adjoint(solve_triangle(upper, adjoint(x), not flipped, (False, False)))
+    x = solve_triangle(lower, x, use_adjoint, UNIT_LOWER)
+    return adjoint(solve_triangle(upper, adjoint(x), not use_adjoint, UPPER))
 
 
 @frule.register(packed_lu, ArrayLike)
@@ -56,7 +54,7 @@ def lu_frule(tangents: Any, f: Function, a: Array) -> tuple[Any, Any]:
     packed, pivots = f(a)
     lower, upper = _squared_factors(packed)
     swapped = np.take_along_axis(tangents[1], row_order(pivots, a.shape[-2])[..., None], axis=-2)
-    inner = _between(lower, swapped, upper, False)
+    inner = _solve_both_sides(lower, swapped, upper, False)
     return (packed, pivots), (lower @ np.tril(inner, -1) + np.triu(inner) @ upper, NoTangent())
 
 
@@ -68,7 +66,7 @@ def lu_rrule(f: Function, a: Array) -> tuple[Any, Pullback]:
         lower, upper = _squared_factors(packed)
         inner = np.tril(adjoint(lower) @ np.tril(dy[0], -1), -1) + np.triu(np.triu(dy[0]) @ adjoint(upper))
         order = np.argsort(row_order(pivots, packed.shape[-2]), axis=-1)
-        return NoTangent(), np.take_along_axis(_between(lower, inner, upper, True), order[..., None], axis=-2)
+        return NoTangent(), np.take_along_axis(_solve_both_sides(lower, inner, upper, True), order[..., None], axis=-2)
 
     return (packed, pivots), lu_pullback
 
@@ -89,10 +87,9 @@ def lu(
     order = np.argsort(row_order(pivots, m), axis=-1)
     if permute_l:
         return np.take_along_axis(lower, order[..., None], axis=-2), upper
-    permutation = (
-        order.astype(np.int32) if p_indices else (order[..., None] == np.arange(m)).astype(np.finfo(a.dtype).dtype)
-    )
-    return permutation, lower, upper
+    if p_indices:
+        return order.astype(np.int32), lower, upper
+    return (order[..., None] == np.arange(m)).astype(np.finfo(a.dtype).dtype), lower, upper
 
 
 @mirrored(scipy.linalg.cholesky)
@@ -116,7 +113,7 @@ def cho_factor(
     return factor, lower if a.ndim == 2 else np.full(a.shape[:-2], lower)
 
 
-@opaque
+@opaque_constant
 def _column_order(a: Array) -> Array:
     return each_matrix(lambda a: scipy.linalg.qr(a, mode="r", pivoting=True, check_finite=False)[1], a)
 
@@ -140,9 +137,4 @@ def qr(
         a = np.take_along_axis(a, order[0][..., None, :], axis=-1)
     if mode != "r":
         return *np.linalg.qr(a, "reduced" if mode == "economic" else "complete"), *order
-    r: Array = np.linalg.qr(a, "r")
-    return np.pad(r, [(0, whole - part) for whole, part in zip(a.shape, r.shape)]), *order
-
-
-non_differentiable(row_order)
-non_differentiable(_column_order)
+    return resized(np.linalg.qr(a, "r"), a.shape), *order

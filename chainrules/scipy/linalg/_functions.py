@@ -19,8 +19,8 @@ from ._equations import adjoint_sylvester, schur_form, sylvester
 from ._matrices import adjoint, each_matrix, operands, square
 
 
-def _by_blocks(f: Function, a: Array, e: Array) -> Array:
-    """df(a, e). e is scaled to the size of a, or it would set the number of squarings that f takes."""
+def _block_frechet(f: Function, a: Array, e: Array) -> Array:
+    """df(a, e), by the block formula. e is scaled to the size of a, so that it adds no squarings to f."""
     sizes = [np.max(np.abs(ignore_derivatives(x)), axis=(-2, -1), keepdims=True) for x in (a, e)]
     both = (sizes[0] > 0) & (sizes[1] > 0)
     scale = np.where(both, sizes[1], 1) / np.where(both, sizes[0], 1)
@@ -31,9 +31,9 @@ def _by_blocks(f: Function, a: Array, e: Array) -> Array:
 
 
 def _matrix_function(body: Function, change: Function) -> Any:
-    """A primitive for `body(a)`, with rules from the plain function `change(a, e)`. Higher orders use the blocks."""
+    """A primitive for `body(a)`, with rules from its Fréchet derivative `change(a, e)` on plain values."""
     function, frechet = opaque(body), opaque(change)
-    composite_rule(frechet, ArrayLike, ArrayLike)(lambda a, e: _by_blocks(function, a, e))
+    composite_rule(frechet, ArrayLike, ArrayLike)(lambda a, e: _block_frechet(function, a, e))
 
     @frule.register(function, ArrayLike)
     def function_frule(tangents: Any, f: Function, a: Array) -> tuple[Array, Array]:
@@ -53,9 +53,9 @@ def _exponential(a: Array) -> Array:
     return scipy.linalg.expm(a)
 
 
-def _exponential_change(a: Array, e: Array) -> Array:
+def _exponential_frechet(a: Array, e: Array) -> Array:
     if a.ndim > 2 or len(a) < 30:  # expm_frechet does less arithmetic, but in Python
-        return _by_blocks(scipy.linalg.expm, a, e)
+        return _block_frechet(scipy.linalg.expm, a, e)
     return scipy.linalg.expm_frechet(a, e, compute_expm=False, check_finite=False)
 
 
@@ -63,44 +63,44 @@ def _logarithm(a: Array) -> Array:
     return each_matrix(scipy.linalg.logm, a)
 
 
-def _logarithm_change(a: Array, e: Array) -> Array:
+def _logarithm_frechet(a: Array, e: Array) -> Array:
     """In the Schur basis the block matrix is triangular, so rounding can't split an eigenvalue across the cut."""
 
     def change(a: Array, e: Array) -> Array:
         t, u = scipy.linalg.schur(a)
         if np.any(np.diagonal(t, -1)):
             t, u = scipy.linalg.rsf2csf(t, u)
-        return u @ _by_blocks(scipy.linalg.logm, t, adjoint(u) @ e @ u) @ adjoint(u)
+        return u @ _block_frechet(scipy.linalg.logm, t, adjoint(u) @ e @ u) @ adjoint(u)
 
     return each_matrix(change, a, e)
 
 
-exponential = _matrix_function(_exponential, _exponential_change)
-logarithm = _matrix_function(_logarithm, _logarithm_change)
+exponential = _matrix_function(_exponential, _exponential_frechet)
+logarithm = _matrix_function(_logarithm, _logarithm_frechet)
 
 
 @opaque
-def root(a: Array) -> Array:
+def square_root(a: Array) -> Array:
     return scipy.linalg.sqrtm(a)
 
 
-def _forms(y: Array) -> Any:
+def _schur_forms(y: Array) -> Any:
     return ((*schur_form(y), False),) * 2
 
 
-@frule.register(root, ArrayLike)
+@frule.register(square_root, ArrayLike)
 def sqrtm_frule(tangents: Any, f: Function, a: Array) -> tuple[Array, Array]:
     """y dy + dy y = da"""
     y = f(a)
-    return y, sylvester(y, y, tangents[1], _forms(y))
+    return y, sylvester(y, y, tangents[1], _schur_forms(y))
 
 
-@rrule.register(root, ArrayLike)
+@rrule.register(square_root, ArrayLike)
 def sqrtm_rrule(f: Function, a: Array) -> tuple[Array, Pullback]:
     y = f(a)
 
     def sqrtm_pullback(dy: Array) -> tuple[Any, ...]:
-        return NoTangent(), adjoint_sylvester(y, y, dy, _forms(y))
+        return NoTangent(), adjoint_sylvester(y, y, dy, _schur_forms(y))
 
     return y, sqrtm_pullback
 
@@ -121,7 +121,7 @@ def logm(A: Array) -> Array:
 
 @mirrored(scipy.linalg.sqrtm)
 def sqrtm(A: Array) -> Array:
-    return each_matrix(root, _matrix(A))
+    return each_matrix(square_root, _matrix(A))
 
 
 @mirrored(scipy.linalg.expm_frechet)
@@ -129,7 +129,7 @@ def expm_frechet(A: Array, E: Array, method: Any = None, compute_expm: bool = Tr
     if method not in (None, "SPS", "blockEnlarge"):
         raise ValueError(f"method must be 'SPS' or 'blockEnlarge', not {method!r}.")
     a, e = map(square, operands(A, E, check_finite=check_finite))
-    change = _by_blocks(exponential, a, e)
+    change = _block_frechet(exponential, a, e)
     return (exponential(a), change) if compute_expm else change
 
 
@@ -178,17 +178,17 @@ def unitary_factor(a: Array) -> Array:
     return scipy.linalg.polar(a)[0]
 
 
-def _unitary_change(a: Array, u: Array, e: Array) -> Array:
+def _unitary_frechet(a: Array, u: Array, e: Array) -> Array:
     """The change of u along e, which is its own adjoint. Unlike singular vectors, u is smooth where values tie."""
     p, inner = adjoint(u) @ a, adjoint(u) @ e
-    rotation = u @ sylvester(p, p, inner - adjoint(inner), _forms(p))
+    rotation = u @ sylvester(p, p, inner - adjoint(inner), _schur_forms(p))
     return rotation if a.shape[0] == a.shape[1] else rotation + (e - u @ inner) @ np.linalg.inv(p)
 
 
 @frule.register(unitary_factor, ArrayLike)
 def polar_frule(tangents: Any, f: Function, a: Array) -> tuple[Array, Array]:
     u = f(a)
-    return u, _unitary_change(a, u, tangents[1])
+    return u, _unitary_frechet(a, u, tangents[1])
 
 
 @rrule.register(unitary_factor, ArrayLike)
@@ -196,7 +196,7 @@ def polar_rrule(f: Function, a: Array) -> tuple[Array, Pullback]:
     u = f(a)
 
     def polar_pullback(du: Array) -> tuple[Any, ...]:
-        return NoTangent(), _unitary_change(a, u, du)
+        return NoTangent(), _unitary_frechet(a, u, du)
 
     return u, polar_pullback
 

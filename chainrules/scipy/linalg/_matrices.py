@@ -7,17 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ... import as_array, non_differentiable
-from .._mirrors import Array, Function, opaque
+from ... import as_array
+from .._arrays import conj
+from .._mirrors import Array, Function, opaque_constant
 
 
-@opaque
+@opaque_constant
 def require_finite(x: Array) -> bool:
     np.asarray_chkfinite(x)
     return True
-
-
-non_differentiable(require_finite)
 
 
 def operands(*given: Any, check_finite: bool = False) -> list[Array]:
@@ -34,10 +32,6 @@ def square(a: Array) -> Array:
     if np.ndim(a) < 2 or a.shape[-1] != a.shape[-2]:
         raise ValueError(f"expected a square matrix, or a stack of them, not an array of shape {np.shape(a)}.")
     return a
-
-
-def conj(x: Array) -> Array:
-    return np.conj(x) if x.dtype.kind == "c" else x
 
 
 def transposed(a: Array) -> Array:
@@ -64,7 +58,7 @@ def symmetric_from(a: Array, lower: bool, hermitian: bool = True) -> Array:
 
 
 def each_matrix(f: Function, *arrays: Array, ranks: Sequence[int] = ()) -> Any:
-    """`f` on each member of broadcast stacks. The members are matrices, or have the given ranks."""
+    """Broadcast stacks of matrices, and apply `f` to each set. `ranks` gives the axes of a member, if not 2."""
     cores = [x.shape[x.ndim - rank :] for x, rank in zip(arrays, ranks or [2] * len(arrays))]
     stack = np.broadcast_shapes(*(x.shape[: x.ndim - len(core)] for x, core in zip(arrays, cores)))
     if not stack:

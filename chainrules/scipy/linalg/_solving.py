@@ -8,10 +8,20 @@ import numpy as np
 import scipy.linalg
 
 from ... import ignore_derivatives
+from .._arrays import conj
 from .._mirrors import Array, Function, mirrored
 from ._factors import row_order
-from ._matrices import conj, each_matrix, operands, square, symmetric_from, triangle
-from ._systems import adjoint_bands, factorise, solve_bands, solve_diagonals, solve_factored, solve_triangle
+from ._matrices import each_matrix, operands, square, symmetric_from, triangle
+from ._solve_rule import (
+    UNIT_LOWER,
+    UPPER,
+    adjoint_bands,
+    factorise,
+    solve_bands,
+    solve_diagonals,
+    solve_factored,
+    solve_triangle,
+)
 
 _POSITIVE = ("pos", "positive definite")
 
@@ -38,7 +48,7 @@ def _by_columns(solver: Function, size: int, b: Array) -> Array:
 
 
 def _with_transpose(trans: Any, solver: Function) -> Function:
-    """From `solver(b, flipped)`, one for SciPy's option `trans`: A, its transpose or its adjoint."""
+    """Turn `solver(b, use_adjoint)` into a function of b that solves with A, A.T or A*, as `trans` says."""
     if trans in (1, "T"):
         return lambda b: conj(solver(conj(b), True))
     if trans in (0, "N", 2, "C"):
@@ -77,9 +87,8 @@ def solve_triangular(
     check_finite: bool = True,
 ) -> Array:
     a, b = operands(a, b, check_finite=check_finite)
-    solver = _with_transpose(
-        trans, lambda b, flipped: solve_triangle(a, b, flipped, (bool(lower), bool(unit_diagonal)))
-    )
+    part = bool(lower), bool(unit_diagonal)
+    solver = _with_transpose(trans, lambda b, use_adjoint: solve_triangle(a, b, use_adjoint, part))
     return _by_columns(solver, square(a).shape[-1], b)
 
 
@@ -98,6 +107,7 @@ def cho_solve(c_and_lower: Any, b: Array, overwrite_b: bool = False, check_finit
 
 
 def _rows(b: Array, order: Array) -> Array:
+    """The rows of each matrix of `b`, in the given order."""
     if order.ndim == 1:
         return b[..., order, :]
     shape = np.broadcast_shapes(b.shape, (*order.shape, 1))
@@ -110,13 +120,12 @@ def lu_solve(lu_and_piv: Any, b: Array, trans: int = 0, overwrite_b: bool = Fals
     factors, b = operands(factors, b, check_finite=check_finite)
     order = row_order(pivots, square(factors).shape[-1])
 
-    def solver(b: Array, flipped: bool) -> Array:
-        if flipped:
-            x = solve_triangle(factors, solve_triangle(factors, b, True, (False, False)), True, (True, True))
+    def solver(b: Array, use_adjoint: bool) -> Array:
+        if use_adjoint:
+            x = solve_triangle(factors, solve_triangle(factors, b, True, UPPER), True, UNIT_LOWER)
             return _rows(x, np.argsort(order, axis=-1))
-        return solve_triangle(
-            factors, solve_triangle(factors, _rows(b, order), False, (True, True)), False, (False, False)
-        )
+        x = solve_triangle(factors, _rows(b, order), False, UNIT_LOWER)
+        return solve_triangle(factors, x, False, UPPER)
 
     return _by_columns(_with_transpose(trans, solver), factors.shape[-1], b)
 
@@ -139,6 +148,7 @@ def solveh_banded(
     check_finite: bool = True,
 ) -> Array:
     ab, b = operands(ab, b, check_finite=check_finite)
+    # As in SciPy, a matrix that is not positive definite is an error.
     each_matrix(lambda ab: scipy.linalg.cholesky_banded(ab, lower=lower, check_finite=False), ignore_derivatives(ab))
     width = ab.shape[-2] - 1
     other = adjoint_bands(ab, *((width, 0) if lower else (0, width)))
@@ -193,7 +203,9 @@ def lstsq(
         rank = rank * np.int64(1)
         if lapack_driver == "gelsy":
             return x, np.empty(0, x.dtype), rank, None
-        return x, np.empty(0, x.dtype) if not residues.size else residues[0] if b.ndim == 1 else residues, rank, s
+        if not residues.size:
+            return x, np.empty(0, x.dtype), rank, s
+        return x, residues[0] if b.ndim == 1 else residues, rank, s
 
     return each_matrix(fit, a, b, ranks=(2, min(b.ndim, 2)))
 

@@ -1,7 +1,7 @@
 """Eigenvalues, singular values and norms.
 
 NumPy's functions carry the rules. Its LAPACK drivers may choose other signs for the vectors than SciPy's do, so where
-they differ each vector is turned to match SciPy's.
+they differ each vector is multiplied by a sign or phase to match SciPy's.
 """
 
 from __future__ import annotations
@@ -11,33 +11,30 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from ... import ignore_derivatives, non_differentiable
-from .._mirrors import Array, mirrored, opaque, unsupported
-from ._matrices import adjoint, conj, each_matrix, operands, square, symmetric_from
-from ._systems import solve_triangle
+from ... import ignore_derivatives
+from .._arrays import conj
+from .._mirrors import Array, mirrored, opaque_constant, unsupported
+from ._matrices import adjoint, each_matrix, operands, square, symmetric_from
+from ._solve_rule import LOWER, solve_triangle
 
 
-def _turns(ours: Array, theirs: Array) -> Array:
+def _phases(ours: Array, theirs: Array) -> Array:
     """For each column, the constant of modulus 1 that brings ours nearest to theirs."""
     overlap = np.sum(conj(ignore_derivatives(ours)) * theirs, axis=-2, keepdims=True)
     return np.where(overlap == 0, 1, np.sign(overlap))
 
 
-@opaque
+@opaque_constant
 def _scipys_eigenvectors(a: Array, b: Array, **options: Any) -> Array:
     return each_matrix(lambda *given: scipy.linalg.eigh(*given, **options)[1], *((a,) if b is None else (a, b)))
 
 
-@opaque
+@opaque_constant
 def _scipys_left_vectors(a: Array, driver: str) -> Array:
     return each_matrix(lambda a: scipy.linalg.svd(a, False, lapack_driver=driver)[0], a)
 
 
-non_differentiable(_scipys_eigenvectors)
-non_differentiable(_scipys_left_vectors)
-
-
-def _chosen(w: Array, by_index: Any, by_value: Any) -> Any:
+def _subset(w: Array, by_index: Any, by_value: Any) -> Any:
     """The index of the eigenvalues that a subset option picks."""
     if by_index is not None and by_value is not None:
         raise ValueError("give either subset_by_index or subset_by_value, not both.")
@@ -75,27 +72,24 @@ def eigh(
         standard = square(a)
     else:
         a, b = operands(a, b, check_finite=check_finite)
-        root, whole, setup = (
-            np.linalg.cholesky(symmetric_from(square(b), lower)),
-            symmetric_from(square(a), lower),
-            (True, False),
-        )
+        # With b = root root*, it becomes a standard problem.
+        root, whole = np.linalg.cholesky(symmetric_from(square(b), lower)), symmetric_from(square(a), lower)
         if type == 1:
-            standard = solve_triangle(root, adjoint(solve_triangle(root, whole, False, setup)), False, setup)
+            standard = solve_triangle(root, adjoint(solve_triangle(root, whole, False, LOWER)), False, LOWER)
         else:
             standard = adjoint(root) @ whole @ root
     if eigvals_only:
         w = np.linalg.eigvalsh(standard, "L" if lower else "U")
-        return w[..., _chosen(w, subset_by_index, subset_by_value)]
+        return w[..., _subset(w, subset_by_index, subset_by_value)]
     w, v = np.linalg.eigh(standard, "L" if lower else "U")
-    chosen = _chosen(w, subset_by_index, subset_by_value)
+    chosen = _subset(w, subset_by_index, subset_by_value)
     w, v = w[..., chosen], v[..., chosen]
     if b is not None:
-        v = root @ v if type == 3 else solve_triangle(root, v, True, setup)
+        v = root @ v if type == 3 else solve_triangle(root, v, True, LOWER)
     if driver == "evd" and b is None:
         return w, v
     subset = {"subset_by_index": subset_by_index, "subset_by_value": subset_by_value}
-    return w, v * _turns(v, _scipys_eigenvectors(a, b, lower=lower, type=type, driver=driver, **subset))
+    return w, v * _phases(v, _scipys_eigenvectors(a, b, lower=lower, type=type, driver=driver, **subset))
 
 
 @mirrored(scipy.linalg.eigvalsh)
@@ -103,7 +97,7 @@ def eigvalsh(a: Array, b: Array = None, **options: Any) -> Array:
     return eigh(a, b, eigvals_only=True, **options)
 
 
-def _standard_form(a: Array, b: Array, check_finite: bool) -> Array:
+def _only_matrix(a: Array, b: Array, check_finite: bool) -> Array:
     if b is None:
         return square(*operands(a, check_finite=check_finite))
     raise unsupported("linalg.eig with a second matrix b", "Use eig(solve(b, a)), or eigh if both are Hermitian.")
@@ -123,7 +117,7 @@ def eig(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Any:
-    a = _standard_form(a, b, check_finite)
+    a = _only_matrix(a, b, check_finite)
     if not right:
         return _as_complex(np.linalg.eigvals(a))
     w, v = np.linalg.eig(a)
@@ -132,7 +126,7 @@ def eig(
 
 @mirrored(scipy.linalg.eigvals)
 def eigvals(a: Array, b: Array = None, *, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    return _as_complex(np.linalg.eigvals(_standard_form(a, b, check_finite)))
+    return _as_complex(np.linalg.eigvals(_only_matrix(a, b, check_finite)))
 
 
 @mirrored(scipy.linalg.svd)
@@ -154,8 +148,8 @@ def svd(
         return u, s, vh
     if u.shape[-1] != vh.shape[-2]:
         raise unsupported("linalg.svd with lapack_driver='gesvd' and full matrices", "Pass full_matrices=False.")
-    turns = _turns(u, _scipys_left_vectors(a, lapack_driver))
-    return u * turns, s, vh * adjoint(turns)
+    phases = _phases(u, _scipys_left_vectors(a, lapack_driver))
+    return u * phases, s, vh * adjoint(phases)
 
 
 @mirrored(scipy.linalg.svdvals)

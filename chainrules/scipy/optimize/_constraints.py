@@ -10,15 +10,15 @@ from scipy import optimize
 
 from ... import DifferentiationError, as_array, jacobian, register_struct, vjp
 from .._mirrors import Array, Function
-from .._solvers import at_root, not_converged, plainly, with_arguments
+from .._solvers import at_root, call_untraced, not_converged, with_arguments
 from ._roots import CLOSE
 
 register_struct(optimize.Bounds, ["lb", "ub"])
 register_struct(optimize.LinearConstraint, ["A", "lb", "ub"])
 register_struct(optimize.NonlinearConstraint, ["fun", "lb", "ub", "jac", "hess"])
 
-_NEAR = 1e-3
-_SMALL = 200
+_NEAR = 1e-3  # a limit within this relative distance may be one that binds
+_MANY_UNKNOWNS = 200  # beyond this, a dense Hessian is avoided
 
 
 def bounds_of(bounds: Any, size: int) -> tuple[Array, Array]:
@@ -46,14 +46,14 @@ def _parts(constraint: Any) -> tuple[Function, Any, Any]:
 
 @dataclass
 class Problem:
-    """A minimisation, by the gradient of its objective. Its limited values are the unknowns, then the constraints."""
+    """A minimisation. Bounds and constraints are treated alike, as limits on *constrained values*."""
 
     gradient: Function
     bounds: tuple[Array, Array]
     constraints: list[Any]
 
-    def limited(self, x: Array) -> tuple[Array, Array, Array]:
-        """The limited values, with their lower and upper limits."""
+    def constrained(self, x: Array) -> tuple[Array, Array, Array]:
+        """The constrained values (x, then each constraint's function), and their lower and upper limits."""
         found: list[Any] = [(x, *self.bounds)]
         for f, *limits in map(_parts, self.constraints):
             value = np.ravel(as_array(f(x)))
@@ -62,14 +62,14 @@ class Problem:
         return values, lower, upper
 
     def stationarity(self, x: Array, multipliers: Array) -> Array:
-        """The gradient of the Lagrangian, with one multiplier for each limited value."""
+        """The gradient of the Lagrangian, with one multiplier for each constrained value."""
         if not self.constraints:
             return self.gradient(x) - multipliers
-        return self.gradient(x) - vjp(lambda x: self.limited(x)[0], x)[1](multipliers)[0]
+        return self.gradient(x) - vjp(lambda x: self.constrained(x)[0], x)[1](multipliers)[0]
 
     def minimum(self, name: str, x: Array, failure: Any = None) -> Array:
         """The solver's answer `x`, with its derivative. `failure` is its message if it reported no success."""
-        sides, multipliers = plainly(_active_set, self, name, x, failure)
+        sides, multipliers = call_untraced(_active_set, self, name, x, failure)
         size = x.size
         pinned, active = sides[:size] != 0, size + np.flatnonzero(sides[size:])
 
@@ -77,7 +77,7 @@ class Problem:
             x, some = unknowns
             if not sides.any():
                 return self.gradient(x)
-            values, lower, upper = self.limited(x)
+            values, lower, upper = self.constrained(x)
             gaps = values - np.where(sides < 0, lower, np.where(sides > 0, upper, 0))
             every = np.zeros_like(some, shape=sides.shape)
             every[active] = some
@@ -87,25 +87,22 @@ class Problem:
 
 
 def _active_set(problem: Problem, name: str, x: Array, failure: Any) -> tuple[Array, Array]:
-    """For each limited value: -1 if its lower limit binds, 1 if its upper one does, else 0. And the multipliers."""
-    (values, lower, upper), size = problem.limited(x), x.size
+    """For each constrained value: -1 if its lower limit binds, 1 if its upper one does, else 0. And the multipliers."""
+    (values, lower, upper), size = problem.constrained(x), x.size
     scale, free = np.max(np.abs(x), initial=1), np.isinf(lower) & np.isinf(upper)
     nearer, distance = np.where(values - lower <= upper - values, -1, 1), np.minimum(values - lower, upper - values)
     if failure is None and free.all():
         return 0 * nearer, np.zeros(values.size)
     g = problem.gradient(x)
-    if (
-        failure is None
-        and size > _SMALL
-        and not problem.constraints
-        and not np.any((distance > 0) & (distance < _NEAR))
-    ):
+    clear_cut = not problem.constraints and not np.any((distance > 0) & (distance < _NEAR))
+    if failure is None and size > _MANY_UNKNOWNS and clear_cut:
         return nearer * ((distance <= 0) & ((nearer * g <= 0) | (lower == upper))), np.zeros(size)
-    if failure is not None and size > 5 * _SMALL:
+    if failure is not None and size > 5 * _MANY_UNKNOWNS:
         raise not_converged(name, failure)
 
-    # Many solvers stop just short of a limit, or just inside one that doesn't bind. The quadratic model tells which.
-    normals = jacobian(lambda x: problem.limited(x)[0])(x)
+    # A solver may stop just short of a limit that binds, or close to one that doesn't. To tell which, minimise the
+    # quadratic model at x by the active-set method, starting with all limits that are near.
+    normals = jacobian(lambda x: problem.constrained(x)[0])(x)
     lengths = np.maximum(np.linalg.norm(normals, axis=1), np.finfo(float).tiny)
     sides = nearer * ((distance <= _NEAR * scale * lengths) | (lower == upper))
     multipliers = np.zeros(values.size)
@@ -126,9 +123,9 @@ def _active_set(problem: Problem, name: str, x: Array, failure: Any) -> tuple[Ar
         pulling = sides * multipliers * lengths * (lower != upper)
         moved = values + normals @ step
         beyond = np.where(sides == 0, np.maximum(lower - moved, moved - upper) / lengths, 0)
-        if pulling.max() > 0:
+        if pulling.max() > 0:  # a multiplier has the wrong sign: release that limit
             sides[pulling.argmax()] = 0
-        elif beyond.max() > 1e-12 * scale:
+        elif beyond.max() > 1e-12 * scale:  # the step crosses a limit: bind it
             i = beyond.argmax()
             sides[i] = -1 if moved[i] < lower[i] else 1
         elif failure is None or np.max(np.abs(step)) <= CLOSE * np.max(np.abs(x)):

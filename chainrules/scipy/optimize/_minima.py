@@ -9,7 +9,7 @@ from scipy import optimize
 
 from ... import as_array, grad
 from .._mirrors import Array, Function, unsupported
-from .._solvers import run, solver, with_arguments, with_fields
+from .._solvers import mirrored_solver, run_solver, with_arguments, with_fields
 from ._constraints import Problem, bounds_of
 
 # SciPy's other methods warn of bounds and constraints, and then ignore them.
@@ -30,9 +30,9 @@ def _failure(result: Any) -> Any:
     return None if result.success else result.message
 
 
-@solver(optimize.minimize)
+@mirrored_solver(optimize.minimize)
 def minimize(given: dict[str, Any]) -> Any:
-    result = run(optimize.minimize, given)
+    result = run_solver(optimize.minimize, given)
     args, jac, method = given.get("args", ()), given.get("jac"), given.get("method")
     fun = with_arguments(given["fun"], args)
 
@@ -51,13 +51,14 @@ def minimize(given: dict[str, Any]) -> Any:
     constraints = list(constraints) if isinstance(constraints, (list, tuple)) else [constraints]
     problem = Problem(gradient, bounds_of(honoured("bounds", _TAKE_BOUNDS), result.x.size), constraints)
     x = problem.minimum("optimize.minimize", result.x, _failure(result))
-    slope = {name: gradient(x) for name in ("grad" if "grad" in result else "jac",) if name in result}
+    name = "grad" if "grad" in result else "jac"  # in trust-constr's result, jac is that of the constraints
+    slope = {name: gradient(x)} if name in result else {}
     return with_fields(result, x=x, fun=objective(x), **slope)
 
 
-@solver(optimize.minimize_scalar)
+@mirrored_solver(optimize.minimize_scalar)
 def minimize_scalar(given: dict[str, Any]) -> Any:
-    result = run(optimize.minimize_scalar, given)
+    result = run_solver(optimize.minimize_scalar, given)
     fun, bounds = with_arguments(given["fun"], given.get("args", ())), given.get("bounds")
     gradient = grad(lambda x: np.sum(as_array(fun(x[0]))))
     problem = Problem(gradient, bounds_of(None if bounds is None else [bounds], 1), [])
@@ -65,11 +66,11 @@ def minimize_scalar(given: dict[str, Any]) -> Any:
     return with_fields(result, x=x, fun=fun(x))
 
 
-@solver(optimize.least_squares)
+@mirrored_solver(optimize.least_squares)
 def least_squares(given: dict[str, Any]) -> Any:
     if callable(given.get("loss")):
         raise unsupported("optimize.least_squares with a function as its loss", "Name a loss, or use minimize.")
-    result = run(optimize.least_squares, given)
+    result = run_solver(optimize.least_squares, given)
     fun, args, kwargs = given["fun"], given.get("args", ()), given.get("kwargs") or {}
     loss, scale, bounds = _LOSSES[given.get("loss", "linear")], given.get("f_scale", 1.0), given.get("bounds")
 

@@ -9,7 +9,7 @@ from scipy import optimize
 
 from ... import as_array, grad, jacobian
 from .._mirrors import Array, Function
-from .._solvers import at_root, not_converged, plainly, run, solver, with_arguments, with_fields
+from .._solvers import at_root, call_untraced, mirrored_solver, not_converged, run_solver, with_arguments, with_fields
 
 CLOSE = 1e-7
 """A solver that gave up this close to the solution was only stopped by rounding."""
@@ -32,9 +32,9 @@ def _first(f: Function) -> Function:
 
 
 def _of_one_variable(original: Function, name: str = "f") -> Any:
-    @solver(original)
+    @mirrored_solver(original)
     def definition(given: dict[str, Any]) -> Any:
-        found = run(original, given, full_output=True)
+        found = run_solver(original, given, full_output=True)
         report = found[1]
         if not np.all(getattr(report, "converged", report)):  # Newton's method on an array reports an array
             raise not_converged(f"optimize.{original.__name__}", getattr(report, "flag", "not in every entry."))
@@ -51,9 +51,9 @@ bisect, ridder = _of_one_variable(optimize.bisect), _of_one_variable(optimize.ri
 toms748, newton = _of_one_variable(optimize.toms748), _of_one_variable(optimize.newton, "func")
 
 
-@solver(optimize.root_scalar)
+@mirrored_solver(optimize.root_scalar)
 def root_scalar(given: dict[str, Any]) -> Any:
-    result = run(optimize.root_scalar, given)
+    result = run_solver(optimize.root_scalar, given)
     if not result.converged:
         raise not_converged("optimize.root_scalar", result.flag)
     f = with_arguments(given["f"], given.get("args", ()))
@@ -61,9 +61,9 @@ def root_scalar(given: dict[str, Any]) -> Any:
     return with_fields(result, root=at_root(_first(f) if returns_slopes else f, result.root * 1.0))
 
 
-@solver(optimize.root)
+@mirrored_solver(optimize.root)
 def root(given: dict[str, Any]) -> Any:
-    result = run(optimize.root, given)
+    result = run_solver(optimize.root, given)
     fun = with_arguments(given["fun"], given.get("args", ()))
     if given.get("jac") and not callable(given["jac"]):
         fun = _first(fun)
@@ -74,26 +74,26 @@ def root(given: dict[str, Any]) -> Any:
     # With more equations than unknowns, the method "lm" fits them.
     equations = grad(lambda x: np.sum(residual(x) ** 2)) if np.size(result.fun) > result.x.size else residual
     if not result.success:
-        plainly(require_close, "optimize.root", result.message, equations, result.x)
+        call_untraced(require_close, "optimize.root", result.message, equations, result.x)
     x = at_root(equations, result.x)
     return with_fields(result, x=x, fun=np.reshape(residual(x), np.shape(result.fun)))
 
 
-@solver(optimize.fsolve)
+@mirrored_solver(optimize.fsolve)
 def fsolve(given: dict[str, Any]) -> Any:
-    x, info, flag, message = run(optimize.fsolve, given, full_output=True)
+    x, info, flag, message = run_solver(optimize.fsolve, given, full_output=True)
     fun = with_arguments(given["func"], given.get("args", ()))
 
     def residual(x: Array) -> Array:
         return np.ravel(as_array(fun(x)))
 
     if flag != 1:
-        plainly(require_close, "optimize.fsolve", message, residual, x)
+        call_untraced(require_close, "optimize.fsolve", message, residual, x)
     x = at_root(residual, x)
     return (x, with_fields(info, fvec=residual(x)), flag, message) if given.get("full_output") else x
 
 
-@solver(optimize.fixed_point)
+@mirrored_solver(optimize.fixed_point)
 def fixed_point(given: dict[str, Any]) -> Array:
     step = with_arguments(given["func"], tuple(given.get("args", ())))
-    return at_root(lambda x: as_array(step(x)) - x, as_array(run(optimize.fixed_point, given)) * 1.0)
+    return at_root(lambda x: as_array(step(x)) - x, as_array(run_solver(optimize.fixed_point, given)) * 1.0)

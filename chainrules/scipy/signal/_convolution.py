@@ -30,9 +30,8 @@ def strong_convolution(a: Array, b: Array, mode: str, method: str, axes: Axes) -
         return convolution(a, b, mode, method, axes)
     pairs = (~finite_a, b != 0), (a != 0, ~finite_b)
     spoilt = sum(convolution(left * 1.0, right * 1.0, mode, method, axes) for left, right in pairs)
-    return np.where(
-        spoilt > 0.5, np.nan, convolution(np.where(finite_a, a, 0), np.where(finite_b, b, 0), mode, method, axes)
-    )
+    finite_part = convolution(np.where(finite_a, a, 0), np.where(finite_b, b, 0), mode, method, axes)
+    return np.where(spoilt > 0.5, np.nan, finite_part)
 
 
 def reversed_conjugate(x: Array, axes: Axes | None = None) -> Array:
@@ -55,9 +54,8 @@ def convolve_frule(
 def convolve_rrule(f: Function, a: Array, b: Array, mode: str, method: str, axes: Axes) -> tuple[Array, Pullback]:
     def convolve_pullback(dy: Array) -> tuple[Any, ...]:
         def in_a() -> Array:
-            return strong_convolution(
-                dy, reversed_conjugate(b, axes), "valid" if mode == "full" else "full", method, axes
-            )
+            other = reversed_conjugate(b, axes)
+            return strong_convolution(dy, other, "valid" if mode == "full" else "full", method, axes)
 
         def in_b() -> Array:
             other = reversed_conjugate(a, axes)

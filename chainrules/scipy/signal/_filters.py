@@ -8,6 +8,7 @@ import numpy as np
 import scipy.signal
 
 from ... import AbstractZero, ArrayLike, NoTangent, Pullback, Thunk, as_array, frule, linear_rule, rrule
+from .._arrays import resized
 from .._mirrors import Array, Function, mirrored, opaque
 from ._convolution import reversed_conjugate, strong_convolution
 
@@ -25,13 +26,13 @@ def _delayed_sum(taps: Array, x: Array) -> Array:
     if x.ndim == 1:
         return strong_convolution(x, taps, "full", "direct", (0,))[: len(x)]
     size = x.shape[-1]
-    rows = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, len(taps) - 1)])  # the zeros keep the rows apart
+    rows = _to_length(x, size + len(taps) - 1)  # the zeros keep the rows apart
     return np.reshape(_delayed_sum(taps, np.ravel(rows)), rows.shape)[..., :size]
 
 
 def _lagged_products(g: Array, x: Array, count: int) -> Array:
     """The sums of g[n] conj(x[n - lag]), for each lag below `count`."""
-    g, x = (np.ravel(np.pad(v, [(0, 0)] * (v.ndim - 1) + [(0, count - 1)])) for v in (g, x))
+    g, x = (np.ravel(_to_length(v, v.shape[-1] + count - 1)) for v in (g, x))
     return strong_convolution(g, reversed_conjugate(x[: len(x) - count + 1]), "valid", "direct", (0,))
 
 
@@ -69,14 +70,14 @@ def _require_filter(b: Array, a: Array) -> None:
 
 
 def _normalised(b: Array, a: Array) -> tuple[Array, Array]:
-    """Of one length, and with a[0] = 1."""
+    """The coefficients, padded to one length and divided by a[0]."""
     _require_filter(b, a)
     size = max(len(a), len(b))
-    return np.pad(b, (0, size - len(b))) / a[0], np.pad(a, (0, size - len(a))) / a[0]
+    return _to_length(b, size) / a[0], _to_length(a, size) / a[0]
 
 
 def _to_length(x: Array, size: int) -> Array:
-    return np.pad(x[..., :size], [(0, 0)] * (x.ndim - 1) + [(0, max(size - x.shape[-1], 0))])
+    return resized(x, (*x.shape[:-1], size))
 
 
 @mirrored(scipy.signal.lfilter)
@@ -97,12 +98,10 @@ def lfilter(b: Array, a: Array, x: Array, axis: int = -1, zi: Array = None) -> A
     y = y + filtered(np.ones(1, a.dtype), a, _to_length(start, size))
     # The state is what the inputs and outputs so far add to the next `order` outputs.
     kept = min(size, order)
-    pending = (
-        [_delayed_sum(taps, _to_length(v[..., size - kept :], kept + order)) for taps, v in ((b, x), (a, y))]
-        if order
-        else [start, start]
-    )
-    end = (pending[0] - pending[1])[..., kept:] + _to_length(start[..., size:], order)
+    end = _to_length(start[..., size:], order)
+    if order:
+        recent_x, recent_y = (_to_length(v[..., size - kept :], kept + order) for v in (x, y))
+        end = end + (_delayed_sum(b, recent_x) - _delayed_sum(a, recent_y))[..., kept:]
     return np.moveaxis(y, -1, axis), np.moveaxis(end, -1, axis)
 
 

@@ -2,24 +2,32 @@
 
 from scipy import sparse as _theirs
 
-from .._mirrors import fall_through, remember
+from .._mirrors import fall_through, register_mirror
 from . import _arithmetic as _arithmetic
 from ._pattern import is_sparse as issparse
-from ._structure import constructor as _constructor
+from ._structure import class_mirror as _class
 from ._structure import kron as kron
 from ._structure import kronsum as kronsum
-from ._structure import mover as _mover
+from ._structure import rearranging_mirror as _rearranging
 
-csr_array, csr_matrix = _constructor(_theirs.csr_array), _constructor(_theirs.csr_matrix)
-csc_array, csc_matrix = _constructor(_theirs.csc_array), _constructor(_theirs.csc_matrix)
-coo_array, coo_matrix = _constructor(_theirs.coo_array), _constructor(_theirs.coo_matrix)
-dia_array, dia_matrix = _constructor(_theirs.dia_array), _constructor(_theirs.dia_matrix)
+csr_array, csr_matrix = _class(_theirs.csr_array), _class(_theirs.csr_matrix)
+csc_array, csc_matrix = _class(_theirs.csc_array), _class(_theirs.csc_matrix)
+coo_array, coo_matrix = _class(_theirs.coo_array), _class(_theirs.coo_matrix)
+dia_array, dia_matrix = _class(_theirs.dia_array), _class(_theirs.dia_matrix)
 
-diags_array, diags, spdiags = _mover(_theirs.diags_array), _mover(_theirs.diags), _mover(_theirs.spdiags)
-block_array, bmat, block_diag = _mover(_theirs.block_array), _mover(_theirs.bmat), _mover(_theirs.block_diag)
-hstack, vstack = _mover(_theirs.hstack), _mover(_theirs.vstack)
-tril, triu = _mover(_theirs.tril), _mover(_theirs.triu)
+diags_array, diags, spdiags = (
+    _rearranging(_theirs.diags_array),
+    _rearranging(_theirs.diags),
+    _rearranging(_theirs.spdiags),
+)
+block_array, bmat, block_diag = (
+    _rearranging(_theirs.block_array),
+    _rearranging(_theirs.bmat),
+    _rearranging(_theirs.block_diag),
+)
+hstack, vstack = _rearranging(_theirs.hstack), _rearranging(_theirs.vstack)
+tril, triu = _rearranging(_theirs.tril), _rearranging(_theirs.triu)
 
-remember(_theirs.issparse, issparse)
+register_mirror(_theirs.issparse, issparse)
 
 __getattr__, __dir__ = fall_through(__name__, _theirs)

@@ -15,8 +15,8 @@ from ... import ArrayLike, composite_rule, register_array
 from .._mirrors import Array, Function, unsupported
 from .._tracers import underlying
 from ._pattern import SPARSE, Pattern, assemble, densified, entries, is_sparse, pattern_of, stored
-from ._products import is_matrix, matmul
-from ._structure import converted, map_values, no_matrix
+from ._products import is_spmatrix, matmul
+from ._structure import converted, map_values, np_matrix_error
 
 
 def _combined(op: Function, a: Any, b: Any) -> Any:
@@ -26,8 +26,8 @@ def _combined(op: Function, a: Any, b: Any) -> Any:
         return assemble(op(entries(a, pattern), entries(b, pattern)), pattern)
     dense = b if is_sparse(a) else a
     if np.ndim(dense):
-        if is_matrix(a) or is_matrix(b):
-            raise no_matrix("sum with a dense array")
+        if is_spmatrix(a) or is_spmatrix(b):
+            raise np_matrix_error("sum with a dense array")
         return op(*(densified(x) if is_sparse(x) else x for x in (a, b)))
     if not isinstance(dense, (int, float, complex, np.generic)) or dense != 0:  # `sum` starts from a plain 0
         raise unsupported("sparse's sum with a number, which is dense", "Call .toarray() first.")
@@ -59,7 +59,7 @@ def _elementwise(op: Function, a: Any, b: Any) -> Any:
 
 def multiply(a: Any, b: Any) -> Any:
     """`a * b`."""
-    if np.ndim(a) and np.ndim(b) and is_matrix(a if is_sparse(a) else b):
+    if np.ndim(a) and np.ndim(b) and is_spmatrix(a if is_sparse(a) else b):
         return matmul(a, b)
     return _elementwise(operator.mul, *((a, b) if is_sparse(a) else (b, a)))
 
@@ -81,7 +81,7 @@ def _entry_power(a: Any, n: Any, dtype: Any = None) -> Any:
 
 
 def power(a: Any, n: Any) -> Any:
-    if not is_matrix(a):
+    if not is_spmatrix(a):
         return _entry_power(a, n)
     if not isinstance(n, (int, np.integer)) or n < 1:
         raise unsupported("sparse matrix powers below 1", "Use a positive integer.")
@@ -123,8 +123,8 @@ def total(a: Any, axis: Any = None, dtype: Any = None) -> Any:
     axes = _axes(a, axis)
     if len(axes) == a.ndim:
         return np.sum(stored(a)[0], dtype=dtype)
-    if is_matrix(a):
-        raise no_matrix("sum along an axis")
+    if is_spmatrix(a):
+        raise np_matrix_error("sum along an axis")
     (axis,) = axes
     ones = np.ones(a.shape[axis], a.dtype)
     sums = a @ ones if axis else ones @ a
@@ -143,7 +143,7 @@ def trace(a: Any, offset: int = 0) -> Any:
 
 def _data(a: Any) -> Array:
     values, pattern = stored(a)
-    if not pattern.describes(underlying(a)):
+    if not pattern.matches(underlying(a)):
         raise unsupported("sparse's .data with repeated entries, or in this format", "Take it from a.tocsr().")
     return np.broadcast_to(values, values.shape)  # read-only, as a write could not reach the sparse array
 
@@ -158,8 +158,8 @@ def _toarray(a: Any, order: str | None = None) -> Array:
 
 
 def _todense(a: Any) -> Array:
-    if is_matrix(a):
-        raise no_matrix("todense()")
+    if is_spmatrix(a):
+        raise np_matrix_error("todense()")
     return densified(a)
 
 

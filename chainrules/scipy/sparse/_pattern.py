@@ -52,28 +52,30 @@ class Pattern:
     """The class and shape of a CSR, CSC or COO array, and the places of its values in their order. It never changes."""
 
     def __init__(self, a: Any) -> None:
-        """It takes over the index arrays of `a`."""
+        """The pattern keeps the index arrays of `a`, so nothing may change them afterwards."""
         self._blank = _shallow(a)
         self._blank.data = np.broadcast_to(True, a.data.shape)
         self.shape, self.format, self.count = a.shape, a.format, a.data.size
 
-    def describes(self, a: Any) -> bool:
+    def matches(self, a: Any) -> bool:
+        """Whether the plain array `a` stores the same places in the same order."""
         return (a.format, a.shape) == (self.format, self.shape) and all(
             map(np.array_equal, _indices(a), _indices(self._blank))
         )
 
-    def borrowed(self, values: Array) -> Any:
-        """The array with these values, for a use that changes nothing: it shares their memory, and the pattern's."""
+    def view_with(self, values: Array) -> Any:
+        """A sparse array that shares memory with `values` and the pattern. It must only be read."""
         a = _shallow(self._blank)
         a.data = values
         return a
 
-    def filled(self, values: Array) -> Any:
-        return _with_own_indices(self.borrowed(values))
+    def copy_with(self, values: Array) -> Any:
+        """A sparse array of `values`, with index arrays of its own."""
+        return _with_own_indices(self.view_with(values))
 
     def mask(self) -> Any:
         """True at each place. SciPy's sums and products of masks never cancel, so they give a result's pattern."""
-        return self.filled(np.ones(self.count, bool))
+        return self.copy_with(np.ones(self.count, bool))
 
     @property
     def coords(self) -> tuple[Array, ...]:
@@ -82,7 +84,7 @@ class Pattern:
     @functools.cached_property
     def T(self) -> Pattern:
         """The transposed pattern, whose values are in the same order."""
-        return Pattern(self.borrowed(np.ones(self.count, bool)).transpose(copy=False))
+        return Pattern(self.view_with(np.ones(self.count, bool)).transpose(copy=False))
 
     @functools.cached_property
     def _merged(self) -> Pattern | None:
@@ -94,7 +96,7 @@ class Pattern:
 
     @property
     def unique(self) -> Pattern:
-        """The pattern that has each of these places once."""
+        """The same pattern without repeated places."""
         return self._merged or self
 
 
@@ -113,7 +115,7 @@ def pattern_of(a: Any) -> Pattern:
         a.prune()
     key = (type(a), a.shape, count, _indices(a)[0][:: count // 16 + 1].tobytes())
     pattern = _in_use.get(key)
-    if pattern is None or not pattern.describes(a):
+    if pattern is None or not pattern.matches(a):
         pattern = _in_use[key] = Pattern(_with_own_indices(a))
     return pattern
 
@@ -121,13 +123,13 @@ def pattern_of(a: Any) -> Pattern:
 @primitive
 def assemble(values: Array, pattern: Pattern) -> Any:
     """The sparse array that has `values` at the places of `pattern`. Values at one place add up."""
-    return pattern.filled(np.array(values))
+    return pattern.copy_with(np.array(values))
 
 
 @primitive
 def entries(a: Any, pattern: Pattern) -> Array:
     """The entries of the sparse array `a` at the places of `pattern`."""
-    if pattern.describes(a) and pattern.unique is pattern:
+    if pattern.matches(a) and pattern.unique is pattern:
         return a.data[: pattern.count].copy()
     if not pattern.count:
         return np.zeros(0, a.dtype)
@@ -138,7 +140,7 @@ def entries(a: Any, pattern: Pattern) -> Array:
     if not a.has_canonical_format:
         a = a.copy()
         a.sum_duplicates()
-    return a.data.copy() if pattern.describes(a) else np.asarray(a[coords]).ravel()
+    return a.data.copy() if pattern.matches(a) else np.asarray(a[coords]).ravel()
 
 
 @primitive

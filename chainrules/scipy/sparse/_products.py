@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from ... import AbstractZero, NoTangent, Pullback, Thunk, frule, primitive, rrule, strong_multiply
+from .._arrays import conj
 from .._mirrors import Array, Function, unsupported
 from .._tracers import underlying
 from ._pattern import Pattern, assemble, densified, entries, is_sparse, pattern_of, stored
@@ -16,10 +17,6 @@ Form = Pattern | None
 """How an operand is given: as the values of this pattern, or as a dense matrix."""
 
 _BLOCK = 1 << 16
-
-
-def conj(x: Array) -> Array:
-    return np.conjugate(x) if x.dtype.kind == "c" else x
 
 
 def _sampled(a: Array, b: Array, pattern: Pattern) -> Array:
@@ -43,13 +40,14 @@ def _without_zeros(a: Any) -> Any:
 
 @primitive
 def product(a: Array, b: Array, left: Form, right: Form, result: Form, strong: bool) -> Array:
-    """`a @ b`, each of the three in its form. If `strong`, an entry of exactly 0 contributes 0 even through NaN.
+    """`a @ b`, where `left`, `right` and `result` are the forms of `a`, `b` and the product.
 
-    A sparse matrix can take a vector on its right, and two vectors give their outer product.
+    If `strong`, an entry of exactly 0 contributes 0 even through NaN. A sparse `a` can take a vector `b`, and two
+    dense vectors with a sparse result give their outer product.
     """
     if result and not left and not right:
         return _sampled(a, b, result)
-    a, b = left.borrowed(a) if left else a, right.borrowed(b) if right else b
+    a, b = left.view_with(a) if left else a, right.view_with(b) if right else b
     y = a @ b
     if strong and np.isnan(y.data if result else y).any():
         mended = _without_zeros(a) @ _without_zeros(b[:, None] if b.ndim == 1 else b)
@@ -107,6 +105,6 @@ def matmul(a: Any, b: Any) -> Any:
     return assemble(product(a, b, left, right, result, False), result)
 
 
-def is_matrix(x: Any) -> bool:
+def is_spmatrix(x: Any) -> bool:
     """Whether `x` has SciPy's older interface, in which `*` is the matrix product."""
     return isinstance(underlying(x), sparse.spmatrix)

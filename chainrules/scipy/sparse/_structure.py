@@ -10,15 +10,15 @@ import numpy as np
 from scipy import sparse
 
 from ... import Tracer, as_array, composite_rule, map_leaves
-from .._mirrors import Array, Function, mirror, mirrored, unsupported
-from .._tracers import mirror_class
+from .._mirrors import Array, Function, mirror, mirror_class, mirrored, unsupported
 from ._pattern import FORMATS, SPARSE, Pattern, assemble, entries, is_sparse, pattern_of, stored
 
 
 def rearranged(move: Function, operands: Any) -> Any:
     """`move(operands)`, for a function of SciPy's that only moves the entries of the arrays in `operands`.
 
-    It is run on the entries' serial numbers, which shows where each goes. No number is 0, so no entry is dropped.
+    It is run with the numbers 1, 2, 3... in place of the entries, which shows where each one goes. SciPy drops the
+    zeros of a dense operand: a constant's zeros are left as 0 so that it does, but every traced entry is kept.
     """
     pieces: list[Array] = []
     count = 0
@@ -32,13 +32,13 @@ def rearranged(move: Function, operands: Any) -> Any:
         numbers = np.arange(count + 1.0, count + 1 + np.size(values)).reshape(np.shape(values))
         count += numbers.size
         if pattern:
-            return pattern.filled(numbers)
+            return pattern.copy_with(numbers)
         return (numbers if isinstance(values, Tracer) else numbers * (values != 0))[()]
 
     moved = move(map_leaves(numbered, operands))
     values = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
     if isinstance(moved, np.matrix):
-        raise no_matrix("indexing by arrays")
+        raise np_matrix_error("indexing by arrays")
     if not sparse.issparse(moved):
         return np.concatenate([np.zeros(1, values.dtype), values])[np.asarray(moved).astype(np.intp)[()]]
     moved = moved.copy() if moved.format in FORMATS else moved.tocsr()
@@ -46,7 +46,12 @@ def rearranged(move: Function, operands: Any) -> Any:
     return assemble(values[moved.data.astype(np.intp) - 1], pattern_of(moved))
 
 
-def no_matrix(call: str) -> Exception:
+def as_sparse(x: Any, cls: type = sparse.csc_array) -> Any:
+    """`x` itself if it is sparse, and otherwise as a `cls`."""
+    return x if is_sparse(x) else rearranged(cls, as_array(x))
+
+
+def np_matrix_error(call: str) -> Exception:
     return unsupported(
         f"sparse.spmatrix's {call}, which gives an np.matrix",
         "Convert it to a sparse array first, such as a csr_array.",
@@ -78,11 +83,11 @@ def _summed(values: Array, coords: tuple[Array, ...], pattern: Pattern) -> Array
         return _summed(values.real, coords, pattern) + 1j * _summed(values.imag, coords, pattern)
     if not pattern.count:
         return values
-    positions = np.asarray(pattern.borrowed(np.arange(pattern.count))[coords]).ravel()
+    positions = np.asarray(pattern.view_with(np.arange(pattern.count))[coords]).ravel()
     return np.bincount(positions, values, pattern.count).astype(values.dtype, copy=False)
 
 
-def constructor(cls: type) -> Any:
+def class_mirror(cls: type) -> Any:
     """The mirror of a sparse class, which takes traced values in each of its forms."""
 
     def construct(arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False, *, maxprint: Any = None) -> Any:
@@ -93,12 +98,10 @@ def constructor(cls: type) -> Any:
         values, *places = as_array(arg1[0]), *arg1[1:]
         if cls.__name__.startswith("dia"):
             return _cast(rearranged(lambda numbers: cls((numbers, *places), shape), values), dtype)
-        mask = np.ones(values.shape, bool)
-        if len(places) == 2 or cls.__name__.startswith("coo"):
-            pattern = pattern_of(cls((mask, *places), shape))
-            return _cast(assemble(values[: pattern.count], pattern), dtype)
-        pattern = pattern_of(cls((mask, *places), shape))
-        return _cast(assemble(_summed(values, tuple(map(np.asarray, *places)), pattern), pattern), dtype)
+        pattern = pattern_of(cls((np.ones(values.shape, bool), *places), shape))
+        if len(places) == 1 and pattern.format != "coo":  # compressing coordinates sorts them and adds up repeats
+            values = _summed(values, tuple(map(np.asarray, *places)), pattern)
+        return _cast(assemble(values[: pattern.count], pattern), dtype)
 
     def build(*args: Any, **kwargs: Any) -> Any:
         return cls(*args, **kwargs)
@@ -109,7 +112,7 @@ def constructor(cls: type) -> Any:
     return mirror_class(cls, traceable)
 
 
-def mover(original: Function) -> Any:
+def rearranging_mirror(original: Function) -> Any:
     """The mirror of a function that arranges the entries of its first argument."""
     signature = inspect.signature(original)
 
@@ -127,10 +130,7 @@ def mover(original: Function) -> Any:
 
 @mirrored(sparse.kron)
 def kron(A: Any, B: Any, format: str | None = None) -> Any:
-    def factor(x: Any) -> Any:
-        return x if is_sparse(x) else rearranged(sparse.coo_matrix, as_array(x))
-
-    A, B = factor(A), factor(B)
+    A, B = as_sparse(A, sparse.coo_matrix), as_sparse(B, sparse.coo_matrix)
     left, right = (pattern_of(x).unique.mask() for x in (A, B))
     # Each product needs the entry of A that its block stands for, and the entry of B at its place in the block.
     pattern = pattern_of(sparse.kron(left, right, format if format in FORMATS else "coo"))
@@ -141,7 +141,7 @@ def kron(A: Any, B: Any, format: str | None = None) -> Any:
 
 @mirrored(sparse.kronsum)
 def kronsum(A: Any, B: Any, format: str | None = None) -> Any:
-    A, B = (x if is_sparse(x) else rearranged(sparse.coo_matrix, as_array(x)) for x in (A, B))
+    A, B = as_sparse(A, sparse.coo_matrix), as_sparse(B, sparse.coo_matrix)
     if any(x.ndim != 2 or x.shape[0] != x.shape[1] for x in (A, B)):
         raise ValueError(f"kronsum takes square matrices, not the shapes {A.shape} and {B.shape}.")
     like = sparse.kronsum(pattern_of(A).mask(), pattern_of(B).mask(), format if format in FORMATS else "csr")

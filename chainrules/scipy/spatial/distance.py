@@ -23,9 +23,9 @@ from .._mirrors import Array, Function, fall_through, mirrored, opaque, unsuppor
 from ._metrics import METRICS as _METRICS
 
 _BLOCK = 2**16
-"""The differences of all pairs are made for as many rows at once as give this many numbers, which fit in the cache."""
+"""How many differences are held at once: few enough to stay in the cache."""
 
-# The slope of a distance in a difference d is this function of d, times a scale that depends on the distance.
+# For each metric (slope, scale): with d = u - v, a tangent dd changes the distance y by scale(sum(slope(d) * dd), y).
 _SLOPES: dict[str, tuple[Function, Function]] = {
     "euclidean": (lambda d: d, lambda t, y: strong_multiply(t, 1 / np.where(y == 0, np.inf, y))),
     "sqeuclidean": (lambda d: d, lambda t, y: 2 * t),

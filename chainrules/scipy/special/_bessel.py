@@ -10,7 +10,7 @@ import numpy as np
 from ... import as_array, ignore_derivatives, not_implemented, scalar_rule, strong_multiply
 from .. import _ufuncs as sp
 from .._mirrors import Array, Function, mirror, opaque
-from ._expansions import Regions, expanded
+from ._expansions import Regions, expansion_derivative, no_formula
 from ._recurrences import hypergeometric_series
 
 
@@ -42,15 +42,16 @@ def _macdonald(decay: int) -> Function:
 
 
 def _in_order(f: Function, expansion: Function) -> Function:
+    """The partial of `f` in its order v."""
+
     def regions(v: Array, x: Array) -> Regions:
         return [((x == 0) & (f(v, x) == 0), None), ((x > 0) & (x < np.inf), expansion)]
 
-    derivative = expanded(f, 2, regions, verify=True)
+    derivative = expansion_derivative(f, 2, regions, verify=True)
     return lambda y, v, z: derivative(v, z, orders=(1, 0))
 
 
-def _no_order(y: Array, v: Array, *rest: Any) -> Any:
-    return not_implemented("the derivative of this Bessel function in its order has no practical formula.")
+_no_order = no_formula("this Bessel function in its order")
 
 
 def _real_only(slope: Function) -> Function:
@@ -64,12 +65,13 @@ def _neighbours(f: Function, v: Array, z: Array, sign: int) -> Array:
 
 
 def _difference(f: Function) -> Function:
+    """The partial in z of J, Y and the Hankel functions: (f[v - 1] - f[v + 1]) / 2."""
     return lambda y, v, z: _neighbours(f, v, z, -1)
 
 
 @opaque
 def over_argument(x: Array, *, modified: bool) -> Array:
-    """I1(x) / x or J1(x) / x. It is far quicker than the function of order 2."""
+    """I1(x) / x or J1(x) / x, also at 0. A slope by this is far quicker than one by I2 or J2."""
     with np.errstate(invalid="ignore"):
         return np.where(np.abs(x) < 1e-10, 0.5, (sp.i1(x) if modified else sp.j1(x)) / x)[()]
 

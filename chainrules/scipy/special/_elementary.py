@@ -34,7 +34,7 @@ def _boxcox_in_lambda(log: Array, lmbda: Array) -> Array:
 
 
 def _log_ratio(x: Array, y: Array) -> Array:
-    """log(x / y), with its digits near 1 and where the quotient would overflow."""
+    """log(x / y), accurate near 1 and where the quotient would overflow."""
     return np.where(np.abs(x - y) < y / 2, np.log1p((x - y) / y), np.log(x) - np.log(y))
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ... import NoRuleError, jvp, scalar_rule
+from ... import NoRuleError, jvp, not_implemented, scalar_rule
 from .._mirrors import Array, Function, opaque
 
 FIRST_DEPTH, LAST_DEPTH = 16, 2**14
@@ -70,11 +70,12 @@ def _limit(f: Function, expansion: Function, orders: tuple[int, ...], args: list
     return result
 
 
-def expanded(f: Function, count: int, regions: Function, verify: bool = False) -> Any:
-    """A primitive `g(*args, orders=...)`: the derivative of `f`, so many times in each of its `count` arguments.
+def expansion_derivative(f: Function, count: int, regions: Function, verify: bool = False) -> Any:
+    """A primitive `g(*args, orders=...)`: `f` differentiated `orders[i]` times in the i-th of its `count` arguments.
 
-    `regions(*args)` pairs masks with expansions, of which the first that holds is used. An expansion may be off by a
-    constant, and None stands for a constant. With `verify`, it must agree with `f`, which catches cancellation.
+    `regions(*args)` gives pairs (mask, expansion), and each entry uses the first pair whose mask is true there. An
+    expansion may differ from `f` by a constant; None means that `f` is constant in the region. With `verify`, the
+    expansion's value must equal that of `f`, which catches cancellation.
     """
 
     def derivative(*args: Array, orders: tuple[int, ...]) -> Array:
@@ -102,3 +103,8 @@ def expanded(f: Function, count: int, regions: Function, verify: bool = False) -
     g = opaque(derivative)
     scalar_rule(g, *map(partial, range(count)))
     return g
+
+
+def no_formula(what: str) -> Function:
+    """The partial for an argument in which there is a derivative, but no practical formula for it."""
+    return lambda *values: not_implemented(f"the derivative of {what} has no practical formula.")

@@ -10,18 +10,18 @@ import numpy as np
 from ... import as_array, non_differentiable, scalar_rule, strong_multiply
 from .. import _ufuncs as sp
 from .._mirrors import Array, mirror, mirrored, opaque, unsupported
-from ._expansions import expanded
-from ._recurrences import counting, nested_sums
+from ._expansions import expansion_derivative
+from ._recurrences import nested_sums, term_numbers
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 
 
 def _euler_maclaurin(depth: int, s: Array, q: Array) -> Array:
     """The Hurwitz zeta function: `depth` terms of its sum, and an expansion of the rest (DLMF 25.11.7)."""
-    end, k = q + depth, counting(1, len(_BERNOULLI))
+    end, k = q + depth, term_numbers(1, len(_BERNOULLI))
     ratios = (s + (2 * k - 1)) / end * (s + 2 * k) / end / ((2 * k + 1) * (2 * k + 2))
     rest = end / (s - 1) + 0.5 + s / (2 * end) * nested_sums(np.reshape(_BERNOULLI, k.shape), ratios)[0]
-    return np.sum((q + counting(0, depth)) ** -s, axis=0) + rest * end**-s
+    return np.sum((q + term_numbers(0, depth)) ** -s, axis=0) + rest * end**-s
 
 
 def _complex_polygamma(n: int, z: Array) -> Array:
@@ -63,7 +63,7 @@ def psi_derivative(x: Array, *, n: int) -> Array:
 
 @opaque
 def psi_step(a: Array, b: Array, *, n: int = 0) -> Array:
-    """polygamma(n, a + b) - polygamma(n, a), with its digits when b is small beside a."""
+    """polygamma(n, a + b) - polygamma(n, a), without cancellation when b is much smaller than a."""
     dtype = np.result_type(a, b, 1.0)
     a, b = np.broadcast_arrays(np.asarray(a, float), np.asarray(b, float))
     with np.errstate(invalid="ignore"):
@@ -144,7 +144,7 @@ def hurwitz(s: Array, q: Array) -> Array:
     return np.where(q == 1, sp.zeta(s), y).astype(y.dtype)[()] if np.any(np.isnan(y)) else y
 
 
-hurwitz_derivative = expanded(hurwitz, 2, lambda s, q: [(q > 0, _euler_maclaurin)], verify=True)
+hurwitz_derivative = expansion_derivative(hurwitz, 2, lambda s, q: [(q > 0, _euler_maclaurin)], verify=True)
 scalar_rule(hurwitz, lambda y, s, q: hurwitz_derivative(s, q, orders=(1, 0)), lambda y, s, q: -s * hurwitz(s + 1, q))
 scalar_rule(sp.zetac, lambda y, s: hurwitz_derivative(s, 1.0, orders=(1, 0)))
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ... import non_differentiable, not_implemented, scalar_rule, strong_multiply
+from ... import scalar_rule, strong_multiply
 from .. import _ufuncs as sp
-from .._mirrors import Array, Function, opaque
-from ._expansions import Regions, expanded
+from .._mirrors import Array, Function, opaque_constant
+from ._expansions import Regions, expansion_derivative, no_formula
 from ._recurrences import hypergeometric_series
 
 
@@ -30,14 +30,9 @@ def _limit_regions(b: Array, x: Array) -> Regions:
     return [(np.isfinite(x), lambda depth, b, x: hypergeometric_series(depth, (), (b,), x))]
 
 
-hyp0f1_derivative = expanded(sp.hyp0f1, 2, _limit_regions, verify=True)
-hyp1f1_derivative = expanded(sp.hyp1f1, 3, _confluent_regions, verify=True)
-hyp2f1_derivative = expanded(sp.hyp2f1, 4, _gauss_regions, verify=True)
-
-
-def no_formula(what: str) -> Function:
-    """The partial for an argument in which there is a derivative, but no practical formula for it."""
-    return lambda *values: not_implemented(f"the derivative of {what} has no practical formula.")
+hyp0f1_derivative = expansion_derivative(sp.hyp0f1, 2, _limit_regions, verify=True)
+hyp1f1_derivative = expansion_derivative(sp.hyp1f1, 3, _confluent_regions, verify=True)
+hyp2f1_derivative = expansion_derivative(sp.hyp2f1, 4, _gauss_regions, verify=True)
 
 
 scalar_rule(
@@ -61,9 +56,9 @@ scalar_rule(
 scalar_rule(sp.hyperu, *[no_formula("hyperu in a parameter")] * 2, lambda y, a, b, x: -a * sp.hyperu(a + 1, b + 1, x))
 
 
-@opaque
+@opaque_constant
 def _below(n: Array, x: Array) -> Array:
-    """The next lower degree. Where it can be it is an integer, for which SciPy uses a stable recurrence."""
+    """The next lower degree, as an integer if possible: for those SciPy uses a stable recurrence."""
     n = np.asarray(n)
     lower = np.where(n == 0, 0, n - 1)
     return lower.astype(np.long) if np.all(n == np.round(n)) and not np.iscomplexobj(x) else lower
@@ -85,7 +80,6 @@ def _polynomial_rule(f: np.ufunc, slope: Function, reflection: tuple[int, int] |
     scalar_rule(f, *[no_formula(f"{f.__name__} in its degree or a parameter")] * (f.nin - 1), in_x)
 
 
-non_differentiable(_below)
 _polynomial_rule(sp.eval_legendre, lambda n, m, x: (n + 1) / 2 * sp.eval_jacobi(m, 1.0, 1.0, x), (1, 1))
 _polynomial_rule(sp.eval_chebyt, lambda n, m, x: n * sp.eval_chebyu(m, x))
 _polynomial_rule(sp.eval_chebyu, lambda n, m, x: 2 * sp.eval_gegenbauer(m, 2.0, x), (-1, 2))

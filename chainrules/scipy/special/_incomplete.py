@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from ... import ArrayLike, composite_rule, scalar_rule, strong_multiply
 from .. import _ufuncs as sp
 from .._mirrors import Array, Function, opaque
-from ._expansions import Regions, expanded
-from ._recurrences import counting, fraction_tails, nested_sums
+from ._expansions import Regions, expansion_derivative
+from ._recurrences import fraction_tails, nested_sums, term_numbers
 
 
 @opaque
-def powers(x: Array, j: Array, k: Array, rest: Array) -> Array:
-    """x**j (1 - x)**k exp(rest). Unlike the exponential of its logarithm, it has its slope at 0 and 1 too."""
+def beta_kernel(x: Array, j: Array, k: Array, rest: Array) -> Array:
+    """x**j (1 - x)**k exp(rest). Its rule is right at x = 0 and 1, where that of exp(log(...)) is not."""
     with np.errstate(all="ignore"):
         return np.exp(sp.xlogy(j, x) + sp.xlog1py(k, -x) + rest)
 
 
 scalar_rule(
-    powers,
+    beta_kernel,
     lambda y, x, j, k, rest: (
-        strong_multiply(j, powers(x, j - 1, k, rest)) - strong_multiply(k, powers(x, j, k - 1, rest))
+        strong_multiply(j, beta_kernel(x, j - 1, k, rest)) - strong_multiply(k, beta_kernel(x, j, k - 1, rest))
     ),
     lambda y, x, j, k, rest: strong_multiply(y, np.log(x)),
     lambda y, x, j, k, rest: strong_multiply(y, np.log1p(-x)),
@@ -30,33 +32,33 @@ scalar_rule(
 
 
 def gamma_density(a: Array, x: Array) -> Array:
-    return np.where(x == np.inf, 0, powers(x, a - 1, 0, -x - sp.gammaln(a)))
+    return np.where(x == np.inf, 0, beta_kernel(x, a - 1, 0, -x - sp.gammaln(a)))
 
 
 def beta_density(a: Array, b: Array, x: Array) -> Array:
-    return powers(x, a - 1, b - 1, -sp.betaln(a, b))
+    return beta_kernel(x, a - 1, b - 1, -sp.betaln(a, b))
 
 
 def t_log_density(df: Array, t: Array) -> Array:
     finite = -sp.betaln(df / 2, 0.5) - np.log(df) / 2 - (df + 1) / 2 * np.log1p(t * t / df)
-    return np.where(df == np.inf, -t * t / 2 - 0.9189385332046728, finite)
+    return np.where(df == np.inf, -t * t / 2 - math.log(2 * math.pi) / 2, finite)
 
 
 def _lower_gamma(depth: int, a: Array, x: Array) -> Array:
     """P(a, x), by its series (DLMF 8.7.1)."""
-    return np.exp(a * np.log(x) - x - sp.gammaln(a + 1)) * nested_sums(1.0, x / (a + counting(1, depth)))[0]
+    return np.exp(a * np.log(x) - x - sp.gammaln(a + 1)) * nested_sums(1.0, x / (a + term_numbers(1, depth)))[0]
 
 
 def _upper_gamma(depth: int, a: Array, x: Array) -> Array:
     """P(a, x) - 1, by Legendre's continued fraction."""
-    gap, k = x - a, counting(1, depth)
+    gap, k = x - a, term_numbers(1, depth)
     fraction = fraction_tails(k * (a - k) / ((gap + (2 * k - 1)) * (gap + (2 * k + 1))))[0]
     return -a * np.exp(a * np.log(x) - x - sp.gammaln(a + 1)) / ((gap + 1) * fraction)
 
 
 def _beta_fraction(depth: int, a: Array, b: Array, x: Array) -> Array:
     """I_x(a, b) a B(a, b) / (x**a (1 - x)**b), by the continued fraction of DLMF 8.17.22."""
-    k = counting(1, depth)
+    k = term_numbers(1, depth)
     m = k // 2
     numerators = np.where(k % 2 == 0, m * (b - m), -(a + m) * (a + b + m)) * x / ((a + (k - 1)) * (a + k))
     return 1 / fraction_tails(numerators)[0]
@@ -92,9 +94,9 @@ def _t_regions(df: Array, t: Array) -> Regions:
     return [(np.isinf(t * t) | np.isinf(df), None), (central, _central_t), (~central, _outer_t)]
 
 
-gammainc_derivative = expanded(sp.gammainc, 2, _gamma_regions)
-betainc_derivative = expanded(sp.betainc, 3, _beta_regions)
-stdtr_derivative = expanded(sp.stdtr, 2, _t_regions)
+gammainc_derivative = expansion_derivative(sp.gammainc, 2, _gamma_regions)
+betainc_derivative = expansion_derivative(sp.betainc, 3, _beta_regions)
+stdtr_derivative = expansion_derivative(sp.stdtr, 2, _t_regions)
 
 
 def _scaled(slope: Function, factor: int) -> Function:
@@ -102,7 +104,7 @@ def _scaled(slope: Function, factor: int) -> Function:
 
 
 def distribution_rules(cdf: Function, inverse: Function, *slopes: Function, sign: int = 1) -> None:
-    """Rules for a function, from the partials of `sign` times it, and for its inverse in the last argument."""
+    """Register rules for `cdf`, whose partials are `sign` times `slopes`, and for its inverse in the last argument."""
     density = slopes[-1]
 
     def implicit(slope: Function) -> Function:

@@ -20,9 +20,8 @@ from ... import (
 )
 from .. import _ufuncs as sp
 from .._mirrors import Array, Function
-from ._expansions import expanded
-from ._hypergeometric import no_formula
-from ._recurrences import counting
+from ._expansions import expansion_derivative, no_formula
+from ._recurrences import term_numbers
 
 
 def _near_zero(m: Array, series: Function, closed: Array) -> Array:
@@ -45,7 +44,7 @@ def _carlson_d(depth: int, x: Array, y: Array, z: Array) -> Array:
     logs = np.log(ignore_derivatives([x, y, z]))
     start = np.min(logs, axis=0) - 38
     step = (np.max(logs, axis=0) + 26 - start) / (8 * depth)
-    t = np.exp(start + step * counting(0, 8 * depth))
+    t = np.exp(start + step * term_numbers(0, 8 * depth))
     return 1.5 * step * np.sum(t / (t + z) / np.sqrt((t + x) * (t + y) * (t + z)), axis=0)
 
 
@@ -67,7 +66,9 @@ def _agm_slope(y: Array, a: Array, b: Array) -> Array:
     return 4 / np.pi * (y / b) ** 2 * a / b * _ellipk_slope(sp.ellipkm1(p), 1 - p, p)
 
 
-elliprd_derivative = expanded(sp.elliprd, 3, lambda x, y, z: [((x > 0) & (y > 0) & (z > 0), _carlson_d)], verify=True)
+elliprd_derivative = expansion_derivative(
+    sp.elliprd, 3, lambda x, y, z: [((x > 0) & (y > 0) & (z > 0), _carlson_d)], verify=True
+)
 
 scalar_rule(sp.ellipk, lambda y, m: _ellipk_slope(y, m, 1 - m))
 scalar_rule(sp.ellipkm1, lambda y, p: -_ellipk_slope(y, 1 - p, p))

@@ -11,7 +11,7 @@ from ... import AbstractZero, frule
 from .._mirrors import Array, Function, opaque
 
 
-def counting(start: int, depth: int) -> Array:
+def term_numbers(start: int, depth: int) -> Array:
     """A column of `depth` term numbers."""
     return np.arange(start, start + depth, dtype=float)[:, None]
 
@@ -50,7 +50,7 @@ def fraction_tails_frule(tangents: Any, f: Function, numerators: Array) -> tuple
 
 
 def hypergeometric_series(depth: int, upper: Sequence[Array], lower: Sequence[Array], x: Array) -> Array:
-    k = counting(0, depth)
+    k = term_numbers(0, depth)
     ratios = x / (k + 1)
     for a in upper:
         ratios = ratios * (a + k)

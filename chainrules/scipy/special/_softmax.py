@@ -15,20 +15,20 @@ from ... import (
     as_array,
     frule,
     ignore_derivatives,
-    non_differentiable,
     rrule,
     strong_multiply,
     unbroadcast,
 )
 from .. import _ufuncs as sp
-from .._mirrors import Array, Function, mirror, mirrored, opaque, unsupported
+from .._arrays import conj
+from .._mirrors import Array, Function, mirror, mirrored, opaque, opaque_constant, unsupported
 
 softmax = mirror(sp.softmax)
 log_softmax = mirror(sp.log_softmax)
 
 
 @opaque
-def shares(x: Array, axis: Any = None) -> Array:
+def safe_softmax(x: Array, axis: Any = None) -> Array:
     """softmax, but where the largest entries are infinite they share equally."""
     top = np.max(np.real(x), axis, keepdims=True, initial=-np.inf)
     with np.errstate(invalid="ignore"):
@@ -41,26 +41,26 @@ def _total(x: Array, axis: Any) -> Array:
 
 
 def _centred(t: Array, p: Array, axis: Any) -> Array:
-    """t - sum(p t). Taking off the entry at a dominant p first keeps the digits of 1 - p."""
+    """t - sum(p t). Where one p is near 1, its t is subtracted first, which avoids cancellation."""
     if not np.iscomplexobj(p):
         t = t - _total(np.where(p > 0.75, t, 0), axis)
     return t - _total(strong_multiply(p, t), axis)
 
 
 @frule.register(softmax, ArrayLike)
-@frule.register(shares, ArrayLike)
+@frule.register(safe_softmax, ArrayLike)
 def softmax_frule(tangents: Any, f: Function, x: Array, axis: Any = None) -> tuple[Array, Array]:
     y = f(x, axis)
     return y, strong_multiply(y, _centred(tangents[1], y, axis))
 
 
 @rrule.register(softmax, ArrayLike)
-@rrule.register(shares, ArrayLike)
+@rrule.register(safe_softmax, ArrayLike)
 def softmax_rrule(f: Function, x: Array, axis: Any = None) -> tuple[Array, Pullback]:
     y = f(x, axis)
 
     def softmax_pullback(dy: Array) -> tuple[Any, ...]:
-        p = _conj(y)
+        p = conj(y)
         return NoTangent(), strong_multiply(p, _centred(dy, p, axis))
 
     return y, softmax_pullback
@@ -68,13 +68,13 @@ def softmax_rrule(f: Function, x: Array, axis: Any = None) -> tuple[Array, Pullb
 
 @frule.register(log_softmax, ArrayLike)
 def log_softmax_frule(tangents: Any, f: Function, x: Array, axis: Any = None) -> tuple[Array, Array]:
-    return f(x, axis), _centred(tangents[1], shares(x, axis), axis)
+    return f(x, axis), _centred(tangents[1], safe_softmax(x, axis), axis)
 
 
 @rrule.register(log_softmax, ArrayLike)
 def log_softmax_rrule(f: Function, x: Array, axis: Any = None) -> tuple[Array, Pullback]:
     def log_softmax_pullback(dy: Array) -> tuple[Any, ...]:
-        p = _conj(shares(x, axis))
+        p = conj(safe_softmax(x, axis))
         dx = dy - strong_multiply(p, _total(dy, axis))
         if np.iscomplexobj(p):
             return NoTangent(), dx
@@ -84,14 +84,10 @@ def log_softmax_rrule(f: Function, x: Array, axis: Any = None) -> tuple[Array, P
     return f(x, axis), log_softmax_pullback
 
 
-def _conj(x: Array) -> Array:
-    return np.conj(x) if np.iscomplexobj(x) else x
-
-
 def _logsumexp_partials(a: Array, b: Array, axis: Any) -> tuple[Array, Array]:
     """The partial derivatives in a and in b, in their common shape."""
     if b is None:
-        return shares(a, axis), None
+        return safe_softmax(a, axis), None
     a, b = np.broadcast_arrays(a, b)
     top = np.max(np.where(b == 0, -np.inf, np.real(ignore_derivatives(a))), axis, keepdims=True, initial=-np.inf)
     with np.errstate(all="ignore"):
@@ -101,35 +97,32 @@ def _logsumexp_partials(a: Array, b: Array, axis: Any) -> tuple[Array, Array]:
 
 
 @opaque
-def log_total(a: Array, b: Array, axis: Any, signed: bool) -> Array:
+def logsumexp_keepdims(a: Array, b: Array, axis: Any, signed: bool) -> Array:
     """logsumexp with the summed axes kept. If `signed`, it is the logarithm of the sum's magnitude."""
     y = sp.logsumexp(a, axis, b, True, signed)
     return y[0] if signed else y
 
 
-@frule.register(log_total, ArrayLike)
-def log_total_frule(tangents: Any, f: Function, a: Array, b: Array, axis: Any, signed: bool) -> tuple[Array, Array]:
+@frule.register(logsumexp_keepdims, ArrayLike)
+def logsumexp_frule(tangents: Any, f: Function, a: Array, b: Array, axis: Any, signed: bool) -> tuple[Array, Array]:
     pairs = zip(tangents[1:], _logsumexp_partials(a, b, axis))
     terms = sum(strong_multiply(t, partial) for t, partial in pairs if not isinstance(t, AbstractZero))
     return f(a, b, axis, signed), _total(terms, axis)
 
 
-@rrule.register(log_total, ArrayLike)
-def log_total_rrule(f: Function, a: Array, b: Array, axis: Any, signed: bool) -> tuple[Array, Pullback]:
+@rrule.register(logsumexp_keepdims, ArrayLike)
+def logsumexp_rrule(f: Function, a: Array, b: Array, axis: Any, signed: bool) -> tuple[Array, Pullback]:
     def logsumexp_pullback(dy: Array) -> tuple[Any, ...]:
         in_a, in_b = _logsumexp_partials(a, b, axis)
-        db = NoTangent() if b is None else Thunk(lambda: unbroadcast(strong_multiply(dy, _conj(in_b)), b))
-        return NoTangent(), unbroadcast(strong_multiply(dy, _conj(in_a)), a), db
+        db = NoTangent() if b is None else Thunk(lambda: unbroadcast(strong_multiply(dy, conj(in_b)), b))
+        return NoTangent(), unbroadcast(strong_multiply(dy, conj(in_a)), a), db
 
     return f(a, b, axis, signed), logsumexp_pullback
 
 
-@opaque
+@opaque_constant
 def _sign(a: Array, b: Array, axis: Any, keepdims: bool) -> Array:
     return sp.logsumexp(a, axis, b, keepdims, True)[1]
-
-
-non_differentiable(_sign)
 
 
 @mirrored(sp.logsumexp)
@@ -137,7 +130,7 @@ def logsumexp(a: Array, axis: Any = None, b: Any = None, keepdims: bool = False,
     a, b = np.atleast_1d(as_array(a)), b if b is None else as_array(b)
     if return_sign and (np.iscomplexobj(a) or np.iscomplexobj(b)):
         raise unsupported("special.logsumexp with return_sign=True on complex values", "Take the complex result apart.")
-    y = log_total(a, b, axis, return_sign)
+    y = logsumexp_keepdims(a, b, axis, return_sign)
     y = y if keepdims else np.squeeze(y, axis)[()]
     if not return_sign:
         return y

@@ -4,21 +4,9 @@
 import scipy.stats
 
 from .._mirrors import fall_through
+from ._descriptive import entropy, gmean, kurtosis, skew, zscore
 from ._discrete import bernoulli, betabinom, binom, geom, nbinom, poisson
 from ._multivariate import dirichlet, multinomial, multivariate_normal, multivariate_t
-from ._on_the_line import (
-    cauchy,
-    genextreme,
-    gumbel_l,
-    gumbel_r,
-    laplace,
-    logistic,
-    norm,
-    skewnorm,
-    t,
-    truncnorm,
-    vonmises,
-)
 from ._positive import (
     beta,
     chi,
@@ -40,6 +28,18 @@ from ._positive import (
     uniform,
     weibull_min,
 )
-from ._summaries import entropy, gmean, kurtosis, skew, zscore
+from ._real_line import (
+    cauchy,
+    genextreme,
+    gumbel_l,
+    gumbel_r,
+    laplace,
+    logistic,
+    norm,
+    skewnorm,
+    t,
+    truncnorm,
+    vonmises,
+)
 
 __getattr__, __dir__ = fall_through(__name__, scipy.stats)

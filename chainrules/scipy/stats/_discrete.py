@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import _ufuncs as sp
 from .._mirrors import Array
-from ..special._incomplete import powers
+from ..special._incomplete import beta_kernel
 from ._univariate import HALF_LINE, univariate
 
 
@@ -32,7 +32,7 @@ poisson = univariate(
     HALF_LINE,
     lambda mu: mu >= 0,
     logpmf=lambda k, mu: sp.xlogy(k, mu) - mu - sp.gammaln(k + 1),
-    pmf=lambda k, mu: powers(mu, k, 0, -mu - sp.gammaln(k + 1)),
+    pmf=lambda k, mu: beta_kernel(mu, k, 0, -mu - sp.gammaln(k + 1)),
     cdf=sp.pdtr,
     sf=sp.pdtrc,
     mean=lambda mu: mu,
@@ -55,7 +55,7 @@ binom = univariate(
     lambda n, p: (0, n),
     lambda n, p: _is_count(n) & _is_probability(p),
     logpmf=lambda k, n, p: _log_choose(n, k) + sp.xlogy(k, p) + sp.xlog1py(n - k, -p),
-    pmf=lambda k, n, p: powers(p, k, n - k, _log_choose(n, k)),
+    pmf=lambda k, n, p: beta_kernel(p, k, n - k, _log_choose(n, k)),
     cdf=lambda k, n, p: sp.betaincc(k + 1, n - k, p),
     sf=lambda k, n, p: sp.betainc(k + 1, n - k, p),
     mean=lambda n, p: n * p,
@@ -66,7 +66,7 @@ nbinom = univariate(
     HALF_LINE,
     lambda n, p: (n > 0) & (p > 0) & (p <= 1),
     logpmf=lambda k, n, p: _log_ways(k, n) + n * np.log(p) + sp.xlog1py(k, -p),
-    pmf=lambda k, n, p: powers(p, n, k, _log_ways(k, n)),
+    pmf=lambda k, n, p: beta_kernel(p, n, k, _log_ways(k, n)),
     cdf=lambda k, n, p: sp.betainc(n, k + 1, p),
     sf=lambda k, n, p: sp.betaincc(n, k + 1, p),
     mean=lambda n, p: n * (1 - p) / p,
@@ -77,9 +77,9 @@ geom = univariate(
     (1, np.inf),
     lambda p: (p > 0) & (p <= 1),
     logpmf=lambda k, p: sp.xlog1py(k - 1, -p) + np.log(p),
-    pmf=lambda k, p: powers(p, 1, k - 1, 0),
+    pmf=lambda k, p: beta_kernel(p, 1, k - 1, 0),
     logsf=lambda k, p: k * np.log1p(-p),
-    sf=lambda k, p: powers(p, 0, k, 0),
+    sf=lambda k, p: beta_kernel(p, 0, k, 0),
     mean=lambda p: 1 / p,
     var=lambda p: (1 - p) / p**2,
 )

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ... import Tracer, composite_rule, register_struct
-from .._mirrors import Function, holds_tracer, mirror_instances, mirror_of, opaque, remember, unsupported
+from .._mirrors import Function, mirror_of, opaque, register_converter, register_mirror, unsupported
+from .._tracers import holds_tracer
 
 
 class Distribution:
@@ -24,7 +25,7 @@ class Distribution:
             stand_in.__module__, stand_in.__qualname__ = __package__, f"{name}.{method}"
             composite_rule(stand_in)(definition)
             setattr(self, method, stand_in)
-        remember(original, self)
+        register_mirror(original, self)
 
     def __call__(self, *args: Any, **kwds: Any) -> Frozen:
         frozen = Frozen(self, args, kwds)
@@ -47,7 +48,7 @@ class Distribution:
 
 
 def _is_plain(x: Any) -> bool:
-    """Whether no engine's values, ours or another's, are in `x`."""
+    """Whether `x` holds only plain numbers and arrays: no tracer, and no array of another engine."""
     if isinstance(x, (list, tuple)):
         return all(map(_is_plain, x))
     if isinstance(x, np.ndarray):
@@ -61,13 +62,14 @@ class Frozen:
 
     def __init__(self, distribution: Distribution, args: tuple[Any, ...], kwds: dict[str, Any]) -> None:
         self._distribution, self.args, self.kwds = distribution, args, kwds
-        self._made: Any = None
+        self._cache: Any = None
 
     def _scipys(self) -> Any:
-        # An engine rebuilds this object with other parameters, so the cached one says which it was made from.
-        if self._made is None or self._made[0] is not self.args or self._made[1] is not self.kwds:
-            self._made = self.args, self.kwds, self._distribution._original(*self.args, **self.kwds)
-        return self._made[2]
+        """SciPy's frozen distribution with these parameters."""
+        # An engine rebuilds this object with other parameters, so the cache notes those that it was made from.
+        if self._cache is None or self._cache[0] is not self.args or self._cache[1] is not self.kwds:
+            self._cache = self.args, self.kwds, self._distribution._original(*self.args, **self.kwds)
+        return self._cache[2]
 
     def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
         if _is_plain((args, self.args, *kwargs.values(), *self.kwds.values())):
@@ -78,7 +80,7 @@ class Frozen:
             if args or list(kwargs) != list(own)[:1]:
                 raise TypeError(f"a frozen distribution's {method} got the unexpected keywords {list(kwargs)}.")
             args = tuple(kwargs.values())
-        if "args" in own:
+        if "args" in own:  # a univariate method, which takes the parameters as the distribution does
             return stand_in(*args, *self.args, **self.kwds)
         given = inspect.signature(self._distribution._original.__call__).bind(*self.args, **self.kwds).arguments
         given.pop("seed", None)
@@ -117,7 +119,7 @@ def mirror_frozen(example: Any, parts: Function) -> None:
         if distribution is None:
             return None
         frozen = Frozen(distribution, args, kwds)
-        frozen._made = args, kwds, theirs
+        frozen._cache = args, kwds, theirs
         return frozen
 
-    mirror_instances(type(example), convert)
+    register_converter(type(example), convert)

@@ -13,7 +13,7 @@ from .. import _ufuncs as sp
 from .._mirrors import Array, Function, unsupported
 from ..linalg import solve_triangular
 from ._distribution import Distribution, mirror_frozen
-from ._univariate import double
+from ._univariate import as_float64
 
 _LOG_TWO_PI = math.log(2 * math.pi)
 _SINGULAR = 1e6 * np.finfo(float).eps  # SciPy's threshold, relative to the largest eigenvalue
@@ -21,8 +21,8 @@ _SINGULAR = 1e6 * np.finfo(float).eps  # SciPy's threshold, relative to the larg
 
 def _location_and_root(mean: Any, cov: Any, allow_singular: bool = False) -> tuple[Array, Array]:
     """The mean as a vector, and the Cholesky factor of the covariance, which may be given as a number or a diagonal."""
-    cov = double(cov.covariance if isinstance(cov, scipy.stats.Covariance) else 1 if cov is None else cov)
-    mean = np.zeros(len(cov) if cov.ndim else 1) if mean is None else double(mean)
+    cov = as_float64(cov.covariance if isinstance(cov, scipy.stats.Covariance) else 1 if cov is None else cov)
+    mean = np.zeros(len(cov) if cov.ndim else 1) if mean is None else as_float64(mean)
     if mean.size == 1 and cov.size == 1:
         mean, cov = np.reshape(mean, 1), np.reshape(cov, (1, 1))
     size = mean.size
@@ -41,8 +41,8 @@ def _half_log_determinant(root: Array) -> Array:
 
 
 def _squared_distance(x: Any, mean: Array, root: Array) -> Array:
-    """Mahalanobis's. The last axis of x holds the components; in one dimension a vector holds several points."""
-    x, size = double(x), len(mean)
+    """Of Mahalanobis. The last axis of x holds the components; in one dimension a vector holds several points."""
+    x, size = as_float64(x), len(mean)
     offset = (x[:, None] if x.ndim == 1 and size == 1 else x) - mean
     white = solve_triangular(root, np.reshape(offset, (-1, size)).T, lower=True, check_finite=False)
     return np.squeeze(np.reshape(np.sum(np.square(white), axis=0), offset.shape[:-1]))
@@ -59,7 +59,7 @@ def _normal_entropy(mean: Any = None, cov: Any = 1) -> Array:
 
 
 def _t_logpdf(x: Array, loc: Any = None, shape: Any = 1, df: Any = 1) -> Array:
-    df = double(1 if df is None else df)
+    df = as_float64(1 if df is None else df)
     if not df > 0:
         raise ValueError("df must be greater than zero.")
     if df == np.inf:
@@ -75,14 +75,14 @@ def _log_beta(alpha: Array) -> Array:
 
 
 def _concentrations(alpha: Any) -> Array:
-    alpha = double(alpha)
+    alpha = as_float64(alpha)
     if alpha.ndim != 1 or np.any(alpha <= 0):
         raise ValueError("the Dirichlet distribution's alpha must be a vector of positive numbers.")
     return alpha
 
 
 def _dirichlet_logpdf(x: Array, alpha: Array) -> Array:
-    x, alpha = double(x), _concentrations(alpha)
+    x, alpha = as_float64(x), _concentrations(alpha)
     if not x.ndim or x.ndim > 2 or len(alpha) - len(x) not in (0, 1):
         raise ValueError(f"x must have {len(alpha)} components or one fewer, along its first axis; it is {x.shape}.")
     if len(x) < len(alpha):
@@ -101,7 +101,7 @@ def _dirichlet_entropy(alpha: Array) -> Array:
 
 def _multinomial_logpmf(x: Array, n: Array, p: Array) -> Array:
     """As in SciPy, the last probability is what the others leave."""
-    x, n, p = ignore_derivatives(double(x)), ignore_derivatives(double(n)), double(p)
+    x, n, p = ignore_derivatives(as_float64(x)), ignore_derivatives(as_float64(n)), as_float64(p)
     if not x.ndim or x.shape[-1] != p.shape[-1]:
         raise ValueError(f"x and p must have the same last axis; their shapes are {x.shape} and {p.shape}.")
     rest = 1 - np.sum(p[..., :-1], axis=-1, keepdims=True)

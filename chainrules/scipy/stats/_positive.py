@@ -9,8 +9,8 @@ import numpy as np
 from ... import strong_multiply
 from .. import _ufuncs as sp
 from .._mirrors import Array
-from ..special._incomplete import beta_density, gamma_density, powers
-from ._on_the_line import LOG_ROOT_TWO_PI, LOG_TWO, log1p_over
+from ..special._incomplete import beta_density, beta_kernel, gamma_density
+from ._real_line import LOG_ROOT_TWO_PI, LOG_TWO, log1p_over
 from ._univariate import HALF_LINE, UNIT_INTERVAL, univariate
 
 _ROOT_TWO = math.sqrt(2)
@@ -94,7 +94,7 @@ chi = univariate(
     "chi",
     HALF_LINE,
     logpdf=lambda z, df: sp.xlogy(df - 1, z) - z * z / 2 - (df / 2 - 1) * LOG_TWO - sp.gammaln(df / 2),
-    pdf=lambda z, df: powers(z, df - 1, 0, -z * z / 2 - (df / 2 - 1) * LOG_TWO - sp.gammaln(df / 2)),
+    pdf=lambda z, df: beta_kernel(z, df - 1, 0, -z * z / 2 - (df / 2 - 1) * LOG_TWO - sp.gammaln(df / 2)),
     cdf=lambda z, df: sp.chdtr(df, z * z),
     sf=lambda z, df: sp.chdtrc(df, z * z),
     ppf=lambda q, df: np.sqrt(2 * sp.gammaincinv(df / 2, q)),
@@ -142,7 +142,7 @@ weibull_min = univariate(
     "weibull_min",
     HALF_LINE,
     logpdf=lambda z, c: np.log(c) + sp.xlogy(c - 1, z) - z**c,
-    pdf=lambda z, c: c * powers(z, c - 1, 0, -(z**c)),
+    pdf=lambda z, c: c * beta_kernel(z, c - 1, 0, -(z**c)),
     logsf=lambda z, c: -(z**c),
     ppf=lambda q, c: (-np.log1p(-q)) ** (1 / c),
     isf=lambda q, c: (-np.log(q)) ** (1 / c),

@@ -1,6 +1,6 @@
 """The methods of a distribution on the line, from the formulas of its standard form.
 
-What all share is here: location and scale, the values outside the support, and NaN for bad parameters.
+This file handles what they all share: location and scale, the values outside the support, and NaN for bad parameters.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _OUTSIDE = {
 }
 
 
-def double(x: Any) -> Array:
+def as_float64(x: Any) -> Array:
     """`x` in float64, in which SciPy's distributions compute."""
     if type(x) in (int, float):
         return np.float64(x)
@@ -38,8 +38,8 @@ def double(x: Any) -> Array:
     return x if getattr(x, "ndim", 0) and x.dtype == np.float64 else x * np.float64(1)
 
 
-def _never(mask: Array) -> bool:
-    """Whether a mask is known to be all False. That of a compiler or of a lazy array can't be looked at."""
+def _known_false(mask: Array) -> bool:
+    """Whether a mask is known to be all False. A mask under `compile`, or a Dask one, can't be read."""
     return not mask if isinstance(mask, (bool, np.bool_)) else isinstance(mask, np.ndarray) and not mask.any()
 
 
@@ -48,20 +48,22 @@ def _is_constant(x: Array, value: float) -> bool:
 
 
 def _replace(y: Array, mask: Array, fill: Array) -> Array:
-    return y if _never(mask) else np.where(mask, fill, y)
+    return y if _known_false(mask) else np.where(mask, fill, y)
 
 
-def _finish(y: Array, valid: Array) -> Array:
+def _nan_unless(y: Array, valid: Array) -> Array:
     """NaN for bad parameters: by a product, so that the derivative is NaN too."""
-    y = y if _never(~valid) else y * np.where(valid, 1.0, np.nan)
+    y = y if _known_false(~valid) else y * np.where(valid, 1.0, np.nan)
     return y if y.ndim else y[()]
 
 
 def _log_of(p: Function, complement: Function) -> Function:
+    """log(p), by way of its complement 1 - p where p is large."""
+
     def logarithm(*args: Array) -> Array:
         value = p(*args)
         large = value > 0.5
-        return np.log(value) if _never(large) else np.where(large, np.log1p(-complement(*args)), np.log(value))
+        return np.log(value) if _known_false(large) else np.where(large, np.log1p(-complement(*args)), np.log(value))
 
     return logarithm
 
@@ -85,7 +87,9 @@ def _completed(given: dict[str, Function], symmetric: bool) -> dict[str, Functio
     return found
 
 
-class _Family:
+class _StandardForm:
+    """A distribution's formulas for location 0 and scale 1, and the methods that are defined by them."""
+
     def __init__(self, name: str, support: Any, valid: Function | None, formulas: dict[str, Function]) -> None:
         self.name, self.original, self.support, self.formulas = name, getattr(scipy.stats, name), support, formulas
         self.valid = valid or (lambda *shapes: functools.reduce(operator.and_, (s > 0 for s in shapes), np.True_))
@@ -103,10 +107,10 @@ class _Family:
         except TypeError as error:
             raise TypeError(f"the parameters of scipy.stats.{self.name} are {self.signature}: {error}.") from None
         bound.apply_defaults()
-        *shapes, loc, scale = map(double, (*bound.args, 1) if self.discrete else bound.args)
+        *shapes, loc, scale = map(as_float64, (*bound.args, 1) if self.discrete else bound.args)
         return shapes, loc, scale, self.valid(*shapes) & (scale > 0)
 
-    def ends(self, shapes: Sequence[Array]) -> Any:
+    def support_ends(self, shapes: Sequence[Array]) -> Any:
         return self.support(*shapes) if callable(self.support) else self.support
 
     def formula(self, method: str) -> Function:
@@ -116,29 +120,31 @@ class _Family:
 
     def at_point(self, method: str, x: Array, /, *args: Any, **kwds: Any) -> Array:
         shapes, loc, scale, valid = self.parse(args, kwds)
-        (low, high), (below, above) = self.ends(shapes), _OUTSIDE[method]
-        z = double(x) if _is_constant(loc, 0) else double(x) - loc
+        (low, high), (below, above) = self.support_ends(shapes), _OUTSIDE[method]
+        z = as_float64(x) if _is_constant(loc, 0) else as_float64(x) - loc
         if method.endswith("pmf"):
             z = ignore_derivatives(z)
             outside = (z < low) | (z > high) | (np.floor(z) < z) | np.isinf(z)
-            return _finish(_replace(self.formula(method)(z, *shapes), outside, below), valid & (z == z))
+            return _nan_unless(_replace(self.formula(method)(z, *shapes), outside, below), valid & (z == z))
         z = np.floor(ignore_derivatives(z)) if self.discrete else z if _is_constant(scale, 1) else z / scale
         y = self.formula(method)(z, *shapes)
         if method.endswith("pdf"):
             y = y / scale if method == "pdf" else y - np.log(scale)
             outside = np.isinf(z) if self.support is LINE else (z < low) | (z > high) | np.isinf(z)
-            return _finish(_replace(y, outside, below), valid)
-        return _finish(_replace(_replace(y, z < low if self.discrete else z <= low, below), z >= high, above), valid)
+            return _nan_unless(_replace(y, outside, below), valid)
+        return _nan_unless(
+            _replace(_replace(y, z < low if self.discrete else z <= low, below), z >= high, above), valid
+        )
 
     def quantile(self, method: str, q: Array, /, *args: Any, **kwds: Any) -> Array:
         if self.discrete:  # a step function
             return getattr(self.original, method)(*ignore_derivatives((q, *args)), **ignore_derivatives(kwds))
         shapes, loc, scale, valid = self.parse(args, kwds)
-        q = double(q)
+        q = as_float64(q)
         z = self.formula(method)(q, *shapes)
-        for level, end in zip((0, 1) if method == "ppf" else (1, 0), self.ends(shapes)):
+        for level, end in zip((0, 1) if method == "ppf" else (1, 0), self.support_ends(shapes)):
             z = _replace(z, (q == level) & (z != end), end)
-        return _finish(z * scale + loc, valid & (q >= 0) & (q <= 1))
+        return _nan_unless(z * scale + loc, valid & (q >= 0) & (q <= 1))
 
     def summary(self, method: str, /, *args: Any, **kwds: Any) -> Array:
         if method == "median":
@@ -147,13 +153,15 @@ class _Family:
         y = self.formula("var" if method == "std" else method)(*shapes)
         if method == "mean":
             y = y * scale + loc
+        elif method == "entropy":
+            y = y + np.log(scale)
         else:
-            y = y + np.log(scale) if method == "entropy" else y * scale**2 if method == "var" else np.sqrt(y) * scale
+            y = y * scale**2 if method == "var" else np.sqrt(y) * scale
         shape = np.broadcast_shapes(np.shape(loc), np.shape(valid))
-        return _finish(y if np.shape(y) == shape else y + np.zeros(shape), valid)
+        return _nan_unless(y if np.shape(y) == shape else y + np.zeros(shape), valid)
 
     def interval(self, method: str, confidence: Array, /, *args: Any, **kwds: Any) -> tuple[Array, Array]:
-        confidence = double(confidence)
+        confidence = as_float64(confidence)
         if np.any((confidence < 0) | (confidence > 1)):
             raise ValueError("the confidence of an interval must be between 0 and 1.")
         low, high = (self.quantile("ppf", (1 + sign * confidence) / 2, *args, **kwds) for sign in (-1, 1))
@@ -179,11 +187,11 @@ def univariate(
     `support` is its two ends, or a function of the shapes that gives them. `valid(*shapes)` is true of good
     parameters; by default those are the positive ones. `mean`, `var` and `entropy` take only the shapes.
     """
-    family = _Family(name, support, valid, _completed(formulas, symmetric))
-    density = "pmf" if family.discrete else "pdf"
+    form = _StandardForm(name, support, valid, _completed(formulas, symmetric))
+    density = "pmf" if form.discrete else "pdf"
     methods = (density, f"log{density}", "cdf", "logcdf", "sf", "logsf", "ppf", "isf")
     summaries = ("mean", "var", "std", "median", "entropy", "interval")
-    return Distribution(name, family.original, {method: family.definition(method) for method in methods + summaries})
+    return Distribution(name, form.original, {method: form.definition(method) for method in methods + summaries})
 
 
 def _parts(frozen: Any) -> tuple[Any, Any, Any]:

@@ -11,17 +11,17 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 from .... import as_array, is_differentiating
-from ..._mirrors import Array, Function, mirrored, remember, unsupported
+from ..._arrays import conj
+from ..._mirrors import Array, Function, mirrored, register_mirror, unsupported
 from ..._tracers import tracers_in
 from .._pattern import densified, is_sparse, stored
-from .._products import conj
-from .._structure import map_values, rearranged
-from ._operators import Matrix
-from ._solving import require_system, singular, solve
+from .._structure import as_sparse, map_values
+from ._operators import MatrixOperator
+from ._solve_rule import require_system, singular, solve
 
 
 class LU:
-    """SuperLU's factors of the last matrix that it was given."""
+    """Solves with SuperLU, and keeps the factors for as long as it is given the same matrix."""
 
     def __init__(self, **options: Any) -> None:
         self.options = options
@@ -45,7 +45,7 @@ class LU:
         return solved(b.real) + 1j * solved(b.imag) if b.dtype.kind == "c" != dtype.kind else solved(b)
 
     def _factorised(self, a: Any) -> Any:
-        matrix = a.pattern.filled(a.values.copy())
+        matrix = a.pattern.copy_with(a.values.copy())
         matrix = (matrix.T if matrix.format == "csr" else matrix).tocsc()
         try:
             factors = linalg.splu(matrix, **self.options)
@@ -53,20 +53,20 @@ class LU:
             if "singular" not in str(error):
                 raise
             raise singular() from None
-        # Rounding hides most singularities from the pivots. One solve shows Skeel's condition number.
+        # Rounding hides most singularities from the pivots, so one solve estimates Skeel's condition number.
         matrix.data = np.abs(matrix.data)
-        probe = ((matrix @ np.ones(matrix.shape[0])) * (1 + np.sin(np.arange(matrix.shape[0]) ** 2.0) / 2)).astype(
-            matrix.dtype
-        )
-        if not np.all((matrix @ np.abs(factors.solve(probe))) * np.finfo(matrix.dtype).eps < 0.1 * probe):
+        size, dtype = matrix.shape[0], matrix.dtype
+        irregular = 1 + np.sin(np.arange(size) ** 2.0) / 2
+        probe = ((matrix @ np.ones(size)) * irregular).astype(dtype)
+        if not np.all((matrix @ np.abs(factors.solve(probe))) * np.finfo(dtype).eps < 0.1 * probe):
             raise singular()
         return factors
 
 
-def _matrix(a: Any, dtype: Any = np.float32) -> Matrix:
-    values, pattern = stored(a if is_sparse(a) else rearranged(sparse.csc_array, as_array(a)))
+def _matrix(a: Any, dtype: Any = np.float32) -> MatrixOperator:
+    values, pattern = stored(as_sparse(a))
     dtype = np.result_type(values.dtype, dtype, np.float32)
-    return Matrix(values if values.dtype == dtype else values.astype(dtype), pattern)
+    return MatrixOperator(values if values.dtype == dtype else values.astype(dtype), pattern)
 
 
 def _dense(b: Any) -> Array:
@@ -92,7 +92,7 @@ def spsolve_triangular(
     overwrite_b: bool = False,
     unit_diagonal: bool = False,
 ) -> Array:
-    b, A = _dense(b), A if is_sparse(A) else rearranged(sparse.csc_array, as_array(A))
+    b, A = _dense(b), as_sparse(A)
     require_system("spsolve_triangular", A.shape, b)
     rows, columns = stored(A)[1].coords
     if np.any(rows < columns if lower else rows > columns):
@@ -108,7 +108,7 @@ def spsolve_triangular(
 class Factorisation:
     """What `splu` returns under differentiation: it has `shape` and `solve`, which takes traced values."""
 
-    matrix: Matrix
+    matrix: MatrixOperator
     factors: LU
 
     @property
@@ -126,14 +126,14 @@ class Factorisation:
 
 
 def _factoriser(original: Function, definition: Function) -> Function:
-    """A plain matrix's factors may meet a traced right-hand side, so any differentiation in progress gets ours."""
+    """The mirror of `splu` or `factorized`. A plain matrix gets our factors too, as `b` may be traced later."""
 
     @functools.wraps(original)
     def stand_in(A: Any, *args: Any, **kwargs: Any) -> Any:
         return (definition if is_differentiating() or tracers_in(A) else original)(A, *args, **kwargs)
 
     stand_in.__module__ = __name__.rpartition(".")[0]
-    remember(original, stand_in)
+    register_mirror(original, stand_in)
     return stand_in
 
 
@@ -147,7 +147,7 @@ def _splu(
 ) -> Factorisation:
     matrix = _matrix(A)
     tuning = {"diag_pivot_thresh": diag_pivot_thresh, "relax": relax, "panel_size": panel_size, "options": options}
-    return Factorisation(Matrix(matrix.values.copy(), matrix.pattern), LU(permc_spec=permc_spec, **tuning))
+    return Factorisation(MatrixOperator(matrix.values.copy(), matrix.pattern), LU(permc_spec=permc_spec, **tuning))
 
 
 splu = _factoriser(linalg.splu, _splu)

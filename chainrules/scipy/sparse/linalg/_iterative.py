@@ -10,8 +10,8 @@ from scipy.sparse import linalg
 
 from .... import DifferentiationError, as_array, ignore_derivatives, vjp
 from ..._mirrors import Array, Function, mirrored
-from ._operators import Constant, Functions, Matrix, Operator, as_operator
-from ._solving import require_system, solve
+from ._operators import MatrixOperator, MatvecOperator, Operator, ScipyOperator, as_operator
+from ._solve_rule import require_system, solve
 
 _LOOSEST = 1e-5
 
@@ -21,11 +21,11 @@ class Krylov:
 
     def __init__(self, iterate: Function, options: dict[str, Any]) -> None:
         self.iterate, self.options = iterate, options
-        self.accuracy = options.get("rtol", _LOOSEST)
+        self.accuracy = options.get("rtol", _LOOSEST)  # relative to b, once a solve has shown what atol allows
 
     @property
     def for_derivatives(self) -> Krylov:
-        """A tangent can have any scale, so its tolerance is purely relative. The first guess would be no help."""
+        """The method for tangents. They can have any scale, so it has no `atol`, and no use for the caller's `x0`."""
         options = {**self.options, "x0": None, "callback": None, "atol": 0.0, "rtol": min(self.accuracy, _LOOSEST)}
         if options.get("maxiter") is not None:  # a limit that a good first guess met may be too low without one
             options["maxiter"] = max(10 * options["maxiter"], 1000)
@@ -34,15 +34,15 @@ class Krylov:
     def __call__(self, a: Any, b: Array, adjoint: bool) -> Array:
         dtype, size = np.result_type(a.dtype, b.dtype, 1.0), np.linalg.norm(b)
         options = dict(self.options)
-        if isinstance(a, Constant):
+        if isinstance(a, ScipyOperator):
             a.require_unchanged()
         if size:
             self.accuracy = max(options.get("rtol", _LOOSEST), options.get("atol", 0.0) / size)
         if options.get("M") is not None:
             options["M"] = self._preconditioner(as_operator(options["M"]), adjoint, dtype)
         # SciPy's tests for breakdown are absolute, so a tiny tangent is scaled. A power of 2 changes no digit.
-        unit = 2.0 ** np.round(np.log2(size)) if size and options.get("atol") == 0 and options["x0"] is None else 1.0
-        unit = float(unit) if options.get("callback") is None else 1.0
+        scalable = size and options.get("atol") == 0 and options["x0"] is None and options.get("callback") is None
+        unit = float(2.0 ** np.round(np.log2(size))) if scalable else 1.0
         x, info = self.iterate(self._plain(a, adjoint, dtype), b / unit, **options)
         if info or not np.all(np.isfinite(x)):
             raise DifferentiationError(
@@ -53,14 +53,14 @@ class Krylov:
 
     def _plain(self, a: Operator, adjoint: bool, dtype: Any) -> Any:
         """The operator or its adjoint, as SciPy takes it."""
-        if isinstance(a, Matrix):
-            matrix = a.pattern.borrowed(a.values) if a.pattern else a.values
+        if isinstance(a, MatrixOperator):
+            matrix = a.pattern.view_with(a.values) if a.pattern else a.values
             return matrix.conj().T if adjoint else matrix
         adjoint = adjoint and not _is_hermitian(a, dtype)
-        if adjoint and isinstance(a, Functions) and a.backward is None:
+        if adjoint and isinstance(a, MatvecOperator) and a.backward is None:
             pullback = vjp(a, np.ones(a.shape[1], dtype))[1]
             return linalg.LinearOperator(a.shape, lambda x: pullback(np.ravel(x))[0], dtype=dtype)
-        if adjoint and isinstance(a, Constant) and not _has_adjoint(a):
+        if adjoint and isinstance(a, ScipyOperator) and not _has_adjoint(a):
             raise DifferentiationError(
                 f"the gradient of {self.iterate.__name__} needs the adjoint of its LinearOperator.\nGive it an rmatvec."
             )
@@ -82,7 +82,7 @@ def _is_hermitian(a: Operator, dtype: Any) -> bool:
 
 
 def _has_adjoint(a: Operator) -> bool:
-    if isinstance(a, Functions):
+    if isinstance(a, MatvecOperator):
         return a.backward is not None
     try:
         a(np.zeros(a.shape[0], a.dtype), True)

@@ -9,14 +9,14 @@ import numpy as np
 from scipy.sparse import linalg
 
 from .... import DifferentiationError, as_array, composite_rule, vjp
-from ..._mirrors import Array, Function, mirror, mirrored
-from ..._tracers import mirror_class
+from ..._arrays import conj
+from ..._mirrors import Array, Function, mirror, mirror_class, mirrored
 from .._pattern import Pattern, is_sparse, stored
-from .._products import conj, times_dense
+from .._products import times_dense
 
 
 class Operator:
-    """`operator(x=x, adjoint=False)` applies it, or its adjoint, to a vector. It can stand for a LinearOperator."""
+    """Stands in for a LinearOperator. Calling it multiplies a vector by the operator, or by its adjoint."""
 
     __array_ufunc__ = None
     ndim = 2
@@ -40,8 +40,8 @@ class Operator:
 
 
 @dataclass(eq=False)
-class Matrix(Operator):
-    """The values of a pattern, or a dense matrix if there is none."""
+class MatrixOperator(Operator):
+    """A sparse matrix, as values and their pattern, or a dense one if the pattern is None."""
 
     values: Array
     pattern: Pattern | None
@@ -57,8 +57,8 @@ class Matrix(Operator):
 
 
 @dataclass(eq=False)
-class Functions(Operator):
-    """An operator that is known by its products."""
+class MatvecOperator(Operator):
+    """An operator given by its `matvec` and `rmatvec`. A missing `rmatvec` is the pullback of `matvec`."""
 
     shape: tuple[int, int]
     dtype: Any
@@ -71,15 +71,15 @@ class Functions(Operator):
         return np.ravel(as_array((self.backward if adjoint else self.forward)(x)))  # type: ignore[misc]
 
 
-class Constant(Operator):
-    """One of SciPy's own operators. It is no struct, so it has no derivative."""
+class ScipyOperator(Operator):
+    """One of SciPy's own operators. It is not a struct, so it counts as a constant."""
 
     def __init__(self, operator: Any) -> None:
         self.operator, self.shape, self.dtype = operator, operator.shape, operator.dtype
         self._known: Array = None
 
     def require_unchanged(self) -> None:
-        """The first call notes one product, and later ones compare: what the operator is made of can't be copied."""
+        """The operator can't be copied, so the first call records one product and later calls compare with it."""
         probe = np.random.default_rng(0).normal(size=self.shape[1]).astype(np.result_type(self.dtype, np.float32))
         found = np.array(self(probe))
         if self._known is None:
@@ -98,8 +98,8 @@ def as_operator(a: Any) -> Operator:
     if isinstance(a, Operator):
         return a
     if is_sparse(a):
-        return Matrix(*stored(a))
-    return Constant(linalg.aslinearoperator(a)) if hasattr(a, "matvec") else Matrix(as_array(a), None)
+        return MatrixOperator(*stored(a))
+    return ScipyOperator(linalg.aslinearoperator(a)) if hasattr(a, "matvec") else MatrixOperator(as_array(a), None)
 
 
 @mirrored(linalg.aslinearoperator)
@@ -117,7 +117,7 @@ def _from_functions(
     shape: Any, matvec: Function, rmatvec: Any = None, matmat: Any = None, dtype: Any = None, rmatmat: Any = None
 ) -> Operator:
     dtype = as_array(matvec(np.zeros(shape[1]))).dtype if dtype is None else np.dtype(dtype)
-    return Functions(tuple(shape), dtype, matvec, rmatvec)
+    return MatvecOperator(tuple(shape), dtype, matvec, rmatvec)
 
 
 LinearOperator = mirror_class(linalg.LinearOperator, _linear_operator)

@@ -21,11 +21,11 @@ from .... import (
     rrule_via_ad,
 )
 from ..._mirrors import Array, Function
-from ._operators import Constant, Operator
+from ._operators import Operator, ScipyOperator
 
 
 class Method(Protocol):
-    """How to solve with a plain operator, or with its adjoint. It raises if it can't."""
+    """A solver of plain systems, which raises if it fails. `for_derivatives` is the one to use for tangents."""
 
     def __call__(self, a: Any, b: Array, adjoint: bool) -> Array: ...
 
@@ -43,7 +43,7 @@ def solve(a: Operator, b: Array, adjoint: bool, method: Method) -> Array:
 def solve_frule(config: Any, tangents: Any, f: Function, a: Operator, b: Array, adjoint: bool, method: Method) -> Any:
     _, da, db, *_ = tangents
     x = f(a, b, adjoint, method)
-    if _moves(da):
+    if _is_nonzero(da):
         db = db - frule_via_ad(config, (da,), a, x=x, adjoint=adjoint)[1]
     return x, f(a, materialize(db, x), adjoint, method.for_derivatives)
 
@@ -54,14 +54,14 @@ def solve_rrule(config: Any, f: Function, a: Operator, b: Array, adjoint: bool, 
 
     def solve_pullback(dx: Array) -> Any:
         db = f(a, dx, not adjoint, method.for_derivatives)
-        if isinstance(a, Constant):
+        if isinstance(a, ScipyOperator):
             return NoTangent(), NoTangent(), db
         return NoTangent(), Thunk(lambda: rrule_via_ad(config, a, x=x, adjoint=adjoint)[1](-db)[0]), db
 
     return x, solve_pullback
 
 
-def _moves(tangent: Any) -> bool:
+def _is_nonzero(tangent: Any) -> bool:
     return not isinstance(tangent, AbstractZero) and not all(isinstance(part, AbstractZero) for part in tangent)
 
 

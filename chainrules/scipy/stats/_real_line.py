@@ -1,4 +1,4 @@
-"""Continuous distributions that reach to both sides of zero."""
+"""Continuous distributions whose support has both signs."""
 
 from __future__ import annotations
 
@@ -141,7 +141,7 @@ vonmises = univariate(
 
 
 def _log_mass(a: Array, b: Array) -> Array:
-    """The logarithm of the normal probability of [a, b], worked out in the left tail, where it has its digits."""
+    """The logarithm of the normal probability of [a, b], worked out in the left tail, where it is accurate."""
     flip = a > 0
     low, high = np.where(flip, -b, a), np.where(flip, -a, b)
     upper = sp.log_ndtr(high)
