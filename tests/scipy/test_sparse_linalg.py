@@ -162,3 +162,37 @@ def test_an_operator_that_changed_after_the_solve_is_an_error():
     a.data *= 3
     with pytest.raises(cr.DifferentiationError, match="has changed since"):
         pullback(np.ones(2))
+
+
+@pytest.mark.parametrize(
+    ("ord", "axis"), [(None, None), ("fro", (1, 0)), (1, None), (-np.inf, None), (np.inf, (1, 0)), (1, -1), (None, 0)]
+)
+def test_norm(ord, axis):
+    a = A[:2] * (1 + 0.5j)
+    np.testing.assert_allclose(
+        cr.vjp(lambda a: linalg.norm(a, ord, axis), a)[0], linalg.norm(a, ord, axis), strict=True
+    )
+    agrees(lambda d: linalg.norm(a * d, ord, axis), lambda d: np.linalg.norm(a.toarray() * d, ord, axis), D)
+
+
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+def test_inv():
+    a = scipy.sparse.csc_matrix(A)
+    assert type(cr.vjp(linalg.inv, a)[0]) is type(linalg.inv(a))
+    agrees(lambda d: linalg.inv(A * d).toarray(), lambda d: np.linalg.inv(A.toarray() * d), D)
+
+
+def test_expm_multiply():
+    def dense(d):
+        return cr.scipy.linalg.expm(-A.toarray() * (d - D[0]) / 2) @ d
+
+    agrees(lambda d: linalg.expm_multiply(-A * (d - D[0]) / 2, d), dense, D)
+    for a, times in ((A * 1j, {}), (-A.toarray(), {"start": 0.5, "stop": 1, "num": 2, "endpoint": False})):
+        found = cr.vjp(lambda b: linalg.expm_multiply(a, b, **times), np.eye(3, 2))[0]  # noqa: B023
+        np.testing.assert_allclose(found, linalg.expm_multiply(a, np.eye(3, 2), **times), atol=1e-13, strict=True)
+
+
+@pytest.mark.parametrize("f", [lambda a: linalg.norm(a, 2), lambda a: linalg.expm_multiply(a, A)])
+def test_options_without_a_rule(f):
+    with pytest.raises(cr.NoRuleError):
+        cr.vjp(f, A)

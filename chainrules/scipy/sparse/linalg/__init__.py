@@ -4,9 +4,12 @@ from scipy.sparse import linalg as _theirs
 
 from ..._mirrors import fall_through
 from ._direct import factorized as factorized
+from ._direct import inv as inv
 from ._direct import splu as splu
 from ._direct import spsolve as spsolve
 from ._direct import spsolve_triangular as spsolve_triangular
+from ._functions import expm_multiply as expm_multiply
+from ._functions import norm as norm
 from ._iterative import bicgstab as bicgstab
 from ._iterative import cg as cg
 from ._iterative import gmres as gmres

@@ -14,7 +14,7 @@ from .... import as_array, is_differentiating
 from ..._arrays import conj
 from ..._mirrors import Array, Function, mirrored, register_mirror, unsupported
 from ..._tracers import tracers_in
-from .._pattern import densified, is_sparse, stored
+from .._pattern import densified, is_sparse, pattern_of, stored
 from .._structure import as_sparse, map_values
 from ._operators import MatrixOperator
 from ._solve_rule import require_system, singular, solve
@@ -81,6 +81,15 @@ def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = T
     a = _matrix(A, np.result_type(b))
     require_system("spsolve", a.shape, b)
     return solve(a, np.ravel(b) if b.shape[1:] == (1,) else b, False, LU(permc_spec=permc_spec))
+
+
+@mirrored(linalg.inv)
+def inv(A: Any) -> Any:
+    """The result stores every entry, since one that is 0 may have a derivative."""
+    if not is_sparse(A):
+        raise TypeError("scipy.sparse.linalg.inv needs a sparse array. Use np.linalg.inv for a dense one.")
+    inverse = spsolve(A, np.eye(A.shape[0], dtype=A.dtype))
+    return inverse if inverse.ndim == 1 else as_sparse(inverse, type(pattern_of(A).mask()))  # as SciPy, for 1 x 1
 
 
 @mirrored(linalg.spsolve_triangular)
