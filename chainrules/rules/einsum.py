@@ -1,4 +1,8 @@
-"""`einsum`, in all its spellings, reduced to contractions whose transposes are contractions too."""
+"""`einsum`, in all its spellings.
+
+It is defined in three steps: take the diagonals of repeated labels, sum the axes that only one operand has, and
+`contract` the rest. The cotangent of an operand of `contract` is again such a contraction.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +20,7 @@ from ..core import (
     NoTangent,
     Pullback,
     Thunk,
+    ZeroTangent,
     as_array,
     composite_rule,
     frule,
@@ -37,7 +42,7 @@ Shapes = tuple[tuple[int, ...], ...]
 
 
 def _comparable(shapes: Shapes) -> Any:
-    """A lazy array's unknown length is NaN, which would differ from itself."""
+    """The shapes, with infinity for each unknown length of a lazy array. That is NaN, which differs from itself."""
     return [[n if n == n else math.inf for n in shape] for shape in shapes]
 
 
@@ -64,7 +69,7 @@ def _is_heavy(subscripts: str, shapes: Shapes) -> bool:
 
 @primitive
 def contract(subscripts: str, *operands: Array) -> Array:
-    """`einsum`, where each label is on two or more of the operands and the output, once on each and at full length."""
+    """`einsum` for subscripts in which every label occurs in two or more terms, once in each, and isn't broadcast."""
     return np.einsum(subscripts, *operands, optimize=_is_heavy(subscripts, tuple(map(np.shape, operands))))
 
 
@@ -92,7 +97,7 @@ def contract_frule(tangents: Any, f: Function, subscripts: str, *operands: Array
         for i, dx in enumerate(tangents[2:])
         if not isinstance(dx, AbstractZero)
     ]
-    return f(subscripts, *operands), functools.reduce(operator.add, terms)
+    return f(subscripts, *operands), sum(terms, ZeroTangent())
 
 
 @rrule.register(contract)
@@ -108,7 +113,8 @@ def contract_rrule(f: Function, subscripts: str, *operands: Array) -> tuple[Arra
     return f(subscripts, *operands), contract_pullback
 
 
-def _spelt(sublist: Sequence[Any]) -> str:
+def _as_letters(sublist: Sequence[Any]) -> str:
+    """A list of integer labels as letters."""
     if not all(label is ... or 0 <= operator.index(label) < len(_LETTERS) for label in sublist):
         raise ValueError(f"subscript is not within the valid range [0, {len(_LETTERS)})")
     return "".join("..." if label is ... else _LETTERS[label] for label in sublist)
@@ -193,7 +199,7 @@ def einsum(*args: Any, optimize: Any = False, dtype: Any = None, order: Any = "K
         subscripts, given = args[0], args[1:]
     else:
         given = args[:-1:2]
-        subscripts = ",".join(map(_spelt, args[1::2])) + ("->" + _spelt(args[-1]) if len(args) % 2 else "")
+        subscripts = ",".join(map(_as_letters, args[1::2])) + ("->" + _as_letters(args[-1]) if len(args) % 2 else "")
     operands = [as_operand(as_array(x)) for x in given]
     written, output = _parsed(subscripts, tuple(x.shape for x in operands))
     is_view = len(operands) == 1 and set(written[0]) == set(output)  # NumPy then heeds neither dtype nor order

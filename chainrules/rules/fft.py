@@ -78,7 +78,7 @@ def _lengths_and_axes(a: Array, s: Sequence[Any] | None, axes: Sequence[int] | N
     if s is None:
         s = [-1] * len(axes)
     if len(s) != len(axes):
-        raise ValueError("Shape and axes have different lengths.")
+        raise ValueError(f"`s` needs one length for each of the {len(axes)} axes, not {len(s)}.")
     return [(a.shape[axis] if n == -1 else n, axis) for n, axis in zip(s, axes)]
 
 

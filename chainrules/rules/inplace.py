@@ -46,7 +46,7 @@ def _write_as(write: Function, a: Any, selection: Any, values: Any, *options: An
 def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     require_traced(a, "put")
     if np.size(ind) and not a.size:
-        raise IndexError("cannot replace elements of an empty array")
+        raise IndexError("np.put can't write to an empty array.")
     _write_cyclically(a, np.ravel(in_range(ind, a.size, mode)), v)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from ..core import ArrayLike, as_array, composite_rule, ignore_derivatives
 from .aliases import Array
 from .exact_value import evaluate, is_traced, with_value
+from .rearranging import on_axis
 from .shapes import converted
 
 
@@ -65,8 +66,7 @@ def interp(x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, 
 
 def _blend(start: Array, stop: Array, num: int, endpoint: bool, axis: int) -> Array:
     """`num` evenly spaced weighted means of `start` and `stop`."""
-    ndim = max(np.ndim(start), np.ndim(stop))
-    t = np.linspace(0, 1, num, endpoint).reshape(num, *[1] * ndim)
+    t = on_axis(np.arange(num) / max(num - 1 if endpoint else num, 1), 0, 1 + max(np.ndim(start), np.ndim(stop)))
     y = (1 - t) * start + t * stop
     return np.moveaxis(y, 0, axis) if axis else y
 

@@ -18,7 +18,7 @@ def apply_along_axis(func1d: Function, axis: int, arr: Any, *args: Any, **kwargs
     rows = np.moveaxis(arr, axis, -1)
     outer = rows.shape[:-1]
     if 0 in outer:
-        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+        raise ValueError(f"np.apply_along_axis has no slices to work on in an array of shape {arr.shape}.")
     results = [as_array(func1d(rows[index], *args, **kwargs)) for index in np.ndindex(outer)]
 
     # The first result fixes the shape and dtype of all.
@@ -37,5 +37,5 @@ def apply_over_axes(func: Function, a: Any, axes: Any) -> Any:
         if np.ndim(a) != ndim:
             a = np.expand_dims(a, axis)
         if np.ndim(a) != ndim:
-            raise ValueError("function is not returning an array of the correct shape")
+            raise ValueError(f"np.apply_over_axes needs a function that keeps {ndim} dimensions, or drops only one.")
     return a

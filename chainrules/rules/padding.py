@@ -95,7 +95,7 @@ def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
     else:
         table = np.broadcast_to(pad_width, (ndim, 2))
     if table.dtype.kind != "i":
-        raise TypeError("pad_width must be of integral type.")
+        raise TypeError(f"pad_width must hold integers, not {table.dtype}.")
     widths = table.tolist()
     if any(min(pair) < 0 for pair in widths):
         raise ValueError("pad_width can't be negative.")
@@ -124,16 +124,16 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
     if callable(mode):
         return _padded_by_function(array, widths, mode, kwargs)
     if mode not in MODES:
-        raise ValueError(f"mode {mode!r} is not supported")
+        raise ValueError(f"np.pad has no mode {mode!r}. Use a function, or one of {', '.join(MODES)}.")
     margin, keyword, default = MODES[mode]
     if kwargs.keys() - {keyword}:
-        raise ValueError(f"unsupported keyword arguments for mode {mode!r}: {kwargs.keys() - {keyword}}")
+        raise ValueError(f"np.pad in mode {mode!r} doesn't take {', '.join(sorted(kwargs.keys() - {keyword}))}.")
     setting = kwargs.get(keyword, default)  # type: ignore[arg-type]
     if margin is constant_margin and type(setting) is int and setting == 0:
         return _padded_with_zeros(array, widths)
     if margin is not constant_margin and 0 in np.shape(array):
         if any(not n and any(pair) for n, pair in zip(array.shape, widths)):
-            raise ValueError("can't extend an empty axis using modes other than 'constant' or 'empty'")
+            raise ValueError(f"np.pad in mode {mode!r} can't extend an empty axis.")
         return _padded_with_zeros(array, widths)
 
     for axis, (pair, settings) in enumerate(zip(widths, _pairs(setting, len(widths)))):

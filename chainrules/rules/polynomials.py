@@ -194,7 +194,8 @@ def multiple_roots(p: Array, roots: Array) -> Array:
     """Which roots are so sensitive that rounding could merge them with another: they have no derivative."""
     gaps = np.abs(roots[:, None] - roots)
     np.fill_diagonal(gaps, np.inf)
-    error = np.finfo(roots.dtype).eps * np.polyval(np.abs(p), np.abs(roots))  # of p(r), which moves r by error / p'(r)
+    # A residual p(r) of this size moves the root r by error / p'(r).
+    error = np.abs(np.polyval(p, roots)) + np.finfo(roots.dtype).eps * np.polyval(np.abs(p), np.abs(roots))
     return gaps.min(axis=1, initial=np.inf) * np.abs(np.polyval(np.polyder(p), roots)) <= 64 * error
 
 

@@ -1,4 +1,4 @@
-"""NumPy's functions that pick entries by index, by condition or by diagonal."""
+"""NumPy's functions that pick entries by index, by condition or by diagonal, and `trace`."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..core import ArrayLike, as_array, composite_rule, linear_rule, unbroadcast
+from ..core import ArrayLike, ZeroTangent, as_array, composite_rule, linear_rule, unbroadcast
 from .indexing import Shape, along, getitem_transpose, scatter
+from .reduced_axes import spread, truncates
 from .shapes import converted
 
 
 def in_range(indices: Any, length: int, mode: Any) -> Any:
-    """The indices that NumPy's `mode` makes of these. Those that "raise" refuses are left for indexing to refuse."""
+    """The indices, wrapped or clipped as `mode` says. In mode "raise", indexing with them does the raising."""
     mode = "raise" if mode is None else mode
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}.")
@@ -60,7 +61,7 @@ linear_rule(np.take_along_axis, take_along_axis_transpose)
 @composite_rule(np.compress, ArrayLike, ArrayLike)
 def compress(condition: Any, a: Any, axis: int | None = None) -> Any:
     if np.ndim(condition) != 1:
-        raise ValueError("condition must be a 1-d array")
+        raise ValueError(f"np.compress takes a vector as its condition, not an array of shape {np.shape(condition)}.")
     return np.take(np.ravel(a) if axis is None else a, np.flatnonzero(condition), axis or 0)
 
 
@@ -75,7 +76,7 @@ def choose(a: Any, choices: Any, mode: str = "raise") -> Any:
         parts = [as_array(choice) for choice in choices]
         choices = np.stack(np.broadcast_arrays(*(converted(part, np.result_type(*parts)) for part in parts)))
     if mode == "raise" and np.any((a < 0) | (a >= len(choices))):
-        raise ValueError("invalid entry in choice array")
+        raise ValueError(f"np.choose has {len(choices)} choices, but an index is outside that range.")
     return choices[(in_range(a, len(choices), mode), *np.indices(choices.shape[1:], sparse=True))]
 
 
@@ -89,6 +90,15 @@ def diagonal_transpose(dy: Any, a: Any, offset: int = 0, axis1: int = 0, axis2: 
     return getitem_transpose(dy if a.ndim == 2 else np.moveaxis(dy, -1, place), a, tuple(index))
 
 
+def trace_transpose(dy: Any, a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+    if truncates(a, dtype):
+        return ZeroTangent()
+    length = max(min(a.shape[axis1] + min(offset, 0), a.shape[axis2] - max(offset, 0)), 0)
+    return diagonal_transpose(spread(dy, (*np.shape(dy), length), -1), a, offset, axis1, axis2)
+
+
+linear_rule(np.trace, trace_transpose)
+linear_rule(np.linalg.trace, lambda dy, x, *, offset=0, dtype=None: trace_transpose(dy, x, offset, -2, -1, dtype))
 linear_rule(np.diagonal, diagonal_transpose)
 linear_rule(np.linalg.diagonal, lambda dy, x, *, offset=0: diagonal_transpose(dy, x, offset, -2, -1))
 linear_rule(np.diag, lambda dy, v, k=0: np.diagonal(dy, k) if v.ndim == 1 else diagonal_transpose(dy, v, k))

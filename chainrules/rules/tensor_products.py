@@ -15,9 +15,14 @@ from .aliases import Array
 from .products import as_operand, conj
 
 
+def _flat(x: Array) -> Array:
+    """`np.ravel`, which would put a step on the tape even for a vector."""
+    return x if getattr(x, "ndim", 0) == 1 else np.ravel(x)
+
+
 @composite_rule(np.vdot, ArrayLike, ArrayLike)
 def vdot(a: Array, b: Array) -> Array:
-    return conj(np.ravel(a)) @ np.ravel(b)
+    return conj(_flat(a)) @ _flat(b)
 
 
 @composite_rule(np.inner, ArrayLike, ArrayLike)
@@ -29,7 +34,7 @@ def inner(a: Array, b: Array) -> Array:
 
 @composite_rule(np.outer, ArrayLike, ArrayLike)
 def outer(a: Array, b: Array) -> Array:
-    return np.ravel(a)[:, None] * np.ravel(b)
+    return _flat(a)[:, None] * _flat(b)
 
 
 @composite_rule(np.kron, ArrayLike, ArrayLike)
@@ -59,7 +64,7 @@ def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     left, right = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     left, right = normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim)
     if [a.shape[i] for i in left] != [b.shape[i] for i in right]:
-        raise ValueError(f"shape-mismatch for sum: axes {left} of shape {a.shape}, axes {right} of shape {b.shape}")
+        raise ValueError(f"tensordot can't pair axes {left} of shape {a.shape} with axes {right} of shape {b.shape}.")
     rows, columns = [i for i in range(a.ndim) if i not in left], [i for i in range(b.ndim) if i not in right]
     a_matrix = _merged(a, rows, left) if rows else _merged(a, left)
     product = a_matrix @ (_merged(b, right, columns) if columns else _merged(b, right))
@@ -85,11 +90,6 @@ def cross(a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1,
         a, b = _in_space(a), _in_space(b)
     c = np.roll(a * np.roll(b, -1, -1) - np.roll(a, -1, -1) * b, -1, -1)
     return c if axisc == -1 else np.moveaxis(c, -1, axisc)
-
-
-@composite_rule(np.trace, ArrayLike)
-def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
-    return np.sum(np.diagonal(a, offset, axis1, axis2), axis=-1, dtype=dtype)
 
 
 @composite_rule(np.linalg.vecdot, ArrayLike, ArrayLike)
@@ -142,11 +142,6 @@ def linalg_cross(x1: Array, x2: Array, *, axis: int = -1) -> Array:
     return np.cross(x1, x2, axis=axis)
 
 
-@composite_rule(np.linalg.trace, ArrayLike)
-def linalg_trace(x: Array, *, offset: int = 0, dtype: Any = None) -> Array:
-    return np.trace(x, offset, -2, -1, dtype)
-
-
 @functools.lru_cache(maxsize=256)
 def _cheapest_splits(sizes: tuple[int, ...]) -> dict[tuple[int, int], tuple[int, int]]:
     """For the matrices i to j - 1 of a chain with these side lengths: the least cost, and where to split for it."""
@@ -164,7 +159,7 @@ def _cheapest_splits(sizes: tuple[int, ...]) -> dict[tuple[int, int], tuple[int,
 def multi_dot(arrays: Sequence[Array]) -> Array:
     chain = [as_operand(as_array(x)) for x in arrays]
     if len(chain) < 2:
-        raise ValueError("Expecting at least two arrays.")
+        raise ValueError(f"multi_dot takes at least two arrays, not {len(chain)}.")
     if len(chain) == 2:
         return np.dot(*chain)
     first, *middle, last = chain

@@ -24,16 +24,15 @@ from .products import conj
 from .reduced_axes import with_kept_axes
 from .reductions import count_selected, divided, selected_mean, total
 
-NONE = NoTangent()
-
 _ROOTS: tuple[Function, ...] = (np.std, np.nanstd)
 _SKIPPING_NAN: tuple[Function, ...] = (np.nanvar, np.nanstd)
 
 
 class _Dispersion:
-    """One call: its value `y`, and the factors of dy = slope * Re sum(conj(deviation) * (da - dmean)).
+    """One call of `var`, `std` or their NaN versions: its value `y`, and the factors of its derivative.
 
-    A mean that is computed from `a` adds no term, because the deviations from it sum to zero.
+    That is dy = slope * Re sum(conj(deviation) * (da - dmean)). Only a `mean` that the caller gives has a dmean:
+    one that is computed from `a` adds no term, because the deviations from it sum to zero.
     """
 
     def __init__(
@@ -71,10 +70,11 @@ class _Dispersion:
 
     @np.errstate(all="ignore")
     def factors(self) -> tuple[Array, Array]:
+        """The slope and the deviations."""
         if not self.root:
             return 2 / self.freedom, self.deviation
         deviation = self.deviation
-        if self.own_mean:  # the slope magnifies the mean's rounding error, which is all that a constant has
+        if self.own_mean:  # 1 / std magnifies the rounding error of the mean, so take that out of the deviations
             error = selected_mean(deviation, self.axis, None, True, self.where)
             negligible = type(error) is np.ndarray and (abs(error.ravel()) <= 1e-14 * self.y.ravel()).all()
             deviation = deviation if negligible else self.selected(deviation - error)
@@ -120,14 +120,15 @@ def dispersion_rrule(
     def dispersion_pullback(dy: Array) -> tuple[Any, ...]:
         slope, deviation = call.factors()
         da = strong_multiply(with_kept_axes(strong_multiply(dy, slope), deviation.shape, axis), deviation)
-        return NONE, da, NONE, NONE, NONE if mean is None else Thunk(lambda: _like(mean, -unbroadcast(da, centre)))
+        dmean = NoTangent() if mean is None else Thunk(lambda: _nested_like(mean, -unbroadcast(da, centre)))
+        return NoTangent(), da, NoTangent(), NoTangent(), dmean
 
     return call.y, dispersion_pullback
 
 
-def _like(x: Any, dx: Array) -> Any:
+def _nested_like(x: Any, dx: Array) -> Any:
     """The cotangent `dx` of `as_array(x)`, nested as `x` is."""
-    return type(x)(map(_like, x, dx)) if isinstance(x, (list, tuple)) else dx
+    return type(x)(map(_nested_like, x, dx)) if isinstance(x, (list, tuple)) else dx
 
 
 _ALL: tuple[Function, ...] = (np.var, np.std, np.nanvar, np.nanstd)

@@ -108,7 +108,7 @@ def test_a_lazy_mask():
 
 
 def test_choose_refuses_a_negative_choice():
-    with pytest.raises(ValueError, match="invalid entry"):
+    with pytest.raises(ValueError, match="2 choices"):
         cr.grad(lambda x: np.sum(np.choose([0, -1], [x, 2 * x])))(np.ones(2))
 
 

@@ -100,9 +100,8 @@ def eigh_rrule(f: Function, a: Array, UPLO: str = "L") -> tuple[Any, Pullback]:
     def eigh_pullback(dy: Any) -> tuple[Any, ...]:
         dw, dv = dy
         if isinstance(dv, AbstractZero):  # V diag(dw) V*, in a form that forward mode can follow through ties
-            g = strong_matmul(
-                strong_multiply(basis, as_row(with_shared_value(dw, average_ties(dw, w)))), adjoint(basis)
-            )
+            shared = with_shared_value(dw, average_ties(dw, w))
+            g = strong_matmul(strong_multiply(basis, as_row(shared)), adjoint(basis))
         else:
             dv = _vectors_cotangent(v, dv, row_mask(v, 0 if lower else -1))
             m = strong_matmul(adjoint(v), dv)

@@ -7,16 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ...core import (
-    ArrayLike,
-    NoTangent,
-    Pullback,
-    composite_rule,
-    frule,
-    ignore_derivatives,
-    rrule,
-    strong_multiply,
-)
+from ...core import ArrayLike, NoTangent, Pullback, composite_rule, frule, ignore_derivatives, rrule, strong_multiply
 from ..aliases import Array, Function
 from ..exact_value import evaluate, with_value
 from ..products import conj

@@ -47,8 +47,8 @@ def lost_pivots(r: Array) -> Array:
 
     Its column of A depends on the earlier ones. Rounding then picks a column of Q, and with it that row of R.
     """
-    noise = np.abs(r) <= 8 * r.shape[-1] * precision(r) * np.abs(r).max(axis=-2, keepdims=True, initial=0)
-    return noise & np.eye(*r.shape[-2:], dtype=bool) & ~noise.all(axis=-1, keepdims=True)
+    noise = np.abs(r) <= 16 * precision(r) * np.abs(r).sum(axis=-2, keepdims=True)
+    return noise & np.eye(r.shape[-2], r.shape[-1], dtype=bool) & ~noise.all(axis=-1, keepdims=True)
 
 
 def _leading_block(r: Array, n: int) -> Array:

@@ -24,12 +24,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import (
-    AbstractZero,
-    DifferentiationError,
-    ignore_derivatives,
-    strong_multiply,
-)
+from ...core import AbstractZero, DifferentiationError, ignore_derivatives, strong_multiply
 from ..aliases import Array
 from ..exact_value import untraced, with_value
 from ..products import conj, strong_matmul
@@ -111,9 +106,9 @@ def require_no_ties(w: Array) -> Array:
 
 def unaligned_cotangent(dw: Array, w: Array, dv: Array) -> Array:
     """`dw`, unless aligned vectors are used at a tie: a pullback has no tangent to align them to."""
-    return (
-        dw if isinstance(dw, AbstractZero) or isinstance(dv, AbstractZero) else np.where(require_no_ties(w), dw, np.nan)
-    )
+    if isinstance(dw, AbstractZero) or isinstance(dv, AbstractZero):
+        return dw
+    return np.where(require_no_ties(w), dw, np.nan)
 
 
 @untraced

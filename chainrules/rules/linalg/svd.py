@@ -98,9 +98,9 @@ def _is_real_basis(u: Array, n: int) -> bool:
 
 def _tall_tangent(u: Array, s: Array, v: Array, da: Array, aligned: bool) -> tuple[Array, Array, Array]:
     n = s.shape[-1]
-    u, rest = u[..., :n], u[..., n:]
-    moved = strong_matmul(da, v)
-    x = strong_matmul(adjoint(u), moved)
+    u, rest = u[..., :n], u[..., n:]  # the rest are the extra columns of a full svd
+    da_v = strong_matmul(da, v)
+    x = strong_matmul(adjoint(u), da_v)
     together = mixing_tangent((x + adjoint(x)) / 2, s, aligned=aligned)
     opposite = over_gaps((x - adjoint(x)) / 2, gap_mask(_sums(s), s), _sums(s))
     du, dv = strong_matmul(u, together + opposite), strong_matmul(v, together - opposite)
@@ -112,9 +112,9 @@ def _tall_tangent(u: Array, s: Array, v: Array, da: Array, aligned: bool) -> tup
     if _is_real_basis(u, n):
         null = null & (np.sum(null, axis=-1, keepdims=True) > 1)
     else:
-        du = du + strong_multiply(moved - strong_matmul(u, x), _reciprocals(s))
+        du = du + strong_multiply(da_v - strong_matmul(u, x), _reciprocals(s))
     if rest.shape[-1]:
-        drest = -strong_matmul(u, strong_multiply(adjoint(_reciprocals(s)), strong_matmul(adjoint(moved), rest)))
+        drest = -strong_matmul(u, strong_multiply(adjoint(_reciprocals(s)), strong_matmul(adjoint(da_v), rest)))
         if not _is_real_basis(u, n + 1):  # LAPACK's choice among the bases of the complement has no formula
             drest = strong_multiply(drest, np.nan)
         du = np.concatenate([du, drest], axis=-1)
@@ -187,13 +187,13 @@ def _tall_cotangent(u: Array, s: Array, v: Array, du: Array, ds: Array, dv: Arra
     x = mixing_cotangent(ku + kv, differences(s), s, ds, [du, dv]) + mixing_cotangent(
         ku - kv, _sums(s), s, ds, [du, dv]
     )
-    moved = strong_matmul(u, x if isinstance(ds, AbstractZero) else x + diagonal_matrix(ds))
+    da_v = strong_matmul(u, x if isinstance(ds, AbstractZero) else x + diagonal_matrix(ds))
     if not _is_real_basis(u, n):
         outward = du - strong_matmul(u, mu - diagonal_matrix(diagonal_of(ku)))
         if rest.shape[-1]:
             outward = outward - strong_matmul(rest, strong_matmul(adjoint(drest), u))
-        moved = moved + strong_multiply(outward, np.where(as_row(null), np.nan, _reciprocals(s)))
-    return strong_matmul(moved, adjoint(v))
+        da_v = da_v + strong_multiply(outward, np.where(as_row(null), np.nan, _reciprocals(s)))
+    return strong_matmul(da_v, adjoint(v))
 
 
 @frule.register(svd_factors, ArrayLike)
@@ -221,7 +221,7 @@ def factors_rrule(f: Function, a: Array, full_matrices: bool) -> tuple[Any, Pull
 
 
 def _hermitian_svd(a: Array) -> Any:
-    """From the eigenvalues, in falling order of magnitude, with their signs moved into the right vectors."""
+    """From the eigenvalues, in falling order of magnitude, with their signs da_v into the right vectors."""
     w, v = np.linalg.eigh(a)
     order = np.argsort(np.abs(w), axis=-1)[..., ::-1]
     w, u = np.take_along_axis(w, order, -1), np.take_along_axis(v, as_row(order), -1)
