@@ -102,9 +102,9 @@ def register_array(cls: type, *, like_ndarray: bool, attributes: Mapping[str, Ca
         ArrayLike.register(cls)
 
 
-def attribute_getter(x: Any, name: str) -> Callable[[Any], Any] | None:
-    """How the tracer `x` computes an attribute that `register_array` gave it."""
-    return next((_attributes[cls].get(name) for cls in type(plain(x)).__mro__ if cls in _attributes), None)
+def attributes_of(x: Any) -> Mapping[str, Callable[[Any], Any]]:
+    """The attributes that `register_array` gave the tracers of `x`, each as a function of the tracer."""
+    return next((_attributes[cls] for cls in type(plain(x)).__mro__ if cls in _attributes), {})
 
 
 def is_array(x: Any) -> bool:

@@ -90,6 +90,12 @@ class Layout:
         self.missing: list[str] = []
         self.template = [None if i in taken else self._default(function, rule, i) for i in range(self.width)]
         self.unchanged = not keywords and self.places == list(range(self.width))
+        self.as_spelt = (
+            self.places[:count] == list(range(count))
+            and all(name in (*rule.positional[rule.positional_only :], *rule.keyword_only) for name in keywords)
+            and all(name in rule.defaults or name in keywords for name in rule.positional[count:])
+        )
+        """Whether the rule can take the call's arguments and keywords without `arrange`."""
 
     @staticmethod
     def _place(function: Parameters, rule: Parameters, position: int | None, name: str | None) -> int | str | None:

@@ -116,15 +116,21 @@ class BackwardPass:
             # An elementwise function of real scalars. Loops are made of these, so the step is written out here.
             try:
                 if len(step) == 8:
-                    _, _, rule, y, i, a, j, b = step
-                    first, second = rule.partials
-                    da = 0.0 if i is None else dy * first(y, a, b)
-                    db = 0.0 if j is None else dy * second(y, a, b)
+                    _, _, plan, y, i, a, j, b = step
+                    first, second = plan.first, plan.second
+                    if j is None:
+                        da = total = dy * first(y, a, b)
+                    elif i is None:
+                        db = total = dy * second(y, a, b)
+                    else:
+                        da = dy if first is None else dy * first(y, a, b)
+                        db = dy if second is None else dy * second(y, a, b)
+                        total = da if da is db else da + db
                 else:
-                    _, _, rule, y, i, a = step
-                    da, db, j = dy * rule.partials[0](y, a), 0.0, None
-                total = da + db
-            except (ArithmeticError, AttributeError, TypeError):  # Python's numbers, or a partial that is None
+                    _, _, plan, y, i, a = step
+                    first, j = plan.first, None
+                    da = total = dy if first is None else dy * first(y, a)
+            except (ArithmeticError, AttributeError, TypeError):  # Python's numbers, which the careful way converts
                 total = None
             if type(total) is not float64 or total != total:
                 scalar_elementwise(self, step, dy)

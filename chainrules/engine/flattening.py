@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import acts_differently, as_array, attribute_getter, dtype_of, is_inexact, plain
+from ..core.arrays import acts_differently, as_array, attributes_of, dtype_of, is_inexact, plain
 from ..core.errors import DifferentiationError, user_line
 from ..core.thunks import Thunk
 from ..core.trees import Path, map_leaves, show_path
@@ -33,7 +33,7 @@ def flatten(x: Any) -> tuple[Any, Callable[[Any], Any]]:
         _require_flattenable(leaf, path)
         if not is_inexact(leaf):
             return leaf
-        free_entries = attribute_getter(leaf, "free_entries")
+        free_entries = attributes_of(leaf).get("free_entries")
         entries[path], rebuilders[path] = free_entries(leaf) if free_entries else (leaf, lambda dense: dense)
         return ...
 

@@ -19,7 +19,7 @@ from ..core.staying_lazy import StayingLazy
 from ..core.thunks import InplaceableThunk
 from . import steps
 from .backward import BackwardPass, DebuggingPass
-from .real_steps import real_formula
+from .quick.calls import pull_formula, pull_transpose
 
 
 class LazyPass(BackwardPass):
@@ -52,7 +52,7 @@ class LazyPass(BackwardPass):
 
         if self.trace.nested or any(isinstance(dy, Wrapper) for dy in parts.values()):
             return False
-        if step[0] in (steps.call, real_formula):
+        if step[0] in (steps.call, pull_formula, pull_transpose):
             targets = {link: like for _, _, link, like in step[4]}
         elif step[0] is steps.write:
             _, _, target, _, source, shape, dtype, _ = step

@@ -27,8 +27,7 @@ from .inputs import Inputs, private_copy
 from .reporting import explain_rule_failure
 from .short_ways import Differentiation
 from .traced import Traced
-from .traced_array import TracedArray
-from .writes import is_basic
+from .traced_array import TracedArray, is_basic
 
 
 class ReverseTrace(Differentiation):

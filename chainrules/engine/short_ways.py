@@ -18,23 +18,43 @@ from .trace import Trace
 from .traced import Traced
 
 NUMBERS = frozenset({np.float64, float, int})
-_SAMPLES = (np.zeros(1), np.float64(0), 0.0, 0)
+_SAMPLES = (np.zeros(1), np.float64(0), np.float32(0), np.int64(0), 0.0, 0)
 
 
-def elementwise_match(f: Function, count: int) -> Any:
-    """The match for `f`, if one shipped scalar rule serves ndarrays and all of `NUMBERS`; else False.
+class Elementwise:
+    """What the short ways need to know of a scalar rule with one or two operands, laid out for quick reading."""
 
-    It is remembered under the key `f`.
+    __slots__ = ("all_reads", "first", "first_reads", "match", "rule", "second", "second_reads")
+
+    def __init__(self, match: Match, rule: ScalarRule) -> None:
+        self.match, self.rule = match, rule
+        formulas = [None if _is_one(partial, reads) else partial for partial, reads in zip(rule.partials, rule.reads)]
+        self.first: Any = formulas[0]
+        """The partial derivative by the first operand, or None if it is always 1."""
+        self.second: Any = formulas[-1]
+        self.first_reads, self.second_reads, self.all_reads = rule.reads[0], rule.reads[-1], rule.all_reads
+
+
+def _is_one(partial: Any, reads: tuple[bool, ...]) -> bool:
+    return not any(reads) and partial(*[None] * len(reads)) == 1
+
+
+def elementwise_plan(f: Function, count: int) -> Any:
+    """The `Elementwise` for `f`, if one shipped scalar rule serves ndarrays and the usual numbers; else False.
+
+    It is remembered under the key `f`, where the short ways look first.
     """
     registry = registry_in_force()
+    if (known := registry.cache.get(f)) is not None:
+        return known
     overridden = any((rule_name(f), REVERSE) in layer.rules for layer in registry.layers[:-1])
-    matches = [
-        find(REVERSE, f, args, {}) for args in itertools.product(_SAMPLES[: 4 if overridden else 1], repeat=count)
-    ]
-    first = matches[0]
-    usable = first and type(first.rule) is ScalarRule and first.rule.shipped and first.layout.unchanged
-    same = first and all(match and match.rule is first.rule for match in matches)
-    return registry.remember(f, first if usable and same else False)
+    samples = itertools.product(_SAMPLES[: None if overridden else 1], repeat=count)
+    first, *others = (find(REVERSE, f, args, {}) for args in samples)
+    rule: Any = first and first.rule
+    if not first or type(rule) is not ScalarRule or not rule.shipped or None in rule.partials:
+        return registry.remember(f, False)
+    usable = first.layout.unchanged and all(match and match.rule is rule for match in others)
+    return registry.remember(f, usable and Elementwise(first, rule))
 
 
 class Differentiation(Trace):
@@ -51,13 +71,11 @@ class Differentiation(Trace):
         return self.on_operands(f, (left, right))
 
     def on_operands(self, f: Function, args: Arguments) -> Any:
-        match = registry_in_force().cache.get(f)
-        if match is None:
-            match = elementwise_match(f, len(args))
-        opened = match and len(match.layout.places) == len(args) and self._open(args)
+        plan = elementwise_plan(f, len(args))
+        opened = plan and len(plan.rule.partials) == len(args) and self._open(args)
         if not opened or all(link is None for link in opened[1]):
             return None
-        return self.elementwise(match, f, *opened)
+        return self.elementwise(plan.match, f, *opened)
 
     def compare(self, f: Function, left: Any, right: Any) -> Any:
         opened = self._open((left, right))

@@ -36,9 +36,9 @@ def pull_operand(rule: ScalarRule, k: int, dy: Any, y: Any, operands: Any, like:
 
 def scalar_elementwise(back: BackwardPass, step: Any, dy: Any) -> None:
     """The careful way through a step on real scalars: for strong zeros, and for a cotangent that is traced."""
-    rule, y, links, operands = step[2], step[3], step[4::2], step[5::2]
+    rule, y, links, operands = step[2].rule, step[3], step[4::2], step[5::2]
     for k, link in enumerate(links):
-        if link is not None and rule.partials[k] is not None:
+        if link is not None:
             back.receive(link, pull_operand(rule, k, dy, y, operands, SCALAR))
 
 
@@ -55,11 +55,11 @@ def elementwise(back: BackwardPass, step: Any, dy: Any) -> None:
         back.receive(link, dx)
 
 
-def linear(back: BackwardPass, step: Any, dy: Any) -> None:
-    """A shipped linear function of an array and one option: indexing, mostly."""
-    _, _, transpose, like, option, link = step
-    dx = transpose(dy, like, option)
-    if not (type(dx) is InplaceableThunk and back.add_in_place(link, dx, like, dy)):
+def receive_transposed(back: BackwardPass, link: int, like: Any, dx: Any, dy: Any) -> None:
+    """Hand on `dx`, which the transpose of a shipped linear function has made from `dy`."""
+    if type(dx) is ndarray and dx.shape == like.shape and dx.dtype is like.dtype:
+        back.add(link, dx)
+    elif not (type(dx) is InplaceableThunk and back.add_in_place(link, dx, like, dy)):
         back.receive(link, project(like, unthunk(dx)))
 
 

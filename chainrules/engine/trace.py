@@ -27,6 +27,7 @@ from ..core.spelling import Function
 from ..core.staying_lazy import StayingLazy
 from ..core.tracer import Tracer
 from ..core.trees import leaves, map_leaves
+from .attributes import array_class
 from .constants import Guard
 from .debugging import is_debugging
 from .hidden_floats import require_known
@@ -57,17 +58,6 @@ def note_subclass(cls: type[Traced]) -> None:
     _CLASSES[cls] = next(base for base in (TracedArray, TracedScalar, TracedComplex) if issubclass(cls, base))
 
 
-_PROBES = [object.__new__(cls) for cls in (TracedArray, TracedScalar, TracedComplex)]
-
-
-def _restore_getattr() -> None:
-    """CPython stops calling a class's `__getattr__` for good if compiled code reads an attribute of an instance while
-    an exception is pending, and the lookup isn't cached. Assigning the method again brings it back."""
-    for probe in _PROBES:
-        if not hasattr(probe, "_answers"):
-            Traced.__getattr__ = Traced.__getattr__  # type: ignore[method-assign]
-
-
 class Trace:
     """Subclasses define `derive` and `write`. They may also offer quick ways through the commonest calls."""
 
@@ -80,7 +70,6 @@ class Trace:
 
     def __init__(self) -> None:
         current_registry()  # drops cached choices that an ABC has outdated; the quick ways don't check
-        _restore_getattr()
         self.level = Tracer.new_level()
         self.live = True
         self.written = False
@@ -131,9 +120,9 @@ class Trace:
         """`value` as a tracer. A constant scalar needs none."""
         cls = _CLASSES.get(type(value))
         if cls is None:
-            value = chunked_like(value, value) if is_lazy(value) else value
-            number = isinstance(plain(value), (np.generic, float, complex))
-            cls = TracedArray if not number else TracedComplex if dtype_of(value).kind == "c" else TracedScalar
+            if not isinstance(plain(value), (np.generic, float, complex)):
+                return array_class(value)(self, chunked_like(value, value) if is_lazy(value) else value, link)
+            cls = TracedComplex if dtype_of(value).kind == "c" else TracedScalar
         return value if link is None and cls is not TracedArray else cls(self, value, link)
 
     def derive(self, match: Match, f: Function, args: Arguments, kwargs: Keywords, inputs: Inputs) -> Any:
@@ -200,7 +189,7 @@ class Trace:
         values = inputs.values
         plain_args, plain_kwargs = tuple(values[: len(args)]), dict(zip(kwargs, values[len(args) :])) if kwargs else {}
         if constant:
-            return self._constant(f, f(*plain_args, **plain_kwargs), inputs)
+            return self.constant_result(f, f(*plain_args, **plain_kwargs), [value for _, value in inputs.shared])
         if inputs.sources:
             y = self.derive(match, f, plain_args, plain_kwargs, inputs)
         else:
@@ -279,15 +268,15 @@ class Trace:
             return self.wrap(y, link_for((), y))
         return map_leaves(visit, y)
 
-    def _constant(self, f: Function, y: Any, inputs: Inputs) -> Any:
+    def constant_result(self, f: Function, y: Any, arguments: list[Any]) -> Any:
         """Float arrays that NumPy makes from traced ones stay traced, so that traced values can be written to them."""
 
         def visit(path: Any, leaf: Any) -> Any:
             if isinstance(leaf, (np.ndarray, TracedArray)):
-                if any(leaf is value or overlap(leaf, value) for _, value in inputs.shared):
+                if any(leaf is value or overlap(leaf, value) for value in arguments):
                     leaf = private_copy(leaf)
                 if not isinstance(f, Primitive) and leaf.dtype.kind in "fc":
-                    return TracedArray(self, leaf, None)
+                    return self.wrap(leaf, None)
             return leaf
 
         return (
@@ -303,7 +292,7 @@ class Trace:
         inputs = Inputs(self, False, False, None)
         for x in args:
             inputs.add(x)
-        return self._constant(f, f(*inputs.values), inputs)
+        return self.constant_result(f, f(*inputs.values), inputs.values)
 
 
 def _numeric(x: Any) -> Any:

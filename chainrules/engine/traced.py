@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from ..core.arrays import attribute_getter, dtype_of, plain
+from ..core.arrays import dtype_of, plain
 from ..core.compute_guard import NotLazyError
-from ..core.errors import user_line
 from ..core.interception import dispatch
-from ..core.lazy import is_dask_naming, is_lazy, rechunk
+from ..core.lazy import is_dask_naming, is_lazy
 from ..core.parameters import Arguments, Keywords, parameters_of
 from ..core.primitive import Primitive
 from ..core.spelling import BINARY, COMPARISONS, UNARY, Function, is_dispatched
@@ -54,6 +53,8 @@ class Traced(Tracer):
         short = type(f) is Primitive and not kwargs and len(args) == len(parameters_of(f).positional) < 3
         if short and (args[0] is self or args[-1] is self):
             result = trace.binary(f, *args) if len(args) == 2 else trace.unary(f, self)
+        elif type(f) is Primitive:
+            result = trace.call(f, args, kwargs)
         return trace.apply(f, args, kwargs) if result is None else result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -118,38 +119,23 @@ class Traced(Tracer):
         require_cpu(device)
         return self
 
-    def __getattr__(self, name: str) -> Any:
-        if name == "_answers":
-            return True
-        if name[0] != "_" and name not in Traced.__slots__ and (getter := attribute_getter(self, name)):
-            return getter(self)
-        if name in ("strides", "data", "ctypes", "tobytes", "tofile"):
-            raise lost_derivative(
-                f"reading .{name}", "Mark the function with @chainrules.primitive and give it a rule."
-            )
-        if name in _OF_DASK:
-            return _dask_attribute(self, name)
-        if not name.startswith("_") and name not in Traced.__slots__:
-            # NumPy applies a ufunc to an object array by calling the method of that name on each entry.
-            ufunc = getattr(np, name, None)
-            if isinstance(ufunc, np.ufunc) and not self.shape:
-                return lambda *others: ufunc(self, *others)
-            raise AttributeError(f"a traced {type(plain(self)).__name__} has no attribute {name!r}, at {user_line()}.")
-        raise AttributeError(name)
+    def read_memory(self, name: str) -> Any:
+        """One of the attributes through which compiled code reaches an array's bytes."""
+        raise lost_derivative(f"reading .{name}", "Mark the function with @chainrules.primitive and give it a rule.")
 
 
-_OF_DASK = ("chunks", "chunksize", "numblocks", "npartitions", "rechunk", "map_blocks", "compute", "persist")
+def _ufunc_method(ufunc: np.ufunc, x: Traced) -> Any:
+    """NumPy applies a ufunc to an object array by calling the method of that name on each entry."""
+    if x.shape:
+        raise AttributeError(f"a traced {type(plain(x)).__name__} has no attribute {ufunc.__name__!r}.")
+    return functools.partial(ufunc, x)
 
 
-def _dask_attribute(x: Traced, name: str) -> Any:
-    if not is_lazy(x):  # rules ask this of every array, so it must be quick
-        raise AttributeError(f"a traced {type(plain(x)).__name__} has no attribute {name!r}.")
-    if name == "rechunk":
-        return functools.partial(rechunk, x)
-    if not callable(attribute := getattr(plain(x), name)):
-        return attribute
-    fix = "Use chainrules.blockwise." if name == "map_blocks" else "Call it on the gradient, or on constant data."
-    raise lost_derivative(f"Dask's .{name}", fix)
+for _name in ("strides", "data", "ctypes", "tobytes", "tofile"):
+    setattr(Traced, _name, property(operator.methodcaller("read_memory", _name)))
+for _name, _member in vars(np).items():
+    if isinstance(_member, np.ufunc) and not hasattr(Traced, _name):
+        setattr(Traced, _name, property(functools.partial(_ufunc_method, _member)))
 
 
 class UnsizedError(TypeError, AttributeError):

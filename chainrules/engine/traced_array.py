@@ -15,7 +15,7 @@ import numpy as np
 
 from ..core.arrays import Spec, plain
 from ..core.errors import TracerError, name_of, user_line
-from ..core.interception import ATOMS, dispatch
+from ..core.interception import dispatch
 from ..core.lookup import rule_for
 from ..core.parameters import Arguments, Keywords
 from ..core.spelling import BINARY, Function
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 # Reading one entry of a view gives the view a dense cotangent. Past this size, the entry is read from the root.
 _SMALL_VIEW = 128
+_BASIC = frozenset({int, slice, type(None), type(...), *(np.dtype(code).type for code in np.typecodes["AllInteger"])})
+getitem, ndarray = operator.getitem, np.ndarray
 
 
 class Memory:
@@ -76,6 +78,9 @@ class TracedArray(Traced):
         self.memory: Memory | None = None
         self.spec: Spec | None = None
 
+    shape = property(operator.attrgetter("value.shape"))
+    ndim = property(lambda self: len(self.value.shape))
+
     @property
     def root(self) -> TracedArray:
         return self if self.view_of is None else self.view_of.root
@@ -122,7 +127,7 @@ class TracedArray(Traced):
     def frozen(self) -> TracedArray:
         """An array with the same value and derivative that shares no writes with this one."""
         value, link = self.held()
-        return TracedArray(self.owner, value, link)
+        return type(self)(self.owner, value, link)
 
     def positions(self) -> Any:
         """For each entry, its flat position in the root. Views of this array are made as the real views were."""
@@ -138,17 +143,17 @@ class TracedArray(Traced):
         return memory.positions if self.view_of is None else self.view_of.positions
 
     def __getitem__(self, index: Any) -> Any:
-        view, kind = self.view_of, type(index)
-        if kind is slice or (kind is tuple and slice in map(type, index)):
+        view = self.view_of
+        if type(index) is not int:
             index = _pinned(index)
-        elif view is not None and view.selects and _is_one_entry(index, self.shape) and self.size > _SMALL_VIEW:
+            if not is_basic(index):
+                result = self.owner.call(getitem, (self, index), {})
+                return dispatch(getitem, (self, index), {}) if result is None else result
+        if view is not None and self.size > _SMALL_VIEW and view.selects and _is_one_entry(index, self.shape):
             root = view.root
             return root[tuple(map(int, np.unravel_index(self.positions()[index], root.shape)))]
-        if kind in ATOMS or (kind is tuple and ATOMS.issuperset(map(type, index))):
-            result = self.owner.linear(operator.getitem, self, index)
-            return self.process(operator.getitem, (self, index), {}) if result is None else result
-        result = self.owner.call(operator.getitem, (self, index), {}) if kind is np.ndarray else None
-        return dispatch(operator.getitem, (self, index), {}) if result is None else result
+        result = self.owner.linear(getitem, self, index)
+        return self.process(getitem, (self, index), {}) if result is None else result
 
     def __setitem__(self, index: Any, value: Any) -> None:
         _writes.write(self, _pinned(index), value)
@@ -249,13 +254,20 @@ def snapshot(value: Any) -> Any:
     return np.copy(value)
 
 
+def is_basic(index: Any) -> bool:
+    """Whether the index selects no entry twice, and holds nothing that could be changed later."""
+    return type(index) in _BASIC or (type(index) is tuple and _BASIC.issuperset(map(type, index)))
+
+
 def _pinned(index: Any) -> Any:
     """`index` with integers for the 0-d arrays that bound its slices, since those can be changed later."""
-    for part in index if type(index) is tuple else (index,):
-        if type(part) is slice and np.ndarray in (type(part.start), type(part.stop), type(part.step)):
-            if part is not index:
+    if type(index) is slice:
+        if type(index.start) is ndarray or type(index.stop) is ndarray or type(index.step) is ndarray:
+            return slice(*(None if n is None else operator.index(n) for n in (index.start, index.stop, index.step)))
+    elif type(index) is tuple:
+        for part in index:
+            if type(part) is slice and _pinned(part) is not part:
                 return tuple(map(_pinned, index))
-            return slice(*(None if n is None else operator.index(n) for n in (part.start, part.stop, part.step)))
     return index
 
 

@@ -14,13 +14,6 @@ from . import traced_array as arrays
 from .reporting import no_rule
 from .traced import Traced
 
-_BASIC = (int, slice, type(None), type(...), np.integer)
-
-
-def is_basic(index: Any) -> bool:
-    """Whether the index selects no entry twice, and holds nothing that could be changed later."""
-    return all(isinstance(part, _BASIC) for part in index) if type(index) is tuple else isinstance(index, _BASIC)
-
 
 def lifted(buffer: Any, value: Any) -> Any:
     """`buffer`, which the caller owns, in a form into which `value` can be written."""

@@ -100,7 +100,9 @@ class Recorded(Traced):
             if not self.owner.live:
                 return getattr(self.value, name)
             self.owner.abandon(f"it reads .{name} of a value that depends on the arguments")
-        return super().__getattr__(name)
+        raise AttributeError(f"a recorded value has no attribute {name!r}.")
+
+    read_memory = __getattr__
 
     def __invert__(self) -> Any:
         return dispatch(operator.invert, (self,), {})

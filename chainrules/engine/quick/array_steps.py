@@ -1,0 +1,118 @@
+"""The backward steps of elementwise calls on real arrays: `dy * partial`, summed to the operand's shape.
+
+On small arrays the time goes into Python. On large ones it goes into allocating and into passes over memory, so the
+product is formed in a temporary that exists already, or not at all.
+Whatever is unusual (a NaN, another dtype, a traced cotangent) is left to the rule's general way.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...core.arrays import Spec, dtype_of, shape_of
+from ...core.projection import sum_to
+from ...core.strong_zero import has_nan
+from ..short_ways import Elementwise
+from ..steps import pull_operand
+from ..traced_array import unrepeated
+
+if TYPE_CHECKING:
+    from ..backward import BackwardPass
+
+LARGE = 4096
+ndarray = np.ndarray
+_NUMBERS = frozenset({np.float64, np.float32, float, int})
+
+
+def small_step(back: BackwardPass, step: Any, dy: Any) -> None:
+    _, _, plan, values, targets = step
+    cotangents = back.cotangents
+    for k, link, shape in targets:
+        formula = plan.second if k else plan.first
+        if type(dy) is not ndarray:
+            dx = None
+        elif formula is None:
+            dx = dy if shape is None else sum_to(dy, shape)
+        else:
+            try:
+                partial = formula(*values)
+                dx = dy * partial
+            except (ArithmeticError, AttributeError):  # Python's numbers, which the general way converts
+                dx = None
+            else:
+                if shape is not None:
+                    dx = sum_to(dx, shape)
+                harmless = type(partial) in _NUMBERS and partial and partial - partial == 0
+                if dx.dtype is not dy.dtype or (not harmless and has_nan(dx)):
+                    dx = None
+        if dx is None:
+            _general(back, plan, values, k, link, shape, dy)
+        else:
+            have = cotangents[link]
+            cotangents[link] = dx if have is None else have + dx
+
+
+def _general(back: BackwardPass, plan: Elementwise, values: Any, k: int, link: int, shape: Any, dy: Any) -> None:
+    like = Spec(shape_of(dy) if shape is None else shape, dtype_of(dy))
+    back.receive(link, pull_operand(plan.rule, k, dy, values[0], values[1:], like))
+
+
+def large_step(back: BackwardPass, step: Any, dy: Any) -> None:
+    _, n, plan, values, targets = step
+    spare = n in back.owned and len(targets) == 1  # nothing else needs dy
+    for k, link, shape in targets:
+        formula = plan.second if k else plan.first
+        if type(dy) is not ndarray or not _pass_on(back, formula, values, link, shape, dy, spare):
+            _general(back, plan, values, k, link, shape, dy)
+
+
+def _pass_on(back: BackwardPass, formula: Any, values: Any, link: int, shape: Any, dy: Any, spare: bool) -> bool:
+    """Add `dy` times the partial to the cotangent of `link`. In an unusual case, do nothing and return False."""
+    try:
+        partial = 1 if formula is None else formula(*values)
+    except (ArithmeticError, AttributeError):
+        return False
+    if type(partial) is ndarray:
+        if np.promote_types(partial.dtype, dy.dtype) is not dy.dtype:
+            return False
+        temporary = partial.base is None and partial.dtype is dy.dtype and not any(partial is x for x in values)
+        dx = _times_array(dy, partial, shape, temporary)
+        if dx is None:
+            return False
+    elif type(partial) not in _NUMBERS or not 0 < abs(partial) < math.inf:
+        return False
+    elif shape is not None:
+        dx = sum_to(dy, shape)
+        dx = dx if partial == 1 else dx * float(partial)
+    elif partial == 1:
+        back.add(link, dy, spare)
+        return True
+    elif partial == -1 and link in back.owned and type(back.cotangents[link]) is ndarray:
+        back.cotangents[link] -= dy
+        return True
+    elif 0 in dy.strides:  # a sum's cotangent is a broadcast, and can stay one
+        dx = np.broadcast_to(unrepeated(dy) * float(partial), dy.shape)
+    else:
+        dx = np.multiply(dy, float(partial), out=dy if spare else None)
+    back.add(link, dx, dx.base is None and all(dx is not x for x in values))
+    return True
+
+
+def _times_array(dy: Any, partial: Any, shape: Any, temporary: bool) -> Any:
+    """The product, summed to `shape`; None if it needs strong zeros. A `temporary` partial may be overwritten."""
+    if partial.shape != dy.shape:
+        dx = dy * partial
+    elif not any(dy.strides) and 0 < abs(factor := dy.item(0)) < math.inf:  # the cotangent of a total is one number
+        if factor != 1 or partial.dtype is not dy.dtype:
+            partial = np.multiply(partial, dy.dtype.type(factor), out=partial if temporary else None)
+        return partial if shape is None else sum_to(partial, shape)
+    elif shape == () and dy.flags.c_contiguous and partial.flags.c_contiguous:
+        dx, shape = np.vdot(dy, partial), None
+    else:
+        dx = np.multiply(dy, partial, out=partial if temporary else None)
+    if shape is not None:
+        dx = sum_to(dx, shape)
+    return None if has_nan(dx) else dx

@@ -1,0 +1,71 @@
+"""`x[index]` for an index of integers and slices. Its cotangent goes straight into a buffer, in O(1) for one entry."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...core.arrays import Spec
+from ...core.linear import LinearRule
+from ...core.lookup import find
+from ...core.registry import registry_in_force
+from ...core.rule import REVERSE
+from ...core.spelling import Function
+from ..reverse import ReverseTrace
+from ..steps import receive_transposed
+from ..traced import TracedScalar
+from ..traced_array import TracedArray, View
+
+if TYPE_CHECKING:
+    from ..backward import BackwardPass
+
+ndarray, float64, new = np.ndarray, np.float64, object.__new__
+
+
+def read(trace: ReverseTrace, f: Function, x: TracedArray, index: Any) -> Any:
+    if trace.written:
+        x.refresh()
+    a, i = x.value, x.link
+    if i is None or type(a) is not ndarray or not trace.quick or x.owner is not trace:
+        return None
+    key = f, type(index)
+    transpose = registry_in_force().cache.get(key)
+    if transpose is None:
+        match = find(REVERSE, f, (a, index), {})
+        shipped = match and type(match.rule) is LinearRule and match.rule.shipped
+        transpose = registry_in_force().remember(key, match.rule.transpose if shipped else False)  # type: ignore[union-attr]
+    if not transpose:
+        return None
+    like = x.spec
+    if like is None:
+        like = x.spec = Spec(a.shape, a.dtype)
+    y, n = a[index], trace.new_link()
+    trace.tape.append((put_back, n, transpose, like, index, i))
+    if type(y) is float64:
+        result = new(TracedScalar)
+        result.owner, result.value, result.link = trace, y, n
+        return result
+    if type(y) is not ndarray:
+        return trace.wrap(y, n)
+    view = TracedArray(trace, y, n)
+    view.view_of = View(x, f, (index,), {}, True)
+    return view
+
+
+def put_back(back: BackwardPass, step: Any, dy: Any) -> None:
+    _, _, transpose, like, index, link = step
+    buffer = back.cotangents[link]
+    if type(dy) is not float64 and type(dy) is not ndarray:
+        receive_transposed(back, link, like, transpose(dy, like, index), dy)
+    elif type(buffer) is ndarray:
+        if link not in back.owned:
+            buffer = back.cotangents[link] = buffer.copy("K")
+            back.owned.add(link)
+        buffer[index] += dy
+    elif buffer is None:
+        buffer = back.cotangents[link] = np.zeros(like.shape, like.dtype)
+        back.owned.add(link)
+        buffer[index] = dy
+    else:
+        receive_transposed(back, link, like, transpose(dy, like, index), dy)
