@@ -152,7 +152,7 @@ class Trace:
     def compare(self, f: Function, left: Any, right: Any) -> Any:
         return None
 
-    def linear(self, f: Function, x: TracedArray, option: Any) -> Any:
+    def read(self, f: Function, x: TracedArray, index: Any) -> Any:
         return None
 
     def call(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:

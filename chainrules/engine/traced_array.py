@@ -152,7 +152,7 @@ class TracedArray(Traced):
         if view is not None and self.size > _SMALL_VIEW and view.selects and _is_one_entry(index, self.shape):
             root = view.root
             return root[tuple(map(int, np.unravel_index(self.positions()[index], root.shape)))]
-        result = self.owner.linear(getitem, self, index)
+        result = self.owner.read(getitem, self, index)
         return self.process(getitem, (self, index), {}) if result is None else result
 
     def __setitem__(self, index: Any, value: Any) -> None:

@@ -169,15 +169,15 @@ class Recorder(Trace):
         if name is np.power and type(args[1]) is not int and dtype_of(args[0]).kind != "c":
             bool(args[0] < 0)  # for its guard
 
-    def linear(self, f: Function, x: TracedArray, option: Any) -> Any:
-        index = basic_index(option) if f is operator.getitem and self.live else None
-        if index is None:
+    def read(self, f: Function, x: TracedArray, index: Any) -> Any:
+        basic = basic_index(index) if self.live else None
+        if basic is None:
             return None
         x.refresh()
-        y = self.compute(f, x.value, option)
-        result = self.wrap(y, x.link and indexed(self.graph, x.link, index, y))
+        y = self.compute(f, x.value, index)
+        result = self.wrap(y, x.link and indexed(self.graph, x.link, basic, y))
         if type(y) is ndarray:
-            self.note_view(result, x, f, (option,), {})
+            self.note_view(result, x, f, (index,), {})
         return result
 
     def write(self, root: TracedArray, index: Any, value: Any, link: Any) -> Any:

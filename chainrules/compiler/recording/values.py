@@ -102,7 +102,8 @@ class Recorded(Traced):
             self.owner.abandon(f"it reads .{name} of a value that depends on the arguments")
         raise AttributeError(f"a recorded value has no attribute {name!r}.")
 
-    read_memory = __getattr__
+    def read_memory(self, name: str) -> Any:
+        return self.__getattr__(name)
 
     def __invert__(self) -> Any:
         return dispatch(operator.invert, (self,), {})

@@ -13,5 +13,5 @@ from . import calls, elementwise, indexing
 class QuickTrace(ReverseTrace):
     unary = elementwise.unary
     binary = elementwise.binary
-    linear = indexing.read
+    read = indexing.read
     call = calls.call

@@ -19,7 +19,7 @@ from ...core.registry import registry_in_force
 from ...core.rule import REVERSE, LeftOut, Match
 from ...core.spelling import Function, numpy_name
 from ...core.thunks import Thunk, unthunk
-from ...core.transposition import project_input
+from ...core.rule_results import project_input
 from ...core.written import WrittenRule
 from ..reverse import ReverseTrace
 from ..sharing import independent
@@ -80,7 +80,7 @@ def call(trace: ReverseTrace, f: Function, args: Arguments, kwargs: Keywords) ->
         else:
             return None
     if not kwargs:
-        key = (f, None, *map(type, values))
+        key: Any = (f, None, *map(type, values))
     elif all(map(_is_option, kwargs.values())):
         key = (f, None, *map(type, values), *kwargs, *map(type, kwargs.values()))
     else:
