@@ -12,11 +12,12 @@ from .. import Tracer, as_array
 Array = Any
 Function = Callable[..., Any]
 Ruled = tuple[Array, Callable[[Any], tuple[Any, ...]]]
+"""What an rrule returns: the value and its pullback."""
 
 _KINDS = {0: "a scalar", 1: "a vector", 2: "a matrix"}
 
 
-def of_rank(x: Any, ranks: tuple[int, ...], what: str) -> Array:
+def as_rank(x: Any, ranks: tuple[int, ...], what: str) -> Array:
     """`x` as a plain or traced array with one of these numbers of axes. `what` names it in errors."""
     if type(x) is not np.ndarray or x.dtype.hasobject:
         x = as_array(x)
@@ -30,23 +31,23 @@ def of_rank(x: Any, ranks: tuple[int, ...], what: str) -> Array:
     return x
 
 
-def real(x: Any, ranks: tuple[int, ...], what: str) -> Array:
-    """`of_rank`, for real floats. Integers count as float64."""
-    x = of_rank(x, ranks, what)
+def as_real(x: Any, ranks: tuple[int, ...], what: str) -> Array:
+    """`as_rank`, for real floats. Integers count as float64."""
+    x = as_rank(x, ranks, what)
     if x.dtype.kind not in "fiub":
         raise TypeError(f"{what} must be real, but has dtype {x.dtype}.")
     return x if x.dtype.kind == "f" else x.astype(float)
 
 
-def square(x: Any, what: str) -> Array:
-    x = real(x, (2,), what)
+def as_square(x: Any, what: str) -> Array:
+    x = as_real(x, (2,), what)
     if x.shape[0] != x.shape[1]:
         raise ValueError(f"{what} must be a square matrix, but has shape {x.shape}.")
     return x
 
 
 def row_like(x: Array, value: float) -> Array:
-    """One row for `x`, filled with `value`."""
+    """A row filled with `value`, to concatenate with `x`. It is empty if `x` is."""
     return np.full((min(len(x), 1), *x.shape[1:]), value, x.dtype)
 
 
@@ -55,8 +56,8 @@ def tail_sums(x: Array) -> Array:
     return x[::-1].cumsum(axis=0)[::-1]
 
 
-def decay(x: Array) -> tuple[Array, Array]:
-    """`exp(-|x|)`, which can't overflow, and where `x >= 0`.
+def exp_minus_abs(x: Array) -> tuple[Array, Array]:
+    """`exp(-|x|)`, which can't overflow, and the mask `x >= 0`.
 
     Unlike `abs`, a choice of sign has one branch's derivatives at 0, so smooth formulas stay right there to any order.
     """

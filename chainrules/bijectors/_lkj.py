@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import ArrayLike, NoTangent, primitive, rrule, strong_multiply
-from ._arrays import Array, Function, Ruled, decay, row_like, square, tail_sums
+from ._arrays import Array, Function, Ruled, as_square, exp_minus_abs, row_like, tail_sums
 
 
 def _above_diagonal(size: int) -> Array:
@@ -15,7 +15,7 @@ def _above_diagonal(size: int) -> Array:
     return index[:, None] < index
 
 
-def _delayed(x: Array) -> Array:
+def _shifted_down(x: Array) -> Array:
     """`x` one row lower, under a row of ones."""
     return np.concatenate([row_like(x, 1), x[:-1]])
 
@@ -26,12 +26,13 @@ def _later_sums(x: Array) -> Array:
 
 
 def _invlink(Y: Any) -> tuple[Array, ...]:
-    Y = square(Y, "the Y of lkj_invlink")
+    """`W`, followed by the intermediate results that the pullback needs."""
+    Y = as_square(Y, "the Y of lkj_invlink")
     above = _above_diagonal(len(Y))
     Y = np.where(above, Y, 0)
-    small, _ = decay(Y)
+    small, _ = exp_minus_abs(Y)
     tanh, sech = np.tanh(Y), 2 * small / (1 + small * small)
-    length = _delayed(sech).cumprod(axis=0)  # of the part of the column from this row down
+    length = _shifted_down(sech).cumprod(axis=0)  # of the part of the column from this row down
     return np.where(above.T, 0, length * np.where(above, tanh, 1)), above, length, tanh, sech
 
 
@@ -60,11 +61,12 @@ def lkj_invlink_rrule(f: Function, Y: Array) -> Ruled:
 
 
 def _link(W: Any) -> tuple[Array, ...]:
-    W = square(W, "the W of lkj_link")
+    """`Y`, followed by the intermediate results that the pullback needs."""
+    W = as_square(W, "the W of lkj_link")
     above = _above_diagonal(len(W))
     W = np.where(above, W, 0)
     left = np.where(above, 1 - (W * W).cumsum(axis=0), 1)  # the squared length below each entry
-    length = np.sqrt(np.where(above, _delayed(left), 1))
+    length = np.sqrt(np.where(above, _shifted_down(left), 1))
     tanh = W / length
     return np.arctanh(tanh), above, W, length, left, tanh
 

@@ -22,7 +22,7 @@ from .. import (
     rrule_via_ad,
     unthunk,
 )
-from ._arrays import Array, Function, Ruled, of_rank
+from ._arrays import Array, Function, Ruled, as_rank
 
 
 def _is_array(x: Any) -> bool:
@@ -30,7 +30,7 @@ def _is_array(x: Any) -> bool:
 
 
 def _items(x: Any) -> list[Any]:
-    """The items of a sequence. Those of an array are its own copies, so the function may write to them."""
+    """The items of a sequence. An array is copied first, so that the function may write to its rows."""
     return list(x.copy() if _is_array(x) else x)
 
 
@@ -39,17 +39,17 @@ def _stacked(parts: list[Any]) -> Array:
     return np.array(parts) if set(map(type, parts)) <= {np.ndarray, np.float64} else np.stack(parts)
 
 
-def _require_pairing(name: str, sequences: Sequence[Any]) -> None:
+def _require_same_length(name: str, sequences: Sequence[Any]) -> None:
     try:
         lengths = [len(x) for x in sequences]
     except TypeError:
-        raise TypeError(f"{name} maps over arrays, lists, tuples or ranges; a scalar or an iterator is none.") from None
+        raise TypeError(f"{name} maps over arrays, lists, tuples or ranges, not scalars or iterators.") from None
     if len(set(lengths)) != 1 or not lengths[0]:
-        raise ValueError(f"{name} needs one item of each argument a call, and at least one call; got counts {lengths}.")
+        raise ValueError(f"{name} needs arguments of one length, which is at least 1; got lengths {lengths}.")
 
 
 def _map(name: str, f: Function, sequences: Sequence[Any]) -> list[Any]:
-    _require_pairing(name, sequences)
+    _require_same_length(name, sequences)
     return list(map(f, *map(_items, sequences)))
 
 
@@ -73,10 +73,10 @@ def _map_rrule(
 ) -> Ruled:
     """`combine` of the results of `_map`, and its pullback, which returns `(df, *dsequences)`.
 
-    `args` are the rule's own arguments behind the sequences. The calls share one tape: with a tape each, an array
+    `args` are the rule's arguments that the sequences came from. The calls share one tape: with a tape each, an array
     that `f` closes over would get a dense cotangent from each.
     """
-    _require_pairing(name, sequences)
+    _require_same_length(name, sequences)
     wanted = [config.wants(x) for x in args[: len(sequences)]]
     moving = [list(x) for x in itertools.compress(sequences, wanted)]
     results, pullback = rrule_via_ad(config, _Calls(sequences, wanted, combine), f, *moving)
@@ -103,7 +103,7 @@ def _joined(ditems: Any, x: Any) -> Any:
 
 
 def _cotangent(result: Any, d: Array) -> Any:
-    """The part `d` of the joined results' cotangent, for a result that may have been a scalar."""
+    """The cotangent of one result, from its slice `d` of the whole. A scalar result was given an axis."""
     return d[0] if isinstance(result, float) or not np.ndim(result) else d
 
 
@@ -131,7 +131,7 @@ def map_concat_rrule(config: RuleConfig, _: Function, f: Function, *xs: Any) -> 
 
 
 def _columns(name: str, X: Any, s: Any) -> tuple[Any, ...]:
-    columns = of_rank(X, (2,), f"the X of {name}").T
+    columns = as_rank(X, (2,), f"the X of {name}").T
     columns = columns.astype(float) if columns.dtype.kind in "iu" else columns
     return (columns,) if s is None else (columns, s)
 

@@ -20,7 +20,7 @@ from .. import (
     strong_multiply,
     unthunk,
 )
-from ._arrays import Array, Function, Ruled, real, square
+from ._arrays import Array, Function, Ruled, as_real, as_square
 
 
 def _with_diagonal(X: Array, diagonal: Array) -> Array:
@@ -34,7 +34,7 @@ def _with_diagonal(X: Array, diagonal: Array) -> Array:
 def _new_diagonal(diagonal: Any, X: Array) -> Array:
     if type(diagonal) in (int, float):  # a Python number has no precision of its own
         return X.dtype.type(diagonal)
-    diagonal = real(diagonal, (0, 1), "the result of the f of replace_diag")
+    diagonal = as_real(diagonal, (0, 1), "the result of the f of replace_diag")
     if diagonal.shape not in ((), (len(X),)):
         raise ValueError(f"the f of replace_diag must be elementwise, but made {len(diagonal)} entries of {len(X)}.")
     return diagonal
@@ -43,15 +43,15 @@ def _new_diagonal(diagonal: Any, X: Array) -> Array:
 @primitive
 def replace_diag(f: Function, X: Array) -> Array:
     """A copy of the square `X` with the elementwise `f` applied to its diagonal. `f` is called once, on a vector."""
-    X = square(X, "the X of replace_diag")
+    X = as_square(X, "the X of replace_diag")
     return _with_diagonal(X, _new_diagonal(f(X.diagonal().copy()), X))
 
 
 @rrule.register(replace_diag, object, ArrayLike, config=HasReverseMode)
 def replace_diag_rrule(config: RuleConfig, _: Function, f: Function, X: Array) -> Ruled:
-    X = square(X, "the X of replace_diag")
+    X = as_square(X, "the X of replace_diag")
     old = X.diagonal().copy()
-    if f is np.log or f is np.exp:
+    if f is np.log or f is np.exp:  # the usual choices, which need no inner differentiation
         new = f(old)
 
         def f_pullback(d: Array) -> tuple[Any, ...]:
@@ -71,12 +71,12 @@ def replace_diag_rrule(config: RuleConfig, _: Function, f: Function, X: Array) -
 @primitive
 def lower(A: Array) -> Array:
     """The lower triangle of the matrix `A`, with its diagonal."""
-    return np.tril(real(A, (2,), "the A of lower"))
+    return np.tril(as_real(A, (2,), "the A of lower"))
 
 
 @rrule.register(lower, ArrayLike)
 def lower_rrule(f: Function, A: Array) -> Ruled:
-    A = real(A, (2,), "the A of lower")
+    A = as_real(A, (2,), "the A of lower")
     kept = np.tri(len(A), A.shape[1], dtype=np.bool_)
 
     def lower_pullback(D: Array) -> tuple[Any, ...]:
@@ -88,13 +88,13 @@ def lower_rrule(f: Function, A: Array) -> Ruled:
 @primitive
 def getpd(X: Array) -> Array:
     """`L @ L.T`, where `L` is the lower triangle of the square `X`."""
-    L = np.tril(square(X, "the X of getpd"))
+    L = np.tril(as_square(X, "the X of getpd"))
     return L @ L.T
 
 
 @rrule.register(getpd, ArrayLike)
 def getpd_rrule(f: Function, X: Array) -> Ruled:
-    X = square(X, "the X of getpd")
+    X = as_square(X, "the X of getpd")
     kept = np.tri(len(X), dtype=np.bool_)
     L = np.where(kept, X, 0)
     Y, product_pullback = rrule(np.matmul, L, L.T)
@@ -113,7 +113,7 @@ def _symmetric(X: Array) -> Array:
 
 
 def _factor(cholesky: Function, X: Array, name: str, *, jitter: bool) -> Any:
-    """`cholesky` of the symmetric part of `X`. With `jitter`, a matrix within rounding of singular has one too."""
+    """`cholesky` of the symmetric part of `X`. With `jitter`, a failure is retried with a slightly larger diagonal."""
     X = _symmetric(X)
     try:
         return cholesky(X)
@@ -133,14 +133,14 @@ def pd_link(X: Array) -> Array:
 
     The inverse is `getpd(replace_diag(np.exp, Y))`. Raises `LinAlgError` if `X` is not positive definite.
     """
-    L = _factor(np.linalg.cholesky, square(X, "the X of pd_link"), "pd_link", jitter=False)
+    L = _factor(np.linalg.cholesky, as_square(X, "the X of pd_link"), "pd_link", jitter=False)
     return _with_diagonal(L, np.log(L.diagonal()))
 
 
 # The rule for `cholesky` is the blocked form of inv(L).T @ P @ inv(L), where P is tril(L.T @ G), its diagonal halved.
 @rrule.register(pd_link, ArrayLike)
 def pd_link_rrule(f: Function, X: Array) -> Ruled:
-    L, cholesky_pullback = _factor(_cholesky_rrule, square(X, "the X of pd_link"), "pd_link", jitter=False)
+    L, cholesky_pullback = _factor(_cholesky_rrule, as_square(X, "the X of pd_link"), "pd_link", jitter=False)
 
     def pd_link_pullback(D: Array) -> tuple[Any, ...]:
         G = _with_diagonal(D, D.diagonal() / L.diagonal())  # the rule for `cholesky` ignores the upper triangle
@@ -150,7 +150,7 @@ def pd_link_rrule(f: Function, X: Array) -> Ruled:
 
 
 def _needs_jacobian(density: Any, transform: bool) -> bool:
-    real(density, (0,), "the result of the logp of pd_logpdf_with_trans")
+    as_real(density, (0,), "the result of the logp of pd_logpdf_with_trans")
     return bool(transform and np.isfinite(density))
 
 
@@ -169,7 +169,7 @@ def pd_logpdf_with_trans(logp: Function, X: Array, transform: bool) -> Any:
 
     If `X` has no Cholesky factor, that of `X + eps * max(1, norm(X)) * I` serves; failing that, it is a `LinAlgError`.
     """
-    X = square(X, "the X of pd_logpdf_with_trans")
+    X = as_square(X, "the X of pd_logpdf_with_trans")
     density = logp(X.copy())
     if not _needs_jacobian(density, transform):
         return density
@@ -178,7 +178,7 @@ def pd_logpdf_with_trans(logp: Function, X: Array, transform: bool) -> Any:
 
 @rrule.register(pd_logpdf_with_trans, object, ArrayLike, config=HasReverseMode)
 def pd_logpdf_with_trans_rrule(config: RuleConfig, f: Function, logp: Function, X: Array, transform: bool) -> Ruled:
-    X = square(X, "the X of pd_logpdf_with_trans")
+    X = as_square(X, "the X of pd_logpdf_with_trans")
     density, logp_pullback = rrule_via_ad(config, logp, X)
     if not _needs_jacobian(density, transform):
         return density, lambda d: (NoTangent(), *logp_pullback(d), NoTangent())

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from .. import ArrayLike, NoTangent, Thunk, ZeroTangent, primitive, rrule, strong_multiply
-from ._arrays import Array, Function, Ruled, real
+from ._arrays import Array, Function, Ruled, as_real
 
 
 def _log_logabsdetjac(x: Any) -> tuple[Array, Array]:
-    x = real(x, (1, 2), "the x of log_logabsdetjac")
+    x = as_real(x, (1, 2), "the x of log_logabsdetjac")
     return -np.log(x).sum(axis=0), x
 
 
@@ -36,8 +36,8 @@ def _scale_logabsdetjac(given: Any, x: Any, event_ndim: int) -> tuple[Array, Arr
     if event_ndim not in (0, 1):
         raise ValueError(f"the event_ndim of scale_logabsdetjac must be 0 or 1, not {event_ndim!r}.")
     where = f"of scale_logabsdetjac with event_ndim={event_ndim}"
-    a = real(given, (0, 1, 2) if event_ndim else (0,), f"the a {where}")
-    x = real(x, (1, 2) if event_ndim else (0, 1, 2), f"the x {where}")
+    a = as_real(given, (0, 1, 2) if event_ndim else (0,), f"the a {where}")
+    x = as_real(x, (1, 2) if event_ndim else (0, 1, 2), f"the x {where}")
     if any(length != len(x) for length in a.shape):
         raise ValueError(f"the a {where} has shape {a.shape}, so it can't scale an x of shape {x.shape}.")
     count = len(x) if event_ndim and not a.ndim else 1
@@ -70,7 +70,7 @@ def scale_logabsdetjac_rrule(f: Function, a: Array, x: Array, event_ndim: int) -
 def _end(name: str, loc: Any, scale: Any, bound: Any) -> Any:
     if not (isinstance(loc, float) and isinstance(scale, float) and isinstance(bound, float)):
         for role, x in (("loc", loc), ("scale", scale), ("bound", bound)):
-            real(x, (0,), f"the {role} of {name}")
+            as_real(x, (0,), f"the {role} of {name}")
     if scale <= 0:
         raise ValueError(f"the scale of {name} must be positive, not {scale}.")
     if abs(bound) == np.inf:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import ArrayLike, NoTangent, primitive, rrule, strong_multiply
-from ._arrays import Array, Function, Ruled, decay, real, row_like, tail_sums
+from ._arrays import Array, Function, Ruled, as_real, exp_minus_abs, row_like, tail_sums
 
 
 def _points(x: Any, what: str) -> Array:
-    x = real(x, (1, 2), what)
+    x = as_real(x, (1, 2), what)
     if len(x) < 2:
         raise ValueError(f"{what} needs at least 2 rows, one for each corner of the simplex, but has shape {x.shape}.")
     return x
@@ -77,7 +77,7 @@ class _Breaks(NamedTuple):
 
 def _invlink(y: Any, proj: bool) -> _Breaks:
     y = _points(y, "the y of simplex_invlink")
-    small, positive = decay(y[:-1] - _offsets(y))
+    small, positive = exp_minus_abs(y[:-1] - _offsets(y))
     larger = 1 / (1 + small)
     smaller = small * larger
     taken, left = np.where(positive, larger, smaller), np.where(positive, smaller, larger)
