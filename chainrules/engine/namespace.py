@@ -32,14 +32,12 @@ class Namespace(ModuleType):
 
     def __getattr__(self, name: str) -> Any:
         trace = self._trace()
-        make = functools.partial(creation.MAKERS[name], trace) if name in creation.MAKERS else None
-        if name in ("arange", "linspace"):
-            return lambda *args, **kwargs: creation.writable(trace, (make or np.linspace)(*args, **kwargs))
-        if make is not None:
-            return make
         if name.startswith("__") and not name.startswith("__array_"):
             raise AttributeError(name)
-        return getattr(np, name)
+        found = functools.partial(creation.MAKERS[name], trace) if name in creation.MAKERS else getattr(np, name)
+        if name in ("arange", "linspace"):  # libraries want their results in this namespace too
+            return lambda *args, **kwargs: creation.writable(trace, found(*args, **kwargs))
+        return found
 
     def asarray(self, obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Any:
         """A plain array of floats is copied, as to another device, so that the result belongs to this namespace."""
@@ -71,7 +69,7 @@ _VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12", np.__array_api_ve
 def namespace_of(trace: Trace, api_version: str | None) -> Namespace:
     if api_version not in _VERSIONS:
         raise ValueError(f"version {api_version!r} of the Array API standard is not supported.")
-    record_of(trace)  # libraries refuse a mix of namespaces, which a run with `adapt` gets round
+    record_of(trace)  # so that `rechecking` tries `adapt` if a library refuses a mix of namespaces
     return _namespaces.get(trace) or _namespaces.setdefault(trace, Namespace(trace))
 
 

@@ -42,7 +42,7 @@ def unchecked_object_arrays() -> Iterator[None]:
 
 
 class Unpacked:
-    """What one trace has handed to NumPy outside its protocols."""
+    """What one trace has handed to other code outside NumPy's protocols. `rechecking` judges the run by it."""
 
     def __init__(self) -> None:
         self.line = user_line()
@@ -51,17 +51,19 @@ class Unpacked:
         self.entries = False
         """Whether any object array was made."""
         self.refused = False
-        """Whether a conversion was refused. If the function goes on, it has caught the error."""
+        """Whether we raised an error, as for `float(x)`. If the function returns all the same, it has caught it."""
         self.tied = False
-        """Whether equal values were compared since: NumPy then picks one entry, where the rules share."""
+        """Whether two equal values were compared since. NumPy then picks one, whereas rules share the derivative."""
         self.warned = False
-        self.scale = 0.0
-        self.eps = float(np.finfo(float).eps)
+        self.scale, self.eps = 0.0, float(np.finfo(float).eps)
+        """The largest size and the coarsest precision among the entries, which set the tolerance of the check."""
         self.digest = 0
+        """A hash of the entries, which tells whether a second run saw the same ones."""
         self.aliased = False
         """Whether other code got a copy of an array, where NumPy gives the array itself."""
-        self.outdated = False
+        self._was_stale = False
         self.copies: dict[int, tuple[Any, Memory, int]] = {}
+        """For each such copy that is alive: a weak reference to it, and its array's memory and count of writes."""
 
     def note_values(self, value: Any) -> None:
         array = np.asarray(plain(value))
@@ -75,11 +77,11 @@ class Unpacked:
     @property
     def stale(self) -> bool:
         """Whether an array was written to while such a copy was still in use."""
-        return self.outdated or any(memory.writes != count for _, memory, count in list(self.copies.values()))
+        return self._was_stale or any(memory.writes != count for _, memory, count in list(self.copies.values()))
 
     def release(self, reference: Any) -> None:
         _, memory, count = self.copies.pop(id(reference))
-        self.outdated |= memory.writes != count
+        self._was_stale |= memory.writes != count
 
 
 def record_of(trace: Trace) -> Unpacked:
@@ -142,6 +144,7 @@ def unpack(x: Traced, dtype: Any, copy: bool | None) -> Any:
 
 
 def _entries(x: Traced, value: Any) -> Any:
+    """`x` as an object array of traced scalars."""
     x.owner.require_live()
     require_no_bypass()
     if not _checked.get() and (rule := users_array_rule()):

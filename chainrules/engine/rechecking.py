@@ -1,7 +1,8 @@
 """Checking a run in which traced values left NumPy's protocols, and deciding whether `adapt` should repeat it.
 
-NumPy takes an object array for real numbers with no NaN, picks one side of a tie, and knows no rule. A wrong value
-shows in a second run, on plain values. A wrong derivative may not, so where one is possible the arrays must stay whole.
+On an object array, NumPy assumes that the entries are real and never NaN, picks one side of a tie, and ignores our
+rules. A wrong value shows up when the function is run again on plain values. A wrong derivative may not, so where one
+is possible, `adapt(f)`, which makes no object arrays, is differentiated instead.
 """
 
 from __future__ import annotations
@@ -35,6 +36,7 @@ from .traced import Traced
 from .traced_array import TracedArray
 
 Function = Callable[..., Any]
+# What code raises when it is given an object array, or a tracer, that it can't work with.
 _REFUSALS = (TypeError, ValueError, AttributeError, IndexError, ZeroDivisionError, NotImplementedError, SystemError)
 _FIX = "Wrap the function in chainrules.adapt, or build the array with chainrules.as_array or np.stack."
 _OPT_OUT = "If the function has side effects or draws random numbers, use chainrules.unchecked_object_arrays."
@@ -42,12 +44,13 @@ _OPT_OUT = "If the function has side effects or draws random numbers, use chainr
 
 @dataclasses.dataclass
 class Repeat:
-    """`adapt(f)` in place of `f`. It must give the value that the plain run gave."""
+    """`adapt(f)`, to be differentiated in place of `f`. It must give the numbers that the plain run gave."""
 
     f: Function
     expected: list[Any]
     record: Unpacked
     failure: Exception | None = None
+    """The error of the first run, if it failed."""
     optional: bool = False
     """Whether `f` itself will do, if `adapt` can't run it."""
 
@@ -55,7 +58,7 @@ class Repeat:
         from .adapting import adapt  # it builds on the whole engine
 
         if self.failure is not None:
-            self._fail_again(self.failure, xs)
+            self._require_same_failure(self.failure, xs)
         try:
             y = adapt(self.f)(*_copies(xs) if self.optional else xs)
         except _REFUSALS:
@@ -65,8 +68,8 @@ class Repeat:
         _require_same(_numbers(y), self.expected, self.record)
         return y
 
-    def _fail_again(self, failure: Exception, xs: Sequence[Any]) -> None:
-        """The first run gave no value to compare, and may have used up some state, such as an iterator."""
+    def _require_same_failure(self, failure: Exception, xs: Sequence[Any]) -> None:
+        """The failed run may have used up some state, such as an iterator. If not, it fails again on the same data."""
         trace = running_traces()[-1]
         try:
             self.f(*_copies(xs))
@@ -77,29 +80,21 @@ class Repeat:
         raise _refusal(failure, self.record) from failure
 
 
-def _copies(xs: Sequence[Any]) -> Any:
-    """Traced arguments that a run may write to. Numbers are new objects too, so that their containers are copied."""
+def _copies(xs: Sequence[Any], traced: bool = True) -> Any:
+    """Arguments that a run may write to. Even a number becomes a new object, so that its container is copied too."""
 
-    def fresh(path: Any, x: Any) -> Any:
-        if isinstance(x, Traced) and not isinstance(x, TracedArray):
-            return x.owner.wrap(*x.held())
-        return private_copy(x)
-
-    return map_leaves(fresh, xs)
-
-
-def _plain_run(f: Function, xs: Sequence[Any]) -> list[Any]:
-    def fresh(path: Any, x: Any) -> Any:
-        """A new object even for a number, so that the containers around it are copied too."""
-        if not is_array(x):
-            return x
-        value = plain(private_copy(x))
+    def copy(path: Any, x: Any) -> Any:
+        if traced:
+            is_number = isinstance(x, Traced) and not isinstance(x, TracedArray)
+            return x.owner.wrap(*x.held()) if is_number else private_copy(x)
+        value = plain(private_copy(x)) if is_array(x) else x
         return value.copy("K") if isinstance(value, np.ndarray) else value * 1 if is_inexact(value) else value
 
-    return _numbers(f(*map_leaves(fresh, tuple(xs))))
+    return map_leaves(copy, tuple(xs))
 
 
 def _numbers(y: Any) -> list[Any]:
+    """The leaves of a result, as plain numeric arrays."""
     found = (plain(private_copy(leaf)) for _, leaf in leaves(pack_object_arrays(_forced(y))) if is_array(leaf))
     arrays = (x.toarray() if hasattr(x, "toarray") else np.asarray(x) for x in found)
     return [np.array(x.tolist()) if holds_objects(x) else x for x in arrays]
@@ -118,13 +113,13 @@ def _require_same(got: list[Any], expected: list[Any], record: Unpacked) -> None
     if len(got) != len(expected) or not all(_agree(a, b, record) for a, b in zip(got, expected)):
         raise LeftNumPyError(
             f"traced values left NumPy's protocols at {record.line}, and the function gave another result when it was "
-            "run again on plain values. NumPy gets some results wrong for object arrays, and code that catches the "
-            f"error of float(x) takes another path.\n{_FIX} {_OPT_OUT}"
+            "run again on plain values. NumPy gets some results wrong for object arrays, and code that catches our "
+            f"errors, such as that of float(x), takes another path.\n{_FIX} {_OPT_OUT}"
         )
 
 
 def _doubt(trace: Trace, record: Unpacked) -> Exception | None:
-    """The error to give if the arrays can't be kept whole, when the derivative could be wrong with a right value."""
+    """If the derivative may be wrong although the value is right: the error to raise should `adapt` not help."""
     if record.entries and (rule := users_array_rule()):
         return bypass_error(rule, record.line)
     if record.entries and trace.complex_scalars:
@@ -138,29 +133,29 @@ def _doubt(trace: Trace, record: Unpacked) -> Exception | None:
 
 def after_result(trace: Trace, f: Function, xs: Sequence[Any], y: Any) -> Repeat | None:
     """Check `y = f(*xs)`. Returns the function to differentiate in place of `f`, if there is one."""
-    record: Any = trace.unpacked
+    record: Unpacked = trace.unpacked
     if not record.checked:
         return None
     doubt = _doubt(trace, record)
-    if isinstance(f, Repeat):
-        if doubt is not None:
-            raise doubt
-    elif record.entries or record.refused or doubt is not None:
-        if trace.lazy:
-            raise LeftNumPyError(
-                f"traced values left NumPy's protocols at {record.line}, and checking the result would compute a Dask "
-                f"array.\n{_FIX}"
-            )
-        try:
-            expected = _plain_run(f, xs)
-        except Exception as error:
-            raise LeftNumPyError(
-                f"traced values left NumPy's protocols at {record.line}, and the function failed when it was run again "
-                f"on plain values to check the result: {error!r}\n{_FIX} {_OPT_OUT}"
-            ) from error
-        _require_same(_numbers(y), expected, record)
-        if doubt is not None or (record.tied and record.entries):
-            return Repeat(f, expected, record, optional=doubt is None)
+    if isinstance(f, Repeat) and doubt is not None:
+        raise doubt
+    if isinstance(f, Repeat) or not (record.entries or record.refused or doubt is not None):
+        return None
+    if trace.lazy:
+        raise LeftNumPyError(
+            f"traced values left NumPy's protocols at {record.line}, and checking the result would compute a Dask "
+            f"array.\n{_FIX}"
+        )
+    try:
+        expected = _numbers(f(*_copies(xs, traced=False)))
+    except Exception as error:
+        raise LeftNumPyError(
+            f"traced values left NumPy's protocols at {record.line}, and the function failed when it was run again "
+            f"on plain values to check the result: {error!r}\n{_FIX} {_OPT_OUT}"
+        ) from error
+    _require_same(_numbers(y), expected, record)
+    if doubt is not None or (record.tied and record.entries):
+        return Repeat(f, expected, record, optional=doubt is None)
     return None
 
 
@@ -173,25 +168,17 @@ def _refusal(error: Exception, record: Unpacked) -> LeftNumPyError:
 
 def after_error(trace: Trace, f: Function, xs: Sequence[Any], error: Exception) -> Repeat:
     """`f(*xs)` raised `error`. Returns the function to differentiate in its place, or raises the error to give."""
-    record, ours = trace.unpacked, isinstance(error, DifferentiationError)
-    # SciPy's compiled solvers lose an error that their callback causes, and raise one of their own.
-    lost = isinstance(error, SystemError) or type(error).__module__.lstrip("_") in ("minpack", "quadpack", "odepack")
     if trace.lazy:  # running the function again would compute its data
         raise error
-    if not (lost or isinstance(error, _REFUSALS)) or (ours and not isinstance(error, TracerError)):
-        if type(error) is NoRuleError and not hasattr(error, "mirror") and (mirror := mirror_named_in(error)):
-            error.args = (f"{error}\nIt arose in SciPy's own code: call its mirror, {mirror}.",)
-            error.mirror = mirror  # type: ignore[attr-defined]
+    record, ours = trace.unpacked, isinstance(error, DifferentiationError)
+    if type(error) is NoRuleError and (mirror := _unnamed_mirror(error)):
+        error.args = (f"{error}\nIt arose in SciPy's own code: call its mirror, {mirror}.",)
+        error.mirror = mirror  # type: ignore[attr-defined]
+    if not (isinstance(error, TracerError) if ours else isinstance(error, _REFUSALS) or _is_from_solver(error)):
         raise error
-    suspect = ours or record or lost or isinstance(error, TypeError)
-    if not hasattr(error, "mirror") and suspect and (mirror := mirror_named_in(error)):
-        named = LeftNumPyError(
-            f"SciPy's own {mirror.removeprefix('chainrules.')} can't be traced, at {_called_at(error)}.\n"
-            f"Call its mirror, {mirror}, or wrap your function in chainrules.adapt, which substitutes it."
-        )
-        named.mirror = mirror  # type: ignore[attr-defined]
-        if ours or (record and not record.checked) or _runs_plain(f, xs) is not None:
-            raise named.with_traceback(error.__traceback__) from None
+    if (record or isinstance(error, TypeError) or _is_from_solver(error)) and (mirror := _unnamed_mirror(error)):
+        if ours or (record and not record.checked) or _plain_result(f, xs) is not None:
+            raise _use_mirror(error, mirror) from None
         raise error
     if record is None or not record.checked or (ours and not _arose_in_numpy(error)):
         raise error
@@ -199,10 +186,29 @@ def after_error(trace: Trace, f: Function, xs: Sequence[Any], error: Exception) 
         raise error
     if isinstance(f, Repeat):
         raise _refusal(error, record) from error
-    expected = _runs_plain(f, xs)
+    expected = _plain_result(f, xs)
     if expected is None:
         raise error
     return Repeat(f, expected, record, error)
+
+
+def _is_from_solver(error: Exception) -> bool:
+    """SciPy's compiled solvers lose an error that their callback raises, and raise one of their own."""
+    return isinstance(error, SystemError) or type(error).__module__.lstrip("_") in ("minpack", "quadpack", "odepack")
+
+
+def _unnamed_mirror(error: Exception) -> str | None:
+    """The mirror to recommend, unless an inner differentiation has done so."""
+    return None if hasattr(error, "mirror") else mirror_named_in(error)
+
+
+def _use_mirror(error: Exception, mirror: str) -> Exception:
+    named = LeftNumPyError(
+        f"SciPy's own {mirror.removeprefix('chainrules.')} can't be traced, at {_called_at(error)}.\n"
+        f"Call its mirror, {mirror}, or wrap your function in chainrules.adapt, which substitutes it."
+    )
+    named.mirror = mirror  # type: ignore[attr-defined]
+    return named.with_traceback(error.__traceback__)
 
 
 def _called_at(error: Exception) -> str:
@@ -221,9 +227,9 @@ def _arose_in_numpy(error: Exception) -> bool:
     return bool(frames) and str(frames[-1].f_globals.get("__name__")).startswith("numpy.")
 
 
-def _runs_plain(f: Function, xs: Sequence[Any]) -> list[Any] | None:
+def _plain_result(f: Function, xs: Sequence[Any]) -> list[Any] | None:
     """The plain result, or None if that run fails too: then the fault is the function's own."""
     try:
-        return _plain_run(f.f if isinstance(f, Repeat) else f, xs)
+        return _numbers((f.f if isinstance(f, Repeat) else f)(*_copies(xs, traced=False)))
     except _REFUSALS:
         return None
