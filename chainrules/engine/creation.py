@@ -11,22 +11,46 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Wrapper, as_array, dtype_of, plain
-from ..core.interception import traced_in
+from ..core.arrays import Routed, Wrapper, as_array, dtype_of, is_array, plain
+from ..core.interception import ATOMS, traced_in
+from ..core.trees import map_leaves
 from .trace import Trace
+from .traced import Traced
 from .traced_array import TracedArray
 
 Maker = Callable[..., Any]
 
 
 def writable(trace: Trace | None, x: Any) -> Any:
-    """`x`, which nothing else refers to, in a form into which the values of `trace` can be written."""
+    """`x`, which nothing else refers to, as a constant traced array: the values of `trace` can be written into it."""
     floats = type(x) is np.ndarray and x.dtype.kind in "fc"
     return trace.wrap(x, None) if floats and trace is not None and trace.live else x  # type: ignore[redundant-expr]
 
 
+def is_constant_array(x: Any) -> bool:
+    """Whether `x` is traced only so that it can be written to, and has no derivative so far."""
+    return isinstance(x, TracedArray) and x.held()[1] is None
+
+
 def holds_tracer(*values: Any) -> bool:
+    """Whether there is a tracer, or an object array of them, anywhere in the values."""
     return any(isinstance(x, (Wrapper, np.ndarray)) for x in traced_in(values))
+
+
+def undifferentiated(x: Any) -> Any:
+    """`x` with values for its tracers. Those of `compile` stay, so that it sees what depends on them."""
+    while isinstance(x, Traced) and x.owner.direction:
+        x = x.held()[0]
+    if type(x) in ATOMS or is_array(x):
+        return x
+    return map_leaves(lambda path, leaf: undifferentiated(leaf) if isinstance(leaf, Traced) else leaf, x)
+
+
+def _is_traced_data(x: Any) -> bool:
+    """Whether `np.array(x)` would hold traced numbers, as opposed to objects with tracers among their fields."""
+    if isinstance(x, (list, tuple)):
+        return holds_tracer(x) and any(map(_is_traced_data, x))
+    return (is_array(x) or isinstance(x, Routed)) and holds_tracer(x)
 
 
 def _convert(x: Any, dtype: Any, copy: bool | None, order: Any, ndmin: int) -> Any:
@@ -51,7 +75,8 @@ def array(
 ) -> Any:
     if isinstance(copy, enum.Enum):  # NumPy's older spelling: never, always, if needed
         copy = (False, True, None)[copy.value]
-    if holds_tracer(object):
+    list_of_objects = dtype is not None and np.dtype(dtype).kind == "O" and not is_array(object)
+    if _is_traced_data(object) and not list_of_objects:
         return _convert(object, dtype, copy, order, options.get("ndmin", 0))
     y = np.array(object, dtype, copy=copy, order=order, **options)
     return writable(trace, y) if copy or isinstance(object, (list, tuple)) else y
@@ -71,7 +96,8 @@ def _contiguous(order: str) -> Maker:
 
 def _asarray_chkfinite(trace: Trace | None, a: Any, dtype: Any = None, order: Any = None) -> Any:
     y = asarray(trace, a, dtype, order)
-    np.asarray_chkfinite(plain(y))
+    if y.dtype.kind in "fc" and not np.all(np.isfinite(y)):
+        raise ValueError("array must not contain infs or NaNs")
     return y
 
 
@@ -100,10 +126,11 @@ def _full_like(trace: Trace | None, a: Any, fill_value: Any, *args: Any, **optio
 def _arange(trace: Trace | None, *args: Any, **options: Any) -> Any:
     if not holds_tracer(args):
         return np.arange(*args, **options)
-    y = np.arange(*map(plain, args), **options)
+    bounds: list[Any] = [np.asarray(x)[()] if isinstance(x, Traced) else x for x in undifferentiated(args)]
+    y = np.arange(*bounds, **options)
     start, _, step = (0, *args, 1) if len(args) == 1 else (*args, 1)[:3]
     exact = start + step * np.arange(len(y), dtype=y.dtype)
-    return asarray(trace, exact + (y - plain(exact)), y.dtype)  # the correction is rounding error
+    return asarray(trace, exact + (y - undifferentiated(exact)), y.dtype)  # the correction is rounding error
 
 
 def _fromiter(trace: Trace | None, iter: Any, dtype: Any, count: int = -1, **options: Any) -> Any:
@@ -117,9 +144,16 @@ def _fresh(f: Maker) -> Maker:
     return lambda trace, /, *args, **kwargs: writable(trace, f(*args, **kwargs))
 
 
+def _fresh_like(f: Maker) -> Maker:
+    def make(trace: Trace | None, /, *args: Any, **kwargs: Any) -> Any:
+        return writable(trace, f(*[as_array(x) if _is_traced_data(x) else x for x in args], **kwargs))
+
+    return make
+
+
 MAKERS: dict[str, Maker] = {
-    **{name: _fresh(getattr(np, name)) for name in ("zeros", "ones", "empty", "eye", "identity", "copy")},
-    **{name: _fresh(getattr(np, name)) for name in ("zeros_like", "ones_like", "empty_like")},
+    **{name: _fresh(getattr(np, name)) for name in ("zeros", "ones", "empty", "eye", "identity")},
+    **{name: _fresh_like(getattr(np, name)) for name in ("zeros_like", "ones_like", "empty_like", "copy")},
     "array": array,
     "asarray": asarray,
     "asanyarray": _asanyarray,

@@ -6,6 +6,7 @@ import functools
 import math
 import runpy
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -17,8 +18,9 @@ from tests.engine.agreement import assert_differentiates
 X = np.array([0.3, 0.7, 1.2])
 
 LIBRARY = """
-import dataclasses, functools, math
+import collections.abc, dataclasses, functools, math
 import numpy as np
+import chainrules as cr
 from math import sin
 from numpy import asarray, zeros
 
@@ -136,7 +138,102 @@ def cached(x):
 def vectorizes(x):
     return np.vectorize(lambda t, n: math.sin(t) * n, otypes=[float])(x, [[1], [2]])
 
+def python_floats(x):
+    t = math.exp(x[2])
+    try:
+        return 1 / (t - t)
+    except ZeroDivisionError:
+        return ((t > 0) + (t > 1)) * abs((-float(x[0])) ** 0.5) + (type(t) in (int, float)) * t
+
+def duck_types(x):
+    t = float(x[0])
+    answers = [hasattr(t, "shape"), hasattr(x[0], "__iter__"), isinstance(t, collections.abc.Sized), getattr(t, "T", 3)]
+    return x * sum(answers) * issubclass(x.dtype.type, np.float64)
+
+@functools.singledispatch
+def _generic(v):
+    return v
+
+_generic.register(float, math.sin)
+_generic.register(np.ndarray, lambda v: v**2)
+
+def dispatches(x):
+    return _generic(x) + _generic(x[0])
+
+def _total(x, how):
+    return 2 * np.sum(x) if how is np.sum and np.ndarray is type(x) else how(x)
+
+def compares_functions(x):
+    return _total(x, np.sum)
+
+P = np.poly1d([1.0, 2.0, 3.0])
+
+def callable_data(x):
+    return np.polyval(np.polyder(P), x) * np.size(P)
+
+def odd_arrays(x):
+    mixed, blank = np.array([x[0], None, 2], dtype=object), np.zeros_like([x[0], x[1]])
+    blank[0] = x[2]
+    circles = np.array([Circle(1.0), dataclasses.make_dataclass("Box", ["side"])(x[1])])
+    return np.sin(blank) * mixed[0] * len(range(mixed[2])) * circles[1].side + sum(t for _, t in np.ndenumerate(x))
+
+def _rows(x):
+    for t in x:
+        row = np.zeros(2)
+        row[0] = math.dist((t for t in x), (t, 0, 0)) + math.log(10**30, 1 + t) + abs(complex(real=t, imag=1))
+        yield row
+
+def generates(x):
+    return sum(_rows(x))
+
+def matches_own_class(x):
+    match model:
+        case Model(a=a):
+            return math.sin(a * x[0])
+
 # What follows needs the source.
+
+def matches(x):
+    match x, x[0]:
+        case np.ndarray(ndim=2), _:
+            return x
+        case np.ndarray(), float(t) | complex(real=t) if math.sqrt(t) > 0:
+            return x**2 * math.sin(t)
+        case undefined.Class():
+            pass
+
+def asks_the_value(x):
+    t, u = x[0].item(), x.tolist()[1]
+    return x**2 if type(t) is type(u) is float and x.__class__ is np.ndarray and not t.is_integer() else x
+
+class Lazy(Model):
+    @functools.cached_property
+    def angle(self):
+        return math.atan(self.a)
+
+class Store:
+    @cr.adapt
+    def buffer(self):
+        self.values = np.zeros(3)
+        return self.values
+
+def keeps_aliases(x):
+    store = Store()
+    store.buffer()[:] = x
+    return store.values**2
+
+def defines(x):
+    def square(t):
+        return t * t
+
+    @cr.primitive
+    def cube(v):
+        out = np.zeros(3)
+        out[:] = v**3
+        return out
+
+    cr.rrule.register(cube)(lambda f, v: (f(v), lambda dy: (cr.NoTangent(), 3 * square(v) * dy)))
+    return cube(x) * Lazy(x[0]).angle
 
 class Derived(Model):
     def energy(self, t):
@@ -197,8 +294,10 @@ def updates_shared(x):
     return other
 """
 ANYWHERE = """fills makers from_imports local_imports converts asks_types aliases lists calls_helper closure partial
-decorated recursive model method dataclass cached""".split()  # noqa: SIM905
+decorated recursive model method dataclass cached python_floats duck_types dispatches compares_functions callable_data
+odd_arrays generates matches_own_class""".split()  # noqa: SIM905
 WITH_SOURCE = ["constructs", "vectorizes", "operators", "updates_plain_results", "lends", "writes_out", "counts"]
+WITH_SOURCE += ["matches", "asks_the_value", "keeps_aliases", "defines"]
 
 
 def load(path):
@@ -248,6 +347,68 @@ def test_source_that_has_changed_is_not_used(tmp_path):
     f = runpy.run_path(str(path))["f"]
     path.write_text("import math\ndef f(x):\n    return 3 * math.sin(x)\n")
     assert cr.grad(cr.adapt(f))(0.0) == 2
+
+
+def test_a_reloaded_file_is_read_again(tmp_path):
+    path = tmp_path / "reloaded.py"
+    for factor in (2, 30):
+        path.write_text(
+            f"import numpy as np\ndef f(x):\n    y = -np.arange(2.0)\n    y += {factor} * x\n    return y[0]"
+        )
+        assert cr.grad(cr.adapt(runpy.run_path(str(path))["f"]))(0.0) == factor
+
+
+def test_a_class_pattern_needs_the_source():
+    with pytest.raises(cr.TracerError, match=r"(?s)case ndarray.*in a file"):
+        cr.vjp(cr.adapt(load("<typed>")["matches"]), X)
+
+
+def test_catching_an_error_that_only_tracers_cause_is_noticed():
+    def f(t):
+        try:
+            return {t: t**2}[t]
+        except TypeError:
+            return t
+
+    with pytest.raises(cr.TracerError, match="another result"):
+        cr.grad(cr.adapt(f))(3.0)
+
+
+def test_the_state_of_a_closure_stays_plain():
+    counts = np.zeros(2)
+
+    def f(t):
+        nonlocal counts
+        counts += 1
+        return t
+
+    cr.grad(cr.adapt(f))(1.0)
+    assert type(counts) is np.ndarray
+    assert_array_equal(counts, [1, 1])
+
+
+def test_threads_adapt_at_once(tmp_path):
+    (tmp_path / "fresh.py").write_text(LIBRARY)
+    fills = load(tmp_path / "fresh.py")["fills"]
+    with ThreadPoolExecutor(4) as pool:
+        for k, got in enumerate(pool.map(cr.grad(cr.adapt(lambda x: np.sum(fills(x)))), [X + k for k in range(8)])):
+            assert_allclose(got, np.exp(X + k) * np.arange(3))
+
+
+def test_an_error_says_why_adapt_did_not_help():
+    @dataclasses.dataclass
+    class Points:
+        angles: list
+
+        def __iter__(self):
+            yield from map(math.sin, self.angles)
+
+    with pytest.raises(cr.TracerError, match=r"didn't follow the call of __iter__"):
+        cr.grad(cr.adapt(lambda t: sum(Points([t]))))(0.0)
+    with pytest.raises(cr.TracerError, match="no matching Python source for counts"):
+        cr.grad(cr.adapt(load("<typed>")["counts"]))(X)
+    Points.__iter__ = cr.adapt(Points.__iter__)
+    assert cr.grad(cr.adapt(lambda t: sum(Points([t]))))(0.0) == 1
 
 
 def test_on_plain_values_it_is_the_function(library):
@@ -329,6 +490,31 @@ def test_under_compile(library):
     compiled = cr.compile(gradient)
     for x in (X, 2 * X, X + 1):
         assert_allclose(compiled(x), gradient(x))
+
+
+def root_or_else(x):
+    try:
+        return math.sqrt(x[0] - 0.5)
+    except ValueError:
+        return x[1]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        root_or_else,
+        lambda x: x[0] ** 2 if math.isclose(x[0], 0.3) else x[0],
+        lambda x: np.sum(np.arange(x[0], 3.0) ** 2),
+        lambda x: math.frexp(x[2])[0] * math.remainder(x[2], 1.0),
+        lambda x: ((float(x[0]) > 0) + (float(x[0]) > 1)) * x[1],
+    ],
+)
+def test_compile_sees_what_a_stand_in_decides_by(f):
+    gradient = cr.grad(cr.adapt(f))
+    for points in ((X, X + 1.5), (X + 1.5, X)):
+        compiled = cr.compile(gradient)
+        for x in points:
+            assert_allclose(compiled(x), gradient(x))
 
 
 def test_as_a_method_decorator():

@@ -1,4 +1,9 @@
-"""`adapt`: running code that leaves NumPy's protocols, with traceable stand-ins for what it calls."""
+"""`adapt`: running code that leaves NumPy's protocols, with traceable stand-ins for what it calls.
+
+`rewriting` compiles a function's source again, so that `g(x)` reads `hooks.callee(g)(x)`, and likewise for attributes
+and operators. `calls.callee` decides what is called in place of `g`: one of the `stand_ins`, an adapted copy of `g`,
+or, for `unfollowed` code, `g` itself. A function with no source is adapted less fully, by `rebinding` its globals.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +18,7 @@ def adapt(f: Callable[P, R]) -> Callable[P, R]:
     """`f`, made traceable where it leaves NumPy's protocols.
 
     While it is being differentiated, `f` and the Python code that it calls get traceable stand-ins for `np.zeros`,
-    `np.asarray` and their kin, `math`, `float`, `isinstance` and SciPy's functions. No module is changed. At other
+    `np.asarray` and their kin, `math`, `float`, type tests and SciPy's functions. No module is changed. At other
     times it is just `f`.
 
     >>> import math, chainrules

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
-import sys
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodDescriptorType, MethodType
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from ...core.arrays import Wrapper, is_array
-from ...core.errors import _libraries
+from ...core.arrays import Wrapper
+from ...core.errors import LeftNumPyError, _libraries, is_internal
 from ...core.interception import ATOMS, dispatch_numpy, traced_in
 from ...core.lookup import has_rule, rule_name
 from ...core.primitive import Primitive
@@ -21,15 +21,16 @@ from ...core.rule import REVERSE
 from ...core.spelling import is_dispatched
 from ...core.trees import map_leaves, search
 from ..checkpointing import _with_writes, checkpoint
-from ..creation import MAKERS, holds_tracer
+from ..creation import MAKERS, holds_tracer, is_constant_array
 from ..mirrors import load_scipy_rules, mirror_of
 from ..running import running_traces
 from ..trace import Trace
 from ..traced import Traced, TracedScalar
 from ..traced_array import TracedArray
 from ..transforms import Transformed
-from .compiled import call_compiled
-from .rewriting import rewritten
+from . import hooks, rebinding, stand_ins
+from .rewriting import is_rewritten, rewritten
+from .unfollowed import follows, unfollowed
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -45,64 +46,70 @@ ROUTINES = (
     functools.partial,
     _CACHED,
 )
-# These have arrays or tracing of their own, or compute nothing. Those kept from the standard library call back, or sum.
-_LEFT_ALONE = {"chainrules", "pandas", "xarray", "torch", "jax", "autograd", "pytensor", "dask", "numba", "matplotlib"}
-_LEFT_ALONE |= sys.stdlib_module_names - {"functools", "contextlib", "copy", "statistics"}
-_CODE_LIMIT = 4096
-_WHOLE = frozenset({float, int, np.float64, TracedScalar, TracedArray})
-OPERANDS = _WHOLE | {np.ndarray}
-"""The commonest types, which have no code to adapt."""
+_TRACERS_AND_NUMBERS = frozenset({float, int, np.float64, TracedScalar, TracedArray})
+_MAKERS_BY_ID = {id(getattr(np, name)): make for name, make in MAKERS.items()}
 
 _trace: ContextVar[Trace | None] = ContextVar("chainrules.adapt", default=None)
 current_trace = _trace.get
-_codes: dict[int, tuple[CodeType, CodeType | None]] = {}
-_MAKERS = {id(getattr(np, name)): make for name, make in MAKERS.items()}
+"""The trace whose values can be written into the arrays that adapted code makes."""
 
 
 def adapted_function(f: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(f, updated=())
     def adapted(*args: P.args, **kwargs: P.kwargs) -> R:
-        given = [x for x in traced_in((f, args, kwargs)) if isinstance(x, Traced) and x.owner.direction]
-        traces = [x.owner for x in given] or [trace for trace in running_traces() if trace.direction and trace.live]
+        given = _differentiating(x.owner for x in traced_in((f, args, kwargs)) if isinstance(x, Traced))
+        traces = given or _differentiating(running_traces())
         if not traces:
             return f(*args, **kwargs)
         token = _trace.set(max(traces, key=lambda trace: trace.level))
         try:
             y = callee(f)(*args, **kwargs)
+        except (LeftNumPyError, ValueError) as error:
+            _say_why_adapt_did_not_help(error)
+            raise
         finally:
             _trace.reset(token)
-        return y if given else map_leaves(_untraced, y)
+        # A call on plain values may come from a rule or from compiled code, which want plain arrays back.
+        return y if given else map_leaves(lambda path, x: x.held()[0] if is_constant_array(x) else x, y)
 
     return adapted
 
 
-def _untraced(path: Any, x: Any) -> Any:
-    """A call on plain values may come from a rule or from compiled code, which want plain arrays back."""
-    if isinstance(x, TracedArray) and x.held()[1] is None:
-        return x.held()[0]
-    return x
+def _differentiating(traces: Iterable[Trace]) -> list[Trace]:
+    return [trace for trace in traces if trace.direction and trace.live]
 
 
-def follows(module: Any) -> bool:
-    """Whether the code of this module is adapted."""
-    name = module if isinstance(module, str) else ""
-    return name.partition(".")[0] not in _LEFT_ALONE and not name.startswith(("numpy.ma", "scipy.sparse"))
+def _say_why_adapt_did_not_help(error: Exception) -> None:
+    """The errors of plain code suggest `adapt`, which needs a word more where it is already in use."""
+    ours = error if isinstance(error, LeftNumPyError) else error.__cause__  # NumPy wraps that of `plain[i] = x`
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__) if not is_internal(frame)]
+    if not isinstance(ours, LeftNumPyError) or not frames or "chainrules.adapt" not in str(ours):
+        return
+    code, name = frames[-1].f_code, frames[-1].f_code.co_name
+    new = rewritten(code, frames[-1].f_globals, hooks)
+    if new is code:
+        why = "it has no stand-in for this call, or other code can see the plain array that is written to"
+    elif new is None:
+        why = f"it has no matching Python source for {name}. If that is your code, put it in a file"
+    else:
+        why = f"it didn't follow the call of {name}. Decorate that function with @chainrules.adapt"
+    if "already in use" not in str(ours) and "can't follow" not in str(ours):
+        ours.args = (f"{ours}\nHere adapt is already in use, but {why}.",)
 
 
 def callee(f: Any) -> Any:
     """What adapted code calls in place of `f`."""
-    if id(f) in _MAKERS:
-        return functools.partial(_MAKERS[id(f)], current_trace())
-    if id(f) in STAND_INS:
-        return STAND_INS[id(f)]
+    if id(f) in _MAKERS_BY_ID:
+        return functools.partial(_MAKERS_BY_ID[id(f)], current_trace())
+    if id(f) in stand_ins.BY_ID:
+        return stand_ins.BY_ID[id(f)]
     kind = type(f)
     if kind is np.ufunc:
         return _ufunc(f)
     if kind is MethodType and isinstance(f.__self__, Wrapper):
-        return f
-    mirror = mirror_of(f)
-    if mirror is not None:
-        return _handing_on(mirror)
+        return stand_ins.tracer_method(f)
+    if (mirror := mirror_of(f)) is not None:
+        return _with_adapted_callbacks(mirror)
     if kind is FunctionType:
         return _function(f)
     if kind is MethodType:
@@ -117,24 +124,34 @@ def callee(f: Any) -> Any:
     if kind is functools.partial:
         return functools.partial(callee(f.func), *f.args, **f.keywords)
     if kind is Primitive:
-        return functools.partial(_primitive, f) if follows(f.__module__) else _handing_on(f)
+        return functools.partial(_primitive, f) if follows(f.__module__) else _with_adapted_callbacks(f)
     if kind is _CACHED:
         return lambda *args, **kwargs: (callee(f.__wrapped__) if holds_tracer(args, kwargs) else f)(*args, **kwargs)
     if isinstance(f, type) and type(f).__call__ is type.__call__:
-        written = any(type(getattr(f, name)) is FunctionType for name in ("__new__", "__init__"))
-        return functools.partial(_construct, f) if written and follows(f.__module__) else f
+        in_python = any(type(getattr(f, name)) is FunctionType for name in ("__new__", "__init__"))
+        return functools.partial(_construct, f) if in_python and follows(f.__module__) else f
     if kind is Transformed:
         return Transformed(f.run, adapted_function(f.__wrapped__), f.argnums, f.has_aux)
-    return hooks.special(f, "__call__") or _unfollowed(f)
+    return hooks.special(f, "__call__") or unfollowed(f)
 
 
-def _unfollowed(f: Any) -> Any:
-    """Python's own containers and functions take a tracer as they take any object. Other packages may want arrays."""
-    owner = getattr(f, "__self__", None)
-    module = getattr(f, "__module__", None) or type(f if owner is None else owner).__module__
-    package = str(module).partition(".")[0]
-    inert = package == "chainrules" or package in sys.stdlib_module_names or isinstance(f, type)
-    return f if inert or not callable(f) else functools.partial(call_compiled, f)
+def _function(f: FunctionType) -> Any:
+    code, module = f.__code__, f.__globals__.get("__name__")
+    if not follows(module) and not _is_engine_wrapper(f):
+        wrapped: Any = getattr(f, "__wrapped__", None)
+        if code is _ADAPTED:
+            return callee(wrapped)
+        if code is _CHECKPOINTED:
+            return checkpoint(adapted_function(wrapped))
+        return _with_adapted_callbacks(f) if str(module).startswith("chainrules.") else f
+    new = rewritten(code, f.__globals__, hooks)
+    if new is code:  # adapted code defined it
+        return f
+    copy = rebinding.rebound(f) if new is None else with_code(f, new, f.__globals__, f.__closure__)
+    if not code.co_filename.startswith(_libraries()) or f.__name__ in MAKERS:
+        return copy
+    # A library's tables and caches stay plain: with nothing traced to work on, its own code runs.
+    return lambda *args, **kwargs: (f if _is_plain_call(f, (*args, *kwargs.values())) else copy)(*args, **kwargs)
 
 
 def with_code(f: FunctionType, code: CodeType, variables: dict[str, Any], closure: Any) -> FunctionType:
@@ -143,29 +160,8 @@ def with_code(f: FunctionType, code: CodeType, variables: dict[str, Any], closur
     return copy
 
 
-def _function(f: FunctionType) -> Any:
-    code, module = f.__code__, f.__globals__.get("__name__")
-    if not follows(module) and not _forwards(f):
-        if code is _CHECKPOINTED:
-            return checkpoint(adapted_function(f.__wrapped__))  # type: ignore[attr-defined]
-        return _handing_on(f) if str(module).startswith("chainrules.") and code is not _ADAPTED else f
-    if id(code) not in _codes:
-        if len(_codes) > _CODE_LIMIT:
-            _codes.clear()
-        done = any(x is hooks for x in code.co_consts)  # it was defined by adapted code
-        _codes[id(code)] = code, code if done else rewritten(code, f.__globals__, hooks)
-    new = _codes.get(id(code), (None, None))[1]
-    if new is code:
-        return f
-    copy = rebound(f) if new is None else with_code(f, new, f.__globals__, f.__closure__)
-    if not code.co_filename.startswith(_libraries()) or f.__name__ in MAKERS:
-        return copy
-    # A library's tables and caches stay plain: with nothing traced to work on, its own code runs.
-    return lambda *args, **kwargs: (f if _is_plain_call(f, (*args, *kwargs.values())) else copy)(*args, **kwargs)
-
-
-def _forwards(f: FunctionType) -> bool:
-    """Whether this is one of the engine's small wrappers, which a repeated run must pass to reach the user's code."""
+def _is_engine_wrapper(f: FunctionType) -> bool:
+    """Whether this is a wrapper that the engine puts around the user's function before it adapts the whole."""
     local = "<locals>" in f.__qualname__ and not hasattr(f, "__wrapped__")
     return f is _with_writes or (local and f.__module__.startswith("chainrules.engine."))
 
@@ -179,19 +175,19 @@ def _is_plain_call(f: FunctionType, args: tuple[Any, ...]) -> bool:
     )
 
 
-def _adapted_argument(x: Any) -> Any:
-    return (
-        adapted_function(x) if callable(x) and not isinstance(x, (type, Primitive, np.ufunc)) and not is_array(x) else x
-    )
+def _adapted_callback(x: Any) -> Any:
+    """`x` adapted, if it is there to be called. Rules need primitives and ufuncs as they are; an np.poly1d is data."""
+    is_callback = callable(x) and not isinstance(x, (type, Primitive, np.ufunc)) and not hasattr(type(x), "__len__")
+    return adapted_function(x) if is_callback else x
 
 
-def _handing_on(f: Any) -> Any:
-    """`f` is not adapted, but the functions that it is given to call are."""
+def _with_adapted_callbacks(f: Any) -> Any:
+    """`f`, one of our own functions, is not adapted, but the functions that it is given to call are."""
     if getattr(f, "__module__", "").startswith("chainrules.core") or not isinstance(f, (FunctionType, Primitive)):
         return f
     return lambda *args, **kwargs: f(
-        *[_adapted_argument(x) if isinstance(x, ROUTINES) else x for x in args],
-        **{key: _adapted_argument(x) if isinstance(x, ROUTINES) else x for key, x in kwargs.items()},
+        *[_adapted_callback(x) if isinstance(x, ROUTINES) else x for x in args],
+        **{key: _adapted_callback(x) if isinstance(x, ROUTINES) else x for key, x in kwargs.items()},
     )
 
 
@@ -200,16 +196,19 @@ def _ufunc(f: np.ufunc) -> Callable[..., Any]:
     load_scipy_rules(f)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        usual = not kwargs and _WHOLE.issuperset(map(type, args))
+        usual = not kwargs and _TRACERS_AND_NUMBERS.issuperset(map(type, args))
         return f(*args) if usual else _numpy(f, *args, **kwargs)
 
     return call
 
 
 def _numpy(f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """NumPy looks for tracers neither in lists nor in every argument. A function with no rule may be plain Python."""
+    """Call a NumPy function, also with tracers where NumPy doesn't look for them, as in lists.
+
+    If it has no rule and is written in Python, its code is adapted.
+    """
     if not holds_tracer(args, kwargs):
-        return f(*map(_adapted_argument, args), **kwargs)
+        return f(*map(_adapted_callback, args), **kwargs)
     ruled = any((rule_name(f), REVERSE) in layer.rules for layer in registry_in_force().layers)
     if not ruled and type(getattr(f, "__wrapped__", None)) is FunctionType:
         return callee(f.__wrapped__)(*args, **kwargs)
@@ -217,7 +216,7 @@ def _numpy(f: Any, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = args[: f.nin], {**kwargs, "out": args[f.nin :]}
     if isinstance(f, np.ufunc) and not holds_tracer(args):
         return f(*args, **kwargs)
-    return dispatch_numpy(f, tuple(map(_adapted_argument, args)), kwargs)
+    return dispatch_numpy(f, tuple(map(_adapted_callback, args)), kwargs)
 
 
 def _array_method(name: str, x: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -230,7 +229,15 @@ def _array_method(name: str, x: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _primitive(f: Primitive[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     ruled = has_rule(f.reflected, args[::-1], kwargs) if f.reflected else has_rule(f, args, kwargs)
-    return (f if ruled or not holds_tracer(args, kwargs) else callee(f.body))(*args, **kwargs)
+    if not ruled and holds_tracer(args, kwargs):
+        return callee(f.body)(*args, **kwargs)
+    if not (ruled and type(f.body) is FunctionType and is_rewritten(f.body.__code__, hooks)):
+        return f(*args, **kwargs)
+    token = _trace.set(None)  # adapted code defined the body, which the rule runs on plain values
+    try:
+        return f(*args, **kwargs)
+    finally:
+        _trace.reset(token)
 
 
 def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -242,8 +249,3 @@ def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 _ADAPTED, _CHECKPOINTED = adapted_function(len).__code__, checkpoint(len).__code__
-
-# These call back into this module.
-from . import hooks  # noqa: E402
-from .rebinding import rebound  # noqa: E402
-from .stand_ins import STAND_INS  # noqa: E402

@@ -12,16 +12,22 @@ import numpy as np
 
 from ...core.arrays import Wrapper, plain
 from ...core.caching import cached_by_class
+from ...core.errors import DifferentiationError
 from ...core.primitive import Primitive
 from ...core.spelling import BINARY
-from ...core.trees import map_leaves
-from ..creation import writable
+from ..creation import holds_tracer, is_constant_array, undifferentiated, writable
+from ..object_arrays import note_refusal
+from ..traced import Traced, TracedScalar
 from ..traced_array import TracedArray
 from . import calls
+from .unfollowed import follows
 
 _OPERATORS = {stem: python for stem, (python, _) in BINARY.items()}
 _UPDATES = {stem: getattr(operator, f"i{stem}") for stem in BINARY if stem != "divmod"}
-_OF_MEMORY = frozenset({"flags", "setflags", "base", "view", "strides", "data", "ctypes", "tobytes", "tofile"})
+_COMMON_OPERANDS = frozenset({float, int, np.float64, np.ndarray, TracedScalar, TracedArray})
+NUMERIC = (float, complex, np.ndarray, np.generic)
+"""The classes that a tracer may stand for."""
+_MEMORY_ATTRIBUTES = frozenset({"flags", "setflags", "base", "view", "strides", "data", "ctypes", "tobytes", "tofile"})
 
 
 def callee(f: Any) -> Any:
@@ -29,43 +35,62 @@ def callee(f: Any) -> Any:
 
 
 @cached_by_class
-def _members(cls: type) -> frozenset[str]:
+def _hooked_members(cls: type) -> frozenset[str]:
     """The names of the properties and special methods of a class whose code `adapt` follows."""
-    if issubclass(cls, Wrapper) or not calls.follows(cls.__module__) or type(cls.__getattribute__) is FunctionType:
+    if issubclass(cls, Wrapper) or not follows(cls.__module__) or type(cls.__getattribute__) is FunctionType:
         return frozenset()
     members = {name: x for base in reversed(cls.__mro__) for name, x in vars(base).items()}
     return frozenset(
         name
         for name, x in members.items()
-        if type(x) is property or (isinstance(x, (FunctionType, Primitive)) and name.startswith("__"))
+        if type(x) in (property, functools.cached_property)
+        or (isinstance(x, (FunctionType, Primitive)) and name.startswith("__"))
     )
 
 
 def attribute(x: Any, name: str) -> Any:
-    if name in _members(type(x)) and type(member := getattr(type(x), name, None)) is property and member.fget:
+    """`x.name`."""
+    if isinstance(x, Traced):
+        return _tracer_attribute(x, name)
+    member = getattr(type(x), name, None) if name in _hooked_members(type(x)) else None
+    if type(member) is property and member.fget:
         try:
             return calls.callee(member.fget)(x)
         except AttributeError:
             if not hasattr(type(x), "__getattr__"):
                 raise
-    if name in _OF_MEMORY and isinstance(x, TracedArray):
+    elif type(member) is functools.cached_property and name not in vars(x) and holds_tracer(vars(x)):
+        vars(x)[name] = calls.callee(member.func)(x)
+    return getattr(x, name)
+
+
+def _tracer_attribute(x: Traced, name: str) -> Any:
+    """Code that asks what kind of value it has must get the plain value's answers."""
+    value = plain(x)
+    if name == "__class__" or (type(value) in (float, complex) and not hasattr(value, name)):
+        return getattr(value, name)
+    if name == "is_integer" and hasattr(value, name):
+        return lambda: bool(undifferentiated(x) % 1 == 0)
+    if name in _MEMORY_ATTRIBUTES and isinstance(x, TracedArray):
         if name == "view":
             return functools.partial(_view, x)
-        if name in ("flags", "setflags", "base"):  # of a view, so that no flag of the caller's array is changed
-            return getattr(plain(x)[...], name)
-        if x.held()[1] is None:  # it is traced only so that it can be written to
+        if name == "base":
+            return None if x.root is x else x.root
+        if name in ("flags", "setflags"):  # of a view, so that no flag of the caller's array is changed
+            return getattr(value[...], name)
+        if is_constant_array(x):
             return getattr(np.asarray(x), name)
     return getattr(x, name)
 
 
 def _view(x: TracedArray, *args: Any, **kwargs: Any) -> Any:
-    reinterprets = (args or kwargs) and x.held()[1] is None
+    reinterprets = (args or kwargs) and is_constant_array(x)
     return (np.asarray(x) if reinterprets else x).view(*args, **kwargs)
 
 
 def special(x: Any, name: str) -> Any:
-    """The adapted special method of `x`, bound to it."""
-    member = getattr(type(x), name, None) if name in _members(type(x)) else None
+    """The adapted special method of `x`, bound to it; None if it has none that `adapt` follows."""
+    member = getattr(type(x), name, None) if name in _hooked_members(type(x)) else None
     return calls.callee(MethodType(member, x)) if isinstance(member, (FunctionType, Primitive)) else None
 
 
@@ -88,25 +113,28 @@ class _Operand:
 
 def operand(x: Any) -> Any:
     """What to index or negate in place of `x`."""
-    return _Operand(x) if _members(type(x)) else x
+    return _Operand(x) if _hooked_members(type(x)) else x
 
 
 def binary(stem: str, left: Any, right: Any) -> Any:
-    if type(left) in calls.OPERANDS and type(right) in calls.OPERANDS:
+    """`left + right`, if `stem` is "add". The two sides' methods are tried in Python's order."""
+    if type(left) in _COMMON_OPERANDS and type(right) in _COMMON_OPERANDS:
         return _OPERATORS[stem](left, right)
-    if _members(type(left)) or _members(type(right)):
+    if _hooked_members(type(left)) or _hooked_members(type(right)):
         turns = [(left, f"__{stem}__", right), (right, f"__r{stem}__", left)]
         if type(left) is type(right):
             turns.pop()
         elif isinstance(right, type(left)) and _differ(type(left), type(right), f"__r{stem}__"):
             turns.reverse()
-        if any(name in _members(type(x)) for x, name, _ in turns) and not isinstance(left, (np.generic, list, tuple)):
+        if any(name in _hooked_members(type(x)) for x, name, _ in turns) and not isinstance(
+            left, (np.generic, list, tuple)
+        ):
             for x, name, other in turns:
                 method = special(x, name) or (getattr(x, name) if hasattr(type(x), name) else None)
                 if method is not None and (result := method(other)) is not NotImplemented:
                     return result
     elif type(left) is str and stem == "mod":  # formatting
-        right = map_leaves(lambda path, leaf: plain(leaf), right)
+        right = undifferentiated(right)
     return _OPERATORS[stem](left, right)
 
 
@@ -115,6 +143,7 @@ def _differ(base: type, derived: type, name: str) -> bool:
 
 
 def in_place(stem: str, left: Any, right: Any) -> Any:
+    """What `left += right` assigns to `left`, if `stem` is "add"."""
     name = f"__i{stem}__"
     method = special(left, name)
     if method is None and hasattr(type(left), name):
@@ -123,11 +152,35 @@ def in_place(stem: str, left: Any, right: Any) -> Any:
     return binary(stem, left, right) if result is NotImplemented else result
 
 
+@cached_by_class
+def _pattern_for(cls: type) -> type:
+    meta = type("Pattern", (type,), {"__instancecheck__": lambda _, x: isinstance(plain(x), cls)})
+    return meta(cls.__name__, (float,) if issubclass(cls, float) else (), {})  # `case float(v)` binds the subject
+
+
+def pattern(cls: Any) -> Any:
+    """What to match against in `case cls():`, so that a tracer matches as its value does."""
+    return _pattern_for(cls) if isinstance(cls, type) and issubclass(cls, NUMERIC) else cls
+
+
+def caught() -> None:
+    """An `except` block begins. If plain values would not have raised this error, the result must be checked."""
+    error, trace = sys.exc_info()[1], calls.current_trace()
+    if trace is not None and (isinstance(error, DifferentiationError) or _is_hashing_error(error)):
+        note_refusal(trace)
+
+
+def _is_hashing_error(error: BaseException | None) -> bool:
+    return type(error) is TypeError and f"unhashable type: '{TracedScalar.__name__}'" in str(error)
+
+
 def claim(x: Any) -> Any:
     """A local variable is about to be written to. If nothing else can see its plain array, a traced one replaces it."""
-    if type(x) is np.ndarray and sys.getrefcount(x) <= _ALONE and x.flags.writeable:
+    if type(x) is np.ndarray and sys.getrefcount(x) <= _SOLE_COUNT and x.flags.writeable:
         base = x.base
-        if x.flags.owndata or (type(base) is np.ndarray and base.flags.owndata and sys.getrefcount(base) <= _BASE):
+        if x.flags.owndata or (
+            type(base) is np.ndarray and base.flags.owndata and sys.getrefcount(base) <= _SOLE_BASE_COUNT
+        ):
             return writable(calls.current_trace(), x)
     return x
 
@@ -138,9 +191,9 @@ def _counts(x: Any) -> tuple[int, int]:
 
 
 def _calibrate() -> tuple[int, int]:
-    """The counts that `claim` sees for an array that one variable holds. They differ between Python's releases."""
+    """The reference counts that `claim` sees for an array that one variable holds. They vary with Python's release."""
     local = np.empty(1)[:]
     return _counts(local)
 
 
-_ALONE, _BASE = _calibrate()
+_SOLE_COUNT, _SOLE_BASE_COUNT = _calibrate()

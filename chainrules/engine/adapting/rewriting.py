@@ -22,10 +22,14 @@ _STEMS = {
     **{ast.MatMult: "matmul", ast.Mod: "mod", ast.FloorDiv: "floordiv"},
 }
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+_CACHE_LIMIT = 4096
 _lock = threading.RLock()
+# By id, because equal code objects may come from different files. Holding the original keeps its id its own.
+_cache: dict[int, tuple[CodeType, CodeType | None]] = {}
 
 
 def _hook(name: str, at: ast.AST, *args: Any) -> Any:
+    """The expression `hooks.name(*args)`. A constant holds the module's place, so that no variable is needed."""
     given: list[Any] = [x if isinstance(x, ast.AST) else ast.Constant(x) for x in args]
     return ast.copy_location(ast.Call(ast.Attribute(ast.Constant(_PLACEHOLDER), name, ast.Load()), given, []), at)
 
@@ -51,8 +55,10 @@ class _Rewriter(ast.NodeTransformer):
             inside = list(_in_scope(node))
             self.locals = {x.id for x in inside if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)}
             self.locals |= {x.arg for x in inside if isinstance(x, ast.arg)}
-            self.locals -= {name for x in inside if isinstance(x, ast.Global) for name in x.names}
+            self.locals -= {name for x in inside if isinstance(x, (ast.Global, ast.Nonlocal)) for name in x.names}
+        annotation, node.returns = getattr(node, "returns", None), None
         self.generic_visit(node)
+        node.returns = annotation
         self.locals = outer
         return node
 
@@ -62,6 +68,26 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     visit_arg = visit_MatchValue = visit_MatchClass = visit_MatchMapping = _unchanged
+
+    def visit_Match(self, node: ast.Match) -> Any:
+        """A pattern can't hold a call, so a guard before it puts `hooks.pattern(cls)` into a variable for it."""
+        self.generic_visit(node)
+        cases = []
+        for case in node.cases:
+            for part in [x for x in ast.walk(case.pattern) if isinstance(x, ast.MatchClass)]:
+                name = f"<class at {part.lineno}:{part.col_offset}>"
+                store = ast.NamedExpr(ast.Name(name, ast.Store()), _hook("pattern", part, part.cls))
+                never = ast.Compare(store, [ast.Is()], [ast.Constant(...)])
+                cases.append(ast.match_case(ast.MatchAs(), never, [ast.Pass()]))
+                part.cls = ast.Name(name, ast.Load())
+            cases.append(case)
+        node.cases = cases
+        return node
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> Any:
+        self.generic_visit(node)
+        node.body.insert(0, ast.copy_location(ast.Expr(_hook("caught", node)), node))
+        return node
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
         node.value = node.value and self.visit(node.value)
@@ -74,8 +100,9 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:
         self.generic_visit(node)
-        plain_read = isinstance(node.ctx, ast.Load) and not node.attr.startswith("__")  # those may be mangled
-        return _hook("attribute", node, node.value, node.attr) if plain_read else node
+        mangled = node.attr.startswith("__") and not node.attr.endswith("__")
+        is_hooked = isinstance(node.ctx, ast.Load) and not mangled
+        return _hook("attribute", node, node.value, node.attr) if is_hooked else node
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         self.generic_visit(node)
@@ -129,6 +156,8 @@ def _inner(code: CodeType) -> list[CodeType]:
 
 
 def _linked(code: CodeType, hooks: ModuleType) -> CodeType:
+    """`code`, with the module `hooks` in the placeholder's place."""
+
     def link(x: Any) -> Any:
         return _linked(x, hooks) if isinstance(x, CodeType) else hooks if type(x) is str and x == _PLACEHOLDER else x
 
@@ -136,6 +165,7 @@ def _linked(code: CodeType, hooks: ModuleType) -> CodeType:
 
 
 def _paired(old: CodeType, new: CodeType) -> Iterator[tuple[CodeType, CodeType]]:
+    """Each function nested in `old`, with its counterpart in `new`."""
     olds, news = _inner(old), _inner(new)
     if [(x.co_name, x.co_freevars) for x in olds] == [(x.co_name, x.co_freevars) for x in news]:
         for pair in zip(olds, news):
@@ -175,8 +205,25 @@ def _spans(statement: Any, line: int) -> bool:
 _source = functools.lru_cache(maxsize=64)(_Source)
 
 
+def is_rewritten(code: CodeType, hooks: ModuleType) -> bool:
+    return any(x is hooks or (isinstance(x, CodeType) and is_rewritten(x, hooks)) for x in code.co_consts)
+
+
 def rewritten(code: CodeType, module_globals: dict[str, Any], hooks: ModuleType) -> CodeType | None:
-    """None if the source is not to be had, or is not what `code` was compiled from."""
+    """`code` with calls to `hooks`. None if its source can't be found, or is not what it was compiled from."""
+    entry = _cache.get(id(code))
+    if entry is None:
+        new = code if is_rewritten(code, hooks) else _from_source(code, module_globals, hooks)
+        if new is None:  # the lines that Python remembers may be from before the module was reloaded
+            linecache.checkcache(code.co_filename)
+            new = _from_source(code, module_globals, hooks)
+        if len(_cache) > _CACHE_LIMIT:
+            _cache.clear()
+        entry = _cache[id(code)] = code, new
+    return entry[1]
+
+
+def _from_source(code: CodeType, module_globals: dict[str, Any], hooks: ModuleType) -> CodeType | None:
     text = "".join(linecache.getlines(code.co_filename, module_globals))
     try:
         with _lock, warnings.catch_warnings():

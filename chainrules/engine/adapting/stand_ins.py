@@ -8,49 +8,86 @@ import functools
 import importlib
 import itertools
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ...core.arrays import Wrapper, as_array, cast, dtype_of, plain
-from ...core.trees import map_leaves
-from ..creation import asarray, holds_tracer, writable
+from ...core.errors import NoRuleError, user_line
+from ..creation import asarray, holds_tracer, undifferentiated, writable
 from ..mirrors import load_scipy_rules
+from ..traced import Traced
 from . import calls, hooks
 
 Function = Callable[..., Any]
 
 
-def _values(x: Any) -> Any:
-    return map_leaves(lambda path, leaf: plain(leaf.held()[0]) if isinstance(leaf, Wrapper) else leaf, x)  # type: ignore[attr-defined]
+def _value(x: Any) -> Any:
+    """The plain value. `compile` doesn't see this read, so no result may depend on it."""
+    return plain(x.held()[0]) if isinstance(x, Traced) else x
 
 
-def _number(x: Any) -> Any:
-    """A scalar of double precision, as Python's own functions make of their arguments."""
-    if not isinstance(x, Wrapper):
+def _python_number(x: Any) -> Any:
+    """`x.item()`, still traced. Unlike NumPy's scalars, Python's raise on `1 / x` at 0, and compare to a `bool`."""
+    if not isinstance(x, Traced):
+        return x.item() if isinstance(x, (np.generic, np.ndarray)) and not x.ndim else x
+    kind = type(plain(x))
+    if kind is float or kind is complex:
         return x
-    x = x.item() if isinstance(plain(x), np.ndarray) else x  # type: ignore[attr-defined]
-    double = np.dtype(complex if dtype_of(x).kind == "c" else float)
-    return x if dtype_of(x) == double else cast(x, double)
+    if not x.owner.direction:  # `compile` records the conversion
+        return x.item()
+    if issubclass(kind, np.ndarray):
+        return _python_number(x.item())
+    if kind is not np.float64 and kind is not np.complex128:
+        x = cast(x, complex if x.dtype.kind == "c" else float)
+    return x.owner.wrap(_python_number(x.value), x.link)
 
 
-def _stand_in(original: Function, formula: Function | None) -> Function:
-    """`formula`, with the errors of `original`. Without one, the result has no derivative."""
+def _python_numbers(y: Any) -> Any:
+    return type(y)(map(_python_numbers, y)) if type(y) in (list, tuple) else _python_number(y)
+
+
+def tracer_method(method: Any) -> Function:
+    """A bound method of a tracer, made to return Python's numbers where that of an array does."""
+    if method.__name__ in ("item", "tolist"):
+        return lambda *args: _python_numbers(method(*args))
+    return method
+
+
+def _stand_in(original: Function, formula: Function) -> Function:
+    """`formula`, made to take and return Python's numbers and to raise the same errors, as `original` does."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not holds_tracer(args):
+        if not holds_tracer(args, kwargs):
             return original(*args, **kwargs)
-        y = original(*_values(args), **_values(kwargs))
-        return y if formula is None else formula(*map(_number, args), **kwargs)
+        try:
+            original(*map(_value, args), **{key: _value(x) for key, x in kwargs.items()})
+        except (ValueError, ArithmeticError):  # again, so that `compile` knows which values raise
+            return original(*undifferentiated(args), **undifferentiated(kwargs))
+        y = _python_numbers(formula(*map(_python_number, args), **kwargs))
+        if isinstance(y, Traced) and isinstance(recorded := undifferentiated(y), Traced):
+            bool(np.isfinite(recorded))  # a guard: a replay of `compile` must not go on where `original` would raise
+        return y
 
     return call
 
 
-def _special(name: str) -> Function:
+def _without_derivative(original: Function) -> Function:
+    return lambda *args, **kwargs: original(*undifferentiated(args), **undifferentiated(kwargs))
+
+
+def _test(ufunc: np.ufunc) -> Function:
+    return lambda x: bool(ufunc(x))
+
+
+def _scipy_special(name: str) -> Function:
     def call(x: Any) -> Any:
-        ufunc = getattr(importlib.import_module("scipy.special"), name)
+        try:
+            ufunc = getattr(importlib.import_module("scipy.special"), name)
+        except ImportError:
+            message = f"the derivative of this function of `math` needs SciPy, at {user_line()}."
+            raise NoRuleError(f"{message}\nInstall it: pip install 'chainrules[scipy]'.") from None
         load_scipy_rules(ufunc)
         return ufunc(x)
 
@@ -62,17 +99,39 @@ def _norm(*parts: Any) -> Any:
 
 
 def _log(x: Any, base: Any = None) -> Any:
-    return np.log(x) if base is None else np.log(x) / np.log(base)
+    return np.log(x) if base is None else np.log(1.0 * x) / np.log(1.0 * base)  # an int may be huge
+
+
+def _dist(p: Any, q: Any) -> Any:
+    p, q = list(p), list(q)
+    y = math.dist(map(_value, p), map(_value, q))
+    differences = (_python_number(a) - _python_number(b) for a, b in zip(p, q))
+    return _python_number(_norm(*differences)) if holds_tracer(p, q) else y
+
+
+def _remainder(x: Any, y: Any) -> Any:
+    a, b = undifferentiated((x, y))
+    return x - round((a - math.remainder(a, b)) / b) * y
+
+
+def _frexp(x: Any) -> Any:
+    exponent = math.frexp(undifferentiated(x))[1]
+    return np.ldexp(x, -exponent), exponent
 
 
 def _fsum(terms: Any) -> Any:
     terms = list(terms)
     if not holds_tracer(terms):
         return math.fsum(terms)
-    total = np.sum(as_array([_number(term) for term in terms]))
-    if not math.isfinite(plain(total)):
+    total = _python_number(np.sum(as_array([_python_number(term) for term in terms])))
+    if not np.isfinite(total):
         return total
-    return total + (math.fsum(_values(terms)) - plain(total))  # the correction is rounding error, with no derivative
+    # The correction is rounding error, with no derivative.
+    return total + (math.fsum(undifferentiated(terms)) - undifferentiated(total))
+
+
+def _float(x: Any) -> Any:
+    return x if type(plain(x)) is float else 1.0 * x  # `compile` traces integers too
 
 
 def _complex(real: Any = 0.0, imag: Any = 0.0) -> Any:
@@ -88,24 +147,22 @@ _SHARED = {
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "log": _log,
 }
-_TESTS = dict.fromkeys(("isnan", "isinf", "isfinite", "isclose"))
-_MATH: dict[str, Function | None] = {
+_TESTS = {name: _test(getattr(np, name)) for name in ("isnan", "isinf", "isfinite")}
+_MATH: dict[str, Function] = {
     **_SHARED,
     **_TESTS,
     **{name: getattr(np, name) for name in ("exp2", "expm1", "log1p", "log2", "cbrt", "fabs", "fmod", "copysign")},
     **{name: getattr(np, name) for name in ("degrees", "radians", "ldexp", "modf")},
-    **{name: _special(name) for name in ("erf", "erfc", "gamma")},
-    "lgamma": _special("gammaln"),
+    **{name: _scipy_special(name) for name in ("erf", "erfc", "gamma")},
+    "lgamma": _scipy_special("gammaln"),
     "atan2": np.arctan2,
     "pow": np.float_power,
     "hypot": _norm,
-    "dist": lambda p, q: _norm(*map(operator.sub, p, q)),
-    "remainder": lambda x, y: x - round((plain(x) - math.remainder(plain(x), plain(y))) / plain(y)) * y,
-    "frexp": lambda x: (np.ldexp(x, -math.frexp(plain(x))[1]), math.frexp(plain(x))[1]),
+    "remainder": _remainder,
+    "frexp": _frexp,
     "fma": lambda x, y, z: x * y + z,
-    "ulp": None,
 }
-_CMATH: dict[str, Function | None] = {
+_CMATH: dict[str, Function] = {
     **{name: _of_complex(formula) for name, formula in _SHARED.items()},
     **_TESTS,
     "phase": np.angle,
@@ -130,33 +187,58 @@ def _converter(cls: type, formula: Function) -> Function:
 
 
 def _isinstance(x: Any, classes: Any) -> bool:
-    return isinstance(x, classes) or (isinstance(x, Wrapper) and isinstance(plain(x), classes))
+    """A tracer is an instance of its value's classes, and of `Tracer`."""
+    if not isinstance(x, Wrapper):
+        return isinstance(x, classes)
+    options = classes if type(classes) is tuple else (classes,)
+    tracers = tuple(cls for cls in options if isinstance(cls, type) and issubclass(cls, Wrapper))
+    return isinstance(plain(x), classes) or isinstance(x, tracers)
+
+
+def _getattr(x: Any, name: str, *default: Any) -> Any:
+    try:
+        if isinstance(x, Wrapper):
+            getattr(plain(x), name)
+        return hooks.attribute(x, name)
+    except AttributeError:
+        if not default:
+            raise
+        return default[0]
+
+
+def _hasattr(x: Any, name: str) -> bool:
+    missing = object()
+    return hasattr(plain(x), name) if isinstance(x, Wrapper) else _getattr(x, name, missing) is not missing
+
+
+def _ndenumerate(arr: Any) -> Any:
+    x = as_array(arr)
+    return ((index, x[index]) for index in np.ndindex(x.shape)) if isinstance(x, Traced) else np.ndenumerate(arr)
 
 
 def _type(*args: Any, **kwargs: Any) -> Any:
     return type(plain(args[0])) if len(args) == 1 else type(*args, **kwargs)
 
 
-def _mapping(higher: Function) -> Function:
+def _with_function_first(higher: Function) -> Function:
     return lambda f, /, *args, **kwargs: higher(f and calls.callee(f), *args, **kwargs)
 
 
-def _keyed(higher: Function) -> Function:
+def _with_key(higher: Function) -> Function:
     return lambda *args, key=None, **kwargs: higher(*args, key=key and calls.callee(key), **kwargs)
 
 
 def _vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`np.vectorize.__call__`, which goes through object arrays."""
-    if self.signature or self.excluded or self.pyfunc is np._NoValue:  # type: ignore[attr-defined]
+    if self.signature or self.excluded or not callable(self.pyfunc):
         return self(*args, **kwargs)
     operands = [as_array(x) for x in (*args, *kwargs.values())]
     shape = np.broadcast_shapes(*map(np.shape, operands))
     if 0 in shape:
-        return self(*_values(args), **_values(kwargs))
+        return self(*undifferentiated(args), **undifferentiated(kwargs))
     f, operands, results = calls.callee(self.pyfunc), [np.broadcast_to(x, shape) for x in operands], []
     for index in np.ndindex(shape):
-        entries = [x[index] for x in operands]
-        entries = [x.item() if isinstance(x, np.generic) else x for x in entries]
+        entries = [_python_number(x[index]) for x in operands]
         results.append(f(*entries[: len(args)], **dict(zip(kwargs, entries[len(args) :]))))
     several = isinstance(results[0], tuple)
     columns = list(zip(*results)) if several else [results]
@@ -174,16 +256,21 @@ _TABLE: dict[Any, Function] = {
     **{getattr(math, name): _stand_in(getattr(math, name), f) for name, f in _MATH.items() if hasattr(math, name)},
     **{getattr(cmath, name): _stand_in(getattr(cmath, name), f) for name, f in _CMATH.items()},
     **{cls: _scalar_type(cls) for cls in (np.float16, np.float32, np.float64, np.complex64, np.complex128)},
-    **{f: _mapping(f) for f in (map, filter, functools.reduce, itertools.starmap)},
-    **{f: _keyed(f) for f in (min, max, sorted)},
+    **{f: _with_function_first(f) for f in (map, filter, functools.reduce, itertools.starmap)},
+    **{f: _with_key(f) for f in (min, max, sorted)},
+    **{f: _without_derivative(f) for f in (math.isclose, cmath.isclose, math.ulp)},
+    math.dist: _dist,
     math.fsum: _fsum,
-    float: _converter(float, lambda x: x),
+    float: _converter(float, _float),
     complex: _converter(complex, _complex),
     isinstance: _isinstance,
+    getattr: _getattr,
+    hasattr: _hasattr,
     type: _type,
     abs: lambda x: (hooks.special(x, "__abs__") or functools.partial(builtins.abs, x))(),
     np.vectorize.__call__: _vectorized,
     np.ndarray: _ndarray,
+    np.ndenumerate: _ndenumerate,
 }
-STAND_INS = {id(original): f for original, f in _TABLE.items()}
-"""By id, because adapted code may call things that can't be hashed."""
+BY_ID = {id(original): f for original, f in _TABLE.items()}
+"""The stand-ins, by the id of what they replace, because adapted code may call things that can't be hashed."""
