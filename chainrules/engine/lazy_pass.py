@@ -80,6 +80,8 @@ class _Deferred(BackwardPass):
     plain = True
 
     def __init__(self, step: Any, paths: list[Any], targets: dict[int, Spec]) -> None:
+        # An unpickled primitive registers its rules, so it must be met before the rule inside the step is.
+        self.function = step[2].rule.function if isinstance(step[2], Match) else None
         self.step, self.paths, self.targets = step, paths, targets
 
     def __call__(self, *parts: Any) -> list[Any]:

@@ -105,3 +105,11 @@ def test_a_checkpoint_sent_to_a_worker_still_knows_which_floats_vary(client):
         return np.sum(rows @ cr.checkpoint(lambda gain, w: np.sin(gain * w))(gain, X[0]))
 
     assert_close(fetch(client, cr.grad(loss)(0.7, uneven(X))), cr.grad(loss)(0.7, X))
+
+
+def test_parameters_pass_through_a_primitive_that_workers_cannot_import(client):
+    f = cr.primitive(lambda w: w**2)
+    with cr.rule_scope():
+        cr.rrule.register(f)(lambda f, w: (f(w), lambda dy: (cr.NoTangent(), 7 * dy)))
+        gradient = cr.grad(lambda w: np.sum(uneven(X) @ f(w)))(X[0])
+    assert_close(fetch(client, gradient), 7 * X.sum(axis=0))
