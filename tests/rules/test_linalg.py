@@ -254,10 +254,21 @@ def test_the_hessian_of_an_elastic_energy_at_rest():
     close(cr.hvp(lambda a: np.sum((linalg.svdvals(a) - 1) ** 2), rest, strain), expected)
 
 
-def test_reverse_over_reverse_refuses_repeated_values():
-    shear = np.array([[0.0, 1.0], [0.0, 0.0]])
+def forward_derivative(f):
+    return lambda t: cr.jvp(f, (t,), (1.0,))[1]
+
+
+@pytest.mark.parametrize("values", [linalg.eigvalsh, linalg.svdvals, lambda a: linalg.svd(a).S])
+@pytest.mark.parametrize(
+    ("outer", "inner"), [(cr.grad, cr.grad), (cr.grad, forward_derivative), (forward_derivative, forward_derivative)]
+)
+def test_only_forward_over_reverse_mode_goes_through_repeated_values(values, outer, inner):
+    def energy(t):
+        return np.sum((values(np.eye(2) + t * np.array([[0.0, 1.0], [1.0, 0.0]])) - 1) ** 2)
+
+    close(forward_derivative(cr.grad(energy))(0.0), 4)
     with pytest.raises(cr.DifferentiationError, match="hvp"):
-        cr.grad(cr.grad(lambda t: np.sum((linalg.svdvals(np.eye(2) + t * shear) - 1) ** 2)))(0.0)
+        outer(inner(energy))(0.0)
 
 
 def test_eigvals_of_a_large_matrix_keep_their_order():

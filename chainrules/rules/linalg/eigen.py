@@ -36,6 +36,7 @@ from .spectra import (
     diagonal_matrix,
     diagonal_of,
     differences,
+    distinct_values,
     mixing_cotangent,
     mixing_tangent,
     overlaps,
@@ -88,7 +89,7 @@ def eigh_frule(tangents: Any, f: Function, a: Array, UPLO: str = "L") -> tuple[A
     lower = UPLO.upper() == "L"
     x = strong_matmul(adjoint(v), strong_matmul(hermitian_from(tangents[1], lower), v))
     dv = _vectors_tangent(v, strong_matmul(v, mixing_tangent(x, w)), row_mask(v, 0 if lower else -1))
-    return y, (average_ties(diagonal_of(x).real, w), dv)
+    return y._replace(eigenvalues=distinct_values(w)), (average_ties(diagonal_of(x).real, w), dv)
 
 
 @rrule.register(np.linalg.eigh, ArrayLike)
@@ -151,7 +152,7 @@ def eig_frule(tangents: Any, f: Function, a: Array) -> tuple[Any, Any]:
     y = w, v = f(a)
     x = strong_matmul(_left_vectors(a, w, v), strong_matmul(tangents[1], v))
     dv = _vectors_tangent(v, _keeping_lengths(v, strong_matmul(v, mixing_tangent(x, w))), _largest_real_entries(v))
-    return y, (average_ties(diagonal_of(x), w), dv)
+    return y._replace(eigenvalues=distinct_values(w)), (average_ties(diagonal_of(x), w), dv)
 
 
 @rrule.register(np.linalg.eig, ArrayLike)

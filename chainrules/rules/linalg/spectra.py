@@ -24,7 +24,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import AbstractZero, DifferentiationError, ignore_derivatives, strong_multiply
+from ...core import AbstractZero, DifferentiationError, ignore_derivatives, primitive, scalar_rule, strong_multiply
 from ..aliases import Array
 from ..exact_value import untraced, with_value
 from ..products import conj, strong_matmul
@@ -98,10 +98,22 @@ def require_no_ties(w: Array) -> Array:
     """An array of True, or an error. Callers use the result, so that `compile` keeps the check."""
     if np.count_nonzero(tie_weights(w)) > w.size:
         raise DifferentiationError(
-            "reverse mode can't differentiate this gradient at a repeated eigenvalue or singular value.\n"
-            "Use chainrules.hvp, or jvp of the gradient."
+            "at a repeated eigenvalue or singular value, second derivatives need forward mode over reverse mode.\n"
+            "Use chainrules.hvp, chainrules.hessian, or jvp of the gradient."
         )
     return np.ones(w.shape, bool)
+
+
+@primitive
+def distinct_values(w: Array) -> Array:
+    """The values `w`, as a forward rule returns them: an outer differentiation refuses them at a tie.
+
+    A shared tangent hides how tied values split, and second derivatives depend on that.
+    """
+    return w.copy()
+
+
+scalar_rule(distinct_values, lambda y, w: require_no_ties(w))
 
 
 def unaligned_cotangent(dw: Array, w: Array, dv: Array) -> Array:

@@ -36,6 +36,7 @@ from .spectra import (
     diagonal_matrix,
     diagonal_of,
     differences,
+    distinct_values,
     gap_mask,
     mixing_cotangent,
     mixing_tangent,
@@ -64,7 +65,7 @@ def values_cotangent(factors: Any, ds: Array) -> Array:
 
 @frule.register(np.linalg.svdvals, ArrayLike)
 def svdvals_frule(tangents: Any, f: Function, x: Array) -> tuple[Array, Array]:
-    return f(x), values_tangent(x, tangents[1])
+    return distinct_values(f(x)), values_tangent(x, tangents[1])
 
 
 @rrule.register(np.linalg.svdvals, ArrayLike)
@@ -199,7 +200,7 @@ def _tall_cotangent(u: Array, s: Array, v: Array, du: Array, ds: Array, dv: Arra
 @frule.register(svd_factors, ArrayLike)
 def factors_frule(tangents: Any, f: Function, a: Array, full_matrices: bool) -> tuple[Any, Any]:
     y = u, s, vh = f(a, full_matrices)
-    return y, _factors_tangent(u, s, vh, tangents[1], aligned=False)
+    return y._replace(S=distinct_values(s)), _factors_tangent(u, s, vh, tangents[1], aligned=False)
 
 
 @rrule.register(svd_factors, ArrayLike)

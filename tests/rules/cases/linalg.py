@@ -95,6 +95,7 @@ CASES = [
     Case(eigen.aligned_eigh, H(C(2, 2))).through(lambda f, a: abs(f(a, *linalg.eigh(a), True)[1])),
     Case(svd.aligned_factors, A(R(3, 2))).through(lambda f, a: f(a, *linalg.svd(a, False))),
     Case(spectra.aligning_rotation, H(R(3, 3)), VALUES).to_order(0),
+    Case(spectra.distinct_values, np.array([1.0, 2.0])),
     Case(spectra.require_no_ties, R(3)).to_order(0),
     Case(eigen.eigvals_order, np.diag(VALUES), VALUES[::-1]).to_order(0),
     Case(spectra.tie_weights, VALUES).to_order(0),
