@@ -96,11 +96,11 @@ def rebuilt(visit: Callable[[Any], Any], x: Any) -> Any:
     return struct.replace(x, {key: rebuilt(visit, part) for key, part in struct.fields(x).items()})
 
 
-def identities(x: Any) -> list[Any]:
-    """The keys and objects in a struct, by which to tell later whether it has been changed."""
-    struct = None if type(x) is FunctionType else struct_of(type(x))
+def identities(x: Any, closures: bool = False, ignored: frozenset[int] = frozenset()) -> list[Any]:
+    """The keys and objects in a struct, to tell later whether it was changed. It skips the parts with `ignored` ids."""
+    struct = None if id(x) in ignored or (type(x) is FunctionType and not closures) else struct_of(type(x))
     if struct is None:
         return [ByIdentity(x)]
-    fields = struct.fields(x)
+    fields, ignored = struct.fields(x), ignored | {id(x)}
     others = [(name, ByIdentity(value)) for name, value in state_of(x).items() if name not in fields]
-    return [*fields, *others, *(found for part in fields.values() for found in identities(part))]
+    return [*fields, *others, *(found for part in fields.values() for found in identities(part, closures, ignored))]

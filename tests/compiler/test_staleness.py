@@ -598,6 +598,78 @@ def test_a_cache_filled_by_the_first_call_costs_one_more_recording():
     assert_agree(replayed(compiled, X + 1), 2 * (X + 1))
 
 
+def global_changed_and_restored(x):
+    settings.rate = 3.0
+    y = cr.primitive(lambda x: settings.rate * x)(x)
+    settings.rate = 2.0
+    return y
+
+
+def variable_changed_after_the_call(x):
+    rate = 2.0
+    y = cr.primitive(lambda x: rate * x)(x)
+    rate = 3.0
+    return y
+
+
+def object_changed_between_calls(x):
+    model, call = Model(), cr.primitive(Model.__call__)
+    y = call(model, x)
+    model.weights *= 2
+    y = y + call(model, x)
+    model.weights /= 2
+    return y
+
+
+def generator_given_to_the_call(x):
+    return cr.primitive(lambda rng, x: rng.normal() * x)(np.random.default_rng(0), x)
+
+
+def dict_filled_by_the_call(x):
+    info = {}
+    cr.primitive(lambda x, info: info.update(total=x.sum()))(x, info)
+    return info.get("total", 0.0)
+
+
+def local_log_filled_by_the_call(x):
+    log = []
+    cr.primitive(lambda x: log.append(x.sum()))(x)
+    return log[0]
+
+
+def buffer_that_the_first_call_leaves_as_it_is(x):
+    out = np.zeros(3)
+    cr.primitive(lambda x, out: np.maximum(x - 2, 0, out=out))(x, out)
+    return out * x
+
+
+@uncompiled
+@pytest.mark.parametrize(
+    "f",
+    [
+        global_changed_and_restored,
+        variable_changed_after_the_call,
+        object_changed_between_calls,
+        generator_given_to_the_call,
+        dict_filled_by_the_call,
+        local_log_filled_by_the_call,
+        buffer_that_the_first_call_leaves_as_it_is,
+    ],
+)
+def test_state_that_a_primitive_shares_with_its_caller(f):
+    compiled = cr.compile(f)
+    for x in (X, X + 1, X + 2):
+        assert_agree(compiled(x), f(x))
+
+
+def test_a_log_kept_by_a_rule_that_stays_a_call():
+    log, cube = [], cr.primitive(lambda x: x**3)
+    cr.scalar_rule(cube, lambda y, x: log.append("slope") or 3 * float(x) ** 2)
+    compiled = check(cr.grad(cube), (1.0,))
+    log.clear()
+    assert (replayed(compiled, 2.0), log) == (12.0, ["slope"])
+
+
 def branch(x):
     return np.sum(x**2) if x[0] > 0 else np.sum(np.sin(x))
 

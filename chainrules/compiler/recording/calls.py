@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -13,9 +14,11 @@ from ...core.parameters import Arguments, Keywords, parameters_of
 from ...core.primitive import Primitive
 from ...core.spelling import Function
 from ...core.trees import leaves, map_leaves
+from ...engine.constants import COPY_LIMIT
 from ...engine.inputs import private_copy
 from ...engine.traced_array import TracedArray, View
 from ..graph import CALL, PART, Node, same_bits
+from ..signature import identities
 from ..watching.libraries import is_immutable
 from .opaque import Call, Passing, Template, is_numeric, take_apart
 from .operations import recognise, shipped_name
@@ -33,7 +36,7 @@ _NEW_ARRAYS = {np.zeros_like, np.ones_like, np.empty_like}
 
 def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywords, rule: bool = False) -> Any:
     """Run a call and record it. With `rule`, `f` is a part of a user's rule, and may overwrite its traced arrays."""
-    template, graph = Template(args, kwargs), recorder.graph
+    template, graph = Template(args, kwargs, recorder.tallies), recorder.graph
     operands, template.operands = template.operands, []
     ours = [x for x in operands if isinstance(x, Recorded) and x.owner is recorder]
     for x in ours:
@@ -48,34 +51,57 @@ def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywor
         return _as_constant(recorder, template.call(f, values))
 
     users_code = rule or (isinstance(f, Primitive) and not shipped_name(f))
-    count, may_write = len(graph.nodes), users_code or _may_overwrite(f, args, kwargs)
+    may_write = users_code or _may_overwrite(f, args, kwargs)
     given = list(map(private_copy, values)) if may_write else values
+    count = len(graph.nodes)
+    _watch_surroundings(recorder, body, template, users_code)
+    filled = template.filled(given)
+    contents = identities(filled, True, recorder.tallies) if users_code or template.functions else None
     with recorder.suspended():
-        y = recorder.compute(template.call, body, given)
-    passing = tuple(map(_passing, operands, given)) if may_write else ()
-    if not all(same_bits(a, b) or (rule and how.always_copy) for a, b, how in zip(given, values, passing)):
-        recorder.abandon(f"{name_of(f)} overwrites its argument")
+        y = recorder.compute(functools.partial(body, *filled[0], **filled[1]))
+
+    def refuse(what: str) -> NoReturn:
+        recorder.abandon(f"{'a rule' if rule else name_of(f)} {what}")
+
+    if contents is not None and identities(filled, True, recorder.tallies) != contents:
+        refuse("changes a list, dict or object that it is given")
+    for x, before, after in zip(operands, values, given) if may_write else ():
+        if not (rule and isinstance(x, TracedArray)) and not same_bits(before, after):
+            refuse("overwrites its argument")
     if len(graph.nodes) != count or traced_in((y,)):
-        recorder.abandon(f"{name_of(f)} uses values that it isn't given as arguments")
+        refuse("uses values that it isn't given as arguments")
 
     if not users_code and all(x.link is None for x in ours):
         result = _as_constant(recorder, y)
     elif (node := recognise(graph, f, args, kwargs, y)) is not None:
         result = recorder.wrap(y, node)
     else:
-        # Objects that shipped rules pass to shipped primitives may fill their caches, but never change otherwise.
-        recorder.watch_objects([x for x in template.others if users_code or not _is_shipped(type(x))])
+        passing = tuple(_passing(x, copy, rule) for x, copy in zip(operands, given)) if may_write else ()
         nodes = tuple(node_of(graph, x if getattr(x, "owner", 0) is recorder else v) for x, v in zip(operands, values))
         result = _opaque(recorder, Call(body, template, *_expected_result(recorder, f, y, rule), passing), nodes, y)
     if not may_write:
         _note_views(recorder, result, f, args, kwargs, operands)
     elif not users_code and isinstance(y, np.ndarray) and any(y is x for x in given):
-        recorder.abandon(f"{name_of(f)} may overwrite its argument")
+        refuse("may overwrite its argument")
     return result
 
 
-def _passing(operand: Any, given: Any) -> Passing:
-    return Passing(getattr(given, "strides", None), always_copy=isinstance(operand, TracedArray))
+def _watch_surroundings(recorder: Recorder, f: Function, template: Template, users_code: bool) -> None:
+    """What a call can read, besides its operands, must be the same in a replay as it is now."""
+    # Objects that shipped rules pass to shipped primitives may fill their caches, but never change otherwise.
+    for x in template.others:
+        if not is_immutable(x) and (users_code or not _is_shipped(type(x))):
+            recorder.require_constant(x, id(x), everything=True)
+    if users_code:
+        recorder.require_constant(f, id(f))
+    for function in template.functions:  # their closures are copied, which leaves their globals
+        recorder.require_constant(function, id(function.__code__))
+
+
+def _passing(operand: Any, given: Any, rule: bool) -> Passing:
+    """Large constants are neither copied nor checked: that could cost more than the call."""
+    copied = type(given) is np.ndarray and (isinstance(operand, TracedArray) or given.nbytes <= COPY_LIMIT)
+    return Passing(getattr(given, "strides", None), always_copy=copied, checked=copied and not rule)
 
 
 def _is_shipped(cls: type) -> bool:
@@ -102,7 +128,8 @@ def _expected_result(recorder: Recorder, f: Function, y: Any, rule: bool) -> tup
         # A pullback may hold functions and modules. A NumPy call that returns None has a side effect.
         fixed = (is_immutable(leaf) and (form or isinstance(f, Primitive))) or (rule and hasattr(leaf, "__name__"))
         if not is_numeric(leaf) and not fixed:
-            recorder.abandon(f"{name_of(f)} returns a {type(leaf).__name__}, which is not a number or an array")
+            what = "a rule that can't be recorded returns or captures" if rule else f"{name_of(f)} returns"
+            recorder.abandon(f"{what} a {type(leaf).__name__}, which is not a number or an array")
     return form, [Node(PART, None, (), None, leaf) if is_numeric(leaf) else leaf for leaf in found]
 
 

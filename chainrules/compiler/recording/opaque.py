@@ -17,7 +17,7 @@ from ...core.trees import map_leaves
 from ...core.zeros import Symbolic
 from ...engine.inputs import assigned_variables
 from ..errors import Mismatch
-from ..graph import Node
+from ..graph import Node, same_bits
 from .values import Recorded
 
 
@@ -37,12 +37,17 @@ class Slot:
 
 
 class Template:
-    """The arguments of a call as they are now, with a `Slot` for each array and each recorded number."""
+    """A copy of the arguments of a call, with a `Slot` for each array and each recorded number.
 
-    def __init__(self, args: Arguments, kwargs: Keywords) -> None:
+    The containers whose ids are in `shared` are not copied.
+    """
+
+    def __init__(self, args: Arguments, kwargs: Keywords, shared: frozenset[int] = frozenset()) -> None:
         self.operands: list[Any] = []
         self.others: list[Any] = []
         """The leaves that could be neither copied nor replaced."""
+        self.functions: list[FunctionType] = []
+        self._shared = shared
         self.args = tuple([self._outline(x, ()) for x in args])
         self.kwargs = {name: self._outline(x, ()) for name, x in kwargs.items()}
         self._places = [(i, x.number) for i, x in enumerate(self.args) if type(x) is Slot]
@@ -50,7 +55,7 @@ class Template:
 
     def _outline(self, x: Any, ancestors: tuple[int, ...]) -> Any:
         cls = type(x)
-        if cls in ATOMS or id(x) in ancestors:
+        if cls in ATOMS or id(x) in ancestors or id(x) in self._shared:
             return x
         if issubclass(cls, Recorded) or (cls is np.ndarray and is_numeric(x)):
             self.operands.append(x)
@@ -59,18 +64,25 @@ class Template:
         if struct is None:
             self.others.append(x)
             return x
-        shared = assigned_variables(x.__code__) if cls is FunctionType else ()
+        rebound = assigned_variables(x.__code__) if cls is FunctionType else ()
         inner = (*ancestors, id(x))
-        fields = {key: self._outline(part, inner) for key, part in struct.fields(x).items() if key not in shared}
-        return struct.replace(x, fields) if fields or cls is not FunctionType else x
+        fields = {key: self._outline(part, inner) for key, part in struct.fields(x).items() if key not in rebound}
+        copy = struct.replace(x, fields) if fields or cls is not FunctionType else x
+        if cls is FunctionType:
+            self.functions.append(copy)
+        return copy
 
-    def call(self, f: Function, values: Sequence[Any]) -> Any:
+    def filled(self, values: Sequence[Any]) -> tuple[Sequence[Any], Keywords]:
+        """The arguments, with these values for the operands."""
         if self._flat:
             args = list(self.args)
             for place, number in self._places:
                 args[place] = values[number]
-            return f(*args, **self.kwargs)
-        args, kwargs = map_leaves(lambda path, x: values[x.number] if type(x) is Slot else x, (self.args, self.kwargs))
+            return args, self.kwargs
+        return map_leaves(lambda path, x: values[x.number] if type(x) is Slot else x, (self.args, self.kwargs))
+
+    def call(self, f: Function, values: Sequence[Any]) -> Any:
+        args, kwargs = self.filled(values)
         return f(*args, **kwargs)
 
 
@@ -98,6 +110,8 @@ class Passing(NamedTuple):
 
     strides: tuple[int, ...] | None
     always_copy: bool
+    checked: bool
+    """Whether a replay must fail if the call has written to it."""
 
 
 def _passed(x: Any, passing: Passing) -> Any:
@@ -121,15 +135,16 @@ class Call(NamedTuple):
     """If `f` is not trusted with shared memory, how it must get each operand. Its results are then copied too."""
 
     def run(self, *values: Any) -> Any:
-        if self.passing:
-            values = tuple(map(_passed, values, self.passing))
-        y = self.template.call(self.f, values)
+        given = tuple(map(_passed, values, self.passing)) if self.passing else values
+        y = self.template.call(self.f, given)
+        if self.passing and any(how.checked and not same_bits(a, b) for a, b, how in zip(given, values, self.passing)):
+            raise Mismatch
         if not self.form:
-            return self._checked(y, self.expected[0], values)
+            return self._checked(y, self.expected[0], given)
         form, found = take_apart(y)
         if form != self.form:
             raise Mismatch
-        return [self._checked(leaf, like, values) for leaf, like in zip(found, self.expected)]
+        return [self._checked(leaf, like, given) for leaf, like in zip(found, self.expected)]
 
     def _checked(self, y: Any, like: Any, values: Sequence[Any]) -> Any:
         if type(like) is not Node:

@@ -29,8 +29,6 @@ from .opaque import is_numeric
 from .recorder import Recorder
 from .values import Recorded
 
-_TYPE_TESTS = ("isinstance", "hasattr", "getattr", "__class__")
-
 
 class Recording(NamedTuple):
     value: Any
@@ -49,7 +47,7 @@ def record(f: Callable[..., Any], args: Arguments, kwargs: Keywords, key: tuple[
     """Run `f` and record it. If this raises `Unrecordable`, there is no result, and `f` must be run uncompiled."""
     watch = Watch([f, *roots_in(key)])
     randomness = Randomness(watch.generators)
-    recorder = Recorder(disguise=not watch.names.keys().isdisjoint(_TYPE_TESTS))
+    recorder = Recorder(watch, randomness)
     token = rule_runner.set(functools.partial(run_rule, recorder))
     try:
         with randomness.checking_calls() if watch.impure else contextlib.nullcontext():

@@ -25,7 +25,7 @@ from ...engine.trace import Trace
 from ...engine.traced_array import TracedArray
 from ..errors import Unrecordable
 from ..graph import CONSTANT, GUARD, Graph, same_bits
-from ..watching.libraries import is_immutable
+from ..watching.randomness import Randomness
 from ..watching.watch import Watch
 from .calls import record_call
 from .indexing import basic_index, indexed, updated
@@ -38,18 +38,20 @@ ndarray, float64 = np.ndarray, np.float64
 
 _WRITERS = {operator.setitem, np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal, np.copyto}
 _LAYOUT_READERS = {np.may_share_memory, np.shares_memory}
+_TYPE_TESTS = ("isinstance", "hasattr", "getattr", "__class__")
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 
 
 class Recorder(Trace):
-    """With `disguise`, its tracers pass `isinstance` and `hasattr` tests as the plain values would."""
+    """`watch` and `randomness` are those of the function that it records."""
 
     direction = ""
 
-    def __init__(self, disguise: bool) -> None:
+    def __init__(self, watch: Watch, randomness: Randomness) -> None:
         super().__init__()
+        self._watch, self._randomness, self.tallies = watch, randomness, frozenset(watch.tallies)
         self.graph = Graph()
-        self.classes: Any = DISGUISED_CLASSES if disguise else CLASSES
+        self.classes: Any = CLASSES if watch.names.keys().isdisjoint(_TYPE_TESTS) else DISGUISED_CLASSES
         self.flaw: str | None = None
         """Why the graph must not be replayed, even if this run's result is right."""
         self.failure: Exception | None = None
@@ -59,7 +61,7 @@ class Recorder(Trace):
         """Whether it is trying to record a rule's code, in which no guard is allowed."""
         self._unwritable: list[tuple[TracedArray, int, Any, Any]] = []
         self._watches: dict[int, tuple[Any, Watch]] = {}
-        self._suspended = False
+        self._suspended = self._state_changed = False
 
     def wrap(self, value: Any, link: Any) -> Any:
         cls = type(value)
@@ -100,11 +102,17 @@ class Recorder(Trace):
         finally:
             self._suspended = before
 
-    def watch_objects(self, objects: list[Any]) -> None:
-        """An opaque call was given these. Its replays see their final state, so that must be the present one."""
-        for x in objects:
-            if not is_immutable(x) and id(x) not in self._watches:
-                self._watches[id(x)] = x, Watch([x], everything=True)
+    def require_constant(self, x: Any, key: int, everything: bool = False) -> None:
+        """An opaque call is about to read `x`. Its replays will see the final state, so `x` may not change from now."""
+        if key not in self._watches:
+            try:
+                watch = Watch([x], self._watch, everything)
+            except Unrecordable as error:
+                self.abandon(str(error))
+            self._watches[key] = x, watch
+            self._randomness.include(watch.generators)
+        elif not self._watches[key][1].holds():
+            self._state_changed = True
 
     def forbid_writes(self, x: TracedArray, alias: Any = None) -> None:
         """In a plain run `x` would share memory with the caller's array, or with `alias`, so neither may change."""
@@ -115,8 +123,8 @@ class Recorder(Trace):
             if _count_writes(root) != writes or (alias is not None and not same_bits(alias, copy)):
                 shared = "an argument" if alias is None else "an array that it has passed to np.asarray"
                 raise Unrecordable(f"it writes to {shared}. Write to a copy")
-        if not all(watch.holds() for _, watch in self._watches.values()):
-            self.flaw = "it changes an object after passing it to a primitive"
+        if self._state_changed or not all(watch.holds() for _, watch in self._watches.values()):
+            self.flaw = "an object or variable that one of its primitives or rules reads changes while it runs"
 
     def compute(self, f: Function, *args: Any) -> Any:
         try:

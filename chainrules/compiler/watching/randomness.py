@@ -44,8 +44,12 @@ class Randomness:
 
     def __init__(self, generators: Iterable[Any]) -> None:
         torch = getattr(sys.modules.get("torch"), "default_generator", None)
-        self._saved = [(g, *_save(g)) for g in (np.random, random, torch, *generators) if g is not None]
+        self._saved: list[tuple[Any, Any, Callable[[], Any] | None]] = []
         self._impure_call: str | None = None
+        self.include([np.random, random, *generators, *([torch] if torch else [])])
+
+    def include(self, generators: Iterable[Any]) -> None:
+        self._saved += [(generator, *_save(generator)) for generator in generators]
 
     def flaw(self) -> str | None:
         """Why the run can't be repeated, if it can't."""
@@ -55,7 +59,7 @@ class Randomness:
 
     def rewind(self) -> None:
         """Undo the draws of a run whose result is thrown away."""
-        for generator, state, restore in self._saved:
+        for generator, state, restore in reversed(self._saved):
             if restore and _save(generator)[0] != state:
                 restore()
 
@@ -73,7 +77,7 @@ class Randomness:
             sys.setprofile(None)
 
     def _check_call(self, frame: Any, event: str, function: Any) -> None:
-        if event == "c_call" and self._impure_call is None:
+        if event == "c_call" and self._impure_call is None and "importlib" not in frame.f_code.co_filename:
             name, module = function.__name__, function.__module__
             if "rand" in name or name in _IMPURE_FUNCTIONS or (module in _IMPURE_MODULES and name not in _HARMLESS):
                 self._impure_call = f"it calls {name}, whose result can change, at {user_line()}. Pass that result in"

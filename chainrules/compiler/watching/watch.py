@@ -53,10 +53,11 @@ _CONSTRUCTORS = {"__init__", "__new__", "__post_init__", "__init_subclass__", "_
 class Watch:
     """The state that can be reached from `roots`. `holds()` tells whether it is still as it was.
 
-    With `everything`, all attributes are watched, as they must be for objects that are passed to unknown code.
+    The compiled function has one. So has each thing that an opaque call is given, with the former as its `outer`. With
+    `everything`, all attributes are watched, as they must be for objects that are passed to unknown code.
     """
 
-    def __init__(self, roots: Iterable[Any], everything: bool = False) -> None:
+    def __init__(self, roots: Iterable[Any], outer: Watch | None = None, everything: bool = False) -> None:
         self.snapshot = Snapshot()
         self.holds = self.snapshot.holds
         self.generators: list[Any] = []
@@ -64,6 +65,9 @@ class Watch:
         """Whether it can reach a library function that may read a clock, a file or a source of entropy."""
         self.names: dict[str, bool] = {"getattr": True} if everything else {}
         """The attributes and library functions that the code uses. A name maps to False if it is only a tally."""
+        self.tallies: set[int] = set()
+        """The ids of the containers that are tallies, and of the cells and namespaces of the numbers that are."""
+        self._outer = outer
         self._constructors: list[Any] = []
         """Those of classes that the code doesn't name. They are visited only if it uses one of `_CONSTRUCTION`."""
         self._assigned: set[str] = set()
@@ -73,8 +77,8 @@ class Watch:
         self._namespaces: list[tuple[Any, dict[str, bool]]] = []
         """Each object that has attributes, and the names that have been followed on it."""
         self._pending = list(roots)
-        self._rules = _users_rules()
-        if not everything:
+        self._rules = {} if outer else _users_rules()
+        if not outer:
             self._pending += self.snapshot.keep_items(custom_projections())
             self._pending += [
                 rule for f, rules in self._rules.items() if not isinstance(f, Primitive) for rule in rules
@@ -103,11 +107,17 @@ class Watch:
             raise Unrecordable(f"it can reach more than {MAX_OBJECTS:,} objects. Pass in the ones that it needs")
         return True
 
-    def _is_tally(self, value: Any) -> bool:
-        """Whether `value`, which the code only counts up or appends to, is of a type that makes that harmless."""
+    def _is_tally(self, value: Any, holder: Any) -> bool:
+        """Whether `value`, which the code only counts up or appends to, can be left unwatched."""
+        if type(value) not in (int, float, list, dict, collections.Counter, collections.defaultdict):
+            return False
+        place = id(holder if type(value) in (int, float) else value)
+        if self._outer:  # the compiled function may read a tally that it has made itself
+            return place in self._outer.tallies
+        self.tallies.add(place)
         if type(value) is list:
             self._logs.append((value, len(value)))
-        return type(value) in (int, float, list, dict, collections.Counter, collections.defaultdict)
+        return True
 
     def _note_library_use(self, module: Any, name: str) -> None:
         self.impure |= not is_pure(module, name)
@@ -198,11 +208,11 @@ class Watch:
         for name, matters in reads.attributes.items():
             self.names[name] = matters or self.names.get(name, False)
         for name, cell in cells.items():
-            tally = not reads.cells.get(name, True) and self._is_tally(cell.cell_contents)
+            tally = not reads.cells.get(name, True) and self._is_tally(cell.cell_contents, cell)
             if not tally and self._first_time(id(cell), cell):
                 self._pending.append(keep.keep_cell(cell))
         for name, matters in reads.variables.items():
-            tally = not matters and self._is_tally(f.__globals__.get(name))
+            tally = not matters and self._is_tally(f.__globals__.get(name), f.__globals__)
             if not tally and self._first_time((id(f.__globals__), name), f.__globals__):
                 value = keep.keep_entry(f.__globals__, name)
                 if value is ABSENT:
@@ -280,7 +290,7 @@ class Watch:
             counts = name in table or name in slots or name in self._assigned or _inherits(owner, name)
             if counts and done.get(name) not in (True, matters):
                 done[name] = matters
-                if matters or not self._is_tally(table.get(name)):
+                if matters or not self._is_tally(table.get(name), owner):
                     value = keep.keep_attribute(owner, name) if name in slots else keep.keep_entry(table, name)
                     self._pending.append(value)
 
