@@ -38,17 +38,22 @@ class Slope(NamedTuple):
     kinked: np.ndarray
 
 
-def rough_slopes(curves: Sequence[Curve], centre: np.ndarray, eps: np.ndarray) -> Slope:
-    """One row for each curve, from eight points each: enough for a smooth function of ordinary scale."""
-    steps = 0.8 * float(eps.max()) ** (1 / 6) / RATIO ** np.arange(4.0)
+def rough_slopes(curves: Sequence[Curve], centre: np.ndarray, eps: np.ndarray, cheap: bool = False) -> Slope:
+    """A row of slopes for each curve, from a few fixed steps: enough for a smooth function of ordinary scale.
+
+    Eight points a curve give about 11 digits in double precision. If `cheap`, four give about 9.
+    """
+    precision = float(eps.max())
+    largest, rungs = (3 * precision ** (1 / 3), 2) if cheap else (0.8 * precision ** (1 / 6), 4)
+    steps = largest / RATIO ** np.arange(rungs)
     slope = Slope(*(np.zeros((len(curves), centre.size), kind) for kind in (float, float, bool, bool, bool)))
     batch = max(1, _FLOATS_AT_ONCE // (4 * centre.size))
     for start in range(0, len(curves), batch):
         part = slice(start, start + batch)
         ahead, behind = (np.array([[curve(side * h) for curve in curves[part]] for h in steps]) for side in (1, -1))
         right, left = (ahead - centre) / steps[:, None, None], (centre - behind) / steps[:, None, None]
-        coarse, fine = _extrapolate((right + left) / 2, _CENTRAL)
-        gap = np.abs(_extrapolate((right - left) / 2, _GAP)).max(axis=0)
+        coarse, fine = _extrapolate((right + left) / 2, _CENTRAL[: rungs - 2])
+        gap = np.abs(_extrapolate((right - left) / 2, _GAP[: rungs - 1])).max(axis=0)
         error = SAFETY * (np.abs(fine - coarse) + gap + eps * (np.abs(centre) + np.abs(fine)) / steps[-2])
         known = np.isfinite(error)
         slope.value[part], slope.error[part] = np.where(known, coarse, 0), np.where(known, error, np.inf)

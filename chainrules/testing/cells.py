@@ -33,6 +33,8 @@ class Claim:
 
 
 class Mismatch(NamedTuple):
+    """A wrong entry of the Jacobian: that of the output coordinate `row` by the input coordinate `column`."""
+
     column: int
     row: int
     got: float
@@ -48,7 +50,7 @@ class Sample:
         self._reference = reference
         self.columns = Probes(reference.inputs, groups, True, reference.rng)
         curves = [self._curve(k) for k in range(len(groups))]
-        self.slope = rough_slopes(curves, reference.outputs.point, reference.eps)
+        self.slope = rough_slopes(curves, reference.outputs.point, reference.eps, reference.cheap)
         self._careful = np.zeros(self.slope.value.shape, bool) | ~reference.defined
 
     def _curve(self, k: int, rows: np.ndarray | slice = slice(None)) -> Callable[[float], np.ndarray]:
@@ -79,7 +81,14 @@ class Sample:
 
 
 class Cells:
-    """What a claim and the differences say about each pair of an input group (axis 0) and an output group (axis 1)."""
+    """What a claim and the differences say about each pair of an input group (axis 0) and an output group (axis 1).
+
+    Attributes:
+        got, expected, tolerance: for each cell, the claim's number, the differences', and how far apart they may be.
+        sharp: for each cell, whether the differences are precise enough to decide it.
+        resolved: for each input group, whether the differences say anything about it.
+        top: the largest slope measured so far, here or in the cells that these were split from.
+    """
 
     def __init__(self, reference: Reference, claim: Claim, sample: Sample, rows: np.ndarray, top: float) -> None:
         self._reference, self._claim, self._sample, self.top = reference, claim, sample, top
@@ -153,9 +162,8 @@ class Cells:
         singular = self.rows.any(slope.singular) | np.isinf(error)
         if self._claim.reverse:
             return singular | (singular | ~self._defined).any(axis=1, keepdims=True) | self._singular_elsewhere()
-        return singular | (singular.any(axis=0) | ~np.isfinite(self._reference.inputs.point).all()) & (
-            self.expected == 0
-        )
+        poisoned = singular.any(axis=0) | ~np.isfinite(self._reference.inputs.point).all()
+        return singular | (poisoned & (self.expected == 0))
 
     def _singular_elsewhere(self) -> np.ndarray:
         """For each input group, whether any output at all, examined here or not, is singular in it."""

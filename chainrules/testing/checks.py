@@ -11,13 +11,13 @@ from ..core.errors import name_of
 from ..core.parameters import read_parameters
 from ..core.trees import Path, show_path
 from ..core.written import WrittenRule
-from .conduct import check_conduct
-from .gaps import find_gaps
-from .linearisation import Linearisation, Subject
+from .behaviour import check_behaviour
+from .linearisation import Linearisation, RuleCall
 from .nesting import by_engine, check_higher_orders, engine_maps
-from .program import Program, Standard, name_result, verify
+from .program import LinearMap, Program, Settings, name_result, verify
 from .reporting import CheckError, not_a_test, report
 from .tree import Tree, constant
+from .unimplemented import find_unimplemented
 
 
 @not_a_test
@@ -45,7 +45,7 @@ def test_rrule(
         seed: seeds the random directions.
     """
     __tracebackhide__ = True
-    report(lambda: _check_rule(True, f, args, dict(fkwargs or {}), Standard(order, rtol, atol, seed)))
+    report(lambda: _check_rule(True, f, args, dict(fkwargs or {}), Settings(order, rtol, atol, seed)))
 
 
 @not_a_test
@@ -60,7 +60,7 @@ def test_frule(
 ) -> None:
     """Check the forward rule for `f(*args, **fkwargs)`, as `test_rrule` checks the reverse one."""
     __tracebackhide__ = True
-    report(lambda: _check_rule(False, f, args, dict(fkwargs or {}), Standard(order, rtol, atol, seed)))
+    report(lambda: _check_rule(False, f, args, dict(fkwargs or {}), Settings(order, rtol, atol, seed)))
 
 
 @not_a_test
@@ -89,10 +89,10 @@ def test_grads(
     It needs no rule of its own. The options are those of `test_rrule`.
     """
     __tracebackhide__ = True
-    report(lambda: _check_function(f, args, dict(fkwargs or {}), Standard(order, rtol, atol, seed)))
+    report(lambda: _check_function(f, args, dict(fkwargs or {}), Settings(order, rtol, atol, seed)))
 
 
-def _check_function(f: Any, args: Sequence[Any], kwargs: dict[str, Any], standard: Standard) -> None:
+def _check_function(f: Any, args: Sequence[Any], kwargs: dict[str, Any], settings: Settings) -> None:
     names, title = read_parameters(f).positional, name_of(f)
 
     def name(path: Path) -> str:
@@ -107,10 +107,10 @@ def _check_function(f: Any, args: Sequence[Any], kwargs: dict[str, Any], standar
     given = _program(evaluate, tree, title)
     _require_a_float(given, title)
     wide = given.widened()
-    claims = standard.claims(given, wide, lambda program: engine_maps(program, f"The derivative of {title}"))
-    verify(wide, claims, standard, first_order=True)
+    claims = settings.claims(given, wide, lambda program: engine_maps(program, f"The derivative of {title}"))
+    verify(wide, claims, settings, first_order=True)
     for modes in ((True, False), (False, True)):
-        check_higher_orders(wide, by_engine(wide, modes[0]), modes, title, standard, given.eps)
+        check_higher_orders(wide, by_engine(wide, modes[0]), modes, title, settings, given.eps)
 
 
 def _program(function: Callable[..., Any], tree: Tree, name: str, ignored: Sequence[Path] = ()) -> Program:
@@ -133,38 +133,38 @@ def _require_a_float(program: Program, name: str) -> None:
         )
 
 
-def _check_rule(reverse: bool, f: Any, args: Sequence[Any], kwargs: dict[str, Any], standard: Standard) -> None:
-    subject = Subject(reverse, f, args, kwargs)
+def _check_rule(reverse: bool, f: Any, args: Sequence[Any], kwargs: dict[str, Any], settings: Settings) -> None:
+    subject = RuleCall(reverse, f, args, kwargs)
     given = _program(subject.evaluate, subject.tree, subject.function)
-    if isinstance(subject.rule, WrittenRule):  # a mark or a definition may well give only integers
+    if isinstance(subject.rule, WrittenRule):  # a non_differentiable or composite rule may give only integers
         _require_a_float(given, subject.function)
-    frozen, ignored = find_gaps(subject, given, standard.rng)
+    frozen, ignored = find_unimplemented(subject, given, settings.rng)
     if frozen or ignored:
         subject.freeze(frozen)
         given = _program(subject.evaluate, subject.tree, subject.function, ignored)
     wide = given.widened()
 
-    def maps(program: Program) -> list[tuple[str, Any, bool]]:
-        return [(subject.title, check_conduct(subject, program, standard), reverse)]
+    def maps(program: Program) -> list[LinearMap]:
+        return [(subject.title, check_behaviour(subject, program, settings), reverse)]
 
-    claims = standard.claims(given, wide, maps)
-    verify(wide, claims, standard, first_order=True, note=lambda: _ignored_keywords(subject, wide, standard.rng))
+    claims = settings.claims(given, wide, maps)
+    verify(wide, claims, settings, first_order=True, note=lambda: _ignored_keywords(subject, wide, settings.rng))
 
     def derivative(point: Sequence[Any], seed: Sequence[Any]) -> Any:
         rule = Linearisation(subject, wide, point)
         parts = rule.leaves(seed)
         return wide.result.parts_of_value(rule.y), parts
 
-    check_higher_orders(wide, derivative, (reverse,), str(subject.rule), standard, given.eps)
+    check_higher_orders(wide, derivative, (reverse,), str(subject.rule), settings, given.eps)
 
 
-def _ignored_keywords(subject: Subject, program: Program, rng: np.random.Generator) -> str:
+def _ignored_keywords(subject: RuleCall, program: Program, rng: np.random.Generator) -> str:
     """A note on each keyword that changes the function, but not its rule's answer."""
     f, *args, kwargs = subject.tree.value
     notes = []
     for key in kwargs:
         try:
-            other = Subject(subject.reverse, f, args, {k: v for k, v in kwargs.items() if k != key})
+            other = RuleCall(subject.reverse, f, args, {k: v for k, v in kwargs.items() if k != key})
             without = Program(other.evaluate, other.tree.space).widened()
             rules = Linearisation(subject, program), Linearisation(other, without)
             seed = rules[0].seeds.random(rng, scaled=not subject.reverse)

@@ -14,7 +14,7 @@ import numpy as np
 
 from .cells import Cells, Claim, Mismatch, Sample
 from .probes import Probes, partition
-from .space import Space, weights
+from .space import Space, largest, weights
 
 FEW_GROUPS = 2
 _SPLIT = 4
@@ -24,7 +24,7 @@ _MOST_SPLITS_FOR_PRECISION = 12
 
 @dataclass
 class Verdict:
-    """The first entry found wrong, if any, and the inputs for which the differences could have shown one."""
+    """The first entry found wrong, if any. `resolved` marks the inputs whose differences could have shown one."""
 
     resolved: np.ndarray
     mismatch: Mismatch | None = None
@@ -32,7 +32,11 @@ class Verdict:
 
 
 class Reference:
-    """Finite differences of `function`, which maps the coordinates of `inputs` to those of `outputs`."""
+    """Finite differences of `function`, which maps the coordinates of `inputs` to those of `outputs`.
+
+    Each leaf is first cut into about `groups` groups. `cheap` is passed to `rough_slopes`, and `least_scale` is the
+    least size that the rounding of a claim is taken to be relative to.
+    """
 
     def __init__(
         self,
@@ -41,16 +45,17 @@ class Reference:
         outputs: Space,
         groups: int,
         rng: np.random.Generator,
+        cheap: bool,
+        least_scale: float,
     ) -> None:
         self.function, self.inputs, self.outputs, self.rng = function, inputs, outputs, rng
-        self.groups = groups
+        self.groups, self.cheap, self.least_scale = groups, cheap, least_scale
         self.eps = np.maximum(outputs.eps, inputs.eps.max())
         self.defined = np.isfinite(outputs.point)
-        self.height = float(np.abs(outputs.point[self.defined]).max(initial=0))
+        self.height = largest(outputs.point)
         self._first: Sample | None = None
         self.flat = True
         """Whether no slope so far has stood out from its error."""
-        self.least_scale = 0.0
 
     def check(self, claim: Claim) -> Verdict:
         """Compare `claim` with the differences, which later claims share."""
@@ -79,6 +84,7 @@ class Reference:
     def _examine(
         self, claim: Claim, sample: Sample, rows: np.ndarray, sizes: np.ndarray, verdict: Verdict, top: float
     ) -> None:
+        """Judge the cells of `sample` in these `rows`, and split the suspect ones in turn, into `verdict`."""
         cells = Cells(self, claim, sample, rows, top)
         columns = sample.columns.groups
 
@@ -115,13 +121,9 @@ class Reference:
         """Whether rounding the point moves the true derivative as far as the rule is off: no rule could do better."""
         if found.kinked or not np.isfinite(found.got):
             return False
+        point = np.nan_to_num(self.inputs.point, posinf=0, neginf=0)
         for _ in range(2):
-            shift = (
-                4
-                * claim.eps
-                * weights(self.rng, self.inputs.size)
-                * np.nan_to_num(self.inputs.point, posinf=0, neginf=0)
-            )
+            shift = 4 * claim.eps * weights(self.rng, self.inputs.size) * point
             value, error = self._slope_near(self.inputs.project(shift), found)
             if abs(found.got - found.expected) <= 4 * (abs(value - found.expected) - error - found.tolerance):
                 return True

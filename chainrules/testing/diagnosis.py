@@ -116,6 +116,7 @@ class Block:
         yield from self._swaps()
         yield from self._factors()
         yield from self._transposes()
+        yield from self._symmetry()
         bad = ~self._close(got, expected, self.error)
         busy = np.abs(expected) > self.error
         if not got[bad].any():
@@ -177,6 +178,16 @@ class Block:
                 f"a constant factor: the rule gives {simple if exact else format(factor, '.7g')} times the derivative."
                 + (" That is the number of entries combined: a sum and a mean may be mixed up." if counted else "")
             )
+
+    def _symmetry(self) -> Iterator[str]:
+        x = self.x
+        if len(x.shape) > 1 and x.shape[-1] == x.shape[-2] and len(self.columns) == x.size == np.prod(x.shape):
+            mirror = self.columns.reshape(x.shape).swapaxes(-1, -2).ravel()
+            if self._close(*(m + m[:, mirror] for m in (self.got, self.expected, self.error))).all():
+                yield (
+                    f"the rule is right only for symmetric changes of {x.name}. If the function reads one triangle, "
+                    "the derivative is 0 in the other. Or give the matrix a type whose ProjectTo keeps it symmetric."
+                )
 
     def _transposes(self) -> Iterator[str]:
         candidates = [self.got.T] if self.x.size == self.y.size else []

@@ -24,7 +24,7 @@ from .reporting import CheckError, blaming
 from .tree import Tree, constant
 
 
-class Subject:
+class RuleCall:
     """A call whose rule is to be checked. Its `tree` holds `(f, *args, kwargs)`."""
 
     def __init__(self, reverse: bool, f: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
@@ -64,6 +64,7 @@ class Subject:
         return self.names[path[0]] + show_path(path[2:] if path[:2] == (0, "__self__") else path[1:])
 
     def restated(self, call: Any) -> _Call:
+        """`(f, *args, kwargs)` as the core sees it, with the rule that it matches."""
         return _Call(REVERSE if self.reverse else FORWARD, call[0], tuple(call[1:-1]), call[-1])
 
     def evaluate(self, *leaves: Any) -> Any:
@@ -72,9 +73,12 @@ class Subject:
 
 
 class Linearisation:
-    """The rule of `subject`, called as a consumer would call it, on a private copy of the arguments."""
+    """The rule of `subject`, called as a consumer would call it, on a private copy of the arguments.
 
-    def __init__(self, subject: Subject, program: Program, leaves: Sequence[Any] | None = None) -> None:
+    It maps `seeds` to `targets`: cotangents of the result to those of the arguments, or tangents the other way.
+    """
+
+    def __init__(self, subject: RuleCall, program: Program, leaves: Sequence[Any] | None = None) -> None:
         self.subject, self.program = subject, program
         inputs = program.inputs
         self.call = subject.tree.assemble(inputs.values(inputs.point) if leaves is None else leaves)
@@ -117,16 +121,15 @@ class Linearisation:
     def __call__(self, vector: np.ndarray) -> np.ndarray:
         return self.read(self.leaves(self.seeds.tangents(vector)))
 
-    def raw(self, parts: Sequence[Any]) -> tuple[Any, Any]:
+    def unprojected(self, parts: Sequence[Any]) -> tuple[Any, Any]:
         """The tangent before the core projects it, and exactly what the author's pullback returned, if there is one."""
         call = self.subject.restated(self.call)
         match, seed, seen = call.match, self._seeded.tangent(parts), [None]
         assert match is not None
         rule = match.rule
         if not self.subject.reverse:
-            return rule.forward(match, None, call.from_consumer(tuple(seed)[:-1]), call.f, call.args, call.kwargs)[
-                1
-            ], None
+            tangents = call.from_consumer(tuple(seed)[:-1])
+            return rule.forward(match, None, tangents, call.f, call.args, call.kwargs)[1], None
         if isinstance(rule, WrittenRule) and rule.directions == (REVERSE,) and rule.style != "call":
             written, rule = rule.implementation, copy.copy(rule)
 
@@ -157,7 +160,7 @@ class Linearisation:
 
     def _misshapen(self, parts: Sequence[Any]) -> str:
         try:
-            tangent, _ = self.raw(parts)
+            tangent, _ = self.unprojected(parts)
             found = [unthunk(unforced_part(tangent, self._reached.value, path)) for path in self._reached.paths]
         except Exception:  # malformed in some other way, which the core's message tells
             return ""

@@ -10,7 +10,7 @@ import numpy as np
 from .. import engine
 from ..core.projection import materialize
 from ..core.trees import Path
-from .program import Program, Standard, verify
+from .program import LinearMap, Program, Settings, verify
 from .reporting import blaming
 from .space import Leaf, Space
 
@@ -28,11 +28,7 @@ _HIDDEN = (
 )
 
 
-def _dense(space: Space, vector: np.ndarray) -> list[Any]:
-    return [leaf.make_tangent(vector[leaf.span]) for leaf in space.leaves]
-
-
-def engine_maps(program: Program, subject: str, advice: str = "") -> list[tuple[str, Any, bool]]:
+def engine_maps(program: Program, subject: str, advice: str = "") -> list[LinearMap]:
     """The engine's pullback and pushforward of `program`, on coordinates."""
     inputs, outputs = program.inputs, program.outputs
     reverse, forward = f"{subject}, in reverse mode,", f"{subject}, in forward mode,"
@@ -41,17 +37,19 @@ def engine_maps(program: Program, subject: str, advice: str = "") -> list[tuple[
 
     def pull(vector: np.ndarray) -> np.ndarray:
         with blaming(reverse, lambda error: advice):
-            return inputs.read(pullback(_dense(outputs, vector)))
+            return inputs.read(pullback(outputs.dense_tangents(vector)))
 
     def push(vector: np.ndarray) -> np.ndarray:
         with blaming(forward, lambda error: advice):
-            _, pushed = engine.jvp(program.on_leaves, tuple(inputs.values(inputs.point)), tuple(_dense(inputs, vector)))
-            return outputs.read(pushed)
+            point, tangents = inputs.values(inputs.point), inputs.dense_tangents(vector)
+            return outputs.read(engine.jvp(program.on_leaves, tuple(point), tuple(tangents))[1])
 
     return [(reverse, pull, True), (forward, push, False)]
 
 
 def by_engine(program: Program, reverse: bool) -> Derivative:
+    """The built-in engine's derivative of `program`, in one mode."""
+
     def pulled(point: Sequence[Any], seed: Sequence[Any]) -> Any:
         y, pullback = engine.vjp(program.on_leaves, *point)
         return y, pullback(list(seed))
@@ -64,7 +62,7 @@ def check_higher_orders(
     derivative: Derivative,
     modes: Sequence[bool],
     subject: str,
-    standard: Standard,
+    settings: Settings,
     eps: float,
     order: int = 2,
 ) -> None:
@@ -72,29 +70,31 @@ def check_higher_orders(
 
     `derivative` is in reverse mode if `modes[0]` is. The orders above take each of the `modes`.
     """
-    if order > standard.order or not program.inputs.size or not program.outputs.size:
+    if order > settings.order or not program.inputs.size or not program.outputs.size:
         return
-    derived = _derived(program, derivative, modes[0], standard.rng, subject)
+    derived = _derived(program, derivative, modes[0], settings.rng, subject)
     source = f"The {_ORDINALS[order - 1]} derivative of {subject}"
-    claims = standard.claims(derived, derived, lambda program: engine_maps(program, source, _UNTRACEABLE))
+    claims = settings.claims(derived, derived, lambda program: engine_maps(program, source, _UNTRACEABLE))
     for claim in claims:
-        claim.rtol = standard.rtol(eps)
-    verify(derived, claims, standard, first_order=False, note=lambda: _HIDDEN)
+        claim.rtol = settings.rtol(eps)
+    verify(derived, claims, settings, first_order=False, note=lambda: _HIDDEN)
     for reverse in modes:
         following = sorted(modes, key=lambda mode: mode != reverse)
-        check_higher_orders(derived, by_engine(derived, reverse), following, subject, standard, eps, order + 1)
+        check_higher_orders(derived, by_engine(derived, reverse), following, subject, settings, eps, order + 1)
 
 
 def _derived(
     program: Program, derivative: Derivative, reverse: bool, rng: np.random.Generator, subject: str
 ) -> Program:
+    """`derivative` as a program, whose inputs are those of `program` followed by a random seed."""
     seeded, reached = (program.outputs, program.inputs) if reverse else (program.inputs, program.outputs)
     vector = seeded.random(rng, scaled=not reverse)
     if reverse:
         vector = np.where(np.isfinite(seeded.point), vector, 0)
+    # The seed of `x` is called `dx`, with as many d's as keep the names apart.
     taken = {leaf.name for leaf in (*program.inputs.leaves, *program.outputs.leaves)}
     prefix = next(p for p in ("d" * n for n in range(1, 99)) if not any(p + name in taken for name in taken))
-    seeds = [Leaf(prefix + leaf.name, part) for leaf, part in zip(seeded.leaves, _dense(seeded, vector))]
+    seeds = [Leaf(prefix + leaf.name, part) for leaf, part in zip(seeded.leaves, seeded.dense_tangents(vector))]
     count = len(program.inputs.leaves)
 
     def function(*leaves: Any) -> list[Any]:

@@ -12,10 +12,12 @@ from .cells import Claim
 from .comparison import FEW_GROUPS, Reference
 from .diagnosis import explain
 from .reporting import CheckError
-from .space import Space
+from .space import Space, largest
 from .tree import Tree
 
 _DOUBLE = float(np.finfo(float).eps)
+LinearMap = tuple[str, Callable[[np.ndarray], np.ndarray], bool]
+"""The `source`, `apply` and `reverse` of a Claim."""
 
 
 def name_result(path: Path) -> str:
@@ -47,7 +49,7 @@ class Program:
             return np.full(self.outputs.size, np.nan)
 
     def widened(self) -> Program:
-        """The same program in double precision, where differences resolve far more. Itself, if that changes it."""
+        """The program in double precision, where differences resolve far more; `self` if that gives another result."""
         if all(leaf.eps == _DOUBLE for leaf in self.inputs.leaves):
             return self
         try:
@@ -57,21 +59,20 @@ class Program:
         if [(x.shape, x.size) for x in wide.outputs.leaves] != [(x.shape, x.size) for x in self.outputs.leaves]:
             return self
         ours, theirs = self.outputs.point, wide.outputs.point
-        reach = np.abs(np.concatenate([ours[np.isfinite(ours)], self.inputs.magnitude])).max(initial=0)
+        reach = largest(ours, self.inputs.magnitude)
         return wide if np.allclose(ours, theirs, 0, 30 * self.eps**0.5 * reach, equal_nan=True) else self
 
     def require_repeatable(self, name: str) -> None:
         again, centre = self(self.inputs.point), self.outputs.point
-        reach = np.abs(centre[np.isfinite(centre)]).max(initial=0)
-        if not np.allclose(again, centre, 0, self.eps**0.5 * reach, equal_nan=True):
+        if not np.allclose(again, centre, 0, self.eps**0.5 * largest(centre), equal_nan=True):
             raise CheckError(
                 f"{name} gives two results for the same arguments, so finite differences can't check it.\n"
                 "Seed its random numbers inside the call, and keep no state between calls."
             )
 
 
-class Standard:
-    """How closely to compare, and the random numbers to compare with."""
+class Settings:
+    """The user's options for one check, with its random numbers."""
 
     def __init__(self, order: int, rtol: float | None, atol: float | None, seed: int) -> None:
         if not isinstance(order, (int, np.integer)) or not 1 <= order <= 5:
@@ -82,15 +83,13 @@ class Standard:
         self.order, self._rtol, self.atol = order, rtol, atol or 0.0
         self.rng = np.random.default_rng(seed)
         self.least_scale = 0.0
-        """1 once a derivative has proved all zero: the orders above are then rounding, with no scale of their own."""
+        """Becomes 1 once a derivative proves all zero. Higher ones are then pure rounding, and need some scale."""
 
     def rtol(self, eps: float) -> float:
         return min(max(5e-7, 100 * eps), 1e-2) if self._rtol is None else self._rtol
 
-    def claims(
-        self, given: Program, wide: Program, maps: Callable[[Program], Sequence[tuple[str, Any, bool]]]
-    ) -> list[Claim]:
-        """The `maps` of `wide`, held to the full standard; and those of `given`, which has more rounding, to less."""
+    def claims(self, given: Program, wide: Program, maps: Callable[[Program], Sequence[LinearMap]]) -> list[Claim]:
+        """Claims for the `maps` of the program in double precision; looser ones too, if it was `given` in less."""
         claims = [Claim(*entry, self.rtol(given.eps), self.atol, wide.eps) for entry in maps(wide)]
         if wide is not given:
             slack = min(30 * given.eps**0.5, 0.25)
@@ -101,31 +100,31 @@ class Standard:
 def verify(
     program: Program,
     claims: Sequence[Claim],
-    standard: Standard,
+    settings: Settings,
     *,
     first_order: bool,
     note: Callable[[], str] = lambda: "",
 ) -> None:
-    """Raise unless each claim agrees with finite differences of `program`, and these could have shown otherwise."""
+    """Raise unless each claim agrees with finite differences of `program` that are precise enough to show a fault."""
     inputs, outputs = program.inputs, program.outputs
     if not inputs.size or not outputs.size:
         return
     few = not first_order or inputs.size + outputs.size > 40_000
     groups = FEW_GROUPS if few else min(max(96 // len(inputs.leaves), FEW_GROUPS), 16)
-    reference = Reference(program, inputs, outputs, groups, standard.rng)
-    reference.least_scale = standard.least_scale
+    cheap = not first_order and program.eps == _DOUBLE  # each call then runs a whole differentiation
+    reference = Reference(program, inputs, outputs, groups, settings.rng, cheap, settings.least_scale)
     for claim in claims:
         verdict = reference.check(claim)
         if verdict.mismatch:
             narrow = "\nIt is right in double precision, so look for rounding, overflow or a branch on the dtype."
             raise CheckError(explain(reference, claim, verdict.mismatch) + (narrow if claim.slack else note()))
-        # At a kink there is no second derivative in that argument, and the rule is none the worse for it.
+        # A higher order need not be resolved in every argument: at a kink there is no second derivative.
         spans = {leaf.name: leaf.span for leaf in inputs.leaves if leaf.size} if first_order else {"any": slice(None)}
         for name, span in spans.items():
             if not claim.slack and not verdict.resolved[span].any():
                 raise CheckError(_inconclusive(claim, name if first_order else "any argument", reference))
     if reference.flat:
-        standard.least_scale = 1.0
+        settings.least_scale = 1.0
 
 
 def _inconclusive(claim: Claim, name: str, reference: Reference) -> str:

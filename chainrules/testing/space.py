@@ -117,11 +117,14 @@ class Space:
         """A tangent for each leaf: `ZeroTangent()` for those that `vector` doesn't touch, as engines would pass."""
         return [leaf.make_tangent(vector[leaf.span]) if vector[leaf.span].any() else ZERO for leaf in self.leaves]
 
+    def dense_tangents(self, vector: np.ndarray) -> list[Any]:
+        return [leaf.make_tangent(vector[leaf.span]) for leaf in self.leaves]
+
     def read(self, parts: Sequence[Any]) -> np.ndarray:
         return _joined([leaf.read(part) for leaf, part in zip(self.leaves, parts, strict=True)])
 
     def random(self, rng: np.random.Generator, scaled: bool) -> np.ndarray:
-        """A tangent with no entry near zero."""
+        """A random tangent with no entry near zero. If `scaled`, its entries are as large as those of the point."""
         return self.project(weights(rng, self.size) * (self.scale if scaled else 1))
 
     def leaf_of(self, coordinate: int) -> Leaf:
@@ -133,9 +136,20 @@ class Space:
 
 
 def weights(rng: np.random.Generator, count: int) -> np.ndarray:
-    """Between 1/2 and 1 in size, of either sign, and exact in float16, so that rounding to a dtype changes nothing."""
+    """Random numbers of size 1/2 to 1 and of either sign. They are exact in float16, so no cast changes them."""
     odd = rng.integers(-128, 128, count) * 2 + 1
     return (odd + np.copysign(256, odd)) / 512
+
+
+def largest(*vectors: np.ndarray) -> float:
+    """The size of the largest finite entry."""
+    return max(float(np.abs(vector[np.isfinite(vector)]).max(initial=0)) for vector in vectors)
+
+
+def typical(vector: np.ndarray) -> float:
+    """The median size of the finite entries that are not 0, or 0 if there are none."""
+    sizes = np.sort(np.abs(vector[np.isfinite(vector) & (vector != 0)]))
+    return float(sizes[len(sizes) // 2]) if len(sizes) else 0.0
 
 
 def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
@@ -149,6 +163,5 @@ def _magnitudes(leaf: Leaf) -> np.ndarray:
 
 def _scales(magnitudes: np.ndarray) -> np.ndarray:
     """An entry's own size, unless it is small only by chance: smaller than most of its neighbours, and than 1."""
-    nonzero = np.sort(magnitudes[magnitudes > 0])
-    typical = min(nonzero[len(nonzero) // 2], 1.0) if len(nonzero) else 1.0
-    return np.ldexp(1.0, np.frexp(np.maximum(magnitudes, typical))[1] - 1)
+    least = min(typical(magnitudes) or 1.0, 1.0)
+    return np.ldexp(1.0, np.frexp(np.maximum(magnitudes, least))[1] - 1)

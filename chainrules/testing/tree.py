@@ -34,13 +34,15 @@ def constant(x: Any) -> Any:
 
 
 def varies(x: Any) -> bool:
+    """Whether the checker can perturb this leaf."""
     return is_inexact(x) or (is_sparse(x) and x.dtype.kind in "fc" and custom_projection(type(x)) is not None)  # type: ignore[arg-type]
 
 
 class Tree:
     """A nested value. Each copy that it makes has containers and arrays of its own, so the original is never at risk.
 
-    Its floating-point leaves vary, apart from those under `constant` or at the `frozen` paths.
+    Its floating-point leaves vary, apart from those under `constant` or at the `frozen` paths. `name` names a path in
+    reports, and `result` says that the value is what a function returned.
     """
 
     def __init__(
@@ -100,7 +102,7 @@ class Tree:
 
     def _project(self, vector: np.ndarray) -> np.ndarray:
         # Dense zeros, as a projection may move a part into another field.
-        parts = [leaf.make_tangent(vector[leaf.span]) for leaf in self.space.leaves]
+        parts = self.space.dense_tangents(vector)
         return self.space.read(self.parts_of_tangent(project(self.value, self.tangent(parts), stated=not self._result)))
 
 

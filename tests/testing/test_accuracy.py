@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from chainrules import ignore_derivatives
 from chainrules.testing import test_frule, test_grads, test_rrule
 from tests.testing.specimens import LARGE, U, elementwise, pulled, summed
 
@@ -144,6 +145,15 @@ def test_a_function_may_raise_outside_its_domain():
 def test_no_check_passes_vacuously(body, slope, x):
     with pytest.raises(AssertionError, match="resolve no derivative in x"):
         test_rrule(elementwise(True, body, slope), x)
+
+
+@pytest.mark.parametrize("reverse", [True, False], ids=["rrule", "frule"])
+def test_a_second_derivative_is_held_to_the_same_tolerance(reverse):
+    def slope(x):  # its value is right, and its own derivative is off by 3e-6
+        return np.cos(x + 3e-6 * (x - ignore_derivatives(x)))
+
+    with pytest.raises(AssertionError, match="second derivative"):
+        (test_rrule if reverse else test_frule)(elementwise(reverse, np.sin, slope), U, order=2)
 
 
 def test_tolerances_can_be_set():

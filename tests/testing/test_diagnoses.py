@@ -49,6 +49,7 @@ PULLBACKS = [
     ("transpose", lambda x: BIG @ x, lambda dy, y, x: BIG @ dy, BIG[0]),
     ("transpose", lambda x: np.trace(x @ B), lambda dy, y, x: dy * B, A),
     ("transpose", lambda x: x.T, lambda dy, y, x: dy, A[:2]),
+    ("symmetric changes", lambda a: np.sum(np.linalg.eigvalsh(a) ** 2), lambda dy, y, a: 2 * dy * a, A + A.T),
     ("conjugate", lambda z: np.exp(z), lambda dy, y, z: dy * y, Z),
     ("conjugate", lambda z: np.exp(z), lambda dy, y, z: dy * y, Z.astype(np.complex64)),
     ("conjugate", lambda z: abs(z), lambda dy, y, z: dy * z.conj() / y, Z),

@@ -13,28 +13,28 @@ from ..core.thunks import InplaceableThunk, unthunk
 from ..core.trees import Path, leaves
 from ..core.written import WrittenRule
 from ..core.zeros import Symbolic
-from .linearisation import Linearisation, Subject, unforced_part
-from .program import Program, Standard, name_result
+from .linearisation import Linearisation, RuleCall, unforced_part
+from .program import Program, Settings, name_result
 from .reporting import CheckError, blaming
-from .space import Space, is_sparse, weights
+from .space import Space, is_sparse, largest, typical, weights
 from .tree import copy_of, value_at, varies
 
 _COPY = "Work on a copy: no `out=`, `+=` or item assignment on what the rule didn't allocate."
 _FRESH = "Likely cause: a buffer or other state shared between calls. Allocate it in each call."
 
 
-def check_conduct(subject: Subject, program: Program, standard: Standard) -> Linearisation:
+def check_behaviour(subject: RuleCall, program: Program, settings: Settings) -> Linearisation:
     """Raise if the rule misbehaves; otherwise return it, ready to be compared with finite differences."""
-    conduct = Conduct(subject, program, standard)
-    conduct.check_side_effects()
-    conduct.check_value()
-    if conduct.rule.seeds.size:
-        conduct.check_repetition()
-        conduct.check_linearity()
+    behaviour = Behaviour(subject, program, settings)
+    behaviour.check_side_effects()
+    behaviour.check_value()
+    if behaviour.rule.seeds.size:
+        behaviour.check_repetition()
+        behaviour.check_linearity()
         if subject.reverse:
-            conduct.check_unchecked_entries()
-            conduct.check_in_place_forms()
-    return conduct.rule
+            behaviour.check_unchecked_entries()
+            behaviour.check_in_place_forms()
+    return behaviour.rule
 
 
 def _dense(x: Any) -> Any:
@@ -62,13 +62,11 @@ def _changed(before: Any, after: Any) -> Path | None:
     return None
 
 
-def _largest(*vectors: np.ndarray) -> float:
-    return max(float(np.abs(vector[np.isfinite(vector)]).max(initial=0)) for vector in vectors)
+class Behaviour:
+    """The checks of one call. `answer` is what the rule gives for the random `seed`; `check_side_effects` sets it."""
 
-
-class Conduct:
-    def __init__(self, subject: Subject, program: Program, standard: Standard) -> None:
-        self.subject, self.program, self.standard = subject, program, standard
+    def __init__(self, subject: RuleCall, program: Program, settings: Settings) -> None:
+        self.subject, self.program, self.settings = subject, program, settings
         self.title = subject.title
         self.pristine = subject.tree.assemble(program.inputs.values(program.inputs.point))
         self.rule = Linearisation(subject, program)
@@ -76,7 +74,7 @@ class Conduct:
         self.answer = np.zeros(0)
 
     def _random_seed(self) -> np.ndarray:
-        return self.rule.seeds.random(self.standard.rng, scaled=not self.subject.reverse)
+        return self.rule.seeds.random(self.settings.rng, scaled=not self.subject.reverse)
 
     def _require_arguments_unchanged(self, who: str) -> None:
         path = _changed(self.pristine, self.rule.call)
@@ -116,8 +114,8 @@ class Conduct:
             if not varies(x) and not _same(x, got[path]):
                 raise CheckError(f"{who} has {name_result(path)} = {got[path]!r}, where the function has {x!r}.")
         true, given = program.outputs.point, program.outputs.read(program.result.parts_of_value(self.rule.y))
-        tolerance = self.standard.atol + 1000 * program.eps * min(_largest(true), 1 / program.eps**0.5 * _typical(true))
-        wrong = ~np.isclose(given, true, self.standard.rtol(program.eps) / 100 + 8 * program.eps, tolerance, True)
+        tolerance = self.settings.atol + 1000 * program.eps * min(largest(true), 1 / program.eps**0.5 * typical(true))
+        wrong = ~np.isclose(given, true, self.settings.rtol(program.eps) / 100 + 8 * program.eps, tolerance, True)
         if wrong.any():
             at = int(wrong.argmax())
             raise CheckError(
@@ -126,13 +124,13 @@ class Conduct:
             )
 
     def _difference(self, got: np.ndarray, terms: Sequence[np.ndarray], gain: float = 1.0) -> str | None:
-        """Where `got` is not the sum of the `terms`, which are answers to seeds of size `gain`."""
+        """Words for an entry in which `got` is not the sum of the `terms`, or None. `gain` is their seeds' size."""
         targets, eps = self.rule.targets, self.program.eps
         total, unit = np.sum(terms, axis=0), targets.scale if self.subject.reverse else 1.0
         sizes = np.nan_to_num(np.sum(np.abs(terms), axis=0) * unit, posinf=0)
-        floor = 100 * eps * max(_largest(sizes), gain * max(_largest(self.program.outputs.point), 1.0))
-        tolerance = floor + 10 * self.standard.rtol(eps) * _leafwise_max(targets, sizes)
-        wrong = np.abs(got - total) * unit > tolerance + self.standard.atol * gain * unit
+        floor = 100 * eps * max(largest(sizes), gain * max(largest(self.program.outputs.point), 1.0))
+        tolerance = floor + 10 * self.settings.rtol(eps) * _leafwise_max(targets, sizes)
+        wrong = np.abs(got - total) * unit > tolerance + self.settings.atol * gain * unit
         wrong &= np.isfinite(got) & np.isfinite(total)
         at = int(wrong.argmax()) if wrong.any() else None
         return None if at is None else f"for {targets.label(at)} it gives {got[at]:.10g}, not {total[at]:.10g}"
@@ -147,7 +145,7 @@ class Conduct:
         y_before = copy_of(y)
         rule(self._random_seed())
         try:
-            nearby = inputs.values(inputs.point + inputs.random(self.standard.rng, scaled=True) / 64)
+            nearby = inputs.values(inputs.point + inputs.random(self.settings.rng, scaled=True) / 64)
             Linearisation(self.subject, self.program, nearby)(self._random_seed())
         except CheckError:  # that point may lie outside the domain
             pass
@@ -178,12 +176,12 @@ class Conduct:
                 raise CheckError(f"{self.title} is not linear: on a sum of {len(split)} inputs, {found}.\n{cause}")
 
     def check_unchecked_entries(self) -> None:
-        """A derivative that the core would drop, or that no step can test, must not pass for a checked one."""
+        """Fail on a derivative that would otherwise go unchecked: that of a plain function, or of an opaque object."""
         subject = self.subject
         if not isinstance(subject.rule, WrittenRule):
             return
         with blaming(self.title):
-            entries, written = self.rule.raw(self.rule.seeds.tangents(self.seed))
+            entries, written = self.rule.unprojected(self.rule.seeds.tangents(self.seed))
         if written and written[0] is not None and not isinstance(written[0], Symbolic) and np.any(unthunk(written[0])):
             raise CheckError(
                 f"{self.title} gives a derivative for the function itself, which has no fields.\n"
@@ -208,7 +206,7 @@ class Conduct:
             who, value = f"The in-place form for {leaf.name} in {self.subject.rule}", self.answer[leaf.span]
             sizes = np.nan_to_num(np.abs(value), posinf=0)
             buffer = leaf.make_tangent(
-                weights(self.standard.rng, leaf.size) * np.where(sizes, sizes, sizes.max(initial=0) or 1)
+                weights(self.settings.rng, leaf.size) * np.where(sizes, sizes, sizes.max(initial=0) or 1)
             )
             before, start, end = leaf.read(buffer), np.zeros(rule.targets.size), self.answer.copy()
             with blaming(who):
@@ -225,12 +223,6 @@ class Conduct:
                 raise CheckError(f"{who} disagrees with its thunk: added to a buffer, {found}.\nLikely cause: {cause}.")
             self._require_arguments_unchanged(who)
             self._require_seed_unchanged(parts, self.seed)
-
-
-def _typical(vector: np.ndarray) -> float:
-    """The median size of the finite entries that are not 0."""
-    sizes = np.sort(np.abs(vector[np.isfinite(vector) & (vector != 0)]))
-    return float(sizes[len(sizes) // 2]) if len(sizes) else 0.0
 
 
 def _leafwise_max(space: Space, sizes: np.ndarray) -> np.ndarray:

@@ -13,12 +13,12 @@ from ..core.errors import NoRuleError
 from ..core.rule import LeftOut
 from ..core.trees import Path
 from ..core.zeros import ZERO, NotImplementedTangent
-from .linearisation import Linearisation, Subject
+from .linearisation import Linearisation, RuleCall
 from .program import Program
 from .reporting import CheckError
 
 
-def find_gaps(subject: Subject, program: Program, rng: np.random.Generator) -> tuple[list[Path], list[Path]]:
+def find_unimplemented(subject: RuleCall, program: Program, rng: np.random.Generator) -> tuple[list[Path], list[Path]]:
     """The inputs to hold fixed and the outputs to ignore, so that every derivative between the rest is implemented."""
     missing = np.zeros((len(program.outputs.leaves), len(program.inputs.leaves)), bool)
     try:
@@ -37,7 +37,7 @@ def find_gaps(subject: Subject, program: Program, rng: np.random.Generator) -> t
     return [inputs[i] for i in np.flatnonzero(frozen)], [outputs[i] for i in np.flatnonzero(ignored)]
 
 
-def _missing(subject: Subject, program: Program, rng: np.random.Generator) -> np.ndarray:
+def _missing(subject: RuleCall, program: Program, rng: np.random.Generator) -> np.ndarray:
     """For each output leaf and input leaf, whether the derivative is `not_implemented`."""
     rule = Linearisation(subject, program)
     seed = rule.seeds.tangents(rule.seeds.random(rng, scaled=not subject.reverse))
