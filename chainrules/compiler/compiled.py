@@ -26,6 +26,7 @@ MAX_SIGNATURES = 32
 MAX_RECORDINGS = 8
 """For one signature. They differ in the branches that the function took."""
 _CALLS_PER_RECORDING = 50
+_SIGNATURES_CHANGE = "the shapes, integers or objects among its arguments keep changing"
 _READS_CHANGE = "the variables, arrays or rules that it reads keep changing. Pass such values as arguments"
 
 
@@ -58,6 +59,8 @@ class Entry:
     def __init__(self) -> None:
         self.replays: tuple[Replay, ...] = ()
         self.budget = Budget(MAX_RECORDINGS)
+        self.recording = False
+        """Whether a thread is recording for it now."""
         self.last_used = 0
         self.reason = ""
         """Why the last call was not replayed, for the warning."""
@@ -107,20 +110,30 @@ class Compiled:
         return self._record(key, args, kwargs)
 
     def _record(self, key: tuple[Any, ...], args: Arguments, kwargs: Keywords) -> Any:
-        entry, allowed = self._reserve(key)
-        if allowed:
-            build = _backend()  # first, since imports can change the choice of rules
-            try:
-                with _gc_paused():
-                    return self._add_replay(entry, build, key, args, kwargs)
-            except Unrecordable as error:
-                entry.reason = str(error)
-                entry.budget.left /= 4  # it is likely to fail again
-            except TooLongError:
-                entry.budget.left += 1  # so that each call raises it
-                raise
-        else:
+        entry = self._entry_for(key)
+        if entry is None:
+            return self._run_uncompiled(_SIGNATURES_CHANGE, args, kwargs)
+        with self._lock:
+            busy = entry.recording
+            allowed = not busy and entry.budget.take(self._calls)
+            entry.recording |= allowed
+        if busy:  # the other thread's recording will probably serve later calls like this one
+            return self.__wrapped__(*args, **kwargs)
+        if not allowed:
             entry.replays = entry.replays[:1]  # trying them all each time would be slower than the function
+            return self._run_uncompiled(entry.reason, args, kwargs)
+        try:
+            build = _backend()  # first, since imports can change the choice of rules
+            with _gc_paused():
+                return self._add_replay(entry, build, key, args, kwargs)
+        except Unrecordable as error:
+            entry.reason = str(error)
+            entry.budget.left /= 4  # it is likely to fail again
+        except TooLongError:
+            entry.budget.left += 1  # so that each call raises it
+            raise
+        finally:
+            entry.recording = False
         return self._run_uncompiled(entry.reason, args, kwargs)
 
     def _add_replay(self, entry: Entry, build: Any, key: tuple[Any, ...], args: Arguments, kwargs: Keywords) -> Any:
@@ -136,20 +149,17 @@ class Compiled:
         entry.replays = (replay, *valid)[:MAX_RECORDINGS]
         return recording.value
 
-    def _reserve(self, key: tuple[Any, ...]) -> tuple[Entry, bool]:
-        """The entry for this signature, and whether a recording may be made for it now."""
+    def _entry_for(self, key: tuple[Any, ...]) -> Entry | None:
+        """None if there is none, and too many have been made lately. A new one evicts the least recently used."""
         with self._lock:
-            entry = self._entries.get(key)
-            if entry is None:
-                entry = Entry()
+            if key not in self._entries:
                 if not self._budget.take(self._calls):
-                    entry.reason = "the shapes, integers or objects among its arguments keep changing"
-                    return entry, False
+                    return None
                 if len(self._entries) >= MAX_SIGNATURES:
                     del self._entries[min(self._entries.items(), key=lambda item: item[1].last_used)[0]]
-                self._entries[key] = entry
-            entry.last_used = self._calls
-            return entry, entry.budget.take(self._calls)
+                self._entries[key] = Entry()
+            self._entries[key].last_used = self._calls
+            return self._entries[key]
 
     def _run_uncompiled(self, reason: str, args: Arguments, kwargs: Keywords) -> Any:
         y = self.__wrapped__(*args, **kwargs)  # first, so that there is no warning if it raises

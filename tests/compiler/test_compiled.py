@@ -7,6 +7,8 @@ import math
 import pickle
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -356,6 +358,36 @@ def test_threads_share_a_compiled_function(backend):
     compiled, xs = cr.compile(eager), np.random.default_rng(0).normal(size=(200, 100))
     with ThreadPoolExecutor(4) as pool:
         assert_agree(list(pool.map(compiled, xs)), list(map(eager, xs)))
+
+
+def test_one_thread_records_while_the_others_run_the_function(monkeypatch):
+    started, finish, record = threading.Event(), threading.Event(), cache.record
+    recordings = []
+
+    def slow_record(*args):
+        recordings.append(started.set() or finish.wait(30))
+        return record(*args)
+
+    monkeypatch.setattr(cache, "record", slow_record)
+    compiled = cr.compile(energy)
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(compiled, X)
+        started.wait(30)
+        assert_agree(compiled(X + 1), energy(X + 1))
+        finish.set()
+        assert_agree(first.result(), energy(X))
+    assert recordings == [True]
+    assert_agree(replayed(compiled, X + 2), energy(X + 2))
+
+
+def test_a_primitive_and_its_rule_may_read_the_clock():
+    def timed_slopes(x):
+        time.perf_counter()  # as Numba does when it is given a new type
+        return slopes(x)
+
+    cube = cr.primitive(lambda x: timed_slopes(x) * x / 3)
+    cr.scalar_rule(cube, lambda y, x: timed_slopes(x))
+    check(cr.grad(lambda x: np.sum(cube(x))), (X,), (X + 1,))
 
 
 def test_no_text_of_the_users_reaches_generated_source(backend, monkeypatch):

@@ -57,7 +57,7 @@ def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywor
     _watch_surroundings(recorder, body, template, users_code)
     filled = template.filled(given)
     contents = identities(filled, True, recorder.tallies) if users_code or template.functions else None
-    with recorder.suspended():
+    with recorder.suspended(always_replayed=users_code):
         y = recorder.compute(functools.partial(body, *filled[0], **filled[1]))
 
     def refuse(what: str) -> NoReturn:

@@ -32,6 +32,7 @@ _TYPE_TESTS = {"isinstance", "type", "hasattr", "getattr"}
 def _attempt(recorder: Recorder, f: Function, /, *args: Any, **kwargs: Any) -> Any:
     """The result of the call, or FAILED if it needs a guard or raises an error."""
     count, before = len(recorder.graph.nodes), (recorder.inlining, recorder.flaw, recorder.failure)
+    impure_call = recorder.randomness.impure_call
     recorder.inlining, recorder.flaw, recorder.failure = True, None, None
     try:
         y = f(*args, **kwargs)
@@ -41,6 +42,7 @@ def _attempt(recorder: Recorder, f: Function, /, *args: Any, **kwargs: Any) -> A
     recorder.inlining, recorder.flaw, recorder.failure = before
     if failed:
         recorder.graph.discard_since(count)
+        recorder.randomness.impure_call = impure_call
     return FAILED if failed else y
 
 

@@ -49,7 +49,7 @@ class Recorder(Trace):
 
     def __init__(self, watch: Watch, randomness: Randomness) -> None:
         super().__init__()
-        self._watch, self._randomness, self.tallies = watch, randomness, frozenset(watch.tallies)
+        self._watch, self.randomness, self.tallies = watch, randomness, frozenset(watch.tallies)
         self.graph = Graph()
         self.classes: Any = CLASSES if watch.names.keys().isdisjoint(_TYPE_TESTS) else DISGUISED_CLASSES
         self.flaw: str | None = None
@@ -94,13 +94,18 @@ class Recorder(Trace):
         return value
 
     @contextlib.contextmanager
-    def suspended(self) -> Iterator[None]:
-        """For a call that is not recorded, and that may do differentiation of its own."""
-        before, self._suspended = self._suspended, True
+    def suspended(self, always_replayed: bool) -> Iterator[None]:
+        """For the inside of a call, which may do differentiation of its own.
+
+        If each replay makes the call again, it is free to read a clock or a file.
+        """
+        before, impure_call, self._suspended = self._suspended, self.randomness.impure_call, True
         try:
             yield
         finally:
             self._suspended = before
+            if always_replayed:
+                self.randomness.impure_call = impure_call
 
     def require_constant(self, x: Any, key: int, everything: bool = False) -> None:
         """An opaque call is about to read `x`. Its replays will see the final state, so `x` may not change from now."""
@@ -110,7 +115,7 @@ class Recorder(Trace):
             except Unrecordable as error:
                 self.abandon(str(error))
             self._watches[key] = x, watch
-            self._randomness.include(watch.generators)
+            self.randomness.include(watch.generators)
         elif not self._watches[key][1].holds():
             self._state_changed = True
 

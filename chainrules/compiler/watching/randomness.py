@@ -45,7 +45,8 @@ class Randomness:
     def __init__(self, generators: Iterable[Any]) -> None:
         torch = getattr(sys.modules.get("torch"), "default_generator", None)
         self._saved: list[tuple[Any, Any, Callable[[], Any] | None]] = []
-        self._impure_call: str | None = None
+        self.impure_call: str | None = None
+        """A description of the first call whose result could be different next time."""
         self.include([np.random, random, *generators, *([torch] if torch else [])])
 
     def include(self, generators: Iterable[Any]) -> None:
@@ -55,7 +56,7 @@ class Randomness:
         """Why the run can't be repeated, if it can't."""
         if any(_save(generator)[0] != state for generator, state, _ in self._saved):
             return "it draws random numbers. Draw them outside it, and pass them in"
-        return self._impure_call
+        return self.impure_call
 
     def rewind(self) -> None:
         """Undo the draws of a run whose result is thrown away."""
@@ -67,7 +68,7 @@ class Randomness:
     def checking_calls(self) -> Iterator[None]:
         """Check each call of a built-in function. That is slow, so it is only for code that can reach an impure one."""
         if sys.getprofile() is not None:
-            self._impure_call = "a profiler is running, so that it can't be checked for random draws"
+            self.impure_call = "a profiler is running, so that it can't be checked for random draws"
             yield
             return
         sys.setprofile(self._check_call)
@@ -77,7 +78,7 @@ class Randomness:
             sys.setprofile(None)
 
     def _check_call(self, frame: Any, event: str, function: Any) -> None:
-        if event == "c_call" and self._impure_call is None and "importlib" not in frame.f_code.co_filename:
+        if event == "c_call" and self.impure_call is None and "importlib" not in frame.f_code.co_filename:
             name, module = function.__name__, function.__module__
             if "rand" in name or name in _IMPURE_FUNCTIONS or (module in _IMPURE_MODULES and name not in _HARMLESS):
-                self._impure_call = f"it calls {name}, whose result can change, at {user_line()}. Pass that result in"
+                self.impure_call = f"it calls {name}, whose result can change, at {user_line()}. Pass that result in"
