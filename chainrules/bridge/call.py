@@ -22,7 +22,7 @@ from ..core.tangent import part_at
 from ..core.transposition import UntraceableRuleError
 from ..core.trees import Path, map_leaves
 from ..core.zeros import AbstractZero, NotImplementedTangent
-from ..engine.constants import Guard
+from ..engine.constants import COPY_LIMIT, Guard
 from ..engine.inputs import Inputs, assigned_variables
 from .operations import Arrays, Flat, FlatPullback, Indices, Operation, Parts, Recording
 
@@ -87,6 +87,8 @@ class Call(Operation):
     """
 
     native = False
+    mutable = False
+    """Whether the engine's memory can be written to, unknown to it, between the forward and backward passes."""
     guard: Guard | None = None
     """Protects the NumPy arrays among the arguments, which are constants, against later changes."""
     captured: Mapping[str, Any] | None = None
@@ -204,8 +206,6 @@ class Call(Operation):
 
     def in_scope(self, compute: Callable[..., Any], *args: Any) -> Any:
         """Run under the rules that were in force at the call."""
-        if registry_in_force() is self.registry:
-            return compute(*args)
         with in_force(self.registry):
             return compute(*args)
 
@@ -213,9 +213,6 @@ class Call(Operation):
         """Raise if a constant has been changed since the call."""
         if self.guard is not None:
             self.guard.verify()
-
-    def verify_unchanged_since_tracing(self) -> None:
-        """Raise if the body is known to have become another function between the call and the compiled code."""
 
     def record(self, xs: Arrays, wanted: Indices) -> tuple[list[Any], FlatPullback | None]:
         """The results for concrete arrays, and a pullback for `pull`, if one can be had."""
@@ -230,12 +227,10 @@ class Call(Operation):
             return ys
 
         ys = self.run(Recording.kind, compute if wanted else self.apply, xs)
+        for x in (*xs, *ys) if self.mutable and pullback else ():
+            if x.nbytes > COPY_LIMIT:
+                pullback = _watching(x, pullback)
         return ys, pullback
-
-    def pull(self, pullback: FlatPullback, given: Indices, dys: Arrays, wanted: Indices) -> list[Any] | None:
-        """The cotangents that a recorded pullback gives; None if it must be recorded again."""
-        self.verify()
-        return self.run_once("pullback of ", lambda lent: pullback(dict(zip(given, lent)), wanted), dys)
 
     # What a subclass defines.
 
@@ -243,8 +238,8 @@ class Call(Operation):
         """`compute(xs)`, between the engine's arrays and those of the body. `xs` begins with the call's inputs."""
         raise NotImplementedError
 
-    def run_once(self, kind: str, compute: Flat, xs: Arrays) -> list[Any] | None:
-        """Like `run`, for any arrays and a `compute` that can't start again if it fails. None if it would have to."""
+    def pull(self, pullback: FlatPullback, given: Indices, dys: Arrays, wanted: Indices) -> list[Any] | None:
+        """The cotangents that a recorded pullback gives; None if it must be recorded again."""
         raise NotImplementedError
 
     def reverse(self, op: Operation, xs: Arrays, wanted: Indices) -> tuple[list[Any], FlatPullback]:
@@ -261,6 +256,18 @@ class Call(Operation):
     def map(self, apply: Flat, batched: tuple[bool, ...], xs: Arrays) -> list[Any]:
         """`apply` for each row, in a way that can be traced. Only native calls need it."""
         raise NotImplementedError
+
+
+def _watching(x: Any, pullback: Any) -> FlatPullback:
+    """A large array is not copied, so `pullback` may share its memory. This one raises if it has changed."""
+    guard = Guard()
+    guard.watch(x)
+
+    def watching_pullback(dys: Parts, wanted: Indices) -> list[Any]:
+        guard.verify()
+        return pullback(dys, wanted)
+
+    return watching_pullback
 
 
 def needed(t: Any) -> Any:

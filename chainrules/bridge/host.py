@@ -23,7 +23,7 @@ from ..core.tangent import tangent_from_parts, zeros_for
 from ..core.trees import leaves
 from ..core.written import WrittenRule
 from ..core.zeros import ZERO
-from ..engine.constants import COPY_LIMIT, Guard
+from ..engine.constants import Guard
 from ..engine.hidden_floats import require_known
 from ..engine.passes import Recorded, push
 from . import lending, pickling, reruns, shapes
@@ -66,8 +66,6 @@ def _is_direct(rule: Any) -> bool:
 class HostCall(Call):
     narrows = True
     """Whether results get no more precision than the widest input, as those of the engine's own functions."""
-    mutable = False
-    """Whether the engine's arrays can be written to, unknown to it, between the forward and backward passes."""
     trial: shapes.Trial | None = None
     """The run on sample values that found the result's shapes, until compiled code has checked it."""
 
@@ -140,18 +138,21 @@ class HostCall(Call):
         return True
 
     def run(self, kind: str, compute: Flat, xs: Arrays) -> list[Any]:
+        if registry_in_force() is not self.registry:
+            return self.in_scope(self.run, kind, compute, xs)
         for x in xs[: self.arity]:
             if not x.ndim:
                 compute = functools.partial(self._with_matching_scalars, compute)
                 break
-        while (ys := self.run_once(kind, compute, xs)) is None:
+        while (ys := lending.lend(self.f, kind, compute, xs)) is None:
             pass  # at most once, since the function now gets copies
         return ys
 
-    def run_once(self, kind: str, compute: Flat, xs: Arrays) -> list[Any] | None:
+    def pull(self, pullback: FlatPullback, given: Indices, dys: Arrays, wanted: Indices) -> list[Any] | None:
         if registry_in_force() is not self.registry:
-            return self.in_scope(lending.lend, self.f, kind, compute, xs)
-        return lending.lend(self.f, kind, compute, xs)
+            return self.in_scope(self.pull, pullback, given, dys, wanted)
+        self.verify()
+        return lending.lend(self.f, "pullback of ", lambda lent: pullback(dict(zip(given, lent)), wanted), dys)
 
     def _with_matching_scalars(self, compute: Flat, xs: Arrays) -> list[Any]:
         """`compute(xs)`, with the scalars in a form for which the function has a rule, if there is one."""
@@ -160,12 +161,6 @@ class HostCall(Call):
             if find(REVERSE, self.f, *self.fill(tried)):
                 return compute(tried)
         return compute(xs)
-
-    def record(self, xs: Arrays, wanted: Indices) -> tuple[list[Any], FlatPullback | None]:
-        ys, pullback = super().record(xs, wanted)
-        if self.mutable and pullback and (large := [x for x in (*xs, *ys) if x.nbytes > COPY_LIMIT]):
-            pullback = _watching(large, pullback)
-        return ys, pullback
 
     def reverse(self, op: Operation, xs: Arrays, wanted: Indices) -> tuple[list[Any], FlatPullback]:
         if op is self and _PLAIN.issuperset(map(type, xs)):
@@ -230,14 +225,15 @@ class HostCall(Call):
     def _declared(self, xs: Arrays) -> list[Any]:
         return self._split(shapes.declared_result(self.f, *self.fill(xs)))
 
-    def verify_unchanged_since_tracing(self) -> None:
+    def verify_trial(self) -> None:
+        """Raise if the body has become another function between the call and the compiled code's first run."""
         if (trial := self.trial) is not None:
             now = trial.run(self.evaluate)
-            # A body that never repeats itself says nothing here. Its gradient comes from one run, and is consistent.
-            if not reruns.agree(trial.excerpts, now) and reruns.agree(
-                map(reruns.excerpt, now), trial.run(self.evaluate)
-            ):
-                raise reruns.changed_result(self.f, "by the compiled code")
+            if not reruns.agree(trial.excerpts, now):
+                # A random body is let through: its gradient comes from the same run as its value.
+                is_repeatable = reruns.agree(map(reruns.excerpt, now), trial.run(self.evaluate))
+                if is_repeatable:
+                    raise reruns.changed_result(self.f, "by the compiled code")
             self.trial = None
 
     def __getstate__(self) -> Any:
@@ -248,19 +244,6 @@ class HostCall(Call):
         vars(self).update(state[0])
         self.result = _WHOLE if self.paths == [()] else self.result
         self.registry = pickling.restore(*state[1])
-
-
-def _watching(arrays: Arrays, pullback: FlatPullback) -> FlatPullback:
-    """Large arrays are not copied, so `pullback` may share their memory. This one raises if they have changed."""
-    guard = Guard()
-    for x in arrays:
-        guard.watch(x)
-
-    def watching_pullback(dys: Parts, wanted: Indices) -> list[Any]:
-        guard.verify()
-        return pullback(dys, wanted)
-
-    return watching_pullback
 
 
 def _dense(dx: Any, x: Any) -> Any:

@@ -62,7 +62,10 @@ def lend(f: Any, kind: str, compute: Flat, xs: Arrays) -> list[Any] | None:
     The results are writable ndarrays that share no memory with each other, the inputs, or a later result. None means
     that `compute` stopped at a write to a read-only view; from then on `f` gets copies.
     """
-    copies = [x.copy("K") if x.ndim else x[()] for x in xs if x.nbytes <= COPY_LIMIT]
+    copies = []
+    for x in xs:
+        if x.nbytes <= COPY_LIMIT:
+            copies.append(x.copy("K") if x.ndim else x[()])
     try:
         ys = compute(copies) if len(copies) == len(xs) else _lend_large(f, kind, compute, xs)
     except (ValueError, TypeError) as error:

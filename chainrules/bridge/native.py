@@ -80,7 +80,9 @@ class NativeCall(Call):
     def run(self, kind: str, compute: Flat, xs: Arrays) -> list[Any]:
         return self.in_scope(compute, xs)
 
-    run_once = run
+    def pull(self, pullback: FlatPullback, given: Indices, dys: Arrays, wanted: Indices) -> list[Any]:
+        self.verify()
+        return self.in_scope(pullback, dict(zip(given, dys)), wanted)
 
     def map(self, apply: Flat, batched: tuple[bool, ...], xs: Arrays) -> list[Any]:
         def with_engines_ticket(xs: Arrays) -> list[Any]:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.arrays import Spec, plain
+from ..core.arrays import Spec
 from ..core.errors import DifferentiationError, name_of
 from . import reruns, tickets
 from .tickets import TICKET, Record
@@ -100,7 +100,7 @@ class Recording(Operation):
     def evaluate(self, xs: Arrays) -> list[Any]:
         ys, pullback = self.call.record(xs, self.wanted)
         excerpts = () if self.call.native else list(map(reruns.excerpt, ys))
-        return [*ys, tickets.issue([Record(self.wanted, pullback, excerpts)])]
+        return [*ys, tickets.issue(Record(self.wanted, pullback, excerpts))]
 
     def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
         return [*self.call.specs(inputs), TICKET]
@@ -131,7 +131,7 @@ class Derivative(Operation):
 
     def _record(self, xs: Arrays) -> Record | None:
         """What the forward pass left, if this is a first derivative and the record still exists."""
-        return tickets.find(plain(xs[self.call.arity])) if self.takes_ticket and self.base is self.call else None
+        return tickets.find(xs[self.call.arity]) if self.takes_ticket and self.base is self.call else None
 
     def apply(self, xs: Arrays) -> list[Any]:
         call, primals, parts = self.call, xs[: self.base.arity], dict(zip(self.given, xs[self.linear_from :]))
@@ -149,7 +149,7 @@ class Derivative(Operation):
     def evaluate(self, xs: Arrays) -> list[Any]:
         call, results, dxs = self.call, self.results, None
         record = self._record(xs) if self.reverse else None
-        if record and (pullback := record.pullback) and set(results).issubset(record.wanted):
+        if record and (pullback := record.pullback) and (results == record.wanted or {*results} <= {*record.wanted}):
             dxs = call.pull(pullback, self.given, xs[self.linear_from :], results)
         if dxs is None:
             call.verify()
@@ -249,34 +249,34 @@ class Mapped(Operation):
 
 def push_forward(bind: Bind, op: Operation, xs: Arrays, tangents: Parts, results: Indices) -> Parts:
     """The tangents of the `results` of `op`. If a ticket is at hand, it follows the inputs in `xs`."""
-    return _bind_derivative(bind, op, False, xs, tangents, results)
+    if not tangents or not results:
+        return {}
+    derived = op.derivative(False, tuple(tangents), results, len(xs) > op.arity)
+    return dict(zip(results, bind(derived, [*xs[: derived.linear_from], *tangents.values()])))
 
 
 def pull_back(bind: Bind, op: Operation, xs: Arrays, cotangents: Parts, wanted: Indices) -> Parts:
     """Like `push_forward`: the cotangents of the `wanted` inputs, in our convention for complex numbers."""
-    split = op.linear_from
-    if not wanted or not wanted[0] < split <= wanted[-1]:
-        return _bind_derivative(bind, op, True, xs, cotangents, wanted)
-    # The linear inputs need only a transpose, so they go apart from those that need a higher derivative.
-    groups = tuple(i for i in wanted if i < split), tuple(i for i in wanted if i >= split)
-    return {i: dx for group in groups for i, dx in _bind_derivative(bind, op, True, xs, cotangents, group).items()}
-
-
-def _bind_derivative(bind: Bind, op: Operation, reverse: bool, xs: Arrays, given: Parts, results: Indices) -> Parts:
-    if not given or not results:
+    if not cotangents or not wanted:
         return {}
-    derived = op.derivative(reverse, tuple(given), results, len(xs) > op.arity)
-    return dict(zip(results, bind(derived, [*xs[: derived.linear_from], *given.values()])))
+    split = op.linear_from
+    if wanted[0] < split <= wanted[-1]:  # the linear inputs need only a transpose, and the others a higher order
+        groups = tuple(i for i in wanted if i < split), tuple(i for i in wanted if i >= split)
+        return {i: dx for group in groups for i, dx in pull_back(bind, op, xs, cotangents, group).items()}
+    derived = op.derivative(True, tuple(cotangents), wanted, len(xs) > op.arity)
+    return dict(zip(wanted, bind(derived, [*xs[: derived.linear_from], *cotangents.values()])))
 
 
 def evaluate_compiled(op: Operation, xs: Arrays) -> list[Any]:
     """`op.evaluate`, for a callback from compiled code. There a recorded pullback serves once."""
-    op.call.verify_unchanged_since_tracing()
+    call: Any = op.call  # a HostCall, since native code needs no callback
+    if call.trial is not None:
+        call.verify_trial()
     try:
         ys = op.evaluate(xs)
     finally:
         if op.takes_ticket:
-            tickets.release(xs[op.call.arity])
+            tickets.release(xs[call.arity])
     if op.gives_ticket:
-        ys[-1] = tickets.hold(ys[-1], sum([x.nbytes for x in (*xs, *ys)]))
+        ys[-1] = tickets.hold(ys[-1], (*xs, *ys))
     return ys

@@ -7,7 +7,9 @@ pass that finds no pullback under its ticket runs the rule again.
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
+import operator
 import os
 import threading
 import weakref
@@ -26,7 +28,8 @@ _RECORD_BYTES = 1 << 12
 
 # A random start, so that a ticket that was pickled means nothing in another process.
 _numbers = itertools.count(int.from_bytes(os.urandom(7), "little") + 1)
-_records: weakref.WeakValueDictionary[bytes, Record] = weakref.WeakValueDictionary()
+_records: dict[bytes, weakref.ref[Record]] = {}
+"""A WeakValueDictionary would cost more than a small rule."""
 _waiting: dict[bytes, tuple[Record, int]] = {}
 _waiting_bytes = 0
 _released: collections.deque[Record] = collections.deque(maxlen=64)
@@ -42,7 +45,7 @@ class Record:
     def __init__(self, wanted: tuple[int, ...], pullback: Any, excerpts: Sequence[Any]) -> None:
         self.wanted, self.pullback, self.excerpts = wanted, pullback, excerpts
         self.key = next(_numbers).to_bytes(8, "little")
-        _records[self.key] = self
+        _records[self.key] = weakref.ref(self, functools.partial(_records.pop, self.key))
 
 
 class Ticket(np.ndarray):
@@ -52,14 +55,16 @@ class Ticket(np.ndarray):
     records: list[Record]
 
 
-def issue(records: list[Record], rows: tuple[int, ...] = ()) -> Ticket:
-    ticket = Ticket((*rows, *TICKET.shape), TICKET.dtype, bytearray().join([record.key for record in records]))
-    ticket.records = records
+def issue(record: Record) -> Ticket:
+    ticket = Ticket(TICKET.shape, TICKET.dtype, bytearray(record.key))
+    ticket.records = [record]
     return ticket
 
 
 def stack(rows: Sequence[Ticket]) -> Ticket:
-    return issue([record for row in rows for record in row.records], (len(rows), *rows[0].shape[:-1]))
+    ticket = np.array(rows).view(Ticket)
+    ticket.records = [record for row in rows for record in row.records]
+    return ticket
 
 
 def blank() -> Any:
@@ -67,12 +72,14 @@ def blank() -> Any:
 
 
 def find(ticket: Any) -> Record | None:
-    return _records.get(np.asarray(ticket).tobytes())
+    reference = _records.get(np.asarray(ticket).tobytes())
+    return None if reference is None else reference()
 
 
-def hold(ticket: Any, size: int) -> Any:
-    """For compiled code, which passes only copies: keep the records until `release`. They hold about `size` bytes."""
+def hold(ticket: Any, arrays: Sequence[Any]) -> Any:
+    """For compiled code, which passes only copies: keep the records until `release`, counted as the `arrays`' size."""
     global _waiting_bytes
+    size = sum(map(operator.attrgetter("nbytes"), arrays))
     with _lock:
         for record in getattr(ticket, "records", ()):
             share = _RECORD_BYTES + size // len(ticket.records)

@@ -197,7 +197,8 @@ class Quick(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: Any, *xs: Any) -> tuple[Any, ...]:
-        ctx.call, call.started, wanted = call, True, ()
+        ctx.call, call.started = call, True
+        wanted: Indices = ()
         arrays = _to_numpy(call, xs)
         if call.grad_mode:
             wanted = tuple(itertools.compress(range(len(xs)), ctx.needs_input_grad[1:]))
@@ -231,7 +232,7 @@ class Quick(torch.autograd.Function):
 
 def _ticket(wanted: Indices, pullback: Any, ys: Arrays) -> Any:
     excerpts = [reruns.excerpt(y.numpy(force=True)) for y in ys]
-    return torch.from_numpy(tickets.issue([tickets.Record(wanted, pullback, excerpts)]))
+    return torch.from_numpy(tickets.issue(tickets.Record(wanted, pullback, excerpts)))
 
 
 def _is_plain_pass(dy: Any, xs: Arrays) -> bool:

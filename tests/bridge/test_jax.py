@@ -99,7 +99,7 @@ def test_an_eager_gradient_infers_no_shape():
 
 
 def live_pullbacks():
-    return sum(record.pullback is not None for record in tickets._records.values())
+    return sum(record().pullback is not None for record in list(tickets._records.values()))
 
 
 def test_the_body_runs_once_for_each_step_and_nothing_is_left_behind():
