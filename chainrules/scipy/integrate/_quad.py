@@ -157,7 +157,7 @@ def quad(given: dict[str, Any]) -> tuple[Any, ...]:
         if isinstance(limit, Tracer) and np.isfinite(limit):
             ends = [float(x) for x in ignore_derivatives((limit, other))]
             call_untraced(require_bounded, integrand, *ends, tracer_depth(limit))
-            inside = np.nextafter(*ends)  # the integrand may jump at a limit
+            inside = np.nextafter(ends[0], ends[1])  # the integrand may jump at a limit
             total = total + sign * advance(integrand, inside, np.zeros(total.size), perturbation(limit))
     details = [Withheld("the full output of quad", rest[0]), *rest[1:]] if given.get("full_output") else []
     return (as_complex(total) if is_complex else total)[0], Withheld("the error estimate of quad", error), *details
