@@ -22,7 +22,7 @@ class Decay:
 @pytest.mark.parametrize("check", [testing.test_rrule, testing.test_frule])
 def test_the_rules(check):
     schedule, y0 = _flow.Schedule(0.0, np.array([0.0, 0.02]), {"rtol": 1e-6, "atol": 1e-8}), np.array([0.8])
-    check(_quad.integral, Decay(), P[:1], _quad.Interval(0.0, 1.0, 0.5, {}), order=2)
+    check(_quad.integral, Decay(), P[:1], _quad.Interval(0.0, 1.0, [0.5], {}), order=2)
     check(_flow.flow, Decay(), P[:1], y0, schedule, rtol=1e-5)
     check(_flow.adjoint, Decay(), P[:1], y0, schedule, P[:, None], rtol=1e-5)
 
@@ -88,6 +88,28 @@ def test_quad_refuses_where_leibnizs_rule_fails(integral, order, reason):
     slope = cr.grad(lambda a: np.real(integral(a)[0]))
     with pytest.raises(cr.DifferentiationError, match=reason):
         (slope if order == 1 else cr.grad(slope))(1.3)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a: integrate.quad(lambda x: np.maximum(x - a, 0), 0, 2, points=[a])[0],
+        lambda a: integrate.solve_ivp(lambda t, y: [np.maximum(t - a, 0)], (0, 2), [0.0]).y[0, -1],
+    ],
+)
+def test_a_moving_kink_has_no_second_derivative(f):
+    def pushed(g):
+        return lambda a: cr.jvp(g, (a,), (1.0,))[1]
+
+    for second in (pushed(pushed(f)), pushed(cr.grad(f))):
+        with pytest.raises(cr.DifferentiationError, match=r"has a kink at 1\.3"):
+            second(1.3)
+
+
+@pytest.mark.parametrize("a", [0.0, 0.3, 0.5])
+def test_a_moving_jump_with_a_halfway_value_is_found(a):
+    with pytest.raises(cr.DifferentiationError, match="jumps at"):
+        cr.grad(lambda a: integrate.quad(lambda x: np.sign(x - a), -1, 2)[0])(a)
 
 
 def test_singularities_that_leibnizs_rule_allows():

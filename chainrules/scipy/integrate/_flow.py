@@ -17,6 +17,7 @@ from ... import NoTangent, Pullback, Thunk, frule, ignore_derivatives, jvp, mate
 from .._mirrors import Array, Function
 from .._solvers import not_converged
 from ._families import change_detector
+from ._jumps import require_no_jump_on_solution
 
 _EXPLICIT = ("RK23", "RK45", "DOP853")
 
@@ -81,7 +82,12 @@ def flow(family: Any, theta: Array, y0: Array, schedule: Schedule, known: Array 
         return known.copy()
     if schedule.times[-1] == schedule.start:
         return y0[None].copy()
-    return schedule.solve(family.at(theta), y0, t_eval=schedule.times).y.T
+    higher_order = isinstance(family, WithTangents) and isinstance(family.family, WithTangents)
+    result = schedule.solve(family.at(theta), y0, t_eval=schedule.times, dense_output=higher_order)
+    if higher_order:
+        states = _halves(result.sol(result.sol.ts).T)[0]
+        require_no_jump_on_solution(family.family, _halves(theta)[0], result.sol.ts, states, kink=True)
+    return result.y.T
 
 
 def _flow_tangent(family: Any, theta: Array, y0: Array, schedule: Schedule, dtheta: Any, dy0: Any) -> Array:
@@ -121,6 +127,8 @@ def adjoint(family: Any, theta: Array, y0: Array, schedule: Schedule, dys: Array
     if not np.isfinite(unit):
         return np.full(theta.size, np.nan), np.full(n, np.nan)
     solution = schedule.solve(family.at(theta), y0, dense_output=True).sol
+    if isinstance(family, WithTangents):
+        require_no_jump_on_solution(family, theta, solution.ts, solution(solution.ts).T, kink=True)
     last: list[Any] = [None, None]
 
     def pullback_at(t: float) -> Function:

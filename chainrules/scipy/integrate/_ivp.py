@@ -13,7 +13,7 @@ from .._mirrors import Array, Function, unsupported
 from .._solvers import at_root, call_untraced, mirrored_solver, not_converged, run_solver, with_arguments, with_fields
 from ._families import advance, as_complex, as_real, parametrise, perturbation
 from ._flow import Schedule, flow
-from ._jumps import require_no_moving_jump
+from ._jumps import require_no_jump_on_solution
 
 _EARLY = 1e-9
 """An event is approached from this fraction of the time before it, as the equation may change at the event."""
@@ -98,10 +98,7 @@ def _solve_plain(given: dict[str, Any], family: Any, theta: Array) -> tuple[Any,
     if plain.start != plain.end:
         times = np.array([plain.inside(t) for t in result.sol.ts])
         times[-1] = plain.before(times[-1]) if result.status == 1 else times[-1]
-        states = as_real(result.sol(times).T)
-        floor = np.max(np.abs(states), axis=0) / abs(plain.end - plain.start)
-        fix = "Solve up to the jump and again from it: t_span can be traced, and so can the time of a terminal event."
-        require_no_moving_jump(family, theta, np.column_stack([times, states]), floor, "solve_ivp", fix)
+        require_no_jump_on_solution(family, theta, times, as_real(result.sol(times).T), kink=False)
     return result, plain
 
 

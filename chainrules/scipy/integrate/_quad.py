@@ -33,10 +33,10 @@ _TOLERANCE = 1.49e-8
 
 
 class Interval:
-    """The limits and options of a call of `quad`, and a point at which its integrand is defined."""
+    """The limits and options of a call of `quad`, and the `nodes` at which it evaluated the integrand."""
 
-    def __init__(self, a: float, b: float, inside: float, options: dict[str, Any]) -> None:
-        self.a, self.b, self.inside = a, b, inside
+    def __init__(self, a: float, b: float, nodes: list[float], options: dict[str, Any]) -> None:
+        self.a, self.b, self.inside, self.path = a, b, nodes[len(nodes) // 2], np.unique(nodes)[:, None]
         self.tolerance = float(np.clip(options.get("epsrel") or 1e-11, 1e-12, _TOLERANCE))
         kept = ("points", "weight", "wvar", "maxp1", "limlst")
         self.options = {name: options[name] for name in kept if name in options}
@@ -75,7 +75,7 @@ class Derivatives:
     def at(self, vector: Array) -> Function:
         theta, tangent = vector[: self.size], vector[self.size :]
 
-        def derivative(x: float) -> Array:
+        def derivative(x: float, state: Any = None) -> Array:
             def f(theta: Array) -> Array:
                 return self.family.at(theta)(x)
 
@@ -89,6 +89,8 @@ def integral(family: Any, theta: Array, interval: Interval, known: Array | None 
     """The integral of the vector `family.at(theta)(x)`, unless it is `known`. Its entries share their evaluations."""
     if known is not None:
         return known.copy()
+    if isinstance(family, Derivatives) and isinstance(family.family, Derivatives):
+        require_no_moving_jump(family.family, theta[: family.size], interval.path, 0.0, "quad", kink=True)
     f = functools.cache(family.at(theta))
     return np.array([interval.integrate(lambda x, i=i: f(x)[i]) for i in range(f(interval.inside).size)])
 
@@ -127,10 +129,9 @@ def _integrate_plain(given: dict[str, Any], family: Any, theta: Array) -> Any:
     for _, *failure in rest[0].values() if given.get("complex_func") and "real" in rest[0] else [rest]:
         if failure and not ("roundoff" in str(failure[0]).lower() and abs(error) <= _TOLERANCE * abs(value)):
             raise not_converged("integrate.quad", failure[0])
-    if nodes and theta.size:
-        fix = "Split the integral there: the limits of quad can be traced."
-        require_no_moving_jump(family, theta, np.unique(nodes)[:, None], 0.0, "quad", fix)
-    interval = Interval(given["a"], given["b"], nodes[len(nodes) // 2], given) if nodes else None
+    interval = Interval(given["a"], given["b"], nodes, given) if nodes else None
+    if interval and theta.size:
+        require_no_moving_jump(family, theta, interval.path, 0.0, "quad", kink=False)
     return value, error, rest, interval
 
 
@@ -152,7 +153,7 @@ def quad(given: dict[str, Any]) -> tuple[Any, ...]:
     total = as_real(np.reshape(value + 0j if is_complex else value, 1))
     if theta.size and (interval or tracers_in(limits)):
         a, b = ignore_derivatives(limits)
-        total = integral(family, theta, interval or Interval(a, b, a, {}), total)
+        total = integral(family, theta, interval or Interval(a, b, [a], {}), total)
     for limit, other, sign in zip(limits, limits[::-1], (-1, 1)):
         if isinstance(limit, Tracer) and np.isfinite(limit):
             ends = [float(x) for x in ignore_derivatives((limit, other))]
