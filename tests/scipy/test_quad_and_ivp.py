@@ -106,6 +106,13 @@ def test_a_moving_kink_has_no_second_derivative(f):
             second(1.3)
 
 
+def test_a_kink_at_a_traced_end_has_a_second_derivative():
+    def f(a):
+        return integrate.solve_ivp(lambda t, y: [np.abs(t - a)], (0, a), [0.0]).y[0, -1]
+
+    assert cr.hvp(f, 1.3, 1.0) == pytest.approx(1)
+
+
 @pytest.mark.parametrize("a", [0.0, 0.3, 0.5])
 def test_a_moving_jump_with_a_halfway_value_is_found(a):
     with pytest.raises(cr.DifferentiationError, match="jumps at"):

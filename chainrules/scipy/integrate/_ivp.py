@@ -96,7 +96,7 @@ def _solve_plain(given: dict[str, Any], family: Any, theta: Array) -> tuple[Any,
         raise not_converged("integrate.solve_ivp", result.message)
     plain = _PlainSolution(result, given)
     if plain.start != plain.end:
-        times = np.array([plain.inside(t) for t in result.sol.ts])
+        times = np.array(result.sol.ts)
         times[-1] = plain.before(times[-1]) if result.status == 1 else times[-1]
         require_no_jump_on_solution(family, theta, times, as_real(result.sol(times).T), kink=False)
     return result, plain

@@ -78,4 +78,5 @@ def require_no_moving_jump(family: Any, theta: Array, path: Array, floor: Any, n
 def require_no_jump_on_solution(family: Any, theta: Array, times: Array, states: Array, kink: bool) -> None:
     """The same search, along the solution of a differential equation. Each row of `states` is for one time."""
     floor = np.max(np.abs(states), axis=0) / abs(times[-1] - times[0])
+    times = np.nextafter(times, np.mean(times[[0, -1]]))  # a jump at an end does no harm
     require_no_moving_jump(family, theta, np.column_stack([times, states]), floor, "solve_ivp", kink)
