@@ -106,9 +106,10 @@ def test_a_moving_kink_has_no_second_derivative(f):
             second(1.3)
 
 
-def test_a_kink_at_a_traced_end_has_a_second_derivative():
+@pytest.mark.parametrize("span", [lambda a: (0, a), lambda a: (a, 2)])
+def test_a_kink_at_a_traced_end_has_a_second_derivative(span):
     def f(a):
-        return integrate.solve_ivp(lambda t, y: [np.abs(t - a)], (0, a), [0.0]).y[0, -1]
+        return integrate.solve_ivp(lambda t, y: [np.abs(t - a)], span(a), [0.0]).y[0, -1]
 
     assert cr.hvp(f, 1.3, 1.0) == pytest.approx(1)
 

@@ -113,8 +113,8 @@ def advance(rate: Function, t: Any, y: Array, dt: Any) -> Array:
         weight, slope = weight * dt / order, term(t, y)
         if not np.all(np.isfinite(slope)):
             raise DifferentiationError(
-                f"no derivative in the limit of an integration at {t}, where the function is not finite or not smooth."
-                "\nChange the variable so that this limit is constant."
+                f"no derivative in the limit of an integration at {ignore_derivatives(t)}, where the function is not "
+                "finite or not smooth.\nChange the variable so that this limit is constant."
             )
         total, term = total + weight * slope, along(term)
     return total

@@ -118,8 +118,9 @@ def solve_ivp(given: dict[str, Any]) -> Any:
     family, theta = parametrise(rate)
     result, plain = call_untraced(_solve_plain, given, family, theta)
     y0 = as_real(y0).astype(float)
-    if isinstance(start, Tracer):
-        y0 = advance(rate, plain.inside(plain.start), y0, -perturbation(start))
+    if isinstance(start, Tracer):  # step back from the traced start to the plain one
+        delay = perturbation(start)
+        y0 = advance(rate, plain.inside(plain.start) + delay, y0, -delay)
     solution = Solution(family, theta, y0, plain, is_complex)
 
     # One solve of the sensitivity equations serves the output times and the events.
