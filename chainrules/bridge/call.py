@@ -229,7 +229,7 @@ class Call(Operation):
         ys = self.run(Recording.kind, compute if wanted else self.apply, xs)
         for x in (*xs, *ys) if self.mutable and pullback else ():
             if x.nbytes > COPY_LIMIT:
-                pullback = _watching(x, pullback)
+                return ys, _watching((*xs, *ys), pullback)
         return ys, pullback
 
     # What a subclass defines.
@@ -258,10 +258,12 @@ class Call(Operation):
         raise NotImplementedError
 
 
-def _watching(x: Any, pullback: Any) -> FlatPullback:
-    """A large array is not copied, so `pullback` may share its memory. This one raises if it has changed."""
+def _watching(arrays: Arrays, pullback: Any) -> FlatPullback:
+    """Large arrays are not copied, so `pullback` may share their memory. This one raises if they have changed."""
     guard = Guard()
-    guard.watch(x)
+    for x in arrays:
+        if x.nbytes > COPY_LIMIT:
+            guard.watch(x)
 
     def watching_pullback(dys: Parts, wanted: Indices) -> list[Any]:
         guard.verify()

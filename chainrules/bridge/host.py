@@ -237,6 +237,8 @@ class HostCall(Call):
             self.trial = None
 
     def __getstate__(self) -> Any:
+        if self.captured:
+            self._restore_closure(self.captured)
         state = {name: value for name, value in vars(self).items() if name not in ("registry", "captured")}
         return state, pickling.describe(self.registry, self.f)
 

@@ -114,6 +114,15 @@ def test_a_pickle_carries_the_rules_of_a_scope():
     assert cr.rrule.which(unruled, X) is None
 
 
+def test_a_pickle_keeps_the_variables_that_a_body_saw_at_the_call():
+    cloudpickle = pytest.importorskip("cloudpickle")
+    x = y = pt.vector("x")
+    for k in (2.0, 3.0):
+        y = cr.primitive(lambda x: k * x, out=lambda x: x)(y)  # noqa: B023
+    x, y = pickle.loads(cloudpickle.dumps((x, y)))
+    assert_allclose(quickly([x], y)(X), 6 * X)
+
+
 def test_a_pickle_refuses_a_process_that_lacks_its_rule(monkeypatch):
     pickled = pickle.dumps(loss(pt.vector("x")))
     monkeypatch.setattr(cr.core.registry.GLOBAL.layers[0], "rules", {})
