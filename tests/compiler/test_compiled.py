@@ -110,6 +110,10 @@ def test_results_share_no_memory(size, backend):
     assert_agree(replayed(compiled, x), f(x))
 
 
+def test_the_conjugate_of_a_mask_is_the_mask():
+    check(lambda x: (x > 0).conj(), (X,), (-X,))
+
+
 def test_containers_of_results_are_new():
     compiled = cr.compile(lambda x: {"y": [x], "options": [1, 2]})
     compiled(1.0)["options"].clear()

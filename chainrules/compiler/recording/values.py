@@ -127,6 +127,12 @@ class RecordedArray(Recorded, TracedArray):
         copy = super().frozen()
         return self.owner.wrap(copy.value, copy.link)
 
+    def conjugate(self, *out: Any) -> Any:
+        """NumPy's method returns an array of integers or booleans itself. Only a recording traces those."""
+        return self if self.dtype.kind in "biu" and not out else super().conjugate(*out)
+
+    conj = conjugate
+
     def __setitem__(self, index: Any, value: Any) -> None:
         if not self.owner.live:
             self.value[index] = value
