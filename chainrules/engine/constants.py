@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 import zlib
 from typing import Any
 
@@ -31,14 +32,18 @@ def fingerprint(x: np.ndarray[Any, Any]) -> Any:
     if x.nbytes <= COPY_LIMIT or x.dtype.hasobject:
         return x.shape, x.tobytes()
     flat = np.asarray(x).ravel("K")
-    if flat.dtype.char in "fdFD":
+    if flat.dtype.char in "FD":
         flat = flat.view(flat.real.dtype)
-        end = flat.size - flat.size % _BLOCK
-        with np.errstate(all="ignore"):
-            sums = flat[:end].reshape(-1, _BLOCK) @ _weights(flat.dtype)
-        if np.isfinite(sums).all():
-            return x.shape, sums.tobytes(), flat[end:].tobytes()
-    return x.shape, zlib.crc32(flat.view(np.uint8).data)
+    sums = _block_sums(flat) if flat.dtype.char in "fd" else None
+    return x.shape, sums or zlib.crc32(flat.view(np.uint8).data)
+
+
+@np.errstate(all="ignore")
+def _block_sums(flat: Any) -> bytes | None:
+    """None if a sum is not finite, and so would hide a change."""
+    end = flat.size - flat.size % _BLOCK
+    sums = flat[:end].reshape(-1, _BLOCK).dot(_weights(flat.dtype))
+    return sums.tobytes() + flat[end:].tobytes() if math.isfinite(sums.dot(sums)) else None
 
 
 class Guard:

@@ -37,6 +37,8 @@ class Transformed:
     @with_short_traceback
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         count = len(args)
+        if count == 1 and self.positions == (0,) and not kwargs and not self.has_aux:
+            return self.run(self, self.__wrapped__, [differentiable(args[0], "argument 0")])
         positions = [i % count for i in self.positions if -count <= i < count]
         if len(set(positions)) != len(self.positions):
             raise TypeError(

@@ -26,7 +26,7 @@ scalar_rule(np.subtract, lambda y, a, b: 1, lambda y, a, b: -1)
 scalar_rule(np.multiply, lambda y, a, b: b, lambda y, a, b: a)
 scalar_rule(np.divide, lambda y, a, b: 1 / b, lambda y, a, b: -y / b)
 scalar_rule(np.reciprocal, lambda y, x: -y * y)
-scalar_rule(np.square, lambda y, x: 2 * x)
+scalar_rule(np.square, lambda y, x: x + x)
 scalar_rule(np.sqrt, lambda y, x: 0.5 / y)
 scalar_rule(np.cbrt, lambda y, x: 1 / (3 * y * y))
 
@@ -34,7 +34,7 @@ scalar_rule(np.cbrt, lambda y, x: 1 / (3 * y * y))
 _SLOPE_OF_POWER = {
     0: lambda a: 0,
     1: lambda a: 1,
-    2: lambda a: 2 * a,
+    2: lambda a: a + a,
     3: lambda a: 3 * (a * a),
     4: lambda a: 4 * (a * a * a),
     -1: lambda a: -((1 / a) ** 2),
@@ -46,6 +46,8 @@ _SLOPE_OF_POWER = {
 
 
 def _slope_in_base(a: Any, b: Any) -> Any:
+    if type(b) is int and b == 2:
+        return a + a
     if isinstance(b, (float, int, np.floating)) and math.isfinite(b):
         slope = _SLOPE_OF_POWER.get(b)  # type: ignore[arg-type]
         return slope(a) if slope else b * a ** (b - 1)

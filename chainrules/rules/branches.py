@@ -59,11 +59,14 @@ _HALF = np.float32(0.5)  # a Python float would make the partials of single-prec
 def _extremum_rule(f: np.ufunc, takes_first: Any) -> None:
     """`takes_first(a, b)` says where `f` returns `a`, ties apart."""
 
+    def share(won: Any, tie: Any) -> Any:
+        return won if type(tie) is np.ndarray and not np.count_nonzero(tie) else won + _HALF * tie
+
     def share_of_second(y: Any, a: Any, b: Any) -> Any:
         tie = a == b
-        return np.logical_not(takes_first(a, b) | tie) + _HALF * tie
+        return share(np.logical_not(takes_first(a, b) | tie), tie)
 
-    scalar_rule(f, lambda y, a, b: takes_first(a, b) + _HALF * (a == b), share_of_second)
+    scalar_rule(f, lambda y, a, b: share(takes_first(a, b), a == b), share_of_second)
 
 
 # The derivative follows the value: maximum and minimum return a NaN, and fmax and fmin pass it over.

@@ -20,6 +20,7 @@ from .slopes import (
     inverse_hypot,
     logistic,
     sech_squared,
+    tanh_slope,
 )
 
 LN2, LN10 = math.log(2), math.log(10)
@@ -45,7 +46,7 @@ scalar_rule(np.arctan, lambda y, x: arctan_slope(x))
 
 scalar_rule(np.sinh, lambda y, x: np.cosh(x))
 scalar_rule(np.cosh, lambda y, x: np.sinh(x))
-scalar_rule(np.tanh, lambda y, x: sech_squared(x))
+scalar_rule(np.tanh, lambda y, x: tanh_slope(y, x))
 scalar_rule(np.arcsinh, lambda y, x: arcsinh_slope(x))
 scalar_rule(np.arccosh, lambda y, x: arccosh_slope(x))
 scalar_rule(np.arctanh, lambda y, x: arctanh_slope(x))

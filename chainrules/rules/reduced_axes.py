@@ -53,11 +53,14 @@ def with_kept_axes(y: Any, shape: Shape, axis: Any) -> Any:
 
 def spread(dy: Any, shape: Shape, axis: Any) -> Any:
     """The transpose of a sum over `axis`: `dy` repeated to `shape`."""
-    dy = with_kept_axes(dy, shape, axis)
+    if axis is not None:
+        dy = with_kept_axes(dy, shape, axis)
     if isinstance(dy, (np.ndarray, np.generic)) and math.prod(shape) <= _SMALL:
         dx = np.empty(shape, dy.dtype)
         dx[...] = dy
         return dx
+    if type(dy) is np.float64:  # the same read-only view as below, several times sooner
+        return np.ndarray(shape, dy.dtype, dy, 0, (0,) * len(shape))  # type: ignore[arg-type]
     return np.broadcast_to(dy, shape)
 
 

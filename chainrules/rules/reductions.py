@@ -22,13 +22,13 @@ from ..core import (
     rrule,
 )
 from .reduced_axes import given, reduced_size, spread, truncates, with_kept_axes
+from .short_rows import reduce
 
 Function = Callable[..., Any]
 NONE = NoTangent()
 
 # On a small array np.sum and np.max take twice as long as the ufunc methods that they call.
-_add_up: Function = np.add.reduce
-_QUICK: dict[Function, Function] = {np.max: np.maximum.reduce, np.min: np.minimum.reduce}
+_UFUNCS: dict[Function, np.ufunc] = {np.max: np.maximum, np.min: np.minimum}
 _SKIPPING_NAN: tuple[Function, ...] = (np.nanmax, np.nanmin)
 
 
@@ -53,8 +53,8 @@ def _inexact(dtype: Any) -> Any:
 
 def total(a: Any, axis: Any, dtype: Any, keepdims: bool, initial: Any = None, where: Any = True) -> Any:
     """`np.sum`, sooner."""
-    if type(a) is np.ndarray and initial is None and where is True:
-        return _add_up(a, axis, dtype, None, keepdims)
+    if type(a) is np.ndarray and dtype is None and initial is None and where is True:
+        return reduce(np.add, a, axis, keepdims)
     return np.sum(a, axis=axis, dtype=dtype, keepdims=keepdims, **given(initial, where))
 
 
@@ -124,7 +124,7 @@ def selected_mean(a: Any, axis: Any, dtype: Any, keepdims: bool, where: Any) -> 
         count = count_selected(a, axis, keepdims, where)
         return divided(summed, count) if summed.dtype.kind in "fc" else summed / count
     if type(a) is np.ndarray and a.dtype.char in "df" and dtype is None and a.ndim and a.size:
-        summed = _add_up(a, axis, None, None, keepdims)
+        summed = reduce(np.add, a, axis, keepdims)
         return summed / (a.size // summed.size)
     return np.mean(a, axis=axis, dtype=dtype, keepdims=keepdims)
 
@@ -207,8 +207,8 @@ def extreme_frule(
 def extreme_rrule(
     f: Function, a: Any, axis: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> tuple[Any, Pullback]:
-    if type(a) is np.ndarray and initial is None and where is True and f in _QUICK:
-        y = _QUICK[f](a, axis, None, None, keepdims)
+    if type(a) is np.ndarray and initial is None and where is True and f in _UFUNCS:
+        y = reduce(_UFUNCS[f], a, axis, keepdims)
     else:
         y = f(a, axis=axis, keepdims=keepdims, **given(initial, where))
 
@@ -218,13 +218,17 @@ def extreme_rrule(
         share = with_kept_axes(dy, shape, axis)
         if type(count) is not int:
             share = _per_entry(share, count)
+        elif isinstance(share, (np.ndarray, np.generic)) and axis in (None, -1, len(shape) - 1):
+            dx = np.zeros(won.size, share.dtype)  # each row has one winner, so they come in the order of the shares
+            dx[won.ravel().nonzero()[0]] = share.ravel()
+            return NONE, dx.reshape(shape), NONE, NONE, NONE, NONE
         dinitial = NONE if initial is None else Thunk(lambda: np.sum(np.where(started, share, 0)))
         return NONE, np.where(won, share, 0), NONE, NONE, dinitial, NONE
 
     return y, extreme_pullback
 
 
-for _extreme in (*_QUICK, *_SKIPPING_NAN):
+for _extreme in (*_UFUNCS, *_SKIPPING_NAN):
     frule.register(_extreme, ArrayLike)(extreme_frule)
     rrule.register(_extreme, ArrayLike)(extreme_rrule)
 

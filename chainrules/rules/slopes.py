@@ -30,6 +30,20 @@ def sech_squared(x: Any) -> Any:
     return 4 / (1 / growth + growth + 2)
 
 
+def tanh_slope(y: Any, x: Any) -> Any:
+    """`sech_squared(x)`, given y = tanh(x). Where 1 - y**2 loses at most five bits, it saves the exponential."""
+    if type(y) is not np.ndarray or y.dtype.char not in "df" or not y.ndim:
+        return sech_squared(x)
+    slope = y * y
+    np.subtract(1.0, slope, out=slope)
+    (saturated,) = (slope < 1 / 32).ravel().nonzero()
+    if saturated.size * 4 > slope.size:
+        return sech_squared(x)
+    if saturated.size:
+        slope.put(saturated, sech_squared(x.take(saturated)))
+    return slope
+
+
 @primitive
 def logistic(x: Any) -> Any:
     return 1 / (1 + np.exp(-x))

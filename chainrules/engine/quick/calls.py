@@ -27,6 +27,7 @@ from ..short_ways import NUMBERS
 from ..steps import SCALAR, receive_transposed
 from ..traced import TracedScalar
 from ..traced_array import TracedArray
+from .values import select
 
 if TYPE_CHECKING:
     from ..backward import BackwardPass
@@ -106,7 +107,7 @@ def call(trace: ReverseTrace, f: Function, args: Arguments, kwargs: Keywords) ->
     for k in constants:
         values[k] = _kept(trace, values[k])
     if kind is LinearRule:
-        y = (_select if f is operator.getitem else f)(*values, **kwargs)
+        y = (select if f is operator.getitem else f)(*values, **kwargs)
         result = _record_transpose(trace, match, y, [wanted[0][3], *values[1:]], kwargs, wanted)
         if type(result) is TracedArray and type(args[0]) is TracedArray:
             return trace.note_view(result, args[0], f, tuple(values[1:]), kwargs)
@@ -200,9 +201,3 @@ def pull_transpose(back: BackwardPass, step: Any, dy: Any) -> None:
             back.add(link, dx)
         else:
             receive_transposed(back, link, like, dx, dy)
-
-
-def _select(x: Any, index: Any) -> Any:
-    """`x[index]`. NumPy takes rows several times faster than it indexes them."""
-    rows = type(index) is ndarray and index.dtype.kind == "i" and index.ndim == 1
-    return x.take(index, 0) if rows and type(x) is ndarray and x.ndim > 1 and x.flags.c_contiguous else x[index]

@@ -13,6 +13,7 @@ from ..short_ways import NUMBERS, Elementwise, elementwise_plan
 from ..traced import Traced, TracedScalar
 from ..traced_array import TracedArray
 from .array_steps import LARGE, large_step, small_step
+from .values import all_pairs
 
 ndarray, float64, new = np.ndarray, np.float64, object.__new__
 _DOUBLE, _SINGLE = np.dtype(float), np.dtype(np.float32)
@@ -96,7 +97,9 @@ def _on_arrays(trace: ReverseTrace, plan: Elementwise, f: Function, a: Any, b: A
             return None
     elif i is None and type(a) is ndarray and a.dtype.kind not in "fiub":
         return None
-    y = f(a, b)
+    y = all_pairs(plan.rule.function, a, b) if type(a) is type(b) is ndarray and a.ndim == 3 else None
+    if y is None:
+        y = f(a, b)
     if type(y) is not ndarray or ((dtype := y.dtype) is not _DOUBLE and dtype is not _SINGLE):
         return trace.record_elementwise(plan.match, y, (a, b), (i, j))
     # A target is an operand's position, its link, and its shape if it was broadcast.
