@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import io
 import pickle
 import sys
 from collections.abc import Callable
@@ -11,7 +12,8 @@ from typing import Any
 
 from . import registry
 from .errors import RuleError, name_of
-from .pickling import receiving
+from .pickling import receiving, reduce_primitive
+from .primitive import Primitive
 from .registry import Layer, Registry, current_registry
 from .rule import Rule
 from .spelling import Function
@@ -23,6 +25,21 @@ def _label(f: Function) -> str:
     """A name for `f` that is the same in every process."""
     home = "" if hasattr(f, "nin") else getattr(f, "__module__", "")
     return f"{home}:{getattr(f, '__qualname__', '')}:{name_of(f)}"
+
+
+def _dumps(x: Any) -> bytes:
+    """Like a function, a primitive of a script or notebook travels by value: a worker has another `__main__`."""
+    import cloudpickle  # Dask requires it
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, x: Any) -> Any:
+            if isinstance(x, Primitive) and x.__module__ == "__main__":
+                return reduce_primitive(x)
+            return super().reducer_override(x)
+
+    file = io.BytesIO()
+    Pickler(file).dump(x)
+    return file.getvalue()
 
 
 class Delivery:
@@ -42,7 +59,6 @@ class Delivery:
 
     @functools.cached_property
     def _contents(self) -> bytes:
-        dumps = importlib.import_module("cloudpickle").dumps  # Dask requires it
         layers = self.registry.layers[:-1]
         rules: dict[str, list[tuple[int, Any, Any]]] = {}
         for depth, layer in enumerate(layers):
@@ -53,11 +69,11 @@ class Delivery:
         with registry.in_force(self.registry):
             for label, tables in rules.items():
                 try:
-                    packed[label] = dumps(tables)
+                    packed[label] = _dumps(tables)
                 except Exception as error:
                     packed[label] = f"{type(error).__name__}: {error}"
             packages = [name for name in sys.modules if name.startswith(_RULE_PACKAGES)]
-            return pickle.dumps((packages, len(layers), packed, dumps(self.function)))
+            return pickle.dumps((packages, len(layers), packed, _dumps(self.function)))
 
 
 class _Parcel:

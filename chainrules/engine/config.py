@@ -57,6 +57,9 @@ class CallConfig(EngineConfig):
     def __init__(self, inputs: Inputs) -> None:
         self._values, self._sources = inputs.values, inputs.sources
 
+    def __reduce__(self) -> Any:  # pickling changes the ids that `wants` goes by, so a Dask worker wants everything
+        return EngineConfig, ()
+
     @functools.cached_property
     def _active(self) -> set[int]:
         return {id(source.value) for source in self._sources}

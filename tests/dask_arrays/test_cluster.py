@@ -113,3 +113,28 @@ def test_parameters_pass_through_a_primitive_that_workers_cannot_import(client):
         cr.rrule.register(f)(lambda f, w: (f(w), lambda dy: (cr.NoTangent(), 7 * dy)))
         gradient = cr.grad(lambda w: np.sum(uneven(X) @ f(w)))(X[0])
     assert_close(fetch(client, gradient), 7 * X.sum(axis=0))
+
+
+def test_a_primitive_of_a_notebook_reaches_the_workers(client, monkeypatch):
+    def square(x):
+        return x**2
+
+    square.__module__, square.__qualname__ = "__main__", "square"
+    f = cr.primitive(square)
+    monkeypatch.setattr("__main__.square", f, raising=False)
+    with cr.rule_scope():
+        cr.scalar_rule(f, lambda y, x: 7)
+        gradient = gradient_of(f)
+    assert_close(fetch(client, gradient), 0 * X + 7)
+
+
+def test_a_pullback_on_a_worker_is_told_which_derivatives_are_wanted(client):
+    f = cr.primitive(lambda gain, w: gain * w)
+    with cr.rule_scope():
+
+        @cr.rrule.register(f, config=cr.HasReverseMode)
+        def rule(config, f, gain, w):
+            return f(gain, w), lambda dy: (cr.NoTangent(), dy @ w * config.wants(gain), dy * gain)
+
+        gradient = cr.grad(lambda gain: np.sum(uneven(X) @ f(gain, X[0])))(0.7)
+    assert_close(fetch(client, gradient), np.sum(X @ X[0]))
