@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .arrays import FLOAT64
 from .primitive import primitive
 
 _NUMPY = (np.ndarray, np.generic, float, int, complex)
@@ -16,7 +17,7 @@ def has_nan(x: Any) -> bool:
     if type(x) is not np.ndarray:
         return bool(np.any(x != x) if isinstance(x, np.ndarray) else x != x)
     flat = x if x.ndim == 1 else x.ravel("K")
-    total = flat.dot(flat) if flat.dtype.kind == "f" else np.vdot(flat, flat)
+    total = flat.dot(flat) if flat.dtype is FLOAT64 else np.vdot(flat, flat)
     return total != total  # type: ignore[no-any-return]
 
 

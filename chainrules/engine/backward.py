@@ -13,6 +13,7 @@ from ..core.lazy import DASK, holds_lazy
 from ..core.thunks import InplaceableThunk
 from ..core.zeros import NotImplementedTangent, Symbolic
 from .debugging import require_finite
+from .inputs import private_copy
 from .reverse import ReverseTrace
 from .steps import scalar_elementwise
 from .trace import for_recording
@@ -53,14 +54,14 @@ class BackwardPass:
             self.cotangents[link] = np.add(have, dx, out=dx if fresh else None)
             self.owned.add(link)
 
-    def holds_alone(self, link: int) -> bool:
-        """Whether the cotangent can be handed to the user as it is."""
-        if link in self.owned:
-            return True
+    def take(self, link: int) -> Any:
+        """The cotangent, in memory that nothing else holds."""
         # The two references are the list's and the call's. Any view, closure or second link would add one.
         alone = hasattr(sys, "getrefcount") and sys.getrefcount(self.cotangents[link]) == 2
         dx = self.cotangents[link]
-        return alone and type(dx) is ndarray and dx.base is None and dx.flags.writeable
+        if link in self.owned or (alone and type(dx) is ndarray and dx.base is None and dx.flags.writeable):
+            return dx
+        return private_copy(dx)
 
     def receive(self, link: int, dx: Any) -> None:
         """Add a forced, projected cotangent, which may be symbolic."""

@@ -22,7 +22,7 @@ from ..core.zeros import NO_TANGENT, Symbolic
 from .hidden_floats import holds_floats, require_known, unknown_struct
 from .inputs import private_copy
 from .trace import Trace
-from .traced import Traced
+from .traced import Traced, TracedScalar
 
 
 class Leaf(NamedTuple):
@@ -35,7 +35,7 @@ class Leaf(NamedTuple):
 
 def differentiable(x: Any, what: str) -> Any:
     """`x` as something to differentiate with respect to. An integer counts as float64; the unknown is refused."""
-    if type(x) is float or _is_float_array(x) or (type(x) in (tuple, list) and all(map(_is_float_array, x))):
+    if type(x) is float or _is_float_array(x) or _is_flat(x):
         return x
     x = pack_object_arrays(x)
     if is_array(x):
@@ -54,6 +54,11 @@ def differentiable(x: Any, what: str) -> Any:
 
 def _is_float_array(x: Any) -> bool:
     return type(x) is np.ndarray and x.dtype.kind == "f"
+
+
+def _is_flat(x: Any) -> bool:
+    """Whether `x` is a tuple, list or dict of real arrays, as most models' parameters are."""
+    return type(x) in (tuple, list, dict) and all(map(_is_float_array, x.values() if type(x) is dict else x))
 
 
 def _require_transparent(x: Any, what: str, path: Path) -> None:
@@ -104,11 +109,21 @@ def enter(
             trace.meet_lazy()
         return trace.wrap(keep(leaf) if isinstance(leaf, np.ndarray) else private_copy(leaf), link)
 
-    return visit((), x) if type(x) is np.ndarray else map_leaves(visit, x, acyclic=True), found
+    if _is_flat(x):
+        return _map_flat(visit, x), found
+    return visit((), x) if type(x) in (np.ndarray, float) else map_leaves(visit, x, acyclic=True), found
+
+
+def _map_flat(visit: Callable[[Path, Any], Any], x: Any) -> Any:
+    if type(x) is dict:
+        return {key: visit((key,), leaf) for key, leaf in x.items()}
+    return type(x)([visit((i,), leaf) for i, leaf in enumerate(x)])
 
 
 def leave(trace: Trace, y: Any) -> tuple[Any, list[Leaf]]:
     """`y` without this trace's tracers, and the leaves that have a derivative. Its arrays are the caller's own."""
+    if type(y) is TracedScalar and y.owner is trace:
+        return y.value, [Leaf((), y.link, y.value)]
     found: list[Leaf] = []
 
     def visit(path: Path, leaf: Any) -> Any:
@@ -141,6 +156,8 @@ def _hides_tracer(x: Any, trace: Trace) -> bool:
 
 def ordinary_leaf(x: Any, dx: Any) -> Any:
     """The derivative for the float `x` in `x`'s own form: an array for an array, else a NumPy scalar."""
+    if type(dx) is type(x) is np.ndarray:
+        return dx
     if dx is None or isinstance(dx, Symbolic):
         return zeros_for(x)
     if not isinstance(dx, (np.ndarray, np.generic, float, complex)):
@@ -181,4 +198,4 @@ def ordinary(x: Any, parts: Mapping[Path, Any]) -> Any:
     def leaf_for(path: Path, leaf: Any) -> Any:
         return ordinary_leaf(leaf, parts.get(path)) if is_inexact(leaf) else None if leaf is None else NO_TANGENT
 
-    return build_tangent(x, leaf_for, containers=True)
+    return _map_flat(leaf_for, x) if _is_flat(x) else build_tangent(x, leaf_for, containers=True)

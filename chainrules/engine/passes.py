@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from .inputs import private_copy
 from .quick import QuickTrace
 from .rechecking import after_error, after_result
 from .trace import Trace, for_recording
+from .traced_array import TracedArray
 
 Wanted = Callable[[Any], bool]
 
@@ -31,6 +33,13 @@ def _run(trace: Trace, f: Callable[..., Any], xs: Sequence[Any], traced: Sequenc
     except Exception as error:
         return None, [], after_error(trace, f, xs, error)
     return y, outputs, trace.unpacked and after_result(trace, f, xs, y)
+
+
+def _link(trace: QuickTrace, wants: Any, writable: bool, path: Path, leaf: Any) -> Any:
+    """A leaf's place on the tape; None to trace it as a constant; False to leave it plain."""
+    if wants is None or wants(leaf):
+        return trace.new_link()
+    return None if writable else False
 
 
 class Recorded:
@@ -52,12 +61,16 @@ class Recorded:
         self.xs, self.once = xs, once
         keep = trace.guard.keep if once else private_copy
 
-        def links(wants: Wanted | None) -> Callable[[Path, Any], Any]:
-            return lambda path, leaf: trace.new_link() if wants is None or wants(leaf) else None if writable else False
-
-        entered = [enter(trace, x, links(wanted and wanted[i]), keep) for i, x in enumerate(xs)]  # type: ignore[arg-type]
-        self.inputs = [found for _, found in entered]
-        self.y, self.outputs, again = _run(trace, f, xs, [x for x, _ in entered])
+        traced, self.inputs = [], []
+        for i, x in enumerate(xs):
+            if wanted is None and type(x) is np.ndarray and x.dtype.kind == "f":  # the commonest argument
+                link = trace.new_link()
+                x, found = TracedArray(trace, keep(x), link), [Leaf((), link, x)]
+            else:
+                x, found = enter(trace, x, functools.partial(_link, trace, wanted and wanted[i], writable), keep)
+            traced.append(x)
+            self.inputs.append(found)
+        self.y, self.outputs, again = _run(trace, f, xs, traced)
         if again:
             Recorded.__init__(self, again, xs, wanted, once, writable)
         trace.guard.release()
@@ -65,16 +78,14 @@ class Recorded:
     def _pull(self, seeds: list[tuple[int, Any]]) -> list[dict[Path, Any]]:
         """For each argument, its non-zero cotangents. They share no memory."""
         back = backward(self.trace, seeds, self.once)
-        return [
-            {
-                leaf.path: back.cotangents[leaf.link]
-                if back.holds_alone(leaf.link)
-                else private_copy(back.cotangents[leaf.link])
-                for leaf in found
-                if back.cotangents[leaf.link] is not None
-            }
-            for found in self.inputs
-        ]
+        pulled = []
+        for found in self.inputs:
+            parts = {}
+            for path, link, _ in found:
+                if back.cotangents[link] is not None:
+                    parts[path] = back.take(link)
+            pulled.append(parts)
+        return pulled
 
     def seeds(self, dy: Any) -> list[tuple[int, Any]]:
         dy = project(self.y, unthunk(dy))

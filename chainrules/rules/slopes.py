@@ -31,16 +31,18 @@ def sech_squared(x: Any) -> Any:
 
 
 def tanh_slope(y: Any, x: Any) -> Any:
-    """`sech_squared(x)`, given y = tanh(x). Where 1 - y**2 loses at most five bits, it saves the exponential."""
-    if type(y) is not np.ndarray or y.dtype.char not in "df" or not y.ndim:
+    """`sech_squared(x)`, given y = tanh(x), and sooner for plain real values."""
+    if type(y) is not np.float64 and (type(y) is not np.ndarray or y.dtype.char not in "df"):
         return sech_squared(x)
+    if y.size < 256:
+        sech = np.reciprocal(np.cosh(x))
+        return sech * sech
     slope = y * y
     np.subtract(1.0, slope, out=slope)
-    (saturated,) = (slope < 1 / 32).ravel().nonzero()
+    (saturated,) = (slope < 1 / 32).ravel().nonzero()  # elsewhere 1 - y**2 loses at most five bits
     if saturated.size * 4 > slope.size:
         return sech_squared(x)
-    if saturated.size:
-        slope.put(saturated, sech_squared(x.take(saturated)))
+    slope.put(saturated, sech_squared(x.take(saturated)))
     return slope
 
 

@@ -17,9 +17,9 @@ from ...core.lookup import find
 from ...core.parameters import Arguments, Keywords, by_position, parameters_of
 from ...core.registry import registry_in_force
 from ...core.rule import REVERSE, LeftOut, Match
+from ...core.rule_results import project_input
 from ...core.spelling import Function, numpy_name
 from ...core.thunks import Thunk, unthunk
-from ...core.rule_results import project_input
 from ...core.written import WrittenRule
 from ..reverse import ReverseTrace
 from ..sharing import independent
