@@ -1,4 +1,4 @@
-"""Reducing many short rows. NumPy starts its loop afresh for each row; combining whole columns is several times quicker."""
+"""Reducing many short rows. NumPy starts its loop afresh for each; combining whole columns is several times quicker."""
 
 from __future__ import annotations
 
