@@ -1,0 +1,106 @@
+"""Reverse mode's short ways give what its general way gives: values to the last bit, and gradients to rounding."""
+
+import operator
+
+import numpy as np
+import pytest
+
+import chainrules as cr
+from chainrules.engine import passes
+from chainrules.engine.reverse import ReverseTrace
+
+UNARY = [
+    *(np.exp, np.sqrt, np.tanh, np.square, np.abs, np.sin, operator.neg, operator.pos),
+    lambda x: x**2,
+    lambda x: x[::-1] if np.ndim(x) else x,
+    lambda x: x - np.max(x, -1, keepdims=True) if np.ndim(x) else x,
+    lambda x: x * np.sum(x, -1, keepdims=True) if np.ndim(x) else x,
+    lambda x: np.where(x > 1, x, 0),
+    lambda x: np.stack([x, x]).mean(axis=0),
+    lambda x: x.T.T if np.ndim(x) else x,
+    np.sum,
+]
+BINARY = [operator.add, operator.sub, operator.mul, operator.truediv, np.maximum, np.logaddexp, np.hypot]
+
+
+def operand(rng, full, dtype, zeros):
+    shape = tuple(n if rng.random() < 0.7 else 1 for n in full)[rng.choice([0, 0, 1, 2, 3]) :]
+    x = rng.uniform(0.5, 1.5, shape) * (rng.random(shape) > zeros)
+    x = np.array(x, dtype, order=rng.choice(["C", "C", "F"]))
+    return x if shape else [x, x[()], x.item()][rng.integers(3)]
+
+
+def random_function(rng):
+    full = [(3, 2, 4), (200, 5, 6)][rng.integers(2)]
+    dtype, zeros = rng.choice(["f8", "f8", "f4"]), rng.choice([0, 0.3])
+    xs = [operand(rng, full, dtype, zeros) for _ in range(3)]
+    constants = [operand(rng, full, kind, zeros) for kind in (dtype, "f4", "i8", "?")]
+    plan = rng.integers(0, 1000, (6, 4))
+
+    def f(xs):
+        known = list(xs)
+        for kind, which, i, j in plan:
+            a, b = known[~(i % 3)], (known + constants)[j % (len(known) + len(constants))]
+            with np.errstate(all="ignore"):
+                op = BINARY[which % len(BINARY)]
+                op = np.divide if op is operator.truediv else op  # Python's numbers refuse to divide by zero
+                known.append(UNARY[which % len(UNARY)](a) if kind % 5 < 2 else op(a, b) if kind % 2 else op(b, a))
+        return np.sum(known[-1]) + 2 * np.mean(known[-2])
+
+    return f, xs, 1e-3 if dtype == "f4" else 1e-9
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(10))
+def test_random_expressions(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    for _ in range(30):
+        f, xs, tolerance = random_function(rng)
+        value, gradients = cr.value_and_grad(f)(xs)
+        np.testing.assert_array_equal(value, f(xs))
+        with monkeypatch.context() as patch:
+            patch.setattr(passes, "QuickTrace", ReverseTrace)
+            expected = cr.grad(f)(xs)
+        for got, want in zip(gradients, expected):
+            assert (type(got), got.dtype, got.shape) == (type(want), want.dtype, want.shape)
+            scale = np.abs(np.nan_to_num(want, posinf=0, neginf=0)).max() + 1 + abs(np.nan_to_num(value))
+            np.testing.assert_allclose(got, want, atol=tolerance * scale)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize("f", [np.sum, np.mean, np.max, np.min])
+def test_short_rows_are_reduced_to_the_last_bit(f, dtype):
+    rng = np.random.default_rng(0)
+    for width in range(1, 18):
+        x = (rng.normal(size=(600, 2, width)) * 10.0 ** rng.integers(-4, 4, width)).astype(dtype)
+        x[0], x[1, 0, 0], x[2, 0, -1] = -0.0, np.nan, np.inf
+        for keepdims in (False, True):
+            got, want = cr.rrule(f, x, -1, keepdims=keepdims)[0], f(x, -1, keepdims=keepdims)
+            np.testing.assert_array_equal(got, want, strict=True)
+            assert np.array_equal(np.signbit(got[0]), np.signbit(want[0]))
+
+
+@pytest.mark.parametrize("size", [3, 5000])
+def test_a_gradient_that_equals_a_value_is_a_copy(size):
+    x, weights = np.zeros(size), np.arange(size) + 1.0
+    y, pullback = cr.vjp(lambda x: np.sum(np.exp(x)), x)
+    pullback(1.0)[0][:] = 7
+    np.testing.assert_array_equal(pullback(1.0)[0], 1)
+    for data in (weights, np.tile(weights, 20)):
+        assert not np.shares_memory(cr.grad(lambda x, data=data: np.sum(x * data))(0 * data), data)
+
+
+@pytest.mark.parametrize("spread", [1, 20])
+@pytest.mark.parametrize("size", [10, 2000])
+def test_the_slope_of_tanh_keeps_its_digits(size, spread):
+    x = np.random.default_rng(0).normal(0, spread, (size, 2)).T
+    np.testing.assert_allclose(cr.grad(lambda x: np.sum(np.tanh(x)))(x), 1 / np.cosh(x) ** 2, rtol=3e-14)
+
+
+def test_a_sum_with_a_constant_can_be_written_to():
+    def f(x):
+        y = x + 1.0
+        y[0] = 5 * x[1]
+        return np.sum(x * y)
+
+    np.testing.assert_array_equal(cr.grad(f)(np.array([2.0, 3.0])), [15, 17])
