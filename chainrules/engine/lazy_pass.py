@@ -19,7 +19,8 @@ from ..core.staying_lazy import StayingLazy
 from ..core.thunks import InplaceableThunk
 from . import steps
 from .backward import BackwardPass, DebuggingPass
-from .quick.calls import pull_formula, pull_transpose
+from .quick.calls import pull_formula
+from .quick.linear import pull_transpose
 
 
 class LazyPass(BackwardPass):

@@ -21,7 +21,8 @@ def memory_of(x: Any) -> Any:
 
 
 def overlap(y: Any, x: Any) -> bool:
-    y, x = plain(y), plain(x)
+    if type(y) is not np.ndarray or type(x) is not np.ndarray:
+        y, x = plain(y), plain(x)
     if not isinstance(y, np.ndarray) or not isinstance(x, np.ndarray):
         return False
     return y is x or (y.base is not None and (y.base is x or np.may_share_memory(y, x)))

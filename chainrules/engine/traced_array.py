@@ -78,7 +78,8 @@ class TracedArray(Traced):
         self.memory: Memory | None = None
         self.spec: Spec | None = None
 
-    shape = property(operator.attrgetter("value.shape"))
+    shape = property(operator.attrgetter("value.shape"), _unsettable("shape", "Write x = x.reshape(...)."))
+    dtype = property(operator.attrgetter("value.dtype"))
     ndim = property(lambda self: len(self.value.shape))
 
     @property

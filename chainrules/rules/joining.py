@@ -24,7 +24,7 @@ def _shape(part: Any) -> Shape:
 
 def stack_transpose(dy: Any, arrays: Any, axis: int = 0, *, dtype: Any = None, casting: str = "same_kind") -> Any:
     parts = np.moveaxis(dy, axis, 0) if axis else dy
-    return list(parts) if type(arrays) is list else parts
+    return [parts[i] for i in range(len(arrays))] if type(arrays) is list else parts
 
 
 def concatenate_transpose(

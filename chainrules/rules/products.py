@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,8 @@ from ..core import (
     strong_multiply,
     unbroadcast,
 )
+from .aliases import Array, Function
 from .lazy_products import contract_by_blocks, matmul_subscripts
-
-Array = Any
-Function = Callable[..., Any]
 
 
 def conj(x: Array) -> Array:

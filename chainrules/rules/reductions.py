@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,10 +20,10 @@ from ..core import (
     materialize,
     rrule,
 )
+from .aliases import Function
 from .reduced_axes import given, reduced_size, spread, truncates, with_kept_axes
 from .short_rows import reduce
 
-Function = Callable[..., Any]
 NONE = NoTangent()
 
 # On a small array np.sum and np.max take twice as long as the ufunc methods that they call.

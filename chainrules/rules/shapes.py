@@ -19,20 +19,20 @@ from ..core import (
 )
 
 
-def reshape_transpose(dy: Any, a: Any, shape: Any = None, *, newshape: Any = None, copy: Any = None) -> Any:
-    return dy.reshape(a.shape) if type(dy) is np.ndarray else np.reshape(dy, a.shape)
+def _in_shape_of(dy: Any, a: Any) -> Any:
+    return dy.reshape(a.shape) if type(dy) is np.ndarray else np.reshape(dy, a.shape)  # the method is quicker
 
 
 def transpose_transpose(dy: Any, a: Any, axes: Any = None) -> Any:
     if axes is None:
-        return np.transpose(dy)
+        return dy.T if type(dy) is np.ndarray else np.transpose(dy)
     return np.transpose(dy, tuple(map(normalize_axis_tuple(axes, a.ndim).index, range(a.ndim))))
 
 
-linear_rule(np.reshape, reshape_transpose)
-linear_rule(np.ravel, lambda dy, a: np.reshape(dy, a.shape))
-linear_rule(np.squeeze, lambda dy, a, axis=None: np.reshape(dy, a.shape))
-linear_rule(np.expand_dims, lambda dy, a, axis: np.reshape(dy, a.shape))
+linear_rule(np.reshape, lambda dy, a, shape=None, *, newshape=None, copy=None: _in_shape_of(dy, a))
+linear_rule(np.ravel, lambda dy, a: _in_shape_of(dy, a))
+linear_rule(np.squeeze, lambda dy, a, axis=None: _in_shape_of(dy, a))
+linear_rule(np.expand_dims, lambda dy, a, axis: _in_shape_of(dy, a))
 linear_rule(np.transpose, transpose_transpose)
 linear_rule(np.swapaxes, lambda dy, a, axis1, axis2: np.swapaxes(dy, axis1, axis2))
 linear_rule(np.moveaxis, lambda dy, a, source, destination: np.moveaxis(dy, destination, source))

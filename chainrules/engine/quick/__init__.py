@@ -13,5 +13,6 @@ from . import calls, elementwise, indexing
 class QuickTrace(ReverseTrace):
     unary = elementwise.unary
     binary = elementwise.binary
+    compare = calls.compare
     read = indexing.read
     call = calls.call
