@@ -32,7 +32,7 @@ from .zeros import NO_TANGENT, ZERO, NotImplementedTangent
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 
 
-class _Call:
+class RestatedCall:
     """A consumer's call, restated as a call of the function that rules are kept under."""
 
     def __init__(self, direction: str, f: Any, args: Arguments, kwargs: Keywords) -> None:
@@ -109,6 +109,11 @@ def _checked(match: Match, index: int, x: Any, dx: Any) -> Any:
     return InplaceableThunk(lazy.add_to, checked) if isinstance(lazy, InplaceableThunk) else checked
 
 
+def _is_machinery(f: Function) -> bool:
+    """Whether `f` is a private primitive through which `implicit_rule` or `finite_difference_rule` works."""
+    return isinstance(f, Primitive) and f.__module__.startswith("chainrules.core.") and f.__name__.startswith("_")
+
+
 def _split_config(args: Arguments, needed: int, usage: str) -> tuple[RuleConfig | None, Arguments]:
     config, args = (args[0], args[1:]) if args and isinstance(args[0], RuleConfig) else (None, args)
     if len(args) < needed or not callable(args[needed - 1]):
@@ -143,12 +148,13 @@ class _Direction:
 
     def which(self, f: Function, /, *args: Any, **kwargs: Any) -> Rule | None:
         """The rule that this call would run, or None."""
-        match = _Call(self.direction, f, args, kwargs).match
+        match = RestatedCall(self.direction, f, args, kwargs).match
         return None if match is None else match.rule.rule if isinstance(match.rule, Packing) else match.rule
 
     def signatures(self) -> list[Rule]:
         """All rules in force that give this direction, each with its `function` and `types`."""
-        return [rule for rule in current_registry().rules(self.direction) if not isinstance(rule, OptOut)]
+        rules = current_registry().rules(self.direction)
+        return [rule for rule in rules if not isinstance(rule, OptOut) and not _is_machinery(rule.function)]
 
     def __repr__(self) -> str:
         return f"chainrules.{self.direction}"
@@ -165,7 +171,7 @@ class RRule(_Direction):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         config, (f, *given) = _split_config(args, 1, "rrule([config,] f, *args, **kwargs)")
-        call = _Call(REVERSE, f, tuple(given), kwargs)
+        call = RestatedCall(REVERSE, f, tuple(given), kwargs)
         match = call.match
         if match is None:
             return None
@@ -202,7 +208,7 @@ class FRule(_Direction):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         config, (tangents, f, *given) = _split_config(args, 2, "frule([config,] (df, *dargs), f, *args, **kwargs)")
-        call = _Call(FORWARD, f, tuple(given), kwargs)
+        call = RestatedCall(FORWARD, f, tuple(given), kwargs)
         match = call.match
         if match is None:
             return None

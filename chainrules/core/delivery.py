@@ -29,9 +29,9 @@ def _label(f: Function) -> str:
 
 def _dumps(x: Any) -> bytes:
     """Like a function, a primitive of a script or notebook travels by value: a worker has another `__main__`."""
-    import cloudpickle  # Dask requires it
+    cloudpickle = importlib.import_module("cloudpickle")  # Dask requires it
 
-    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc, name-defined]
         def reducer_override(self, x: Any) -> Any:
             if isinstance(x, Primitive) and x.__module__ == "__main__":
                 return reduce_primitive(x)

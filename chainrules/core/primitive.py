@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Callable
 from types import MethodType
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from numpy import ndarray
 
@@ -16,6 +16,7 @@ from .parameters import Arguments, Keywords
 from .spelling import Function, special_method
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 R = TypeVar("R")
 
 
@@ -50,7 +51,13 @@ class Primitive(Generic[P, R]):
                 self.reflected.function = function
             self.function = function
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Callable[..., R]:
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Primitive[P, R]: ...
+    @overload
+    def __get__(
+        self: Primitive[Concatenate[Any, Q], R], instance: Any, owner: type | None = None
+    ) -> Callable[Q, R]: ...
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:

@@ -103,9 +103,9 @@ class Match:
         self.layout = Layout(function, rule.parameters, count, keywords)
 
     def arrange(self, args: Arguments, kwargs: Keywords) -> tuple[Any, Keywords]:
-        return self.layout.arrange(args, kwargs, self._refuse)
+        return self.layout.arrange(args, kwargs, self.refusal)
 
-    def _refuse(self, problem: str) -> Exception:
+    def refusal(self, problem: str) -> Exception:
         return MissingDerivativeError(
             f"{self.rule} {problem}, at {user_line()}.\nWrite the call without it, or register a rule that handles it."
         )

@@ -150,7 +150,7 @@ class ScalarRule(Rule):
         operands, options = match.arrange(args, kwargs)
         if isinstance(self.function, np.ufunc):
             if options.get("where", True) is not True:
-                raise match._refuse("doesn't handle `where` without `out`, which leaves entries uninitialised")
+                raise match.refusal("doesn't handle `where` without `out`, which leaves entries uninitialised")
             return operands, {}
         if not self.shipped:  # the body may overwrite its own
             operands = [x.copy("K") if isinstance(x, np.ndarray) else x for x in operands]

@@ -142,10 +142,10 @@ def leave(trace: Trace, y: Any) -> tuple[Any, list[Leaf]]:
 
     if type(y) is list and all(isinstance(part, Traced) for part in y):
         return [visit((i,), part) for i, part in enumerate(y)], found
-    return (visit((), y) if isinstance(y, Traced) else map_leaves(visit, pack_object_arrays(_forced(y)))), found
+    return (visit((), y) if isinstance(y, Traced) else map_leaves(visit, pack_object_arrays(without_thunks(y)))), found
 
 
-def _forced(y: Any) -> Any:
+def without_thunks(y: Any) -> Any:
     return map_leaves(lambda path, leaf: force(leaf) if isinstance(leaf, Thunk) else leaf, y)
 
 

@@ -17,7 +17,7 @@ from ..core.trees import Path, leaves
 from ..core.zeros import NO_TANGENT
 from .passes import Recorded, push
 from .repeatability import not_repeatable, same_floats
-from .transforms import Argnums, Transformed, grad
+from .transforms import Argnums, P, Transformed, grad
 
 Floats = dict[Path, Any]
 Blocks = dict[tuple[Path, Path], Any]
@@ -130,7 +130,7 @@ def _jacobian(how: Transformed, f: Callable[..., Any], args: list[Any]) -> Any:
     return (found, aux) if how.has_aux else found
 
 
-def jacobian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+def jacobian(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:
     """The function that gives the Jacobian of `f`, of shape `y.shape + x.shape`, in the cheaper direction.
 
     For structs it has the result's structure, with the argument's structure at each of its floats.
@@ -138,6 +138,6 @@ def jacobian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False)
     return Transformed(_jacobian, f, argnums, has_aux)
 
 
-def hessian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+def hessian(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:
     """The function that gives the Hessian of `f`: the Jacobian of its gradient."""
     return jacobian(grad(f, argnums, has_aux), argnums, has_aux)

@@ -26,7 +26,7 @@ from ..core.errors import (
 )
 from ..core.interception import pack_object_arrays
 from ..core.trees import leaves, map_leaves
-from .boundary import _forced
+from .boundary import without_thunks
 from .inputs import private_copy
 from .mirrors import mirror_named_in
 from .object_arrays import Unpacked, bypass_error, users_array_rule
@@ -95,7 +95,7 @@ def _copies(xs: Sequence[Any], traced: bool = True) -> Any:
 
 def _numbers(y: Any) -> list[Any]:
     """The leaves of a result, as plain numeric arrays."""
-    found = (plain(private_copy(leaf)) for _, leaf in leaves(pack_object_arrays(_forced(y))) if is_array(leaf))
+    found = (plain(private_copy(leaf)) for _, leaf in leaves(pack_object_arrays(without_thunks(y))) if is_array(leaf))
     arrays = (x.toarray() if hasattr(x, "toarray") else np.asarray(x) for x in found)
     return [np.array(x.tolist()) if holds_objects(x) else x for x in arrays]
 

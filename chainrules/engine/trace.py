@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import numbers
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import acts_differently, cast, dtype_of, holds_objects, is_array, is_inexact, plain
+from ..core.arrays import acts_differently, as_numbers, cast, dtype_of, holds_objects, is_array, is_inexact, plain
 from ..core.composite import CompositeRule
 from ..core.compute_guard import allow_computing, forbid_computing
 from ..core.constant import ConstantRule
@@ -299,9 +298,7 @@ def _numeric(x: Any) -> Any:
     """A constant object array of numbers as a numeric one. Left as it is, it would make the result one of objects."""
     if type(x) is list and any(map(holds_objects, x)):
         return list(map(_numeric, x))
-    if type(x) is not np.ndarray or not holds_objects(x) or not all(isinstance(a, numbers.Complex) for a in x.flat):
-        return x
-    return x.astype(float if all(isinstance(a, numbers.Real) for a in x.flat) else complex)
+    return as_numbers(x) if type(x) is np.ndarray else x
 
 
 def _require_plain_parts(f: Function, parts: Any) -> None:

@@ -102,11 +102,12 @@ class TracedArray(Traced):
         if memory is None:
             return False
         if view is not None and view.writes != memory.writes:
-            for stale in reversed(self._chain(lambda view: view.writes != memory.writes)):
+            for stale in reversed(self.views_while(lambda view: view.writes != memory.writes)):
                 stale._replay(memory.writes)
         return memory.owned
 
-    def _chain(self, keep: Callable[[View], bool]) -> list[TracedArray]:
+    def views_while(self, keep: Callable[[View], bool]) -> list[TracedArray]:
+        """This array and its parents, up to the first that is a root or whose view fails `keep`."""
         chain, array = [], self
         while array.view_of is not None and keep(array.view_of):
             chain.append(array)
@@ -137,7 +138,7 @@ class TracedArray(Traced):
         if memory.positions is None:
             memory.positions = np.empty_like(plain(root), np.intp, subok=False)  # in the root's own layout
             memory.positions[...] = np.arange(root.size).reshape(root.shape)
-        for array in reversed(self._chain(lambda view: view.positions is None)):
+        for array in reversed(self.views_while(lambda view: view.positions is None)):
             view: Any = array.view_of
             above = view.parent.view_of
             view.positions = view.f(memory.positions if above is None else above.positions, *view.args, **view.kwargs)

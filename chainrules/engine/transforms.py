@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from .boundary import differentiable, ordinary
 from .passes import Recorded, push
 from .reporting import with_short_traceback
 
+P = ParamSpec("P")
 _ONE = np.float64(1)
 Argnums = int | Sequence[int]
 
@@ -91,12 +92,12 @@ def _grad(how: Transformed, f: Callable[..., Any], xs: list[Any]) -> Any:
     return (gradient, value[1]) if how.has_aux else gradient
 
 
-def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+def value_and_grad(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, tuple[Any, Any]]:
     """Like `grad`, but the function returns `(value, gradient)`; with `has_aux`, `((value, aux), gradient)`."""
     return Transformed(_value_and_grad, f, argnums, has_aux)
 
 
-def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+def grad(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:
     """The function that gives the gradient of `f`, which returns a real scalar.
 
     Args:

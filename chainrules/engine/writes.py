@@ -63,7 +63,7 @@ def _written_value(value: Any) -> Any:
 def _positions_to_write(target: arrays.TracedArray) -> Any:
     view: Any = target.view_of
     if not view.selects:
-        raise arrays.shared_by_rule(target._chain(lambda view: not view.selects)[-1].view_of)  # type: ignore[arg-type]
+        raise arrays.shared_by_rule(target.views_while(lambda view: not view.selects)[-1].view_of)  # type: ignore[arg-type]
     positions = target.positions()
     if not positions.flags.writeable:
         raise ValueError("assignment destination is read-only")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import AbstractZero, ArrayLike, NoTangent, Pullback, as_array, composite_rule, frule, rrule
+from ..core import AbstractZero, ArrayLike, NoRuleError, NoTangent, Pullback, as_array, composite_rule, frule, rrule
 from .aliases import Array, Function
 from .exact_value import evaluate, with_value
 from .rearranging import on_axis
@@ -36,6 +36,8 @@ def _edges(value: Array, samples: Array, bins: Any, limits: Any) -> Array:
     """NumPy's bin edges `value` for one axis, with their derivatives by `bins`, `limits` or the extreme samples."""
     if not isinstance(bins, str) and np.ndim(bins := as_array(bins)):
         return bins  # NumPy hands back the very array, which is why these rules may return views
+    if np.iscomplexobj(samples):
+        raise NoRuleError("no derivative for a histogram of complex samples.\nCount np.real or np.abs of them.")
     if limits is None and not np.size(samples):
         return value
     low, high = (np.min(samples), np.max(samples)) if limits is None else limits

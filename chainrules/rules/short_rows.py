@@ -15,7 +15,7 @@ def reduce(ufunc: np.ufunc, a: np.ndarray[Any, Any], axis: Any, keepdims: bool) 
         width = a.shape[-1]
         if 1 < width < 16 and 64 * width**2 <= a.size <= _CACHED and a.dtype.char in "df" and a.flags.c_contiguous:
             return _by_columns(ufunc, list(a.reshape(-1, width).T)).reshape(a.shape[:-1] + (1,) * bool(keepdims))
-    return ufunc.reduce(a, axis, None, None, keepdims)
+    return ufunc.reduce(a, axis, None, None, keepdims)  # type: ignore[call-arg]  # keywords are slower
 
 
 def _by_columns(ufunc: np.ufunc, columns: list[Any]) -> Any:

@@ -37,7 +37,7 @@ def tanh_slope(y: Any, x: Any) -> Any:
     if y.size < 256:
         sech = np.reciprocal(np.cosh(x))
         return sech * sech
-    slope = y * y
+    slope: Any = y * y
     np.subtract(1.0, slope, out=slope)
     (saturated,) = (slope < 1 / 32).ravel().nonzero()  # elsewhere 1 - y**2 loses at most five bits
     if saturated.size * 4 > slope.size:

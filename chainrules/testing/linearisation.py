@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import is_array, plain, shape_of
-from ..core.calling import _Call, complete, frule, rrule
+from ..core.calling import RestatedCall, complete, frule, rrule
 from ..core.errors import RuleError, name_of
 from ..core.rule import FORWARD, REVERSE, LeftOut
 from ..core.structs import struct_of
@@ -63,9 +63,9 @@ class RuleCall:
             return f"fkwargs{show_path(path[1:])}"
         return self.names[path[0]] + show_path(path[2:] if path[:2] == (0, "__self__") else path[1:])
 
-    def restated(self, call: Any) -> _Call:
+    def restated(self, call: Any) -> RestatedCall:
         """`(f, *args, kwargs)` as the core sees it, with the rule that it matches."""
-        return _Call(REVERSE if self.reverse else FORWARD, call[0], tuple(call[1:-1]), call[-1])
+        return RestatedCall(REVERSE if self.reverse else FORWARD, call[0], tuple(call[1:-1]), call[-1])
 
     def evaluate(self, *leaves: Any) -> Any:
         f, *args, kwargs = self.tree.assemble(leaves)

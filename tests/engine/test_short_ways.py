@@ -83,7 +83,7 @@ def test_short_rows_are_reduced_to_the_last_bit(f, dtype):
 @pytest.mark.parametrize("size", [3, 5000])
 def test_a_gradient_that_equals_a_value_is_a_copy(size):
     x, weights = np.zeros(size), np.arange(size) + 1.0
-    y, pullback = cr.vjp(lambda x: np.sum(np.exp(x)), x)
+    _, pullback = cr.vjp(lambda x: np.sum(np.exp(x)), x)
     pullback(1.0)[0][:] = 7
     np.testing.assert_array_equal(pullback(1.0)[0], 1)
     for data in (weights, np.tile(weights, 20)):

@@ -18,7 +18,7 @@ from ...engine import writes
 from ...engine.trace import note_subclass
 from ...engine.traced import Traced, TracedComplex, TracedScalar
 from ...engine.traced_array import TracedArray
-from ..graph import Graph, Node
+from ..graph import MAP, Graph, Node
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -93,6 +93,9 @@ class Recorded(Traced):
         return [part.tolist() for part in self] if self.shape else self.item()
 
     def item(self, *index: Any) -> Any:
+        if type(self.value) is np.float64 and not index and self.link and self.owner.live:  # it stays in native code
+            y = self.value.item()
+            return self.owner.wrap(y, self.owner.graph.add(MAP, float, (self.link,), np.positive, y, float))
         return self.process(_item, (self, *index), {})
 
     def __getattr__(self, name: str) -> Any:

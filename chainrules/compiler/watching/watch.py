@@ -233,7 +233,7 @@ class Watch:
         self._visit_class(type(cls), constructed=False)
         below: list[type] = []
         for base in cls.__mro__:
-            if is_library(base.__module__):
+            if is_library(base.__module__) and not _is_made_dataclass(base):
                 self._note_library_use(base.__module__, base.__name__)
                 continue
             self._namespaces.append((base, {}))
@@ -253,6 +253,9 @@ class Watch:
             self._pending += x.ravel().tolist() if x.dtype.kind == "O" else []
         elif issubclass(cls, (dict, MappingProxyType)):
             self._pending += keep.keep_items(x.keys()) + keep.keep_items(x.values())
+            self._pending += (
+                [keep.keep_attribute(x, "default_factory")] if isinstance(x, collections.defaultdict) else []
+            )
         elif issubclass(cls, (list, set, collections.deque)):
             self._pending += keep.keep_items(x)
         elif issubclass(cls, (tuple, frozenset)):
@@ -264,6 +267,7 @@ class Watch:
             self._namespaces.append((x, {}))
             if hasattr(x, "__dict__"):
                 keep.keep_attribute(x, "__dict__")
+            keep.keep_attribute(x, "__class__")
 
     def _visit_names(self, owner: Any, done: dict[str, bool]) -> None:
         """Follow the attributes that have been named since the last visit. `done` holds those from before."""
@@ -293,6 +297,11 @@ class Watch:
                 if matters or not self._is_tally(table.get(name), owner):
                     value = keep.keep_attribute(owner, name) if name in slots else keep.keep_entry(table, name)
                     self._pending.append(value)
+
+
+def _is_made_dataclass(cls: type) -> bool:
+    """Before Python 3.12, `make_dataclass` gives the user's class the module `types`."""
+    return cls.__module__ == "types" and "__dataclass_fields__" in vars(cls)
 
 
 def _extends_library(cls: type) -> bool:
