@@ -42,6 +42,7 @@ class Tangent:
                 raise TypeError(f"Tangent({name}) got too many values; its fields are {', '.join(names)}.")
             fields: dict[Any, Any] = {**dict(zip(names, items)), **named}
             _require_known(primal_type, fields, names)
+            fields = {key: fields[key] for key in names if key in fields}  # `flatten` goes by this order
         elif issubclass(primal_type, (list, tuple)):
             _require_known(primal_type, named, ())
             fields = dict(enumerate(items))

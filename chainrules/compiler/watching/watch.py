@@ -253,9 +253,8 @@ class Watch:
             self._pending += x.ravel().tolist() if x.dtype.kind == "O" else []
         elif issubclass(cls, (dict, MappingProxyType)):
             self._pending += keep.keep_items(x.keys()) + keep.keep_items(x.values())
-            self._pending += (
-                [keep.keep_attribute(x, "default_factory")] if isinstance(x, collections.defaultdict) else []
-            )
+            if isinstance(x, collections.defaultdict):
+                self._pending.append(keep.keep_attribute(x, "default_factory"))
         elif issubclass(cls, (list, set, collections.deque)):
             self._pending += keep.keep_items(x)
         elif issubclass(cls, (tuple, frozenset)):
