@@ -28,31 +28,41 @@ _NUMBERS = frozenset({np.float64, np.float32, float, int})
 
 
 def small_step(back: BackwardPass, step: Any, dy: Any) -> None:
-    _, _, plan, values, targets = step
-    cotangents = back.cotangents
-    for k, link, shape in targets:
-        formula = plan.second if k else plan.first
-        if type(dy) is not ndarray:
-            dx = None
-        elif formula is None:
-            dx = dy if shape is None else sum_to(dy, shape)
-        else:
-            try:
-                partial = formula(*values)
-                dx = dy * partial
-            except (ArithmeticError, AttributeError):  # Python's numbers, which the general way converts
-                dx = None
-            else:
-                if shape is not None:
-                    dx = sum_to(dx, shape)
-                harmless = type(partial) in _NUMBERS and partial and partial - partial == 0
-                if dx.dtype is not dy.dtype or (not harmless and has_nan(dx)):
-                    dx = None
+    _, _, plan, values, i, shape_a, j, shape_b = step
+    cotangents, plain = back.cotangents, type(dy) is ndarray
+    if i is not None:
+        dx = None if not plain else dy if plan.first is shape_a is None else _small(plan.first, values, shape_a, dy)
         if dx is None:
-            _general(back, plan, values, k, link, shape, dy)
+            _general(back, plan, values, 0, i, shape_a, dy)
         else:
-            have = cotangents[link]
-            cotangents[link] = dx if have is None else have + dx
+            cotangents[i] = dx if cotangents[i] is None else cotangents[i] + dx
+    if j is not None:
+        dx = None if not plain else dy if plan.second is shape_b is None else _small(plan.second, values, shape_b, dy)
+        if dx is None:
+            _general(back, plan, values, 1, j, shape_b, dy)
+        else:
+            cotangents[j] = dx if cotangents[j] is None else cotangents[j] + dx
+
+
+def _small(formula: Any, values: Any, shape: Any, dy: Any) -> Any:
+    """`dy` times the partial, summed to `shape`; None in an unusual case."""
+    if formula is None:
+        return sum_to(dy, shape)
+    try:
+        partial = formula(*values)
+        if type(partial) is not ndarray:
+            if type(partial) not in _NUMBERS or not 0 < abs(partial) < math.inf:
+                return None
+            return (dy if shape is None else sum_to(dy, shape)) * float(partial)
+    except (ArithmeticError, AttributeError):  # Python's numbers, which the general way converts
+        return None
+    if shape is None:
+        dx = dy * partial
+    elif not shape and dy.ndim == 1 and partial.shape == dy.shape:
+        dx = dy.dot(partial)
+    else:
+        dx = sum_to(dy * partial, shape)
+    return None if dx.dtype is not dy.dtype or has_nan(dx) else dx
 
 
 def _general(back: BackwardPass, plan: Elementwise, values: Any, k: int, link: int, shape: Any, dy: Any) -> None:
@@ -61,11 +71,10 @@ def _general(back: BackwardPass, plan: Elementwise, values: Any, k: int, link: i
 
 
 def large_step(back: BackwardPass, step: Any, dy: Any) -> None:
-    _, n, plan, values, targets = step
-    spare = n in back.owned and len(targets) == 1  # nothing else needs dy
-    for k, link, shape in targets:
-        formula = plan.second if k else plan.first
-        if type(dy) is not ndarray or not _pass_on(back, formula, values, link, shape, dy, spare):
+    _, n, plan, values, i, shape_a, j, shape_b = step
+    spare = n in back.owned and (i is None or j is None)  # nothing else needs dy
+    for k, formula, link, shape in ((0, plan.first, i, shape_a), (1, plan.second, j, shape_b)):
+        if link is not None and not (type(dy) is ndarray and _pass_on(back, formula, values, link, shape, dy, spare)):
             _general(back, plan, values, k, link, shape, dy)
 
 

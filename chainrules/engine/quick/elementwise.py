@@ -18,7 +18,6 @@ from .values import all_pairs
 ndarray, float64, new = np.ndarray, np.float64, object.__new__
 _DOUBLE, _SINGLE = np.dtype(float), np.dtype(np.float32)
 _OPERANDS = NUMBERS | {ndarray, np.float32, np.int64}
-_WEAK = frozenset({float, int})
 
 
 def unary(trace: ReverseTrace, f: Function, x: Traced) -> Any:
@@ -42,7 +41,7 @@ def unary(trace: ReverseTrace, f: Function, x: Traced) -> Any:
         reads_y, reads_a = plan.first_reads
         values = (y if reads_y else None, a if reads_a else None)
         n = trace.new_link()
-        trace.tape.append((small_step if y.size < LARGE else large_step, n, plan, values, ((0, i, None),)))
+        trace.tape.append((small_step if y.size < LARGE else large_step, n, plan, values, i, None, None, None))
         return TracedArray(trace, y, n)
     return trace.record_elementwise(plan.match, y, (a,), (i,))
 
@@ -72,9 +71,8 @@ def binary(trace: ReverseTrace, f: Function, left: Any, right: Any) -> Any:
     if not trace.quick:
         return None
     if type(a) not in NUMBERS or type(b) not in NUMBERS:
-        if type(a) in _OPERANDS and type(b) in _OPERANDS:
-            return _on_arrays(trace, plan, f, a, b, i, j)
-        return trace.on_operands(f, (left, right))
+        result = _on_arrays(trace, plan, f, a, b, i, j)
+        return trace.on_operands(f, (left, right)) if result is None else result
     y = f(a, b)
     if type(y) not in NUMBERS:  # Python's power of a negative number is complex
         return trace.record_elementwise(plan.match, y, (a, b), (i, j))
@@ -91,53 +89,65 @@ def binary(trace: ReverseTrace, f: Function, left: Any, right: Any) -> Any:
 
 
 def _on_arrays(trace: ReverseTrace, plan: Elementwise, f: Function, a: Any, b: Any, i: Any, j: Any) -> Any:
-    """The steps for arrays convert nothing, so what they read, and what has a derivative, has the result's dtype."""
-    if j is None:
-        if i is None or (type(b) is ndarray and b.dtype.kind not in "fiub"):
-            return None
-    elif i is None and type(a) is ndarray and a.dtype.kind not in "fiub":
+    """The steps for arrays convert nothing, so both operands must have the same real dtype, or be given it."""
+    if i is None and j is None:
         return None
-    y = all_pairs(plan.rule.function, a, b) if type(a) is type(b) is ndarray and a.ndim == 3 else None
-    if y is None:
-        y = f(a, b)
-    if type(y) is not ndarray or ((dtype := y.dtype) is not _DOUBLE and dtype is not _SINGLE):
-        return trace.record_elementwise(plan.match, y, (a, b), (i, j))
-    # A target is an operand's position, its link, and its shape if it was broadcast.
-    if i is not None:
-        if (_DOUBLE if type(a) is float else a.dtype) is not dtype:
-            return trace.record_elementwise(plan.match, y, (a, b), (i, j))
-        first = (0, i, () if type(a) is not ndarray else a.shape if type(b) is ndarray and a.shape != y.shape else None)
-    if j is not None:
-        if (_DOUBLE if type(b) is float else b.dtype) is not dtype:
-            return trace.record_elementwise(plan.match, y, (a, b), (i, j))
-        second = (
-            1,
-            j,
-            () if type(b) is not ndarray else b.shape if type(a) is ndarray and b.shape != y.shape else None,
-        )
-    targets: Any
-    if j is None:
-        if plan.first is None and first[2] is None:
-            return TracedArray(trace, y, i)
-        targets, (reads_y, reads_a, reads_b) = (first,), plan.first_reads
-        if reads_b and type(b) not in _WEAK:
-            b = _kept(trace, b, dtype)
-    elif i is None:
-        if plan.second is None and second[2] is None:
-            return TracedArray(trace, y, j)
-        targets, (reads_y, reads_a, reads_b) = (second,), plan.second_reads
-        if reads_a and type(a) not in _WEAK:
-            a = _kept(trace, a, dtype)
+    shape_a: Any = None  # an operand's shape is noted only if it is broadcast
+    shape_b: Any = None
+    if type(a) is not ndarray:
+        if type(b) is not ndarray:
+            return None
+        dtype, shape_a = b.dtype, ()
+        fits = dtype is _DOUBLE and type(a) in NUMBERS
+    elif type(b) is not ndarray:
+        dtype, shape_b = a.dtype, ()
+        fits = dtype is _DOUBLE and type(b) in NUMBERS
     else:
-        targets, (reads_y, reads_a, reads_b) = (first, second), plan.all_reads
+        dtype = a.dtype
+        fits = dtype is b.dtype is _DOUBLE
+    if not fits:
+        dtype = getattr(b if i is None else a, "dtype", None)
+        if dtype is not _DOUBLE and dtype is not _SINGLE:
+            return None
+        a, b = _in_dtype(a, i, dtype), _in_dtype(b, j, dtype)
+        if a is None or b is None:
+            return None
+    if shape_a is shape_b and a.shape != b.shape:
+        y = all_pairs(plan.rule.function, a, b) if a.ndim == 3 else None
+        y = f(a, b) if y is None else y
+        shape_a, shape_b = None if a.shape == y.shape else a.shape, None if b.shape == y.shape else b.shape
+    else:
+        y = f(a, b)
+    if type(y) is not ndarray or y.dtype is not dtype:
+        return trace.record_elementwise(plan.match, y, (a, b), (i, j))
+
+    if j is None:
+        if plan.first is None and shape_a is None:
+            return TracedArray(trace, y, i)
+        reads_y, reads_a, reads_b = plan.first_reads
+        if reads_b and type(b) is ndarray:
+            b = trace.guard.keep(b)
+    elif i is None:
+        if plan.second is None and shape_b is None:
+            return TracedArray(trace, y, j)
+        reads_y, reads_a, reads_b = plan.second_reads
+        if reads_a and type(a) is ndarray:
+            a = trace.guard.keep(a)
+    else:
+        reads_y, reads_a, reads_b = plan.all_reads
     values = (y if reads_y else None, a if reads_a else None, b if reads_b else None)
     n = trace.new_link()
-    trace.tape.append((small_step if y.size < LARGE else large_step, n, plan, values, targets))
+    trace.tape.append((small_step if y.size < LARGE else large_step, n, plan, values, i, shape_a, j, shape_b))
     return TracedArray(trace, y, n)
 
 
-def _kept(trace: ReverseTrace, constant: Any, dtype: np.dtype[Any]) -> Any:
-    """A constant as formulas need it: safe from later writes, and as wide as the result."""
-    if constant.dtype is not dtype:
-        return constant.astype(dtype)
-    return trace.guard.keep(constant) if type(constant) is ndarray else constant
+def _in_dtype(x: Any, link: Any, dtype: Any) -> Any:
+    """An operand in `dtype`, if it has that or is a constant that NumPy would convert to it; else None."""
+    if type(x) is float or type(x) is int:
+        return x if link is None or dtype is _DOUBLE else None
+    if type(x) not in _OPERANDS:
+        return None
+    if x.dtype is dtype:
+        return x
+    converts = link is None and x.size < LARGE and np.can_cast(x.dtype, dtype)
+    return x.astype(dtype) if converts else None
