@@ -15,7 +15,7 @@ from ..core.zeros import NotImplementedTangent, Symbolic
 from .debugging import require_finite
 from .inputs import private_copy
 from .reverse import ReverseTrace
-from .steps import scalar_elementwise
+from .steps import BOTH, ONE, SUM, scalar_elementwise
 from .trace import for_recording
 from .traced import Traced
 from .traced_array import TracedArray
@@ -104,44 +104,47 @@ class BackwardPass:
 
     def _walk(self, tape: list[Any]) -> None:
         cotangents, pop = self.cotangents, tape.pop
-        while tape:
+        for _ in range(len(tape)):  # Python 3.11 doesn't specialise the code of a `while` until its eighth call
             step = pop()
             n = step[1]
             dy = cotangents[n]
             if dy is None:
                 continue
             cotangents[n] = None
-            if step[0] is not None:
-                step[0](self, step, dy)
+            kind = step[0]
+            if type(kind) is not str:
+                kind(self, step, dy)
                 continue
-            # An elementwise function of real scalars. Loops are made of these, so the step is written out here.
+            if kind is SUM:
+                _, _, i, j = step
+                cotangents[i] = dy if cotangents[i] is None else cotangents[i] + dy
+                cotangents[j] = dy if cotangents[j] is None else cotangents[j] + dy
+                continue
             try:
-                if len(step) == 8:
-                    _, _, plan, y, i, a, j, b = step
+                if kind is ONE:
+                    _, _, _, y, a, b, i, partial = step
+                    da = dy * partial(y, a, b)
+                    usual = type(da) is float64 and da == da
+                elif kind is BOTH:
+                    _, _, plan, y, a, b, i, j = step
                     first, second = plan.first, plan.second
-                    if j is None:
-                        da = total = dy * first(y, a, b)
-                    elif i is None:
-                        db = total = dy * second(y, a, b)
-                    else:
-                        da = dy if first is None else dy * first(y, a, b)
-                        db = dy if second is None else dy * second(y, a, b)
-                        total = da if da is db else da + db
+                    da = dy if first is None else dy * first(y, a, b)
+                    db = dy if second is None else dy * second(y, a, b)
+                    if usual := type(da) is type(db) is float64 and da == da and db == db:
+                        have = cotangents[j]
+                        cotangents[j] = db if have is None else have + db
                 else:
-                    _, _, plan, y, i, a = step
-                    first, j = plan.first, None
-                    da = total = dy if first is None else dy * first(y, a)
+                    _, _, plan, y, a, i = step
+                    partial = plan.first
+                    da = dy if partial is None else dy * partial(y, a)
+                    usual = type(da) is float64 and da == da
             except (ArithmeticError, AttributeError, TypeError):  # Python's numbers, which the careful way converts
-                total = None
-            if type(total) is not float64 or total != total:
-                scalar_elementwise(self, step, dy)
-                continue
-            if i is not None:
+                usual = False
+            if usual:
                 have = cotangents[i]
                 cotangents[i] = da if have is None else have + da
-            if j is not None:
-                have = cotangents[j]
-                cotangents[j] = db if have is None else have + db
+            else:
+                scalar_elementwise(self, step, dy)
 
 
 class DebuggingPass(BackwardPass):

@@ -28,6 +28,13 @@ if TYPE_CHECKING:
 ndarray, float64 = np.ndarray, np.float64
 SCALAR = Spec((), np.dtype(float))
 
+# A step is a tuple that begins with one of the functions below, and the link of its result. The steps of elementwise
+# functions of real scalars begin with one of these tags instead: `BackwardPass` has them written out in its loop.
+SUM = "sum"  # (SUM, link, i, j): both partials are 1. Small arrays of one shape have it too
+BOTH = "both"  # (BOTH, link, plan, y, a, b, i, j): both operands have a derivative
+ONE = "one"  # (ONE, link, plan, y, a, b, i, partial): one of them has
+UNARY = "unary"  # (UNARY, link, plan, y, a, i)
+
 
 def pull_operand(rule: ScalarRule, k: int, dy: Any, y: Any, operands: Any, like: Any) -> Any:
     dx = rule.pull(k, dy, y, operands, {})
@@ -36,10 +43,16 @@ def pull_operand(rule: ScalarRule, k: int, dy: Any, y: Any, operands: Any, like:
 
 def scalar_elementwise(back: BackwardPass, step: Any, dy: Any) -> None:
     """The careful way through a step on real scalars: for strong zeros, and for a cotangent that is traced."""
-    rule, y, links, operands = step[2].rule, step[3], step[4::2], step[5::2]
+    kind, _, plan, y, *rest = step
+    if kind is UNARY:
+        operands, links = rest[:1], rest[1:]
+    elif kind is BOTH:
+        operands, links = rest[:2], rest[2:]
+    else:
+        operands, links = rest[:2], [rest[2], None] if rest[3] is plan.first else [None, rest[2]]
     for k, link in enumerate(links):
         if link is not None:
-            back.receive(link, pull_operand(rule, k, dy, y, operands, SCALAR))
+            back.receive(link, pull_operand(plan.rule, k, dy, y, operands, SCALAR))
 
 
 def elementwise(back: BackwardPass, step: Any, dy: Any) -> None:

@@ -148,10 +148,10 @@ class TracedArray(Traced):
         view = self.view_of
         if type(index) is not int:
             index = _pinned(index)
-            if not is_basic(index):
+            if type(index) is not slice and not is_basic(index):
                 result = self.owner.call(getitem, (self, index), {})
                 return dispatch(getitem, (self, index), {}) if result is None else result
-        if view is not None and self.size > _SMALL_VIEW and view.selects and _is_one_entry(index, self.shape):
+        if view is not None and view.selects and _is_one_entry(index, self.shape) and self.size > _SMALL_VIEW:
             root = view.root
             return root[tuple(map(int, np.unravel_index(self.positions()[index], root.shape)))]
         result = self.owner.read(getitem, self, index)

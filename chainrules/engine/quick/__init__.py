@@ -7,7 +7,7 @@ A module here holds both the recording of its calls and their backward steps.
 from __future__ import annotations
 
 from ..reverse import ReverseTrace
-from . import calls, elementwise, indexing
+from . import calls, elementwise, indexing, operators
 
 
 class QuickTrace(ReverseTrace):
@@ -16,3 +16,6 @@ class QuickTrace(ReverseTrace):
     compare = calls.compare
     read = indexing.read
     call = calls.call
+
+
+operators.install(QuickTrace)

@@ -27,6 +27,17 @@ ndarray = np.ndarray
 _NUMBERS = frozenset({np.float64, np.float32, float, int})
 
 
+def single_step(back: BackwardPass, step: Any, dy: Any) -> None:
+    """`small_step` for one operand, the `k`th, that was not broadcast."""
+    _, _, plan, values, k, formula, link = step
+    dx = _small(formula, values, None, dy) if type(dy) is ndarray else None
+    if dx is None:
+        _general(back, plan, values, k, link, None, dy)
+    else:
+        have = back.cotangents[link]
+        back.cotangents[link] = dx if have is None else have + dx
+
+
 def small_step(back: BackwardPass, step: Any, dy: Any) -> None:
     _, _, plan, values, i, shape_a, j, shape_b = step
     cotangents, plain = back.cotangents, type(dy) is ndarray
@@ -47,7 +58,7 @@ def small_step(back: BackwardPass, step: Any, dy: Any) -> None:
 def _small(formula: Any, values: Any, shape: Any, dy: Any) -> Any:
     """`dy` times the partial, summed to `shape`; None in an unusual case."""
     if formula is None:
-        return sum_to(dy, shape)
+        return dy if shape is None else sum_to(dy, shape)
     try:
         partial = formula(*values)
         if type(partial) is not ndarray:
@@ -62,7 +73,11 @@ def _small(formula: Any, values: Any, shape: Any, dy: Any) -> Any:
         dx = dy.dot(partial)
     else:
         dx = sum_to(dy * partial, shape)
-    return None if dx.dtype is not dy.dtype or has_nan(dx) else dx
+    if dx.dtype is not dy.dtype:
+        return None
+    if dx.ndim == 1:  # `has_nan`, written out
+        return dx if (square := dx.dot(dx)) == square else None
+    return None if has_nan(dx) else dx
 
 
 def _general(back: BackwardPass, plan: Elementwise, values: Any, k: int, link: int, shape: Any, dy: Any) -> None:

@@ -10,9 +10,10 @@ from ...core.registry import registry_in_force
 from ...core.spelling import Function
 from ..reverse import ReverseTrace
 from ..short_ways import NUMBERS, Elementwise, elementwise_plan
+from ..steps import BOTH, ONE, UNARY
 from ..traced import Traced, TracedScalar
 from ..traced_array import TracedArray
-from .array_steps import LARGE, large_step, small_step
+from .array_steps import LARGE, large_step, single_step, small_step
 from .values import all_pairs
 
 ndarray, float64, new = np.ndarray, np.float64, object.__new__
@@ -35,13 +36,16 @@ def unary(trace: ReverseTrace, f: Function, x: Traced) -> Any:
         if type(y) is float64 or type(y) is float:
             result = new(TracedScalar)  # three times as quick as calling the class
             result.owner, result.value, result.link = trace, y, (n := trace.new_link())
-            trace.tape.append((None, n, plan, y, i, a))
+            trace.tape.append((UNARY, n, plan, y, a, i))
             return result
     elif type(y) is ndarray and (dtype := y.dtype) is a.dtype and (dtype is _DOUBLE or dtype is _SINGLE):
         reads_y, reads_a = plan.first_reads
         values = (y if reads_y else None, a if reads_a else None)
         n = trace.new_link()
-        trace.tape.append((small_step if y.size < LARGE else large_step, n, plan, values, i, None, None, None))
+        if y.size < LARGE:
+            trace.tape.append((single_step, n, plan, values, 0, plan.first, i))
+        else:
+            trace.tape.append((large_step, n, plan, values, i, None, None, None))
         return TracedArray(trace, y, n)
     return trace.record_elementwise(plan.match, y, (a,), (i,))
 
@@ -76,16 +80,15 @@ def binary(trace: ReverseTrace, f: Function, left: Any, right: Any) -> Any:
     y = f(a, b)
     if type(y) not in NUMBERS:  # Python's power of a negative number is complex
         return trace.record_elementwise(plan.match, y, (a, b), (i, j))
-    if j is None and plan.first is None:  # as in x + 1: the result has its operand's derivative, and needs no step
-        n = i
-    elif i is None and plan.second is None:
-        n = j
-    else:
+    if i is not None and j is not None:
         n = trace.new_link()
-        trace.tape.append((None, n, plan, y, i, a, j, b))
-    result = new(TracedScalar)
-    result.owner, result.value, result.link = trace, y, n
-    return result
+        trace.tape.append((BOTH, n, plan, y, a, b, i, j))
+    else:
+        n, partial = (j, plan.second) if i is None else (i, plan.first)
+        if partial is not None:
+            link, n = n, trace.new_link()
+            trace.tape.append((ONE, n, plan, y, a, b, link, partial))
+    return TracedScalar(trace, y, n)
 
 
 def _on_arrays(trace: ReverseTrace, plan: Elementwise, f: Function, a: Any, b: Any, i: Any, j: Any) -> Any:
