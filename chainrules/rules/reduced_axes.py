@@ -14,6 +14,7 @@ from ..core import NoRuleError
 Shape = tuple[int, ...]
 
 _SMALL = 2048  # up to this size, filling a new array is quicker than making a broadcast view
+_SHORT = 16  # NumPy's loops are slow on a broadcast along a last axis shorter than this
 
 
 def reduced_axes(ndim: int, axis: Any) -> Shape:
@@ -61,6 +62,8 @@ def spread(dy: Any, shape: Shape, axis: Any) -> Any:
         return dx
     if type(dy) is np.float64:  # the same read-only view as below, several times sooner
         return np.ndarray(shape, dy.dtype, dy, 0, (0,) * len(shape))  # type: ignore[arg-type]
+    if type(dy) is np.ndarray and shape[-1] < _SHORT and dy.shape == (*shape[:-1], 1):
+        return dy.repeat(shape[-1], -1)
     return np.broadcast_to(dy, shape)
 
 

@@ -7,6 +7,7 @@ of terms that are accurate, so every order is.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,8 @@ def logistic(x: Any) -> Any:
 @primitive
 def gap(a: Any, b: Any) -> Any:
     """a - b, but 0 between equal infinities."""
+    if (type(a) in (float, int) and math.isfinite(a)) or (type(b) in (float, int) and math.isfinite(b)):
+        return a - b
     return np.where(a == b, 0, a - b)
 
 

@@ -100,12 +100,15 @@ def _pass_on(back: BackwardPass, formula: Any, values: Any, link: int, shape: An
     except (ArithmeticError, AttributeError):
         return False
     if type(partial) is ndarray:
-        if np.promote_types(partial.dtype, dy.dtype) is not dy.dtype:
+        if partial.dtype is not dy.dtype and not np.can_cast(partial.dtype, dy.dtype):
             return False
-        temporary = partial.base is None and partial.dtype is dy.dtype and not any(partial is x for x in values)
-        dx = _times_array(dy, partial, shape, temporary)
+        kept = partial is values[0] or partial is values[1] or partial is values[-1]
+        dx = _times_array(dy, partial, shape, not kept and partial.base is None and partial.dtype is dy.dtype)
         if dx is None:
             return False
+        if kept and dx is partial:
+            back.add(link, dx)
+            return True
     elif type(partial) not in _NUMBERS or not 0 < abs(partial) < math.inf:
         return False
     elif shape is not None:
@@ -121,7 +124,7 @@ def _pass_on(back: BackwardPass, formula: Any, values: Any, link: int, shape: An
         dx = np.broadcast_to(unrepeated(dy) * float(partial), dy.shape)
     else:
         dx = np.multiply(dy, float(partial), out=dy if spare else None)
-    back.add(link, dx, dx.base is None and all(dx is not x for x in values))
+    back.add(link, dx, dx.base is None)
     return True
 
 
@@ -131,7 +134,7 @@ def _times_array(dy: Any, partial: Any, shape: Any, temporary: bool) -> Any:
         dx = dy * partial
     elif not any(dy.strides) and 0 < abs(factor := dy.item(0)) < math.inf:  # the cotangent of a total is one number
         if factor != 1 or partial.dtype is not dy.dtype:
-            partial = np.multiply(partial, dy.dtype.type(factor), out=partial if temporary else None)
+            partial = np.multiply(partial, dy.dtype.type(factor), partial if temporary else None)
         return partial if shape is None else sum_to(partial, shape)
     elif shape == () and dy.flags.c_contiguous and partial.flags.c_contiguous:
         dx, shape = np.vdot(dy, partial), None
