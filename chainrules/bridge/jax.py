@@ -59,6 +59,7 @@ class _Jax(NativeEngine):
 
 
 _ENGINE = _Jax()
+cache_key = jax.make_user_context()
 _bridged = Primitive("chainrules")
 _bridged.multiple_results = True
 

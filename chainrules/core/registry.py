@@ -6,7 +6,7 @@ import abc
 import contextlib
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -158,8 +158,14 @@ def in_force(registry: Registry) -> Iterator[None]:
         _current.reset(token)
 
 
+scope_hooks: list[Callable[[], contextlib.AbstractContextManager[Any]]] = []
+"""Functions that give a context to enter with each scope, for engines that cache what they have traced."""
+
+
 @contextlib.contextmanager
 def rule_scope() -> Iterator[None]:
     """Rules registered inside the block win over all others, in this thread or task only, and are gone after it."""
-    with in_force(Registry(Layer(), *_current.get().layers)):
+    with in_force(Registry(Layer(), *_current.get().layers)), contextlib.ExitStack() as stack:
+        for hook in scope_hooks:
+            stack.enter_context(hook())
         yield

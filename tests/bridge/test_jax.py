@@ -172,6 +172,17 @@ def test_compiled_code_reads_the_present_state_and_never_mixes_two():
     assert jax.value_and_grad(compiled)(1.0) == (3, 3)
 
 
+@pytest.mark.parametrize("native", [False, True])
+def test_a_compiled_function_follows_rule_scopes(native):
+    f = cr.primitive(lambda x: 2 * x, native=native)
+    slope = jax.jit(jax.grad(f))
+    for k in (7.0, 5.0):
+        with cr.rule_scope():
+            cr.scalar_rule(f, lambda y, x, k=k: k)
+            assert slope(1.0) == k
+        assert slope(1.0) == 2
+
+
 def test_two_devices():
     """The number of devices is fixed when JAX starts, so this needs a process of its own."""
     code = """
