@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Spec, Wrapper, acts_differently, cast, dtype_of, is_array, is_inexact, plain, shape_of
+from ..core.arrays import Spec, TracerBase, acts_differently, cast, dtype_of, is_array, is_inexact, plain, shape_of
 from ..core.errors import DifferentiationError, RuleError, name_of, user_line
 from ..core.interception import handler_for, pack_object_arrays
 from ..core.linear import LinearRule
@@ -25,7 +25,7 @@ from ..core.written import WrittenRule
 from ..core.zeros import ZERO
 from ..engine.constants import Guard
 from ..engine.hidden_floats import require_known
-from ..engine.passes import Recorded, push
+from ..engine.passes import Tape, push
 from . import lending, pickling, reruns, shapes
 from .call import Call, Slot, extract, needed, scalar_forms
 from .operations import Arrays, Flat, FlatPullback, Indices, Operation, Parts
@@ -168,7 +168,7 @@ class HostCall(Call):
             match = find(REVERSE, self.f, args, kwargs)
             if match and _is_direct(match.rule):
                 return self._by_rule(match, xs, args, kwargs)
-        tape = Recorded(
+        tape = Tape(
             lambda *traced: op.apply(traced), xs, [is_inexact if n in wanted else _never for n in range(len(xs))]
         )
 
@@ -203,7 +203,9 @@ class HostCall(Call):
         """Some engines give dense zeros for the results that weren't used. Rules are promised symbolic ones."""
         paths: Any = self.paths
         parts = dict(leaves(y))
-        used = {paths[k]: project(parts[paths[k]], dy) for k, dy in dys.items() if isinstance(dy, Wrapper) or dy.any()}
+        used = {
+            paths[k]: project(parts[paths[k]], dy) for k, dy in dys.items() if isinstance(dy, TracerBase) or dy.any()
+        }
         return tangent_from_parts(y, used) if used else None
 
     def forward(self, op: Operation, xs: Arrays, tangents: Parts, results: Indices) -> tuple[list[Any], list[Any]]:

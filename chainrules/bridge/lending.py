@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Wrapper
+from ..core.arrays import TracerBase
 from ..core.primitive import hidden_tracer_error
 from ..engine.constants import COPY_LIMIT, fingerprint
 from .operations import Arrays, Flat
@@ -75,7 +75,7 @@ def lend(f: Any, kind: str, compute: Flat, xs: Arrays) -> list[Any] | None:
     large = []
     for y in ys:
         if type(y) is not ndarray:
-            if isinstance(y, Wrapper):
+            if isinstance(y, TracerBase):
                 raise hidden_tracer_error(f)
         elif y.nbytes > COPY_LIMIT and y.flags.writeable:
             large.append(y)

@@ -16,13 +16,13 @@ from ..core.lookup import find
 from ..core.overrides import ignore_derivatives
 from ..core.parameters import Arguments, Keywords, by_position
 from ..core.primitive import Primitive, hidden_tracer_error
-from ..core.projection import unbroadcast
 from ..core.registry import registry_in_force
 from ..core.rule import FORWARD, REVERSE, LeftOut, Match
 from ..core.rule_results import project_output
 from ..core.scalar import ScalarRule
 from ..core.tangent import tangent_from_parts
 from ..core.thunks import Thunk, unthunk
+from ..core.unbroadcasting import unbroadcast
 from ..core.zeros import NO_TANGENT, ZERO, Symbolic
 from . import tickets
 from .call import Call, detached, extract, needed, scalar_forms

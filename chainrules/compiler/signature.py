@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Wrapper, is_array
+from ..core.arrays import TracerBase, is_array
 from ..core.interception import handler_for
 from ..core.structs import state_of, struct_of
 from ..core.tangent import Tangent
@@ -72,7 +72,7 @@ def _static(x: Any) -> Any:
         return repr(x)  # which tells -0.0 from 0.0, and makes NaN equal to itself
     if is_immutable(x) and cls is not type:
         return x
-    if issubclass(cls, Wrapper) or handler_for(cls) or (is_array(x) and not issubclass(cls, (ndarray, float, int))):
+    if issubclass(cls, TracerBase) or handler_for(cls) or (is_array(x) and not issubclass(cls, (ndarray, float, int))):
         raise NotPlain
     return ByIdentity(x)
 

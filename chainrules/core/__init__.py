@@ -15,7 +15,7 @@ from .interception import register_tracer
 from .linear import linear_rule
 from .overrides import ignore_derivatives, opt_out
 from .primitive import primitive
-from .projection import ProjectTo, materialize, unbroadcast
+from .projection import ProjectTo, materialize
 from .registry import rule_scope
 from .scalar import scalar_rule
 from .strong_zero import strong_multiply
@@ -24,6 +24,7 @@ from .tangent import Tangent, canonicalize, part_at, tangent_from_parts, zero_ta
 from .thunks import InplaceableThunk, Thunk, unthunk
 from .tracer import Tracer
 from .trees import map_leaves
+from .unbroadcasting import unbroadcast
 from .zeros import AbstractZero, NoTangent, ZeroTangent, not_implemented
 
 __all__ = [

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 
-from .arrays import Routed, as_array, plain
+from .arrays import ArrayStructBase, as_array, plain
 from .errors import RuleError, name_of, user_line
 from .interception import dispatch_numpy
 from .parameters import Arguments, Keywords, by_position, parameters_of, read_parameters
@@ -41,7 +41,7 @@ class _Derived:
         return self if instance is None else self.compute(instance)
 
 
-class ArrayStruct(Routed):
+class ArrayStruct(ArrayStructBase):
     """A dataclass, or other struct, that derives from this takes part in NumPy's functions and operators.
 
     Each such call, however it is spelt, is a primitive: under differentiation it goes to the rule that is registered

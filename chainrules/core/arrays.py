@@ -21,14 +21,14 @@ _array_classes: dict[type | str, bool] = {"dask.array.core.Array": True}
 _attributes: dict[type, dict[str, Callable[[Any], Any]]] = {}
 
 
-class Wrapper:
+class TracerBase:
     """The part of a tracer that the lower modules need: it stands for `value`, which may be a tracer too."""
 
     __slots__ = ()
     value: Any
 
 
-class Routed:
+class ArrayStructBase:
     """The part of an ArrayStruct that the lower modules need: it hands the NumPy calls on it to their rules itself."""
 
     __slots__ = ()
@@ -36,7 +36,7 @@ class Routed:
 
 def plain(x: Any) -> Any:
     """The value under all tracers."""
-    while isinstance(x, Wrapper):
+    while isinstance(x, TracerBase):
         x = x.value
     return x
 
@@ -52,7 +52,7 @@ def _registration(cls: type) -> bool | None:
 @cached_by_class
 def is_array_class(cls: type) -> bool:
     """Whether instances are numbers or arrays: leaves with a shape and a dtype, which engines trace whole."""
-    return issubclass(cls, (*_NUMBERS, Wrapper)) or _registration(cls) is not None
+    return issubclass(cls, (*_NUMBERS, TracerBase)) or _registration(cls) is not None
 
 
 _OPERATORS = ("add", "sub", "mul", "matmul", "truediv", "pow")
@@ -187,7 +187,9 @@ def as_numbers(x: Any) -> Any:
 
     NumPy makes such arrays unasked, from integers beyond 64 bits, and its arithmetic on them gives object arrays.
     """
-    if not holds_objects(x) or not all(isinstance(v, numbers.Complex) and not isinstance(v, Wrapper) for v in x.flat):
+    if not holds_objects(x) or not all(
+        isinstance(v, numbers.Complex) and not isinstance(v, TracerBase) for v in x.flat
+    ):
         return x
     return x.astype(float if all(isinstance(v, numbers.Real) for v in x.flat) else complex)
 
@@ -201,9 +203,9 @@ def as_array(x: Any) -> Any:
         return np.reshape(as_array(x.ravel().tolist()), x.shape) if x.ndim else as_array(x[()])
     if is_array(x):
         return x
-    if isinstance(x, Routed):
+    if isinstance(x, ArrayStructBase):
         return x.to_dense()  # type: ignore[attr-defined]
     if isinstance(x, (list, tuple)) and not PYTHON_DTYPES.keys() >= set(map(type, x)):
         parts = [as_array(np.asarray(part) if isinstance(part, np.ndarray) else part) for part in x]
-        return np.stack(parts) if any(isinstance(part, Wrapper) for part in parts) else np.asarray(parts)
+        return np.stack(parts) if any(isinstance(part, TracerBase) for part in parts) else np.asarray(parts)
     return np.asarray(x)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import FLOAT64, Wrapper, dtype_of, is_array, is_inexact
+from .arrays import FLOAT64, TracerBase, dtype_of, is_array, is_inexact
 from .parameters import Arguments
 from .projection import materialize
 from .spelling import Function
@@ -22,7 +22,7 @@ def call_on_copies(f: Function, inputs: Arguments, keywords: Collection[str]) ->
 
     def copied(x: Any) -> Any:
         return map_leaves(
-            lambda path, leaf: leaf if isinstance(leaf, Wrapper) or not is_array(leaf) else copy.deepcopy(leaf), x
+            lambda path, leaf: leaf if isinstance(leaf, TracerBase) or not is_array(leaf) else copy.deepcopy(leaf), x
         )
 
     inputs = tuple(x if callable(x) else copied(x) for x in inputs)

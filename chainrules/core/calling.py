@@ -8,7 +8,7 @@ from types import MethodType
 from typing import Any, TypeVar
 
 from .arrays import cast, is_inexact
-from .composite import Packing
+from .composite import ListsToArrays
 from .config import RuleConfig
 from .errors import RuleError, name_of
 from .lazy import DASK, holds_lazy
@@ -149,7 +149,7 @@ class _Direction:
     def which(self, f: Function, /, *args: Any, **kwargs: Any) -> Rule | None:
         """The rule that this call would run, or None."""
         match = RestatedCall(self.direction, f, args, kwargs).match
-        return None if match is None else match.rule.rule if isinstance(match.rule, Packing) else match.rule
+        return None if match is None else match.rule.rule if isinstance(match.rule, ListsToArrays) else match.rule
 
     def signatures(self) -> list[Rule]:
         """All rules in force that give this direction, each with its `function` and `types`."""

@@ -72,7 +72,7 @@ class _Expansion:
         return self.match.rule.expand(self.match, self.f, args, self.kwargs)  # type: ignore[attr-defined]
 
 
-class Packing(CompositeRule):
+class ListsToArrays(CompositeRule):
     """Stands before a rule that takes arrays, when some are given as lists: it makes them arrays and calls again."""
 
     def __init__(self, rule: Rule, positions: list[int]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Wrapper, as_array, holds_objects, is_array
+from .arrays import TracerBase, as_array, holds_objects, is_array
 from .caching import cached_by_class
 from .errors import DifferentiationError, TracerError, name_of, user_line
 from .parameters import Arguments, Keywords, parameters_of
@@ -63,11 +63,11 @@ def traced_in(values: Any) -> list[Any]:
         cls = type(value)
         if cls in ATOMS or (cls is np.ndarray and not value.dtype.hasobject):
             continue
-        if isinstance(value, Wrapper) or (handler_for(cls) and struct_of(cls) is None):
+        if isinstance(value, TracerBase) or (handler_for(cls) and struct_of(cls) is None):
             found.append(value)
             continue
         for leaf in search(value, ATOMS):
-            if isinstance(leaf, Wrapper) or handler_for(type(leaf)) or _is_unpacked(leaf):
+            if isinstance(leaf, TracerBase) or handler_for(type(leaf)) or _is_unpacked(leaf):
                 found.append(leaf)
     return found
 
@@ -75,11 +75,11 @@ def traced_in(values: Any) -> list[Any]:
 def hides_tracer(x: Any) -> bool:
     """Whether `x` is, or holds, an object that is not a struct and that has a tracer among its contents."""
     opaque = (leaf for leaf in search(x, ATOMS) if not is_array(leaf) and not isinstance(leaf, (type, ModuleType)))
-    return any(isinstance(part, Wrapper) for leaf in opaque for part in search(contents_of(leaf), ATOMS))
+    return any(isinstance(part, TracerBase) for leaf in opaque for part in search(contents_of(leaf), ATOMS))
 
 
 def _is_unpacked(x: Any) -> bool:
-    return holds_objects(x) and any(isinstance(entry, Wrapper) for entry in x.flat)
+    return holds_objects(x) and any(isinstance(entry, TracerBase) for entry in x.flat)
 
 
 def pack_object_arrays(x: Any) -> Any:
@@ -92,7 +92,7 @@ def hand_over(found: list[Any], f: Function, args: Arguments, kwargs: Keywords) 
     innermost: Any = None
     handlers: dict[Any, Any] = {}
     for value in found:
-        if isinstance(value, Wrapper):
+        if isinstance(value, TracerBase):
             if innermost is None or value.level > innermost.level:  # type: ignore[attr-defined]
                 innermost = value
         elif isinstance(value, np.ndarray) and value.dtype.hasobject:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Wrapper, plain, shape_of
+from .arrays import TracerBase, plain, shape_of
 from .primitive import primitive
 
 DASK = "dask.array.core"
@@ -17,14 +17,14 @@ DASK = "dask.array.core"
 def is_lazy(x: Any) -> bool:
     """Whether `x` is, or stands for, a Dask array."""
     cls = getattr(sys.modules.get(DASK), "Array", None)
-    return cls is not None and isinstance(plain(x) if isinstance(x, Wrapper) else x, cls)
+    return cls is not None and isinstance(plain(x) if isinstance(x, TracerBase) else x, cls)
 
 
 def holds_lazy(values: Any) -> bool:
     """Whether one of the `values`, or of the lists and tuples among them, is lazy."""
     cls = getattr(sys.modules.get(DASK), "Array", ())
     for x in values:
-        while isinstance(x, Wrapper):
+        while isinstance(x, TracerBase):
             x = x.value
         if isinstance(x, cls) or (type(x) in (list, tuple) and holds_lazy(x)):
             return True

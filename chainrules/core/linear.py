@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import PYTHON_DTYPES, ArrayLike, Routed, is_array, is_inexact, outline
+from .arrays import PYTHON_DTYPES, ArrayLike, ArrayStructBase, is_array, is_inexact, outline
 from .config import RuleConfig
 from .errors import RuleError
 from .lazy import is_lazy
@@ -34,7 +34,7 @@ def _dense(dx: Any, x: Any) -> Any:
     if isinstance(x, (list, tuple)):
         parts = [_dense(unthunk(dx if isinstance(dx, Symbolic) else dx[i]), part) for i, part in enumerate(x)]
         return parts if isinstance(x, list) else tuple(parts)
-    if isinstance(x, Routed):
+    if isinstance(x, ArrayStructBase):
         return map_leaves(lambda path, leaf: _dense(part_at(dx, path), leaf) if is_inexact(leaf) else leaf, x)
     if isinstance(dx, AbstractZero):
         if is_inexact(x):

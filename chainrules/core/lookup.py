@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import ArrayLike, Wrapper, acts_differently, plain
-from .composite import Packing
+from .arrays import ArrayLike, TracerBase, acts_differently, plain
+from .composite import ListsToArrays
 from .constant import ConstantRule
 from .parameters import Arguments, Keywords, by_position, parameters_of
 from .primitive import Primitive
@@ -30,7 +30,7 @@ def rule_name(f: Function) -> Function:
 def find(direction: str, f: Function, args: Arguments, kwargs: Keywords) -> Match | None:
     """The rule for a call whose keywords `by_position` has moved. Tracers count as the values that they stand for."""
     registry = current_registry()
-    types = [type(plain(x)) if isinstance(x, Wrapper) else type(x) for x in args]
+    types = [type(plain(x)) if isinstance(x, TracerBase) else type(x) for x in args]
     key = (direction, f, *types, *kwargs)
     match = registry.cache.get(key, _UNKNOWN)
     if match is _UNKNOWN:
@@ -55,7 +55,7 @@ def _resolve(registry: Registry, direction: str, f: Function, types: Any, keywor
         return None
     lists = [i for i, cls in enumerate(types) if issubclass(cls, (list, tuple, range)) and rule.takes_array(i)]
     spelt = f if isinstance(f, Primitive) else rule_name(f)
-    return Match(Packing(rule, lists) if lists else rule, parameters_of(spelt), len(types), keywords)
+    return Match(ListsToArrays(rule, lists) if lists else rule, parameters_of(spelt), len(types), keywords)
 
 
 def _is_for_plain_arrays(rule: Rule, f: Function) -> bool:

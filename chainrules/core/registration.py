@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .arrays import ArrayLike, Routed, is_array_class
+from .arrays import ArrayLike, ArrayStructBase, is_array_class
 from .errors import RuleError, TracerError, name_of, user_line
 from .primitive import Primitive
 from .registry import add_rule, current_registry
@@ -100,7 +100,7 @@ def _spellings(f: Function, position: int, cls: type) -> list[str]:
 
 def _intercepts(f: Function, position: int, cls: type) -> bool:
     """Whether an instance at this position hands the call to an engine when its fields are traced."""
-    return issubclass(cls, Routed) or any(
+    return issubclass(cls, ArrayStructBase) or any(
         isinstance(getattr(cls, name, None), Primitive) for name in _spellings(f, position, cls)
     )
 
@@ -130,7 +130,7 @@ def _require_no_override(f: Function, position: int, cls: type) -> None:
                 f"{owner.__name__}.{name} runs in place of {name_of(f)}, so a rule for {cls.__name__} would be "
                 f"ignored.\nMark {owner.__name__}.{name} with @chainrules.primitive."
             )
-    if issubclass(cls, Routed) and f is not operator.getitem:
+    if issubclass(cls, ArrayStructBase) and f is not operator.getitem:
         protocol = "__array_ufunc__" if isinstance(getattr(f, "__self__", f), np.ufunc) else "__array_function__"
         for name in (protocol, *(name for name, function in PROPERTIES.items() if function is f)):
             if owner := _owner(cls, name):
@@ -143,7 +143,7 @@ def _require_no_override(f: Function, position: int, cls: type) -> None:
 def _owner(cls: type, name: str) -> type | None:
     """The class that defines this attribute, unless that is an ABC's stub or ArrayStruct's own routing."""
     owner = next((base for base in cls.__mro__ if name in vars(base)), None)
-    exempt = owner is None or owner.__module__ in ("numbers", "collections.abc") or Routed in owner.__bases__
+    exempt = owner is None or owner.__module__ in ("numbers", "collections.abc") or ArrayStructBase in owner.__bases__
     return None if exempt else owner
 
 
@@ -159,7 +159,7 @@ def require_no_bypass() -> None:
         cls = (
             type(frame.f_locals.get(code.co_varnames[0])) if code.co_name == "__array__" and code.co_argcount else None
         )
-        if cls is not None and not issubclass(cls, Routed):
+        if cls is not None and not issubclass(cls, ArrayStructBase):
             rules = current_registry().rules(REVERSE) + current_registry().rules(FORWARD)
             for rule in filter(_ruled_structs.__contains__, rules):
                 if issubclass(cls, _ruled_structs[rule]):
@@ -175,7 +175,9 @@ def register(rule: AnyRule, f: Any, types: Any) -> AnyRule:
     rule.function, rule.types = target_of(f, types, rule.shipped)
     add_rule(rule)
     if not rule.shipped and is_dispatched(rule.function) and rule.name != "opt_out":
-        structs = tuple(cls for cls in named_classes(rule.types) if _is_own_struct(cls) and not issubclass(cls, Routed))
+        structs = tuple(
+            cls for cls in named_classes(rule.types) if _is_own_struct(cls) and not issubclass(cls, ArrayStructBase)
+        )
         if structs:
             _ruled_structs[rule] = structs
     return rule

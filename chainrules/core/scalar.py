@@ -17,12 +17,13 @@ from .config import RuleConfig
 from .errors import RuleError, name_of
 from .lazy import is_lazy
 from .parameters import Arguments, Keywords, Parameters, parameters_of, read_parameters
-from .projection import is_zero, sum_to
+from .projection import is_zero
 from .registration import register
 from .rule import LeftOut, Match, Rule, run_users_code
 from .spelling import Function
 from .strong_zero import has_nan, mend_product, strong_multiply
 from .thunks import Thunk, unthunk
+from .unbroadcasting import sum_to
 from .zeros import NO_TANGENT, ZERO, Symbolic
 
 Partial = Callable[..., Any]

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .arrays import Routed, Wrapper, acts_differently, cast, dtype_of, plain, shape_of
+from .arrays import ArrayStructBase, TracerBase, acts_differently, cast, dtype_of, plain, shape_of
 from .constant import ConstantRule
 from .errors import LeftNumPyError, TracerError, user_line
 from .interception import dispatch, dispatch_numpy, handler_for
@@ -21,14 +21,14 @@ from .thunks import Thunk
 from .zeros import Symbolic
 
 _levels = itertools.count()
-_DEFERRED_TO = (Symbolic, Thunk, Tangent, Routed)
+_DEFERRED_TO = (Symbolic, Thunk, Tangent, ArrayStructBase)
 
 
 def lost_derivative(use: str, fix: str) -> TracerError:
     return LeftNumPyError(f"{use} would lose the derivative of a traced value, at {user_line()}.\n{fix}")
 
 
-class Tracer(Wrapper):
+class Tracer(TracerBase):
     """Stands for `value` in NumPy code, and hands every operator, method and NumPy call on it to `process`.
 
     A subclass sets `value` (which may be an outer tracer) and `level`, and defines `process`. Each differentiation
@@ -200,7 +200,7 @@ def _whole(rounding: Function, x: Any) -> Any:
 def operate(python: Function, stem: str, left: Any, right: Any, reflected: bool) -> Any:
     """A binary operator with a tracer on one side. A class with arithmetic of its own gets its turn."""
     other = left if reflected else right
-    if not isinstance(other, Wrapper):
+    if not isinstance(other, TracerBase):
         cls: Any = type(other)
         if isinstance(other, _DEFERRED_TO) or (stem in ("eq", "ne") and (other is None or isinstance(other, str))):
             return NotImplemented

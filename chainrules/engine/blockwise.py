@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Spec, Wrapper, dtype_of, is_array, plain, shape_of
+from ..core.arrays import Spec, TracerBase, dtype_of, is_array, plain, shape_of
 from ..core.errors import name_of, user_line
 from ..core.interception import pack_object_arrays
 from ..core.lazy import is_lazy, same_lengths
@@ -87,7 +87,7 @@ def blockwise(
         cut: list[bool] = []
 
         def take_out(path: Path, x: Any) -> Any:
-            if not (isinstance(x, Wrapper) or is_lazy(x) or (type(x) is np.ndarray and x.dtype.kind in "fciub")):
+            if not (isinstance(x, TracerBase) or is_lazy(x) or (type(x) is np.ndarray and x.dtype.kind in "fciub")):
                 return x
             operands.append(x)
             cut.append(has_rows(path, x))
@@ -99,7 +99,7 @@ def blockwise(
         call = _Call(template)
         _require_same_rows(f, [shape_of(x) for x, rows in zip(operands, cut) if rows], ndim)
         row = _try_out(f, call, operands, cut, ndim) if like is None else Spec(np.shape(like), np.result_type(like))
-        if row.dtype.kind in "iu" and any(isinstance(x, Wrapper) for x in operands):
+        if row.dtype.kind in "iu" and any(isinstance(x, TracerBase) for x in operands):
             row = Spec(row.shape, _traced_dtype(call, operands, cut, ndim))
         name = re.sub(r"\W", "", name_of(f).rpartition(".")[2])
         return on_blocks(Plan(name, call, ndim, cut, [(True, row)]), *operands)[0]
@@ -140,7 +140,7 @@ def _try_out(f: Any, call: _Call, operands: list[Any], cut: list[bool], ndim: in
             f"blockwise tried {name_of(f)} on rows of ones to learn the shape of its result, and it raised {error!r}, "
             f"at {user_line()}.\nState one row's result with like=, or name the arguments that have rows with argnums."
         ) from error
-    if isinstance(y, Wrapper):
+    if isinstance(y, TracerBase):
         raise hidden_tracer_error(f)
     if not isinstance(y, np.ndarray) or y.shape[:ndim] != grid:
         got = f"shape {shape_of(y)}" if is_array(y) and not is_lazy(y) else f"a {type(y).__name__}"
@@ -154,7 +154,7 @@ def _try_out(f: Any, call: _Call, operands: list[Any], cut: list[bool], ndim: in
 def _traced_dtype(call: _Call, operands: list[Any], cut: list[bool], ndim: int) -> np.dtype[Any]:
     """The dtype of an integer result under differentiation. It is a float if a rule gives it a derivative."""
     samples = _samples(operands, cut, ndim)
-    traced = [i for i, x in enumerate(operands) if isinstance(x, Wrapper)]
+    traced = [i for i, x in enumerate(operands) if isinstance(x, TracerBase)]
     with np.errstate(all="ignore"):
         (y,), _ = vjp(restricted_to(call, samples, traced, [0]), *(samples[i] for i in traced))
     return dtype_of(y)

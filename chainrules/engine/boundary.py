@@ -22,7 +22,8 @@ from ..core.zeros import NO_TANGENT, Symbolic
 from .hidden_floats import holds_floats, require_known, unknown_struct
 from .inputs import private_copy
 from .trace import Trace
-from .traced import Traced, TracedScalar
+from .traced import Traced
+from .traced_scalar import TracedScalar
 
 
 class Leaf(NamedTuple):

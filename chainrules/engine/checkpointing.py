@@ -19,7 +19,7 @@ from ..core.tangent import tangent_from_parts
 from ..core.trees import Path, leaves, map_leaves
 from .boundary import enter, leave
 from .forward import ForwardTrace
-from .passes import Recorded, push
+from .passes import Tape, push
 from .repeatability import not_repeatable, same_floats
 from .traced import Traced
 from .traced_array import TracedArray, View
@@ -109,11 +109,9 @@ def checkpointed_rrule(config: Any, f: Any, call: Any) -> Any:
     constants = [x for x in _floats(call) if not getattr(config, "wants", is_inexact)(x)]
 
     @_WithPresentRules
-    def record() -> Recorded:
+    def record() -> Tape:
         idle = set(map(id, constants))  # not sooner, as pickling changes them
-        return Recorded(
-            _with_writes, (call,), [lambda x: is_inexact(x) and id(x) not in idle], once=True, writable=True
-        )
+        return Tape(_with_writes, (call,), [lambda x: is_inexact(x) and id(x) not in idle], once=True, writable=True)
 
     def recomputing_pullback(dy: Any) -> Any:
         tape = record()

@@ -20,17 +20,17 @@ class EngineConfig(HasReverseMode, HasForwardMode):
         return is_inexact(leaf)
 
     def rrule_via_ad(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, Pullback]:
-        from .passes import Recorded  # it uses this module, to run rules
+        from .passes import Tape  # it uses this module, to run rules
 
         wanted = [self._traces_captured if callable(x) else is_inexact for x in (f, *args)]
-        tape = Recorded(lambda g, *xs: g(*xs, **kwargs), (f, *args), wanted)
+        tape = Tape(lambda g, *xs: g(*xs, **kwargs), (f, *args), wanted)
         return tape.y, lambda dy: tuple(tape.tangents(dy))
 
     def rrule_of_arguments(self, f: Callable[..., Any], /, *args: Any) -> tuple[Any, Callable[[Any], list[Any]]]:
         """`rrule_via_ad` that leaves `f`'s own fields alone, and gives no entry for it."""
-        from .passes import Recorded
+        from .passes import Tape
 
-        tape = Recorded(f, args)
+        tape = Tape(f, args)
         return tape.y, tape.tangents
 
     def frule_of_arguments(self, tangents: Any, f: Callable[..., Any], /, *args: Any) -> tuple[Any, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Routed, Wrapper, as_array, dtype_of, is_array, plain
+from ..core.arrays import ArrayStructBase, TracerBase, as_array, dtype_of, is_array, plain
 from ..core.interception import ATOMS, traced_in
 from ..core.trees import map_leaves
 from .trace import Trace
@@ -34,7 +34,7 @@ def is_constant_array(x: Any) -> bool:
 
 def holds_tracer(*values: Any) -> bool:
     """Whether there is a tracer, or an object array of them, anywhere in the values."""
-    return any(isinstance(x, (Wrapper, np.ndarray)) for x in traced_in(values))
+    return any(isinstance(x, (TracerBase, np.ndarray)) for x in traced_in(values))
 
 
 def undifferentiated(x: Any) -> Any:
@@ -50,7 +50,7 @@ def _is_traced_data(x: Any) -> bool:
     """Whether `np.array(x)` would hold traced numbers, as opposed to objects with tracers among their fields."""
     if isinstance(x, (list, tuple)):
         return holds_tracer(x) and any(map(_is_traced_data, x))
-    return (is_array(x) or isinstance(x, Routed)) and holds_tracer(x)
+    return (is_array(x) or isinstance(x, ArrayStructBase)) and holds_tracer(x)
 
 
 def _convert(x: Any, dtype: Any, copy: bool | None, order: Any, ndmin: int) -> Any:

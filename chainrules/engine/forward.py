@@ -21,9 +21,10 @@ from ..core.trees import Path
 from ..core.zeros import NO_TANGENT, ZERO, AbstractZero, NotImplementedTangent
 from .config import CallConfig
 from .debugging import describe_call, require_finite
+from .differentiation import Differentiation
+from .elementwise_plan import NUMBERS
 from .inputs import Inputs, private_copy
 from .reporting import explain_rule_failure
-from .short_ways import NUMBERS, Differentiation
 from .traced_array import TracedArray
 from .writes import assign
 

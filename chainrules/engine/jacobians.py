@@ -15,7 +15,7 @@ from ..core.lazy import has_unknown_size, is_lazy
 from ..core.tangent import build_tangent, tangent_from_parts, zeros_for
 from ..core.trees import Path, leaves
 from ..core.zeros import NO_TANGENT
-from .passes import Recorded, push
+from .passes import Tape, push
 from .repeatability import not_repeatable, same_floats
 from .transforms import Argnums, P, Transformed, grad
 
@@ -60,7 +60,7 @@ def _block(slices: list[Floats], path: Path, like: Any, axis: int, y: Any, x: An
     return (block if block.dtype == dtype else block.astype(dtype))[()]
 
 
-def _by_rows(tape: Recorded, ys: Floats, xs: Floats) -> Blocks:
+def _by_rows(tape: Tape, ys: Floats, xs: Floats) -> Blocks:
     links, blocks = {leaf.path: leaf.link for leaf in tape.outputs}, {}
     for out, y in ys.items():
         link = links.get((0, *out))
@@ -91,7 +91,7 @@ def _with_no_aux(f: Callable[..., Any]) -> Callable[..., Any]:
 def _jacobian(how: Transformed, f: Callable[..., Any], args: list[Any]) -> Any:
     if not how.has_aux:
         f = _with_no_aux(f)
-    tape = Recorded(f, args)
+    tape = Tape(f, args)
     y, aux = tape.y
     ys, xs = _floats(y), _floats(args)
     if any(map(_is_complex, ys.values())) and any(map(_is_complex, xs.values())):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Spec, Wrapper, dtype_of, shape_of
+from ..core.arrays import Spec, TracerBase, dtype_of, shape_of
 from ..core.lazy import is_lazy
 from ..core.rule import Match
 from ..core.staying_lazy import StayingLazy
@@ -51,7 +51,7 @@ class LazyPass(BackwardPass):
         """Make the step a task, unless an outer differentiation has to follow it."""
         from .blocks import Plan, on_blocks  # it builds on the whole engine
 
-        if self.trace.nested or any(isinstance(dy, Wrapper) for dy in parts.values()):
+        if self.trace.nested or any(isinstance(dy, TracerBase) for dy in parts.values()):
             return False
         if step[0] in (steps.call, pull_formula, pull_transpose):
             targets = {link: like for _, _, link, like in step[4]}

@@ -42,7 +42,7 @@ def _link(trace: QuickTrace, wants: Any, writable: bool, path: Path, leaf: Any) 
     return None if writable else False
 
 
-class Recorded:
+class Tape:
     """`f(*xs)` in reverse mode: its value `y`, and a tape to pull cotangents back through.
 
     A tape that is used `once`, at once, frees its values as it goes, and need not copy large arguments. With
@@ -72,7 +72,7 @@ class Recorded:
             self.inputs.append(found)
         self.y, self.outputs, again = _run(trace, f, xs, traced)
         if again:
-            Recorded.__init__(self, again, xs, wanted, once, writable)
+            Tape.__init__(self, again, xs, wanted, once, writable)
         trace.guard.release()
 
     def _pull(self, seeds: list[tuple[int, Any]]) -> list[dict[Path, Any]]:

@@ -23,9 +23,9 @@ from . import steps
 from .config import CallConfig
 from .constants import Guard
 from .debugging import describe_call
+from .differentiation import Differentiation
 from .inputs import Inputs, private_copy
 from .reporting import explain_rule_failure
-from .short_ways import Differentiation
 from .traced import Traced
 from .traced_array import TracedArray, is_basic
 

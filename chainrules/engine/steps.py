@@ -11,12 +11,13 @@ from ..core.arrays import Spec, dtype_of, is_array, shape_of
 from ..core.calling import complete
 from ..core.errors import DifferentiationError
 from ..core.linear import LinearRule
-from ..core.projection import fit, force, has_custom_projections, is_zero, project, sum_to
+from ..core.projection import fit, force, has_custom_projections, is_zero, project
 from ..core.rule import Match
 from ..core.rule_results import project_input
 from ..core.scalar import ScalarRule
 from ..core.tangent import part_at, tangent_from_parts
 from ..core.thunks import InplaceableThunk, unthunk
+from ..core.unbroadcasting import sum_to
 from ..core.zeros import Symbolic
 from .inputs import private_copy
 from .reporting import explain_rule_failure

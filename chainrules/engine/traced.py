@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import abc
 import functools
 import numbers
 import operator
@@ -12,15 +11,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from ..core.arrays import dtype_of, plain
+from ..core.arrays import plain
 from ..core.compute_guard import NotLazyError
-from ..core.interception import dispatch
 from ..core.lazy import is_dask_naming, is_lazy
 from ..core.parameters import Arguments, Keywords, parameters_of
 from ..core.primitive import Primitive
 from ..core.spelling import BINARY, COMPARISONS, UNARY, Function, is_dispatched
 from ..core.tracer import Tracer, lost_derivative
-from .sparse_operands import instead_of_array, is_sparse_operator
+from .sparse_operands import instead_of_array
 
 if TYPE_CHECKING:
     from .trace import Trace
@@ -138,91 +136,8 @@ for _name, _member in vars(np).items():
         setattr(Traced, _name, property(functools.partial(_ufunc_method, _member)))
 
 
-class UnsizedError(TypeError, AttributeError):
-    """`len` of a number is a TypeError, and `hasattr` needs an AttributeError."""
-
-
-def _no_length(x: Traced) -> NoReturn:
-    raise UnsizedError("a traced scalar has no len()")
-
-
-class TracedScalar(Traced):
-    """A traced real number. Like NumPy's scalars it can't be changed, so `+=` makes a new one."""
-
-    __slots__ = ()
-
-    def __getitem__(self, index: Any) -> Any:
-        return self if type(index) is tuple and not index else dispatch(operator.getitem, (self, index), {})
-
-    # Code tells a number from a sequence by `isinstance(x, Iterable)` or `hasattr(x, "__len__")`.
-    __iter__: Any = None
-    __len__: Any = property(_no_length)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """Makes it a `numbers.Real`, except to SciPy's sparse `*` and `/`, which give a number no turn of its own."""
-        frame = sys._getframe(1)
-        return TracedScalar if frame.f_code is _ABC_CHECK and is_sparse_operator(frame) else _TracedReal
-
-    @property
-    def dtype(self) -> Any:
-        dtype = dtype_of(plain(self))
-        if self.owner.unpacked:
-            caller = sys._getframe(1)
-            if "type" in caller.f_code.co_names and caller.f_globals.get("__name__", "").startswith("numpy."):
-                return _PassingDtype(dtype)
-        return dtype
-
-
-class _TracedReal(TracedScalar):
-    __slots__ = ()
-
-
-_ABC_CHECK = abc.ABCMeta.__instancecheck__.__code__
-
-
-class _PassingDtype:
-    """NumPy ends `mean` and `var` of an object array in `total.dtype.type(total / n)`, which must keep the tracer."""
-
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-
-    def type(self, x: Any) -> Any:
-        return x if isinstance(x, Traced) else self.dtype.type(x)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.dtype, name)
-
-
-class TracedComplex(Traced):
-    """A traced complex number."""
-
-    __slots__ = ()
-    __getitem__ = TracedScalar.__getitem__
-    __iter__: Any = None
-    __len__: Any = property(_no_length)
-    dtype = TracedScalar.dtype
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        frame = sys._getframe(1)
-        return TracedComplex if frame.f_code is _ABC_CHECK and is_sparse_operator(frame) else _TracedNumber
-
-    def __init__(self, trace: Trace, value: Any, link: Any) -> None:
-        super().__init__(trace, value, link)
-        trace.complex_scalars = True
-
-
-class _TracedNumber(TracedComplex):
-    __slots__ = ()
-
-
-numbers.Real.register(_TracedReal)
-numbers.Complex.register(_TracedNumber)
-
-
 def _add_shortcuts(stem: str, python: Function) -> None:
-    """Operators ask the trace for its quick way first, and take the general way when it has none."""
+    """Operators ask the trace for its short way first, and take the general way when it has none."""
     general: Callable[..., Any] = getattr(Tracer, f"__{stem}__")
     reflected: Callable[..., Any] = getattr(Tracer, f"__r{stem}__", general)
 
@@ -239,7 +154,7 @@ def _add_shortcuts(stem: str, python: Function) -> None:
         return reflected(self, other) if result is None else result
 
     def compare(self: Traced, other: Any) -> Any:
-        if self.owner.unpacked and type(self) is TracedScalar and isinstance(other, numbers.Real):
+        if self.owner.unpacked and isinstance(self, numbers.Real) and isinstance(other, numbers.Real):
             self.owner.unpacked.tied |= stem not in ("eq", "ne") and bool(plain(self) == plain(other))
         result = self.owner.compare(python, self, other)
         return general(self, other) if result is None else result

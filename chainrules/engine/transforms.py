@@ -14,7 +14,7 @@ from ..core.lazy import is_lazy
 from ..core.structs import register_struct
 from ..core.tangent import zeros_for
 from .boundary import differentiable, ordinary
-from .passes import Recorded, push
+from .passes import Tape, push
 from .reporting import with_short_traceback
 
 P = ParamSpec("P")
@@ -74,7 +74,7 @@ register_struct(Transformed, ["__wrapped__"])  # rules must see what the functio
 
 
 def _value_and_grad(how: Transformed, f: Callable[..., Any], xs: list[Any]) -> Any:
-    tape = Recorded(f, xs, once=True)
+    tape = Tape(f, xs, once=True)
     y, aux = tape.y if how.has_aux else (tape.y, None)
     if type(y) is not np.float64 and (not is_array(y) or shape_of(y) or dtype_of(y).kind not in "fiub"):
         got = f"a {dtype_of(y)} value of shape {shape_of(y)}" if is_array(y) else f"a {type(y).__name__}"
@@ -118,7 +118,7 @@ def _arguments(xs: Sequence[Any]) -> list[Any]:
 @with_short_traceback
 def vjp(f: Callable[..., Any], /, *xs: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """`(y, pullback)` for `y = f(*xs)`. `pullback(dy)` is a tuple with the cotangent of each argument."""
-    tape = Recorded(f, _arguments(xs))
+    tape = Tape(f, _arguments(xs))
     return tape.y, lambda dy: tape.gradients(tape.seeds(dy))
 
 

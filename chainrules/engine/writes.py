@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Routed, acts_differently, as_array, dtype_of, is_array, plain, shape_of
+from ..core.arrays import ArrayStructBase, acts_differently, as_array, dtype_of, is_array, plain, shape_of
 from ..core.errors import TracerError, user_line
 from ..core.spelling import Function
 from . import traced_array as arrays
@@ -55,7 +55,7 @@ def write(target: arrays.TracedArray, index: Any, value: Any) -> None:
 
 
 def _written_value(value: Any) -> Any:
-    if is_array(value) or isinstance(value, (list, tuple, range, Routed)):
+    if is_array(value) or isinstance(value, (list, tuple, range, ArrayStructBase)):
         return as_array(value)
     return np.asarray(value)
 

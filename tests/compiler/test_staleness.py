@@ -66,6 +66,24 @@ def situation(make):
 
 
 @situation
+def factory_of_a_defaultdict(patch):
+    rates = collections.defaultdict(lambda: SCALE)
+    return lambda x: np.sum(rates.copy()["a"] * x), lambda: patch.setitem(globals(), "SCALE", 3.0)
+
+
+@situation
+def method_of_a_made_dataclass(patch):
+    model = dataclasses.make_dataclass("Made", ["a"], namespace={"go": lambda self, x: SCALE * x})(1)
+    return lambda x: np.sum(model.go(x)), lambda: patch.setitem(globals(), "SCALE", 3.0)
+
+
+@situation
+def class_of_an_instance(patch):
+    options, other = type("Slow", (), {"rate": 1.0})(), type("Fast", (), {"rate": 3.0})
+    return lambda x: np.sum(options.rate * x), lambda: setattr(options, "__class__", other)
+
+
+@situation
 def closure_variable(patch):
     rate = 2.0
 

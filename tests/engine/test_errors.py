@@ -106,3 +106,11 @@ def test_debug_finds_the_operation(mode):
 
     with cr.debug(), pytest.raises(FloatingPointError, match=rf"numpy.sqrt.*:{f.__code__.co_firstlineno + 2} .*\[1\]"):
         mode(f)
+
+
+def test_assigning_a_shape_names_the_fix():
+    def f(x):
+        x.shape = (2, 1)
+
+    with pytest.raises(cr.TracerError, match="reshape"):
+        cr.grad(f)(np.ones(2))

@@ -1,5 +1,7 @@
 """What `flatten` must not get silently wrong."""
 
+import collections
+
 import numpy as np
 import pytest
 
@@ -23,3 +25,8 @@ def test_a_complex_vector_is_refused():
 def test_a_leaf_that_would_be_dropped_or_changed_is_refused(leaf):
     with pytest.raises(cr.DifferentiationError, match=f"is a {type(leaf).__name__}"):
         cr.flatten([1.0, leaf])
+
+
+def test_a_tangent_is_laid_out_in_the_order_of_its_struct():
+    Point = collections.namedtuple("Point", "a b")
+    np.testing.assert_array_equal(cr.flatten(cr.Tangent(Point, b=2.0, a=1.0))[0], cr.flatten(Point(1.0, 2.0))[0])

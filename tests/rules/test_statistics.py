@@ -85,3 +85,9 @@ def test_what_numpy_refuses_is_refused(f, error):
         f(np.ones(3))
     with pytest.raises(error):
         cr.vjp(f, np.ones(3))
+
+
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+def test_a_histogram_of_complex_samples_is_refused():
+    with pytest.raises(cr.NoRuleError, match="complex samples"):
+        cr.grad(lambda z: np.abs(np.histogram(z, 2, density=True)[0][0]))(np.array([1 + 1j, 2, 4 - 1j]))

@@ -16,8 +16,9 @@ from ...core.errors import is_internal
 from ...core.interception import dispatch, traced_in
 from ...engine import writes
 from ...engine.trace import note_subclass
-from ...engine.traced import Traced, TracedComplex, TracedScalar
+from ...engine.traced import Traced
 from ...engine.traced_array import TracedArray
+from ...engine.traced_scalar import TracedComplex, TracedScalar
 from ..graph import MAP, Graph, Node
 
 if TYPE_CHECKING:

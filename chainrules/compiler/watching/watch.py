@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from ...core.array_struct import ArrayStruct, implementations
-from ...core.arrays import Wrapper
+from ...core.arrays import TracerBase
 from ...core.interception import ATOMS, traced_in
 from ...core.primitive import Primitive
 from ...core.projection import custom_projections
@@ -151,7 +151,7 @@ class Watch:
         elif issubclass(cls, GENERATORS):
             self.generators.append(x)
             self.impure |= cls.__name__ == "SystemRandom"
-        elif issubclass(cls, Wrapper):
+        elif issubclass(cls, TracerBase):
             if not issubclass(cls, Recorded) or x.owner.live:
                 raise Unrecordable("it reads a traced value that isn't among its arguments")
             self._pending.append(x.value)

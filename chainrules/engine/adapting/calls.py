@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from ...core.arrays import Wrapper
+from ...core.arrays import TracerBase
 from ...core.errors import LeftNumPyError, _libraries, is_internal
 from ...core.interception import ATOMS, dispatch_numpy, traced_in
 from ...core.lookup import has_rule, rule_name
@@ -25,8 +25,9 @@ from ..creation import MAKERS, holds_tracer, is_constant_array
 from ..mirrors import load_scipy_rules, mirror_of
 from ..running import running_traces
 from ..trace import Trace
-from ..traced import Traced, TracedScalar
+from ..traced import Traced
 from ..traced_array import TracedArray
+from ..traced_scalar import TracedScalar
 from ..transforms import Transformed
 from . import hooks, rebinding, stand_ins
 from .rewriting import is_rewritten, rewritten
@@ -106,7 +107,7 @@ def callee(f: Any) -> Any:
     kind = type(f)
     if kind is np.ufunc:
         return _ufunc(f)
-    if kind is MethodType and isinstance(f.__self__, Wrapper):
+    if kind is MethodType and isinstance(f.__self__, TracerBase):
         return stand_ins.tracer_method(f)
     if (mirror := mirror_of(f)) is not None:
         return _with_adapted_callbacks(mirror)

@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import Wrapper, plain
+from ...core.arrays import TracerBase, plain
 from ...core.caching import cached_by_class
 from ...core.errors import DifferentiationError
 from ...core.primitive import Primitive
 from ...core.spelling import BINARY
 from ..creation import holds_tracer, is_constant_array, undifferentiated, writable
 from ..object_arrays import note_refusal
-from ..traced import Traced, TracedScalar
+from ..traced import Traced
 from ..traced_array import TracedArray
+from ..traced_scalar import TracedScalar
 from . import calls
 from .unfollowed import follows
 
@@ -37,7 +38,7 @@ def callee(f: Any) -> Any:
 @cached_by_class
 def _hooked_members(cls: type) -> frozenset[str]:
     """The names of the properties and special methods of a class whose code `adapt` follows."""
-    if issubclass(cls, Wrapper) or not follows(cls.__module__) or type(cls.__getattribute__) is FunctionType:
+    if issubclass(cls, TracerBase) or not follows(cls.__module__) or type(cls.__getattribute__) is FunctionType:
         return frozenset()
     members = {name: x for base in reversed(cls.__mro__) for name, x in vars(base).items()}
     return frozenset(

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import Wrapper, as_array, cast, dtype_of, plain
+from ...core.arrays import TracerBase, as_array, cast, dtype_of, plain
 from ...core.errors import NoRuleError, user_line
 from ..creation import asarray, holds_tracer, undifferentiated, writable
 from ..mirrors import load_scipy_rules
@@ -188,16 +188,16 @@ def _converter(cls: type, formula: Function) -> Function:
 
 def _isinstance(x: Any, classes: Any) -> bool:
     """A tracer is an instance of its value's classes, and of `Tracer`."""
-    if not isinstance(x, Wrapper):
+    if not isinstance(x, TracerBase):
         return isinstance(x, classes)
     options = classes if type(classes) is tuple else (classes,)
-    tracers = tuple(cls for cls in options if isinstance(cls, type) and issubclass(cls, Wrapper))
+    tracers = tuple(cls for cls in options if isinstance(cls, type) and issubclass(cls, TracerBase))
     return isinstance(plain(x), classes) or isinstance(x, tracers)
 
 
 def _getattr(x: Any, name: str, *default: Any) -> Any:
     try:
-        if isinstance(x, Wrapper):
+        if isinstance(x, TracerBase):
             getattr(plain(x), name)
         return hooks.attribute(x, name)
     except AttributeError:
@@ -208,7 +208,7 @@ def _getattr(x: Any, name: str, *default: Any) -> Any:
 
 def _hasattr(x: Any, name: str) -> bool:
     missing = object()
-    return hasattr(plain(x), name) if isinstance(x, Wrapper) else _getattr(x, name, missing) is not missing
+    return hasattr(plain(x), name) if isinstance(x, TracerBase) else _getattr(x, name, missing) is not missing
 
 
 def _ndenumerate(arr: Any) -> Any:

@@ -1,7 +1,12 @@
 """Reverse mode's short ways through the commonest calls: shipped rules on plain real arrays and scalars.
 
-They give the derivative that `Trace.apply` would, with less deciding. Each returns None to send a call that way.
-A module here holds both the recording of its calls and their backward steps.
+They give what `Differentiation.apply` would, with less deciding. Each returns None to send a call that way.
+
+    elementwise   records ufuncs and operators; `array_steps` has their backward steps
+    operators     the commonest of those, recorded by the operators themselves
+    indexing      `x[i]` and slices
+    calls         other functions; `linear` has those among them that are linear
+    values        quicker ways to some of NumPy's results
 """
 
 from __future__ import annotations

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...core.arrays import Spec, dtype_of, shape_of
-from ...core.projection import sum_to
 from ...core.strong_zero import has_nan
-from ..short_ways import Elementwise
+from ...core.unbroadcasting import sum_to
+from ..elementwise_plan import Elementwise
 from ..steps import pull_operand
 from ..traced_array import unrepeated
 

@@ -23,8 +23,8 @@ from ...core.written import WrittenRule
 from ..reverse import ReverseTrace
 from ..sharing import independent
 from ..steps import SCALAR
-from ..traced import TracedScalar
 from ..traced_array import TracedArray
+from ..traced_scalar import TracedScalar
 from .linear import on_array, on_sequence
 
 if TYPE_CHECKING:

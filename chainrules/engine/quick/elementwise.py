@@ -8,11 +8,12 @@ import numpy as np
 
 from ...core.registry import registry_in_force
 from ...core.spelling import Function
+from ..elementwise_plan import NUMBERS, Elementwise, elementwise_plan
 from ..reverse import ReverseTrace
-from ..short_ways import NUMBERS, Elementwise, elementwise_plan
 from ..steps import BOTH, ONE, UNARY
-from ..traced import Traced, TracedScalar
+from ..traced import Traced
 from ..traced_array import TracedArray
+from ..traced_scalar import TracedScalar
 from .array_steps import LARGE, large_step, single_step, small_step
 from .values import all_pairs
 

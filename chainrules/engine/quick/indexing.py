@@ -14,8 +14,8 @@ from ...core.rule import REVERSE
 from ...core.spelling import Function
 from ..reverse import ReverseTrace
 from ..steps import receive_transposed
-from ..traced import TracedScalar
 from ..traced_array import TracedArray, View
+from ..traced_scalar import TracedScalar
 
 if TYPE_CHECKING:
     from ..backward import BackwardPass

@@ -10,11 +10,11 @@ import numpy as np
 from ...core.arrays import Spec
 from ...core.parameters import Arguments, Keywords
 from ...core.spelling import Function
+from ..elementwise_plan import NUMBERS
 from ..reverse import ReverseTrace
-from ..short_ways import NUMBERS
 from ..steps import SCALAR, receive_transposed
-from ..traced import TracedScalar
 from ..traced_array import TracedArray
+from ..traced_scalar import TracedScalar
 from .values import select
 
 if TYPE_CHECKING:

@@ -14,10 +14,11 @@ import numpy as np
 from ...core.arrays import FLOAT64
 from ...core.registry import registry_in_force
 from ...core.spelling import BINARY, Function
-from ..short_ways import NUMBERS
+from ..elementwise_plan import NUMBERS
 from ..steps import BOTH, ONE, SUM
-from ..traced import Traced, TracedScalar
+from ..traced import Traced
 from ..traced_array import TracedArray
+from ..traced_scalar import TracedScalar
 from .array_steps import LARGE, single_step, small_step
 
 Operator = Callable[[Any, Any], Any]
@@ -33,9 +34,10 @@ def install(quick: type) -> None:
                 setattr(cls, name, make(BINARY[stem][0], reflected, getattr(Traced, name), quick))
 
 
-def _of_scalars(f: Function, reflected: bool, general: Operator, quick: type) -> Operator:
+def _of_scalars(f: Function, reflected: bool, general: Operator, quick: Any) -> Operator:
     def operate(self: Any, other: Any) -> Any:
-        trace, a = self.owner, self.value
+        trace: Any = self.owner
+        a = self.value
         plan = registry_in_force().cache.get(f)  # the general way makes it, the first time
         if not plan or type(trace) is not quick or type(a) not in NUMBERS or not trace.quick:
             return general(self, other)
@@ -67,9 +69,10 @@ def _of_scalars(f: Function, reflected: bool, general: Operator, quick: type) ->
     return operate
 
 
-def _of_arrays(f: Function, reflected: bool, general: Operator, quick: type) -> Operator:
+def _of_arrays(f: Function, reflected: bool, general: Operator, quick: Any) -> Operator:
     def operate(self: Any, other: Any) -> Any:
-        trace, a, i = self.owner, self.value, self.link
+        trace: Any = self.owner
+        a, i = self.value, self.link
         plan = registry_in_force().cache.get(f)
         if not plan or type(trace) is not quick or type(a) is not ndarray or not trace.quick or trace.written:
             return general(self, other)

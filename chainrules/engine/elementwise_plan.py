@@ -1,4 +1,4 @@
-"""What both modes' short ways share: knowing cheaply that one shipped rule serves an elementwise call."""
+"""Knowing cheaply that one shipped rule serves an elementwise call, and what its partial derivatives need."""
 
 from __future__ import annotations
 
@@ -7,15 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.constant import ConstantRule
 from ..core.lookup import find, rule_name
-from ..core.parameters import Arguments
 from ..core.registry import registry_in_force
 from ..core.rule import REVERSE, Match
 from ..core.scalar import ScalarRule
 from ..core.spelling import Function
-from .trace import Trace
-from .traced import Traced
 
 NUMBERS = frozenset({np.float64, float, int})
 _SAMPLES = (np.zeros(1), np.float64(0), np.float32(0), np.int64(0), 0.0, 0)
@@ -55,48 +51,3 @@ def elementwise_plan(f: Function, count: int) -> Any:
         return registry.remember(f, False)
     usable = first.layout.unchanged and all(match and match.rule is rule for match in others)
     return registry.remember(f, usable and Elementwise(first, rule))
-
-
-class Differentiation(Trace):
-    """A trace that applies rules. Elementwise calls and comparisons of ordinary values skip the general dispatch."""
-
-    def elementwise(self, match: Match, f: Function, operands: Arguments, links: Any) -> Any:
-        """Apply a scalar rule. At least one of the links is not None."""
-        raise NotImplementedError
-
-    def unary(self, f: Function, x: Traced) -> Any:
-        return self.on_operands(f, (x,))
-
-    def binary(self, f: Function, left: Any, right: Any) -> Any:
-        return self.on_operands(f, (left, right))
-
-    def on_operands(self, f: Function, args: Arguments) -> Any:
-        plan = elementwise_plan(f, len(args))
-        opened = plan and len(plan.rule.partials) == len(args) and self._open(args)
-        if not opened or all(link is None for link in opened[1]):
-            return None
-        return self.elementwise(plan.match, f, *opened)
-
-    def compare(self, f: Function, left: Any, right: Any) -> Any:
-        opened = self._open((left, right))
-        match = opened and find(REVERSE, f, opened[0], {})
-        return f(*opened[0]) if match and type(match.rule) is ConstantRule else None
-
-    def _open(self, args: Arguments) -> Any:
-        """The values and links of operands that are, or stand for, ndarrays of numbers or `NUMBERS`."""
-        values, links = [], []
-        for x in args:
-            link = None
-            if isinstance(x, Traced):
-                if x.level == self.level:
-                    x, link = x.held()
-                elif x.level > self.level:
-                    return None
-            value = x
-            while isinstance(value, Traced):
-                value = value.value
-            if type(value) not in NUMBERS and (type(value) is not np.ndarray or value.dtype.kind not in "fciub"):
-                return None
-            values.append(x)
-            links.append(link)
-        return (tuple(values), links) if self.quick else None

@@ -1,0 +1,224 @@
+"""What both modes share: finding a call's rule, taking the tracers off its inputs, and putting them on its result."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import acts_differently, as_numbers, cast, dtype_of, holds_objects, is_array, is_inexact, plain
+from ..core.composite import CompositeRule
+from ..core.constant import ConstantRule
+from ..core.errors import TracerError, name_of, user_line
+from ..core.interception import traced_in
+from ..core.lazy import DASK, holds_lazy, without_unread_data
+from ..core.linear import LinearRule
+from ..core.lookup import find
+from ..core.parameters import Arguments, Keywords, by_position
+from ..core.primitive import Primitive, hidden_tracer_error
+from ..core.rule import REVERSE, Match
+from ..core.scalar import ScalarRule
+from ..core.spelling import Function
+from ..core.staying_lazy import StayingLazy
+from ..core.trees import leaves, map_leaves
+from .elementwise_plan import NUMBERS, elementwise_plan
+from .hidden_floats import require_known
+from .inputs import Inputs, private_copy
+from .reporting import no_rule
+from .sharing import independent, memory_of, overlap
+from .trace import TRACER_CLASSES, Trace
+from .traced import Traced
+from .traced_array import TracedArray, View
+
+
+class Differentiation(Trace):
+    """A trace that applies rules. Subclasses define `derive`, `elementwise` and `write`."""
+
+    def derive(self, match: Match, f: Function, args: Arguments, kwargs: Keywords, inputs: Inputs) -> Any:
+        """Run the rule on the plain `args`, and return its result with tracers in it."""
+        raise NotImplementedError
+
+    def elementwise(self, match: Match, f: Function, operands: Arguments, links: Any) -> Any:
+        """Apply a scalar rule. At least one of the links is not None."""
+        raise NotImplementedError
+
+    def apply(self, f: Function, args: Arguments, kwargs: Keywords, guarded: bool = False) -> Any:
+        """`guarded` says that Dask has already been forbidden to compute."""
+        if not self.live:
+            return self._after_the_end(f, args, kwargs)
+        if DASK in sys.modules and not guarded and holds_lazy((*args, *kwargs.values())):
+            self.meet_lazy()
+            with StayingLazy(f, args):
+                return self.apply(f, without_unread_data(f, args), kwargs, True)
+        if kwargs:
+            args, kwargs = by_position(f, args, kwargs)
+        match = find(self.direction, f, args, kwargs)
+        if match is None:
+            return self._without_rule(f, args, kwargs)
+        rule = match.rule
+        if isinstance(rule, CompositeRule):
+            if rule.shipped and type(args[0] if args else None) in (list, tuple):
+                _require_plain_parts(f, args[0])
+            y = rule.expand(match, f, args, kwargs)
+            return y if rule.view else independent(y, args)
+        constant, linear = isinstance(rule, ConstantRule), isinstance(rule, LinearRule)
+        if rule.shipped and not constant and not isinstance(f, Primitive):
+            args = tuple(map(_numeric, args))
+        guard = None if constant or linear or (isinstance(rule, ScalarRule) and not kwargs) else self.guard
+        inputs = Inputs(self, not (constant or linear), not rule.shipped, guard)
+        for x in (*args, *kwargs.values()) if kwargs else args:
+            inputs.add(x)
+            if linear:  # a transpose keeps nothing of the first argument, and all of the rest
+                inputs.guard = self.guard
+        values = inputs.values
+        plain_args, plain_kwargs = tuple(values[: len(args)]), dict(zip(kwargs, values[len(args) :])) if kwargs else {}
+        if constant:
+            return self.constant_result(f, f(*plain_args, **plain_kwargs), [value for _, value in inputs.shared])
+        if inputs.sources:
+            y = self.derive(match, f, plain_args, plain_kwargs, inputs)
+        else:
+            y = self.attach(match, f(*plain_args, **plain_kwargs), lambda path, leaf: None)
+        if linear and rule.shipped:
+            if isinstance(args[0], TracedArray) and isinstance(y, TracedArray):
+                return self.note_view(y, args[0], f, plain_args[1:], plain_kwargs)
+        elif not rule.shipped:
+            self._isolate(y, f, inputs)
+        return y
+
+    def _after_the_end(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+        """An array that was traced only to be writable, and that the code kept in a cache, is still a good constant."""
+        inputs = Inputs(self, False, True, None)
+        inputs.add((args, kwargs))
+        if inputs.sources or not inputs.shared:
+            self.require_live()
+        args, kwargs = inputs.values[0]
+        return f(*args, **kwargs)
+
+    def _isolate(self, y: Any, f: Function, inputs: Inputs) -> None:
+        """A user's rule may return its argument, or a buffer that it will use again."""
+        by_memory: dict[int, list[Any]] = {}
+        for x, value in inputs.shared:
+            by_memory.setdefault(id(memory_of(value)), []).append((x, value))
+        for _, leaf in leaves(y):
+            if isinstance(leaf, TracedArray) and leaf.owner is self:
+                related = by_memory.get(id(memory_of(leaf.value)), ())
+                parent = next((x for x, value in related if overlap(leaf.value, value)), None)
+                leaf.value, leaf.link = private_copy(leaf.value), self.hold(leaf.link)
+                if parent is not None:
+                    leaf.view_of = View(parent, f, None, {}, False)
+
+    def attach(self, match: Match, y: Any, link_for: Callable[[Any, Any], Any]) -> Any:
+        """Wrap each float in a rule's result, with the link that `link_for(path, leaf)` gives."""
+
+        def visit(path: Any, leaf: Any) -> Any:
+            if not is_array(leaf):
+                what = f"the result of {name_of(match.rule.function)}"
+                if isinstance(leaf, Iterator):  # what it yields would come without a derivative
+                    raise TracerError(f"{what} is an iterator, at {user_line()}.\nReturn a list or a tuple.")
+                require_known(leaf, what, path)
+                return leaf
+            if isinstance(leaf, Traced) and leaf.level >= self.level:
+                raise hidden_tracer_error(match.rule.function)
+            if match.rule.shipped and isinstance(leaf, np.ndarray) and acts_differently(type(leaf)):
+                raise no_rule(match.rule.function, (leaf,), {})
+            if holds_objects(leaf) and match.rule.shipped and not isinstance(match.rule.function, Primitive):
+                raise TracerError(
+                    f"{name_of(match.rule.function)} gave an array of objects, which can't carry a derivative, at "
+                    f"{user_line()}.\nConvert its other arguments with np.asarray(data, float)."
+                )
+            if not is_inexact(leaf):
+                if path or match.rule.shipped or dtype_of(leaf).kind not in "iu":
+                    return leaf
+                leaf = cast(leaf, float)  # a user's rule gives these integers a derivative, as for a quantiser
+            return self.wrap(leaf, link_for(path, leaf))
+
+        cls = TRACER_CLASSES.get(type(y))
+        outer = cls is not None and isinstance(y, Traced) and y.level < self.level
+        if outer and type(plain(y)) in TRACER_CLASSES and y.dtype.kind in "fc":
+            return self.wrap(y, link_for((), y))
+        if cls is not None and (
+            (type(y) is np.ndarray and y.dtype.kind in "fc") or not isinstance(y, (Traced, np.ndarray))
+        ):
+            return self.wrap(y, link_for((), y))
+        return map_leaves(visit, y)
+
+    def constant_result(self, f: Function, y: Any, arguments: list[Any]) -> Any:
+        """Float arrays that NumPy makes from traced ones stay traced, so that traced values can be written to them."""
+
+        def visit(path: Any, leaf: Any) -> Any:
+            if isinstance(leaf, (np.ndarray, TracedArray)):
+                if any(leaf is value or overlap(leaf, value) for value in arguments):
+                    leaf = private_copy(leaf)
+                if not isinstance(f, Primitive) and leaf.dtype.kind in "fc":
+                    return self.wrap(leaf, None)
+            return leaf
+
+        return (
+            visit((), y) if not isinstance(y, (tuple, list)) and not isinstance(f, Primitive) else map_leaves(visit, y)
+        )
+
+    def _without_rule(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+        if isinstance(f, Primitive):
+            return f.body(*args, **kwargs)
+        ours = [x for x in traced_in((*args, *kwargs.values())) if isinstance(x, Traced) and x.level == self.level]
+        if not isinstance(f, np.ufunc) or kwargs or any(x.held()[1] is not None for x in ours):
+            raise no_rule(f, args, kwargs)
+        inputs = Inputs(self, False, False, None)
+        for x in args:
+            inputs.add(x)
+        return self.constant_result(f, f(*inputs.values), inputs.values)
+
+    # Elementwise calls and comparisons of ordinary values skip `apply`.
+
+    def unary(self, f: Function, x: Traced) -> Any:
+        return self.on_operands(f, (x,))
+
+    def binary(self, f: Function, left: Any, right: Any) -> Any:
+        return self.on_operands(f, (left, right))
+
+    def on_operands(self, f: Function, args: Arguments) -> Any:
+        plan = elementwise_plan(f, len(args))
+        opened = plan and len(plan.rule.partials) == len(args) and self._open(args)
+        if not opened or all(link is None for link in opened[1]):
+            return None
+        return self.elementwise(plan.match, f, *opened)
+
+    def compare(self, f: Function, left: Any, right: Any) -> Any:
+        opened = self._open((left, right))
+        match = opened and find(REVERSE, f, opened[0], {})
+        return f(*opened[0]) if match and type(match.rule) is ConstantRule else None
+
+    def _open(self, args: Arguments) -> Any:
+        """The values and links of operands that are, or stand for, ndarrays of numbers or `NUMBERS`."""
+        values, links = [], []
+        for x in args:
+            link = None
+            if isinstance(x, Traced):
+                if x.level == self.level:
+                    x, link = x.held()
+                elif x.level > self.level:
+                    return None
+            value = x
+            while isinstance(value, Traced):
+                value = value.value
+            if type(value) not in NUMBERS and (type(value) is not np.ndarray or value.dtype.kind not in "fciub"):
+                return None
+            values.append(x)
+            links.append(link)
+        return (tuple(values), links) if self.quick else None
+
+
+def _numeric(x: Any) -> Any:
+    """A constant object array of numbers as a numeric one. Left as it is, it would make the result one of objects."""
+    if type(x) is list and any(map(holds_objects, x)):
+        return list(map(_numeric, x))
+    return as_numbers(x) if type(x) is np.ndarray else x
+
+
+def _require_plain_parts(f: Function, parts: Any) -> None:
+    """A definition for ndarrays doesn't describe a subclass with arithmetic of its own, even inside a list."""
+    for part in parts:
+        if isinstance(part, np.ndarray) and acts_differently(type(part)):
+            raise no_rule(f, (part,), {})

@@ -1,0 +1,100 @@
+"""Traced numbers, and how they pass for plain ones with NumPy, SciPy and Python's abstract classes."""
+
+from __future__ import annotations
+
+import abc
+import numbers
+import operator
+import sys
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from ..core.arrays import dtype_of, plain
+from ..core.interception import dispatch
+from .sparse_operands import is_sparse_operator
+from .traced import Traced
+
+if TYPE_CHECKING:
+    from .trace import Trace
+
+
+class UnsizedError(TypeError, AttributeError):
+    """`len` of a number is a TypeError, and `hasattr` needs an AttributeError."""
+
+
+def _no_length(x: Traced) -> NoReturn:
+    raise UnsizedError("a traced scalar has no len()")
+
+
+class TracedScalar(Traced):
+    """A traced real number. Like NumPy's scalars it can't be changed, so `+=` makes a new one."""
+
+    __slots__ = ()
+
+    def __getitem__(self, index: Any) -> Any:
+        return self if type(index) is tuple and not index else dispatch(operator.getitem, (self, index), {})
+
+    # Code tells a number from a sequence by `isinstance(x, Iterable)` or `hasattr(x, "__len__")`.
+    __iter__: Any = None
+    __len__: Any = property(_no_length)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Makes it a `numbers.Real`, except to SciPy's sparse `*` and `/`, as `sparse_operands` explains."""
+        frame = sys._getframe(1)
+        return TracedScalar if frame.f_code is _ABC_CHECK and is_sparse_operator(frame) else _TracedReal
+
+    @property
+    def dtype(self) -> Any:
+        dtype = dtype_of(plain(self))
+        if self.owner.unpacked:
+            caller = sys._getframe(1)
+            if "type" in caller.f_code.co_names and caller.f_globals.get("__name__", "").startswith("numpy."):
+                return _PassingDtype(dtype)
+        return dtype
+
+
+class _TracedReal(TracedScalar):
+    __slots__ = ()
+
+
+_ABC_CHECK = abc.ABCMeta.__instancecheck__.__code__
+
+
+class _PassingDtype:
+    """NumPy ends `mean` and `var` of an object array in `total.dtype.type(total / n)`, which must keep the tracer."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+
+    def type(self, x: Any) -> Any:
+        return x if isinstance(x, Traced) else self.dtype.type(x)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.dtype, name)
+
+
+class TracedComplex(Traced):
+    """A traced complex number."""
+
+    __slots__ = ()
+    __getitem__ = TracedScalar.__getitem__
+    __iter__: Any = None
+    __len__: Any = property(_no_length)
+    dtype = TracedScalar.dtype
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        frame = sys._getframe(1)
+        return TracedComplex if frame.f_code is _ABC_CHECK and is_sparse_operator(frame) else _TracedNumber
+
+    def __init__(self, trace: Trace, value: Any, link: Any) -> None:
+        super().__init__(trace, value, link)
+        trace.complex_scalars = True
+
+
+class _TracedNumber(TracedComplex):
+    __slots__ = ()
+
+
+numbers.Real.register(_TracedReal)
+numbers.Complex.register(_TracedNumber)
