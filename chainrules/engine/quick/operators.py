@@ -41,7 +41,8 @@ def _of_scalars(f: Function, reflected: bool, general: Operator, quick: Any) -> 
         plan = registry_in_force().cache.get(f)  # the general way makes it, the first time
         if not plan or type(trace) is not quick or type(a) not in NUMBERS or not trace.quick:
             return general(self, other)
-        if type(other) is TracedScalar and not reflected:
+        kind: Any = type(other)
+        if kind is TracedScalar and not reflected:
             b = other.value
             if other.owner is not trace or type(b) not in NUMBERS or type(y := f(a, b)) is complex:  # as (-1.0) ** 0.5
                 return general(self, other)
@@ -55,7 +56,7 @@ def _of_scalars(f: Function, reflected: bool, general: Operator, quick: Any) -> 
                 a, b, partial = other, a, plan.second
             else:
                 b, partial = other, plan.first
-            if type(other) not in NUMBERS or type(y := f(a, b)) is complex:
+            if kind not in NUMBERS or type(y := f(a, b)) is complex:
                 return general(self, other)
             if partial is None:  # as in x + 1: the result has its operand's derivative, and needs no step
                 n = self.link
@@ -78,7 +79,8 @@ def _of_arrays(f: Function, reflected: bool, general: Operator, quick: Any) -> O
             return general(self, other)
         if i is None or a.dtype is not FLOAT64 or not 1 < a.size < LARGE:
             return general(self, other)
-        if type(other) in NUMBERS:
+        kind: Any = type(other)
+        if kind in NUMBERS:
             if reflected:
                 a, b, partial, reads = other, a, plan.second, plan.second_reads
             else:
@@ -89,7 +91,7 @@ def _of_arrays(f: Function, reflected: bool, general: Operator, quick: Any) -> O
             values = (y if reads[0] else None, a if reads[1] else None, b if reads[2] else None)
             trace.tape.append((single_step, n := trace.new_link(), plan, values, reflected, partial, i))
             return TracedArray(trace, y, n)
-        if type(other) is not TracedArray or other.owner is not trace or reflected:
+        if kind is not TracedArray or other.owner is not trace or reflected:
             return general(self, other)
         b, j = other.value, other.link
         if j is None or type(b) is not ndarray or b.dtype is not FLOAT64 or a.shape != b.shape:
