@@ -233,6 +233,20 @@ def springs_1e6(lib, rng):
 
 
 @workload
+def activations(lib, rng):
+    """Three transcendental functions of 200,000 entries, and little else."""
+    xp = lib.xp
+    return lambda x: xp.sum(xp.log1p(xp.exp(x)) * xp.tanh(x) / (1.0 + x * x)), normal(200_000)
+
+
+@workload
+def quadratic_form(lib, rng):
+    """One product with a constant matrix of 500 by 500."""
+    matrix = lib.data(rng.normal(size=(500, 500)))
+    return lambda x: x @ (matrix @ x), normal(500)
+
+
+@workload
 def classifier(lib, rng):
     """A 512-200-10 network with cross-entropy, on a batch of 160."""
     xp, batch = lib.xp, lib.data(rng.normal(size=(160, 512)))
