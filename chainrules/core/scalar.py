@@ -134,12 +134,13 @@ class ScalarRule(Rule):
     def push(self, tangents: Sequence[Any], y: Any, operands: Sequence[Any], options: Keywords) -> Any:
         """The tangent of `y`, in its shape."""
         dy: Any = ZERO
+        dtype = dtype_of(y)
         with np.errstate(all="ignore"):
             for i, t in enumerate(tangents):
                 if self.partials[i] is not None and not is_zero(t):
-                    term = (
-                        t if isinstance(t, Symbolic) else scale(t, self._partial(i, y, operands, options, dtype_of(y)))
-                    )
+                    if type(plain(t)) in PYTHON_DTYPES:  # it would take the precision of a float32 partial
+                        t = _as_numpy(t, dtype)
+                    term = t if isinstance(t, Symbolic) else scale(t, self._partial(i, y, operands, options, dtype))
                     dy = term if dy is ZERO else dy + term
         if isinstance(dy, Symbolic) or shape_of(dy) == shape_of(y):
             return dy

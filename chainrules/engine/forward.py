@@ -51,7 +51,11 @@ def _push_real(partials: Any, links: Any, y: Any, operands: Arguments) -> Any:
         for partial, link in zip(partials, links):
             if link is not None:
                 slope = partial(y, *operands)
-                term = link if type(slope) is int and slope == 1 else link * slope
+                term = (
+                    link
+                    if type(slope) is int and slope == 1
+                    else (np.float64(link) if type(link) is float else link) * slope
+                )
                 dy = term if dy is None else dy + term
     except (ArithmeticError, AttributeError):  # Python's numbers, which the general way converts
         return None

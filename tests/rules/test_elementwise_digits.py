@@ -158,3 +158,9 @@ def test_single_precision_tails(f, x):
     found = cr.grad(f)(x)
     assert found.dtype == np.float32
     assert found == pytest.approx(reference(OF_ONE[f][0], [float(x)], [1]).real, rel=1e-6, abs=0)
+
+
+def test_a_python_float_keeps_its_digits_as_the_tangent_of_a_bound():
+    x = np.array([0.0, 1.0, 2.0])
+    for tangent in (cr.jvp(np.maximum, (x, 1.0), (0 * x, 0.1))[1], cr.frule((None, 0 * x, 0.1), np.maximum, x, 1.0)[1]):
+        np.testing.assert_array_equal(tangent, [0.1, 0.05, 0])
