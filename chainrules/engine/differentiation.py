@@ -40,7 +40,7 @@ class Differentiation(Trace):
         """Run the rule on the plain `args`, and return its result with tracers in it."""
         raise NotImplementedError
 
-    def elementwise(self, match: Match, f: Function, operands: Arguments, links: Any) -> Any:
+    def elementwise(self, match: Match, f: Function, operands: list[Any], links: Any) -> Any:
         """Apply a scalar rule. At least one of the links is not None."""
         raise NotImplementedError
 
@@ -191,7 +191,11 @@ class Differentiation(Trace):
         return f(*opened[0]) if match and type(match.rule) is ConstantRule else None
 
     def _open(self, args: Arguments) -> Any:
-        """The values and links of operands that are, or stand for, ndarrays of numbers or `NUMBERS`."""
+        """The values and links of operands that are, or stand for, ndarrays of numbers or `NUMBERS`.
+
+        The values must stay a list. `f(*values)` would pass a tuple on as it is, and if nothing else held a large
+        array in it, NumPy would take that for a temporary and let an operator overwrite it with the result.
+        """
         values, links = [], []
         for x in args:
             link = None
@@ -207,7 +211,7 @@ class Differentiation(Trace):
                 return None
             values.append(x)
             links.append(link)
-        return (tuple(values), links) if self.quick else None
+        return (values, links) if self.quick else None
 
 
 def _numeric(x: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ _PLAIN = NUMBERS | {np.ndarray}
 
 
 @np.errstate(all="ignore")
-def _push_real(partials: Any, links: Any, y: Any, operands: Arguments) -> Any:
+def _push_real(partials: Any, links: Any, y: Any, operands: Sequence[Any]) -> Any:
     """The tangent of an elementwise result, if everything is plain float64 and no strong zero is needed; else None."""
     dy = None
     for x, partial, link in zip(operands, partials, links):
@@ -69,7 +70,7 @@ class ForwardTrace(Differentiation):
     def hold(self, link: Any) -> Any:
         return private_copy(link)
 
-    def elementwise(self, match: Match, f: Function, operands: Arguments, links: Any) -> Any:
+    def elementwise(self, match: Match, f: Function, operands: list[Any], links: Any) -> Any:
         rule: Any = match.rule
         y = f(*operands)
         dy = _push_real(rule.partials, links, y, operands) if type(y) in _PLAIN else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -48,10 +49,10 @@ class ReverseTrace(Differentiation):
     def _keep(self, constant: Any) -> Any:
         return self.guard.keep(constant) if isinstance(constant, np.ndarray) else private_copy(constant)
 
-    def elementwise(self, match: Match, f: Function, operands: Arguments, links: Any) -> Any:
+    def elementwise(self, match: Match, f: Function, operands: list[Any], links: Any) -> Any:
         return self.record_elementwise(match, f(*operands), operands, links)
 
-    def record_elementwise(self, match: Match, y: Any, operands: Arguments, links: Any) -> Any:
+    def record_elementwise(self, match: Match, y: Any, operands: Sequence[Any], links: Any) -> Any:
         """Record an elementwise call of any dtypes, keeping only the values that the wanted partials read."""
         rule: Any = match.rule
         wanted = [
