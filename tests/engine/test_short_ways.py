@@ -104,3 +104,25 @@ def test_a_sum_with_a_constant_can_be_written_to():
         return np.sum(x * y)
 
     np.testing.assert_array_equal(cr.grad(f)(np.array([2.0, 3.0])), [15, 17])
+
+
+@pytest.mark.parametrize("dtype", ["f8", "c16"])
+def test_numpy_does_not_reuse_an_operand_that_a_partial_reads(dtype):
+    """From 256 KiB on, NumPy's operators write their result into an operand that nothing else holds."""
+
+    def f(x):
+        x[0] = 0  # from here on, each use of x gets a copy, which only the engine holds
+        return np.real((x**2)[1] + (x * x)[1])
+
+    x = np.full(40_000, 3, dtype)
+    assert cr.grad(f)(x)[1] == cr.jvp(f, (x,), (np.ones_like(x),))[1] == 12
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_a_ufunc_gets_its_constant_operand_unconverted(dtype):
+    special = pytest.importorskip("scipy.special")
+    pytest.importorskip("chainrules.scipy")
+    x = np.linspace(0.1, 0.9, 30, dtype=dtype)
+    for f, constant in [(special.eval_laguerre, np.arange(-1, 29)), (special.xlogy, x > 0.5)]:
+        y, _ = cr.vjp(lambda x, f=f, constant=constant: f(constant, x), x)
+        np.testing.assert_array_equal(y, f(constant, x), strict=True)

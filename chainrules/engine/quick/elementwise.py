@@ -111,10 +111,7 @@ def _on_arrays(trace: ReverseTrace, plan: Elementwise, f: Function, a: Any, b: A
         fits = dtype is b.dtype is _DOUBLE
     if not fits:
         dtype = getattr(b if i is None else a, "dtype", None)
-        if dtype is not _DOUBLE and dtype is not _SINGLE:
-            return None
-        a, b = _in_dtype(a, i, dtype), _in_dtype(b, j, dtype)
-        if a is None or b is None:
+        if (dtype is not _DOUBLE and dtype is not _SINGLE) or not (_suits(a, i, dtype) and _suits(b, j, dtype)):
             return None
     if shape_a is shape_b and a.shape != b.shape:
         y = all_pairs(plan.rule.function, a, b) if a.ndim == 3 else None
@@ -124,6 +121,8 @@ def _on_arrays(trace: ReverseTrace, plan: Elementwise, f: Function, a: Any, b: A
         y = f(a, b)
     if type(y) is not ndarray or y.dtype is not dtype:
         return trace.record_elementwise(plan.match, y, (a, b), (i, j))
+    if not fits:  # only now, since a ufunc may choose its algorithm by the dtypes that it is given
+        a, b = _in_dtype(a, dtype), _in_dtype(b, dtype)
 
     if j is None:
         if plan.first is None and shape_a is None:
@@ -145,13 +144,14 @@ def _on_arrays(trace: ReverseTrace, plan: Elementwise, f: Function, a: Any, b: A
     return TracedArray(trace, y, n)
 
 
-def _in_dtype(x: Any, link: Any, dtype: Any) -> Any:
-    """An operand in `dtype`, if it has that or is a constant that NumPy would convert to it; else None."""
+def _suits(x: Any, link: Any, dtype: Any) -> bool:
+    """Whether an operand has `dtype`, or is a small constant that can be given it without loss."""
     if type(x) is float or type(x) is int:
-        return x if link is None or dtype is _DOUBLE else None
+        return link is None or dtype is _DOUBLE
     if type(x) not in _OPERANDS:
-        return None
-    if x.dtype is dtype:
-        return x
-    converts = link is None and x.size < LARGE and np.can_cast(x.dtype, dtype)
-    return x.astype(dtype) if converts else None
+        return False
+    return x.dtype is dtype or (link is None and x.size < LARGE and np.can_cast(x.dtype, dtype))
+
+
+def _in_dtype(x: Any, dtype: Any) -> Any:
+    return x if type(x) is float or type(x) is int or x.dtype is dtype else x.astype(dtype)
