@@ -35,7 +35,7 @@ def strong_multiply(a: Any, b: Any) -> Any:
     return _multiply(a, b)
 
 
-@np.errstate(invalid="ignore", over="ignore")  # twice as quick as a `with`
+@np.errstate(all="ignore")  # twice as quick as a `with`
 def _multiply(a: Any, b: Any) -> Any:
     product = a * b
     if isinstance(product, _NUMPY):

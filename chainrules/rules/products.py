@@ -40,7 +40,7 @@ def adjoint(a: Array) -> Array:
     return transposed(conj(a))
 
 
-@np.errstate(invalid="ignore", over="ignore")
+@np.errstate(all="ignore")
 def contract_strongly(contract: Function, operands: Sequence[Array]) -> Array:
     """`contract(*operands)`, a sum of products of entries, without the terms that have a factor of exactly 0."""
     result = contract(*operands)

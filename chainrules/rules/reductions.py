@@ -25,6 +25,7 @@ from .reduced_axes import given, reduced_size, spread, truncates, with_kept_axes
 from .short_rows import reduce
 
 NONE = NoTangent()
+_EXACT_COUNT = 2**24  # float32 rounds a larger count, and NumPy's mean doesn't
 
 # On a small array np.sum and np.max take twice as long as the ufunc methods that they call.
 _UFUNCS: dict[Function, np.ufunc] = {np.max: np.maximum, np.min: np.minimum}
@@ -122,7 +123,7 @@ def selected_mean(a: Any, axis: Any, dtype: Any, keepdims: bool, where: Any) -> 
         summed = np.sum(np.where(where, a, 0), axis=axis, dtype=dtype, keepdims=keepdims)
         count = count_selected(a, axis, keepdims, where)
         return divided(summed, count) if summed.dtype.kind in "fc" else summed / count
-    if type(a) is np.ndarray and a.dtype.char in "df" and dtype is None and a.ndim and a.size:
+    if type(a) is np.ndarray and a.dtype.char in "df" and dtype is None and a.ndim and 0 < a.size <= _EXACT_COUNT:
         summed = reduce(np.add, a, axis, keepdims)
         return summed / (a.size // summed.size)
     return np.mean(a, axis=axis, dtype=dtype, keepdims=keepdims)
