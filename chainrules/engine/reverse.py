@@ -1,4 +1,7 @@
-"""Reverse mode, the forward pass: each traced value's link is the number of the step on the tape that made it."""
+"""Reverse mode, the forward pass: each traced value's link is the number of the step on the tape that made it.
+
+Values with the same derivative, such as `x` and `x + 1`, may share a link.
+"""
 
 from __future__ import annotations
 

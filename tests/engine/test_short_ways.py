@@ -126,3 +126,18 @@ def test_a_ufunc_gets_its_constant_operand_unconverted(dtype):
     for f, constant in [(special.eval_laguerre, np.arange(-1, 29)), (special.xlogy, x > 0.5)]:
         y, _ = cr.vjp(lambda x, f=f, constant=constant: f(constant, x), x)
         np.testing.assert_array_equal(y, f(constant, x), strict=True)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("size", [3, 5000])
+def test_strong_zeros_hold_for_a_factor_that_float32_cannot_hold(size):
+    x = np.ones(size, np.float32)
+    assert not cr.grad(lambda x: (x / 1e-40)[0])(x)[1:].any()
+    assert not cr.grad(lambda x: np.sqrt(x * 1e-50)[0])(x).any()
+
+
+def test_looking_for_a_nan_raises_no_underflow():
+    tiny = np.full(2, 1e-200)
+    with np.errstate(all="raise"):
+        np.testing.assert_array_equal(cr.strong_multiply(tiny, 1.0), tiny)
+        np.testing.assert_array_equal(cr.jvp(lambda x: np.eye(2) @ x, (np.ones(2),), (tiny,))[1], tiny)

@@ -3,6 +3,14 @@
 On small arrays the time goes into Python. On large ones it goes into allocating and into passes over memory, so the
 product is formed in a temporary that exists already, or not at all.
 Whatever is unusual (a NaN, another dtype, a traced cotangent) is left to the rule's general way.
+
+A step is `(function, link, plan, values, i, shape_a, j, shape_b)`:
+
+    values            `(y, a, b)`, or `(y, a)`, with None for each that no partial reads
+    i, j              the links of `a` and `b`; None for a constant
+    shape_a, shape_b  the shape of an operand that was broadcast; None if it has the shape of `y`
+
+A `formula` computes a partial from the `values`. It is None if the partial is always 1.
 """
 
 from __future__ import annotations
@@ -25,12 +33,14 @@ if TYPE_CHECKING:
 LARGE = 4096
 ndarray = np.ndarray
 _NUMBERS = frozenset({np.float64, np.float32, float, int})
+# A partial that is one number in this range is neither 0 nor infinite, even in float32, so it needs no strong zeros.
+_LEAST, _MOST = 1e-37, 1e38
 
 
 def single_step(back: BackwardPass, step: Any, dy: Any) -> None:
-    """`small_step` for one operand, the `k`th, that was not broadcast."""
+    """`small_step` when only operand `k` has a derivative, and it was not broadcast."""
     _, _, plan, values, k, formula, link = step
-    dx = _small(formula, values, None, dy) if type(dy) is ndarray else None
+    dx = _small(formula, values, None, dy)
     if dx is None:
         _general(back, plan, values, k, link, None, dy)
     else:
@@ -39,16 +49,17 @@ def single_step(back: BackwardPass, step: Any, dy: Any) -> None:
 
 
 def small_step(back: BackwardPass, step: Any, dy: Any) -> None:
+    """The step for fewer than `LARGE` entries. Its two halves are written out, as a loop or a call would cost more."""
     _, _, plan, values, i, shape_a, j, shape_b = step
-    cotangents, plain = back.cotangents, type(dy) is ndarray
+    cotangents = back.cotangents
     if i is not None:
-        dx = None if not plain else dy if plan.first is shape_a is None else _small(plan.first, values, shape_a, dy)
+        dx = dy if plan.first is None and shape_a is None else _small(plan.first, values, shape_a, dy)
         if dx is None:
             _general(back, plan, values, 0, i, shape_a, dy)
         else:
             cotangents[i] = dx if cotangents[i] is None else cotangents[i] + dx
     if j is not None:
-        dx = None if not plain else dy if plan.second is shape_b is None else _small(plan.second, values, shape_b, dy)
+        dx = dy if plan.second is None and shape_b is None else _small(plan.second, values, shape_b, dy)
         if dx is None:
             _general(back, plan, values, 1, j, shape_b, dy)
         else:
@@ -57,12 +68,14 @@ def small_step(back: BackwardPass, step: Any, dy: Any) -> None:
 
 def _small(formula: Any, values: Any, shape: Any, dy: Any) -> Any:
     """`dy` times the partial, summed to `shape`; None in an unusual case."""
+    if type(dy) is not ndarray:
+        return None
     if formula is None:
         return dy if shape is None else sum_to(dy, shape)
     try:
         partial = formula(*values)
         if type(partial) is not ndarray:
-            if type(partial) not in _NUMBERS or not 0 < abs(partial) < math.inf:
+            if type(partial) not in _NUMBERS or not _LEAST < abs(partial) < _MOST:
                 return None
             return (dy if shape is None else sum_to(dy, shape)) * float(partial)
     except (ArithmeticError, AttributeError):  # Python's numbers, which the general way converts
@@ -87,13 +100,15 @@ def _general(back: BackwardPass, plan: Elementwise, values: Any, k: int, link: i
 
 def large_step(back: BackwardPass, step: Any, dy: Any) -> None:
     _, n, plan, values, i, shape_a, j, shape_b = step
-    spare = n in back.owned and (i is None or j is None)  # nothing else needs dy
+    spare = n in back.owned and (i is None or j is None)  # nothing else needs dy, so it may be overwritten
     for k, formula, link, shape in ((0, plan.first, i, shape_a), (1, plan.second, j, shape_b)):
-        if link is not None and not (type(dy) is ndarray and _pass_on(back, formula, values, link, shape, dy, spare)):
+        if link is not None and not (
+            type(dy) is ndarray and _add_product(back, formula, values, link, shape, dy, spare)
+        ):
             _general(back, plan, values, k, link, shape, dy)
 
 
-def _pass_on(back: BackwardPass, formula: Any, values: Any, link: int, shape: Any, dy: Any, spare: bool) -> bool:
+def _add_product(back: BackwardPass, formula: Any, values: Any, link: int, shape: Any, dy: Any, spare: bool) -> bool:
     """Add `dy` times the partial to the cotangent of `link`. In an unusual case, do nothing and return False."""
     try:
         partial = 1 if formula is None else formula(*values)
@@ -102,20 +117,20 @@ def _pass_on(back: BackwardPass, formula: Any, values: Any, link: int, shape: An
     if type(partial) is ndarray:
         if partial.dtype is not dy.dtype and not np.can_cast(partial.dtype, dy.dtype):
             return False
-        kept = partial is values[0] or partial is values[1] or partial is values[-1]
-        dx = _times_array(dy, partial, shape, not kept and partial.base is None and partial.dtype is dy.dtype)
+        on_tape = partial is values[0] or partial is values[1] or partial is values[-1]  # as the slope of exp is y
+        dx = _times_array(dy, partial, shape, not on_tape and partial.base is None and partial.dtype is dy.dtype)
         if dx is None:
             return False
-        if kept and dx is partial:
-            back.add(link, dx)
+        if on_tape and dx is partial:
+            back.add(link, dx, fresh=False)
             return True
-    elif type(partial) not in _NUMBERS or not 0 < abs(partial) < math.inf:
+    elif type(partial) not in _NUMBERS or not _LEAST < abs(partial) < _MOST:
         return False
     elif shape is not None:
         dx = sum_to(dy, shape)
         dx = dx if partial == 1 else dx * float(partial)
     elif partial == 1:
-        back.add(link, dy, spare)
+        back.add(link, dy, fresh=spare)
         return True
     elif partial == -1 and link in back.owned and type(back.cotangents[link]) is ndarray:
         back.cotangents[link] -= dy
@@ -124,7 +139,7 @@ def _pass_on(back: BackwardPass, formula: Any, values: Any, link: int, shape: An
         dx = np.broadcast_to(unrepeated(dy) * float(partial), dy.shape)
     else:
         dx = np.multiply(dy, float(partial), out=dy if spare else None)
-    back.add(link, dx, dx.base is None)
+    back.add(link, dx, fresh=dx.base is None)
     return True
 
 

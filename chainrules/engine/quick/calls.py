@@ -34,6 +34,7 @@ ndarray, float64 = np.ndarray, np.float64
 
 
 def call(trace: ReverseTrace, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    """Sort the arguments into traced values, options, constant arrays and a leading list; then apply the rule."""
     if not trace.quick or (kwargs and not all(map(_is_option, kwargs.values()))):
         return None
     values, wanted, constants, sequence = list(args), [], [], False
@@ -56,7 +57,7 @@ def call(trace: ReverseTrace, f: Function, args: Arguments, kwargs: Keywords) ->
             sequence = True
         else:
             return None
-    key: Any = (f, None, *map(type, values))
+    key: Any = (f, None, *map(type, values))  # None sets it apart from the keys of `indexing.read`
     if kwargs:
         key += (*kwargs, *map(type, kwargs.values()))
     match = registry_in_force().cache.get(key)
@@ -74,8 +75,8 @@ def call(trace: ReverseTrace, f: Function, args: Arguments, kwargs: Keywords) ->
         return y if rule.view else independent(y, args)
     if kind is ConstantRule:
         y = f(*values, **kwargs)
-        flags = type(y) is ndarray and y.dtype.kind in "biu" and y.base is None
-        return y if flags or _is_option(y) else trace.constant_result(f, y, values)
+        discrete = type(y) is ndarray and y.dtype.kind in "biu" and y.base is None
+        return y if discrete or _is_option(y) else trace.constant_result(f, y, values)
     if not wanted:
         return None
     for k in constants:
@@ -119,6 +120,7 @@ def _is_numeric(x: Any) -> bool:
 
 
 def _is_option(x: Any) -> bool:
+    """Whether `x` is like an axis or a shape: it holds no tracer, and can't be changed later."""
     return type(x) in ATOMS or (type(x) is tuple and ATOMS.issuperset(map(type, x)))
 
 

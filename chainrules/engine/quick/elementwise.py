@@ -86,14 +86,17 @@ def binary(trace: ReverseTrace, f: Function, left: Any, right: Any) -> Any:
         trace.tape.append((BOTH, n, plan, y, a, b, i, j))
     else:
         n, partial = (j, plan.second) if i is None else (i, plan.first)
-        if partial is not None:
+        if partial is not None:  # else the result has its operand's derivative, as in x + 1
             link, n = n, trace.new_link()
             trace.tape.append((ONE, n, plan, y, a, b, link, partial))
     return TracedScalar(trace, y, n)
 
 
 def _on_arrays(trace: ReverseTrace, plan: Elementwise, f: Function, a: Any, b: Any, i: Any, j: Any) -> Any:
-    """The steps for arrays convert nothing, so both operands must have the same real dtype, or be given it."""
+    """Record `f(a, b)`, where one operand is an array. `i` and `j` are their links, or None for a constant.
+
+    The steps for arrays convert nothing, so both operands must have the same real dtype, or be given it.
+    """
     if i is None and j is None:
         return None
     shape_a: Any = None  # an operand's shape is noted only if it is broadcast
@@ -113,7 +116,7 @@ def _on_arrays(trace: ReverseTrace, plan: Elementwise, f: Function, a: Any, b: A
         dtype = getattr(b if i is None else a, "dtype", None)
         if (dtype is not _DOUBLE and dtype is not _SINGLE) or not (_suits(a, i, dtype) and _suits(b, j, dtype)):
             return None
-    if shape_a is shape_b and a.shape != b.shape:
+    if shape_a is None and shape_b is None and a.shape != b.shape:
         y = all_pairs(plan.rule.function, a, b) if a.ndim == 3 else None
         y = f(a, b) if y is None else y
         shape_a, shape_b = None if a.shape == y.shape else a.shape, None if b.shape == y.shape else b.shape
@@ -125,7 +128,7 @@ def _on_arrays(trace: ReverseTrace, plan: Elementwise, f: Function, a: Any, b: A
         a, b = _in_dtype(a, dtype), _in_dtype(b, dtype)
 
     if j is None:
-        if plan.first is None and shape_a is None:
+        if plan.first is None and shape_a is None:  # as in x + 1: the result has its operand's derivative
             return TracedArray(trace, y, i)
         reads_y, reads_a, reads_b = plan.first_reads
         if reads_b and type(b) is ndarray:

@@ -47,7 +47,7 @@ def _of_scalars(f: Function, reflected: bool, general: Operator, quick: Any) -> 
             if other.owner is not trace or type(b) not in NUMBERS or type(y := f(a, b)) is complex:  # as (-1.0) ** 0.5
                 return general(self, other)
             n = trace.new_link()
-            if plan.first is plan.second is None:
+            if plan.first is None and plan.second is None:
                 trace.tape.append((SUM, n, self.link, other.link))
             else:
                 trace.tape.append((BOTH, n, plan, y, a, b, self.link, other.link))
@@ -89,7 +89,8 @@ def _of_arrays(f: Function, reflected: bool, general: Operator, quick: Any) -> O
             if partial is None:
                 return TracedArray(trace, y, i)
             values = (y if reads[0] else None, a if reads[1] else None, b if reads[2] else None)
-            trace.tape.append((single_step, n := trace.new_link(), plan, values, reflected, partial, i))
+            n = trace.new_link()
+            trace.tape.append((single_step, n, plan, values, 1 if reflected else 0, partial, i))
             return TracedArray(trace, y, n)
         if kind is not TracedArray or other.owner is not trace or reflected:
             return general(self, other)
@@ -97,7 +98,7 @@ def _of_arrays(f: Function, reflected: bool, general: Operator, quick: Any) -> O
         if j is None or type(b) is not ndarray or b.dtype is not FLOAT64 or a.shape != b.shape:
             return general(self, other)
         y, n = f(a, b), trace.new_link()
-        if plan.first is plan.second is None:
+        if plan.first is None and plan.second is None:
             trace.tape.append((SUM, n, i, j))
         else:
             reads = plan.all_reads
