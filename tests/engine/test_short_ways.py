@@ -7,7 +7,9 @@ import pytest
 
 import chainrules as cr
 from chainrules.engine import passes
+from chainrules.engine.quick import elementwise, operators
 from chainrules.engine.reverse import ReverseTrace
+from tests.engine import random_programs
 
 UNARY = [
     *(np.exp, np.sqrt, np.tanh, np.square, np.abs, np.sin, operator.neg, operator.pos),
@@ -65,6 +67,14 @@ def test_random_expressions(seed, monkeypatch):
             assert (type(got), got.dtype, got.shape) == (type(want), want.dtype, want.shape)
             scale = np.abs(np.nan_to_num(want, posinf=0, neginf=0)).max() + 1 + abs(np.nan_to_num(value))
             np.testing.assert_allclose(got, want, atol=tolerance * scale)
+
+
+def test_the_steps_for_large_arrays_follow_views_and_writes(monkeypatch):
+    """They reuse buffers, and the random programs' own arrays are too small to reach them."""
+    for module in (elementwise, operators):
+        monkeypatch.setattr(module, "LARGE", 2)
+    for seed in range(30):
+        random_programs.check(seed, order=2 if seed % 10 == 0 else 1)
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
