@@ -39,11 +39,11 @@ def fingerprint(x: np.ndarray[Any, Any]) -> Any:
 
 
 @np.errstate(all="ignore")
-def _block_sums(flat: Any) -> bytes | None:
+def _block_sums(flat: Any) -> tuple[bytes, bytes] | None:
     """None if a sum is not finite, and so would hide a change."""
     end = flat.size - flat.size % _BLOCK
     sums = flat[:end].reshape(-1, _BLOCK).dot(_weights(flat.dtype))
-    return sums.tobytes() + flat[end:].tobytes() if math.isfinite(sums.dot(sums)) else None
+    return (sums.tobytes(), flat[end:].tobytes()) if math.isfinite(sums.dot(sums)) else None
 
 
 class Guard:
