@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from .. import (
-    AbstractZero,
     ArrayLike,
     HasReverseMode,
     NoTangent,
     RuleConfig,
+    Tangent,
     Tracer,
     ZeroTangent,
     as_array,
@@ -54,7 +54,7 @@ def _map(name: str, f: Function, sequences: Sequence[Any]) -> list[Any]:
 
 
 class _Calls:
-    """All calls of a map, as a function of `f` and the items that need a derivative.
+    """All calls of a map, as a function of `f` and the sequences that need a derivative.
 
     It is not a struct, so the engine leaves the other sequences plain: `f` may hand their items to `math`, say.
     """
@@ -62,9 +62,9 @@ class _Calls:
     def __init__(self, sequences: Sequence[Any], wanted: Sequence[bool], combine: Function) -> None:
         self.sequences, self.wanted, self.combine = sequences, wanted, combine
 
-    def __call__(self, f: Function, *moving: list[Any]) -> Any:
+    def __call__(self, f: Function, *moving: Any) -> Any:
         given = iter(moving)
-        items = [next(given) if wanted else _items(x) for x, wanted in zip(self.sequences, self.wanted)]
+        items = [_items(next(given) if wanted else x) for x, wanted in zip(self.sequences, self.wanted)]
         return self.combine(list(map(f, *items)))
 
 
@@ -78,28 +78,20 @@ def _map_rrule(
     """
     _require_same_length(name, sequences)
     wanted = [config.wants(x) for x in args[: len(sequences)]]
-    moving = [list(x) for x in itertools.compress(sequences, wanted)]
+    moving = [x if _is_array(x) and not x.dtype.hasobject else list(x) for x in itertools.compress(sequences, wanted)]
     results, pullback = rrule_via_ad(config, _Calls(sequences, wanted, combine), f, *moving)
 
     def map_pullback(dresults: Any) -> tuple[Any, ...]:
         _, df, *dmoving = map(unthunk, pullback(dresults))
         found = iter(dmoving)
-        return df, *(_joined(next(found), x) if wants else ZeroTangent() for x, wants in zip(sequences, wanted))
+        return df, *(_sequence_cotangent(next(found)) if wants else ZeroTangent() for wants in wanted)
 
     return results, map_pullback
 
 
-def _joined(ditems: Any, x: Any) -> Any:
-    """The cotangent of a sequence, from that of the list of its items."""
-    if isinstance(ditems, AbstractZero):
-        return ditems
-    parts = list(map(unthunk, ditems))
-    if not _is_array(x) or x.dtype.hasobject:
-        return parts
-    if x.dtype.kind not in "fc":  # the items may be indices, so they were not made floats
-        return NoTangent()
-    zeros = np.zeros(x.shape[1:], x.dtype)
-    return _stacked([zeros if isinstance(part, AbstractZero) else part for part in parts])
+def _sequence_cotangent(d: Any) -> Any:
+    """A plain list fits a list, a tuple or an object array alike."""
+    return list(map(unthunk, d)) if isinstance(d, (Tangent, list)) else d
 
 
 def _cotangent(result: Any, d: Array) -> Any:
@@ -156,12 +148,13 @@ def map_columns(f: Function, X: Array, s: Any = None) -> Array:
 
 @rrule.register(map_columns, object, ArrayLike, config=HasReverseMode)
 def map_columns_rrule(config: RuleConfig, _: Function, f: Function, X: Array, s: Any = None) -> Ruled:
-    results, pullback = _map_rrule(config, "map_columns", f, _columns("map_columns", X, s), (X, s))
+    columns = _columns("map_columns", X, s)
+    Y, pullback = _map_rrule(config, "map_columns", f, columns, (X, s), _side_by_side)
 
     def map_columns_pullback(D: Array) -> tuple[Any, ...]:
-        return _column_cotangents(*pullback(list(map(_cotangent, results, D.T))))
+        return _column_cotangents(*pullback(D))
 
-    return _side_by_side(results), map_columns_pullback
+    return Y, map_columns_pullback
 
 
 def _total(results: list[Any]) -> Array:

@@ -130,7 +130,7 @@ def forget_choices() -> None:
     with LOCK:
         _version[0] += 1
         Registry._abc_token = abc.get_cache_token()
-        for registry in Registry._all:
+        for registry in Registry._all if len(Registry._all) > 1 else (GLOBAL,):  # a weak set is slow to walk
             registry.cache.clear()
 
 
