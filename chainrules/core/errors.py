@@ -7,14 +7,23 @@ import functools
 import os
 import sys
 import sysconfig
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
+observers: list[Callable[[DifferentiationError], None]] = []
+"""Each is told of every error that is made, so that an engine can find out which were swallowed."""
+
 
 class DifferentiationError(TypeError):
     """A derivative was asked for that can't be given correctly."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        for observer in observers:
+            observer(self)
 
 
 class NoRuleError(DifferentiationError):

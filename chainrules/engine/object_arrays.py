@@ -26,6 +26,7 @@ WARN_ABOVE = 1000
 """An array of more entries than this gives a warning when it is taken apart."""
 
 _checked: ContextVar[bool] = ContextVar("chainrules.check_object_arrays", default=True)
+is_checking = _checked.get
 
 
 @contextlib.contextmanager
@@ -52,6 +53,8 @@ class Unpacked:
         """Whether any object array was made."""
         self.refused = False
         """Whether we raised an error, as for `float(x)`. If the function returns all the same, it has caught it."""
+        self.caught: Exception | None = None
+        """The first of our errors that other Python code is known to have caught."""
         self.tied = False
         """Whether two equal values were compared since. NumPy then picks one, whereas rules share the derivative."""
         self.warned = False
@@ -86,7 +89,7 @@ class Unpacked:
 
 def record_of(trace: Trace) -> Unpacked:
     trace.unpacked = trace.unpacked or Unpacked()
-    trace.unpacked.checked |= _checked.get()
+    trace.unpacked.checked |= is_checking()
     return trace.unpacked
 
 

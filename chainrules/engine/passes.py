@@ -16,6 +16,7 @@ from ..core.trees import Path
 from ..core.zeros import Symbolic
 from .backward import backward
 from .boundary import Leaf, enter, leave, ordinary, projected_parts
+from .caught_errors import note_caught
 from .forward import ForwardTrace, as_link
 from .inputs import private_copy
 from .quick import QuickTrace
@@ -32,6 +33,8 @@ def _run(trace: Trace, f: Callable[..., Any], xs: Sequence[Any], traced: Sequenc
         y, outputs = trace.run(lambda: leave(trace, f(*traced)))
     except Exception as error:
         return None, [], after_error(trace, f, xs, error)
+    if trace.errors:
+        note_caught(trace)
     return y, outputs, trace.unpacked and after_result(trace, f, xs, y)
 
 

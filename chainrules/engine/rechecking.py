@@ -1,4 +1,4 @@
-"""Checking a run in which traced values left NumPy's protocols, and deciding whether `adapt` should repeat it.
+"""Checking a run that left NumPy's protocols or caught our error, and deciding whether `adapt` should repeat it.
 
 On an object array, NumPy assumes that the entries are real and never NaN, picks one side of a tie, and ignores our
 rules. A wrong value shows up when the function is run again on plain values. A wrong derivative may not, so where one
@@ -111,11 +111,21 @@ def _agree(a: Any, b: Any, record: Unpacked) -> bool:
 
 def _require_same(got: list[Any], expected: list[Any], record: Unpacked) -> None:
     if len(got) != len(expected) or not all(_agree(a, b, record) for a, b in zip(got, expected)):
+        if record.caught is not None:
+            raise _swallowed(record.caught, "it gave another result when it was run again on plain values")
         raise LeftNumPyError(
             f"traced values left NumPy's protocols at {record.line}, and the function gave another result when it was "
             "run again on plain values. NumPy gets some results wrong for object arrays, and code that catches our "
             f"errors, such as that of float(x), takes another path.\n{_FIX} {_OPT_OUT}"
         )
+
+
+def _swallowed(error: Exception, outcome: str) -> LeftNumPyError:
+    assert error.__traceback__ is not None
+    line = line_of(error.__traceback__.tb_frame, error.__traceback__.tb_lineno)
+    refusal = LeftNumPyError(f"the function caught an error at {line}, and {outcome}: {error}")
+    refusal.__cause__ = error
+    return refusal
 
 
 def _doubt(trace: Trace, record: Unpacked) -> Exception | None:
@@ -141,6 +151,8 @@ def after_result(trace: Trace, f: Function, xs: Sequence[Any], y: Any) -> Repeat
         raise doubt
     if isinstance(f, Repeat) or not (record.entries or record.refused or doubt is not None):
         return None
+    if trace.lazy and record.caught is not None:
+        raise _swallowed(record.caught, "checking its result would compute a Dask array")
     if trace.lazy:
         raise LeftNumPyError(
             f"traced values left NumPy's protocols at {record.line}, and checking the result would compute a Dask "

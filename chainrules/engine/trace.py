@@ -54,6 +54,8 @@ class Trace:
     """Whether it has met a Dask array. From then on, nothing is computed unasked."""
     refusal: Exception | None = None
     """An error that other code may have swallowed, and that must still end the differentiation."""
+    errors: list[DifferentiationError] | None = None
+    """Our errors that were made while it ran. `caught_errors` keeps the list."""
 
     def __init__(self) -> None:
         current_registry()  # drops cached choices that an ABC has outdated; the short ways don't check

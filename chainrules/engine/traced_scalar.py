@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..core.arrays import dtype_of, plain
 from ..core.interception import dispatch
+from ..core.tracer import lost_derivative
 from .sparse_operands import is_sparse_operator
 from .traced import Traced
 
@@ -25,6 +26,11 @@ def _no_length(x: Traced) -> NoReturn:
     raise UnsizedError("a traced scalar has no len()")
 
 
+def _no_hash(x: Traced) -> NoReturn:
+    """A plain number has a hash, so the error must be one of ours: `caught_errors` notices if code swallows it."""
+    raise lost_derivative("a traced number is unhashable: a lookup by its value", "Key by id(x), or drop the cache.")
+
+
 class TracedScalar(Traced):
     """A traced real number. Like NumPy's scalars it can't be changed, so `+=` makes a new one."""
 
@@ -36,6 +42,7 @@ class TracedScalar(Traced):
     # Code tells a number from a sequence by `isinstance(x, Iterable)` or `hasattr(x, "__len__")`.
     __iter__: Any = None
     __len__: Any = property(_no_length)
+    __hash__: Any = _no_hash
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -80,6 +87,7 @@ class TracedComplex(Traced):
     __getitem__ = TracedScalar.__getitem__
     __iter__: Any = None
     __len__: Any = property(_no_length)
+    __hash__: Any = _no_hash
     dtype = TracedScalar.dtype
 
     @property  # type: ignore[misc]

@@ -78,11 +78,11 @@ def test_a_value_hidden_from_a_rule(also_visible):
 def test_a_traced_value_prints_and_cannot_key_a_cache():
     def f(x):
         assert (repr(x), str(x), f"{x[0]:.2f}") == (f"Traced({X!r})", str(X), "0.50")
-        with pytest.raises(TypeError, match="unhashable"):
-            hash(x[0])
         return x[0]
 
     assert cr.grad(f)(X)[0] == 1
+    with pytest.raises(cr.TracerError, match="unhashable"):
+        cr.grad(lambda x: {x[0]: x}[x[0]][0])(X)
 
 
 @pytest.mark.parametrize("mode", MODES[:2])

@@ -12,11 +12,9 @@ import numpy as np
 
 from ...core.arrays import TracerBase, plain
 from ...core.caching import cached_by_class
-from ...core.errors import DifferentiationError
 from ...core.primitive import Primitive
 from ...core.spelling import BINARY
 from ..creation import holds_tracer, is_constant_array, undifferentiated, writable
-from ..object_arrays import note_refusal
 from ..traced import Traced
 from ..traced_array import TracedArray
 from ..traced_scalar import TracedScalar
@@ -162,17 +160,6 @@ def _pattern_for(cls: type) -> type:
 def pattern(cls: Any) -> Any:
     """What to match against in `case cls():`, so that a tracer matches as its value does."""
     return _pattern_for(cls) if isinstance(cls, type) and issubclass(cls, NUMERIC) else cls
-
-
-def caught() -> None:
-    """An `except` block begins. If plain values would not have raised this error, the result must be checked."""
-    error, trace = sys.exc_info()[1], calls.current_trace()
-    if trace is not None and (isinstance(error, DifferentiationError) or _is_hashing_error(error)):
-        note_refusal(trace)
-
-
-def _is_hashing_error(error: BaseException | None) -> bool:
-    return type(error) is TypeError and f"unhashable type: '{TracedScalar.__name__}'" in str(error)
 
 
 def claim(x: Any) -> Any:

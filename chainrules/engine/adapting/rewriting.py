@@ -84,11 +84,6 @@ class _Rewriter(ast.NodeTransformer):
         node.cases = cases
         return node
 
-    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> Any:
-        self.generic_visit(node)
-        node.body.insert(0, ast.copy_location(ast.Expr(_hook("caught", node)), node))
-        return node
-
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
         node.value = node.value and self.visit(node.value)
         return node
