@@ -153,9 +153,9 @@ class DebuggingPass(BackwardPass):
     call: str | None = None
 
     def add(self, link: int, dx: Any, fresh: bool = False) -> None:
-        if self.call is not None:
-            require_finite(dx, self.call)
         super().add(link, dx, fresh)
+        if self.call is not None:
+            require_finite(self.cotangents[link], self.call)  # the sum, as finite terms can overflow
 
     def add_in_place(self, link: int, dx: InplaceableThunk, like: Any, dy: Any) -> bool:
         return False

@@ -98,6 +98,12 @@ def test_debug_inside_the_function_watches_its_block_only(mode):
 
 
 @pytest.mark.parametrize("mode", MODES[:2])
+def test_debug_finds_a_sum_of_derivatives_that_overflows(mode):
+    with cr.debug(), np.errstate(over="ignore"), pytest.raises(FloatingPointError, match="is inf"):
+        mode(lambda x: 1e308 * (x[0] - 0.5) + 1e308 * (x[0] - 0.5) + 1e308 * (x[0] - 0.5) + 1e308 * (x[0] - 0.5))
+
+
+@pytest.mark.parametrize("mode", MODES[:2])
 def test_debug_finds_the_operation(mode):
     def f(x):
         y = np.exp(x) - np.exp(x[1])
