@@ -146,8 +146,9 @@ def _batch(xs: Arrays, dims: Any, *, op: Operation) -> tuple[Arrays, list[int]]:
     return ys, [0] * len(ys)
 
 
-def _prune(used: list[bool], equation: Any) -> tuple[list[bool], Any]:
+def _prune(used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
     """Drop the results that nobody reads, so that no thunk is forced and no pullback is recorded for them."""
+    equation = rest[-1]  # JAX 0.12 passes the liveness of mutable inputs before it, and we take none
     if not any(used):
         return [False] * len(equation.invars), None
     op, kept = equation.params["op"].pruned(used)
