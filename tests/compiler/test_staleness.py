@@ -516,6 +516,10 @@ def test_a_path_is_read_again(tmp_path):
         assert compiled(1.0) == rate
 
 
+def test_working_on_the_text_of_a_path_reads_no_file(tmp_path):
+    check(lambda x: x * len((tmp_path / "a" / "b").parts) * len(os.path.normpath("a/../b")), (X,), (X + 1,))
+
+
 def test_reseeding_before_each_call_still_advances_the_generator():
     compiled = cr.compile(lambda x: x * np.random.normal())
     results = []

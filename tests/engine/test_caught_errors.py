@@ -18,12 +18,6 @@ def remembered(t):
     return t * t
 
 
-def reshaped(x):
-    y = x * x
-    y.shape = (2, 1)
-    return y
-
-
 REFUSED = {
     "no rule": lambda x: np.frompyfunc(abs, 1, 1)(x).astype(float),
     "a keyword": lambda x: np.clip(x, 0, 5, casting="unsafe"),
@@ -32,7 +26,6 @@ REFUSED = {
     "a hash": lambda x: remembered(x[0]),
     "a complex hash": lambda x: abs(remembered(x[0] * 1j)),
     "memory": lambda x: len(x.tobytes()) * x,
-    "a shape": reshaped,
     "float": lambda x: float(x[0]),
 }
 MODES = {

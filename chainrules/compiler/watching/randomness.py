@@ -18,7 +18,7 @@ GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator
 # Built-in functions whose results differ from call to call: by name, and by module apart from a few.
 _IMPURE_FUNCTIONS = {"seed", "now", "today", "utcnow", "input", "fromfile"}
 _IMPURE_MODULES = {"time", "posix", "nt", "io", "_io", "_socket"}
-_HARMLESS = {"sleep", "fspath", "getpid", "get_terminal_size"}
+_HARMLESS = {"sleep", "fspath", "getpid", "get_terminal_size", "_path_normpath", "_path_splitroot_ex"}
 
 
 def _save(generator: Any) -> tuple[Any, Callable[[], Any] | None]:
