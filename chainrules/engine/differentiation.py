@@ -182,13 +182,13 @@ class Differentiation(Trace):
         plan = elementwise_plan(f, len(args))
         opened = plan and len(plan.rule.partials) == len(args) and self._open(args)
         if not opened or all(link is None for link in opened[1]):
-            return None
+            return NotImplemented
         return self.elementwise(plan.match, f, *opened)
 
     def compare(self, f: Function, left: Any, right: Any) -> Any:
         opened = self._open((left, right))
         match = opened and find(REVERSE, f, opened[0], {})
-        return f(*opened[0]) if match and type(match.rule) is ConstantRule else None
+        return f(*opened[0]) if match and type(match.rule) is ConstantRule else NotImplemented
 
     def _open(self, args: Arguments) -> Any:
         """The values and links of operands that are, or stand for, ndarrays of numbers or `NUMBERS`.

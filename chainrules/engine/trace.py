@@ -130,22 +130,22 @@ class Trace:
         """`link`, in a form that later writes don't change."""
         return link
 
-    # The short ways. Each returns None to send the call through `apply`.
+    # The short ways. Each returns NotImplemented to send the call through `apply`: None is the result of np.copyto.
 
     def unary(self, f: Function, x: Traced) -> Any:
-        return None
+        return NotImplemented
 
     def binary(self, f: Function, left: Any, right: Any) -> Any:
-        return None
+        return NotImplemented
 
     def compare(self, f: Function, left: Any, right: Any) -> Any:
-        return None
+        return NotImplemented
 
     def read(self, f: Function, x: TracedArray, index: Any) -> Any:
-        return None
+        return NotImplemented
 
     def call(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
-        return None
+        return NotImplemented
 
     def note_view(self, y: TracedArray, x: TracedArray, f: Function, args: Arguments, kwargs: Keywords) -> Any:
         """If the result `y` of a linear function is a view of its argument `x`, keep the two in step."""

@@ -47,13 +47,13 @@ class Traced(Tracer):
         return self.value, self.link
 
     def process(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
-        trace, result = self.owner, None
+        trace, result = self.owner, NotImplemented
         short = type(f) is Primitive and not kwargs and len(args) == len(parameters_of(f).positional) < 3
         if short and (args[0] is self or args[-1] is self):
             result = trace.binary(f, *args) if len(args) == 2 else trace.unary(f, self)
         elif type(f) is Primitive:
             result = trace.call(f, args, kwargs)
-        return trace.apply(f, args, kwargs) if result is None else result
+        return trace.apply(f, args, kwargs) if result is NotImplemented else result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs:
@@ -61,19 +61,19 @@ class Traced(Tracer):
             if count == 1:
                 result = self.owner.unary(ufunc, self)
             else:
-                result = self.owner.binary(ufunc, *inputs) if count == 2 else None
-            if result is not None:
+                result = self.owner.binary(ufunc, *inputs) if count == 2 else NotImplemented
+            if result is not NotImplemented:
                 return result
         return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
 
     def __array_function__(self, f: Function, types: Any, args: Arguments, kwargs: Keywords) -> Any:
         result = self.owner.call(f, args, kwargs)
-        if result is None and not is_dispatched(f):  # np.zeros(n, like=x) and its kin
+        if result is NotImplemented and not is_dispatched(f):  # np.zeros(n, like=x) and its kin
             from .creation import MAKERS  # it builds on these classes
 
             if f is getattr(np, f.__name__, None) and f.__name__ in MAKERS:
                 return MAKERS[f.__name__](self.owner, *args, **kwargs)
-        return super().__array_function__(f, types, args, kwargs) if result is None else result
+        return super().__array_function__(f, types, args, kwargs) if result is NotImplemented else result
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         if is_lazy(self):
@@ -143,21 +143,21 @@ def _add_shortcuts(stem: str, python: Function) -> None:
 
     def unary(self: Traced) -> Any:
         result = self.owner.unary(python, self)
-        return general(self) if result is None else result
+        return general(self) if result is NotImplemented else result
 
     def left(self: Traced, other: Any) -> Any:
         result = self.owner.binary(python, self, other)
-        return general(self, other) if result is None else result
+        return general(self, other) if result is NotImplemented else result
 
     def right(self: Traced, other: Any) -> Any:
         result = self.owner.binary(python, other, self)
-        return reflected(self, other) if result is None else result
+        return reflected(self, other) if result is NotImplemented else result
 
     def compare(self: Traced, other: Any) -> Any:
         if self.owner.unpacked and isinstance(self, numbers.Real) and isinstance(other, numbers.Real):
             self.owner.unpacked.tied |= stem not in ("eq", "ne") and bool(plain(self) == plain(other))
         result = self.owner.compare(python, self, other)
-        return general(self, other) if result is None else result
+        return general(self, other) if result is NotImplemented else result
 
     setattr(Traced, f"__{stem}__", unary if stem in UNARY else left if stem in BINARY else compare)
     if stem in BINARY:

@@ -150,12 +150,12 @@ class TracedArray(Traced):
             index = _pinned(index)
             if type(index) is not slice and not is_basic(index):
                 result = self.owner.call(getitem, (self, index), {})
-                return dispatch(getitem, (self, index), {}) if result is None else result
+                return dispatch(getitem, (self, index), {}) if result is NotImplemented else result
         if view is not None and view.selects and _is_one_entry(index, self.shape) and self.size > _SMALL_VIEW:
             root = view.root
             return root[tuple(map(int, np.unravel_index(self.positions()[index], root.shape)))]
         result = self.owner.read(getitem, self, index)
-        return self.process(getitem, (self, index), {}) if result is None else result
+        return self.process(getitem, (self, index), {}) if result is NotImplemented else result
 
     def __setitem__(self, index: Any, value: Any) -> None:
         _writes.write(self, _pinned(index), value)

@@ -69,6 +69,15 @@ def test_random_expressions(seed, monkeypatch):
             np.testing.assert_allclose(got, want, atol=tolerance * scale)
 
 
+def test_a_function_that_returns_none_runs_once():
+    def f(x):
+        assert np.copyto(x, x[::-1]) is None
+        return x[0]
+
+    value, gradient = cr.value_and_grad(f)(np.arange(3.0))
+    assert (value, gradient.tolist()) == (2, [0, 0, 1])
+
+
 def test_the_steps_for_large_arrays_follow_views_and_writes(monkeypatch):
     """They reuse buffers, and the random programs' own arrays are too small to reach them."""
     for module in (elementwise, operators):

@@ -28,6 +28,7 @@ def test_random_writes(seed):
         lambda a, x: np.putmask(a, mask, 2 * x.ravel()[:count]),
         lambda a, x: np.place(a, mask, x.ravel()[:count]),
         lambda a, x: np.copyto(a, 2 * x[0], where=mask),
+        lambda a, x: np.copyto(a, np.flip(a)),
         lambda a, x: np.fill_diagonal(a.reshape(len(a), -1), x, wrap=seed % 2),
         lambda a, x: np.add.at(a, rows, x[rows[::-1]]),
         lambda a, x: np.subtract.at(a, (..., along), x),

@@ -145,10 +145,10 @@ class Recorder(Trace):
         return self._elementwise(f, (left, right))
 
     def _elementwise(self, f: Function, args: Arguments) -> Any:
-        """The result, or None if this is not an elementwise call on numbers and arrays."""
+        """The result, or NotImplemented if this is not an elementwise call on numbers and arrays."""
         name = elementwise_name(f)
         if name is None or not self.live:
-            return None
+            return NotImplemented
         values, varies = [], False
         for x in args:
             cls = type(x)
@@ -162,11 +162,11 @@ class Recorder(Trace):
             elif is_numeric(x):
                 values.append(x)
             else:
-                return None
+                return NotImplemented
         body = strong_multiply.body if f is strong_multiply else f
         y = self.compute(body, *values) if varies else self.compute(folded, body, values)
         if type(y) is not float64 and not is_numeric(y):
-            return None
+            return NotImplemented
         if not varies:
             return self.wrap(y, None)
         graph = self.graph
@@ -185,7 +185,7 @@ class Recorder(Trace):
     def read(self, f: Function, x: TracedArray, index: Any) -> Any:
         basic = basic_index(index) if self.live else None
         if basic is None:
-            return None
+            return NotImplemented
         x.refresh()
         y = self.compute(f, x.value, index)
         result = self.wrap(y, x.link and indexed(self.graph, x.link, basic, y))
@@ -213,7 +213,8 @@ class Recorder(Trace):
             return template.call(f, [x.held()[0] if isinstance(x, Recorded) else x for x in template.operands])
         if kwargs:
             args, kwargs = by_position(f, args, {} if _has_redundant_dtype(f, args, kwargs) else kwargs)
-        if not kwargs and (f is not np.where or len(args) == 3) and (result := self._elementwise(f, args)) is not None:
+        positional = not kwargs and (f is not np.where or len(args) == 3)
+        if positional and (result := self._elementwise(f, args)) is not NotImplemented:
             return result
         if f is ignore_derivatives:
             return args[0]

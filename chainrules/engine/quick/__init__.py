@@ -1,6 +1,6 @@
 """Reverse mode's short ways through the commonest calls: shipped rules on plain real arrays and scalars.
 
-They give what `Differentiation.apply` would, with less deciding. Each returns None to send a call that way.
+They give what `Differentiation.apply` would, with less deciding. Each returns NotImplemented to send a call that way.
 
     elementwise   records ufuncs and operators; `array_steps` has their backward steps
     operators     the commonest of those, recorded by the operators themselves

@@ -36,7 +36,7 @@ ndarray, float64 = np.ndarray, np.float64
 def call(trace: ReverseTrace, f: Function, args: Arguments, kwargs: Keywords) -> Any:
     """Sort the arguments into traced values, options, constant arrays and a leading list; then apply the rule."""
     if not trace.quick or (kwargs and not all(map(_is_option, kwargs.values()))):
-        return None
+        return NotImplemented
     values, wanted, constants, sequence = list(args), [], [], False
     for k, x in enumerate(args):
         kind = type(x)
@@ -44,7 +44,7 @@ def call(trace: ReverseTrace, f: Function, args: Arguments, kwargs: Keywords) ->
             if trace.written and kind is TracedArray:
                 x.refresh()
             if x.owner is not trace:
-                return None
+                return NotImplemented
             value = values[k] = x.value
             if x.link is not None:
                 like = SCALAR if type(value) is float64 or type(value) is float else Spec(value.shape, value.dtype)
@@ -56,7 +56,7 @@ def call(trace: ReverseTrace, f: Function, args: Arguments, kwargs: Keywords) ->
         elif k == 0 and (kind is list or kind is tuple):
             sequence = True
         else:
-            return None
+            return NotImplemented
     key: Any = (f, None, *map(type, values))  # None sets it apart from the keys of `indexing.read`
     if kwargs:
         key += (*kwargs, *map(type, kwargs.values()))
@@ -64,12 +64,13 @@ def call(trace: ReverseTrace, f: Function, args: Arguments, kwargs: Keywords) ->
     if match is None:
         match = registry_in_force().remember(key, _match(f, tuple(values), kwargs))
     if not match:
-        return None
+        return NotImplemented
 
     rule = match.rule
     kind = type(rule)
     if sequence:
-        return on_sequence(trace, match, f, args, kwargs) if kind is LinearRule and not (wanted or constants) else None
+        alone = kind is LinearRule and not (wanted or constants)
+        return on_sequence(trace, match, f, args, kwargs) if alone else NotImplemented
     if kind is CompositeRule:
         y = rule.definition(*args, **kwargs)
         return y if rule.view else independent(y, args)
@@ -78,7 +79,7 @@ def call(trace: ReverseTrace, f: Function, args: Arguments, kwargs: Keywords) ->
         discrete = type(y) is ndarray and y.dtype.kind in "biu" and y.base is None
         return y if discrete or _is_option(y) else trace.constant_result(f, y, values)
     if not wanted:
-        return None
+        return NotImplemented
     for k in constants:
         values[k] = _kept(trace, values[k])
     if kind is LinearRule:
@@ -95,7 +96,7 @@ def call(trace: ReverseTrace, f: Function, args: Arguments, kwargs: Keywords) ->
 
 def compare(trace: ReverseTrace, f: Function, left: Any, right: Any) -> Any:
     result = call(trace, f, (left, right), {})
-    return ReverseTrace.compare(trace, f, left, right) if result is None else result
+    return ReverseTrace.compare(trace, f, left, right) if result is NotImplemented else result
 
 
 def _match(f: Function, values: Arguments, kwargs: Keywords) -> Any:

@@ -28,7 +28,7 @@ def unary(trace: ReverseTrace, f: Function, x: Traced) -> Any:
         return trace.call(f, (x,), {})
     a, i = x.held() if trace.written else (x.value, x.link)
     if i is None or x.owner is not trace or not trace.quick:
-        return None
+        return NotImplemented
     kind = type(a)
     if kind not in _OPERANDS:
         return trace.on_operands(f, (x,))
@@ -61,7 +61,7 @@ def binary(trace: ReverseTrace, f: Function, left: Any, right: Any) -> Any:
     elif kind is TracedArray:
         a, i = left.held() if trace.written else (left.value, left.link)
         if left.owner is not trace:
-            return None
+            return NotImplemented
     else:
         a, i = left, None
     kind = type(right)
@@ -70,11 +70,11 @@ def binary(trace: ReverseTrace, f: Function, left: Any, right: Any) -> Any:
     elif kind is TracedArray:
         b, j = right.held() if trace.written else (right.value, right.link)
         if right.owner is not trace:
-            return None
+            return NotImplemented
     else:
         b, j = right, None
     if not trace.quick:
-        return None
+        return NotImplemented
     if type(a) not in NUMBERS or type(b) not in NUMBERS:
         result = _on_arrays(trace, plan, f, a, b, i, j)
         return trace.on_operands(f, (left, right)) if result is None else result

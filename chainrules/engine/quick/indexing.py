@@ -28,7 +28,7 @@ def read(trace: ReverseTrace, f: Function, x: TracedArray, index: Any) -> Any:
         x.refresh()
     a, i = x.value, x.link
     if i is None or type(a) is not ndarray or not trace.quick or x.owner is not trace:
-        return None
+        return NotImplemented
     key = f, type(index)
     transpose = registry_in_force().cache.get(key)
     if transpose is None:
@@ -36,7 +36,7 @@ def read(trace: ReverseTrace, f: Function, x: TracedArray, index: Any) -> Any:
         shipped = match and type(match.rule) is LinearRule and match.rule.shipped
         transpose = registry_in_force().remember(key, match.rule.transpose if shipped else False)  # type: ignore[union-attr]
     if not transpose:
-        return None
+        return NotImplemented
     like = x.spec
     if like is None:
         like = x.spec = Spec(a.shape, a.dtype)

@@ -28,7 +28,7 @@ def on_array(
 ) -> Any:
     for x in args[1:]:
         if type(x) is TracedArray or type(x) is TracedScalar:
-            return None
+            return NotImplemented
     y = (select if f is getitem else f)(*values, **kwargs)
     rest = tuple(values[1:])
     result = _record(trace, match, y, (wanted[0][3], *rest), kwargs, wanted)
@@ -46,20 +46,20 @@ def on_sequence(trace: ReverseTrace, match: Any, f: Function, args: Arguments, k
             if trace.written and type(x) is TracedArray:
                 x.refresh()
             if x.owner is not trace:
-                return None
+                return NotImplemented
             x, link = x.value, x.link
         if type(x) in NUMBERS:
             like = SCALAR
         elif type(x) is ndarray and not x.dtype.hasobject:
             like = Spec(x.shape, x.dtype)
         else:
-            return None
+            return NotImplemented
         parts.append(x)
         likes.append(like)
         if link is not None:
             wanted.append((0, (at,), link, like))
     if not wanted:
-        return None
+        return NotImplemented
     if f is np.stack and len(args) == 1 and not kwargs and likes.count(SCALAR) == len(likes):
         y = np.array(parts)  # ten times as quick
     else:
