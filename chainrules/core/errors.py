@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Callable
@@ -22,6 +23,7 @@ class DifferentiationError(TypeError):
 
     def __init__(self, *args: object) -> None:
         super().__init__(*args)
+        self._line = user_line()
         for observer in observers:
             observer(self)
 
@@ -81,6 +83,12 @@ def user_line() -> str:
             library = library or line_of(frame)
         frame = frame.f_back
     return library or "an unknown line"
+
+
+def name_the_line(error: DifferentiationError) -> None:
+    """Add the user's line at which `error` was made to its message, unless that names a line already."""
+    if len(error.args) == 1 and not re.search(r"\S:\d|an unknown line", str(error)):
+        error.args = (f"{error}\nIt arose at {error._line}.",)
 
 
 def name_of(f: Any) -> str:

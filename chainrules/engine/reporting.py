@@ -16,6 +16,7 @@ from ..core.errors import (
     NoRuleError,
     is_internal,
     name_of,
+    name_the_line,
     user_line,
 )
 from ..core.parameters import Arguments, Keywords
@@ -57,13 +58,14 @@ def explain_rule_failure(match: Match, error: Exception) -> None:
 
 
 def with_short_traceback(f: Callable[P, R]) -> Callable[P, R]:
-    """Decorate a public function, so that the tracebacks of our own errors show the user's frames and not ours."""
+    """Decorate a public function, so that our own errors name the user's line, and show their frames and not ours."""
 
     @functools.wraps(f)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
             return f(*args, **kwargs)
         except DifferentiationError as error:
+            name_the_line(error)
             # Before Python 3.11, a bare `raise` would bring the whole traceback back.
             raise error.with_traceback(_without_our_frames(error.__traceback__))  # noqa: B904
 

@@ -105,8 +105,9 @@ def grad(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Ca
         argnums: the position of the argument to differentiate by. A sequence gives a tuple of gradients.
         has_aux: `f` returns `(value, aux)`, and the result is `(gradient, aux)`.
 
-    >>> float(grad(lambda x: x**3)(2.0))
-    12.0
+    Examples:
+        >>> float(grad(lambda x: x**3)(2.0))
+        12.0
     """
     return Transformed(_grad, f, argnums, has_aux)
 
@@ -119,7 +120,7 @@ def _arguments(xs: Sequence[Any]) -> list[Any]:
 def vjp(f: Callable[..., Any], /, *xs: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """`(y, pullback)` for `y = f(*xs)`. `pullback(dy)` is a tuple with the cotangent of each argument."""
     tape = Tape(f, _arguments(xs))
-    return tape.y, lambda dy: tape.gradients(tape.seeds(dy))
+    return tape.y, with_short_traceback(lambda dy: tape.gradients(tape.seeds(dy)))
 
 
 @with_short_traceback

@@ -17,6 +17,7 @@ import numpy as np
 
 from ..core import (
     AbstractZero,
+    NoRuleError,
     NoTangent,
     Pullback,
     Thunk,
@@ -129,7 +130,7 @@ def _parsed(subscripts: str, shapes: Shapes) -> tuple[tuple[str, ...], str]:
     widths = [len(shape) - len(term.replace("...", "")) for term, shape in zip(terms, shapes)]
     stack = "".join(letter for letter in _LETTERS if letter not in text)[: max(widths)]
     if len(stack) < max(widths):
-        raise ValueError(f"the derivative of einsum is limited to {len(_LETTERS)} distinct axes")
+        raise NoRuleError(f"the derivative of einsum is limited to {len(_LETTERS)} distinct axes")
     if not arrow:
         output = "..." + "".join(letter for letter in _LETTERS if text.count(letter) == 1)
     inputs = tuple(term.replace("...", stack[len(stack) - width :]) for term, width in zip(terms, widths))

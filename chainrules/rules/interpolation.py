@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import ArrayLike, as_array, composite_rule, ignore_derivatives
+from ..core import ArrayLike, NoRuleError, as_array, composite_rule, ignore_derivatives
 from .aliases import Array
 from .exact_value import evaluate, is_traced, with_value
 from .rearranging import on_axis
@@ -27,7 +27,7 @@ def _locate(x: Array, xp: Array) -> tuple[Array, Array]:
     The table of slopes lists the `len(xp) + 1` segments, the two outer ones included, and then the knots.
     """
     if np.any(xp[1:] < xp[:-1]):
-        raise ValueError("np.interp has no derivative unless xp is increasing. Sort xp, and fp with it.")
+        raise NoRuleError("np.interp has no derivative unless xp is increasing. Sort xp, and fp with it.")
     segment = np.searchsorted(xp, x, side="right")
     knot = np.maximum(segment - 1, 0)
     return knot, np.where(x == xp[knot], len(xp) + 1 + knot, segment)

@@ -9,6 +9,7 @@ import numpy as np
 from ..core import (
     AbstractZero,
     ArrayLike,
+    NoRuleError,
     NoTangent,
     Pullback,
     Thunk,
@@ -50,7 +51,7 @@ class _Dispersion:
         if correction is not None and ddof != 0:
             raise ValueError("ddof and correction are two names for one argument: give only one of them.")
         if dtype is not None and np.dtype(dtype).kind not in "fc":
-            raise TypeError(f"np.{f.__name__} has no derivative in the dtype {np.dtype(dtype)}. Leave `dtype` out.")
+            raise NoRuleError(f"np.{f.__name__} has no derivative in the dtype {np.dtype(dtype)}. Leave `dtype` out.")
         skip_nan = f in _SKIPPING_NAN
         self.root, self.axis, self.own_mean = f in _ROOTS, axis, mean is None
         self.where = np.logical_and(where, a == a) if skip_nan else where

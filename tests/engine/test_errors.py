@@ -34,6 +34,22 @@ def test_errors_name_the_line_and_the_fix(f, fix, mode):
     assert cr.grad(np.sum)(X).sum() == 3
 
 
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.interp(x, [1.0, 0.0], [2.0, 3.0]),
+        lambda x: np.var(x, dtype=int),
+        lambda x: np.ravel(np.broadcast_to(x, (2, 3)), "K"),
+        lambda x: NO_RULE(x),
+    ],
+)
+def test_a_refusal_from_inside_a_rule_names_the_users_line_once(f):
+    with pytest.raises(cr.NoRuleError) as caught:
+        cr.vjp(lambda x: cr.vjp(f, x)[0], X)
+    assert str(caught.value).count(f"{__file__}:") == 1
+    assert f"{__file__}:{f.__code__.co_firstlineno}." in str(caught.value)
+
+
 def test_tracebacks_are_short():
     with pytest.raises(cr.NoRuleError) as caught:
         cr.grad(lambda x: NO_RULE(x))(1.0)

@@ -26,7 +26,7 @@ def test_interp_across_a_jump():
 
 
 def test_interp_refuses_unsorted_knots():
-    with pytest.raises(ValueError, match="increasing"):
+    with pytest.raises(cr.NoRuleError, match="increasing"):
         cr.grad(lambda x: np.interp(x, KNOTS[::-1], HEIGHTS))(0.5)
 
 
