@@ -1,18 +1,24 @@
 """MkDocs hook: fills in the table of covered functions from the registry, so that it can't go stale."""
 
+import importlib
 from collections import defaultdict
 
 MARK = "<!-- covered functions -->"
+MIRRORS = ("fft", "integrate", "linalg", "optimize", "signal", "sparse.linalg", "spatial.distance", "special", "stats")
 
 
 def covered_functions() -> str:
     import chainrules
-    import chainrules.scipy
     from chainrules.core.errors import name_of
 
+    for package in MIRRORS:
+        importlib.import_module(f"chainrules.scipy.{package}")
     families = defaultdict(set)
     for rule in chainrules.rrule.signatures():
         name = name_of(rule.function)
+        module = getattr(rule.function, "__module__", None) or ""
+        if module.startswith("chainrules.scipy.") and "." not in name:  # a mirror
+            name = f"{module.removeprefix('chainrules.')}.{name}"
         if rule.shipped and name.startswith(("numpy.", "scipy.", "operator.")) and "._" not in name:
             constant = rule.name == "non_differentiable"
             home, _, short = name.removeprefix("numpy.").rpartition(".")

@@ -22,10 +22,11 @@ def compile(f: Callable[P, R]) -> Callable[P, R]:
     Arrays and floats among the arguments may change freely. A change to anything else that `f` reads, or a branch that
     goes the other way, leads to a new recording. What can't be replayed runs as it is, with one warning that says why.
 
-    >>> from chainrules import grad
-    >>> slope = compile(grad(lambda x: x**3))
-    >>> float(slope(2.0)), float(slope(3.0))
-    (12.0, 27.0)
+    Examples:
+        >>> from chainrules import grad
+        >>> slope = compile(grad(lambda x: x**3))
+        >>> float(slope(2.0)), float(slope(3.0))
+        (12.0, 27.0)
     """
     from .compiled import Compiled  # not before it is needed, to keep `import chainrules` quick
 

@@ -48,17 +48,18 @@ class ArrayStruct(ArrayStructBase):
     for the NumPy function and these types. With no rule, or after `opt_out`, its body is differentiated. The body is
     the function given to `implements`; failing that, NumPy's own function on `to_dense()`.
 
-    >>> import dataclasses
-    >>> @dataclasses.dataclass
-    ... class Diagonal(ArrayStruct):
-    ...     d: np.ndarray
-    ...     def to_dense(self):
-    ...         return np.diag(self.d)
-    >>> @Diagonal.implements(np.trace)
-    ... def _(D):
-    ...     return np.sum(D.d)
-    >>> float(np.trace(Diagonal(np.ones(3)))), float(np.max(Diagonal(np.ones(3))))
-    (3.0, 1.0)
+    Examples:
+        >>> import dataclasses
+        >>> @dataclasses.dataclass
+        ... class Diagonal(ArrayStruct):
+        ...     d: np.ndarray
+        ...     def to_dense(self):
+        ...         return np.diag(self.d)
+        >>> @Diagonal.implements(np.trace)
+        ... def _(D):
+        ...     return np.sum(D.d)
+        >>> float(np.trace(Diagonal(np.ones(3)))), float(np.max(Diagonal(np.ones(3))))
+        (3.0, 1.0)
     """
 
     __slots__ = ()
@@ -100,7 +101,7 @@ class ArrayStruct(ArrayStructBase):
 
     @_Derived
     def shape(self) -> tuple[int, ...]:
-        """Override it, so that asking doesn't build the dense array."""
+        """A property. Override it, so that asking doesn't build the dense array."""
         return np.shape(self.to_dense())
 
     ndim = _Derived(lambda self: len(self.shape))

@@ -13,10 +13,11 @@ from .arrays import as_array, shape_of
 def broadcast(f: Callable[..., Any], /, *args: Any) -> Any:
     """Apply `f` to each set of entries of the broadcast `args`. Its rule, if it has one, holds for each entry.
 
-    >>> import math
-    >>> broadcast(math.pow, [[1.0], [2.0]], [2, 3])
-    array([[1., 1.],
-           [4., 8.]])
+    Examples:
+        >>> import math
+        >>> broadcast(math.pow, [[1.0], [2.0]], [2, 3])
+        array([[1., 1.],
+               [4., 8.]])
     """
     if isinstance(f, np.ufunc):
         return f(*map(as_array, args))

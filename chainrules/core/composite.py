@@ -92,10 +92,11 @@ def composite_rule(f: Function, /, *types: Any, view: bool = False) -> Callable[
     The definition takes `f`'s arguments. Set `view` if `f` returns a view of an argument, so that a write to the
     result reaches the argument; otherwise the result is independent, whatever the definition returns.
 
-    >>> spread = primitive(lambda x: float(max(x) - min(x)))
-    >>> @composite_rule(spread)
-    ... def _(x):
-    ...     return np.max(x) - np.min(x)
+    Examples:
+        >>> spread = primitive(lambda x: float(max(x) - min(x)))
+        >>> @composite_rule(spread)
+        ... def _(x):
+        ...     return np.max(x) - np.min(x)
     """
 
     def decorate(definition: Definition) -> Definition:

@@ -144,8 +144,9 @@ def finite_difference_rule(f: Function, /, *types: Any) -> None:
     arguments. A smooth function in double precision gets some 10 digits, and fewer with each order. An entry that
     doesn't settle to 3 digits is an error.
 
-    >>> import math
-    >>> gamma = primitive(lambda x: math.gamma(x))
-    >>> finite_difference_rule(gamma)
+    Examples:
+        >>> import math
+        >>> gamma = primitive(lambda x: math.gamma(x))
+        >>> finite_difference_rule(gamma)
     """
     register(DifferenceRule("finite_difference_rule"), f, types)

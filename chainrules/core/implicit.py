@@ -192,8 +192,9 @@ def implicit_rule(solver: Function, residual: Function, /, *types: Any, toleranc
         *types: constraints on the leading arguments, as in `rrule.register`.
         tolerance: how far from the root `y` may be, as a fraction of its largest entry or of 1.
 
-    >>> cube_root = primitive(lambda a: float(a) ** (1 / 3))
-    >>> implicit_rule(cube_root, lambda y, a: y**3 - a)
+    Examples:
+        >>> cube_root = primitive(lambda a: float(a) ** (1 / 3))
+        >>> implicit_rule(cube_root, lambda y, a: y**3 - a)
     """
     if not callable(residual):
         raise RuleError("implicit_rule takes the solver and its residual, a function of (y, *args).")

@@ -90,8 +90,9 @@ def linear_rule(f: Function, transpose: Function, /, *types: Any) -> None:
     the function's own arguments after `dy`, but of `x` only `shape`, `ndim`, `size` and `dtype`. If `types` is
     `(list, tuple)`, the function is linear in a sequence of arrays, and `x` is a list of such outlines.
 
-    >>> reverse = primitive(lambda x: x[::-1].copy())
-    >>> linear_rule(reverse, lambda dy, x: reverse(dy))
+    Examples:
+        >>> reverse = primitive(lambda x: x[::-1].copy())
+        >>> linear_rule(reverse, lambda dy, x: reverse(dy))
     """
     if not callable(transpose):
         raise RuleError("linear_rule takes the function and its transpose, a function of (dy, *args).")

@@ -148,7 +148,10 @@ class ProjectTo:
 
     @staticmethod
     def register(cls: type) -> Callable[[Projection], Projection]:
-        """Decorate `(x, dx) -> dx`, the projection for `cls`. It gets a forced, non-zero `dx`, dense or structural."""
+        """`@ProjectTo.register(cls)` decorates `(x, dx) -> dx`, the projection for `cls`.
+
+        It gets a forced, non-zero `dx`, dense or structural.
+        """
         if not isinstance(cls, type):
             raise TypeError(f"ProjectTo.register takes a class, not an instance of {type(cls).__name__}.")
 

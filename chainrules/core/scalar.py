@@ -203,8 +203,9 @@ def scalar_rule(f: Function, /, *partials: Partial | None) -> None:
     `None` marks an argument with no derivative. Broadcasting, conjugation and strong zeros are done for you. A partial
     is the complex derivative; for a real result of a complex argument it is the `p` in `dy = Re(p * dx)`.
 
-    >>> softplus = primitive(lambda x: np.logaddexp(0, x))
-    >>> scalar_rule(softplus, lambda y, x: -np.expm1(-y))
+    Examples:
+        >>> softplus = primitive(lambda x: np.logaddexp(0, x))
+        >>> scalar_rule(softplus, lambda y, x: -np.expm1(-y))
     """
     if not all(partial is None or callable(partial) for partial in partials):
         raise RuleError("scalar_rule takes a function of (y, *args), or None, for each argument.")

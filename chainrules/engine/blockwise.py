@@ -65,8 +65,9 @@ def blockwise(
         ndim: how many leading axes count as rows. For an elementwise function it may be all of them.
         like: an array with the shape and dtype of one row's result. By default `f` is tried on two rows of ones.
 
-    >>> blockwise(lambda rows, w: np.sort(rows * w)[:, 0])(np.array([[3.0, 1.0], [1.0, 4.0]]), 2.0)
-    array([2., 2.])
+    Examples:
+        >>> blockwise(lambda rows, w: np.sort(rows * w)[:, 0])(np.array([[3.0, 1.0], [1.0, 4.0]]), 2.0)
+        array([2., 2.])
     """
     if not callable(f):
         raise TypeError(f"blockwise takes a function, not a {type(f).__name__}.")

@@ -22,9 +22,10 @@ def flatten(x: Any) -> tuple[Any, Callable[[Any], Any]]:
     A complex array gives its real parts, then its imaginary parts. A sparse array gives its stored entries.
     A gradient flattens in its argument's order. Both functions can be differentiated.
 
-    >>> vector, unflatten = flatten({"w": np.ones(2), "name": "net"})
-    >>> unflatten(3 * vector)
-    {'w': array([3., 3.]), 'name': 'net'}
+    Examples:
+        >>> vector, unflatten = flatten({"w": np.ones(2), "name": "net"})
+        >>> unflatten(3 * vector)
+        {'w': array([3., 3.]), 'name': 'net'}
     """
     entries: dict[Path, Any] = {}
     rebuilders: dict[Path, Callable[[Any], Any]] = {}

@@ -21,9 +21,10 @@ def adapt(f: Callable[P, R]) -> Callable[P, R]:
     `np.asarray` and their kin, `math`, `float`, type tests and SciPy's functions. No module is changed. At other
     times it is just `f`.
 
-    >>> import math, chainrules
-    >>> float(chainrules.grad(adapt(lambda x: math.exp(float(x))))(0.0))
-    1.0
+    Examples:
+        >>> import math, chainrules
+        >>> float(chainrules.grad(adapt(lambda x: math.exp(float(x))))(0.0))
+        1.0
     """
     if not callable(f):
         raise TypeError(f"adapt takes a function, not a {type(f).__name__}.")
