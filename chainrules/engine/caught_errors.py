@@ -5,10 +5,9 @@ An objective that ends in `except Exception: return 1e10` would otherwise turn a
 
 from __future__ import annotations
 
-from ..core.errors import DifferentiationError, is_internal, observers
-from .object_arrays import is_checking, record_of
+from ..core.errors import DifferentiationError, LeftNumPyError, is_internal, line_of, observers
+from .object_arrays import is_checking
 from .running import running_traces
-from .trace import Trace
 
 
 def _note(error: DifferentiationError) -> None:
@@ -22,12 +21,18 @@ def _note(error: DifferentiationError) -> None:
 observers.append(_note)
 
 
-def note_caught(trace: Trace) -> None:
-    """The function has returned in spite of `trace.errors`. Ask for a recheck, unless we handled them all ourselves."""
-    for error in trace.errors or ():
-        # A traceback begins at the frame that caught its error.
-        if error.__traceback__ is not None and not is_internal(error.__traceback__.tb_frame):
-            record = record_of(trace)
-            record.refused, record.caught = True, error
-            break
-    trace.errors = None
+def caught_by_others(errors: list[DifferentiationError]) -> list[DifferentiationError]:
+    """Those that we didn't handle ourselves. A traceback begins at the frame that caught its error."""
+    return [error for error in errors if error.__traceback__ and not is_internal(error.__traceback__.tb_frame)]
+
+
+def swallowed(error: Exception, problem: str) -> LeftNumPyError:
+    """The error to raise in place of one that was caught."""
+    assert error.__traceback__ is not None
+    line = line_of(error.__traceback__.tb_frame, error.__traceback__.tb_lineno)
+    refusal = LeftNumPyError(
+        f"the function caught an error at {line}, and {problem}: {error}\n"
+        "If its `except` block computes the very same function, say so with chainrules.unchecked_object_arrays."
+    )
+    refusal.__cause__ = error
+    return refusal

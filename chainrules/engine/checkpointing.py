@@ -82,9 +82,14 @@ def checkpointed_call(call: Any) -> Any:
     return trace.run(lambda: leave(trace, _with_writes(traced)))[0]
 
 
+def _run_again(call: Any) -> Any:
+    """`_with_writes`, which `rechecking` may call on plain values. Only tracers show writes, so it rehearses then."""
+    return _with_writes(call) if traced_in(call) else checkpointed_call(call)
+
+
 @frule.register(checkpointed_call, config=HasForwardMode)
 def checkpointed_frule(config: Any, tangents: Any, f: Any, call: Any) -> Any:
-    y, parts = push(_with_writes, (call,), tangents[1:])
+    y, parts = push(_run_again, (call,), tangents[1:])
     return y, tangent_from_parts(y, parts)
 
 
@@ -111,7 +116,7 @@ def checkpointed_rrule(config: Any, f: Any, call: Any) -> Any:
     @_WithPresentRules
     def record() -> Tape:
         idle = set(map(id, constants))  # not sooner, as pickling changes them
-        return Tape(_with_writes, (call,), [lambda x: is_inexact(x) and id(x) not in idle], once=True, writable=True)
+        return Tape(_run_again, (call,), [lambda x: is_inexact(x) and id(x) not in idle], once=True, writable=True)
 
     def recomputing_pullback(dy: Any) -> Any:
         tape = record()

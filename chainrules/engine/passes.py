@@ -16,11 +16,10 @@ from ..core.trees import Path
 from ..core.zeros import Symbolic
 from .backward import backward
 from .boundary import Leaf, enter, leave, ordinary, projected_parts
-from .caught_errors import note_caught
 from .forward import ForwardTrace, as_link
 from .inputs import private_copy
 from .quick import QuickTrace
-from .rechecking import after_error, after_result
+from .rechecking import after_error, after_result, note_errors
 from .trace import Trace, for_recording
 from .traced_array import TracedArray
 
@@ -34,7 +33,7 @@ def _run(trace: Trace, f: Callable[..., Any], xs: Sequence[Any], traced: Sequenc
     except Exception as error:
         return None, [], after_error(trace, f, xs, error)
     if trace.errors:
-        note_caught(trace)
+        note_errors(trace)
     return y, outputs, trace.unpacked and after_result(trace, f, xs, y)
 
 

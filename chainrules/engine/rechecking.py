@@ -27,9 +27,10 @@ from ..core.errors import (
 from ..core.interception import pack_object_arrays
 from ..core.trees import leaves, map_leaves
 from .boundary import without_thunks
+from .caught_errors import caught_by_others, swallowed
 from .inputs import private_copy
 from .mirrors import mirror_named_in
-from .object_arrays import Unpacked, bypass_error, users_array_rule
+from .object_arrays import Unpacked, bypass_error, record_of, users_array_rule
 from .running import running_traces
 from .trace import Trace
 from .traced import Traced
@@ -112,20 +113,12 @@ def _agree(a: Any, b: Any, record: Unpacked) -> bool:
 def _require_same(got: list[Any], expected: list[Any], record: Unpacked) -> None:
     if len(got) != len(expected) or not all(_agree(a, b, record) for a, b in zip(got, expected)):
         if record.caught is not None:
-            raise _swallowed(record.caught, "it gave another result when it was run again on plain values")
+            raise swallowed(record.caught, "it gave another result when it was run again on plain values")
         raise LeftNumPyError(
             f"traced values left NumPy's protocols at {record.line}, and the function gave another result when it was "
             "run again on plain values. NumPy gets some results wrong for object arrays, and code that catches our "
             f"errors, such as that of float(x), takes another path.\n{_FIX} {_OPT_OUT}"
         )
-
-
-def _swallowed(error: Exception, outcome: str) -> LeftNumPyError:
-    assert error.__traceback__ is not None
-    line = line_of(error.__traceback__.tb_frame, error.__traceback__.tb_lineno)
-    refusal = LeftNumPyError(f"the function caught an error at {line}, and {outcome}: {error}")
-    refusal.__cause__ = error
-    return refusal
 
 
 def _doubt(trace: Trace, record: Unpacked) -> Exception | None:
@@ -141,18 +134,33 @@ def _doubt(trace: Trace, record: Unpacked) -> Exception | None:
     return LeftNumPyError(f"traced values went through np.array or np.asarray at {record.line}, and {problem}.\n{_FIX}")
 
 
+def note_errors(trace: Trace) -> None:
+    """The function has returned in spite of `trace.errors`. Refuse the result, or have `after_result` check it."""
+    caught, trace.errors = caught_by_others(trace.errors or []), None
+    if not caught or not (record := record_of(trace)).checked:
+        return
+    for error in caught:
+        # Code may try float(x) or hash(x) and do as well without. It has no such way round a rule, and equal values
+        # would prove little: the term that it dropped may be 0 just here.
+        if isinstance(error, NoRuleError):
+            raise swallowed(error, "went on without that derivative")
+    record.refused, record.caught = True, caught[0]
+
+
 def after_result(trace: Trace, f: Function, xs: Sequence[Any], y: Any) -> Repeat | None:
     """Check `y = f(*xs)`. Returns the function to differentiate in place of `f`, if there is one."""
     record: Unpacked = trace.unpacked
     if not record.checked:
         return None
+    for outer in running_traces() if record.refused else ():
+        outer.distrust("it catches an error that only traced values cause, so each result must be checked")
     doubt = _doubt(trace, record)
     if isinstance(f, Repeat) and doubt is not None:
         raise doubt
     if isinstance(f, Repeat) or not (record.entries or record.refused or doubt is not None):
         return None
     if trace.lazy and record.caught is not None:
-        raise _swallowed(record.caught, "checking its result would compute a Dask array")
+        raise swallowed(record.caught, "checking its result would compute a Dask array")
     if trace.lazy:
         raise LeftNumPyError(
             f"traced values left NumPy's protocols at {record.line}, and checking the result would compute a Dask "

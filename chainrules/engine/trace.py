@@ -126,6 +126,9 @@ class Trace:
         """`x` as a traced constant, for a trace that records and doesn't differentiate."""
         raise NotImplementedError
 
+    def distrust(self, reason: str) -> None:
+        """This run holds for its own values only. That matters to a trace that records."""
+
     def hold(self, link: Any) -> Any:
         """`link`, in a form that later writes don't change."""
         return link

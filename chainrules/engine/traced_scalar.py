@@ -28,7 +28,7 @@ def _no_length(x: Traced) -> NoReturn:
 
 def _no_hash(x: Traced) -> NoReturn:
     """A plain number has a hash, so the error must be one of ours: `caught_errors` notices if code swallows it."""
-    raise lost_derivative("a traced number is unhashable: a lookup by its value", "Key by id(x), or drop the cache.")
+    raise lost_derivative("unhashable type: a lookup by value", "Key by id(x), or drop the cache.")
 
 
 class TracedScalar(Traced):

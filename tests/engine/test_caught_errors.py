@@ -49,8 +49,51 @@ def with_penalty(g):
 @pytest.mark.parametrize("g", REFUSED.values(), ids=REFUSED)
 def test_a_penalty_does_not_become_a_zero_derivative(g, mode):
     assert with_penalty(g)(X) < 100
-    with pytest.raises(cr.TracerError, match=r"caught an error at .*test_caught_errors.py:\d+, and it gave another"):
+    with pytest.raises(cr.TracerError, match=r"caught an error at .*test_caught_errors.py:\d+, and "):
         MODES[mode](with_penalty(g))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_dropped_term_that_is_zero_at_this_point(mode):
+    def f(x):
+        with contextlib.suppress(Exception):
+            return np.sum(x + REFUSED["a keyword"](x) - X)
+        return np.sum(x)
+
+    with pytest.raises(cr.TracerError, match="went on without that derivative"):
+        MODES[mode](f)
+
+
+def test_compile_does_not_replay_a_fallback():
+    def f(x):
+        with contextlib.suppress(TypeError):
+            return x[0] + float(x[0]) * np.maximum(x[1] - 5, 0)
+        return x[0]
+
+    compiled = cr.compile(cr.value_and_grad(f))
+    assert compiled(X)[0] == 1
+    with pytest.raises(cr.TracerError, match="another result"):
+        compiled(X + 5)
+
+
+def square_by_cache(t):
+    try:
+        return remembered(t)
+    except TypeError:
+        return t * t
+
+
+@pytest.mark.parametrize("square", [square_by_cache, lambda t: np.prod(np.array([t, t]))])
+def test_a_checkpointed_function_with_writes_and_views_passes_the_check(square):
+    def step(y):
+        y[0] = square(y[1])
+        return y[:1]
+
+    def f(x):
+        return cr.checkpoint(step)(x)[0]
+
+    assert_allclose(cr.grad(f)(X), [0, 4])
+    assert cr.jvp(f, (X,), (X,)) == (4, 8)
 
 
 def test_the_caught_error_is_the_cause():
@@ -66,14 +109,8 @@ def test_the_caught_error_is_the_cause():
 
 
 def test_a_fallback_with_the_same_value_is_differentiated():
-    def f(t):
-        try:
-            return remembered(t)
-        except TypeError:
-            return t * t
-
-    assert cr.grad(f)(3.0) == 6
-    assert cr.grad(cr.grad(f))(3.0) == 2
+    assert cr.grad(square_by_cache)(3.0) == 6
+    assert cr.grad(cr.grad(square_by_cache))(3.0) == 2
 
 
 def test_an_error_that_only_the_outer_derivative_causes():

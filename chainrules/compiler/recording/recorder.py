@@ -131,6 +131,9 @@ class Recorder(Trace):
         if self._state_changed or not all(watch.holds() for _, watch in self._watches.values()):
             self.flaw = "an object or variable that one of its primitives or rules reads changes while it runs"
 
+    def distrust(self, reason: str) -> None:
+        self.flaw = reason
+
     def compute(self, f: Function, *args: Any) -> Any:
         try:
             return f(*args)
