@@ -1,18 +1,19 @@
 """MkDocs hook: fills in the table of covered functions from the registry, so that it can't go stale."""
 
 import importlib
+import pkgutil
 from collections import defaultdict
 
 MARK = "<!-- covered functions -->"
-MIRRORS = ("fft", "integrate", "linalg", "optimize", "signal", "sparse.linalg", "spatial.distance", "special", "stats")
 
 
 def covered_functions() -> str:
     import chainrules
+    import chainrules.scipy
     from chainrules.core.errors import name_of
 
-    for package in MIRRORS:
-        importlib.import_module(f"chainrules.scipy.{package}")
+    for found in pkgutil.walk_packages(chainrules.scipy.__path__, "chainrules.scipy."):
+        importlib.import_module(found.name)
     families = defaultdict(set)
     for rule in chainrules.rrule.signatures():
         name = name_of(rule.function)

@@ -13,7 +13,7 @@ import threading
 from types import FrameType
 from typing import Any
 
-from .errors import DifferentiationError, user_line
+from .errors import DifferentiationError
 
 _EXPLICIT = {"compute", "persist", "compute_chunk_sizes", "store", "to_zarr", "to_hdf5", "to_npy_stack"}
 _FIX = (
@@ -31,11 +31,10 @@ class NotLazyError(DifferentiationError):
 
     def __init__(self, what: str, why: str, fix: str = _FIX) -> None:
         super().__init__(what, why, fix)
-        self.line = user_line()
 
     def __str__(self) -> str:
         what, why, fix = self.args
-        return f"{what} can't stay lazy on a Dask array, at {self.line}: {why}\n{fix}"
+        return f"{what} can't stay lazy on a Dask array, at {self._line}: {why}\n{fix}"
 
 
 def forbid_computing(owner: object) -> None:

@@ -5,9 +5,10 @@ An objective that ends in `except Exception: return 1e10` would otherwise turn a
 
 from __future__ import annotations
 
-from ..core.errors import DifferentiationError, LeftNumPyError, is_internal, line_of, observers
-from .object_arrays import is_checking
+from ..core.errors import DifferentiationError, LeftNumPyError, NoRuleError, is_internal, line_of, observers
+from .object_arrays import is_checking, record_of
 from .running import running_traces
+from .trace import Trace
 
 
 def _note(error: DifferentiationError) -> None:
@@ -21,9 +22,19 @@ def _note(error: DifferentiationError) -> None:
 observers.append(_note)
 
 
-def caught_by_others(errors: list[DifferentiationError]) -> list[DifferentiationError]:
-    """Those that we didn't handle ourselves. A traceback begins at the frame that caught its error."""
-    return [error for error in errors if error.__traceback__ and not is_internal(error.__traceback__.tb_frame)]
+def note_errors(trace: Trace) -> None:
+    """The function has returned in spite of `trace.errors`. Refuse the result, or have `rechecking` check it."""
+    errors, trace.errors = trace.errors or [], None
+    # Leave out those that we handled ourselves. A traceback begins at the frame that caught its error.
+    caught = [error for error in errors if error.__traceback__ and not is_internal(error.__traceback__.tb_frame)]
+    if not caught or not (record := record_of(trace)).checked:
+        return
+    for error in caught:
+        # Code may try float(x) or hash(x) and do as well without. It has no such way round a rule, and equal values
+        # would prove little: the term that it dropped may be 0 just here.
+        if isinstance(error, NoRuleError):
+            raise swallowed(error, "went on without that derivative")
+    record.refused, record.caught = True, caught[0]
 
 
 def swallowed(error: Exception, problem: str) -> LeftNumPyError:

@@ -16,10 +16,11 @@ from ..core.trees import Path
 from ..core.zeros import Symbolic
 from .backward import backward
 from .boundary import Leaf, enter, leave, ordinary, projected_parts
+from .caught_errors import note_errors
 from .forward import ForwardTrace, as_link
 from .inputs import private_copy
 from .quick import QuickTrace
-from .rechecking import after_error, after_result, note_errors
+from .rechecking import after_error, after_result
 from .trace import Trace, for_recording
 from .traced_array import TracedArray
 

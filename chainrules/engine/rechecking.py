@@ -27,10 +27,10 @@ from ..core.errors import (
 from ..core.interception import pack_object_arrays
 from ..core.trees import leaves, map_leaves
 from .boundary import without_thunks
-from .caught_errors import caught_by_others, swallowed
+from .caught_errors import swallowed
 from .inputs import private_copy
 from .mirrors import mirror_named_in
-from .object_arrays import Unpacked, bypass_error, record_of, users_array_rule
+from .object_arrays import Unpacked, bypass_error, users_array_rule
 from .running import running_traces
 from .trace import Trace
 from .traced import Traced
@@ -132,19 +132,6 @@ def _doubt(trace: Trace, record: Unpacked) -> Exception | None:
     else:
         return None
     return LeftNumPyError(f"traced values went through np.array or np.asarray at {record.line}, and {problem}.\n{_FIX}")
-
-
-def note_errors(trace: Trace) -> None:
-    """The function has returned in spite of `trace.errors`. Refuse the result, or have `after_result` check it."""
-    caught, trace.errors = caught_by_others(trace.errors or []), None
-    if not caught or not (record := record_of(trace)).checked:
-        return
-    for error in caught:
-        # Code may try float(x) or hash(x) and do as well without. It has no such way round a rule, and equal values
-        # would prove little: the term that it dropped may be 0 just here.
-        if isinstance(error, NoRuleError):
-            raise swallowed(error, "went on without that derivative")
-    record.refused, record.caught = True, caught[0]
 
 
 def after_result(trace: Trace, f: Function, xs: Sequence[Any], y: Any) -> Repeat | None:

@@ -117,10 +117,15 @@ def _arguments(xs: Sequence[Any]) -> list[Any]:
 
 
 @with_short_traceback
+def _pull_back(tape: Tape, dy: Any) -> tuple[Any, ...]:
+    return tape.gradients(tape.seeds(dy))
+
+
+@with_short_traceback
 def vjp(f: Callable[..., Any], /, *xs: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """`(y, pullback)` for `y = f(*xs)`. `pullback(dy)` is a tuple with the cotangent of each argument."""
     tape = Tape(f, _arguments(xs))
-    return tape.y, with_short_traceback(lambda dy: tape.gradients(tape.seeds(dy)))
+    return tape.y, lambda dy: _pull_back(tape, dy)
 
 
 @with_short_traceback
