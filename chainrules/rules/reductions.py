@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -20,86 +20,83 @@ from ..core import (
     materialize,
     rrule,
 )
-from .aliases import Function
-from .reduced_axes import given, reduced_size, spread, truncates, with_kept_axes
-from .short_rows import reduce
+from .aliases import Array, Axis, DType, Function, Tangents
+from .quick_reductions import quick_extreme, quick_mean, quick_sum
+from .reduced_axes import reduced_size, spread, truncates, with_kept_axes
 
 NONE = NoTangent()
-_EXACT_COUNT = 2**24  # float32 rounds a larger count, and NumPy's mean doesn't
-
-# On a small array np.sum and np.max take twice as long as the ufunc methods that they call.
-_UFUNCS: dict[Function, np.ufunc] = {np.max: np.maximum, np.min: np.minimum}
-_SKIPPING_NAN: tuple[Function, ...] = (np.nanmax, np.nanmin)
+_EXTREMES: tuple[Function, ...] = (np.max, np.min, np.nanmax, np.nanmin)
+_SKIPPING_NAN = (np.nanmax, np.nanmin)
 
 
-def _chunked(a: Any) -> Any:
-    """The value of `a` if it is a lazy array, whose cotangent should be cut into the same chunks; else None."""
-    value = ignore_derivatives(a)
-    return value if hasattr(value, "chunks") else None
-
-
-def _spread(dy: Any, shape: tuple[int, ...], axis: Any, where: Any, chunked: Any) -> Any:
-    if chunked is None:
-        dx = spread(dy, shape, axis)
-    else:
-        dx = np.zeros_like(chunked, dtype=np.result_type(dy)) + with_kept_axes(dy, shape, axis)
-    return dx if where is True else np.where(where, dx, 0)
-
-
-def _inexact(dtype: Any) -> Any:
-    """The `dtype` in which to sum tangents: those of integers are floats."""
-    return dtype if dtype is not None and np.dtype(dtype).kind in "fc" else None
-
-
-def total(a: Any, axis: Any, dtype: Any, keepdims: bool, initial: Any = None, where: Any = True) -> Any:
-    """`np.sum`, sooner."""
-    if type(a) is np.ndarray and dtype is None and initial is None and where is True:
-        return reduce(np.add, a, axis, keepdims)
-    return np.sum(a, axis=axis, dtype=dtype, keepdims=keepdims, **given(initial, where))
-
-
+# A sum is linear: its tangent is the sum of the tangents, and its pullback spreads dy over the terms.
 @frule.register(np.sum, ArrayLike)
 def sum_frule(
-    tangents: Any,
+    tangents: Tangents,
     f: Function,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
+    a: Array,
+    axis: Axis = None,
+    dtype: DType = None,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
-) -> tuple[Any, Any]:
+    initial: Array = None,
+    where: Array = True,
+) -> tuple[Array, Array]:
     da, dinitial = tangents[1], tangents[5]
-    y = total(a, axis, dtype, keepdims, initial, where)
+    y = quick_sum(a, axis, dtype, keepdims, initial, where)
     if truncates(a, dtype):
         return y, ZeroTangent()
-    dy = total(da, axis, _inexact(dtype), keepdims, None, where)
+    dy = quick_sum(da, axis, _inexact(dtype), keepdims, None, where)
     return y, dy if isinstance(dinitial, AbstractZero) else dy + np.broadcast_to(dinitial, y.shape)
 
 
 @rrule.register(np.sum, ArrayLike)
 def sum_rrule(
     f: Function,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
+    a: Array,
+    axis: Axis = None,
+    dtype: DType = None,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
-) -> tuple[Any, Pullback]:
-    y = total(a, axis, dtype, keepdims, initial, where)
-    shape, chunked = getattr(a, "shape", ()), None if type(a) is np.ndarray else _chunked(a)
+    initial: Array = None,
+    where: Array = True,
+) -> tuple[Array, Pullback]:
+    y = quick_sum(a, axis, dtype, keepdims, initial, where)
     if dtype is not None and truncates(a, dtype):
         return y, lambda dy: (NONE, ZeroTangent(), NONE, NONE, NONE, ZeroTangent(), NONE)
+    spread_over_terms = _sum_transpose(a, axis, where)
 
-    def sum_pullback(dy: Any) -> tuple[Any, ...]:
+    def sum_pullback(dy: Array) -> Tangents:
         dinitial = NONE if initial is None else Thunk(lambda: np.sum(dy))
-        return NONE, _spread(dy, shape, axis, where, chunked), NONE, NONE, NONE, dinitial, NONE
+        return NONE, spread_over_terms(dy), NONE, NONE, NONE, dinitial, NONE
 
     return y, sum_pullback
 
 
-def count_selected(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
+def _sum_transpose(a: Array, axis: Axis, where: Array) -> Callable[[Array], Array]:
+    """The map that repeats a cotangent to the entries of `a` that `where` selects. It doesn't keep `a` alive."""
+    shape, chunked = getattr(a, "shape", ()), None if type(a) is np.ndarray else _chunked(a)
+
+    def transpose(dy: Array) -> Array:
+        if chunked is None:
+            dx = spread(dy, shape, axis)
+        else:
+            dx = np.zeros_like(chunked, dtype=np.result_type(dy)) + with_kept_axes(dy, shape, axis)
+        return dx if where is True else np.where(where, dx, 0)
+
+    return transpose
+
+
+def _chunked(a: Array) -> Array | None:
+    """The value of `a` if it is a lazy array, whose cotangent should be cut into the same chunks; else None."""
+    value = ignore_derivatives(a)
+    return value if hasattr(value, "chunks") else None
+
+
+def _inexact(dtype: DType) -> DType:
+    """The `dtype` in which to sum tangents: those of integers are floats."""
+    return dtype if dtype is not None and np.dtype(dtype).kind in "fc" else None
+
+
+def count_selected(a: Array, axis: Axis, keepdims: bool, where: Array) -> Array:
     """How many entries of each slice of `a` are selected by `where`."""
     shape = getattr(a, "shape", ())
     if where is True and type(size := reduced_size(shape, axis)) is int:
@@ -111,31 +108,22 @@ def count_selected(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
     return np.sum(selected, axis=axis, keepdims=keepdims, dtype=np.intp)
 
 
-def divided(summed: Any, count: Any) -> Any:
+def divided(summed: Array, count: Array) -> Array:
     """`summed / count` in the dtype of `summed`."""
     quotient = summed / count
     return quotient if quotient.dtype == summed.dtype else quotient.astype(summed.dtype)
 
 
-def selected_mean(a: Any, axis: Any, dtype: Any, keepdims: bool, where: Any) -> Any:
-    """`np.mean`, sooner, and for arrays that lack the keyword `where` too."""
-    if where is not True:
-        summed = np.sum(np.where(where, a, 0), axis=axis, dtype=dtype, keepdims=keepdims)
-        count = count_selected(a, axis, keepdims, where)
-        return divided(summed, count) if summed.dtype.kind in "fc" else summed / count
-    if type(a) is np.ndarray and a.dtype.char in "df" and dtype is None and a.ndim and 0 < a.size <= _EXACT_COUNT:
-        summed = reduce(np.add, a, axis, keepdims)
-        return summed / (a.size // summed.size)
-    return np.mean(a, axis=axis, dtype=dtype, keepdims=keepdims)
-
-
-def _mean(a: Any, axis: Any, dtype: Any, keepdims: bool, where: Any) -> Any:
+def selected_mean(a: Array, axis: Axis, dtype: DType, keepdims: bool, where: Array) -> Array:
+    """`np.mean`, for arrays that lack the keyword `where` too."""
     if where is True:
-        return selected_mean(a, axis, dtype, keepdims, True)
-    return np.mean(a, axis=axis, dtype=dtype, keepdims=keepdims, where=where)
+        return quick_mean(a, axis, dtype, keepdims)
+    summed = np.sum(np.where(where, a, 0), axis=axis, dtype=dtype, keepdims=keepdims)
+    count = count_selected(a, axis, keepdims, where)
+    return divided(summed, count) if summed.dtype.kind in "fc" else summed / count
 
 
-def _per_entry(t: Any, count: Any) -> Any:
+def _per_entry(t: Array, count: Array) -> Array:
     """`t / count`, in the precision of `t`. An empty slice passes on no derivative, so any divisor serves."""
     if type(count) is int:
         return t / (count or 1)
@@ -144,34 +132,39 @@ def _per_entry(t: Any, count: Any) -> Any:
 
 @frule.register(np.mean, ArrayLike)
 def mean_frule(
-    tangents: Any, f: Function, a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, where: Any = True
-) -> tuple[Any, Any]:
-    da, y = tangents[1], _mean(a, axis, dtype, keepdims, where)
+    tangents: Tangents,
+    f: Function,
+    a: Array,
+    axis: Axis = None,
+    dtype: DType = None,
+    keepdims: bool = False,
+    where: Array = True,
+) -> tuple[Array, Array]:
+    da, y = tangents[1], quick_mean(a, axis, dtype, keepdims, where)
     if truncates(float, dtype) or isinstance(da, AbstractZero):
         return y, ZeroTangent()
     if where is True and 0 not in np.shape(a):
-        return y, selected_mean(da, axis, dtype, keepdims, True)
-    summed = total(da, axis, dtype, keepdims, None, where)
+        return y, quick_mean(da, axis, dtype, keepdims)
+    summed = quick_sum(da, axis, dtype, keepdims, None, where)
     return y, _per_entry(summed, count_selected(a, axis, keepdims, where))
 
 
 @rrule.register(np.mean, ArrayLike)
 def mean_rrule(
-    f: Function, a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, where: Any = True
-) -> tuple[Any, Pullback]:
-    y = _mean(a, axis, dtype, keepdims, where)
-    shape, chunked = getattr(a, "shape", ()), None if type(a) is np.ndarray else _chunked(a)
-    count = count_selected(a, axis, keepdims, where)
-    if truncates(float, dtype):
+    f: Function, a: Array, axis: Axis = None, dtype: DType = None, keepdims: bool = False, where: Array = True
+) -> tuple[Array, Pullback]:
+    y = quick_mean(a, axis, dtype, keepdims, where)
+    spread_over_terms, count = _sum_transpose(a, axis, where), count_selected(a, axis, keepdims, where)
+    if dtype is not None and truncates(float, dtype):
         return y, lambda dy: (NONE, ZeroTangent(), NONE, NONE, NONE, NONE)
 
-    def mean_pullback(dy: Any) -> tuple[Any, ...]:
-        return NONE, _spread(_per_entry(dy, count), shape, axis, where, chunked), NONE, NONE, NONE, NONE
+    def mean_pullback(dy: Array) -> Tangents:
+        return NONE, spread_over_terms(_per_entry(dy, count)), NONE, NONE, NONE, NONE
 
     return y, mean_pullback
 
 
-def _winners(f: Function, a: Any, y: Any, axis: Any, initial: Any, where: Any) -> tuple[Any, Any, Any]:
+def _winners(f: Function, a: Array, y: Array, axis: Axis, initial: Array, where: Array) -> tuple[Array, Array, Array]:
     """Which entries of `a` equal the extreme `y` (with kept axes), whether `initial` does, and how many do in all.
 
     A NaN that `f` passes on counts as equal to itself. A NaN that it skips never has a derivative.
@@ -193,9 +186,15 @@ def _winners(f: Function, a: Any, y: Any, axis: Any, initial: Any, where: Any) -
 
 
 def extreme_frule(
-    tangents: Any, f: Function, a: Any, axis: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
-) -> tuple[Any, Any]:
-    y = f(a, axis=axis, keepdims=keepdims, **given(initial, where))
+    tangents: Tangents,
+    f: Function,
+    a: Array,
+    axis: Axis = None,
+    keepdims: bool = False,
+    initial: Array = None,
+    where: Array = True,
+) -> tuple[Array, Array]:
+    y = quick_extreme(f, a, axis, keepdims, initial, where)
     won, started, count = _winners(f, a, with_kept_axes(y, np.shape(a), axis), axis, initial, where)
     summed = np.sum(np.where(won, materialize(tangents[1], a), 0), axis=axis, keepdims=bool(np.ndim(y)))
     if not isinstance(tangents[4], AbstractZero):
@@ -205,14 +204,11 @@ def extreme_frule(
 
 
 def extreme_rrule(
-    f: Function, a: Any, axis: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
-) -> tuple[Any, Pullback]:
-    if type(a) is np.ndarray and initial is None and where is True and f in _UFUNCS:
-        y = reduce(_UFUNCS[f], a, axis, keepdims)
-    else:
-        y = f(a, axis=axis, keepdims=keepdims, **given(initial, where))
+    f: Function, a: Array, axis: Axis = None, keepdims: bool = False, initial: Array = None, where: Array = True
+) -> tuple[Array, Pullback]:
+    y = quick_extreme(f, a, axis, keepdims, initial, where)
 
-    def extreme_pullback(dy: Any) -> tuple[Any, ...]:
+    def extreme_pullback(dy: Array) -> Tangents:
         shape = getattr(a, "shape", ())
         won, started, count = _winners(f, a, with_kept_axes(y, shape, axis), axis, initial, where)
         share = with_kept_axes(dy, shape, axis)
@@ -228,11 +224,11 @@ def extreme_rrule(
     return y, extreme_pullback
 
 
-for _extreme in (*_UFUNCS, *_SKIPPING_NAN):
+for _extreme in _EXTREMES:
     frule.register(_extreme, ArrayLike)(extreme_frule)
     rrule.register(_extreme, ArrayLike)(extreme_rrule)
 
 
 @composite_rule(np.ptp, ArrayLike)
-def ptp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
+def ptp(a: Array, axis: Axis = None, keepdims: bool = False) -> Array:
     return np.max(a, axis=axis, keepdims=keepdims) - np.min(a, axis=axis, keepdims=keepdims)

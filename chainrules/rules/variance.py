@@ -22,8 +22,9 @@ from ..core import (
 )
 from .aliases import Array, Function
 from .products import conj
+from .quick_reductions import quick_sum
 from .reduced_axes import with_kept_axes
-from .reductions import count_selected, divided, selected_mean, total
+from .reductions import count_selected, divided, selected_mean
 
 _ROOTS: tuple[Function, ...] = (np.std, np.nanstd)
 _SKIPPING_NAN: tuple[Function, ...] = (np.nanvar, np.nanstd)
@@ -62,7 +63,7 @@ class _Dispersion:
         freedom = count_selected(deviation, axis, keepdims, self.where) - (correction or ddof)
         if type(freedom) is not int or freedom <= 0:
             freedom = np.where(freedom > 0, freedom, np.nan if skip_nan else 0)
-        variance = divided(total(squares, axis, dtype, keepdims), freedom)
+        variance = divided(quick_sum(squares, axis, dtype, keepdims), freedom)
         self.y = np.sqrt(variance) if self.root else variance
         self.deviation, self.freedom = deviation, freedom
 
@@ -100,7 +101,9 @@ def dispersion_frule(
     if not isinstance(dmean, AbstractZero):
         da = materialize(da, a) - as_array(materialize(dmean, mean))
     slope, deviation = call.factors()
-    return call.y, strong_multiply(slope, total(np.real(strong_multiply(da, conj(deviation))), axis, None, keepdims))
+    return call.y, strong_multiply(
+        slope, quick_sum(np.real(strong_multiply(da, conj(deviation))), axis, None, keepdims)
+    )
 
 
 def dispersion_rrule(
