@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core import ArrayLike, composite_rule, ignore_derivatives, linear_rule, primitive
+from ..core import ArrayLike, DifferentiationError, composite_rule, ignore_derivatives, linear_rule, primitive
 from .aliases import Array, Function
-from .exact_value import evaluate, with_value
+from .exact_value import evaluate, untraced, with_value
 from .recurrence import delayed, recurrence
 from .reduced_axes import as_rows, given
 from .shapes import converted
@@ -26,17 +26,8 @@ _INVERSES: dict[np.ufunc, tuple[np.ufunc, np.ufunc]] = {
     np.subtract: (np.add, np.negative),
     np.divide: (np.multiply, np.reciprocal),
 }
-_STEP_BY_STEP = (
-    np.hypot,
-    np.power,
-    np.float_power,
-    np.arctan2,
-    np.remainder,
-    np.fmod,
-    np.copysign,
-    np.nextafter,
-    np.heaviside,
-)
+_STEP_BY_STEP = (np.power, np.float_power, np.arctan2, np.remainder, np.fmod, np.copysign, np.nextafter, np.heaviside)
+_DIFFERENTIABLE = (*_TOTALS, *_EXTREMES, *_ASSOCIATIVE, *_INVERSES, *_STEP_BY_STEP, np.hypot)
 
 
 def _cast(a: Array, dtype: Any) -> Array:
@@ -75,6 +66,28 @@ def _fold(ufunc: np.ufunc, steps: Array, selected: Array | None) -> Array:
     return y
 
 
+@untraced
+def confirmed(name: str, value: Array, fold: Array) -> Array:
+    """NumPy's `value`, or an error if it is not the `fold` that the derivatives belong to.
+
+    With AVX-512, NumPy's loops for `power` and `arctan2` feed one running result to all lanes, and so skip entries.
+    """
+    limits = np.finfo(value.dtype)
+    if not np.allclose(value, np.reshape(fold, value.shape), limits.eps**0.5, limits.tiny, equal_nan=True):
+        raise DifferentiationError(
+            f"NumPy's own np.{name} is wrong here: it differs from applying the function entry by entry. "
+            "This is a fault of its loops for some CPUs.\nTake the last result of `accumulate`, or write the loop."
+        )
+    return value.copy()
+
+
+def _with_fold(ufunc: np.ufunc, method: str, value: Array, fold: Array) -> Array:
+    """`with_value`, which checks a fold that takes the very steps that NumPy should."""
+    if ufunc in _STEP_BY_STEP and value.dtype.kind in "fc":
+        value = confirmed(f"{ufunc.__name__}.{method}", value, fold)
+    return with_value(value, fold)
+
+
 def _steps(a: Array, axis: Any) -> Array:
     """`a` with its reduced axes merged into one, which comes first."""
     return np.moveaxis(as_rows(a, axis), -1, 0)
@@ -104,7 +117,7 @@ def _reduce(
         steps = np.concatenate([np.broadcast_to(_cast(initial, value.dtype), first), steps])
         selected = None if selected is None else np.concatenate([np.ones(first, bool), selected])
     with np.errstate(all="ignore"):
-        return with_value(value, _fold(ufunc, steps, selected))
+        return _with_fold(ufunc, "reduce", value, _fold(ufunc, steps, selected))
 
 
 def _scan_by_pairs(ufunc: np.ufunc, steps: Array) -> Array:
@@ -161,7 +174,7 @@ def _accumulate(ufunc: np.ufunc, array: Array, axis: Any = 0, dtype: Any = None)
             y = _running_norm(steps, np.swapaxes(value, 0, axis))
         else:
             y = _RUNNING[ufunc](steps, axis=0) if ufunc in _RUNNING else _scan(ufunc, steps)
-    return with_value(value, np.swapaxes(y, 0, axis))
+        return _with_fold(ufunc, "accumulate", value, np.swapaxes(y, 0, axis))
 
 
 def _single(axis: Any) -> int:
@@ -188,7 +201,8 @@ def _reduce_segments(ufunc: np.ufunc, steps: Array, starts: Array, lengths: Arra
     order = np.argsort(lengths, kind="stable")
     distinct, firsts = np.unique(lengths[order], return_index=True)
     groups = [steps[np.arange(n)[:, None] + at] for n, at in zip(distinct, np.split(starts[order], firsts[1:]))]
-    reduced = np.concatenate([group[0] if len(group) == 1 else ufunc.reduce(group) for group in groups])
+    reduce = functools.partial(_fold, ufunc, selected=None) if ufunc in _STEP_BY_STEP else ufunc.reduce
+    reduced = np.concatenate([group[0] if len(group) == 1 else reduce(group) for group in groups])
     return reduced[np.argsort(order)]
 
 
@@ -201,7 +215,8 @@ def _reduceat(ufunc: np.ufunc, array: Array, indices: Any, axis: Any = 0, dtype:
     starts = np.asarray(indices, np.intp)
     lengths = np.maximum(np.diff(starts, append=len(steps)), 1)  # a start that isn't before the next gives one entry
     with np.errstate(all="ignore"):
-        return with_value(value, np.swapaxes(_reduce_segments(ufunc, steps, starts, lengths), 0, axis))
+        y = _reduce_segments(ufunc, steps, starts, lengths)
+        return _with_fold(ufunc, "reduceat", value, np.swapaxes(y, 0, axis))
 
 
 def _outer(ufunc: np.ufunc, a: Array, b: Array, /, **options: Any) -> Any:
@@ -216,10 +231,10 @@ def _define(ufunc: np.ufunc, method: str, definition: Function, *types: Any) -> 
 
 
 # floor_divide has no derivative, but its reductions have: they return a lone entry unchanged.
-for _ufunc in (*_TOTALS, *_EXTREMES, *_ASSOCIATIVE, *_INVERSES, *_STEP_BY_STEP, np.floor_divide):
+for _ufunc in (*_DIFFERENTIABLE, np.floor_divide):
     _define(_ufunc, "reduce", _reduce, ArrayLike)
     _define(_ufunc, "accumulate", _accumulate, ArrayLike)
     _define(_ufunc, "reduceat", _reduceat, ArrayLike)
 
-for _ufunc in (*_TOTALS, *_EXTREMES, *_ASSOCIATIVE, *_INVERSES, *_STEP_BY_STEP, np.ldexp, np.divmod):
+for _ufunc in (*_DIFFERENTIABLE, np.ldexp, np.divmod):
     _define(_ufunc, "outer", _outer, ArrayLike, ArrayLike)

@@ -1,5 +1,6 @@
 """Reductions and running totals at ties, zeros, NaNs and extreme scales, where differences can't judge."""
 
+import functools
 import itertools
 import weakref
 
@@ -8,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import chainrules as cr
+from chainrules.rules import ufunc_methods
 from chainrules.rules.recurrence import recurrence
 
 nan, inf = np.nan, np.inf
@@ -113,10 +115,39 @@ def test_recurrence_survives_a_product_of_factors_that_overflows():
     assert_allclose(recurrence(m, b)[-1], 1e100)
 
 
+FOLDS = [lambda u, x: u.reduce(x), lambda u, x: u.reduceat(x, [0])[0], lambda u, x: u.reduce(x[1:], initial=x[0])]
+
+
+@pytest.mark.parametrize("ufunc", [np.power, np.arctan2])
+@pytest.mark.parametrize("fold", FOLDS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_long_fold_is_right_if_numpys_is_and_else_refused(ufunc, fold, dtype):
+    x = np.linspace(1.3, 0.7, 20, dtype=dtype)
+    f, by_steps = functools.partial(fold, ufunc), functools.partial(functools.reduce, ufunc)
+    if np.isclose(f(x), by_steps(x)):
+        value, gradient = cr.value_and_grad(f)(x)
+        assert value == f(x)
+        assert_allclose(gradient, cr.grad(by_steps)(x), rtol=200 * np.finfo(dtype).eps)
+    else:
+        with pytest.raises(cr.DifferentiationError, match="NumPy's own"):
+            cr.grad(f)(x)
+
+
+@pytest.mark.parametrize("fold", FOLDS[:2])
+@pytest.mark.parametrize("transform", [cr.grad, cr.hessian, lambda f: cr.compile(cr.grad(f))])
+def test_a_loop_of_numpys_that_skips_entries_is_refused(monkeypatch, fold, transform):
+    evaluate = ufunc_methods.evaluate
+    monkeypatch.setattr(ufunc_methods, "evaluate", lambda f, x, *args, **options: evaluate(f, x[::2], *args, **options))
+    derivative = transform(functools.partial(fold, np.power))
+    assert np.isfinite(derivative(np.array([2.0, 1.0, 3.0]))).all()  # skipping a power of 1 does no harm
+    with pytest.raises(cr.DifferentiationError, match=r"NumPy's own np\.power\.reduce"):
+        derivative(np.array([2.0, 1.5, 3.0]))
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_reduceat_is_a_reduction_of_each_slice(seed):
     rng = np.random.default_rng(seed)
-    ufunc = (np.add, np.multiply, np.maximum, np.logaddexp, np.subtract, np.arctan2)[seed % 6]
+    ufunc = (np.add, np.multiply, np.maximum, np.logaddexp, np.subtract, np.fmod)[seed % 6]
     x, starts = rng.normal(size=(9, 2)), rng.integers(0, 9, 4)
     slices = [slice(i, max(j, i + 1)) for i, j in zip(starts, [*starts[1:], 9])]
     expected = cr.jacobian(lambda x: np.stack([ufunc.accumulate(x[part])[-1] for part in slices]))(x)

@@ -79,9 +79,13 @@ CASES += [
     Case(np.var, Z, [[0.1], [0.2]]).through(lambda f, a, mean: f(a, 1, mean=mean)),
     Case(np.std, M, 1, None, None, 1, True),
     Case(ufunc_methods.segment_sums, M, np.array([1, 2])),
+    Case(ufunc_methods.confirmed, "power.reduce", V, V).to_order(0),
     Case(exact_value.evaluate, np.floor, V),
     Case(exact_value.replace_value, V).through(lambda f, x: f(x, exact_value.evaluate(np.copy, x))),
 ]
+
+# On some CPUs NumPy skips entries when these fold three or more along its inner loop. test_reductions.py tries that.
+SKIPPING = (np.power, np.arctan2)
 
 for ufunc in (
     *(np.add, np.multiply, np.subtract, np.divide, np.maximum, np.minimum, np.fmax, np.fmin, np.logaddexp),
@@ -91,12 +95,13 @@ for ufunc in (
     CASES += [
         Case(ufunc.reduce, POSITIVE),
         Case(ufunc.accumulate, POSITIVE),
-        Case(ufunc.reduceat, POSITIVE.ravel(), [0, 3, 1]),
+        Case(ufunc.reduceat, POSITIVE.ravel(), [0, 2, 1, 3, 4] if ufunc in SKIPPING else [0, 3, 1]),
         Case(ufunc.outer, POSITIVE[0], POSITIVE[1:]),
     ]
 for ufunc in (np.add, np.subtract, np.divide, np.fmax, np.logaddexp, np.hypot, np.arctan2):
+    where = np.arange(12).reshape(3, 4) % 2 == 0 if ufunc in SKIPPING else MASK
     CASES += [
-        Case(ufunc.reduce, M, 0.1).through(lambda f, a, start: f(a, -1, keepdims=True, initial=start, where=MASK)),
+        Case(ufunc.reduce, M, 0.1, keepdims=True, where=where).through(lambda f, a, s, **k: f(a, -1, initial=s, **k)),
         Case(ufunc.accumulate, signed(2, 7), axis=1),
         Case(ufunc.reduceat, signed(2, 7), [1, 2, 4, 6], axis=-1),
     ]
