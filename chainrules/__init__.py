@@ -4,7 +4,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from . import bridge as bridge
-from . import rules as rules
 from .compiler import compile
 from .core import (
     AbstractZero,
@@ -56,22 +55,20 @@ from .core import (
     unthunk,
     zero_tangent,
 )
-from .engine import (
-    adapt,
-    blockwise,
-    checkpoint,
-    debug,
-    flatten,
-    grad,
-    hessian,
-    hvp,
-    is_differentiating,
-    jacobian,
-    jvp,
-    unchecked_object_arrays,
-    value_and_grad,
-    vjp,
-)
+from .core.terms import RULE_SET, declare_terms
+from .engine import blockwise
+from .engine.adapting import adapt
+from .engine.checkpointing import checkpoint
+from .engine.debugging import debug
+from .engine.flag import is_differentiating
+from .engine.flattening import flatten
+from .engine.jacobians import hessian, jacobian
+from .engine.object_arrays import unchecked_object_arrays
+from .engine.transforms import grad, hvp, jvp, value_and_grad, vjp
+
+for _library in ("rules", "scipy", "bijectors"):
+    declare_terms(f"{__name__}.{_library}", RULE_SET)
+importlib.import_module(f"{__name__}.rules")
 
 __version__ = "0.1.0"
 

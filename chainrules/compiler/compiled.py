@@ -16,7 +16,7 @@ from ..core.errors import name_of
 from ..core.parameters import Arguments, Keywords
 from ..core.registry import registry_in_force, version
 from ..engine.debugging import is_debugging
-from ..engine.trace import running_traces
+from ..engine.running import running_traces
 from .errors import TooLongError, Unrecordable
 from .recording.record import record
 from .replay import numpy_calls

@@ -24,6 +24,7 @@ from .spelling import NUMPY_CALLABLES, Function
 from .staying_lazy import StayingLazy
 from .structs import struct_of
 from .tangent import build_tangent, part_at, tangent_of
+from .terms import registrant
 from .thunks import InplaceableThunk, Thunk, unthunk
 from .trees import leaves
 from .written import WrittenRule
@@ -58,7 +59,7 @@ class RestatedCall:
         """A part of the rule, made to raise where it would compute a Dask array."""
 
         def guarded_part(*given: Any) -> Any:
-            with StayingLazy(self.f, args, ours=bool(self.match and self.match.rule.shipped)):
+            with StayingLazy(self.f, args, ours=bool(self.match and self.match.rule.traceable)):
                 return part(*given)
 
         return guarded_part
@@ -109,11 +110,6 @@ def _checked(match: Match, index: int, x: Any, dx: Any) -> Any:
     return InplaceableThunk(lazy.add_to, checked) if isinstance(lazy, InplaceableThunk) else checked
 
 
-def _is_machinery(f: Function) -> bool:
-    """Whether `f` is a private primitive through which `implicit_rule` or `finite_difference_rule` works."""
-    return isinstance(f, Primitive) and f.__module__.startswith("chainrules.core.") and f.__name__.startswith("_")
-
-
 def _split_config(args: Arguments, needed: int, usage: str) -> tuple[RuleConfig | None, Arguments]:
     config, args = (args[0], args[1:]) if args and isinstance(args[0], RuleConfig) else (None, args)
     if len(args) < needed or not callable(args[needed - 1]):
@@ -143,7 +139,7 @@ class _Direction:
             register(WrittenRule(self.direction, implementation, config, style), f, types)
             return implementation
 
-        target_of(f, types, Rule("").shipped)  # refuse at this line, before the rule is even defined
+        target_of(f, types, registrant()[2].shipped)  # refuse at this line, before the rule is even defined
         return decorate
 
     def which(self, f: Function, /, *args: Any, **kwargs: Any) -> Rule | None:
@@ -154,7 +150,7 @@ class _Direction:
     def signatures(self) -> list[Rule]:
         """All rules in force that give this direction, each with its `function` and `types`."""
         rules = current_registry().rules(self.direction)
-        return [rule for rule in rules if not isinstance(rule, OptOut) and not _is_machinery(rule.function)]
+        return [rule for rule in rules if rule.listed and not isinstance(rule, OptOut)]
 
     def __repr__(self) -> str:
         return f"chainrules.{self.direction}"

@@ -13,6 +13,7 @@ from .parameters import Arguments, Keywords, Parameters, read_parameters
 from .registration import register
 from .rule import Match, Rule
 from .spelling import Function
+from .terms import Terms
 from .zeros import NO_TANGENT
 
 Definition = TypeVar("Definition", bound=Callable[..., Any])
@@ -76,9 +77,8 @@ class ListsToArrays(CompositeRule):
     """Stands before a rule that takes arrays, when some are given as lists: it makes them arrays and calls again."""
 
     def __init__(self, rule: Rule, positions: list[int]) -> None:
-        vars(self).update(
-            {name: getattr(rule, name) for name in ("function", "types", "name", "module", "location", "shipped")}
-        )
+        for name in ("function", "types", "name", "module", "location", *Terms._fields):
+            setattr(self, name, getattr(rule, name))
         self.rule, self.positions, self.view = rule, positions, True
         self.parameters = Parameters()
 

@@ -20,6 +20,7 @@ from .registration import register
 from .rule import Match, Rule
 from .spelling import Function
 from .tangent import part_at, tangent_from_parts
+from .terms import Terms, declare_terms
 from .thunks import Thunk
 from .trees import Path, leaves, map_leaves
 from .vectors import Vector, as_vector
@@ -134,6 +135,7 @@ class DifferenceRule(Rule):
         return y, vector_to_tangent(_derivative(_Call(f, kwargs, floats), inputs, direction), y)
 
 
+declare_terms(__name__, Terms(shipped=True, listed=False))  # it runs the user's function
 register(DifferenceRule("finite_difference_rule"), _derivative, ())
 
 

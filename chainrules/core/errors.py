@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -71,17 +71,23 @@ def line_of(frame: FrameType, line: int | None = None) -> str:
     return f"{frame.f_code.co_filename}:{line or frame.f_lineno}"
 
 
+def calling_frames() -> Iterator[FrameType]:
+    """The caller's frame, then its caller's, and so on."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
 def user_line() -> str:
     """The user's innermost line on the stack, followed by the library's if they called through one."""
-    frame: FrameType | None = sys._getframe(1)
     library = None
-    while frame is not None:
+    for frame in calling_frames():
         file = frame.f_code.co_filename
         if not file.startswith(_OURS):
             if not file.startswith(_libraries()):
                 return line_of(frame) + (f" (inside {library})" if library else "")
             library = library or line_of(frame)
-        frame = frame.f_back
     return library or "an unknown line"
 
 

@@ -21,10 +21,13 @@ from .registration import register
 from .rule import Match, Rule
 from .spelling import Function
 from .tangent import Tangent, part_at
+from .terms import Terms, declare_terms
 from .thunks import Thunk
 from .trees import map_leaves
 from .vectors import Vector, as_vector, generic_vector
 from .zeros import NO_TANGENT, ZERO
+
+declare_terms(__name__, Terms(shipped=True, listed=False))  # they run the user's residual
 
 
 def _engine(config: RuleConfig | None, ability: type) -> Any:

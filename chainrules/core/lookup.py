@@ -59,12 +59,12 @@ def _resolve(registry: Registry, direction: str, f: Function, types: Any, keywor
 
 
 def _is_for_plain_arrays(rule: Rule, f: Function) -> bool:
-    return rule.shipped and not isinstance(rule, ConstantRule) and not isinstance(f, Primitive)
+    return rule.for_ndarrays and not isinstance(rule, ConstantRule) and not isinstance(f, Primitive)
 
 
 def _describes(rule: Rule, f: Function, types: tuple[type, ...]) -> bool:
-    """A shipped rule is a formula for NumPy's own arrays. It holds for a class that differs only if it names it."""
-    if not rule.shipped:
+    """A formula for NumPy's own arrays holds for a class that differs only if it names it."""
+    if not rule.for_ndarrays:
         return True
     named = [i for i, cls in enumerate(rule.types) if cls not in (object, ArrayLike, np.ndarray)]
     if isinstance(f, Primitive) and f.function is not f:  # a class's own operator or method

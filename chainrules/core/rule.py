@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from types import FrameType
 from typing import Any
 
 from .arrays import ArrayLike
 from .config import RuleConfig
-from .errors import MissingDerivativeError, RuleError, line_of, name_of, user_line
+from .errors import MissingDerivativeError, RuleError, name_of, user_line
 from .parameters import Arguments, Keywords, Layout, Parameters
 from .spelling import Function
+from .terms import registrant
 from .zeros import NotImplementedTangent
 
 REVERSE, FORWARD = "rrule", "frule"
@@ -27,13 +26,6 @@ rule_runner: ContextVar[Callable[..., Any] | None] = ContextVar("chainrules.rule
 def run_users_code(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     runner = rule_runner.get()
     return f(*args, **kwargs) if runner is None else runner(f, *args, **kwargs)
-
-
-def _registering_frame() -> FrameType:
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("chainrules.core."):
-        frame = frame.f_back
-    return frame
 
 
 class Rule:
@@ -53,11 +45,9 @@ class Rule:
     types: Types
 
     def __init__(self, name: str) -> None:
-        frame = _registering_frame()
         self.name = name
-        self.module: str = frame.f_globals.get("__name__", "")
-        self.location = line_of(frame)
-        self.shipped = self.module.startswith("chainrules.") and not self.module.startswith("chainrules.testing")
+        self.module, self.location, terms = registrant()
+        self.shipped, self.pure, self.traceable, self.for_ndarrays, self.listed = terms
 
     def __repr__(self) -> str:
         shown = (" | ".join(c.__name__ for c in t) if isinstance(t, tuple) else t.__name__ for t in self.types)

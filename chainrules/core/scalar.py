@@ -101,11 +101,11 @@ class ScalarRule(Rule):
         return tuple(map(any, zip(*self.reads)))
 
     def takes_array(self, position: int) -> bool:
-        return position < len(self.partials) and (self.partials[position] is not None or self.shipped)
+        return position < len(self.partials) and (self.partials[position] is not None or self.for_ndarrays)
 
     def evaluate(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
         """`f`'s value, as floats. A user's body may return a buffer that it uses again."""
-        if self.shipped:
+        if self.pure:
             return f(*args, **kwargs)
         y = as_numbers(f(*args, **kwargs))
         if is_array(y) and dtype_of(y).kind == "b" and any(self.partials):  # a step with a surrogate slope
@@ -116,11 +116,11 @@ class ScalarRule(Rule):
 
     def _partial(self, i: int, y: Any, operands: Sequence[Any], options: Keywords, dtype: np.dtype[Any]) -> Any:
         safe = [x if p is None else _as_numpy(x, dtype) for x, p in zip(operands, self.partials)]
-        if dtype.kind == "c" and self.shipped and all(is_array(x) and dtype_of(x).kind != "c" for x in safe):
+        if dtype.kind == "c" and self.for_ndarrays and all(is_array(x) and dtype_of(x).kind != "c" for x in safe):
             # Real operands gave a complex result, so the formula must take the complex branch too.
             safe = [x if p is None else cast(x, dtype) for x, p in zip(safe, self.partials)]
         partial: Any = self.partials[i]
-        if self.shipped:
+        if self.traceable:
             return partial(_as_numpy(y, dtype), *safe, **options)
         return run_users_code(partial, _as_numpy(y, dtype), *safe, **options)
 
@@ -154,7 +154,7 @@ class ScalarRule(Rule):
             if options.get("where", True) is not True:
                 raise match.refusal("doesn't handle `where` without `out`, which leaves entries uninitialised")
             return operands, {}
-        if not self.shipped:  # the body may overwrite its own
+        if not self.pure:  # the body may overwrite its own
             operands = [x.copy("K") if isinstance(x, np.ndarray) else x for x in operands]
         return operands, options
 
@@ -210,7 +210,7 @@ def scalar_rule(f: Function, /, *partials: Partial | None) -> None:
     if not all(partial is None or callable(partial) for partial in partials):
         raise RuleError("scalar_rule takes a function of (y, *args), or None, for each argument.")
     rule = ScalarRule(partials)
-    if not rule.shipped and callable(f):
+    if not rule.for_ndarrays and callable(f):
         _require_one_partial_each(f, len(partials))
     register(rule, f, ())
 

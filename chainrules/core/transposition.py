@@ -66,7 +66,7 @@ def _seed(match: Match, x: Any) -> Any:
 
     A user's rule gets unequal entries: a softmax cancels equal ones, and the rounding left over would look nonlinear.
     """
-    if match.rule.shipped or type(plain(x)) is not np.ndarray:
+    if match.rule.traceable or type(plain(x)) is not np.ndarray:
         return zeros_for(x) + 1 if hasattr(plain(x), "__array_function__") or np.isscalar(plain(x)) else x
     seed = zeros_for(x)
     seed[...] = generic_vector(seed.size).reshape(seed.shape)
@@ -105,7 +105,7 @@ def push_by_transposing(
     pulled, transpose = _traced(match, pull, seeds, inputs)
     pushed = transpose([ZERO if isinstance(p, Symbolic) else t for p, t in zip(pulled, directions)])
     _require_linear(match, zip(pulled, directions), zip(seeds, pushed))
-    if not match.rule.shipped and all(isinstance(p, (np.ndarray, np.generic, Symbolic)) for p in pulled):
+    if not match.rule.traceable and all(isinstance(p, (np.ndarray, np.generic, Symbolic)) for p in pulled):
         _require_odd(match, pulled, pull(*(-seed for seed in seeds)))
     return y, tangent_from_parts(y, dict(zip(outputs, pushed)))
 

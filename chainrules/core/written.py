@@ -43,20 +43,20 @@ class WrittenRule(Rule):
             args = (tuple(tangents) if self.style == "call" else (NO_TANGENT, *tangents), *args)
         if self.ability is not None:
             args = (offering(config, self.ability), *args)
-        if self.shipped or self.ability:
+        if self.traceable or self.ability:
             result = self.implementation(*args, **kwargs)
         else:
             result = run_users_code(self.implementation, *args, **kwargs)
         if not isinstance(result, tuple) or len(result) != 2 or (tangents is None and not callable(result[1])):
             wanted = "(y, pullback)" if tangents is None else "(y, dy)"
             raise match.malformed(f"it must return {wanted}, not {_describe(result)}.")
-        return result if self.shipped else (as_numbers(result[0]), result[1])
+        return result if self.for_ndarrays else (as_numbers(result[0]), result[1])
 
     def reverse(self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords) -> Any:
         if self.directions != (REVERSE,):
             return pull_by_transposing(match, config, f, args, kwargs)
         y, pullback = self._call(match, config, None, f, *match.arrange(args, kwargs))
-        if not (self.shipped or self.ability):
+        if not (self.traceable or self.ability):
             pullback = functools.partial(run_users_code, pullback)
         return y, self.for_callers(match, pullback)
 

@@ -24,12 +24,14 @@ from ..core.linear import linear_rule
 from ..core.overrides import ignore_derivatives
 from ..core.primitive import primitive
 from ..core.projection import is_zero
+from ..core.terms import MACHINERY, declare_terms
 from ..core.zeros import NO_TANGENT, ZERO
 from .repeatability import not_repeatable, same_floats
 from .transforms import jvp, vjp
 
 Function = Callable[..., Sequence[Any]]
 
+declare_terms(__name__, MACHINERY)
 linear_rule(rechunk, lambda dy, x, *args, **options: dy)  # projection restores the chunks
 
 

@@ -16,6 +16,7 @@ from ..core.interception import traced_in
 from ..core.lazy import is_lazy
 from ..core.registry import in_force, registry_in_force
 from ..core.tangent import tangent_from_parts
+from ..core.terms import MACHINERY, declare_terms
 from ..core.trees import Path, leaves, map_leaves
 from .boundary import enter, leave
 from .forward import ForwardTrace
@@ -26,6 +27,8 @@ from .traced_array import TracedArray, View
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+declare_terms(__name__, MACHINERY)
 
 
 def _floats(x: Any) -> list[Any]:

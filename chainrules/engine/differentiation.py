@@ -59,15 +59,15 @@ class Differentiation(Trace):
             return self._without_rule(f, args, kwargs)
         rule = match.rule
         if isinstance(rule, CompositeRule):
-            if rule.shipped and type(args[0] if args else None) in (list, tuple):
+            if rule.for_ndarrays and type(args[0] if args else None) in (list, tuple):
                 _require_plain_parts(f, args[0])
             y = rule.expand(match, f, args, kwargs)
             return y if rule.view else independent(y, args)
         constant, linear = isinstance(rule, ConstantRule), isinstance(rule, LinearRule)
-        if rule.shipped and not constant and not isinstance(f, Primitive):
+        if rule.for_ndarrays and not constant and not isinstance(f, Primitive):
             args = tuple(map(_numeric, args))
         guard = None if constant or linear or (isinstance(rule, ScalarRule) and not kwargs) else self.guard
-        inputs = Inputs(self, not (constant or linear), not rule.shipped, guard)
+        inputs = Inputs(self, not (constant or linear), not rule.pure, guard)
         for x in (*args, *kwargs.values()) if kwargs else args:
             inputs.add(x)
             if linear:  # a transpose keeps nothing of the first argument, and all of the rest
@@ -80,10 +80,10 @@ class Differentiation(Trace):
             y = self.derive(match, f, plain_args, plain_kwargs, inputs)
         else:
             y = self.attach(match, f(*plain_args, **plain_kwargs), lambda path, leaf: None)
-        if linear and rule.shipped:
+        if linear and rule.pure:
             if isinstance(args[0], TracedArray) and isinstance(y, TracedArray):
                 return self.note_view(y, args[0], f, plain_args[1:], plain_kwargs)
-        elif not rule.shipped:
+        elif not rule.pure:
             self._isolate(y, f, inputs)
         return y
 
@@ -121,15 +121,15 @@ class Differentiation(Trace):
                 return leaf
             if isinstance(leaf, Traced) and leaf.level >= self.level:
                 raise hidden_tracer_error(match.rule.function)
-            if match.rule.shipped and isinstance(leaf, np.ndarray) and acts_differently(type(leaf)):
+            if match.rule.for_ndarrays and isinstance(leaf, np.ndarray) and acts_differently(type(leaf)):
                 raise no_rule(match.rule.function, (leaf,), {})
-            if holds_objects(leaf) and match.rule.shipped and not isinstance(match.rule.function, Primitive):
+            if holds_objects(leaf) and match.rule.for_ndarrays and not isinstance(match.rule.function, Primitive):
                 raise TracerError(
                     f"{name_of(match.rule.function)} gave an array of objects, which can't carry a derivative, at "
                     f"{user_line()}.\nConvert its other arguments with np.asarray(data, float)."
                 )
             if not is_inexact(leaf):
-                if path or match.rule.shipped or dtype_of(leaf).kind not in "iu":
+                if path or match.rule.for_ndarrays or dtype_of(leaf).kind not in "iu":
                     return leaf
                 leaf = cast(leaf, float)  # a user's rule gives these integers a derivative, as for a quantiser
             return self.wrap(leaf, link_for(path, leaf))

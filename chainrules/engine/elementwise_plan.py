@@ -47,7 +47,7 @@ def elementwise_plan(f: Function, count: int) -> Any:
     samples = itertools.product(_SAMPLES[: None if overridden else 1], repeat=count)
     first, *others = (find(REVERSE, f, args, {}) for args in samples)
     rule: Any = first and first.rule
-    if not first or type(rule) is not ScalarRule or not rule.shipped or None in rule.partials:
+    if not first or type(rule) is not ScalarRule or not rule.pure or None in rule.partials:
         return registry.remember(f, False)
     usable = first.layout.unchanged and all(match and match.rule is rule for match in others)
     return registry.remember(f, usable and Elementwise(first, rule))

@@ -7,8 +7,11 @@ from typing import Any
 from ..core.calling import rrule
 from ..core.config import Pullback
 from ..core.primitive import primitive
+from ..core.terms import RULE_SET, declare_terms
 from ..core.zeros import NO_TANGENT
 from .running import running_traces
+
+declare_terms(__name__, RULE_SET)
 
 
 @primitive

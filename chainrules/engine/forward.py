@@ -86,7 +86,7 @@ class ForwardTrace(Differentiation):
         tangents = tuple(map(_tangent, inputs.values, parts))
         try:
             y, dy = match.rule.forward(match, CallConfig(inputs), tangents, f, args, kwargs)
-            if is_inexact(y) or not is_array(y) or not match.rule.shipped:
+            if is_inexact(y) or not is_array(y) or not match.rule.for_ndarrays:
                 dy = project_output(match, y, dy)
             result = self.attach(match, y, lambda path, leaf: as_link(part_at(dy, path)))
         except Exception as error:

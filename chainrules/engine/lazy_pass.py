@@ -43,7 +43,7 @@ class LazyPass(BackwardPass):
                 super()._walk([step])
                 continue
             rule = step[2].rule if isinstance(step[2], Match) else None
-            with StayingLazy(rule and rule.function, None, ours=rule is None or rule.shipped):
+            with StayingLazy(rule and rule.function, None, ours=rule is None or rule.traceable):
                 if self.on_lazy_values or not self._defer(step, parts):
                     super()._walk([step])
 

@@ -53,7 +53,7 @@ def explain_rule_failure(match: Match, error: Exception) -> None:
     while cause is not None and not isinstance(cause, DifferentiationError):
         cause = cause.__cause__ or cause.__context__
     untraced = isinstance(cause, (LeftNumPyError, NoRuleError)) and not isinstance(cause, MissingDerivativeError)
-    if untraced and not match.rule.shipped:
+    if untraced and not match.rule.traceable:
         raise untraceable(match, error) from error
 
 

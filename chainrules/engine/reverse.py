@@ -22,6 +22,7 @@ from ..core.primitive import primitive
 from ..core.rule import REVERSE, Match
 from ..core.scalar import ScalarRule
 from ..core.spelling import Function
+from ..core.terms import MACHINERY, declare_terms
 from ..core.trees import Path, search
 from . import steps
 from .config import CallConfig
@@ -85,7 +86,7 @@ class ReverseTrace(Differentiation):
             links = [None] * len(args)
             for source in sources:
                 links[source.input] = source.link
-            kept = args if match.rule.shipped else tuple(map(private_copy, args))  # the body may overwrite its own
+            kept = args if match.rule.pure else tuple(map(private_copy, args))  # the body may overwrite its own
             result = self.record_elementwise(match, match.rule.evaluate(f, args, {}), kept, links)
         else:
             result = self._call(match, f, args, kwargs, inputs)
@@ -159,4 +160,5 @@ def _stays(shape: tuple[int, ...], index: Any) -> Any:
     return scratch[index] == order
 
 
+declare_terms(__name__, MACHINERY)
 non_differentiable(_stays)

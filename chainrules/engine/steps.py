@@ -97,12 +97,12 @@ def call(back: BackwardPass, step: Any, dy: Any) -> None:
                 return
             dy = complete(y, dy)
     elif (isinstance(dy, float) and dy == 0) or (
-        not rule.shipped and _is_recorded_zero(dy)
+        not rule.traceable and _is_recorded_zero(dy)
     ):  # a strong zero, whatever the pullback would make of it
         return
     try:
         # A user's pullback may change its cotangent, or return a buffer that it uses again.
-        entries = pullback(dy if rule.shipped else copy_tangent(dy))
+        entries = pullback(dy if rule.pure else copy_tangent(dy))
         projected: dict[int, Any] = {}
         for index, path, link, like in wanted:
             dx = entries[index]
@@ -111,7 +111,7 @@ def call(back: BackwardPass, step: Any, dy: Any) -> None:
             elif (
                 type(dx) is InplaceableThunk
                 and _may_add_in_place(back, rule, link)
-                and (rule.shipped or not _needs_real_part(like, dy))
+                and (rule.for_ndarrays or not _needs_real_part(like, dy))
                 and back.add_in_place(link, dx, like, dy)
             ):
                 _require_buffer(match, index, back.cotangents[link], like)
@@ -122,7 +122,7 @@ def call(back: BackwardPass, step: Any, dy: Any) -> None:
             dx = unthunk(dx)
             if not (type(dx) is ndarray and type(like) is Spec and dx.shape == like.shape and dx.dtype is like.dtype):
                 dx = project_input(match, index, like, dx)
-            back.receive(link, dx if rule.shipped else private_copy(dx))
+            back.receive(link, dx if rule.pure else private_copy(dx))
     except Exception as error:
         explain_rule_failure(match, error)
         raise

@@ -183,7 +183,9 @@ class TracedArray(Traced):
     def conjugate(self, *out: Any) -> Any:
         """NumPy's method, unlike its function, returns a real array itself, so that a write to one reaches both."""
         same = not out and self.dtype.kind == "f" and isinstance(plain(self), np.ndarray)
-        return self if same and getattr(rule_for(np.conjugate, self), "shipped", False) else np.conjugate(self, *out)
+        return (
+            self if same and getattr(rule_for(np.conjugate, self), "for_ndarrays", False) else np.conjugate(self, *out)
+        )
 
     conj = conjugate
 

@@ -105,7 +105,7 @@ def _match(f: Function, values: Arguments, kwargs: Keywords) -> Any:
         return False
     found = find(REVERSE, f, *by_position(f, values, kwargs))
     parameters = parameters_of(numpy_name(f))
-    if not found or not found.rule.shipped or "out" in (*parameters.positional[: len(values)], *kwargs):
+    if not found or not found.rule.pure or "out" in (*parameters.positional[: len(values)], *kwargs):
         return False
     rule = found.rule
     match = Match(rule, parameters, len(values), tuple(kwargs))

@@ -33,7 +33,7 @@ def read(trace: ReverseTrace, f: Function, x: TracedArray, index: Any) -> Any:
     transpose = registry_in_force().cache.get(key)
     if transpose is None:
         match = find(REVERSE, f, (a, index), {})
-        shipped = match and type(match.rule) is LinearRule and match.rule.shipped
+        shipped = match and type(match.rule) is LinearRule and match.rule.pure
         transpose = registry_in_force().remember(key, match.rule.transpose if shipped else False)  # type: ignore[union-attr]
     if not transpose:
         return NotImplemented
