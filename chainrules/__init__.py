@@ -1,10 +1,8 @@
 """Write a derivative once. Have it checked, and have every engine use it."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from . import bridge as bridge
-from .compiler import compile
 from .core import (
     AbstractZero,
     ArrayLike,
@@ -21,7 +19,6 @@ from .core import (
     RuleError,
     Tangent,
     Thunk,
-    Tracer,
     TracerError,
     ZeroTangent,
     accumulate,
@@ -29,11 +26,9 @@ from .core import (
     broadcast,
     canonicalize,
     composite_rule,
-    finite_difference_rule,
     frule,
     frule_via_ad,
     ignore_derivatives,
-    implicit_rule,
     linear_rule,
     map_leaves,
     materialize,
@@ -55,20 +50,9 @@ from .core import (
     unthunk,
     zero_tangent,
 )
-from .core.terms import RULE_SET, declare_terms
-from .engine import blockwise
-from .engine.adapting import adapt
-from .engine.checkpointing import checkpoint
-from .engine.debugging import debug
-from .engine.flag import is_differentiating
-from .engine.flattening import flatten
-from .engine.jacobians import hessian, jacobian
-from .engine.object_arrays import unchecked_object_arrays
-from .engine.transforms import grad, hvp, jvp, value_and_grad, vjp
-
-for _library in ("rules", "scipy", "bijectors"):
-    declare_terms(f"{__name__}.{_library}", RULE_SET)
-importlib.import_module(f"{__name__}.rules")
+from .core import hooks as _hooks
+from .core.dispatch import registry as _registry
+from .core.dispatch import terms as _terms
 
 __version__ = "0.1.0"
 
@@ -138,14 +122,79 @@ __all__ = [
     "zero_tangent",
 ]
 
+# Importing this package loads the core alone, which is all that declaring a rule needs. The rest loads at first use.
+
+_LIBRARIES = ("rules", "scipy", "bijectors")
+_SUBPACKAGES = (*_LIBRARIES, "testing")
+_ON_SIGHT = {
+    "torch": "bridge.torch",
+    "jax": "bridge.jax",
+    "jaxlib": "bridge.jax",
+    "autograd": "bridge.autograd",
+    "pytensor": "bridge.pytensor",
+    "dask.array": "dask_arrays.kind",
+}
+"""For another package, our module that knows its values."""
+_HOOKS = {
+    "rule set": "rules",
+    "engine": "engine.config:ENGINE",
+    "foreign code": "foreign.protocol",
+    "scopes in JAX": "bridge.jax_scopes:retracing",
+}
+_HOMES = {
+    "Tracer": "tracing.tracer",
+    "adapt": "foreign.adapting.calls",
+    "blockwise": "dask_arrays.blockwise",
+    "checkpoint": "engine.checkpointing",
+    "compile": "compiler",
+    "debug": "tracing.debugging",
+    "finite_difference_rule": "blackbox.difference_rule",
+    "flatten": "engine.flattening",
+    "grad": "engine.transforms",
+    "hessian": "engine.jacobians",
+    "hvp": "engine.transforms",
+    "implicit_rule": "blackbox.implicit",
+    "is_differentiating": "engine.flag",
+    "jacobian": "engine.jacobians",
+    "jvp": "engine.transforms",
+    "unchecked_object_arrays": "foreign.object_arrays",
+    "value_and_grad": "engine.transforms",
+    "vjp": "engine.transforms",
+}
+
+for _name in _LIBRARIES:
+    _terms.declare_terms(f"{__name__}.{_name}", _terms.RULE_SET)
+for _name, _module in _ON_SIGHT.items():
+    _hooks.load_on_sight(_name, f"{__name__}.{_module}")
+_hooks.providers |= {name: f"{__name__}.{provider}" for name, provider in _HOOKS.items()}
+_registry.scope_hooks["jax"] = _hooks.Hook("scopes in JAX")
+
 if TYPE_CHECKING:  # a module's __getattr__ would make type checkers accept any misspelt name
     from . import bijectors as bijectors
     from . import scipy as scipy
     from . import testing as testing
+    from .blackbox.difference_rule import finite_difference_rule
+    from .blackbox.implicit import implicit_rule
+    from .compiler import compile
+    from .dask_arrays.blockwise import blockwise
+    from .engine.checkpointing import checkpoint
+    from .engine.flag import is_differentiating
+    from .engine.flattening import flatten
+    from .engine.jacobians import hessian, jacobian
+    from .engine.transforms import grad, hvp, jvp, value_and_grad, vjp
+    from .foreign.adapting.calls import adapt
+    from .foreign.object_arrays import unchecked_object_arrays
+    from .tracing.debugging import debug
+    from .tracing.tracer import Tracer
 else:
-    _ON_FIRST_USE = ("bijectors", "scipy", "testing")
 
-    def __getattr__(name: str) -> Any:
-        if name in _ON_FIRST_USE:
+    def __getattr__(name: str) -> object:
+        if name in _SUBPACKAGES:
             return importlib.import_module(f"{__name__}.{name}")
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        found = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return found
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__, *_SUBPACKAGES})

@@ -14,28 +14,8 @@ An engine's file (`torch`, `jax`, `autograd`, `pytensor`) is imported when its v
     pickling        the rules that travel with a pickled call
 """
 
-import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-
-from ..core.interception import load_on_sight
-from ..core.registry import scope_hooks
-
-for _package in ("torch", "jax", "autograd", "pytensor"):
-    load_on_sight(_package, f"{__name__}.{_package}")
-load_on_sight("jaxlib", f"{__name__}.jax")
-
-
-def _retracing_in_jax() -> AbstractContextManager[None]:
-    """What JAX compiled outside a rule scope must not serve inside it, nor the other way round."""
-    if not hasattr(sys.modules.get("jax"), "make_user_context"):  # not in use, or too old for the bridge
-        return nullcontext()
-    from .jax import cache_key
-
-    return cache_key(object())
-
-
-scope_hooks.append(_retracing_in_jax)
+from contextlib import contextmanager
 
 
 @contextmanager

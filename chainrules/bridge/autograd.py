@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.interception import register_tracer
-from ..core.overrides import ignore_derivatives
-from ..core.parameters import Arguments, Keywords
-from ..core.trees import map_leaves
-from ..engine.constants import Guard
+from ..core.authoring.overrides import ignore_derivatives
+from ..core.dispatch.interception import register_tracer
+from ..core.values.aliases import Arguments, Keywords
+from ..core.values.trees import map_leaves
+from ..tracing.constants import Guard
 from . import needs_extra
 from .call import detached, insert
 from .host import HostCall

@@ -9,21 +9,23 @@ from typing import Any
 
 from numpy import asarray, ndarray
 
-from ..core.arrays import Spec
+from ..core.authoring.transposition import UntraceableRuleError
+from ..core.dispatch.interception import ATOMS
+from ..core.dispatch.primitive import Primitive
+from ..core.dispatch.registry import Registry, in_force, registry_in_force
+from ..core.dispatch.rule import REVERSE, Match
+from ..core.dispatch.rule_results import project_input
 from ..core.errors import DifferentiationError, name_of
-from ..core.interception import ATOMS
-from ..core.parameters import Arguments, Keywords, by_position
-from ..core.primitive import Primitive
-from ..core.registry import Registry, in_force, registry_in_force
-from ..core.rule import REVERSE, Match
-from ..core.rule_results import project_input
-from ..core.structs import struct_of
 from ..core.tangent import part_at
-from ..core.transposition import UntraceableRuleError
-from ..core.trees import Path, map_leaves
+from ..core.values.aliases import Arguments, Keywords
+from ..core.values.arrays import Spec
+from ..core.values.parameters import by_position
+from ..core.values.structs import struct_of
+from ..core.values.trees import Path, map_leaves
+from ..core.values.variables import assigned_variables
 from ..core.zeros import AbstractZero, NotImplementedTangent
-from ..engine.constants import COPY_LIMIT, Guard
-from ..engine.inputs import Inputs, assigned_variables
+from ..tracing.constants import COPY_LIMIT, Guard
+from ..tracing.inputs import Inputs
 from .operations import Arrays, Flat, FlatPullback, Indices, Operation, Parts, Recording
 
 _FUNCTIONS: Any = struct_of(FunctionType)

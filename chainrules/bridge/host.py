@@ -8,24 +8,34 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Spec, TracerBase, acts_differently, cast, dtype_of, is_array, is_inexact, plain, shape_of
+from ..core.authoring.linear import LinearRule
+from ..core.authoring.scalar import ScalarRule
+from ..core.authoring.written import WrittenRule
+from ..core.dispatch.interception import handler_for, pack_object_arrays
+from ..core.dispatch.lookup import find
+from ..core.dispatch.primitive import hidden_tracer_error
+from ..core.dispatch.registry import registry_in_force
+from ..core.dispatch.rule import FORWARD, REVERSE, Match
 from ..core.errors import DifferentiationError, RuleError, name_of, user_line
-from ..core.interception import handler_for, pack_object_arrays
-from ..core.linear import LinearRule
-from ..core.lookup import find
-from ..core.parameters import Arguments, Keywords
-from ..core.primitive import hidden_tracer_error
 from ..core.projection import project
-from ..core.registry import registry_in_force
-from ..core.rule import FORWARD, REVERSE, Match
-from ..core.scalar import ScalarRule
 from ..core.tangent import tangent_from_parts, zeros_for
-from ..core.trees import leaves
-from ..core.written import WrittenRule
+from ..core.values.aliases import Arguments, Keywords
+from ..core.values.arrays import (
+    Spec,
+    TracerBase,
+    acts_differently,
+    cast,
+    dtype_of,
+    example_of,
+    is_array,
+    is_inexact,
+    shape_of,
+)
+from ..core.values.trees import leaves
 from ..core.zeros import ZERO
-from ..engine.constants import Guard
-from ..engine.hidden_floats import require_known
 from ..engine.passes import Tape, push
+from ..tracing.constants import Guard
+from ..tracing.hidden_floats import require_known
 from . import lending, pickling, reruns, shapes
 from .call import Call, Slot, extract, needed, scalar_forms
 from .operations import Arrays, Flat, FlatPullback, Indices, Operation, Parts
@@ -124,7 +134,7 @@ class HostCall(Call):
         return ys
 
     def _is_result(self, leaf: Any) -> bool:
-        cls: Any = type(plain(leaf))
+        cls: Any = type(example_of(leaf))
         if handler_for(cls):
             raise hidden_tracer_error(self.f)
         if not is_array(leaf):

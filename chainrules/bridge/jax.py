@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Spec
+from ..core.dispatch.interception import register_tracer
+from ..core.dispatch.primitive import hidden_tracer_error
 from ..core.errors import DifferentiationError, name_of
-from ..core.interception import register_tracer
-from ..core.parameters import Arguments, Keywords
-from ..core.primitive import hidden_tracer_error
-from ..core.trees import map_leaves
+from ..core.values.aliases import Arguments, Keywords
+from ..core.values.arrays import Spec
+from ..core.values.trees import map_leaves
 from . import needs_extra
 from .call import insert
 from .host import HostCall, Snapshot, no_such_dtype

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import TracerBase
-from ..core.primitive import hidden_tracer_error
-from ..engine.constants import COPY_LIMIT, fingerprint
+from ..core.dispatch.primitive import hidden_tracer_error
+from ..core.values.arrays import TracerBase
+from ..tracing.constants import COPY_LIMIT, fingerprint
 from .operations import Arrays, Flat
 
 ndarray = np.ndarray

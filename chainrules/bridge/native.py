@@ -8,21 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Spec, is_inexact
-from ..core.composite import CompositeRule
-from ..core.constant import ConstantRule
-from ..core.linear import LinearRule
-from ..core.lookup import find
-from ..core.overrides import ignore_derivatives
-from ..core.parameters import Arguments, Keywords, by_position
-from ..core.primitive import Primitive, hidden_tracer_error
-from ..core.registry import registry_in_force
-from ..core.rule import FORWARD, REVERSE, LeftOut, Match
-from ..core.rule_results import project_output
-from ..core.scalar import ScalarRule
+from ..core.authoring.constant import ConstantRule
+from ..core.authoring.linear import LinearRule
+from ..core.authoring.overrides import ignore_derivatives
+from ..core.authoring.scalar import ScalarRule
+from ..core.dispatch.expansion import CompositeRule
+from ..core.dispatch.lookup import find
+from ..core.dispatch.primitive import Primitive, hidden_tracer_error
+from ..core.dispatch.registry import registry_in_force
+from ..core.dispatch.rule import FORWARD, REVERSE, LeftOut, Match
+from ..core.dispatch.rule_results import project_output
 from ..core.tangent import tangent_from_parts
 from ..core.thunks import Thunk, unthunk
 from ..core.unbroadcasting import unbroadcast
+from ..core.values.aliases import Arguments, Keywords
+from ..core.values.arrays import Spec, is_inexact
+from ..core.values.parameters import by_position
 from ..core.zeros import NO_TANGENT, ZERO, Symbolic
 from . import tickets
 from .call import Call, detached, extract, needed, scalar_forms

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Spec
-from ..core.config import HasForwardMode, HasReverseMode, Pullback
-from ..core.parameters import Arguments, Keywords
+from ..core.dispatch.config import HasForwardMode, HasReverseMode
 from ..core.projection import ProjectTo, project
 from ..core.tangent import part_at, tangent_from_parts
 from ..core.thunks import unthunk
+from ..core.values.aliases import Arguments, Keywords, Pullback
+from ..core.values.arrays import Spec
 from ..core.zeros import NO_TANGENT
 from .call import extract, insert, needed
 from .operations import Arrays, Flat, FlatPullback, Indices, Parts

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.arrays import Spec
 from ..core.errors import DifferentiationError, name_of
+from ..core.values.arrays import Spec
 from . import reruns, tickets
 from .tickets import TICKET, Record
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Spec
+from ..core.authoring.overrides import ignore_derivatives
+from ..core.dispatch.interception import register_tracer
 from ..core.errors import DifferentiationError, name_of, user_line
-from ..core.interception import register_tracer
-from ..core.overrides import ignore_derivatives
-from ..core.parameters import Arguments, Keywords
+from ..core.values.aliases import Arguments, Keywords
+from ..core.values.arrays import Spec
 from . import needs_extra
 from .call import detached, insert
 from .host import HostCall, Snapshot
@@ -48,7 +48,7 @@ class Bridged(Op):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.operation = state["operation"]
-        if "pytensor.link.jax.dispatch" in sys.modules:
+        if "pytensor.node.jax.dispatch" in sys.modules:
             _register_with_jax(None)
 
     def make_node(self, *inputs: Any) -> Any:
@@ -132,7 +132,7 @@ def _narrow(fgraph: Any) -> None:
 @graph_rewriter
 def _register_with_jax(fgraph: Any) -> None:
     """Importing PyTensor's JAX back end changes JAX's settings, so this waits until that back end is asked for."""
-    from pytensor.link.jax.dispatch import jax_funcify
+    from pytensor.node.jax.dispatch import jax_funcify
 
     from .jax import bind
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import plain
 from ..core.errors import DifferentiationError, name_of
+from ..core.values.arrays import numbers_of
 
 _ENTRIES = 512
 
@@ -25,7 +25,7 @@ def excerpt(y: Any) -> Any:
 def agree(excerpts: Iterable[Any], ys: Iterable[Any]) -> bool:
     """Whether floats match their excerpts. The margin allows for rounding, and for a solver that starts warm."""
     for old, y in zip(excerpts, ys):
-        new = excerpt(np.asarray(plain(y)))
+        new = excerpt(np.asarray(numbers_of(y)))
         if old.dtype.kind in "fc" and old.tobytes() != new.tobytes():
             scale = np.abs(old[np.isfinite(old)]).max(initial=0)
             margin = 1e-4 * scale + 100 * np.finfo(old.dtype).eps * (1 + scale)

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Spec
 from ..core.errors import DifferentiationError, name_of, user_line
-from ..core.structs import struct_of
-from ..core.trees import leaves
+from ..core.values.arrays import Spec
+from ..core.values.structs import struct_of
+from ..core.values.trees import leaves
 from .operations import Arrays, Flat
 from .reruns import excerpt
 

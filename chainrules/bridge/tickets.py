@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Spec
+from ..core.values.arrays import Spec
 
 TICKET = Spec((2,), np.dtype(np.int32))
 """Eight bytes. JAX may have no 64-bit integers."""

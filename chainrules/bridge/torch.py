@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from ..core.dispatch.interception import ATOMS, register_tracer
+from ..core.dispatch.primitive import hidden_tracer_error
 from ..core.errors import DifferentiationError, name_of, user_line
-from ..core.interception import ATOMS, register_tracer
-from ..core.parameters import Arguments, Keywords
-from ..core.primitive import hidden_tracer_error
-from ..core.trees import search
-from ..engine.constants import Guard
+from ..core.values.aliases import Arguments, Keywords
+from ..core.values.trees import search
+from ..tracing.constants import Guard
 from . import needs_extra, reruns, tickets
 from .call import Call, insert
 from .host import HostCall, no_such_dtype

@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from .compiled import Compiled
+
 __all__ = ["compile"]
 
 P = ParamSpec("P")
@@ -28,6 +30,4 @@ def compile(f: Callable[P, R]) -> Callable[P, R]:
         >>> float(slope(2.0)), float(slope(3.0))
         (12.0, 27.0)
     """
-    from .compiled import Compiled  # not before it is needed, to keep `import chainrules` quick
-
     return Compiled(f)

@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any, NamedTuple
 
+from ..core.dispatch.registry import registry_in_force, version
 from ..core.errors import name_of
-from ..core.parameters import Arguments, Keywords
-from ..core.registry import registry_in_force, version
-from ..engine.debugging import is_debugging
-from ..engine.running import running_traces
+from ..core.values.aliases import Arguments, Keywords
+from ..tracing.debugging import is_debugging
+from ..tracing.running import running_traces
 from .errors import TooLongError, Unrecordable
 from .recording.record import record
 from .replay import numpy_calls
@@ -85,7 +85,7 @@ class Compiled:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         traces = running_traces()
         # `debug()` and an outer recording, which is a trace with no direction, must see each operation.
-        if is_debugging() or (traces and not all(trace.direction for trace in traces)):
+        if is_debugging() or (traces and any(trace.records for trace in traces)):
             return self.__wrapped__(*args, **kwargs)
         parts: list[Any] = [(registry_in_force(), bool(traces))]  # the function can ask `is_differentiating()`
         inputs: list[Any] = []

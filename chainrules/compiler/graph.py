@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import PYTHON_DTYPES
 from ..core.errors import user_line
-from ..core.trees import leaves
-from ..engine.traced_array import unrepeated
+from ..core.values.arrays import PYTHON_DTYPES
+from ..core.values.trees import leaves
+from ..tracing.traced_array import unrepeated
 from .errors import TooLongError
 
 MAX_OPERATIONS = 100_000

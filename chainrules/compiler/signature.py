@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import TracerBase, is_array
-from ..core.interception import handler_for
-from ..core.structs import state_of, struct_of
+from ..core.dispatch.interception import handler_for
 from ..core.tangent import Tangent
-from ..core.trees import MAX_DEPTH
+from ..core.values.arrays import TracerBase, is_array
+from ..core.values.structs import state_of, struct_of
+from ..core.values.trees import MAX_DEPTH
 from .watching.libraries import is_immutable
 
 ndarray = np.ndarray

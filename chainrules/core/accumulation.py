@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import dtype_of, shape_of
-from .structs import is_container
 from .tangent import Tangent, field, map_fields, structural, tangent_of
 from .thunks import InplaceableThunk, Thunk, unthunk
+from .values.arrays import dtype_of, shape_of
+from .values.structs import is_container
 from .zeros import ZERO, AbstractZero, Symbolic
 
 

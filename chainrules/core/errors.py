@@ -40,6 +40,10 @@ class TracerError(DifferentiationError):
     """A traced value was used in a way that would lose its derivative."""
 
 
+class ArrayKindError(DifferentiationError):
+    """A derivative needs something that one kind of array can't do."""
+
+
 class MissingDerivativeError(NoRuleError):
     """There is a rule, but it gives no derivative for one of the call's arguments."""
 

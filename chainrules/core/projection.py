@@ -7,27 +7,28 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .arrays import (
+from .tangent import Tangent, build_tangent, fields_given, part_at, primal_type, tangent_of, zeros_for
+from .thunks import InplaceableThunk, Thunk, unthunk
+from .values.arrays import (
     FLOAT64,
     Spec,
     acts_differently,
     as_array,
     cast,
     dtype_of,
+    example_of,
     holds_objects,
     is_array,
     is_inexact,
-    outline,
-    plain,
+    same_lengths,
     shape_of,
+    spec_of,
     tangent_dtype,
 )
-from .caching import cached_by_class
-from .lazy import chunked_like, is_lazy, same_lengths
-from .structs import struct_of
-from .tangent import Tangent, build_tangent, fields_given, part_at, primal_type, tangent_of, zeros_for
-from .thunks import InplaceableThunk, Thunk, unthunk
-from .trees import Path, check_depth, show_path
+from .values.caching import cached_by_class
+from .values.kinds import kind_of
+from .values.structs import struct_of
+from .values.trees import Path, check_depth, show_path
 from .zeros import NO_TANGENT, AbstractZero, NotImplementedTangent, Symbolic
 
 Projection = TypeVar("Projection", bound=Callable[[Any, Any], Any])
@@ -71,7 +72,7 @@ def fit(dx: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
 
 def _may_be_inherited(x: Any, dx: Any) -> bool:
     """NumPy gives a subclass of ndarray to whatever is computed from it: `S @ M` is "symmetric" if `S` is."""
-    cls: Any = type(plain(x))
+    cls: Any = type(example_of(x))
     return issubclass(cls, np.ndarray) and not acts_differently(cls) and is_array(dx) and shape_of(dx) == shape_of(x)
 
 
@@ -91,7 +92,7 @@ def project(x: Any, dx: Any, path: Path = (), stated: bool = False) -> Any:
         return _project_lazily(x, dx, path, stated) if _may_vary(x) else NO_TANGENT
     if type(x) is Spec:
         return fit(dx, x.shape, x.dtype if x.dtype.kind in "fc" else FLOAT64)
-    cls = type(plain(x))
+    cls = type(example_of(x))
     custom, struct = custom_projection(cls), struct_of(cls)
     if custom is not None and (stated or not _may_be_inherited(x, dx)):
         dx = unthunk(custom(x, dx))
@@ -113,7 +114,8 @@ def project(x: Any, dx: Any, path: Path = (), stated: bool = False) -> Any:
         dx = fit(dx, shape_of(x), dtype)
     except (TypeError, ValueError) as error:
         raise type(error)(f"in the field {show_path(path)}, {error}" if path else str(error)) from None
-    return chunked_like(dx, x) if cls is not np.ndarray and shape_of(x) and is_lazy(x) else dx
+    kind = kind_of(cls)
+    return kind.conform(dx, x) if kind and shape_of(x) else dx
 
 
 def _may_vary(x: Any) -> bool:
@@ -124,7 +126,7 @@ def _may_vary(x: Any) -> bool:
 def _project_lazily(x: Any, dx: Thunk, path: Path, stated: bool) -> Thunk:
     projected = Thunk(lambda: project(x, unthunk(dx), path, stated))
     # Adding in place skips the projection. A buffer of the right shape and dtype does its work for plain arrays.
-    if isinstance(dx, InplaceableThunk) and (type(x) is Spec or (is_array(x) and type(outline(x)) is Spec)):
+    if isinstance(dx, InplaceableThunk) and (type(x) is Spec or (is_array(x) and type(spec_of(x)) is Spec)):
         return InplaceableThunk(dx.add_to, projected)
     return projected
 
@@ -138,7 +140,7 @@ class ProjectTo:
     __slots__ = ("_like",)
 
     def __init__(self, x: Any) -> None:
-        self._like = outline(x) if is_inexact(x) and not custom_projection(type(plain(x))) else x
+        self._like = spec_of(x) if is_inexact(x) and not custom_projection(type(example_of(x))) else x
 
     def __call__(self, dx: Any) -> Any:
         return project(self._like, dx, stated=True)

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Spec, is_array, is_inexact, outline, plain, shape_of, tangent_dtype
-from .structs import Fields, Struct, register_kind, struct_of
 from .thunks import Thunk, unthunk
-from .trees import Path, check_depth
+from .values.arrays import Spec, example_of, is_array, is_inexact, shape_of, spec_of, tangent_dtype
+from .values.structs import Fields, Struct, register_kind, struct_of
+from .values.trees import Path, check_depth
 from .zeros import NO_TANGENT, ZERO, AbstractZero, NotImplementedTangent, Symbolic
 
 
@@ -211,7 +211,9 @@ def fields_given(t: Any, x: Any, fields: Fields) -> Fields:
         t = list(t)
     given = structural(t)
     if not isinstance(given, Tangent):
-        raise TypeError(f"the tangent of a {name} must be a Tangent({name}, ...), not a {type(plain(t)).__name__}.")
+        raise TypeError(
+            f"the tangent of a {name} must be a Tangent({name}, ...), not a {type(example_of(t)).__name__}."
+        )
     if isinstance(x, (list, tuple)) and issubclass(given.primal_type, (list, tuple)) and given._names() is None:
         if len(given) != len(x):
             raise ValueError(f"the tangent of a {name} of length {len(x)} has length {len(given)}.")
@@ -253,12 +255,12 @@ def canonicalize(t: Any) -> Any:
 
 def zeros_for(x: Any) -> Any:
     """Dense zeros in the tangent space of one number or array (or its Spec)."""
-    like: Any = x if type(x) is Spec else outline(x)
+    like: Any = x if type(x) is Spec else spec_of(x)
     dtype = like.dtype if like.dtype.kind in "fc" else tangent_dtype(x)
     if type(like) is not Spec and not isinstance(like, np.ndarray):
         return np.zeros_like(like, dtype) if hasattr(like, "__array_function__") else like.astype(dtype) * 0
     zeros = np.zeros(like.shape, dtype)
-    return zeros if like.shape or isinstance(plain(x), np.ndarray) else zeros[()]
+    return zeros if like.shape or isinstance(example_of(x), np.ndarray) else zeros[()]
 
 
 def build_tangent(x: Any, leaf: Callable[[Path, Any], Any], *, containers: bool = False, path: Path = ()) -> Any:

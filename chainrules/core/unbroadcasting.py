@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import FLOAT64, as_array, shape_of
 from .thunks import Thunk, unthunk
+from .values.arrays import FLOAT64, as_array, shape_of
 from .zeros import Symbolic
 
 _ONES = np.ones(4096)
@@ -21,7 +21,7 @@ def sum_to(dx: Any, shape: tuple[int, ...]) -> Any:
     if have == shape:
         return dx
     axes, blocks = _broadcast_axes(have, shape)
-    if not axes:  # the shapes differ only in the unknown lengths of a lazy array, which are NaN
+    if not axes:  # the shapes differ only in the unknown lengths of a deferred array, which are NaN
         return dx
     if type(dx) is not np.ndarray:
         total = dx.sum(axis=axes)

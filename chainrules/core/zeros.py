@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .errors import DifferentiationError, MissingDerivativeError, name_of, user_line
-from .parameters import parameters_of
+from .values.parameters import parameters_of
 
 _OPERATORS = {np.add: "add", np.subtract: "sub", np.multiply: "mul", np.matmul: "matmul", np.divide: "truediv"}
 

@@ -8,72 +8,71 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Spec
-from ..core.lazy import DASK, holds_lazy
 from ..core.thunks import InplaceableThunk
+from ..core.values.arrays import Spec, deferred_kind
 from ..core.zeros import NotImplementedTangent, Symbolic
-from .debugging import require_finite
-from .inputs import private_copy
+from ..tracing.debugging import require_finite
+from ..tracing.inputs import private_copy
+from ..tracing.trace import for_recording
+from ..tracing.traced import Traced
+from ..tracing.traced_array import TracedArray
+from ..tracing.writes import lifted
 from .reverse import ReverseTrace
 from .steps import BOTH, ONE, SUM, scalar_elementwise
-from .trace import for_recording
-from .traced import Traced
-from .traced_array import TracedArray
-from .writes import lifted
 
 ndarray, float64 = np.ndarray, np.float64
 _WRITABLE = (ndarray, np.generic, float, complex, Traced)
 
 
 class BackwardPass:
-    """The cotangent of each link, while they are being summed. It is None for as long as it is zero."""
+    """The cotangent of each node, while they are being summed. It is None for as long as it is zero."""
 
     buffers = (ndarray, TracedArray)
 
     def __init__(self, trace: ReverseTrace) -> None:
         self.trace = trace
-        self.cotangents: list[Any] = [None] * trace.new_link()
+        self.cotangents: list[Any] = [None] * trace.new_node()
         self.owned: set[int] = set()
-        """Links whose cotangent is a buffer that nothing else holds, so that it can be added to in place."""
+        """Nodes whose cotangent is a buffer that nothing else holds, so that it can be added to in place."""
         self.plain = not trace.nested
         """Whether the pullbacks hold plain arrays only."""
 
-    def add(self, link: int, dx: Any, fresh: bool = False) -> None:
+    def add(self, node: int, dx: Any, fresh: bool = False) -> None:
         """Add a dense cotangent. If it is `fresh`, nothing else holds it."""
-        have = self.cotangents[link]
+        have = self.cotangents[node]
         if have is None:
-            self.cotangents[link] = dx
+            self.cotangents[node] = dx
             if fresh:
-                self.owned.add(link)
+                self.owned.add(node)
         elif type(have) is not ndarray or type(dx) is not ndarray:
-            self.cotangents[link] = have + dx
-            self.owned.add(link)
-        elif link in self.owned:
+            self.cotangents[node] = have + dx
+            self.owned.add(node)
+        elif node in self.owned:
             have += dx
         else:
-            self.cotangents[link] = np.add(have, dx, out=dx if fresh else None)
-            self.owned.add(link)
+            self.cotangents[node] = np.add(have, dx, out=dx if fresh else None)
+            self.owned.add(node)
 
-    def take(self, link: int) -> Any:
+    def take(self, node: int) -> Any:
         """The cotangent, in memory that nothing else holds."""
-        # The two references are the list's and the call's. Any view, closure or second link would add one.
-        alone = hasattr(sys, "getrefcount") and sys.getrefcount(self.cotangents[link]) == 2
-        dx = self.cotangents[link]
-        if link in self.owned or (alone and type(dx) is ndarray and dx.base is None and dx.flags.writeable):
+        # The two references are the list's and the call's. Any view, closure or second node would add one.
+        alone = hasattr(sys, "getrefcount") and sys.getrefcount(self.cotangents[node]) == 2
+        dx = self.cotangents[node]
+        if node in self.owned or (alone and type(dx) is ndarray and dx.base is None and dx.flags.writeable):
             return dx
         return private_copy(dx)
 
-    def receive(self, link: int, dx: Any) -> None:
+    def receive(self, node: int, dx: Any) -> None:
         """Add a forced, projected cotangent, which may be symbolic."""
         if not isinstance(dx, Symbolic):
-            self.add(link, dx)
+            self.add(node, dx)
         elif isinstance(dx, NotImplementedTangent):
             dx.fail()
 
-    def add_in_place(self, link: int, dx: InplaceableThunk, like: Any, dy: Any) -> bool:
+    def add_in_place(self, node: int, dx: InplaceableThunk, like: Any, dy: Any) -> bool:
         """Let `dx`, which was made from `dy`, add itself. Returns False if these arrays can't be written to."""
-        buffer = self.cotangents[link]
-        if type(buffer) is not ndarray or link not in self.owned or type(dy) is not float64:
+        buffer = self.cotangents[node]
+        if type(buffer) is not ndarray or node not in self.owned or type(dy) is not float64:
             if (
                 type(like) is not Spec
                 or not isinstance(dy, _WRITABLE)
@@ -82,19 +81,19 @@ class BackwardPass:
                 return False
             if buffer is None:
                 buffer = np.zeros(like.shape, like.dtype)
-            elif link not in self.owned or not isinstance(buffer, self.buffers):
+            elif node not in self.owned or not isinstance(buffer, self.buffers):
                 buffer = np.copy(buffer)
-            self.owned.add(link)
+            self.owned.add(node)
             buffer = lifted(buffer, dy)
-        self.cotangents[link] = dx.add_to(buffer)
+        self.cotangents[node] = dx.add_to(buffer)
         return True
 
     def run(self, seeds: Iterable[tuple[int, Any]], consume: bool) -> None:
         """Send the seeds down the tape. With `consume`, each step is freed once it is done."""
         self.trace.guard.verify()
-        for link, dy in seeds:
-            dy = float64(dy) if type(dy) is float else dy  # the scalar steps' short way is for NumPy's scalars
-            self.receive(link, for_recording(dy))
+        for node, dy in seeds:
+            dy = float64(dy) if type(dy) is float else dy  # the scalar steps' fast path is for NumPy's scalars
+            self.receive(node, for_recording(dy))
         tape = self.trace.tape if consume else self.trace.tape.copy()
         self._walk_quietly(tape)
 
@@ -152,12 +151,12 @@ class DebuggingPass(BackwardPass):
 
     call: str | None = None
 
-    def add(self, link: int, dx: Any, fresh: bool = False) -> None:
-        super().add(link, dx, fresh)
+    def add(self, node: int, dx: Any, fresh: bool = False) -> None:
+        super().add(node, dx, fresh)
         if self.call is not None:
-            require_finite(self.cotangents[link], self.call)  # the sum, as finite terms can overflow
+            require_finite(self.cotangents[node], self.call)  # the sum, as finite terms can overflow
 
-    def add_in_place(self, link: int, dx: InplaceableThunk, like: Any, dy: Any) -> bool:
+    def add_in_place(self, node: int, dx: InplaceableThunk, like: Any, dy: Any) -> bool:
         return False
 
     def _walk(self, tape: list[Any]) -> None:
@@ -166,14 +165,9 @@ class DebuggingPass(BackwardPass):
             super()._walk([tape.pop()])
 
 
-def backward(trace: ReverseTrace, seeds: Iterable[tuple[int, Any]], consume: bool) -> BackwardPass:
-    kind = DebuggingPass if trace.calls else BackwardPass
-    if DASK in sys.modules:
-        seeds = list(seeds)
-        if trace.lazy or holds_lazy(seeds):
-            from .lazy_pass import LazyDebuggingPass, LazyPass  # they build on the classes above
-
-            kind = LazyDebuggingPass if trace.calls else LazyPass
-    back = kind(trace)
+def backward(trace: ReverseTrace, seeds: list[tuple[int, Any]], consume: bool) -> BackwardPass:
+    deferred = trace.deferred or deferred_kind(seeds)
+    cls = deferred.backward_pass(bool(trace.calls)) if deferred else DebuggingPass if trace.calls else BackwardPass
+    back = cls(trace)
     back.run(seeds, consume)
     return back

@@ -9,21 +9,19 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from ..core import HasForwardMode, HasReverseMode, NoTangent, frule, primitive, rrule
-from ..core.arrays import is_inexact
-from ..core.delivery import Delivery
+from ..core.dispatch.interception import traced_in
+from ..core.dispatch.registry import in_force, registry_in_force
+from ..core.dispatch.terms import MACHINERY, declare_terms
 from ..core.errors import DifferentiationError, name_of, user_line
-from ..core.interception import traced_in
-from ..core.lazy import is_lazy
-from ..core.registry import in_force, registry_in_force
 from ..core.tangent import tangent_from_parts
-from ..core.terms import MACHINERY, declare_terms
-from ..core.trees import Path, leaves, map_leaves
-from .boundary import enter, leave
+from ..core.values.arrays import deferred_kind, is_inexact
+from ..core.values.trees import Path, leaves, map_leaves
+from ..tracing.boundary import enter, leave
+from ..tracing.reruns import not_repeatable, same_floats
+from ..tracing.traced import Traced
+from ..tracing.traced_array import TracedArray, View
 from .forward import ForwardTrace
 from .passes import Tape, push
-from .repeatability import not_repeatable, same_floats
-from .traced import Traced
-from .traced_array import TracedArray, View
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -96,7 +94,7 @@ def checkpointed_frule(config: Any, tangents: Any, f: Any, call: Any) -> Any:
     return y, tangent_from_parts(y, parts)
 
 
-class _WithPresentRules:
+class WithPresentRules:
     """`function`, run under the rules that are in force now: the call's `rule_scope` may end before the pullback."""
 
     def __init__(self, function: Callable[[], Any]) -> None:
@@ -106,17 +104,13 @@ class _WithPresentRules:
         with in_force(self.rules):
             return self.function()
 
-    def __reduce__(self) -> Any:  # for a Dask worker, which has the shipped rules already
-        with in_force(self.rules):
-            return Delivery(self.function).__reduce__()
-
 
 @rrule.register(checkpointed_call, config=HasReverseMode)
 def checkpointed_rrule(config: Any, f: Any, call: Any) -> Any:
     y, line = f(call), user_line()
     constants = [x for x in _floats(call) if not getattr(config, "wants", is_inexact)(x)]
 
-    @_WithPresentRules
+    @WithPresentRules
     def record() -> Tape:
         idle = set(map(id, constants))  # not sooner, as pickling changes them
         return Tape(_run_again, (call,), [lambda x: is_inexact(x) and id(x) not in idle], once=True, writable=True)
@@ -151,10 +145,10 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
         if not any(isinstance(x, Traced) for x in traced_in(call)):
             return f(*args, **kwargs)
         arrays = _floats(call)
-        if any(map(is_lazy, arrays)):  # a Dask graph holds no data to free, and two runs of it can't be compared
+        if deferred_kind(arrays):  # its tape holds no data to free, and two runs of it can't be compared
             return f(*args, **kwargs)
         y, written, views = checkpointed_call(call)
-        if any(map(is_lazy, _floats(y))):  # from a global
+        if deferred_kind(_floats(y)):  # from a global
             return f(*args, **kwargs)
         for place in written:
             if sum(_may_overlap(arrays[place], other) for other in arrays) > 1:

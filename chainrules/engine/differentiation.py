@@ -2,56 +2,64 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import acts_differently, as_numbers, cast, dtype_of, holds_objects, is_array, is_inexact, plain
-from ..core.composite import CompositeRule
-from ..core.constant import ConstantRule
+from ..core.authoring.constant import ConstantRule
+from ..core.authoring.linear import LinearRule
+from ..core.authoring.scalar import ScalarRule
+from ..core.dispatch.expansion import CompositeRule
+from ..core.dispatch.interception import traced_in
+from ..core.dispatch.lookup import find
+from ..core.dispatch.primitive import Primitive, hidden_tracer_error
+from ..core.dispatch.rule import REVERSE, Match
 from ..core.errors import TracerError, name_of, user_line
-from ..core.interception import traced_in
-from ..core.lazy import DASK, holds_lazy, without_unread_data
-from ..core.linear import LinearRule
-from ..core.lookup import find
-from ..core.parameters import Arguments, Keywords, by_position
-from ..core.primitive import Primitive, hidden_tracer_error
-from ..core.rule import REVERSE, Match
-from ..core.scalar import ScalarRule
-from ..core.spelling import Function
-from ..core.staying_lazy import StayingLazy
-from ..core.trees import leaves, map_leaves
+from ..core.values.aliases import Arguments, Function, Keywords
+from ..core.values.arrays import (
+    acts_differently,
+    as_numbers,
+    cast,
+    dtype_of,
+    example_of,
+    holds_objects,
+    is_array,
+    is_inexact,
+)
+from ..core.values.parameters import by_position
+from ..core.values.trees import leaves, map_leaves
+from ..tracing.hidden_floats import require_known
+from ..tracing.inputs import Inputs, private_copy
+from ..tracing.reporting import no_rule
+from ..tracing.sharing import independent, memory_of, overlap
+from ..tracing.trace import TRACER_CLASSES, Trace
+from ..tracing.traced import Traced
+from ..tracing.traced_array import TracedArray, View
 from .elementwise_plan import NUMBERS, elementwise_plan
-from .hidden_floats import require_known
-from .inputs import Inputs, private_copy
-from .reporting import no_rule
-from .sharing import independent, memory_of, overlap
-from .trace import TRACER_CLASSES, Trace
-from .traced import Traced
-from .traced_array import TracedArray, View
 
 
 class Differentiation(Trace):
     """A trace that applies rules. Subclasses define `derive`, `elementwise` and `write`."""
 
+    differentiates = True
+    direction: str
+
     def derive(self, match: Match, f: Function, args: Arguments, kwargs: Keywords, inputs: Inputs) -> Any:
         """Run the rule on the plain `args`, and return its result with tracers in it."""
         raise NotImplementedError
 
-    def elementwise(self, match: Match, f: Function, operands: list[Any], links: Any) -> Any:
-        """Apply a scalar rule. At least one of the links is not None."""
+    def elementwise(self, match: Match, f: Function, operands: list[Any], nodes: Any) -> Any:
+        """Apply a scalar rule. At least one of the nodes is not None."""
         raise NotImplementedError
 
     def apply(self, f: Function, args: Arguments, kwargs: Keywords, guarded: bool = False) -> Any:
-        """`guarded` says that Dask has already been forbidden to compute."""
+        """`guarded` says that the call is inside the guard of its deferred arrays already."""
         if not self.live:
             return self._after_the_end(f, args, kwargs)
-        if DASK in sys.modules and not guarded and holds_lazy((*args, *kwargs.values())):
-            self.meet_lazy()
-            with StayingLazy(f, args):
-                return self.apply(f, without_unread_data(f, args), kwargs, True)
+        if not guarded and (kind := self.meet(*args, *kwargs.values())):
+            with kind.guard(f, args):
+                return self.apply(f, kind.unread(f, args), kwargs, True)
         if kwargs:
             args, kwargs = by_position(f, args, kwargs)
         match = find(self.direction, f, args, kwargs)
@@ -105,12 +113,12 @@ class Differentiation(Trace):
             if isinstance(leaf, TracedArray) and leaf.owner is self:
                 related = by_memory.get(id(memory_of(leaf.value)), ())
                 parent = next((x for x, value in related if overlap(leaf.value, value)), None)
-                leaf.value, leaf.link = private_copy(leaf.value), self.hold(leaf.link)
+                leaf.value, leaf.node = private_copy(leaf.value), self.hold(leaf.node)
                 if parent is not None:
                     leaf.view_of = View(parent, f, None, {}, False)
 
-    def attach(self, match: Match, y: Any, link_for: Callable[[Any, Any], Any]) -> Any:
-        """Wrap each float in a rule's result, with the link that `link_for(path, leaf)` gives."""
+    def attach(self, match: Match, y: Any, node_for: Callable[[Any, Any], Any]) -> Any:
+        """Wrap each float in a rule's result, with the node that `node_for(path, leaf)` gives."""
 
         def visit(path: Any, leaf: Any) -> Any:
             if not is_array(leaf):
@@ -132,16 +140,16 @@ class Differentiation(Trace):
                 if path or match.rule.for_ndarrays or dtype_of(leaf).kind not in "iu":
                     return leaf
                 leaf = cast(leaf, float)  # a user's rule gives these integers a derivative, as for a quantiser
-            return self.wrap(leaf, link_for(path, leaf))
+            return self.wrap(leaf, node_for(path, leaf))
 
         cls = TRACER_CLASSES.get(type(y))
         outer = cls is not None and isinstance(y, Traced) and y.level < self.level
-        if outer and type(plain(y)) in TRACER_CLASSES and y.dtype.kind in "fc":
-            return self.wrap(y, link_for((), y))
+        if outer and type(example_of(y)) in TRACER_CLASSES and y.dtype.kind in "fc":
+            return self.wrap(y, node_for((), y))
         if cls is not None and (
             (type(y) is np.ndarray and y.dtype.kind in "fc") or not isinstance(y, (Traced, np.ndarray))
         ):
-            return self.wrap(y, link_for((), y))
+            return self.wrap(y, node_for((), y))
         return map_leaves(visit, y)
 
     def constant_result(self, f: Function, y: Any, arguments: list[Any]) -> Any:
@@ -181,7 +189,7 @@ class Differentiation(Trace):
     def on_operands(self, f: Function, args: Arguments) -> Any:
         plan = elementwise_plan(f, len(args))
         opened = plan and len(plan.rule.partials) == len(args) and self._open(args)
-        if not opened or all(link is None for link in opened[1]):
+        if not opened or all(node is None for node in opened[1]):
             return NotImplemented
         return self.elementwise(plan.match, f, *opened)
 
@@ -191,17 +199,17 @@ class Differentiation(Trace):
         return f(*opened[0]) if match and type(match.rule) is ConstantRule else NotImplemented
 
     def _open(self, args: Arguments) -> Any:
-        """The values and links of operands that are, or stand for, ndarrays of numbers or `NUMBERS`.
+        """The values and nodes of operands that are, or stand for, ndarrays of numbers or `NUMBERS`.
 
         The values must stay a list. `f(*values)` would pass a tuple on as it is, and if nothing else held a large
         array in it, NumPy would take that for a temporary and let an operator overwrite it with the result.
         """
-        values, links = [], []
+        values, nodes = [], []
         for x in args:
-            link = None
+            node = None
             if isinstance(x, Traced):
                 if x.level == self.level:
-                    x, link = x.held()
+                    x, node = x.held()
                 elif x.level > self.level:
                     return None
             value = x
@@ -210,8 +218,8 @@ class Differentiation(Trace):
             if type(value) not in NUMBERS and (type(value) is not np.ndarray or value.dtype.kind not in "fciub"):
                 return None
             values.append(x)
-            links.append(link)
-        return (values, links) if self.quick else None
+            nodes.append(node)
+        return (values, nodes) if self.quick else None
 
 
 def _numeric(x: Any) -> Any:

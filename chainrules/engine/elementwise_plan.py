@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from ..core.lookup import find, rule_name
-from ..core.registry import registry_in_force
-from ..core.rule import REVERSE, Match
-from ..core.scalar import ScalarRule
-from ..core.spelling import Function
+from ..core.authoring.scalar import ScalarRule
+from ..core.dispatch.lookup import find, rule_name
+from ..core.dispatch.registry import registry_in_force
+from ..core.dispatch.rule import REVERSE, Match
+from ..core.values.aliases import Function
 
 NUMBERS = frozenset({np.float64, float, int})
 _SAMPLES = (np.zeros(1), np.float64(0), np.float32(0), np.int64(0), 0.0, 0)
 
 
 class Elementwise:
-    """What the short ways need to know of a scalar rule with one or two operands, laid out for quick reading."""
+    """What the fast paths need to know of a scalar rule with one or two operands, laid out for quick reading."""
 
     __slots__ = ("all_reads", "first", "first_reads", "match", "rule", "second", "second_reads")
 
@@ -38,7 +38,7 @@ def _is_one(partial: Any, reads: tuple[bool, ...]) -> bool:
 def elementwise_plan(f: Function, count: int) -> Any:
     """The `Elementwise` for `f`, if one shipped scalar rule serves ndarrays and the usual numbers; else False.
 
-    It is remembered under the key `f`, where the short ways look first.
+    It is remembered under the key `f`, where the fast paths look first.
     """
     registry = registry_in_force()
     if (known := registry.cache.get(f)) is not None:

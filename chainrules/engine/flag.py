@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..core.calling import rrule
-from ..core.config import Pullback
-from ..core.primitive import primitive
-from ..core.terms import RULE_SET, declare_terms
+from ..core.authoring.calling import rrule
+from ..core.dispatch.primitive import primitive
+from ..core.dispatch.terms import RULE_SET, declare_terms
+from ..core.values.aliases import Pullback
 from ..core.zeros import NO_TANGENT
-from .running import running_traces
+from ..tracing.running import running_traces
 
 declare_terms(__name__, RULE_SET)
 
@@ -17,7 +17,7 @@ declare_terms(__name__, RULE_SET)
 @primitive
 def is_differentiating() -> bool:
     """Whether the calling code runs inside a function that is being differentiated, in this thread or task."""
-    return any(trace.live and trace.direction for trace in running_traces())
+    return any(trace.live and trace.differentiates for trace in running_traces())
 
 
 @rrule.register(is_differentiating)

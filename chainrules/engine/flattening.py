@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import acts_differently, as_array, attributes_of, dtype_of, is_inexact, plain
 from ..core.errors import DifferentiationError, user_line
 from ..core.thunks import Thunk
-from ..core.trees import Path, map_leaves, show_path
-from ..core.vectors import as_vector
+from ..core.values.arrays import acts_differently, as_array, attributes_of, dtype_of, example_of, is_inexact
+from ..core.values.trees import Path, map_leaves, show_path
 from ..core.zeros import ZeroTangent
-from .boundary import differentiable
+from ..tracing.boundary import differentiable
+from .vectors import as_vector
 
 
 def flatten(x: Any) -> tuple[Any, Callable[[Any], Any]]:
@@ -52,7 +52,7 @@ def flatten(x: Any) -> tuple[Any, Callable[[Any], Any]]:
 
 
 def _require_flattenable(leaf: Any, path: Path) -> None:
-    value = plain(leaf)
+    value = example_of(leaf)
     if isinstance(value, (ZeroTangent, Thunk)):
         fix = "Its size is unknown. Flatten chainrules.zero_tangent(x) + dx, which has an array for each float of x."
     elif isinstance(value, np.ndarray) and is_inexact(value) and acts_differently(type(value)):

@@ -1,4 +1,4 @@
-"""Forward mode: each traced value carries its tangent as its link."""
+"""Forward mode: each traced value carries its tangent as its node."""
 
 from __future__ import annotations
 
@@ -7,30 +7,29 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import FLOAT64, dtype_of, is_array, is_inexact, shape_of
+from ..core.authoring.strong_zero import has_nan
+from ..core.dispatch.interception import ATOMS
+from ..core.dispatch.rule import FORWARD, Match
+from ..core.dispatch.rule_results import project_output
 from ..core.errors import user_line
-from ..core.interception import ATOMS
-from ..core.parameters import Arguments, Keywords
 from ..core.projection import force, has_custom_projections, project
-from ..core.rule import FORWARD, Match
-from ..core.rule_results import project_output
-from ..core.spelling import Function
-from ..core.strong_zero import has_nan
-from ..core.structs import struct_of
 from ..core.tangent import part_at, tangent_from_parts
-from ..core.trees import Path
+from ..core.values.aliases import Arguments, Function, Keywords
+from ..core.values.arrays import FLOAT64, dtype_of, is_array, is_inexact, shape_of
+from ..core.values.structs import struct_of
+from ..core.values.trees import Path
 from ..core.zeros import NO_TANGENT, ZERO, AbstractZero, NotImplementedTangent
-from .config import CallConfig
-from .debugging import describe_call, require_finite
+from ..tracing.debugging import describe_call, require_finite
+from ..tracing.inputs import Inputs, private_copy
+from ..tracing.reporting import explain_rule_failure
+from ..tracing.traced_array import TracedArray
+from ..tracing.writes import assign
+from .call_config import CallConfig
 from .differentiation import Differentiation
 from .elementwise_plan import NUMBERS
-from .inputs import Inputs, private_copy
-from .reporting import explain_rule_failure
-from .traced_array import TracedArray
-from .writes import assign
 
 
-def as_link(tangent: Any) -> Any:
+def as_node(tangent: Any) -> Any:
     if isinstance(tangent, NotImplementedTangent):
         tangent.fail()
     return None if isinstance(tangent, AbstractZero) else tangent
@@ -40,22 +39,22 @@ _PLAIN = NUMBERS | {np.ndarray}
 
 
 @np.errstate(all="ignore")
-def _push_real(partials: Any, links: Any, y: Any, operands: Sequence[Any]) -> Any:
+def _push_real(partials: Any, nodes: Any, y: Any, operands: Sequence[Any]) -> Any:
     """The tangent of an elementwise result, if everything is plain float64 and no strong zero is needed; else None."""
     dy = None
-    for x, partial, link in zip(operands, partials, links):
+    for x, partial, node in zip(operands, partials, nodes):
         if getattr(x, "dtype", FLOAT64) is not FLOAT64 or (
-            link is not None and (partial is None or type(link) not in _PLAIN)
+            node is not None and (partial is None or type(node) not in _PLAIN)
         ):
             return None
     try:
-        for partial, link in zip(partials, links):
-            if link is not None:
+        for partial, node in zip(partials, nodes):
+            if node is not None:
                 slope = partial(y, *operands)
                 term = (
-                    link
+                    node
                     if type(slope) is int and slope == 1
-                    else (np.float64(link) if type(link) is float else link) * slope
+                    else (np.float64(node) if type(node) is float else node) * slope
                 )
                 dy = term if dy is None else dy + term
     except (ArithmeticError, AttributeError):  # Python's numbers, which the general way converts
@@ -67,28 +66,28 @@ def _push_real(partials: Any, links: Any, y: Any, operands: Sequence[Any]) -> An
 class ForwardTrace(Differentiation):
     direction = FORWARD
 
-    def hold(self, link: Any) -> Any:
-        return private_copy(link)
+    def hold(self, node: Any) -> Any:
+        return private_copy(node)
 
-    def elementwise(self, match: Match, f: Function, operands: list[Any], links: Any) -> Any:
+    def elementwise(self, match: Match, f: Function, operands: list[Any], nodes: Any) -> Any:
         rule: Any = match.rule
         y = f(*operands)
-        dy = _push_real(rule.partials, links, y, operands) if type(y) in _PLAIN else None
+        dy = _push_real(rule.partials, nodes, y, operands) if type(y) in _PLAIN else None
         if dy is not None:
             return self.wrap(y, dy)
-        dy = rule.push([ZERO if link is None else link for link in links], y, operands, {})
-        return self.attach(match, y, lambda path, leaf: as_link(project_output(match, leaf, dy)))
+        dy = rule.push([ZERO if node is None else node for node in nodes], y, operands, {})
+        return self.attach(match, y, lambda path, leaf: as_node(project_output(match, leaf, dy)))
 
     def derive(self, match: Match, f: Function, args: Arguments, kwargs: Keywords, inputs: Inputs) -> Any:
         parts: list[dict[Path, Any]] = [{} for _ in inputs.values]
         for source in inputs.sources:
-            parts[source.input][source.path] = source.link
+            parts[source.input][source.path] = source.node
         tangents = tuple(map(_tangent, inputs.values, parts))
         try:
             y, dy = match.rule.forward(match, CallConfig(inputs), tangents, f, args, kwargs)
             if is_inexact(y) or not is_array(y) or not match.rule.for_ndarrays:
                 dy = project_output(match, y, dy)
-            result = self.attach(match, y, lambda path, leaf: as_link(part_at(dy, path)))
+            result = self.attach(match, y, lambda path, leaf: as_node(part_at(dy, path)))
         except Exception as error:
             explain_rule_failure(match, error)
             raise
@@ -96,17 +95,17 @@ class ForwardTrace(Differentiation):
             require_finite(dy, describe_call(f))
         return result
 
-    def write(self, root: TracedArray, index: Any, value: Any, link: Any) -> Any:
-        if link is None:
-            return None if root.link is None else assign(root.link, index, 0)
+    def write(self, root: TracedArray, index: Any, value: Any, node: Any) -> Any:
+        if node is None:
+            return None if root.node is None else assign(root.node, index, 0)
         if self.debugging:
-            require_finite(link, f"the value written at {user_line()}")
-        if dtype_of(link).kind == "c" and root.dtype.kind != "c":
-            link = np.real(link)
-        buffer = root.link
+            require_finite(node, f"the value written at {user_line()}")
+        if dtype_of(node).kind == "c" and root.dtype.kind != "c":
+            node = np.real(node)
+        buffer = root.node
         if not isinstance(buffer, (np.ndarray, TracedArray)):  # none yet, or the scalar tangent of a 0-d array
             buffer = np.zeros(root.shape, root.dtype) if buffer is None else np.copy(buffer)
-        return assign(buffer, index, link)
+        return assign(buffer, index, node)
 
 
 def _tangent(x: Any, parts: dict[Path, Any]) -> Any:

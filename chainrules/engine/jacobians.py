@@ -8,15 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import dtype_of, is_inexact, shape_of
-from ..core.compute_guard import NotLazyError
 from ..core.errors import DifferentiationError, user_line
-from ..core.lazy import has_unknown_size, is_lazy
 from ..core.tangent import build_tangent, tangent_from_parts, zeros_for
-from ..core.trees import Path, leaves
+from ..core.values.arrays import deferred_kind, dtype_of, has_unknown_size, is_inexact, shape_of
+from ..core.values.trees import Path, leaves
 from ..core.zeros import NO_TANGENT
+from ..tracing.reruns import not_repeatable, same_floats
 from .passes import Tape, push
-from .repeatability import not_repeatable, same_floats
 from .transforms import Argnums, P, Transformed, grad
 
 Floats = dict[Path, Any]
@@ -61,10 +59,10 @@ def _block(slices: list[Floats], path: Path, like: Any, axis: int, y: Any, x: An
 
 
 def _by_rows(tape: Tape, ys: Floats, xs: Floats) -> Blocks:
-    links, blocks = {leaf.path: leaf.link for leaf in tape.outputs}, {}
+    nodes, blocks = {leaf.path: leaf.node for leaf in tape.outputs}, {}
     for out, y in ys.items():
-        link = links.get((0, *out))
-        rows = [] if link is None else list(_over_basis(y, lambda unit, link=link: tape.parts([(link, unit)])))  # type: ignore[misc]
+        node = nodes.get((0, *out))
+        rows = [] if node is None else list(_over_basis(y, lambda unit, node=node: tape.parts([(node, unit)])))  # type: ignore[misc]
         blocks.update({(out, path): _block(rows, path, x, 0, y, x) for path, x in xs.items()})
     return blocks
 
@@ -99,10 +97,11 @@ def _jacobian(how: Transformed, f: Callable[..., Any], args: list[Any]) -> Any:
             f"one matrix can't hold the derivative of a complex result by a complex argument, at {user_line()}.\n"
             "Pass the real and imaginary parts as real arguments, or use jvp or vjp."
         )
-    if any(map(has_unknown_size, (*ys.values(), *xs.values()))):
-        raise NotLazyError(
-            "jacobian", "a lazy mask has made a length unknown.", "Mask with np.where, or use jvp or vjp."
-        )
+    for x in (*ys.values(), *xs.values()):
+        if (kind := deferred_kind(x)) and has_unknown_size(x):
+            raise kind.refusal(
+                "jacobian", "a mask has made a length unknown.", "Mask with np.where, or use jvp or vjp."
+            )
     ways = [lambda: _by_rows(tape, ys, xs), lambda: _by_columns(f, args, ys, xs)]
     if 2 * _size(xs) < _size(ys):  # a column runs the function again, and a row only its tape
         ways.reverse()
@@ -114,7 +113,7 @@ def _jacobian(how: Transformed, f: Callable[..., Any], args: list[Any]) -> Any:
         except DifferentiationError:
             raise refusal from None
         # What one direction refuses as singular, the other may return as NaN.
-        if any(is_lazy(block) or not np.all(np.isfinite(block)) for block in blocks.values()):
+        if any(deferred_kind(block) or not np.all(np.isfinite(block)) for block in blocks.values()):
             raise
 
     def for_result(out: Path, result: Any) -> Any:

@@ -8,21 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import cast, is_inexact, tangent_dtype
 from ..core.projection import project
 from ..core.tangent import part_at, tangent_from_parts
 from ..core.thunks import unthunk
-from ..core.trees import Path
+from ..core.values.arrays import cast, is_inexact, tangent_dtype
+from ..core.values.trees import Path
 from ..core.zeros import Symbolic
+from ..tracing.boundary import Leaf, enter, leave, ordinary, projected_parts
+from ..tracing.inputs import private_copy
+from ..tracing.leaving import foreign
+from ..tracing.trace import Trace, for_recording
+from ..tracing.traced_array import TracedArray
 from .backward import backward
-from .boundary import Leaf, enter, leave, ordinary, projected_parts
-from .caught_errors import note_errors
-from .forward import ForwardTrace, as_link
-from .inputs import private_copy
+from .forward import ForwardTrace, as_node
 from .quick import QuickTrace
-from .rechecking import after_error, after_result
-from .trace import Trace, for_recording
-from .traced_array import TracedArray
 
 Wanted = Callable[[Any], bool]
 
@@ -32,16 +31,14 @@ def _run(trace: Trace, f: Callable[..., Any], xs: Sequence[Any], traced: Sequenc
     try:
         y, outputs = trace.run(lambda: leave(trace, f(*traced)))
     except Exception as error:
-        return None, [], after_error(trace, f, xs, error)
-    if trace.errors:
-        note_errors(trace)
-    return y, outputs, trace.unpacked and after_result(trace, f, xs, y)
+        return None, [], foreign.target.after_error(trace, f, xs, error)
+    return y, outputs, (trace.errors or trace.unpacked) and foreign.target.after_result(trace, f, xs, y)
 
 
-def _link(trace: QuickTrace, wants: Any, writable: bool, path: Path, leaf: Any) -> Any:
+def _node(trace: QuickTrace, wants: Any, writable: bool, path: Path, leaf: Any) -> Any:
     """A leaf's place on the tape; None to trace it as a constant; False to leave it plain."""
     if wants is None or wants(leaf):
-        return trace.new_link()
+        return trace.new_node()
     return None if writable else False
 
 
@@ -67,10 +64,10 @@ class Tape:
         traced, self.inputs = [], []
         for i, x in enumerate(xs):
             if wanted is None and type(x) is np.ndarray and x.dtype.kind == "f":  # the commonest argument
-                link = trace.new_link()
-                x, found = TracedArray(trace, keep(x), link), [Leaf((), link, x)]
+                node = trace.new_node()
+                x, found = TracedArray(trace, keep(x), node), [Leaf((), node, x)]
             else:
-                x, found = enter(trace, x, functools.partial(_link, trace, wanted and wanted[i], writable), keep)
+                x, found = enter(trace, x, functools.partial(_node, trace, wanted and wanted[i], writable), keep)
             traced.append(x)
             self.inputs.append(found)
         self.y, self.outputs, again = _run(trace, f, xs, traced)
@@ -84,15 +81,15 @@ class Tape:
         pulled = []
         for found in self.inputs:
             parts = {}
-            for path, link, _ in found:
-                if back.cotangents[link] is not None:
-                    parts[path] = back.take(link)
+            for path, node, _ in found:
+                if back.cotangents[node] is not None:
+                    parts[path] = back.take(node)
             pulled.append(parts)
         return pulled
 
     def seeds(self, dy: Any) -> list[tuple[int, Any]]:
         dy = project(self.y, unthunk(dy))
-        return [(leaf.link, part_at(dy, leaf.path)) for leaf in self.outputs]
+        return [(leaf.node, part_at(dy, leaf.path)) for leaf in self.outputs]
 
     def parts(self, seeds: list[tuple[int, Any]]) -> dict[Path, Any]:
         """The non-zero cotangents, by their path in the list of arguments."""
@@ -117,12 +114,12 @@ def push(f: Callable[..., Any], xs: Sequence[Any], dxs: Sequence[Any]) -> tuple[
         if not isinstance(dx, Symbolic) and tangent_dtype(x) is not None and not is_inexact(x):
             x = cast(x, float)  # integers that move
 
-        def link_for(path: Path, leaf: Any, dx: Any = dx) -> Any:
-            link = for_recording(as_link(part_at(dx, path)))
-            return link if isinstance(link, np.ndarray) else private_copy(link)
+        def node_for(path: Path, leaf: Any, dx: Any = dx) -> Any:
+            node = for_recording(as_node(part_at(dx, path)))
+            return node if isinstance(node, np.ndarray) else private_copy(node)
 
-        traced.append(enter(trace, x, link_for, lambda array: array)[0])
+        traced.append(enter(trace, x, node_for, lambda array: array)[0])
     y, outputs, again = _run(trace, f, xs, traced)
     if again:
         return push(again, xs, dxs)
-    return y, {leaf.path: private_copy(leaf.link) for leaf in outputs}
+    return y, {leaf.path: private_copy(leaf.node) for leaf in outputs}

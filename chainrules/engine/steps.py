@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.accumulation import copy_tangent
-from ..core.arrays import Spec, dtype_of, is_array, shape_of
-from ..core.calling import complete
+from ..core.authoring.calling import complete
+from ..core.authoring.linear import LinearRule
+from ..core.authoring.scalar import ScalarRule
+from ..core.dispatch.rule import Match
+from ..core.dispatch.rule_results import project_input
 from ..core.errors import DifferentiationError
-from ..core.linear import LinearRule
 from ..core.projection import fit, force, has_custom_projections, is_zero, project
-from ..core.rule import Match
-from ..core.rule_results import project_input
-from ..core.scalar import ScalarRule
 from ..core.tangent import part_at, tangent_from_parts
 from ..core.thunks import InplaceableThunk, unthunk
 from ..core.unbroadcasting import sum_to
+from ..core.values.arrays import Spec, dtype_of, is_array, shape_of
 from ..core.zeros import Symbolic
-from .inputs import private_copy
-from .reporting import explain_rule_failure
-from .traced import Traced
+from ..tracing.inputs import private_copy
+from ..tracing.reporting import explain_rule_failure
+from ..tracing.traced import Traced
 
 if TYPE_CHECKING:
     from .backward import BackwardPass
@@ -29,12 +29,12 @@ if TYPE_CHECKING:
 ndarray, float64 = np.ndarray, np.float64
 SCALAR = Spec((), np.dtype(float))
 
-# A step is a tuple that begins with one of the functions below, and the link of its result. The steps of elementwise
+# A step is a tuple that begins with one of the functions below, and the node of its result. The steps of elementwise
 # functions of real scalars begin with one of these tags instead: `BackwardPass` has them written out in its loop.
-SUM = "sum"  # (SUM, link, i, j): both partials are 1. Small arrays of one shape have it too
-BOTH = "both"  # (BOTH, link, plan, y, a, b, i, j): both operands have a derivative
-ONE = "one"  # (ONE, link, plan, y, a, b, i, partial): one of them has
-UNARY = "unary"  # (UNARY, link, plan, y, a, i)
+SUM = "sum"  # (SUM, node, i, j): both partials are 1. Small arrays of one shape have it too
+BOTH = "both"  # (BOTH, node, plan, y, a, b, i, j): both operands have a derivative
+ONE = "one"  # (ONE, node, plan, y, a, b, i, partial): one of them has
+UNARY = "unary"  # (UNARY, node, plan, y, a, i)
 
 
 def pull_operand(rule: ScalarRule, k: int, dy: Any, y: Any, operands: Any, like: Any) -> Any:
@@ -46,19 +46,19 @@ def scalar_elementwise(back: BackwardPass, step: Any, dy: Any) -> None:
     """The careful way through a step on real scalars: for strong zeros, and for a cotangent that is traced."""
     kind, _, plan, y, *rest = step
     if kind is UNARY:
-        operands, links = rest[:1], rest[1:]
+        operands, nodes = rest[:1], rest[1:]
     elif kind is BOTH:
-        operands, links = rest[:2], rest[2:]
+        operands, nodes = rest[:2], rest[2:]
     else:
-        operands, links = rest[:2], [rest[2], None] if rest[3] is plan.first else [None, rest[2]]
-    for k, link in enumerate(links):
-        if link is not None:
-            back.receive(link, pull_operand(plan.rule, k, dy, y, operands, SCALAR))
+        operands, nodes = rest[:2], [rest[2], None] if rest[3] is plan.first else [None, rest[2]]
+    for k, node in enumerate(nodes):
+        if node is not None:
+            back.receive(node, pull_operand(plan.rule, k, dy, y, operands, SCALAR))
 
 
 def elementwise(back: BackwardPass, step: Any, dy: Any) -> None:
     _, _, match, y, operands, wanted = step
-    for k, link, like in wanted:
+    for k, node, like in wanted:
         try:
             dx = pull_operand(match.rule, k, dy, y, operands, like)
         except Exception as error:
@@ -66,15 +66,15 @@ def elementwise(back: BackwardPass, step: Any, dy: Any) -> None:
             if isinstance(error, ValueError) and "broadcast" in str(error):
                 raise match.malformed(f"its partial derivative has the wrong shape: {error}", k) from error
             raise
-        back.receive(link, dx)
+        back.receive(node, dx)
 
 
-def receive_transposed(back: BackwardPass, link: int, like: Any, dx: Any, dy: Any) -> None:
+def receive_transposed(back: BackwardPass, node: int, like: Any, dx: Any, dy: Any) -> None:
     """Hand on `dx`, which the transpose of a shipped linear function has made from `dy`."""
     if type(dx) is ndarray and dx.shape == like.shape and dx.dtype is like.dtype:
-        back.add(link, dx)
-    elif not (type(dx) is InplaceableThunk and back.add_in_place(link, dx, like, dy)):
-        back.receive(link, project(like, unthunk(dx)))
+        back.add(node, dx)
+    elif not (type(dx) is InplaceableThunk and back.add_in_place(node, dx, like, dy)):
+        back.receive(node, project(like, unthunk(dx)))
 
 
 def part(back: BackwardPass, step: Any, dy: Any) -> None:
@@ -104,25 +104,25 @@ def call(back: BackwardPass, step: Any, dy: Any) -> None:
         # A user's pullback may change its cotangent, or return a buffer that it uses again.
         entries = pullback(dy if rule.pure else copy_tangent(dy))
         projected: dict[int, Any] = {}
-        for index, path, link, like in wanted:
+        for index, path, node, like in wanted:
             dx = entries[index]
             if path:
                 dx = _leaf_of(match, index, path, dx, structs, projected)
             elif (
                 type(dx) is InplaceableThunk
-                and _may_add_in_place(back, rule, link)
+                and _may_add_in_place(back, rule, node)
                 and (rule.for_ndarrays or not _needs_real_part(like, dy))
-                and back.add_in_place(link, dx, like, dy)
+                and back.add_in_place(node, dx, like, dy)
             ):
-                _require_buffer(match, index, back.cotangents[link], like)
+                _require_buffer(match, index, back.cotangents[node], like)
                 continue
             if type(dx) is float64 and like is SCALAR:
-                back.add(link, dx)
+                back.add(node, dx)
                 continue
             dx = unthunk(dx)
             if not (type(dx) is ndarray and type(like) is Spec and dx.shape == like.shape and dx.dtype is like.dtype):
                 dx = project_input(match, index, like, dx)
-            back.receive(link, dx if rule.pure else private_copy(dx))
+            back.receive(node, dx if rule.pure else private_copy(dx))
     except Exception as error:
         explain_rule_failure(match, error)
         raise
@@ -130,12 +130,12 @@ def call(back: BackwardPass, step: Any, dy: Any) -> None:
 
 def _is_recorded_zero(dy: Any) -> bool:
     """Whether `dy` is the same strong zero, as `compile` records it."""
-    return isinstance(dy, Traced) and not dy.owner.direction and isinstance(dy.value, float) and not dy
+    return isinstance(dy, Traced) and dy.owner.records and isinstance(dy.value, float) and not dy
 
 
-def _may_add_in_place(back: BackwardPass, rule: Any, link: int) -> bool:
+def _may_add_in_place(back: BackwardPass, rule: Any, node: int) -> bool:
     """A transpose uses only its cotangent. Other pullbacks may hold traced values, which no plain buffer can take."""
-    return type(rule) is LinearRule or (back.plain and back.cotangents[link] is not None)
+    return type(rule) is LinearRule or (back.plain and back.cotangents[node] is not None)
 
 
 def _needs_real_part(like: Any, dy: Any) -> bool:

@@ -8,14 +8,13 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from ..core.arrays import dtype_of, is_array, shape_of
 from ..core.errors import DifferentiationError, name_of, user_line
-from ..core.lazy import is_lazy
-from ..core.structs import register_struct
 from ..core.tangent import zeros_for
-from .boundary import differentiable, ordinary
+from ..core.values.arrays import deferred_kind, dtype_of, is_array, shape_of
+from ..core.values.structs import register_struct
+from ..tracing.boundary import differentiable, ordinary
+from ..tracing.reporting import with_short_traceback
 from .passes import Tape, push
-from .reporting import with_short_traceback
 
 P = ParamSpec("P")
 _ONE = np.float64(1)
@@ -82,8 +81,8 @@ def _value_and_grad(how: Transformed, f: Callable[..., Any], xs: list[Any]) -> A
             f"a gradient needs a real scalar, and {name_of(how.__wrapped__)} returned {got}, at {user_line()}.\n"
             "Reduce it (np.sum, np.real), use has_aux=True for further results, or use jacobian or vjp."
         )
-    one = _ONE if type(y) is np.float64 else dtype_of(y).type(1) if is_lazy(y) else zeros_for(y) + 1
-    seeds = [(leaf.link, one) for leaf in tape.outputs if leaf.path == (0,) * how.has_aux]
+    one = _ONE if type(y) is np.float64 else dtype_of(y).type(1) if deferred_kind(y) else zeros_for(y) + 1
+    seeds = [(leaf.node, one) for leaf in tape.outputs if leaf.path == (0,) * how.has_aux]
     return (y, aux) if how.has_aux else y, how.pick(tape.gradients(seeds))
 
 

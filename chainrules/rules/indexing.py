@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core import InplaceableThunk, Thunk, Tracer, composite_rule, linear_rule, primitive
+from .. import Tracer
+from ..core import InplaceableThunk, Thunk, composite_rule, linear_rule, primitive
 from .lazy_scatter import scatter_lazily
 
 Shape = tuple[int, ...]

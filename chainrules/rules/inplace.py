@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core import ArrayLike, Tracer, TracerError, as_array, composite_rule
+from .. import Tracer
+from ..core import ArrayLike, TracerError, as_array, composite_rule
 from .aliases import Function
 from .exact_value import evaluate
 from .indexing import Shape, positions

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import dtype_of, is_array, shape_of
-from ..core.structs import struct_of
+from ..core.authoring.written import WrittenRule
 from ..core.thunks import InplaceableThunk, unthunk
-from ..core.trees import Path, leaves
-from ..core.written import WrittenRule
+from ..core.values.arrays import dtype_of, is_array, shape_of
+from ..core.values.structs import struct_of
+from ..core.values.trees import Path, leaves
 from ..core.zeros import Symbolic
 from .linearisation import Linearisation, RuleCall, unforced_part
 from .program import Program, Settings, name_result

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..core.differences import Slope, careful_slope, rough_slopes
+from ..blackbox.differences import Slope, careful_slope, rough_slopes
 from .probes import Entries, Probes, partition
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ..core.authoring.written import WrittenRule
 from ..core.errors import name_of
-from ..core.parameters import read_parameters
-from ..core.trees import Path, show_path
-from ..core.written import WrittenRule
+from ..core.values.parameters import read_parameters
+from ..core.values.trees import Path, show_path
 from .behaviour import check_behaviour
 from .linearisation import Linearisation, RuleCall
 from .nesting import by_engine, check_higher_orders, engine_maps

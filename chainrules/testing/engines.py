@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.registry import rule_scope
+from ..core.dispatch.registry import rule_scope
 from .promises import FIRST_ORDER, SECOND_ORDER, Engine
 from .reporting import CheckError, not_a_test, report
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import is_array, plain, shape_of
-from ..core.calling import RestatedCall, complete, frule, rrule
+from ..core.authoring.calling import RestatedCall, complete, frule, rrule
+from ..core.authoring.written import WrittenRule
+from ..core.dispatch.rule import FORWARD, REVERSE, LeftOut
 from ..core.errors import RuleError, name_of
-from ..core.rule import FORWARD, REVERSE, LeftOut
-from ..core.structs import struct_of
 from ..core.tangent import fields_given, structural
 from ..core.thunks import unthunk
-from ..core.trees import Path, show_path
-from ..core.written import WrittenRule
+from ..core.values.arrays import example_of, is_array, shape_of
+from ..core.values.structs import struct_of
+from ..core.values.trees import Path, show_path
 from ..core.zeros import NO_TANGENT, Symbolic
 from .diagnosis import shape_cause
 from .program import Program
@@ -165,8 +165,8 @@ class Linearisation:
         except Exception:  # malformed in some other way, which the core's message tells
             return ""
         for leaf, part in zip(self.targets.leaves, found):
-            if is_array(part) and shape_of(plain(part)) != leaf.shape:
-                cause = shape_cause(shape_of(plain(part)), leaf.shape, self.subject.reverse)
+            if is_array(part) and shape_of(example_of(part)) != leaf.shape:
+                cause = shape_cause(shape_of(example_of(part)), leaf.shape, self.subject.reverse)
                 return f"Likely cause, for {leaf.name}: {cause}"
         return ""
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import engine
 from ..core.projection import materialize
-from ..core.trees import Path
+from ..core.values.trees import Path
+from ..engine.transforms import jvp, vjp
 from .program import LinearMap, Program, Settings, verify
 from .reporting import blaming
 from .space import Leaf, Space
@@ -33,7 +33,7 @@ def engine_maps(program: Program, subject: str, advice: str = "") -> list[Linear
     inputs, outputs = program.inputs, program.outputs
     reverse, forward = f"{subject}, in reverse mode,", f"{subject}, in forward mode,"
     with blaming(reverse, lambda error: advice):
-        _, pullback = engine.vjp(program.on_leaves, *inputs.values(inputs.point))
+        _, pullback = vjp(program.on_leaves, *inputs.values(inputs.point))
 
     def pull(vector: np.ndarray) -> np.ndarray:
         with blaming(reverse, lambda error: advice):
@@ -42,7 +42,7 @@ def engine_maps(program: Program, subject: str, advice: str = "") -> list[Linear
     def push(vector: np.ndarray) -> np.ndarray:
         with blaming(forward, lambda error: advice):
             point, tangents = inputs.values(inputs.point), inputs.dense_tangents(vector)
-            return outputs.read(engine.jvp(program.on_leaves, tuple(point), tuple(tangents))[1])
+            return outputs.read(jvp(program.on_leaves, tuple(point), tuple(tangents))[1])
 
     return [(reverse, pull, True), (forward, push, False)]
 
@@ -51,10 +51,10 @@ def by_engine(program: Program, reverse: bool) -> Derivative:
     """The built-in engine's derivative of `program`, in one mode."""
 
     def pulled(point: Sequence[Any], seed: Sequence[Any]) -> Any:
-        y, pullback = engine.vjp(program.on_leaves, *point)
+        y, pullback = vjp(program.on_leaves, *point)
         return y, pullback(list(seed))
 
-    return pulled if reverse else lambda point, seed: engine.jvp(program.on_leaves, tuple(point), tuple(seed))
+    return pulled if reverse else lambda point, seed: jvp(program.on_leaves, tuple(point), tuple(seed))
 
 
 def check_higher_orders(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.trees import Path, show_path
+from ..core.values.trees import Path, show_path
 from .cells import Claim
 from .comparison import FEW_GROUPS, Reference
 from .diagnosis import explain

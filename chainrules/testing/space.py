@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import dtype_of, shape_of
+from ..core.values.arrays import dtype_of, shape_of
 from ..core.zeros import ZERO, AbstractZero
 
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 from typing import Any
 
-from ..core.calling import frule, rrule
-from ..core.constant import ConstantRule
+from ..core.authoring.calling import frule, rrule
+from ..core.authoring.constant import ConstantRule
 from ..core.errors import name_of
 from .checks import test_frule, test_rrule
 from .tree import copy_of

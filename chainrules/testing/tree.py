@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import is_array, is_inexact
 from ..core.projection import custom_projection, project
-from ..core.structs import struct_of
 from ..core.tangent import part_at, tangent_from_parts
-from ..core.trees import Path, check_depth
+from ..core.values.arrays import is_array, is_inexact
+from ..core.values.structs import struct_of
+from ..core.values.trees import Path, check_depth
 from .space import Leaf, Space, is_sparse
 
 Builder = Callable[[Sequence[Any]], Any]

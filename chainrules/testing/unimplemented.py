@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ..core.dispatch.rule import LeftOut
 from ..core.errors import NoRuleError
-from ..core.rule import LeftOut
-from ..core.trees import Path
+from ..core.values.trees import Path
 from ..core.zeros import ZERO, NotImplementedTangent
 from .linearisation import Linearisation, RuleCall
 from .program import Program

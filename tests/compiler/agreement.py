@@ -8,8 +8,8 @@ import numpy as np
 
 import chainrules as cr
 from chainrules.compiler.compiled import Compiled
-from chainrules.core.arrays import is_inexact
-from chainrules.core.trees import leaves
+from chainrules.core.values.arrays import is_inexact
+from chainrules.core.values.trees import leaves
 
 
 def assert_agree(found, expected, ulps=500):

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import chainrules as cr
-from chainrules.core.arrays import is_inexact
-from chainrules.core.trees import leaves
+from chainrules.core.values.arrays import is_inexact
+from chainrules.core.values.trees import leaves
 from chainrules.testing.tree import Tree
 from tests.compiler.agreement import assert_agree, check, replayed
 from tests.engine.random_programs import program

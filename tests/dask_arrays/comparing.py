@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import chainrules as cr
-from chainrules.core.trees import leaves
+from chainrules.core.values.trees import leaves
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import chainrules as cr
-from chainrules.core.arrays import is_inexact
-from chainrules.core.trees import leaves
+from chainrules.core.values.arrays import is_inexact
+from chainrules.core.values.trees import leaves
 from chainrules.testing.tree import Tree
 from tests.dask_arrays.comparing import assert_close, computed, refusing, uneven
 from tests.rules.case import all_cases

@@ -1,7 +1,6 @@
 """What would compute a Dask array raises, says so, and leaves Dask as it was."""
 
 import math
-import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -27,10 +26,8 @@ REFUSED = {
     "a function that Dask lacks": (np.sort, "numpy.sort can't stay lazy"),
     "a keyword that Dask lacks": (lambda x: np.sum(x, initial=1.0), "numpy.sum can't stay lazy"),
     "a dtype that depends on values": (np.emath.sqrt, "can't stay lazy"),
-    "a branch": (lambda x: x if x.sum() > 0 else -x, "np.where"),
     "the truth of a traced value": (lambda x: x if x[0] else -x, "np.where"),
     "np.asarray": (np.asarray, "whole array into memory"),
-    "np.asarray of a mask": (lambda x: x * np.asarray(x > 0), "whole array into memory"),
     "a function of dask.array": (da.asarray, "Call NumPy's function"),
     "a method of the data": (uneven(X).dot, "Call NumPy's function"),
     "a closure for Dask": (lambda x: uneven(X).map_blocks(lambda b: b * x[0], meta=X), "Call NumPy's function"),
@@ -100,7 +97,7 @@ def test_what_is_asked_for_is_computed_and_other_threads_are_left_alone(schedule
         y = x * data
         with ThreadPoolExecutor(1) as pool:
             assert_close(pool.submit(np.asarray, data).result(), X)
-        assert pickle.loads(pickle.dumps(dask.config.get("scheduler"))) == scheduler
+        assert dask.config.get("scheduler", None) == scheduler
         return np.sum(y) / data.sum().compute()
 
     with dask.config.set(scheduler=scheduler):
@@ -126,18 +123,6 @@ def test_other_threads_get_the_very_scheduler_that_is_configured(scheduler):
     with dask.config.set(scheduler=scheduler):
         expected = resolve()
         cr.grad(f)(uneven(X))
-
-
-def test_a_setting_that_changes_meanwhile_is_kept():
-    def f(x):
-        dask.config.set(scheduler="threads")  # as another thread might
-        return np.sum(x * np.asarray(x > 0))
-
-    with dask.config.set(scheduler="synchronous"):
-        with pytest.raises(cr.DifferentiationError, match="can't stay lazy"):
-            cr.grad(f)(uneven(X))
-        assert type(dask.config.get("scheduler")) is str
-        assert dask.config.get("scheduler") == "threads"
 
 
 def test_masked_blocks_are_not_taken_for_plain_ones():

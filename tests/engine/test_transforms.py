@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import chainrules as cr
 from chainrules import NoTangent, Tangent
-from chainrules.core.spelling import METHODS
+from chainrules.core.values.spelling import METHODS
 
 X = np.array([0.5, -1.0, 2.0])
 

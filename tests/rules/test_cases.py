@@ -5,7 +5,7 @@ import pytest
 
 import chainrules as cr
 from chainrules import testing
-from chainrules.core.trees import leaves
+from chainrules.core.values.trees import leaves
 from chainrules.testing.tree import Tree
 from tests.rules.case import all_cases, assert_same
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.testing import overrides
 
 import chainrules as cr
-from chainrules.core.spelling import numpy_name
+from chainrules.core.values.spelling import numpy_name
 from chainrules.testing.tree import Tree
 from tests.rules.case import all_cases
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import chainrules as cr
-from chainrules.core.trees import leaves, map_leaves
+from chainrules.core.values.trees import leaves, map_leaves
 from tests.rules.case import assert_same
 
 ROUNDS = 8

@@ -7,8 +7,8 @@ import pytest
 
 import chainrules as cr
 from chainrules import testing
-from chainrules.core.primitive import Primitive
-from chainrules.core.trees import leaves
+from chainrules.core.dispatch.primitive import Primitive
+from chainrules.core.values.trees import leaves
 from chainrules.testing.tree import Tree
 from tests.scipy.case import all_cases
 from tests.scipy.cases.stats import INSIDE, QUANTILES, differentiable_methods, is_discrete

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import PYTHON_DTYPES, cast
-from ...core.strong_zero import strong_multiply
+from ...core.authoring.strong_zero import strong_multiply
+from ...core.values.arrays import PYTHON_DTYPES, cast
 from ..graph import CONSTANT, GATHER, GUARD, JOIN, MAP, PRODUCT, REDUCE, UPDATE, VIEW, Graph, Node, compact
 from ..replay.lifetimes import Lifetimes
 from .instructions import LOGICAL, ON_OWN_DTYPE, ONE_AT_A_TIME, supports

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.strong_zero import has_nan
+from ...core.authoring.strong_zero import has_nan
 from ..errors import Mismatch
 from ..graph import CONSTANT, PRODUCT, Graph, Node, nodes_in
 from ..replay import numpy_calls

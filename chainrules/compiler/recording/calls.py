@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from ...core.dispatch.interception import traced_in
+from ...core.dispatch.primitive import Primitive
 from ...core.errors import name_of
-from ...core.interception import traced_in
-from ...core.parameters import Arguments, Keywords, parameters_of
-from ...core.primitive import Primitive
-from ...core.spelling import Function
-from ...core.trees import leaves, map_leaves
-from ...engine.constants import COPY_LIMIT
-from ...engine.inputs import private_copy
-from ...engine.traced_array import TracedArray, View
+from ...core.values.aliases import Arguments, Function, Keywords
+from ...core.values.parameters import parameters_of
+from ...core.values.trees import leaves, map_leaves
+from ...tracing.constants import COPY_LIMIT
+from ...tracing.inputs import private_copy
+from ...tracing.traced_array import TracedArray, View
 from ..graph import CALL, PART, Node, same_bits
 from ..signature import identities
 from ..watching.libraries import is_immutable
@@ -71,7 +71,7 @@ def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywor
     if len(graph.nodes) != count or traced_in((y,)):
         refuse("uses values that it isn't given as arguments")
 
-    if not users_code and all(x.link is None for x in ours):
+    if not users_code and all(x.node is None for x in ours):
         result = _as_constant(recorder, y)
     elif (node := recognise(graph, f, args, kwargs, y)) is not None:
         result = recorder.wrap(y, node)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.interception import traced_in
+from ...core.dispatch.interception import traced_in
 from ..graph import GATHER, UPDATE, VIEW, Graph, Node
 from .values import Recorded, node_of
 

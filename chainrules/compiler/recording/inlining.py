@@ -8,17 +8,16 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
-from ...core.interception import traced_in
-from ...core.lookup import find
-from ...core.parameters import Arguments
-from ...core.primitive import Primitive
+from ...core.authoring.scalar import ScalarRule
+from ...core.dispatch.interception import traced_in
+from ...core.dispatch.lookup import find
+from ...core.dispatch.primitive import Primitive
+from ...core.dispatch.rule import REVERSE
 from ...core.projection import force
-from ...core.rule import REVERSE
-from ...core.scalar import ScalarRule
-from ...core.spelling import Function
 from ...core.thunks import InplaceableThunk, Thunk
-from ...core.trees import map_leaves
-from ...engine.inputs import private_copy
+from ...core.values.aliases import Arguments, Function
+from ...core.values.trees import map_leaves
+from ...tracing.inputs import private_copy
 from .calls import record_call
 from .values import Recorded
 
@@ -59,11 +58,11 @@ def run_rule(recorder: Recorder, f: Function, /, *args: Any, **kwargs: Any) -> A
     traced = traced_in((f, *args, *kwargs.values()))
     if not traced or not all(isinstance(x, Recorded) and x.owner is recorder for x in traced):
         return f(*args, **kwargs)  # an outer differentiation must see its formula
-    links = [x.held()[1] for x in traced]
+    nodes = [x.held()[1] for x in traced]
     y = _attempt(recorder, f, *args, **kwargs)
     if y is not FAILED:
         return map_leaves(lambda path, t: _deferred(recorder, t) if isinstance(t, Thunk) else t, y)
-    if any(x.held()[1] is not link for x, link in zip(traced, links)):
+    if any(x.held()[1] is not node for x, node in zip(traced, nodes)):
         recorder.abandon("a rule that can't be recorded overwrites its argument")
     return record_call(recorder, _forced, (f, *args), kwargs, rule=True)
 

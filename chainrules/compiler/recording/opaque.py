@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.arrays import PYTHON_DTYPES
-from ...core.interception import ATOMS
-from ...core.parameters import Arguments, Keywords
-from ...core.spelling import Function
-from ...core.structs import struct_of
-from ...core.trees import map_leaves
+from ...core.dispatch.interception import ATOMS
+from ...core.values.aliases import Arguments, Function, Keywords
+from ...core.values.arrays import PYTHON_DTYPES
+from ...core.values.structs import struct_of
+from ...core.values.trees import map_leaves
+from ...core.values.variables import assigned_variables
 from ...core.zeros import Symbolic
-from ...engine.inputs import assigned_variables
 from ..errors import Mismatch
 from ..graph import Node, same_bits
 from .values import Recorded

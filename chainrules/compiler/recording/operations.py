@@ -14,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import PYTHON_DTYPES, cast, plain
-from ...core.interception import traced_in
-from ...core.parameters import Arguments, Keywords, parameters_of
-from ...core.primitive import Primitive
-from ...core.spelling import OPERATORS, Function, numpy_name
-from ...core.strong_zero import strong_multiply
-from ...core.trees import map_leaves
+from ...core.authoring.strong_zero import strong_multiply
+from ...core.dispatch.interception import traced_in
+from ...core.dispatch.primitive import Primitive
+from ...core.values.aliases import Arguments, Function, Keywords
+from ...core.values.arrays import PYTHON_DTYPES, cast, example_of
+from ...core.values.parameters import parameters_of
+from ...core.values.spelling import OPERATORS, numpy_name
+from ...core.values.trees import map_leaves
 from ..graph import CONSTANT, JOIN, MAP, PRODUCT, REDUCE, VIEW, Graph, Node, compact
 from .indexing import basic_index, gathered, indexed, picked, scattered, updated, with_slices
 from .opaque import after_write, is_numeric
@@ -178,11 +179,11 @@ def _roll(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) 
 
 def _selection(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
     """Each entry of the result is an entry of the argument, or 0. On small arrays, one gather beats NumPy's call."""
-    x, varying = node_of(graph, args[0]), [x for x in traced_in((*args[1:], *kwargs.values())) if x.link is not None]
+    x, varying = node_of(graph, args[0]), [x for x in traced_in((*args[1:], *kwargs.values())) if x.node is not None]
     if varying or not 0 < y.size <= _SMALL or not 0 < math.prod(x.shape) <= _SMALL or y.dtype != x.dtype:
         return None
     # Applying `f` to the entries' numbers, counted from 1, shows which entry goes where.
-    rest, options = map_leaves(lambda path, leaf: plain(leaf), (args[1:], kwargs))
+    rest, options = map_leaves(lambda path, leaf: example_of(leaf), (args[1:], kwargs))
     numbers = np.asarray(f(np.arange(1, math.prod(x.shape) + 1, dtype=np.int64).reshape(x.shape), *rest, **options))
     node = picked(graph, x, graph.constant(np.asarray(numbers - 1)), 1, y)
     if numbers.all():

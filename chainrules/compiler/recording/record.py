@@ -9,15 +9,15 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from ...core.dispatch.interception import pack_object_arrays
+from ...core.dispatch.rule import rule_runner
 from ...core.errors import DifferentiationError, name_of
-from ...core.interception import pack_object_arrays
-from ...core.parameters import Arguments, Keywords
-from ...core.rule import rule_runner
-from ...core.structs import state_of, struct_of
 from ...core.tangent import Tangent
 from ...core.thunks import Thunk
-from ...core.trees import check_depth, map_leaves
-from ...engine.inputs import private_copy
+from ...core.values.aliases import Arguments, Keywords
+from ...core.values.structs import state_of, struct_of
+from ...core.values.trees import check_depth, map_leaves
+from ...tracing.inputs import private_copy
 from ..errors import TooLongError, Unrecordable
 from ..graph import Graph, nodes_in
 from ..signature import identities, is_input, rebuilt, roots_in
@@ -108,17 +108,17 @@ def _run(recorder: Recorder, f: Callable[..., Any], args: Arguments, kwargs: Key
     recorder.check_unchanged()
     _require_plain_data(y, ())
 
-    def node(leaf: Any) -> Any:
+    def as_node(leaf: Any) -> Any:
         if not isinstance(leaf, Recorded):
             return recorder.graph.constant(leaf) if type(leaf) is np.ndarray else leaf
         recorder.require_ours(leaf)
-        value, link = leaf.held()
-        return link if link and leaf.owner is recorder else recorder.graph.constant(value)
+        value, node = leaf.held()
+        return node if node and leaf.owner is recorder else recorder.graph.constant(value)
 
     def value(path: Any, leaf: Any) -> Any:
         return private_copy(leaf.value if isinstance(leaf, Recorded) else leaf)
 
-    return rebuilt(node, y), map_leaves(value, y)
+    return rebuilt(as_node, y), map_leaves(value, y)
 
 
 def _require_plain_data(y: Any, path: tuple[Any, ...]) -> None:

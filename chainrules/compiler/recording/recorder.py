@@ -12,17 +12,17 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ...core.arrays import PYTHON_DTYPES, dtype_of, is_array
+from ...core.authoring.overrides import ignore_derivatives
+from ...core.authoring.strong_zero import strong_multiply
+from ...core.dispatch.interception import traced_in
+from ...core.dispatch.primitive import Primitive
 from ...core.errors import name_of, user_line
-from ...core.interception import traced_in
-from ...core.overrides import ignore_derivatives
-from ...core.parameters import Arguments, Keywords, by_position
-from ...core.primitive import Primitive
-from ...core.spelling import Function
-from ...core.strong_zero import strong_multiply
-from ...engine.inputs import private_copy
-from ...engine.trace import Trace
-from ...engine.traced_array import TracedArray
+from ...core.values.aliases import Arguments, Function, Keywords
+from ...core.values.arrays import PYTHON_DTYPES, dtype_of, is_array
+from ...core.values.parameters import by_position
+from ...tracing.inputs import private_copy
+from ...tracing.trace import Trace
+from ...tracing.traced_array import TracedArray
 from ..errors import Unrecordable
 from ..graph import CONSTANT, GUARD, Graph, same_bits
 from ..watching.randomness import Randomness
@@ -45,7 +45,7 @@ _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 class Recorder(Trace):
     """`watch` and `randomness` are those of the function that it records."""
 
-    direction = ""
+    records = True
 
     def __init__(self, watch: Watch, randomness: Randomness) -> None:
         super().__init__()
@@ -63,11 +63,11 @@ class Recorder(Trace):
         self._watches: dict[int, tuple[Any, Watch]] = {}
         self._suspended = self._state_changed = False
 
-    def wrap(self, value: Any, link: Any) -> Any:
+    def wrap(self, value: Any, node: Any) -> Any:
         cls = type(value)
-        if link is not None and link.op is CONSTANT:
-            link = None
-        x = (self.classes.get(cls) or self.classes[value.dtype.kind])(self, value, link)
+        if node is not None and node.op is CONSTANT:
+            node = None
+        x = (self.classes.get(cls) or self.classes[value.dtype.kind])(self, value, node)
         x.shape, x.dtype = ((), PYTHON_DTYPES[cls]) if cls in PYTHON_DTYPES else (value.shape, value.dtype)
         return x
 
@@ -85,11 +85,11 @@ class Recorder(Trace):
                 self.abandon("it mixes its arguments with values that another engine is tracing")
 
     def concretise(self, x: Recorded) -> Any:
-        value, link = x.held()
-        if link is not None and self.live:
+        value, node = x.held()
+        if node is not None and self.live:
             if self.inlining:
                 self.abandon("it needs a value")
-            self.graph.add(GUARD, None, (link,), private_copy(value), None, GUARD)
+            self.graph.add(GUARD, None, (node,), private_copy(value), None, GUARD)
             self.last_guard = user_line()
         return value
 
@@ -161,7 +161,7 @@ class Recorder(Trace):
                 if self.written and issubclass(cls, TracedArray):
                     x.refresh()
                 values.append(x.value)
-                varies = varies or x.link is not None
+                varies = varies or x.node is not None
             elif is_numeric(x):
                 values.append(x)
             else:
@@ -191,24 +191,24 @@ class Recorder(Trace):
             return NotImplemented
         x.refresh()
         y = self.compute(f, x.value, index)
-        result = self.wrap(y, x.link and indexed(self.graph, x.link, basic, y))
+        result = self.wrap(y, x.node and indexed(self.graph, x.node, basic, y))
         if type(y) is ndarray:
             self.note_view(result, x, f, (index,), {})
         return result
 
-    def write(self, root: TracedArray, index: Any, value: Any, link: Any) -> Any:
-        if link is None and root.link is None:
+    def write(self, root: TracedArray, index: Any, value: Any, node: Any) -> Any:
+        if node is None and root.node is None:
             return None
         graph, basic = self.graph, basic_index(index)
         before = root.value
-        if root.link is None:  # any value will do for the replaced entries, and 0 keeps an array of zeros compact
+        if root.node is None:  # any value will do for the replaced entries, and 0 keeps an array of zeros compact
             before = after_write(operator.setitem, before, index, 0)
         if basic is None or not is_numeric(value):
-            source = value if link is None else self.wrap(value, link)
-            arguments = operator.setitem, self.wrap(before, root.link), index, source
-            return record_call(self, after_write, arguments, {}).link
-        node = updated(graph, root.link or graph.constant(before), basic, link or graph.constant(value), before)
-        return None if node.op is CONSTANT else node
+            source = value if node is None else self.wrap(value, node)
+            arguments = operator.setitem, self.wrap(before, root.node), index, source
+            return record_call(self, after_write, arguments, {}).node
+        after = updated(graph, root.node or graph.constant(before), basic, node or graph.constant(value), before)
+        return None if after.op is CONSTANT else after
 
     def apply(self, f: Function, args: Arguments, kwargs: Keywords, guarded: bool = False) -> Any:
         if not self.live:

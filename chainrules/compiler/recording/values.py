@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...core.arrays import PYTHON_DTYPES
+from ...core.dispatch.interception import dispatch, traced_in
 from ...core.errors import is_internal
-from ...core.interception import dispatch, traced_in
-from ...engine import writes
-from ...engine.trace import note_subclass
-from ...engine.traced import Traced
-from ...engine.traced_array import TracedArray
-from ...engine.traced_scalar import TracedComplex, TracedScalar
+from ...core.values.arrays import PYTHON_DTYPES
+from ...tracing import writes
+from ...tracing.trace import note_subclass
+from ...tracing.traced import Traced
+from ...tracing.traced_array import TracedArray
+from ...tracing.traced_scalar import TracedComplex, TracedScalar
 from ..graph import MAP, Graph, Node
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _BITWISE = ("and", "or", "xor", "lshift", "rshift")
 
 
 class Recorded(Traced):
-    """`link` is the node that computes `value`, or None if `value` is the same in every call.
+    """`node` is the node that computes `value`, or None if `value` is the same in every call.
 
     One that outlives its recording, because the function stored it somewhere, goes on acting as its plain value.
     """
@@ -94,9 +94,9 @@ class Recorded(Traced):
         return [part.tolist() for part in self] if self.shape else self.item()
 
     def item(self, *index: Any) -> Any:
-        if type(self.value) is np.float64 and not index and self.link and self.owner.live:  # it stays in native code
+        if type(self.value) is np.float64 and not index and self.node and self.owner.live:  # it stays in native code
             y = self.value.item()
-            return self.owner.wrap(y, self.owner.graph.add(MAP, float, (self.link,), np.positive, y, float))
+            return self.owner.wrap(y, self.owner.graph.add(MAP, float, (self.node,), np.positive, y, float))
         return self.process(_item, (self, *index), {})
 
     def __getattr__(self, name: str) -> Any:
@@ -116,7 +116,7 @@ class Recorded(Traced):
 def node_of(graph: Graph, x: Any) -> Node:
     """The node of a tracer, or a constant node for a plain value."""
     if isinstance(x, Recorded):
-        return x.link or graph.constant(x.value)
+        return x.node or graph.constant(x.value)
     return graph.constant(x)
 
 
@@ -129,7 +129,7 @@ class RecordedArray(Recorded, TracedArray):
 
     def frozen(self) -> RecordedArray:
         copy = super().frozen()
-        return self.owner.wrap(copy.value, copy.link)
+        return self.owner.wrap(copy.value, copy.node)
 
     def conjugate(self, *out: Any) -> Any:
         """NumPy's method returns an array of integers or booleans itself. Only a recording traces those."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.structs import struct_of
+from ...core.values.structs import struct_of
 from ..errors import Mismatch
 from ..graph import Node, same_bits
 

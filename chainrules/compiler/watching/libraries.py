@@ -21,8 +21,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.caching import cached_by_class
-from ...core.interception import ATOMS
+from ...core.dispatch.interception import ATOMS
+from ...core.values.caching import cached_by_class
 from ...core.zeros import Symbolic
 
 _IMMUTABLE = (

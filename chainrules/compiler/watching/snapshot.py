@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.interception import traced_in
+from ...core.dispatch.interception import traced_in
 from ..errors import Unrecordable
 from ..graph import same_bits
 

@@ -20,16 +20,16 @@ from typing import Any
 
 import numpy as np
 
-from ...core.array_struct import ArrayStruct, implementations
-from ...core.arrays import TracerBase
-from ...core.interception import ATOMS, traced_in
-from ...core.primitive import Primitive
+from ...core.authoring.array_struct import ArrayStruct, implementations
+from ...core.dispatch.interception import ATOMS, traced_in
+from ...core.dispatch.primitive import Primitive
+from ...core.dispatch.registry import current_registry
+from ...core.dispatch.rule import Rule
 from ...core.projection import custom_projections
-from ...core.registry import current_registry
-from ...core.rule import Rule
-from ...core.structs import struct_of
-from ...core.trees import map_leaves
-from ...engine.debugging import debug
+from ...core.values.arrays import TracerBase
+from ...core.values.structs import struct_of
+from ...core.values.trees import map_leaves
+from ...tracing.debugging import debug
 from ..errors import Unrecordable
 from ..recording.values import Recorded
 from .bytecode import reads_of

@@ -1,4 +1,4 @@
-"""Reverse mode's short ways through the commonest calls: shipped rules on plain real arrays and scalars.
+"""Reverse mode's fast paths through the commonest calls: shipped rules on plain real arrays and scalars.
 
 They give what `Differentiation.apply` would, with less deciding. Each returns NotImplemented to send a call that way.
 

@@ -4,10 +4,10 @@ On small arrays the time goes into Python. On large ones it goes into allocating
 product is formed in a temporary that exists already, or not at all.
 Whatever is unusual (a NaN, another dtype, a traced cotangent) is left to the rule's general way.
 
-A step is `(function, link, plan, values, i, shape_a, j, shape_b)`:
+A step is `(function, node, plan, values, i, shape_a, j, shape_b)`:
 
     values            `(y, a, b)`, or `(y, a)`, with None for each that no partial reads
-    i, j              the links of `a` and `b`; None for a constant
+    i, j              the nodes of `a` and `b`; None for a constant
     shape_a, shape_b  the shape of an operand that was broadcast; None if it has the shape of `y`
 
 A `formula` computes a partial from the `values`. It is None if the partial is always 1.
@@ -20,12 +20,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...core.arrays import Spec, dtype_of, shape_of
-from ...core.strong_zero import has_nan
+from ...core.authoring.strong_zero import has_nan
 from ...core.unbroadcasting import sum_to
+from ...core.values.arrays import Spec, dtype_of, shape_of
+from ...tracing.traced_array import unrepeated
 from ..elementwise_plan import Elementwise
 from ..steps import pull_operand
-from ..traced_array import unrepeated
 
 if TYPE_CHECKING:
     from ..backward import BackwardPass
@@ -39,13 +39,13 @@ _LEAST, _MOST = 1e-37, 1e38
 
 def single_step(back: BackwardPass, step: Any, dy: Any) -> None:
     """`small_step` when only operand `k` has a derivative, and it was not broadcast."""
-    _, _, plan, values, k, formula, link = step
+    _, _, plan, values, k, formula, node = step
     dx = _small(formula, values, None, dy)
     if dx is None:
-        _general(back, plan, values, k, link, None, dy)
+        _general(back, plan, values, k, node, None, dy)
     else:
-        have = back.cotangents[link]
-        back.cotangents[link] = dx if have is None else have + dx
+        have = back.cotangents[node]
+        back.cotangents[node] = dx if have is None else have + dx
 
 
 def small_step(back: BackwardPass, step: Any, dy: Any) -> None:
@@ -93,23 +93,23 @@ def _small(formula: Any, values: Any, shape: Any, dy: Any) -> Any:
     return None if has_nan(dx) else dx
 
 
-def _general(back: BackwardPass, plan: Elementwise, values: Any, k: int, link: int, shape: Any, dy: Any) -> None:
+def _general(back: BackwardPass, plan: Elementwise, values: Any, k: int, node: int, shape: Any, dy: Any) -> None:
     like = Spec(shape_of(dy) if shape is None else shape, dtype_of(dy))
-    back.receive(link, pull_operand(plan.rule, k, dy, values[0], values[1:], like))
+    back.receive(node, pull_operand(plan.rule, k, dy, values[0], values[1:], like))
 
 
 def large_step(back: BackwardPass, step: Any, dy: Any) -> None:
     _, n, plan, values, i, shape_a, j, shape_b = step
     spare = n in back.owned and (i is None or j is None)  # nothing else needs dy, so it may be overwritten
-    for k, formula, link, shape in ((0, plan.first, i, shape_a), (1, plan.second, j, shape_b)):
-        if link is not None and not (
-            type(dy) is ndarray and _add_product(back, formula, values, link, shape, dy, spare)
+    for k, formula, node, shape in ((0, plan.first, i, shape_a), (1, plan.second, j, shape_b)):
+        if node is not None and not (
+            type(dy) is ndarray and _add_product(back, formula, values, node, shape, dy, spare)
         ):
-            _general(back, plan, values, k, link, shape, dy)
+            _general(back, plan, values, k, node, shape, dy)
 
 
-def _add_product(back: BackwardPass, formula: Any, values: Any, link: int, shape: Any, dy: Any, spare: bool) -> bool:
-    """Add `dy` times the partial to the cotangent of `link`. In an unusual case, do nothing and return False."""
+def _add_product(back: BackwardPass, formula: Any, values: Any, node: int, shape: Any, dy: Any, spare: bool) -> bool:
+    """Add `dy` times the partial to the cotangent of `node`. In an unusual case, do nothing and return False."""
     try:
         partial = 1 if formula is None else formula(*values)
     except (ArithmeticError, AttributeError):
@@ -122,7 +122,7 @@ def _add_product(back: BackwardPass, formula: Any, values: Any, link: int, shape
         if dx is None:
             return False
         if on_tape and dx is partial:
-            back.add(link, dx, fresh=False)
+            back.add(node, dx, fresh=False)
             return True
     elif type(partial) not in _NUMBERS or not _LEAST < abs(partial) < _MOST:
         return False
@@ -130,16 +130,16 @@ def _add_product(back: BackwardPass, formula: Any, values: Any, link: int, shape
         dx = sum_to(dy, shape)
         dx = dx if partial == 1 else dx * float(partial)
     elif partial == 1:
-        back.add(link, dy, fresh=spare)
+        back.add(node, dy, fresh=spare)
         return True
-    elif partial == -1 and link in back.owned and type(back.cotangents[link]) is ndarray:
-        back.cotangents[link] -= dy
+    elif partial == -1 and node in back.owned and type(back.cotangents[node]) is ndarray:
+        back.cotangents[node] -= dy
         return True
     elif 0 in dy.strides:  # a sum's cotangent is a broadcast, and can stay one
         dx = np.broadcast_to(unrepeated(dy) * float(partial), dy.shape)
     else:
         dx = np.multiply(dy, float(partial), out=dy if spare else None)
-    back.add(link, dx, fresh=dx.base is None)
+    back.add(node, dx, fresh=dx.base is None)
     return True
 
 

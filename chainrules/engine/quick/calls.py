@@ -7,24 +7,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...core.arrays import Spec
-from ...core.composite import CompositeRule
-from ...core.constant import ConstantRule
-from ...core.interception import ATOMS
-from ...core.linear import LinearRule
-from ...core.lookup import find
-from ...core.parameters import Arguments, Keywords, by_position, parameters_of
-from ...core.registry import registry_in_force
-from ...core.rule import REVERSE, LeftOut, Match
-from ...core.rule_results import project_input
-from ...core.spelling import Function, numpy_name
+from ...core.authoring.constant import ConstantRule
+from ...core.authoring.linear import LinearRule
+from ...core.authoring.written import WrittenRule
+from ...core.dispatch.expansion import CompositeRule
+from ...core.dispatch.interception import ATOMS
+from ...core.dispatch.lookup import find
+from ...core.dispatch.registry import registry_in_force
+from ...core.dispatch.rule import REVERSE, LeftOut, Match
+from ...core.dispatch.rule_results import project_input
 from ...core.thunks import Thunk, unthunk
-from ...core.written import WrittenRule
+from ...core.values.aliases import Arguments, Function, Keywords
+from ...core.values.arrays import Spec
+from ...core.values.parameters import by_position, parameters_of
+from ...core.values.spelling import numpy_name
+from ...tracing.sharing import independent
+from ...tracing.traced_array import TracedArray
+from ...tracing.traced_scalar import TracedScalar
 from ..reverse import ReverseTrace
-from ..sharing import independent
 from ..steps import SCALAR
-from ..traced_array import TracedArray
-from ..traced_scalar import TracedScalar
 from .linear import on_array, on_sequence
 
 if TYPE_CHECKING:
@@ -46,9 +47,9 @@ def call(trace: ReverseTrace, f: Function, args: Arguments, kwargs: Keywords) ->
             if x.owner is not trace:
                 return NotImplemented
             value = values[k] = x.value
-            if x.link is not None:
+            if x.node is not None:
                 like = SCALAR if type(value) is float64 or type(value) is float else Spec(value.shape, value.dtype)
-                wanted.append((k, (), x.link, like))
+                wanted.append((k, (), x.node, like))
         elif kind in ATOMS or _is_option(x):
             pass
         elif _is_numeric(x) or (f is getitem and kind is tuple and all(_is_option(i) or _is_numeric(i) for i in x)):
@@ -89,7 +90,7 @@ def call(trace: ReverseTrace, f: Function, args: Arguments, kwargs: Keywords) ->
     y, pullback = rule.implementation(f, *values, **kwargs)
     if type(y) is not float64 and (type(y) is not ndarray or y.dtype.kind != "f"):
         return trace.record(match, y, rule.for_callers(match, pullback), wanted, {})
-    n = trace.new_link()
+    n = trace.new_node()
     trace.tape.append((pull_formula, n, match, pullback, wanted))
     return TracedScalar(trace, y, n) if type(y) is float64 else TracedArray(trace, y, n)
 
@@ -100,7 +101,7 @@ def compare(trace: ReverseTrace, f: Function, left: Any, right: Any) -> Any:
 
 
 def _match(f: Function, values: Arguments, kwargs: Keywords) -> Any:
-    """The match for calls with arguments of these types, if there is a short way for them; else False."""
+    """The match for calls with arguments of these types, if there is a fast path for them; else False."""
     if not all(type(x) in ATOMS or type(x) in (ndarray, tuple, list) for x in values):  # an outer tracer, say
         return False
     found = find(REVERSE, f, *by_position(f, values, kwargs))
@@ -135,11 +136,11 @@ def pull_formula(back: BackwardPass, step: Any, dy: Any) -> None:
     """A shipped pullback, whose result needs no checking beyond its shapes and dtypes."""
     _, _, match, pullback, wanted = step
     entries = pullback(dy)
-    for k, _, link, like in wanted:
+    for k, _, node, like in wanted:
         dx = entries[k + 1] if k + 1 < len(entries) else LeftOut(match, k)
         if type(dx) is not ndarray:
             dx = dx._force() if type(dx) is Thunk else unthunk(dx)
         if (type(dx) is ndarray or type(dx) is float64) and dx.shape == like.shape and dx.dtype is like.dtype:
-            back.add(link, dx)
+            back.add(node, dx)
         else:
-            back.receive(link, project_input(match, k, like, dx))
+            back.receive(node, project_input(match, k, like, dx))

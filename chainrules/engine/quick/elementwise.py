@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ...core.registry import registry_in_force
-from ...core.spelling import Function
+from ...core.dispatch.registry import registry_in_force
+from ...core.values.aliases import Function
+from ...tracing.traced import Traced
+from ...tracing.traced_array import TracedArray
+from ...tracing.traced_scalar import TracedScalar
 from ..elementwise_plan import NUMBERS, Elementwise, elementwise_plan
 from ..reverse import ReverseTrace
 from ..steps import BOTH, ONE, UNARY
-from ..traced import Traced
-from ..traced_array import TracedArray
-from ..traced_scalar import TracedScalar
 from .array_steps import LARGE, large_step, single_step, small_step
 from .values import all_pairs
 
@@ -26,7 +26,7 @@ def unary(trace: ReverseTrace, f: Function, x: Traced) -> Any:
     plan = registry_in_force().cache.get(f) or elementwise_plan(f, 1)
     if not plan:
         return trace.call(f, (x,), {})
-    a, i = x.held() if trace.written else (x.value, x.link)
+    a, i = x.held() if trace.written else (x.value, x.node)
     if i is None or x.owner is not trace or not trace.quick:
         return NotImplemented
     kind = type(a)
@@ -36,13 +36,13 @@ def unary(trace: ReverseTrace, f: Function, x: Traced) -> Any:
     if kind is not ndarray:
         if type(y) is float64 or type(y) is float:
             result = new(TracedScalar)  # three times as quick as calling the class
-            result.owner, result.value, result.link = trace, y, (n := trace.new_link())
+            result.owner, result.value, result.node = trace, y, (n := trace.new_node())
             trace.tape.append((UNARY, n, plan, y, a, i))
             return result
     elif type(y) is ndarray and (dtype := y.dtype) is a.dtype and (dtype is _DOUBLE or dtype is _SINGLE):
         reads_y, reads_a = plan.first_reads
         values = (y if reads_y else None, a if reads_a else None)
-        n = trace.new_link()
+        n = trace.new_node()
         if y.size < LARGE:
             trace.tape.append((single_step, n, plan, values, 0, plan.first, i))
         else:
@@ -57,18 +57,18 @@ def binary(trace: ReverseTrace, f: Function, left: Any, right: Any) -> Any:
         return trace.call(f, (left, right), {})
     kind = type(left)
     if kind is TracedScalar and left.owner is trace:
-        a, i = left.value, left.link
+        a, i = left.value, left.node
     elif kind is TracedArray:
-        a, i = left.held() if trace.written else (left.value, left.link)
+        a, i = left.held() if trace.written else (left.value, left.node)
         if left.owner is not trace:
             return NotImplemented
     else:
         a, i = left, None
     kind = type(right)
     if kind is TracedScalar and right.owner is trace:
-        b, j = right.value, right.link
+        b, j = right.value, right.node
     elif kind is TracedArray:
-        b, j = right.held() if trace.written else (right.value, right.link)
+        b, j = right.held() if trace.written else (right.value, right.node)
         if right.owner is not trace:
             return NotImplemented
     else:
@@ -82,18 +82,18 @@ def binary(trace: ReverseTrace, f: Function, left: Any, right: Any) -> Any:
     if type(y) not in NUMBERS:  # Python's power of a negative number is complex
         return trace.record_elementwise(plan.match, y, (a, b), (i, j))
     if i is not None and j is not None:
-        n = trace.new_link()
+        n = trace.new_node()
         trace.tape.append((BOTH, n, plan, y, a, b, i, j))
     else:
         n, partial = (j, plan.second) if i is None else (i, plan.first)
         if partial is not None:  # else the result has its operand's derivative, as in x + 1
-            link, n = n, trace.new_link()
-            trace.tape.append((ONE, n, plan, y, a, b, link, partial))
+            node, n = n, trace.new_node()
+            trace.tape.append((ONE, n, plan, y, a, b, node, partial))
     return TracedScalar(trace, y, n)
 
 
 def _on_arrays(trace: ReverseTrace, plan: Elementwise, f: Function, a: Any, b: Any, i: Any, j: Any) -> Any:
-    """Record `f(a, b)`, where one operand is an array. `i` and `j` are their links, or None for a constant.
+    """Record `f(a, b)`, where one operand is an array. `i` and `j` are their nodes, or None for a constant.
 
     The steps for arrays convert nothing, so both operands must have the same real dtype, or be given it.
     """
@@ -142,18 +142,18 @@ def _on_arrays(trace: ReverseTrace, plan: Elementwise, f: Function, a: Any, b: A
     else:
         reads_y, reads_a, reads_b = plan.all_reads
     values = (y if reads_y else None, a if reads_a else None, b if reads_b else None)
-    n = trace.new_link()
+    n = trace.new_node()
     trace.tape.append((small_step if y.size < LARGE else large_step, n, plan, values, i, shape_a, j, shape_b))
     return TracedArray(trace, y, n)
 
 
-def _suits(x: Any, link: Any, dtype: Any) -> bool:
+def _suits(x: Any, node: Any, dtype: Any) -> bool:
     """Whether an operand has `dtype`, or is a small constant that can be given it without loss."""
     if type(x) is float or type(x) is int:
-        return link is None or dtype is _DOUBLE
+        return node is None or dtype is _DOUBLE
     if type(x) not in _OPERANDS:
         return False
-    return x.dtype is dtype or (link is None and x.size < LARGE and np.can_cast(x.dtype, dtype))
+    return x.dtype is dtype or (node is None and x.size < LARGE and np.can_cast(x.dtype, dtype))
 
 
 def _in_dtype(x: Any, dtype: Any) -> Any:

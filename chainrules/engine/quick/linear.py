@@ -1,4 +1,4 @@
-"""Calls of linear functions, of one array or of a list of them. The tape keeps only their outlines."""
+"""Calls of linear functions, of one array or of a list of them. The tape keeps only their specs."""
 
 from __future__ import annotations
 
@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...core.arrays import Spec
-from ...core.parameters import Arguments, Keywords
-from ...core.spelling import Function
+from ...core.values.aliases import Arguments, Function, Keywords
+from ...core.values.arrays import Spec
+from ...tracing.traced_array import TracedArray
+from ...tracing.traced_scalar import TracedScalar
 from ..elementwise_plan import NUMBERS
 from ..reverse import ReverseTrace
 from ..steps import SCALAR, receive_transposed
-from ..traced_array import TracedArray
-from ..traced_scalar import TracedScalar
 from .values import select
 
 if TYPE_CHECKING:
@@ -41,13 +40,13 @@ def on_sequence(trace: ReverseTrace, match: Any, f: Function, args: Arguments, k
     """A function such as `np.concatenate`, which is linear in a list of arrays."""
     parts, likes, wanted = [], [], []
     for at, x in enumerate(args[0]):
-        link = None
+        node = None
         if type(x) is TracedScalar or type(x) is TracedArray:
             if trace.written and type(x) is TracedArray:
                 x.refresh()
             if x.owner is not trace:
                 return NotImplemented
-            x, link = x.value, x.link
+            x, node = x.value, x.node
         if type(x) in NUMBERS:
             like = SCALAR
         elif type(x) is ndarray and not x.dtype.hasobject:
@@ -56,8 +55,8 @@ def on_sequence(trace: ReverseTrace, match: Any, f: Function, args: Arguments, k
             return NotImplemented
         parts.append(x)
         likes.append(like)
-        if link is not None:
-            wanted.append((0, (at,), link, like))
+        if node is not None:
+            wanted.append((0, (at,), node, like))
     if not wanted:
         return NotImplemented
     if f is np.stack and len(args) == 1 and not kwargs and likes.count(SCALAR) == len(likes):
@@ -71,7 +70,7 @@ def _record(trace: ReverseTrace, match: Any, y: Any, args: Arguments, kwargs: Ke
     """`args` and `kwargs` are what the transpose takes after the cotangent."""
     if type(y) is not ndarray or y.dtype.kind != "f":
         return trace.record(match, y, lambda dy: [match.rule.transpose(dy, *args, **kwargs)], wanted, {})
-    n = trace.new_link()
+    n = trace.new_node()
     trace.tape.append((pull_transpose, n, match, (args, kwargs), wanted))
     return TracedArray(trace, y, n)
 
@@ -79,9 +78,9 @@ def _record(trace: ReverseTrace, match: Any, y: Any, args: Arguments, kwargs: Ke
 def pull_transpose(back: BackwardPass, step: Any, dy: Any) -> None:
     _, _, match, (args, kwargs), wanted = step
     whole = match.rule.transpose(dy, *args, **kwargs)
-    for _, path, link, like in wanted:
+    for _, path, node, like in wanted:
         dx = whole[path[0]] if path else whole
         if like is SCALAR and type(dx) is float64:
-            back.add(link, dx)
+            back.add(node, dx)
         else:
-            receive_transposed(back, link, like, dx, dy)
+            receive_transposed(back, node, like, dx, dy)

@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import FLOAT64
-from ...core.registry import registry_in_force
-from ...core.spelling import BINARY, Function
+from ...core.dispatch.registry import registry_in_force
+from ...core.values.aliases import Function
+from ...core.values.arrays import FLOAT64
+from ...core.values.spelling import BINARY
+from ...tracing.traced import Traced
+from ...tracing.traced_array import TracedArray
+from ...tracing.traced_scalar import TracedScalar
 from ..elementwise_plan import NUMBERS
 from ..steps import BOTH, ONE, SUM
-from ..traced import Traced
-from ..traced_array import TracedArray
-from ..traced_scalar import TracedScalar
 from .array_steps import LARGE, single_step, small_step
 
 Operator = Callable[[Any, Any], Any]
@@ -27,7 +28,7 @@ new = object.__new__  # three times as quick as calling the class
 
 
 def install(quick: type) -> None:
-    """Give these operators to the tracers. They take the short way in traces of the class `quick`."""
+    """Give these operators to the tracers. They take the fast path in traces of the class `quick`."""
     for cls, make in ((TracedScalar, _of_scalars), (TracedArray, _of_arrays)):
         for stem in ("add", "sub", "mul", "truediv", "pow"):
             for name, reflected in ((f"__{stem}__", False), (f"__r{stem}__", True)):
@@ -46,11 +47,11 @@ def _of_scalars(f: Function, reflected: bool, general: Operator, quick: Any) -> 
             b = other.value
             if other.owner is not trace or type(b) not in NUMBERS or type(y := f(a, b)) is complex:  # as (-1.0) ** 0.5
                 return general(self, other)
-            n = trace.new_link()
+            n = trace.new_node()
             if plan.first is None and plan.second is None:
-                trace.tape.append((SUM, n, self.link, other.link))
+                trace.tape.append((SUM, n, self.node, other.node))
             else:
-                trace.tape.append((BOTH, n, plan, y, a, b, self.link, other.link))
+                trace.tape.append((BOTH, n, plan, y, a, b, self.node, other.node))
         else:
             if reflected:
                 a, b, partial = other, a, plan.second
@@ -59,12 +60,12 @@ def _of_scalars(f: Function, reflected: bool, general: Operator, quick: Any) -> 
             if kind not in NUMBERS or type(y := f(a, b)) is complex:
                 return general(self, other)
             if partial is None:  # as in x + 1: the result has its operand's derivative, and needs no step
-                n = self.link
+                n = self.node
             else:
-                n = trace.new_link()
-                trace.tape.append((ONE, n, plan, y, a, b, self.link, partial))
+                n = trace.new_node()
+                trace.tape.append((ONE, n, plan, y, a, b, self.node, partial))
         result = new(TracedScalar)
-        result.owner, result.value, result.link = trace, y, n
+        result.owner, result.value, result.node = trace, y, n
         return result
 
     return operate
@@ -73,7 +74,7 @@ def _of_scalars(f: Function, reflected: bool, general: Operator, quick: Any) -> 
 def _of_arrays(f: Function, reflected: bool, general: Operator, quick: Any) -> Operator:
     def operate(self: Any, other: Any) -> Any:
         trace: Any = self.owner
-        a, i = self.value, self.link
+        a, i = self.value, self.node
         plan = registry_in_force().cache.get(f)
         if not plan or type(trace) is not quick or type(a) is not ndarray or not trace.quick or trace.written:
             return general(self, other)
@@ -89,15 +90,15 @@ def _of_arrays(f: Function, reflected: bool, general: Operator, quick: Any) -> O
             if partial is None:
                 return TracedArray(trace, y, i)
             values = (y if reads[0] else None, a if reads[1] else None, b if reads[2] else None)
-            n = trace.new_link()
+            n = trace.new_node()
             trace.tape.append((single_step, n, plan, values, 1 if reflected else 0, partial, i))
             return TracedArray(trace, y, n)
         if kind is not TracedArray or other.owner is not trace or reflected:
             return general(self, other)
-        b, j = other.value, other.link
+        b, j = other.value, other.node
         if j is None or type(b) is not ndarray or b.dtype is not FLOAT64 or a.shape != b.shape:
             return general(self, other)
-        y, n = f(a, b), trace.new_link()
+        y, n = f(a, b), trace.new_node()
         if plan.first is None and plan.second is None:
             trace.tape.append((SUM, n, i, j))
         else:

@@ -1,0 +1,164 @@
+"""The linear algebra of `implicit_rule`: solving with a residual's Jacobian, and checking that a root is simple."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core.dispatch.config import default_config
+from ..core.errors import DifferentiationError, user_line
+from ..core.values.arrays import generic_vector
+from ..core.zeros import AbstractZero
+from ..engine.vectors import Vector
+
+Map = Callable[[Vector], Vector]
+
+DIRECT_LIMIT = 500
+"""Up to this many unknowns the Jacobian is formed. Beyond it, GMRES is tried first."""
+DENSE_LIMIT = 5000
+_RESTART = 100
+
+
+def pull_through(residual: Map, y: Vector) -> tuple[Vector, Map]:
+    """The residual at `y`, and the product with its transposed Jacobian."""
+    r, pullback = default_config().rrule_of_arguments(residual, y)
+    return r, lambda u: dense(pullback(u)[0], y)
+
+
+def push_through(residual: Map, y: Vector, v: Vector) -> Vector:
+    """The product of the residual's Jacobian at `y` with `v`."""
+    return dense(default_config().frule_of_arguments((v,), residual, y)[1], y)
+
+
+def dense(t: Any, like: Vector) -> Vector:
+    return np.zeros(like.shape) if isinstance(t, AbstractZero) else t
+
+
+def _largest(v: Vector) -> float:
+    return float(np.max(np.abs(v), initial=0))
+
+
+class Jacobian:
+    """The Jacobian J of `residual` at its root `y`. `eps` is the precision in which the residual is computed."""
+
+    def __init__(self, residual: Map, y: Vector, pull: Map, eps: float, name: str) -> None:
+        self.residual, self.y, self.pull, self.eps, self.name = residual, y, pull, eps, name
+        self.inverse: Any = None
+        # Fail now if J is singular: GMRES could solve the later systems all the same, if they lie in its range.
+        self.solve(generic_vector(y.size), transposed=True, rtol=1e-4)
+
+    def solve(self, b: Vector, transposed: bool, rtol: float = 0.0) -> Vector:
+        """The x with `J x = b`, or with `J.T x = b`. GMRES may stop at a relative residual of `rtol`."""
+        if self.inverse is None and b.size > DIRECT_LIMIT:
+            product = self.pull if transposed else lambda v: push_through(self.residual, self.y, v)
+            x = _gmres(product, b, max(rtol, self.eps**0.75), min(b.size, DENSE_LIMIT))
+            if x is not None:
+                return x
+            if b.size > DENSE_LIMIT:
+                raise self._error(
+                    f"GMRES can't solve with its Jacobian, which at {b.size} unknowns is too large to form",
+                    "It is singular or ill-conditioned. Precondition the residual, or write a rule by hand.",
+                )
+        if self.inverse is None:
+            self.inverse = self._inverted()
+        return (self.inverse.T if transposed else self.inverse) @ b
+
+    def _inverted(self) -> Any:
+        size = self.y.size
+        jacobian = np.array([self.pull(np.eye(1, size, i)[0]) for i in range(size)]).reshape(size, size)
+        rows = np.abs(jacobian).sum(axis=1)
+        if np.all(np.isfinite(rows) & (rows > 0)):
+            scaled = jacobian / rows[:, None]
+            try:
+                inverse = np.linalg.inv(scaled)
+            except np.linalg.LinAlgError:
+                raise self._singular() from None
+            # Skeel's condition number, which the units of the equations and of the unknowns hardly affect.
+            if np.max(np.abs(scaled) @ np.abs(inverse).sum(axis=1), initial=0) * self.eps < 0.1:
+                return inverse / rows
+        raise self._singular()
+
+    def require_simple_root(self, r: Vector, tolerance: float) -> None:
+        """Raise unless a step of Newton's method shows `y`, whose residual is `r`, to be near a simple root."""
+        solve = functools.partial(self.solve, rtol=1e-4)
+        step = solve(r, transposed=False)
+        length, size = _largest(step), _largest(self.y)
+        scale = max(size, 1)  # a root may be 0, and then no step is small beside it
+        if not length <= tolerance * scale:
+            raise self._no_root(length)
+        step = step if length else self._smallest_step(r)
+        if not step.any():
+            return
+        direction = step / _largest(step)
+        next_r, next_pull = pull_through(self.residual, self.y - step)
+        change = abs(next_pull(solve(direction, transposed=True)) @ direction / (direction @ direction) - 1)
+        # Towards a multiple root each step at least halves the Jacobian. Towards a simple one it hardly changes.
+        if change > 0.3:
+            raise self._singular()
+        # A tiny root passes the first test however far off it is. The derivative is off by about `change`.
+        if length > tolerance * size and change > max(tolerance, 1e-3):
+            raise self._no_root(length)
+        # Where the residual jumps over zero, as a gradient does at a kink, the next step is no shorter.
+        if length > 100 * self.eps**0.5 * scale and _largest(solve(next_r, transposed=False)) > length / 2:
+            raise self._no_root(length)
+
+    def _no_root(self, distance: float) -> DifferentiationError:
+        return self._error(
+            f"a step of Newton's method moves the solution by {distance:.1e}",
+            "The solver did not converge, or it stopped at a jump, or the residual is not the equation that it solves.",
+        )
+
+    def _smallest_step(self, r: Vector) -> Vector:
+        """The shortest step that changes the residual, for a root at which it rounds to exactly zero."""
+        step = self.eps * self.y * generic_vector(self.y.size)
+        for _ in range(30):
+            if not step.any() or not np.array_equal(self.residual(self.y - step), r):
+                return step
+            step = 4 * step
+        return 0 * step
+
+    def _singular(self) -> DifferentiationError:
+        return self._error(
+            "the Jacobian of its equations is singular, or not finite, at the solution",
+            "The solution must be an isolated, simple root. Add equations that fix what is free, such as a scale.",
+        )
+
+    def _error(self, problem: str, fix: str) -> DifferentiationError:
+        return DifferentiationError(f"no derivative for {self.name}, at {user_line()}: {problem}.\n{fix}")
+
+
+def _gmres(product: Map, b: Vector, rtol: float, budget: int) -> Vector | None:
+    """Restarted GMRES (Saad and Schultz, 1986). None if it stalls, or needs more than `budget` products."""
+    x, r, goal = np.zeros(b.size), b, rtol * np.linalg.norm(b)
+    for _ in range(budget // _RESTART + 1):
+        size = np.linalg.norm(r)
+        if size <= goal:
+            return x
+        if not np.isfinite(size):
+            return None
+        basis, hessenberg = np.zeros((_RESTART + 1, b.size)), np.zeros((_RESTART + 1, _RESTART))
+        basis[0], null = r / size, [1.0]
+        for k in range(1, _RESTART + 1):
+            w = product(basis[k - 1])
+            for _ in range(2):  # a second pass restores the orthogonality that rounding lost
+                overlaps = basis[:k] @ w
+                w = w - overlaps @ basis[:k]
+                hessenberg[:k, k - 1] += overlaps
+            length = hessenberg[k, k - 1] = np.linalg.norm(w)
+            if not np.isfinite(length):
+                return None
+            if length == 0:
+                break
+            # The least residual so far is `size` over the norm of the Hessenberg matrix's left null vector.
+            null.append(-float(null @ hessenberg[:k, k - 1]) / length)
+            basis[k] = w / length
+            if size <= goal * np.linalg.norm(null):
+                break
+        x = x + np.linalg.lstsq(hessenberg[: k + 1, :k], size * np.eye(1, k + 1)[0])[0] @ basis[:k]
+        r = b - product(x)
+        if np.linalg.norm(r) > max(0.9 * size, goal):
+            return None
+    return x if np.linalg.norm(r) <= goal else None

@@ -1,0 +1,43 @@
+"""The product in which zero beats infinity and NaN."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..dispatch.primitive import primitive
+from ..values.arrays import FLOAT64
+
+_NUMPY = (np.ndarray, np.generic, float, int, complex)
+
+
+def has_nan(x: Any) -> bool:
+    """Whether a NumPy array or scalar may hold a NaN. A dot product tells in one pass, with no temporary."""
+    if type(x) is not np.ndarray:
+        return bool(np.any(x != x) if isinstance(x, np.ndarray) else x != x)
+    flat = x if x.ndim == 1 else x.ravel("K")
+    total = flat.dot(flat) if flat.dtype is FLOAT64 else np.vdot(flat, flat)
+    return total != total  # type: ignore[no-any-return]
+
+
+def mend_product(product: Any, a: Any, b: Any) -> Any:
+    mended = np.where((a == 0) | (b == 0), 0, product)
+    return mended[()] if type(mended) is np.ndarray else mended
+
+
+@primitive
+def strong_multiply(a: Any, b: Any) -> Any:
+    """`a * b`, but 0 wherever either factor is 0, even if the other is infinite or NaN.
+
+    Use it for the product of a tangent and a partial derivative that may not be finite.
+    """
+    return _multiply(a, b)
+
+
+@np.errstate(all="ignore")  # twice as quick as a `with`
+def _multiply(a: Any, b: Any) -> Any:
+    product = a * b
+    if isinstance(product, _NUMPY):
+        return mend_product(product, a, b) if has_nan(product) else product
+    return mend_product(product, a, b) if hasattr(product, "__array_function__") else product

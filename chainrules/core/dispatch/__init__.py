@@ -1,0 +1,1 @@
+"""How a call finds its rule: `primitive` and `interception` hand it to an engine, and `lookup` asks the `registry`."""

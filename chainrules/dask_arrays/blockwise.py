@@ -1,0 +1,161 @@
+"""`blockwise`: a function that needs NumPy arrays, applied to a Dask array a block of rows at a time."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.authoring.overrides import ignore_derivatives
+from ..core.dispatch.interception import pack_object_arrays
+from ..core.dispatch.primitive import hidden_tracer_error
+from ..core.errors import name_of, user_line
+from ..core.values.arrays import Spec, TracerBase, dtype_of, example_of, is_array, same_lengths, shape_of
+from ..core.values.structs import struct_of
+from ..core.values.trees import Path, map_leaves
+from ..engine.transforms import vjp
+from .blocks import Plan, on_blocks, restricted_to
+from .chunking import is_lazy
+
+_TRIAL_ROWS = 2
+
+
+class _Slot:
+    """Marks the place of an operand in a template."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+
+
+class _Call:
+    """A call `(f, args, kwargs)` with its arrays taken out, as a function of those."""
+
+    def __init__(self, template: Any) -> None:
+        self.template = _snapshot(template)
+
+    def __call__(self, *operands: Any) -> tuple[Any]:
+        f, args, kwargs = map_leaves(lambda path, x: operands[x.index] if type(x) is _Slot else x, self.template)
+        return (f(*args, **kwargs),)
+
+
+def _snapshot(x: Any, ancestors: tuple[int, ...] = ()) -> Any:
+    """A copy of the containers and closures in `x`. The tasks run later, when a loop variable may have moved on."""
+    struct = struct_of(type(x))
+    if struct is None or id(x) in ancestors or not (fields := struct.fields(x)):
+        return copy.copy(x) if type(x) in (list, dict) else x
+    return struct.replace(x, {key: _snapshot(part, (*ancestors, id(x))) for key, part in fields.items()})
+
+
+def blockwise(
+    f: Callable[..., Any], argnums: int | Sequence[int] | None = None, *, ndim: int = 1, like: Any = None
+) -> Callable[..., Any]:
+    """`f`, applied to Dask arrays a block of rows at a time. It sees NumPy arrays, and so do its rules.
+
+    `f` must treat each row on its own, and return an array with one result for each. Without a Dask array among the
+    arguments, the call is just `f`'s.
+
+    Args:
+        f: a primitive with a rule, or any function that can be differentiated.
+        argnums: the positions of the arguments that have rows. By default they are the Dask arrays. All other values
+            go whole to each block.
+        ndim: how many leading axes count as rows. For an elementwise function it may be all of them.
+        like: an array with the shape and dtype of one row's result. By default `f` is tried on two rows of ones.
+
+    Examples:
+        >>> blockwise(lambda rows, w: np.sort(rows * w)[:, 0])(np.array([[3.0, 1.0], [1.0, 4.0]]), 2.0)
+        array([2., 2.])
+    """
+    if not callable(f):
+        raise TypeError(f"blockwise takes a function, not a {type(f).__name__}.")
+    if type(ndim) is not int or ndim < 1:
+        raise ValueError(f"ndim counts the leading axes that are cut into blocks, so it is 1 or more, not {ndim!r}.")
+    positions = None if argnums is None else tuple(argnums) if isinstance(argnums, Sequence) else (argnums,)
+    if positions is not None and not (positions and all(type(i) is int and i >= 0 for i in positions)):
+        raise TypeError(f"argnums must be a position or a sequence of positions, not {argnums!r}.")
+
+    def has_rows(path: Path, x: Any) -> bool:
+        if positions is None:
+            return is_lazy(x) and bool(shape_of(x))
+        return path[0] == 1 and path[1] in positions
+
+    @functools.wraps(f, updated=())
+    def by_blocks(*args: Any, **kwargs: Any) -> Any:
+        operands: list[Any] = []
+        cut: list[bool] = []
+
+        def take_out(path: Path, x: Any) -> Any:
+            if not (isinstance(x, TracerBase) or is_lazy(x) or (type(x) is np.ndarray and x.dtype.kind in "fciub")):
+                return x
+            operands.append(x)
+            cut.append(has_rows(path, x))
+            return _Slot(len(operands) - 1)
+
+        template = map_leaves(take_out, pack_object_arrays((f, args, kwargs)))
+        if not any(map(is_lazy, operands)):
+            return f(*args, **kwargs)
+        call = _Call(template)
+        _require_same_rows(f, [shape_of(x) for x, rows in zip(operands, cut) if rows], ndim)
+        row = _try_out(f, call, operands, cut, ndim) if like is None else Spec(np.shape(like), np.result_type(like))
+        if row.dtype.kind in "iu" and any(isinstance(x, TracerBase) for x in operands):
+            row = Spec(row.shape, _traced_dtype(call, operands, cut, ndim))
+        name = re.sub(r"\W", "", name_of(f).rpartition(".")[2])
+        return on_blocks(Plan(name, call, ndim, cut, [(True, row)]), *operands)[0]
+
+    return by_blocks
+
+
+def _require_same_rows(f: Any, shapes: list[tuple[int, ...]], ndim: int) -> None:
+    if not shapes or not all(len(shape) >= ndim and same_lengths(shape[:ndim], shapes[0][:ndim]) for shape in shapes):
+        raise ValueError(
+            f"blockwise({name_of(f)}) needs arrays that agree on their first {ndim} axes, and got the shapes {shapes}, "
+            f"at {user_line()}.\nName the arguments that have rows with argnums; the others go whole to each block."
+        )
+
+
+def _samples(operands: list[Any], cut: list[bool], ndim: int) -> list[Any]:
+    """Small plain arrays to try the function on."""
+
+    def sample(x: Any, rows: bool) -> Any:
+        if not rows and not is_lazy(x):
+            x = ignore_derivatives(x)
+            return x.copy() if isinstance(x, np.ndarray) else example_of(x)
+        shape = (_TRIAL_ROWS,) * ndim + shape_of(x)[ndim:] if rows else shape_of(x)
+        return np.full(shape, dtype_of(x).kind in "fc", dtype_of(x))  # integers may be indices, and 0 is the safest
+
+    return list(map(sample, operands, cut))
+
+
+def _try_out(f: Any, call: _Call, operands: list[Any], cut: list[bool], ndim: int) -> Spec:
+    """The shape and dtype of one row's result."""
+    grid = (_TRIAL_ROWS,) * ndim
+    samples = _samples(operands, cut, ndim)
+    try:
+        with np.errstate(all="ignore"):
+            (y,) = call(*samples)
+    except Exception as error:
+        raise ValueError(
+            f"blockwise tried {name_of(f)} on rows of ones to learn the shape of its result, and it raised {error!r}, "
+            f"at {user_line()}.\nState one row's result with like=, or name the arguments that have rows with argnums."
+        ) from error
+    if isinstance(y, TracerBase):
+        raise hidden_tracer_error(f)
+    if not isinstance(y, np.ndarray) or y.shape[:ndim] != grid:
+        got = f"shape {shape_of(y)}" if is_array(y) and not is_lazy(y) else f"a {type(y).__name__}"
+        raise ValueError(
+            f"a blockwise function must return one NumPy array with a result for each row. For rows of shape {grid}, "
+            f"{name_of(f)} returned {got}, at {user_line()}.\nReduce over the rows outside it."
+        )
+    return Spec(y.shape[ndim:], y.dtype)
+
+
+def _traced_dtype(call: _Call, operands: list[Any], cut: list[bool], ndim: int) -> np.dtype[Any]:
+    """The dtype of an integer result under differentiation. It is a float if a rule gives it a derivative."""
+    samples = _samples(operands, cut, ndim)
+    traced = [i for i, x in enumerate(operands) if isinstance(x, TracerBase)]
+    with np.errstate(all="ignore"):
+        (y,), _ = vjp(restricted_to(call, samples, traced, [0]), *(samples[i] for i in traced))
+    return dtype_of(y)

@@ -1,0 +1,94 @@
+"""The backward pass of a function that has met Dask arrays.
+
+A call on arrays in memory gets a lazy cotangent if its result later meets lazy data. That cotangent is no larger than
+the result, so the call's pullback runs as one Dask task, on NumPy arrays. So a model's parameters may pass through any
+function with a rule, even one that Dask lacks, before they meet the data.
+"""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+import numpy as np
+
+from ..core.dispatch.rule import Match
+from ..core.thunks import InplaceableThunk
+from ..core.values.arrays import Spec, TracerBase, dtype_of, shape_of
+from ..engine import steps
+from ..engine.backward import BackwardPass, DebuggingPass
+from ..engine.quick.calls import pull_formula
+from ..engine.quick.linear import pull_transpose
+from .blocks import Plan, on_blocks
+from .chunking import is_lazy
+from .staying_lazy import StayingLazy
+
+
+class LazyPass(BackwardPass):
+    on_lazy_values = False
+    """Whether the present step's own arguments or result were lazy."""
+
+    def add_in_place(self, node: int, dx: InplaceableThunk, like: Any, dy: Any) -> bool:
+        in_memory = not (is_lazy(dy) or is_lazy(self.cotangents[node]) or self.on_lazy_values)
+        return in_memory and super().add_in_place(node, dx, like, dy)
+
+    def _walk(self, tape: list[Any]) -> None:
+        while tape:
+            step = tape.pop()
+            dy = self.cotangents[step[1]]
+            if dy is None:
+                continue
+            self.on_lazy_values = step[1] in self.trace.deferred_nodes
+            parts = dy if type(dy) is dict else {None: dy}
+            if not self.on_lazy_values and not any(map(is_lazy, parts.values())):
+                super()._walk([step])
+                continue
+            rule = step[2].rule if isinstance(step[2], Match) else None
+            with StayingLazy(rule and rule.function, None, ours=rule is None or rule.traceable):
+                if self.on_lazy_values or not self._defer(step, parts):
+                    super()._walk([step])
+
+    def _defer(self, step: Any, parts: dict[Any, Any]) -> bool:
+        """Make the step a task, unless an outer differentiation has to follow it."""
+        if self.trace.nested or any(isinstance(dy, TracerBase) for dy in parts.values()):
+            return False
+        if step[0] in (steps.call, pull_formula, pull_transpose):
+            targets = {node: like for _, _, node, like in step[4]}
+        elif step[0] is steps.write:
+            _, _, target, _, source, shape, dtype, _ = step
+            targets = {target: Spec(shape_of(parts[None]), dtype_of(parts[None])), source: Spec(shape, dtype)}
+            targets.pop(None, None)
+        else:
+            return False
+        if not all(type(like) is Spec for like in targets.values()):
+            return False
+        results = [(False, like) for like in targets.values()]
+        plan = Plan("pullback", _Deferred(step, list(parts), targets), 0, [False] * len(parts), results)
+        self.cotangents[step[1]] = None
+        for node, dx in zip(targets, on_blocks(plan, *parts.values())):
+            self.add(node, dx)
+        return True
+
+
+class LazyDebuggingPass(LazyPass, DebuggingPass):
+    """Checks those cotangents that are in memory."""
+
+
+class _Deferred(BackwardPass):
+    """One step, as a function from its cotangent's parts to the cotangents of its inputs."""
+
+    plain = True
+
+    def __init__(self, step: Any, paths: list[Any], targets: dict[int, Spec]) -> None:
+        # An unpickled primitive registers its rules, so it must be met before the rule inside the step is.
+        self.function = step[2].rule.function if isinstance(step[2], Match) else None
+        self.step, self.paths, self.targets = step, paths, targets
+
+    def __call__(self, *parts: Any) -> list[Any]:
+        back = _Deferred(self.step, self.paths, self.targets)  # the task may run twice at once
+        back.cotangents, back.owned = collections.defaultdict(lambda: None), set()  # type: ignore[assignment]
+        dy = {path: part if np.ndim(part) else np.asarray(part)[()] for path, part in zip(self.paths, parts)}
+        with np.errstate(all="ignore"):
+            self.step[0](back, self.step, dy.get(None, dy))
+        found = ((back.cotangents[node], like) for node, like in self.targets.items())
+        return [np.zeros(like.shape, like.dtype) if dx is None else dx for dx, like in found]

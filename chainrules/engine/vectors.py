@@ -1,0 +1,52 @@
+"""The floats of a struct as one real vector."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core.errors import DifferentiationError, user_line
+from ..core.values.arrays import as_array, cast, dtype_of, example_of, is_inexact, shape_of
+from ..core.values.trees import leaves, map_leaves
+
+Vector = Any
+"""A 1-D float64 array, or a tracer of one."""
+
+
+def as_vector(x: Any) -> tuple[Vector, Callable[[Vector], Any]]:
+    """The floats of `x` in one float64 vector, and the function that rebuilds `x` from such. Both can be traced."""
+    pieces: list[Any] = []
+    places, size = {}, 0
+    for path, leaf in leaves(x):
+        if is_inexact(leaf):
+            if hasattr(example_of(leaf), "tocoo"):
+                raise DifferentiationError(
+                    f"a sparse array can't be laid out as a vector, at {user_line()}.\n"
+                    "Use its .data in its place, and rebuild it with chainrules.scipy.sparse."
+                )
+            places[path] = size
+            parts = (np.real(leaf), np.imag(leaf)) if dtype_of(leaf).kind == "c" else (leaf,)
+            pieces += map(np.ravel, parts)
+            size += len(parts) * math.prod(shape_of(leaf))
+
+    def unflatten(vector: Any) -> Any:
+        vector = as_array(vector)
+        if shape_of(vector) != (size,):
+            raise ValueError(f"unflatten takes a vector of shape {(size,)}, not {shape_of(vector)}.")
+
+        def rebuild(path: Any, leaf: Any) -> Any:
+            if path not in places:
+                return leaf
+            start, count = places[path], math.prod(shape_of(leaf))
+            part = vector[start : start + count]
+            if dtype_of(leaf).kind == "c":
+                part = part + 1j * vector[start + count : start + 2 * count]
+            part = cast(part, dtype_of(leaf)).reshape(shape_of(leaf))
+            return part if isinstance(example_of(leaf), np.ndarray) else part[()]
+
+        return map_leaves(rebuild, x)
+
+    return cast(np.concatenate(pieces), float) if pieces else np.zeros(0), unflatten

@@ -1,0 +1,245 @@
+"""Checking a run that left NumPy's protocols or caught our error, and deciding whether `adapt` should repeat it.
+
+On an object array, NumPy assumes that the entries are real and never NaN, picks one side of a tie, and ignores our
+rules. A wrong value shows up when the function is run again on plain values. A wrong derivative may not, so where one
+is possible, `adapt(f)`, which makes no object arrays, is differentiated instead.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import traceback
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.dispatch.interception import pack_object_arrays
+from ..core.errors import (
+    DifferentiationError,
+    LeftNumPyError,
+    NoRuleError,
+    TracerError,
+    is_internal,
+    line_of,
+    user_line,
+)
+from ..core.values.aliases import Function
+from ..core.values.arrays import holds_objects, is_array, is_inexact, numbers_of
+from ..core.values.trees import leaves, map_leaves
+from ..tracing.boundary import without_thunks
+from ..tracing.inputs import private_copy
+from ..tracing.running import running_traces
+from ..tracing.trace import Trace
+from ..tracing.traced import Traced
+from ..tracing.traced_array import TracedArray
+from .adapting.calls import adapted_function
+from .caught_errors import note_errors, swallowed
+from .mirrors import mirror_named_in
+from .object_arrays import Unpacked, bypass_error, users_array_rule
+
+# What code raises when it is given an object array, or a tracer, that it can't work with.
+_REFUSALS = (TypeError, ValueError, AttributeError, IndexError, ZeroDivisionError, NotImplementedError, SystemError)
+_FIX = "Wrap the function in chainrules.adapt, or build the array with chainrules.as_array or np.stack."
+_OPT_OUT = "If the function has side effects or draws random numbers, use chainrules.unchecked_object_arrays."
+
+
+@dataclasses.dataclass
+class Repeat:
+    """`adapt(f)`, to be differentiated in place of `f`. It must give the numbers that the plain run gave."""
+
+    f: Function
+    expected: list[Any]
+    record: Unpacked
+    failure: Exception | None = None
+    """The error of the first run, if it failed."""
+    optional: bool = False
+    """Whether `f` itself will do, if `adapt` can't run it."""
+
+    def __call__(self, *xs: Any) -> Any:
+        if self.failure is not None:
+            self._require_same_failure(self.failure, xs)
+        try:
+            y = adapted_function(self.f)(*_copies(xs) if self.optional else xs)
+        except _REFUSALS:
+            if not self.optional:
+                raise
+            y = self.f(*xs)
+        _require_same(_numbers(y), self.expected, self.record)
+        return y
+
+    def _require_same_failure(self, failure: Exception, xs: Sequence[Any]) -> None:
+        """The failed run may have used up some state, such as an iterator. If not, it fails again on the same data."""
+        trace = running_traces()[-1]
+        try:
+            self.f(*_copies(xs))
+        except _REFUSALS:
+            if trace.unpacked and trace.unpacked.digest == self.record.digest:
+                trace.unpacked = None
+                return
+        raise _refusal(failure, self.record) from failure
+
+
+def _copies(xs: Sequence[Any], traced: bool = True) -> Any:
+    """Arguments that a run may write to. Even a number becomes a new object, so that its container is copied too."""
+
+    def copy(path: Any, x: Any) -> Any:
+        if traced:
+            is_number = isinstance(x, Traced) and not isinstance(x, TracedArray)
+            return x.owner.wrap(*x.held()) if is_number else private_copy(x)
+        value = numbers_of(private_copy(x)) if is_array(x) else x
+        return value.copy("K") if isinstance(value, np.ndarray) else value * 1 if is_inexact(value) else value
+
+    return map_leaves(copy, tuple(xs))
+
+
+def _numbers(y: Any) -> list[Any]:
+    """The leaves of a result, as plain numeric arrays."""
+    found = (
+        numbers_of(private_copy(leaf)) for _, leaf in leaves(pack_object_arrays(without_thunks(y))) if is_array(leaf)
+    )
+    arrays = (x.toarray() if hasattr(x, "toarray") else np.asarray(x) for x in found)
+    return [np.array(x.tolist()) if holds_objects(x) else x for x in arrays]
+
+
+def _agree(a: Any, b: Any, record: Unpacked) -> bool:
+    if a.shape != b.shape or a.dtype.kind not in "fciub" or b.dtype.kind not in "fciub":
+        return a.shape == b.shape
+    eps = max([record.eps, *(float(np.finfo(x.dtype).eps) for x in (a, b) if x.dtype.kind in "fc")])
+    size = float(np.max(np.abs(b * 1.0), where=np.isfinite(b), initial=0))
+    # Sums are taken in another order. The second term is for a result that cancels, such as a residual.
+    return bool(np.allclose(a, b, 0, eps**0.5 * size + eps**0.75 * record.scale, equal_nan=True))
+
+
+def _require_same(got: list[Any], expected: list[Any], record: Unpacked) -> None:
+    if len(got) != len(expected) or not all(_agree(a, b, record) for a, b in zip(got, expected)):
+        if record.caught is not None:
+            raise swallowed(record.caught, "it gave another result when it was run again on plain values")
+        raise LeftNumPyError(
+            f"traced values left NumPy's protocols at {record.line}, and the function gave another result when it was "
+            "run again on plain values. NumPy gets some results wrong for object arrays, and code that catches our "
+            f"errors, such as that of float(x), takes another path.\n{_FIX} {_OPT_OUT}"
+        )
+
+
+def _doubt(trace: Trace, record: Unpacked) -> Exception | None:
+    """If the derivative may be wrong although the value is right: the error to raise should `adapt` not help."""
+    if record.entries and (rule := users_array_rule()):
+        return bypass_error(rule, record.line)
+    if record.entries and trace.complex_scalars:
+        problem = "NumPy takes their complex entries for real"
+    elif record.stale:
+        problem = "the traced array was written to afterwards, which the copy that np.asarray gave doesn't show"
+    else:
+        return None
+    return LeftNumPyError(f"traced values went through np.array or np.asarray at {record.line}, and {problem}.\n{_FIX}")
+
+
+def after_result(trace: Trace, f: Function, xs: Sequence[Any], y: Any) -> Repeat | None:
+    """Check `y = f(*xs)`. Returns the function to differentiate in place of `f`, if there is one."""
+    if trace.errors:
+        note_errors(trace)
+    record: Unpacked | None = trace.unpacked
+    if record is None or not record.checked:
+        return None
+    for outer in running_traces() if record.refused else ():
+        outer.distrust("it catches an error that only traced values cause, so each result must be checked")
+    doubt = _doubt(trace, record)
+    if isinstance(f, Repeat) and doubt is not None:
+        raise doubt
+    if isinstance(f, Repeat) or not (record.entries or record.refused or doubt is not None):
+        return None
+    if trace.deferred and record.caught is not None:
+        raise swallowed(record.caught, "checking its result would compute a deferred array")
+    if trace.deferred:
+        raise LeftNumPyError(
+            f"traced values left NumPy's protocols at {record.line}, and checking the result would compute a deferred "
+            f"array.\n{_FIX}"
+        )
+    try:
+        expected = _numbers(f(*_copies(xs, traced=False)))
+    except Exception as error:
+        raise LeftNumPyError(
+            f"traced values left NumPy's protocols at {record.line}, and the function failed when it was run again "
+            f"on plain values to check the result: {error!r}\n{_FIX} {_OPT_OUT}"
+        ) from error
+    _require_same(_numbers(y), expected, record)
+    if doubt is not None or (record.tied and record.entries):
+        return Repeat(f, expected, record, optional=doubt is None)
+    return None
+
+
+def _refusal(error: Exception, record: Unpacked) -> LeftNumPyError:
+    return LeftNumPyError(
+        f"traced values left NumPy's protocols at {record.line}, and the code that got them "
+        f"failed: {type(error).__name__}: {error}\n{_FIX}"
+    )
+
+
+def after_error(trace: Trace, f: Function, xs: Sequence[Any], error: Exception) -> Repeat:
+    """`f(*xs)` raised `error`. Returns the function to differentiate in its place, or raises the error to give."""
+    if trace.deferred:  # running the function again would compute its data
+        raise error
+    record, ours = trace.unpacked, isinstance(error, DifferentiationError)
+    if type(error) is NoRuleError and (mirror := _unnamed_mirror(error)):
+        error.args = (f"{error}\nIt arose in SciPy's own code: call its mirror, {mirror}.",)
+        error.mirror = mirror  # type: ignore[attr-defined]
+    if not (isinstance(error, TracerError) if ours else isinstance(error, _REFUSALS) or _is_from_solver(error)):
+        raise error
+    if (record or isinstance(error, TypeError) or _is_from_solver(error)) and (mirror := _unnamed_mirror(error)):
+        if ours or (record and not record.checked) or _plain_result(f, xs) is not None:
+            raise _use_mirror(error, mirror) from None
+        raise error
+    if record is None or not record.checked or (ours and not _arose_in_numpy(error)):
+        raise error
+    if not (record.entries or record.aliased or "namespaces" in str(error)):
+        raise error
+    if isinstance(f, Repeat):
+        raise _refusal(error, record) from error
+    expected = _plain_result(f, xs)
+    if expected is None:
+        raise error
+    return Repeat(f, expected, record, error)
+
+
+def _is_from_solver(error: Exception) -> bool:
+    """SciPy's compiled solvers lose an error that their callback raises, and raise one of their own."""
+    return isinstance(error, SystemError) or type(error).__module__.lstrip("_") in ("minpack", "quadpack", "odepack")
+
+
+def _unnamed_mirror(error: Exception) -> str | None:
+    """The mirror to recommend, unless an inner differentiation has done so."""
+    return None if hasattr(error, "mirror") else mirror_named_in(error)
+
+
+def _use_mirror(error: Exception, mirror: str) -> Exception:
+    named = LeftNumPyError(
+        f"SciPy's own {mirror.removeprefix('chainrules.')} can't be traced, at {_called_at(error)}.\n"
+        f"Call its mirror, {mirror}, or wrap your function in chainrules.adapt, which substitutes it."
+    )
+    named.mirror = mirror  # type: ignore[attr-defined]
+    return named.with_traceback(error.__traceback__)
+
+
+def _called_at(error: Exception) -> str:
+    """The line that called into SciPy."""
+    line = user_line()
+    for frame, number in traceback.walk_tb(error.__traceback__):
+        if str(frame.f_globals.get("__name__")).startswith("scipy."):
+            break
+        line = line if is_internal(frame) else line_of(frame, number)
+    return line
+
+
+def _arose_in_numpy(error: Exception) -> bool:
+    """Whether it was NumPy's own Python code that converted a tracer, as np.gradient does with an object array."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__) if not is_internal(frame)]
+    return bool(frames) and str(frames[-1].f_globals.get("__name__")).startswith("numpy.")
+
+
+def _plain_result(f: Function, xs: Sequence[Any]) -> list[Any] | None:
+    """The plain result, or None if that run fails too: then the fault is the function's own."""
+    try:
+        return _numbers((f.f if isinstance(f, Repeat) else f)(*_copies(xs, traced=False)))
+    except _REFUSALS:
+        return None

@@ -1,0 +1,55 @@
+"""What a trace asks of `foreign` when its values leave NumPy's protocols, or its function fails."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ..core.errors import DifferentiationError, observers
+from ..core.hooks import Hook
+from ..core.values.aliases import Arguments, Array, Function, Keywords, NDArray, Value
+from .running import running_traces
+
+if TYPE_CHECKING:
+    from .trace import Trace
+    from .traced import Traced
+
+
+class Foreign(Protocol):
+    def unpack(self, x: Traced, dtype: Any, copy: bool | None) -> NDArray:
+        """`np.array(x)`."""
+
+    def make_like(self, trace: Trace, f: Function, args: Arguments, kwargs: Keywords) -> Array:
+        """`np.zeros(n, like=x)` and its kin; NotImplemented for another `f`."""
+
+    def namespace_of(self, trace: Trace, api_version: str | None) -> ModuleType:
+        """`x.__array_namespace__()`."""
+
+    def note_refusal(self, trace: Trace) -> None:
+        """A conversion is about to be refused, and compiled code may swallow the error."""
+
+    def after_result(self, trace: Trace, f: Function, xs: Sequence[Value], y: Value) -> Function | None:
+        """Check `y = f(*xs)`. Returns the function to trace in place of `f`, if there is one."""
+
+    def after_error(self, trace: Trace, f: Function, xs: Sequence[Value], error: Exception) -> Function:
+        """`f(*xs)` raised `error`. Returns the function to trace in its place, or raises the error to give."""
+
+
+foreign: Hook[Foreign] = Hook("foreign code")
+
+checking: ContextVar[bool] = ContextVar("chainrules.check_foreign_code", default=True)
+"""False inside `unchecked_object_arrays`."""
+is_checking = checking.get
+
+
+def _note(error: DifferentiationError) -> None:
+    if is_checking():
+        for trace in running_traces():
+            if trace.differentiates:
+                trace.errors = trace.errors or []
+                trace.errors.append(error)
+
+
+observers.append(_note)

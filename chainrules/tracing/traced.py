@@ -1,0 +1,161 @@
+"""The values that the built-in engine passes through a function."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from ..core.dispatch.primitive import Primitive
+from ..core.values.aliases import Arguments, Function, Keywords
+from ..core.values.arrays import deferred_kind, example_of, numbers_of
+from ..core.values.parameters import parameters_of
+from ..core.values.spelling import BINARY, COMPARISONS, UNARY, is_dispatched
+from .callers import instead_of_array, is_dask_naming
+from .leaving import foreign
+from .tracer import Tracer, lost_derivative
+
+if TYPE_CHECKING:
+    from .trace import Trace
+
+
+class Traced(Tracer):
+    """`value` under one differentiation.
+
+    `node` is what its trace, `owner`, knows of its derivative: a place on the tape, or a tangent. It is None for an
+    array that is constant so far, such as `np.zeros_like(x)`, traced only so that it can be written to.
+    """
+
+    __slots__ = ("node", "owner", "value")
+
+    def __init__(self, trace: Trace, value: Any, node: Any) -> None:
+        self.owner = trace
+        self.value = value
+        self.node = node
+
+    @property
+    def level(self) -> int:  # type: ignore[override]
+        return self.owner.level
+
+    def held(self) -> tuple[Any, Any]:
+        """The value and node, in a form that no later write changes."""
+        return self.value, self.node
+
+    def process(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+        trace, result = self.owner, NotImplemented
+        short = type(f) is Primitive and not kwargs and len(args) == len(parameters_of(f).positional) < 3
+        if short and (args[0] is self or args[-1] is self):
+            result = trace.binary(f, *args) if len(args) == 2 else trace.unary(f, self)
+        elif type(f) is Primitive:
+            result = trace.call(f, args, kwargs)
+        return trace.apply(f, args, kwargs) if result is NotImplemented else result
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and not kwargs:
+            count = len(inputs)
+            if count == 1:
+                result = self.owner.unary(ufunc, self)
+            else:
+                result = self.owner.binary(ufunc, *inputs) if count == 2 else NotImplemented
+            if result is not NotImplemented:
+                return result
+        return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
+
+    def __array_function__(self, f: Function, types: Any, args: Arguments, kwargs: Keywords) -> Any:
+        result = self.owner.call(f, args, kwargs)
+        if result is NotImplemented and not is_dispatched(f):  # np.zeros(n, like=x) and its kin
+            result = foreign.target.make_like(self.owner, f, args, kwargs)
+        return super().__array_function__(f, types, args, kwargs) if result is NotImplemented else result
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        if kind := deferred_kind(self):
+            fix = "Call NumPy's function, not that of the array's package, or use chainrules.blockwise."
+            raise kind.refusal("a conversion to a NumPy array", "it would pull the whole array into memory.", fix)
+        stand_in = instead_of_array(self)
+        return foreign.target.unpack(self, dtype, copy) if stand_in is None else stand_in
+
+    def __dask_tokenize__(self) -> NoReturn:
+        """Dask names each value that it puts into a graph."""
+        fix = "Call NumPy's function (np.dot, not Dask's method .dot), and chainrules.blockwise for map_blocks."
+        self.owner.refusal = lost_derivative("a function or method of Dask's own", fix)
+        raise self.owner.refusal
+
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        if is_dask_naming():  # it names a closure by pickling it, and carries on if that fails
+            self.__dask_tokenize__()
+        super().__reduce_ex__(protocol)
+
+    def __float__(self) -> float:
+        value, node = self.held()
+        if node is None:
+            return float(value)
+        foreign.target.note_refusal(self.owner)
+        return super().__float__()
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        return foreign.target.namespace_of(self.owner, api_version)
+
+    device = "cpu"
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Any:
+        require_cpu(device)
+        return self
+
+    def read_memory(self, name: str) -> Any:
+        """One of the attributes through which compiled code reaches an array's bytes."""
+        raise lost_derivative(f"reading .{name}", "Mark the function with @chainrules.primitive and give it a rule.")
+
+
+def _ufunc_method(ufunc: np.ufunc, x: Traced) -> Any:
+    """NumPy applies a ufunc to an object array by calling the method of that name on each entry."""
+    if x.shape:
+        raise AttributeError(f"a traced {type(example_of(x)).__name__} has no attribute {ufunc.__name__!r}.")
+    return functools.partial(ufunc, x)
+
+
+for _name in ("strides", "data", "ctypes", "tobytes", "tofile"):
+    setattr(Traced, _name, property(operator.methodcaller("read_memory", _name)))
+for _name, _member in vars(np).items():
+    if isinstance(_member, np.ufunc) and not hasattr(Traced, _name):
+        setattr(Traced, _name, property(functools.partial(_ufunc_method, _member)))
+
+
+def _add_shortcuts(stem: str, python: Function) -> None:
+    """Operators ask the trace for its fast path first, and take the general way when it has none."""
+    general: Callable[..., Any] = getattr(Tracer, f"__{stem}__")
+    reflected: Callable[..., Any] = getattr(Tracer, f"__r{stem}__", general)
+
+    def unary(self: Traced) -> Any:
+        result = self.owner.unary(python, self)
+        return general(self) if result is NotImplemented else result
+
+    def left(self: Traced, other: Any) -> Any:
+        result = self.owner.binary(python, self, other)
+        return general(self, other) if result is NotImplemented else result
+
+    def right(self: Traced, other: Any) -> Any:
+        result = self.owner.binary(python, other, self)
+        return reflected(self, other) if result is NotImplemented else result
+
+    def compare(self: Traced, other: Any) -> Any:
+        if self.owner.unpacked and isinstance(self, numbers.Real) and isinstance(other, numbers.Real):
+            self.owner.unpacked.tied |= stem not in ("eq", "ne") and bool(numbers_of(self) == numbers_of(other))
+        result = self.owner.compare(python, self, other)
+        return general(self, other) if result is NotImplemented else result
+
+    setattr(Traced, f"__{stem}__", unary if stem in UNARY else left if stem in BINARY else compare)
+    if stem in BINARY:
+        setattr(Traced, f"__r{stem}__", right)
+
+
+for _stem, (_python, _) in {**BINARY, **UNARY, **COMPARISONS}.items():
+    _add_shortcuts(_stem, _python)
+
+
+def require_cpu(device: Any) -> None:
+    if device not in (None, "cpu"):
+        raise ValueError(f"traced NumPy arrays live on the device 'cpu', not {device!r}.")
