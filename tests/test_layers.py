@@ -18,18 +18,21 @@ MAY_IMPORT = {
     "core": set(),
     "rules": {"core", ""},
     "tracing": {"core"},
-    "engine": {"core", "tracing"},
+    "batching": {"core", "tracing"},
+    "sparsity": {"core", "tracing"},
+    "engine": {"core", "tracing", "batching", "sparsity"},
     "foreign": ENGINE,
     "blackbox": {"core", "engine"},
     "dask_arrays": {*ENGINE, "rules"},
     "compiler": ENGINE,
-    "bridge": ENGINE,
-    "testing": {*ENGINE, "blackbox"},
+    "bridge": {*ENGINE, "batching"},
+    "testing": {*ENGINE, "blackbox", "batching"},
     "scipy": {""},
     "bijectors": {""},
 }
 CORE_GROUPS = ["errors", "hooks", "values", "tangents", "dispatch", "authoring"]
 OPTIONAL = {"scipy", "torch", "jax", "autograd", "pytensor", "dask", "numba", "llvmlite", "pytest", "pandas"}
+OPTIONAL |= {"tensorflow", "mlx", "casadi"}
 
 
 def module_of(path):

@@ -48,7 +48,7 @@ class Bridged(Op):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.operation = state["operation"]
-        if "pytensor.node.jax.dispatch" in sys.modules:
+        if "pytensor.link.jax.dispatch" in sys.modules:
             _register_with_jax(None)
 
     def make_node(self, *inputs: Any) -> Any:
@@ -132,7 +132,7 @@ def _narrow(fgraph: Any) -> None:
 @graph_rewriter
 def _register_with_jax(fgraph: Any) -> None:
     """Importing PyTensor's JAX back end changes JAX's settings, so this waits until that back end is asked for."""
-    from pytensor.node.jax.dispatch import jax_funcify
+    from pytensor.link.jax.dispatch import jax_funcify
 
     from .jax import bind
 

@@ -125,6 +125,6 @@ def test_a_pickle_keeps_the_variables_that_a_body_saw_at_the_call():
 
 def test_a_pickle_refuses_a_process_that_lacks_its_rule(monkeypatch):
     pickled = pickle.dumps(loss(pt.vector("x")))
-    monkeypatch.setattr(cr.core.registry.GLOBAL.layers[0], "rules", {})
+    monkeypatch.setattr(cr.core.dispatch.registry.GLOBAL.layers[0], "rules", {})
     with pytest.raises(cr.RuleError, match="has none here"):
         pickle.loads(pickled)

@@ -26,12 +26,12 @@ class Primitive(PrimitiveBase, Generic[P, R]):
     __name__: str
     __qualname__: str
 
-    def __init__(self, body: Callable[P, R], native: bool = False, out: Any = None) -> None:
+    def __init__(self, body: Callable[P, R], native: bool = False, out: Any = None, batched: bool = False) -> None:
         if not callable(body):
             raise TypeError(f"@primitive marks a function, not a {type(body).__name__}.")
         self.__name__ = self.__qualname__ = type(body).__name__
         functools.update_wrapper(self, body, updated=())
-        self.body, self.native, self.out = body, native, out
+        self.body, self.native, self.out, self.batched = body, native, out, batched
         self.owner: type | None = None
         self.method_name = ""
         self.function = self
@@ -46,7 +46,7 @@ class Primitive(PrimitiveBase, Generic[P, R]):
         if special := special_method(name):
             _, function, swapped = special
             if swapped:
-                self.reflected = Primitive(_Swapped(self), self.native, self.out)
+                self.reflected = Primitive(_Swapped(self), self.native, self.out, self.batched)
                 self.reflected.__name__, self.reflected.__qualname__ = self.__name__, self.__qualname__
                 self.reflected.function = function
             self.function = function
@@ -106,17 +106,20 @@ def hidden_tracer_error(f: Function) -> TracerError:
 
 
 @overload
-def primitive(f: Callable[P, R], /, *, native: bool = ..., out: Any = ...) -> Primitive[P, R]: ...
+def primitive(f: Callable[P, R], /, *, native: bool = ..., out: Any = ..., batched: bool = ...) -> Primitive[P, R]: ...
 @overload
-def primitive(*, native: bool = ..., out: Any = ...) -> Callable[[Callable[P, R]], Primitive[P, R]]: ...
-def primitive(f: Any = None, /, *, native: bool = False, out: Any = None) -> Any:
+def primitive(
+    *, native: bool = ..., out: Any = ..., batched: bool = ...
+) -> Callable[[Callable[P, R]], Primitive[P, R]]: ...
+def primitive(f: Any = None, /, *, native: bool = False, out: Any = None, batched: bool = False) -> Any:
     """Mark a function or method, so that engines use its rule. With no matching rule, its body is differentiated.
 
     Args:
         f: the function.
         native: let the body and rule see another engine's own arrays, not NumPy copies of them.
         out: declares the result's shapes and dtypes, for engines that need them before the body runs.
+        batched: declares that the body and the rule accept extra leading axes, so that `vmap` calls them once.
     """
     if f is None:
-        return functools.partial(Primitive, native=native, out=out)
-    return Primitive(f, native, out)
+        return functools.partial(Primitive, native=native, out=out, batched=batched)
+    return Primitive(f, native, out, batched)

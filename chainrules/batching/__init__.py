@@ -1,0 +1,1 @@
+"""`vmap`: one more trace, and its table of batching rules."""
