@@ -289,13 +289,24 @@ def test_a_defective_eigenvalue_has_no_derivative():
         testing.test_grads(lambda a: np.max(linalg.eigvals(a).real), a)
 
 
-@pytest.mark.parametrize("a", [[[1.0, 2, 3], [2, 4, 1]], [[0.1, 0.3, 3], [0.2, 0.6, 1], [0.7, 2.1, 2]]])
-def test_qr_after_a_dependent_column_is_never_a_wrong_number(a):
+def test_qr_after_a_dependent_column_is_never_a_wrong_number():
     def f(a):
         return np.sum(linalg.qr(a).R ** 2)
 
-    assert np.isnan(cr.grad(f)(np.array(a))).any()
-    assert np.isnan(forward_gradient(f, np.array(a))).any()
+    a = np.array([[0.1, 0.3, 3], [0.2, 0.6, 1], [0.7, 2.1, 2]])
+    assert np.isnan(cr.grad(f)(a)).any()
+    assert np.isnan(forward_gradient(f, a)).any()
+    wide = np.array([[1.0, 2, 3], [2, 4, 1]])  # the first column settles all of Q
+    check_gradient(f, wide, 2 * wide)
+
+
+@pytest.mark.parametrize("lower", [True, False])
+@pytest.mark.parametrize("size", [5, 40])
+def test_a_zero_on_the_diagonal_of_a_triangle_gives_nan(lower, size):
+    for seed in range(10):
+        t = Draw(seed).real(size, size)
+        t[1, 1] = 0
+        assert np.isnan(solve_triangular(t, np.ones((size, 1)), lower)).any()
 
 
 def test_qr_with_columns_of_very_different_sizes():

@@ -24,7 +24,7 @@ from ...core import (
 )
 from ..aliases import Array, Function
 from ..products import adjoint, conj, transposed
-from .solving import strong_inv, strong_solve
+from .solving import determinant_error, regular_inv, strong_inv
 
 _MOST_MINORS = 10**8
 
@@ -70,28 +70,39 @@ def _diagonal_cofactors(s: Array, directions: list[Array]) -> Array:
     return total
 
 
+def _balancing(a: Array, axis: int) -> Array:
+    """The sizes of the rows or columns of `a`, scaled so that their product is 1."""
+    sizes = np.max(np.abs(a), axis=axis, keepdims=True, initial=0)
+    logs = np.log(np.where(sizes > 0, sizes, 1))
+    return np.exp(logs - np.mean(logs, axis=(-2, -1), keepdims=True))
+
+
 @primitive
 def cofactors(a: Array, *directions: Array) -> Array:
     """The matrix of the partial derivatives of det at `a`, differentiated again along each of the `directions`.
 
-    That is det(a) inv(a).T where it can be formed. Otherwise the SVD reduces the problem to a diagonal matrix.
+    That is det(a) inv(a).T where both are accurate: LAPACK may round differently in the two. Otherwise the SVD reduces
+    the problem to a diagonal matrix.
     """
     dtype = np.result_type(a, *directions, 0.5)
     if not directions:
         with np.errstate(all="ignore"):
-            det = per_matrix(np.linalg.det(a))
-            if np.all(np.abs(det) >= np.finfo(dtype).tiny):
-                quick = det * transposed(np.linalg.inv(a))
-                if np.isfinite(quick).all():
-                    return quick
+            det, inverse = per_matrix(np.linalg.det(a)), strong_inv(a)
+            quick, accurate = det * transposed(inverse), determinant_error(a, inverse) < 1e-9
+            if accurate.all() and (np.abs(det) >= np.finfo(dtype).tiny).all() and np.isfinite(quick).all():
+                return quick
     finite = per_matrix(np.isfinite(a).all(axis=(-2, -1)))
-    u, s, vh = np.linalg.svd(np.where(finite, a, 0).astype(np.result_type(a, float)))
+    a, scale = np.where(finite, a, 0).astype(np.result_type(a, float)), 1.0
+    if not directions:  # the SVD would lose small rows and columns
+        rows = _balancing(a, -1)
+        scale = rows * _balancing(a / rows, -2)
+    u, s, vh = np.linalg.svd(a / scale)
     with np.errstate(invalid="ignore"):
         rotated = _diagonal_cofactors(s, [adjoint(u) @ e @ adjoint(vh) for e in directions])
         result = np.where(finite, per_matrix(np.linalg.det(u @ vh)) * (conj(u) @ rotated @ conj(vh)), np.nan)
     for e in directions:
         result = np.where(per_matrix(np.any(e, axis=(-2, -1))), result, 0)
-    return result.astype(dtype, copy=False)
+    return (result / scale).astype(dtype, copy=False)
 
 
 # The derivatives of det are symmetric in their directions, so both rules of `cofactors` call it with one more.
@@ -133,7 +144,7 @@ def det_rrule(f: Function, a: Array) -> tuple[Array, Pullback]:
 @frule.register(np.linalg.slogdet, ArrayLike)
 def slogdet_frule(tangents: Any, f: Function, a: Array) -> tuple[Any, Any]:
     y = f(a)
-    dlogdet = np.trace(strong_solve(a, tangents[1]), axis1=-2, axis2=-1)
+    dlogdet = np.sum(strong_multiply(transposed(regular_inv(a)), tangents[1]), axis=(-2, -1))
     if a.dtype.kind != "c":
         return y, Tangent(type(y), sign=ZeroTangent(), logabsdet=dlogdet)
     return y, Tangent(type(y), sign=strong_multiply(1j * y.sign, dlogdet.imag), logabsdet=dlogdet.real)
@@ -149,6 +160,6 @@ def slogdet_rrule(f: Function, a: Array) -> tuple[Any, Pullback]:
             dlogdet = dlogdet + 1j * strong_multiply(conj(y.sign), dsign).imag
         if isinstance(dlogdet, AbstractZero):
             return NoTangent(), ZeroTangent()
-        return NoTangent(), strong_multiply(per_matrix(dlogdet), adjoint(strong_inv(a)))
+        return NoTangent(), strong_multiply(per_matrix(dlogdet), adjoint(regular_inv(a)))
 
     return y, slogdet_pullback

@@ -22,7 +22,9 @@ from ...core import (
     unbroadcast,
 )
 from ..aliases import Array, Function
-from ..products import adjoint, left_cotangent, strong_matmul
+from ..products import adjoint, left_cotangent, strong_matmul, transposed
+
+_DOUBLE_EPS = np.finfo(float).eps
 
 
 def identity_like(a: Array) -> Array:
@@ -54,6 +56,24 @@ def strong_inv(a: Array) -> Array:
         return np.linalg.inv(a)
     except np.linalg.LinAlgError:
         return strong_solve(a, identity_like(a))
+
+
+def determinant_error(a: Array, inverse: Array) -> Array:
+    """The relative error that rounding leaves in det(a). Scaling rows or columns doesn't change it.
+
+    A relative change of a[i, j] changes det by a[i, j] inverse[j, i] times as much. NumPy always works in float64.
+    """
+    with np.errstate(invalid="ignore", over="ignore"):
+        terms = np.abs(a * transposed(inverse))
+        return np.sqrt(a.shape[-1] * np.einsum("...ij,...ij", terms, terms)) * _DOUBLE_EPS
+
+
+@primitive
+def regular_inv(a: Array) -> Array:
+    """`strong_inv`, but NaN also for a matrix that is singular up to rounding."""
+    inverse = strong_inv(a)
+    inverse[determinant_error(a, inverse) > 0.1] = np.nan
+    return inverse
 
 
 def residual_tangent(da: Array, db: Array, x: Array) -> Array:
@@ -92,6 +112,7 @@ def solve_rrule(f: Function, a: Array, b: Array) -> tuple[Array, Pullback]:
 
 @frule.register(np.linalg.inv, ArrayLike)
 @frule.register(strong_inv, ArrayLike)
+@frule.register(regular_inv, ArrayLike)
 def inv_frule(tangents: Any, f: Function, a: Array) -> tuple[Array, Array]:
     y = f(a)
     return y, -strong_matmul(y, strong_matmul(tangents[1], y))
@@ -99,6 +120,7 @@ def inv_frule(tangents: Any, f: Function, a: Array) -> tuple[Array, Array]:
 
 @rrule.register(np.linalg.inv, ArrayLike)
 @rrule.register(strong_inv, ArrayLike)
+@rrule.register(regular_inv, ArrayLike)
 def inv_rrule(f: Function, a: Array) -> tuple[Array, Pullback]:
     y = f(a)
 

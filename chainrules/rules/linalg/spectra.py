@@ -26,7 +26,7 @@ import numpy as np
 
 from ...core import AbstractZero, DifferentiationError, ignore_derivatives, primitive, scalar_rule, strong_multiply
 from ..aliases import Array
-from ..exact_value import untraced, with_value
+from ..exact_value import is_traced, untraced, with_value
 from ..products import conj, strong_matmul
 
 
@@ -60,6 +60,25 @@ def overlaps(v: Array, dv: Array) -> Array:
 
 def _largest(x: Array) -> Array:
     return np.abs(x).max(axis=-1, initial=0)[..., None, None]
+
+
+def nan_in_columns(x: Array, marked: Array) -> Array:
+    """`x` with NaN in the `marked` columns, but for its strong zeros."""
+    return strong_multiply(x, as_row(np.where(marked, np.nan, 1).astype(precision(x).dtype)))
+
+
+def arbitrary_columns(v: Array, marked: Array) -> Array:
+    """`v`, whose `marked` columns were picked by rounding. A formula may use them, but then has no derivative."""
+    return with_value(ignore_derivatives(v), nan_in_columns(v, marked)) if is_traced(v) else v
+
+
+@untraced
+def weighty_columns(dv: Array, marked: Array) -> Array:
+    """Which of the `marked` columns of a cotangent are more than rounding error beside the largest of all."""
+    if not marked.any():
+        return marked.copy()
+    sizes = np.abs(dv).max(axis=-2)
+    return marked & (sizes > precision(dv) ** 0.75 * sizes.max(axis=-1, keepdims=True))
 
 
 @untraced

@@ -31,6 +31,7 @@ from ..products import adjoint, strong_matmul
 from .phases import phase_cotangent, phase_tangent, row_mask
 from .spectra import (
     aligning_rotation,
+    arbitrary_columns,
     as_row,
     average_ties,
     diagonal_matrix,
@@ -40,10 +41,12 @@ from .spectra import (
     gap_mask,
     mixing_cotangent,
     mixing_tangent,
+    nan_in_columns,
     over_gaps,
     overlaps,
     precision,
     unaligned_cotangent,
+    weighty_columns,
     with_shared_value,
 )
 
@@ -97,10 +100,18 @@ def _is_real_basis(u: Array, n: int) -> bool:
     return u.dtype.kind != "c" and u.shape[-2] == n
 
 
+def _arbitrary_vectors(u: Array, s: Array) -> Array:
+    """Marks the columns of U that rounding picked, because their singular value is only rounding error."""
+    return (s <= 8 * precision(s) * s[..., :1]) & (not _is_real_basis(u, s.shape[-1]))
+
+
 def _tall_tangent(u: Array, s: Array, v: Array, da: Array, aligned: bool) -> tuple[Array, Array, Array]:
     n = s.shape[-1]
+    # Aligned vectors serve only in products with a cotangent of the values, where the arbitrary part cancels.
+    arbitrary = s == 0 if aligned else _arbitrary_vectors(u, s)
     u, rest = u[..., :n], u[..., n:]  # the rest are the extra columns of a full svd
-    da_v = strong_matmul(da, v)
+    u = u if aligned else arbitrary_columns(u, arbitrary)
+    da_v, reciprocals = strong_matmul(da, v), nan_in_columns(_reciprocals(s), arbitrary)
     x = strong_matmul(adjoint(u), da_v)
     together = mixing_tangent((x + adjoint(x)) / 2, s, aligned=aligned)
     opposite = over_gaps((x - adjoint(x)) / 2, gap_mask(_sums(s), s), _sums(s))
@@ -113,9 +124,9 @@ def _tall_tangent(u: Array, s: Array, v: Array, da: Array, aligned: bool) -> tup
     if _is_real_basis(u, n):
         null = null & (np.sum(null, axis=-1, keepdims=True) > 1)
     else:
-        du = du + strong_multiply(da_v - strong_matmul(u, x), _reciprocals(s))
+        du = du + strong_multiply(da_v - strong_matmul(u, x), reciprocals)
     if rest.shape[-1]:
-        drest = -strong_matmul(u, strong_multiply(adjoint(_reciprocals(s)), strong_matmul(adjoint(da_v), rest)))
+        drest = -strong_matmul(u, strong_multiply(adjoint(reciprocals), strong_matmul(adjoint(da_v), rest)))
         if not _is_real_basis(u, n + 1):  # LAPACK's choice among the bases of the complement has no formula
             drest = strong_multiply(drest, np.nan)
         du = np.concatenate([du, drest], axis=-1)
@@ -157,10 +168,14 @@ def aligned_factors_rrule(f: Function, a: Array, u: Array, s: Array, vh: Array) 
 
 
 @untraced
-def null_values(s: Array, ds: Array, u: Array, du: Array) -> Array:
-    """A mask of the singular values that are 0, or an error if the result depends on vectors that are arbitrary."""
-    n, null = s.shape[-1], s == 0
-    if not _is_real_basis(u, n) and np.any(null & ((ds != 0) | du[..., :n].any(axis=-2))):
+def checked_vectors(s: Array, ds: Array, u: Array, du: Array) -> Array:
+    """`_arbitrary_vectors`, or an error if the result depends on those, or on the extra columns of a full svd.
+
+    In a product with its value, a vector has a cotangent as small as that value. It can be divided out, unless it is 0.
+    """
+    n, arbitrary = s.shape[-1], _arbitrary_vectors(u, s)
+    used = (ds != 0) | du[..., :n].any(axis=-2)
+    if np.any(weighty_columns(du[..., :n], arbitrary) | (arbitrary & used & (s == 0))):
         raise DifferentiationError(
             "the result depends on a singular value of 0 with its vectors, or on the longer vector, which is "
             "arbitrary.\nDrop that value and its vectors, or use numpy.linalg.svdvals or pinv."
@@ -174,13 +189,14 @@ def null_values(s: Array, ds: Array, u: Array, du: Array) -> Array:
                 "the result depends on the extra columns of a full svd, of which only the span has a derivative.\n"
                 "Pass full_matrices=False, or use numpy.linalg.qr with mode='complete'."
             )
-    return null
+    return arbitrary
 
 
 def _tall_cotangent(u: Array, s: Array, v: Array, du: Array, ds: Array, dv: Array) -> Array:
     n = s.shape[-1]
-    null = null_values(s, materialize(ds, s), u, du)
-    u, rest, du, drest = u[..., :n], u[..., n:], du[..., :n], du[..., n:]
+    arbitrary = checked_vectors(s, materialize(ds, s), u, du)
+    rest, du, drest = u[..., n:], du[..., :n], du[..., n:]
+    u, v = arbitrary_columns(u[..., :n], arbitrary), arbitrary_columns(v, arbitrary)
     if v.dtype.kind == "c":
         dv = phase_cotangent(v, dv, row_mask(v, 0), (overlaps(u, du) + overlaps(v, dv)).imag)
     mu, mv = strong_matmul(adjoint(u), du), strong_matmul(adjoint(v), dv)
@@ -192,8 +208,8 @@ def _tall_cotangent(u: Array, s: Array, v: Array, du: Array, ds: Array, dv: Arra
     if not _is_real_basis(u, n):
         outward = du - strong_matmul(u, mu - diagonal_matrix(diagonal_of(ku)))
         if rest.shape[-1]:
-            outward = outward - strong_matmul(rest, strong_matmul(adjoint(drest), u))
-        da_v = da_v + strong_multiply(outward, np.where(as_row(null), np.nan, _reciprocals(s)))
+            outward = outward - strong_matmul(rest, nan_in_columns(strong_matmul(adjoint(drest), u), arbitrary))
+        da_v = da_v + strong_multiply(outward, _reciprocals(s))
     return strong_matmul(da_v, adjoint(v))
 
 

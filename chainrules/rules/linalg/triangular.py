@@ -21,7 +21,7 @@ from ...core import (
 )
 from ..aliases import Array, Function
 from ..products import adjoint, left_cotangent, strong_matmul
-from .solving import keep_zero_columns, residual_tangent, strong_inv, strong_solve
+from .solving import identity_like, keep_zero_columns, residual_tangent, strong_solve
 
 _BLOCK = 32  # NumPy has no triangular solver, so blocks of this size are inverted and the rest is matrix products
 
@@ -56,16 +56,17 @@ linear_rule(half_triangle, lambda dy, a, lower: half_triangle(dy, lower))
 def solve_triangular(t: Array, b: Array, lower: bool) -> Array:
     """`strong_solve` with one triangle of `t`, for a matrix `b`. Block substitution leaves the work to `matmul`."""
     n = t.shape[-1]
-    if n <= _BLOCK:
-        return strong_solve(triangle(t, lower), b)
+    if n <= _BLOCK:  # LAPACK would swap the rows of a lower triangle, and hide a 0 on its diagonal: so turn it over
+        turn = slice(None, None, -1 if lower else 1)
+        return np.ascontiguousarray(strong_solve(np.triu(t[..., turn, turn]), b[..., turn, :])[..., turn, :])
     x = np.empty(np.broadcast_shapes(t.shape[:-2], b.shape[:-2]) + b.shape[-2:], np.result_type(t, b, 0.5))
     with np.errstate(invalid="ignore"):
         for start in range(0, n, _BLOCK)[:: 1 if lower else -1]:
             rows = slice(start, start + _BLOCK)
             known = slice(start) if lower else slice(start + _BLOCK, n)
-            block = triangle(t[..., rows, rows], lower)
+            block = t[..., rows, rows]
             rest = b[..., rows, :] - t[..., rows, known] @ x[..., known, :]
-            np.matmul(strong_inv(block), rest, out=x[..., rows, :])
+            np.matmul(solve_triangular(block, identity_like(block), lower), rest, out=x[..., rows, :])
     return keep_zero_columns(x, b)
 
 

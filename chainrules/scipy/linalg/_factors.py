@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from ... import ArrayLike, NoTangent, Pullback, frule, rrule
+from ... import ArrayLike, DifferentiationError, NoTangent, Pullback, frule, rrule
 from .._arrays import resized
 from .._mirrors import Array, Function, mirrored, opaque, opaque_constant, unsupported
 from ._matrices import adjoint, each_matrix, operands, square, triangle
@@ -33,29 +33,55 @@ def packed_lu(a: Array) -> tuple[Array, Array]:
     return each_matrix(lambda a: scipy.linalg.lu_factor(a, check_finite=False), a)
 
 
-def _squared_factors(packed: Array) -> tuple[Array, Array]:
-    """L and U, each made square with the missing part of an identity."""
+def _has_lost_pivot(lower: Array, upper: Array) -> bool:
+    """Whether a pivot is only rounding error. An error E in L U gives the relative errors diag(inv(L) E inv(U))."""
+    eps, pivots = np.finfo(upper.dtype).eps, np.abs(np.diagonal(upper))
+    if not np.any(pivots <= eps**0.5 * np.einsum("ik,ki->i", np.abs(lower), np.abs(upper))):
+        return False
+    if not pivots.all():
+        return True
+    upper = upper / np.abs(upper).max(axis=0)  # so that squares stay in range
+    with np.errstate(all="ignore"):
+        factors = np.linalg.inv(lower), lower, upper, np.linalg.inv(upper)
+        variance = np.diagonal(np.linalg.multi_dot([np.abs(x).astype(float) ** 2 for x in factors]))
+    return bool(np.any(16 * eps * np.sqrt(variance) >= 1))
+
+
+@opaque_constant
+def regular_pivots(lower: Array, upper: Array) -> Array:
+    """An array of True, or an error. The caller uses the result, so that `compile` keeps the check."""
+    size = upper.shape[-1]
+    if np.any(each_matrix(_has_lost_pivot, lower[..., :size, :size], upper)):
+        raise DifferentiationError(
+            "the LU factors have no derivative: a column of the matrix depends on the earlier ones.\n"
+            "Drop that column, or use svdvals, pinv or det."
+        )
+    return np.ones(upper.shape, bool)
+
+
+def _factors(packed: Array) -> tuple[Array, Array, Array]:
+    """A square L, U in the shape of A, and the leading block of U whose pivots divide a column of L."""
     *stack, m, n = packed.shape
-    lower, upper = np.tril(resized(packed, (*stack, m, m)), -1), np.triu(resized(packed, (*stack, n, n)))
-    if n > m:
-        upper = upper + np.diag(np.arange(n) >= m)
-    return lower + np.eye(m, dtype=packed.dtype), upper
+    lower, upper = np.tril(resized(packed, (*stack, m, m)), -1) + np.eye(m, dtype=packed.dtype), np.triu(packed)
+    block = upper[..., : min(m - 1, n), : min(m - 1, n)]
+    return lower, upper, np.where(regular_pivots(lower, block), block, 0)
 
 
-def _solve_both_sides(lower: Array, x: Array, upper: Array, use_adjoint: bool) -> Array:
-    """inv(L) x inv(U), or the same with the adjoints."""
-    x = solve_triangle(lower, x, use_adjoint, UNIT_LOWER)
-    return adjoint(solve_triangle(upper, adjoint(x), not use_adjoint, UPPER))
+def _over(x: Array, block: Array, use_adjoint: bool) -> Array:
+    """x inv(block), or the same with its adjoint."""
+    return adjoint(solve_triangle(block, adjoint(x), not use_adjoint, UPPER)) if block.size else x
 
 
 @frule.register(packed_lu, ArrayLike)
 def lu_frule(tangents: Any, f: Function, a: Array) -> tuple[Any, Any]:
-    """With F = inv(L) P dA inv(U), dL = L tril(F, -1) and dU = triu(F) U."""
+    """With G = inv(L) P dA and K = tril(G inv(U), -1), dL = L K and dU = G - K U."""
     packed, pivots = f(a)
-    lower, upper = _squared_factors(packed)
+    lower, upper, block = _factors(packed)
+    size = block.shape[-1]
     swapped = np.take_along_axis(tangents[1], row_order(pivots, a.shape[-2])[..., None], axis=-2)
-    inner = _solve_both_sides(lower, swapped, upper, False)
-    return (packed, pivots), (lower @ np.tril(inner, -1) + np.triu(inner) @ upper, NoTangent())
+    g = solve_triangle(lower, swapped, False, UNIT_LOWER)
+    k = np.tril(_over(g[..., :size], block, False), -1)
+    return (packed, pivots), (resized(lower @ k, a.shape) + np.triu(g - k @ upper[..., :size, :]), NoTangent())
 
 
 @rrule.register(packed_lu, ArrayLike)
@@ -63,10 +89,12 @@ def lu_rrule(f: Function, a: Array) -> tuple[Any, Pullback]:
     packed, pivots = f(a)
 
     def lu_pullback(dy: Any) -> tuple[Any, ...]:
-        lower, upper = _squared_factors(packed)
-        inner = np.tril(adjoint(lower) @ np.tril(dy[0], -1), -1) + np.triu(np.triu(dy[0]) @ adjoint(upper))
+        lower, upper, block = _factors(packed)
+        size, du = block.shape[-1], np.triu(dy[0])
+        dk = np.tril(adjoint(lower) @ dy[0][..., :size] - du @ adjoint(upper[..., :size, :]), -1)
+        swapped = solve_triangle(lower, du + resized(_over(dk, block, True), du.shape), True, UNIT_LOWER)
         order = np.argsort(row_order(pivots, packed.shape[-2]), axis=-1)
-        return NoTangent(), np.take_along_axis(_solve_both_sides(lower, inner, upper, True), order[..., None], axis=-2)
+        return NoTangent(), np.take_along_axis(swapped, order[..., None], axis=-2)
 
     return (packed, pivots), lu_pullback
 

@@ -13,8 +13,18 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from ... import ArrayLike, NoTangent, Pullback, Tracer, composite_rule, frule, ignore_derivatives, rrule
-from .._mirrors import Array, Function, mirrored, opaque
+from ... import (
+    ArrayLike,
+    DifferentiationError,
+    NoTangent,
+    Pullback,
+    Tracer,
+    composite_rule,
+    frule,
+    ignore_derivatives,
+    rrule,
+)
+from .._mirrors import Array, Function, mirrored, opaque, opaque_constant
 from ._equations import adjoint_sylvester, schur_form, sylvester
 from ._matrices import adjoint, each_matrix, operands, square
 
@@ -178,10 +188,22 @@ def unitary_factor(a: Array) -> Array:
     return scipy.linalg.polar(a)[0]
 
 
+@opaque_constant
+def full_rank_form(p: Array) -> tuple[Array, Array]:
+    """The Schur form of the Hermitian polar factor, or an error if that is singular up to rounding."""
+    t, basis = schur_form(p)
+    values = np.diagonal(t).real
+    if values.min() <= 16 * np.finfo(values.dtype).eps * values.max():
+        raise DifferentiationError(
+            "the polar factors of a matrix that lacks full rank have no derivative.\nUse svdvals, or restore the rank."
+        )
+    return t, basis
+
+
 def _unitary_frechet(a: Array, u: Array, e: Array) -> Array:
     """The change of u along e, which is its own adjoint. Unlike singular vectors, u is smooth where values tie."""
     p, inner = adjoint(u) @ a, adjoint(u) @ e
-    rotation = u @ sylvester(p, p, inner - adjoint(inner), _schur_forms(p))
+    rotation = u @ sylvester(p, p, inner - adjoint(inner), ((*full_rank_form(p), False),) * 2)
     return rotation if a.shape[0] == a.shape[1] else rotation + (e - u @ inner) @ np.linalg.inv(p)
 
 

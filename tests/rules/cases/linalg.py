@@ -102,7 +102,9 @@ CASES = [
     Case(spectra.gap_mask, spectra.differences(VALUES), VALUES).to_order(0),
     Case(spectra.cotangent_gap_mask, spectra.differences(VALUES), VALUES, np.zeros((3, 3)), None, R(3, 3)).to_order(0),
     Case(phases.checked_anchors, np.eye(2, dtype=bool), np.ones(2, bool), R(2), C(2, 2)).to_order(0),
-    Case(qr.lost_pivots, np.diag(VALUES)).to_order(0),
+    Case(qr.dependent_columns, np.diag(VALUES), 2).to_order(0),
     Case(eigen.defective, np.diag(VALUES), VALUES, np.eye(3)).to_order(0),
-    Case(svd.null_values, VALUES, R(3), np.eye(3), R(3, 3)).to_order(0),
+    Case(svd.checked_vectors, VALUES, R(3), np.eye(3), R(3, 3)).to_order(0),
+    Case(spectra.weighty_columns, np.eye(3), VALUES > 0).to_order(0),
+    Case(solving.regular_inv, np.array([[2.0, 1.0], [0.5, 3.0]])),
 ]
