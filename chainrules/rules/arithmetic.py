@@ -18,6 +18,7 @@ from ..core import (
     strong_multiply,
     unbroadcast,
 )
+from .aliases import Array, Function, Tangents
 
 scalar_rule(np.positive, lambda y, x: 1)
 scalar_rule(np.negative, lambda y, x: -1)
@@ -45,7 +46,7 @@ _SLOPE_OF_POWER = {
 }
 
 
-def _slope_in_base(a: Any, b: Any) -> Any:
+def _slope_in_base(a: Array, b: Array) -> Array:
     if type(b) is int and b == 2:
         return a + a
     if isinstance(b, (float, int, np.floating)) and math.isfinite(b):
@@ -54,7 +55,7 @@ def _slope_in_base(a: Any, b: Any) -> Any:
     return strong_multiply(b, a ** (b - 1))  # a ** 0 is constant, even at 0
 
 
-def _slope_in_exponent(y: Any, a: Any) -> Any:
+def _slope_in_exponent(y: Array, a: Array) -> Array:
     if isinstance(a, (float, int)) and 0 < a < math.inf and a != 1:
         return y * math.log(a)
     # 0 ** b is piecewise constant: where it is 0 the strong product gives 0, and elsewhere log(1) does.
@@ -62,7 +63,7 @@ def _slope_in_exponent(y: Any, a: Any) -> Any:
     return strong_multiply(y, np.log(a.astype(np.result_type(y), copy=False)))  # a negative base needs a complex log
 
 
-def _in_double(x: Any) -> Any:
+def _in_double(x: Array) -> Array:
     return x.astype(np.promote_types(x.dtype, np.float64), copy=False) if hasattr(x, "astype") else x
 
 
@@ -79,7 +80,7 @@ scalar_rule(np.fmod, lambda y, a, b: 1, lambda y, a, b: np.rint((y - a) / b))
 
 
 @composite_rule(np.divmod, ArrayLike, ArrayLike)
-def divmod_(a: Any, b: Any) -> Any:
+def divmod_(a: Array, b: Array) -> Any:
     return np.floor_divide(a, b), np.remainder(a, b)
 
 
@@ -89,22 +90,22 @@ linear_rule(np.ldexp, lambda dy, x, exponent, *, dtype=None: unbroadcast(np.ldex
 
 
 @frule.register(np.frexp, ArrayLike)
-def frexp_frule(tangents: Any, f: Any, x: Any) -> Any:
+def frexp_frule(tangents: Tangents, f: Function, x: Array) -> Any:
     _, dx = tangents
     mantissa, exponent = f(x)
     return (mantissa, exponent), (np.ldexp(dx, -exponent), NoTangent())
 
 
 @rrule.register(np.frexp, ArrayLike)
-def frexp_rrule(f: Any, x: Any) -> Any:
+def frexp_rrule(f: Function, x: Array) -> Any:
     mantissa, exponent = f(x)
 
-    def frexp_pullback(dy: Any) -> Any:
+    def frexp_pullback(dy: Array) -> Any:
         return NoTangent(), np.ldexp(dy[0], -exponent)
 
     return (mantissa, exponent), frexp_pullback
 
 
 @composite_rule(np.modf, ArrayLike)
-def modf(x: Any) -> Any:
+def modf(x: Array) -> Any:
     return np.fmod(np.where(np.isinf(x), np.copysign(0, x), x), 1.0), np.trunc(x)

@@ -14,6 +14,7 @@ from ..core import (
     AbstractZero,
     ArrayLike,
     NoTangent,
+    Pullback,
     Thunk,
     as_array,
     composite_rule,
@@ -23,12 +24,13 @@ from ..core import (
     scalar_rule,
     unbroadcast,
 )
+from .aliases import Array, DType, Function, Tangents
 from .indexing import positions, positions_in
 from .shapes import converted
 
 
 @frule.register(np.where, ArrayLike, ArrayLike, ArrayLike)
-def where_frule(tangents: Any, f: Any, condition: Any, x: Any, y: Any) -> Any:
+def where_frule(tangents: Tangents, f: Function, condition: Array, x: Array, y: Array) -> tuple[Array, Array]:
     chosen = f(condition, x, y)
     tangent = f(condition, *(0.0 if isinstance(t, AbstractZero) else t for t in tangents[2:]))
     if tangent.shape == chosen.shape:
@@ -39,8 +41,8 @@ def where_frule(tangents: Any, f: Any, condition: Any, x: Any, y: Any) -> Any:
 
 
 @rrule.register(np.where, ArrayLike, ArrayLike, ArrayLike)
-def where_rrule(f: Any, condition: Any, x: Any, y: Any) -> Any:
-    def where_pullback(dz: Any) -> Any:
+def where_rrule(f: Function, condition: Array, x: Array, y: Array) -> tuple[Array, Pullback]:
+    def where_pullback(dz: Array) -> Tangents:
         dx = Thunk(lambda: unbroadcast(f(condition, dz, 0.0), x))
         dy = Thunk(lambda: unbroadcast(f(condition, 0.0, dz), y))
         return NoTangent(), NoTangent(), dx, dy
@@ -49,7 +51,7 @@ def where_rrule(f: Any, condition: Any, x: Any, y: Any) -> Any:
 
 
 @composite_rule(np.where, ArrayLike)
-def where_nonzero(condition: Any) -> Any:
+def where_nonzero(condition: Array) -> Any:
     return np.nonzero(condition)
 
 
@@ -59,10 +61,10 @@ _HALF = np.float32(0.5)  # a Python float would make the partials of single-prec
 def _extremum_rule(f: np.ufunc, takes_first: Any) -> None:
     """`takes_first(a, b)` says where `f` returns `a`, ties apart."""
 
-    def share(won: Any, tie: Any) -> Any:
+    def share(won: Array, tie: Array) -> Array:
         return won if type(tie) is np.ndarray and not np.count_nonzero(tie) else won + _HALF * tie
 
-    def share_of_second(y: Any, a: Any, b: Any) -> Any:
+    def share_of_second(y: Array, a: Array, b: Array) -> Array:
         tie = a == b
         return share(np.logical_not(takes_first(a, b) | tie), tie)
 
@@ -79,7 +81,9 @@ scalar_rule(np.heaviside, None, lambda y, x, at_zero: x == 0)
 
 
 @composite_rule(np.clip, ArrayLike)
-def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None, dtype: Any = None) -> Any:
+def clip(
+    a: Array, a_min: Array = None, a_max: Array = None, *, min: Any = None, max: Any = None, dtype: DType = None
+) -> Array:
     if min is not None or max is not None:
         if a_min is not None or a_max is not None:
             raise ValueError("np.clip takes either `a_min` and `a_max`, or `min` and `max`.")
@@ -105,7 +109,7 @@ composite_rule(CLIP_UFUNC, ArrayLike)(lambda a, low, high: clip(a, low, high))
 
 
 @composite_rule(np.select)
-def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("np.select needs as many choices as conditions, and at least one.")
     conditions, choices = [as_array(c) for c in condlist], [as_array(c) for c in (*choicelist, default)]
@@ -118,7 +122,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 
 @composite_rule(np.piecewise, ArrayLike)
-def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+def piecewise(x: Array, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Array:
     # NumPy runs the pieces on the positions of the entries. Each piece sets its values aside, and returns their places.
     flat = np.ravel(x)
     values = [np.zeros(1, flat.dtype)]  # for the entries that no piece takes
@@ -135,13 +139,13 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
 
 
 @composite_rule(np.nan_to_num, ArrayLike, view=True)
-def nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def nan_to_num(x: Array, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
     dtype = np.result_type(x)
     if dtype.kind not in "fc":
         return np.nan_to_num(x, copy)
     largest = np.finfo(dtype).max
 
-    def replace(part: Any) -> Any:
+    def replace(part: Any) -> Array:
         result = np.where(np.isnan(part), converted(nan, largest.dtype), part)
         result = np.where(part == np.inf, largest if posinf is None else converted(posinf, largest.dtype), result)
         return np.where(part == -np.inf, -largest if neginf is None else converted(neginf, largest.dtype), result)
@@ -156,7 +160,7 @@ def nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neg
 
 
 @composite_rule(np.unwrap, ArrayLike)
-def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
+def unwrap(p: Array, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Array:
     # Unwrapping adds a whole number of periods to each entry. Those numbers are piecewise constant.
     values, length = ignore_derivatives(p), ignore_derivatives(period)
     unwrapped = np.unwrap(values, ignore_derivatives(discont), axis, period=length)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import ArrayLike, as_array, composite_rule
-from .aliases import Array
+from .aliases import Array, Axis
 from .exact_value import evaluate, with_value
 from .indexing import along
 from .rearranging import on_axis
@@ -20,7 +20,7 @@ def _neighbours(a: Array, axis: int) -> tuple[Array, Array]:
     return (a[along(axis, slice(-1))], a[along(axis, slice(1, None))]) if axis else (a[:-1], a[1:])
 
 
-def _border(values: Any, shape: tuple[int, ...], axis: int) -> list[Array]:
+def _border(values: Array, shape: tuple[int, ...], axis: int) -> list[Array]:
     """The `prepend` or `append` of `np.diff`, as a list of no arrays or one."""
     if values is None:
         return []
@@ -66,7 +66,7 @@ def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
 
 
 @composite_rule(np.gradient, ArrayLike)
-def gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+def gradient(f: Array, *varargs: Any, axis: Axis = None, edge_order: int = 1) -> Any:
     spacings = [as_array(spacing) for spacing in varargs] or [1.0]
     values = evaluate(np.gradient, f, *spacings[: len(varargs)], axis=axis, edge_order=edge_order)
     axes = range(np.ndim(f)) if axis is None else normalize_axis_tuple(axis, f.ndim)
@@ -80,7 +80,7 @@ def gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: int = 1) -> 
 
 
 @composite_rule(np.trapezoid, ArrayLike)
-def trapezoid(y: Array, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
+def trapezoid(y: Array, x: Array = None, dx: Array = 1.0, axis: int = -1) -> Array:
     earlier, later = _neighbours(y, axis)
     if x is None:
         widths = as_array(dx)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from ..core import (
     ArrayLike,
     NoTangent,
+    Pullback,
     ZeroTangent,
     composite_rule,
     frule,
@@ -19,9 +18,10 @@ from ..core import (
     scalar_rule,
     strong_multiply,
 )
+from .aliases import Array, DType, Function, Tangents
 
 
-def is_complex(x: Any) -> bool:
+def is_complex(x: Array) -> bool:
     """`np.iscomplexobj`, without the cost of a call that engines must handle."""
     return x.dtype.kind == "c" if hasattr(x, "dtype") else isinstance(x, complex)
 
@@ -35,29 +35,29 @@ scalar_rule(np.fabs, lambda y, x: np.sign(x))
 
 
 @composite_rule(np.angle, ArrayLike)
-def angle(z: Any, deg: bool = False) -> Any:
+def angle(z: Array, deg: bool = False) -> Array:
     radians = np.arctan2(np.imag(z), np.real(z))
     return radians * (180 / np.pi) if deg else radians
 
 
 @composite_rule(np.real_if_close, ArrayLike, view=True)
-def real_if_close(a: Any, tol: float = 100) -> Any:
+def real_if_close(a: Array, tol: float = 100) -> Array:
     return a if np.iscomplexobj(np.real_if_close(ignore_derivatives(a), tol)) else np.real(a)
 
 
 @composite_rule(np.sign, ArrayLike)
-def sign(x: Any, *, dtype: Any = None) -> Any:
+def sign(x: Array, *, dtype: DType = None) -> Array:
     x = x if dtype is None else np.positive(x, dtype=dtype)
     return phase(x) if is_complex(x) else np.sign(ignore_derivatives(x))
 
 
 @primitive
-def phase(z: Any) -> Any:
+def phase(z: Array) -> Array:
     """z / abs(z), and 0 at 0."""
     return np.sign(z)
 
 
-def _phase_derivative(dz: Any, y: Any, z: Any) -> Any:
+def _phase_derivative(dz: Array, y: Array, z: Array) -> Array:
     """i y Im(conj(y) dz) / |z|: only the part of dz at right angles to z moves the phase y. It is its own adjoint."""
     perpendicular = np.imag(strong_multiply(dz, np.conjugate(y)))
     with np.errstate(all="ignore"):
@@ -65,17 +65,17 @@ def _phase_derivative(dz: Any, y: Any, z: Any) -> Any:
 
 
 @frule.register(phase)
-def phase_frule(tangents: Any, f: Any, z: Any) -> Any:
+def phase_frule(tangents: Tangents, f: Function, z: Array) -> tuple[Array, Array]:
     _, dz = tangents
     y = f(z)
     return y, _phase_derivative(dz, y, z)
 
 
 @rrule.register(phase)
-def phase_rrule(f: Any, z: Any) -> Any:
+def phase_rrule(f: Function, z: Array) -> tuple[Array, Pullback]:
     y = f(z)
 
-    def phase_pullback(dy: Any) -> Any:
+    def phase_pullback(dy: Array) -> Tangents:
         return NoTangent(), _phase_derivative(dy, y, z)
 
     return y, phase_pullback

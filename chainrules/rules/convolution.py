@@ -18,7 +18,7 @@ from ..core import (
     primitive,
     rrule,
 )
-from .aliases import Array, Function
+from .aliases import Array, Function, Tangents
 from .products import conj, contract_strongly
 
 
@@ -43,7 +43,7 @@ def _vector(x: Array) -> Array:
 
 def _tangent(da: Array, dv: Array, a: Array, v: Array, start: int, size: int) -> Array:
     """The product rule, for the `size` entries of the full convolution from `start` on."""
-    dy: Any = ZeroTangent()
+    dy: Array = ZeroTangent()
     for t, other in ((da, v), (dv, a)):
         if not isinstance(t, AbstractZero):
             dy = dy + convolve_part(_vector(t), _vector(other), start, size)
@@ -61,13 +61,15 @@ def _cotangent(dy: Array, x: Array, other: Array, start: int) -> Thunk:
 
 
 @frule.register(convolve_part)
-def convolve_part_frule(tangents: Any, f: Function, a: Array, v: Array, start: int, size: int) -> tuple[Array, Array]:
+def convolve_part_frule(
+    tangents: Tangents, f: Function, a: Array, v: Array, start: int, size: int
+) -> tuple[Array, Array]:
     return f(a, v, start, size), _tangent(tangents[1], tangents[2], a, v, start, size)
 
 
 @rrule.register(convolve_part)
 def convolve_part_rrule(f: Function, a: Array, v: Array, start: int, size: int) -> tuple[Array, Pullback]:
-    def convolve_part_pullback(dy: Array) -> tuple[Any, ...]:
+    def convolve_part_pullback(dy: Array) -> Tangents:
         return NoTangent(), _cotangent(dy, a, v, start), _cotangent(dy, v, a, start)
 
     return f(a, v, start, size), convolve_part_pullback
@@ -79,7 +81,7 @@ def _start(a: Array, v: Array, y: Array) -> int:
 
 
 @frule.register(np.convolve, ArrayLike, ArrayLike)
-def convolve_frule(tangents: Any, f: Function, a: Array, v: Array, mode: Any = "full") -> tuple[Array, Array]:
+def convolve_frule(tangents: Tangents, f: Function, a: Array, v: Array, mode: Any = "full") -> tuple[Array, Array]:
     y = f(a, v, mode)
     return y, _tangent(tangents[1], tangents[2], a, v, _start(a, v, y), y.size)
 
@@ -89,7 +91,7 @@ def convolve_rrule(f: Function, a: Array, v: Array, mode: Any = "full") -> tuple
     y = f(a, v, mode)
     start = _start(a, v, y)
 
-    def convolve_pullback(dy: Array) -> tuple[Any, ...]:
+    def convolve_pullback(dy: Array) -> Tangents:
         return NoTangent(), _cotangent(dy, a, v, start), _cotangent(dy, v, a, start)
 
     return y, convolve_pullback

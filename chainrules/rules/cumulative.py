@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from ..core import (
@@ -21,14 +19,14 @@ from ..core import (
     rrule,
     strong_multiply,
 )
-from .aliases import Array, Function
+from .aliases import Array, Axis, DType, Function, Tangents
 from .indexing import along
 from .products import conj
 from .recurrence import delayed, filled_like, recurrence, recurrence_transpose
 from .reduced_axes import as_rows, from_rows, given, truncates, with_kept_axes
 
 
-def cumsum_transpose(dy: Array, a: Any, axis: Any = None, dtype: Any = None) -> Array:
+def cumsum_transpose(dy: Array, a: Array, axis: Axis = None, dtype: DType = None) -> Array:
     if truncates(a, dtype):
         return ZeroTangent()
     axis = 0 if axis is None else axis % dy.ndim
@@ -40,12 +38,12 @@ def cumsum_transpose(dy: Array, a: Any, axis: Any = None, dtype: Any = None) -> 
 linear_rule(np.cumsum, cumsum_transpose)
 
 
-def _steps_first(x: Array, axis: Any) -> Array:
+def _steps_first(x: Array, axis: Axis) -> Array:
     """`x` with the axis along which the product runs in front. `_steps_back` undoes it."""
     return np.ravel(x) if axis is None or np.ndim(x) == 0 else np.swapaxes(x, 0, axis)
 
 
-def _steps_back(x: Array, axis: Any, shape: tuple[int, ...]) -> Array:
+def _steps_back(x: Array, axis: Axis, shape: tuple[int, ...]) -> Array:
     return np.reshape(x, shape) if axis is None or not shape else np.swapaxes(x, 0, axis)
 
 
@@ -71,7 +69,9 @@ def strong_cumprod(a: Array, axis: int) -> Array:
 
 @frule.register(np.cumprod, ArrayLike)
 @frule.register(strong_cumprod, ArrayLike)
-def cumprod_frule(tangents: Any, f: Function, a: Array, axis: Any = None, dtype: Any = None) -> tuple[Array, Array]:
+def cumprod_frule(
+    tangents: Tangents, f: Function, a: Array, axis: Axis = None, dtype: DType = None
+) -> tuple[Array, Array]:
     y = f(a, axis) if dtype is None else f(a, axis, dtype)
     if truncates(a, dtype):
         return y, ZeroTangent()
@@ -82,10 +82,10 @@ def cumprod_frule(tangents: Any, f: Function, a: Array, axis: Any = None, dtype:
 
 @rrule.register(np.cumprod, ArrayLike)
 @rrule.register(strong_cumprod, ArrayLike)
-def cumprod_rrule(f: Function, a: Array, axis: Any = None, dtype: Any = None) -> tuple[Array, Pullback]:
+def cumprod_rrule(f: Function, a: Array, axis: Axis = None, dtype: DType = None) -> tuple[Array, Pullback]:
     y = f(a, axis) if dtype is None else f(a, axis, dtype)
 
-    def cumprod_pullback(dy: Array) -> tuple[Any, ...]:
+    def cumprod_pullback(dy: Array) -> Tangents:
         if truncates(a, dtype):
             return NoTangent(), ZeroTangent()
         if _may_divide(a, y, dy):
@@ -101,7 +101,7 @@ def cumprod_rrule(f: Function, a: Array, axis: Any = None, dtype: Any = None) ->
     return y, cumprod_pullback
 
 
-def _product_of_others(a: Array, axis: Any) -> Array:
+def _product_of_others(a: Array, axis: Axis) -> Array:
     """For each entry, the product of the rest of its slice: of those before it, times those after it."""
     steps = np.swapaxes(as_rows(a, axis), 0, -1)
     before = strong_cumprod(delayed(steps, 1), 0)
@@ -109,7 +109,7 @@ def _product_of_others(a: Array, axis: Any) -> Array:
     return from_rows(np.swapaxes(strong_multiply(before, after), 0, -1), np.shape(a), axis)
 
 
-def _factors(a: Array, y: Array, where: Any) -> Array:
+def _factors(a: Array, y: Array, where: Array) -> Array:
     """The numbers that were multiplied to give `y`. Integers count as floats, whose products don't wrap around."""
     factors = a if where is True else np.where(where, a, 1)
     dtype = np.result_type(factors, y, 1.0)
@@ -117,7 +117,7 @@ def _factors(a: Array, y: Array, where: Any) -> Array:
 
 
 @np.errstate(all="ignore")
-def _prod_partial(a: Array, y: Array, t: Array, axis: Any, initial: Any, where: Any) -> Array:
+def _prod_partial(a: Array, y: Array, t: Array, axis: Axis, initial: Array, where: Array) -> Array:
     """The derivative of `y` by each entry of `a`. The tangent `t` that it will multiply only picks the formula."""
     if _may_divide(a, y, t) and where is True:
         return with_kept_axes(y, a.shape, axis) / a
@@ -129,18 +129,18 @@ def _prod_partial(a: Array, y: Array, t: Array, axis: Any, initial: Any, where: 
 
 @frule.register(np.prod, ArrayLike)
 def prod_frule(
-    tangents: Any,
+    tangents: Tangents,
     f: Function,
     a: Array,
-    axis: Any = None,
-    dtype: Any = None,
+    axis: Axis = None,
+    dtype: DType = None,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
+    initial: Array = None,
+    where: Array = True,
 ) -> tuple[Array, Array]:
     da, dinitial = tangents[1], tangents[5]
     y = np.prod(a, axis=axis, dtype=dtype, keepdims=keepdims, **given(initial, where))
-    dy: Any = ZeroTangent()
+    dy: Array = ZeroTangent()
     if truncates(a, dtype):
         return y, dy
     if not isinstance(da, AbstractZero):
@@ -155,11 +155,11 @@ def prod_frule(
 def prod_rrule(
     f: Function,
     a: Array,
-    axis: Any = None,
-    dtype: Any = None,
+    axis: Axis = None,
+    dtype: DType = None,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
+    initial: Array = None,
+    where: Array = True,
 ) -> tuple[Array, Pullback]:
     y = np.prod(a, axis=axis, dtype=dtype, keepdims=keepdims, **given(initial, where))
 
@@ -170,7 +170,7 @@ def prod_rrule(
     def initial_cotangent(dy: Array) -> Array:
         return np.sum(strong_multiply(dy, conj(np.prod(_factors(a, y, where), axis=axis, keepdims=keepdims))))
 
-    def prod_pullback(dy: Array) -> tuple[Any, ...]:
+    def prod_pullback(dy: Array) -> Tangents:
         if truncates(a, dtype):
             return NoTangent(), *[ZeroTangent()] * 5
         dinitial = NoTangent() if initial is None else Thunk(lambda: initial_cotangent(dy))
@@ -181,7 +181,7 @@ def prod_rrule(
 
 def _define_cumulative(f: Function, running: Function, identity: int) -> None:
     @composite_rule(f, ArrayLike)
-    def cumulative(x: Array, axis: Any = None, dtype: Any = None, include_initial: bool = False) -> Array:
+    def cumulative(x: Array, axis: Axis = None, dtype: DType = None, include_initial: bool = False) -> Array:
         if axis is None and np.ndim(x) > 1:
             raise ValueError(f"np.{f.__name__} needs an `axis` for an array of more than one dimension.")
         y = running(x, axis=axis, dtype=dtype)

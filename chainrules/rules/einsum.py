@@ -29,7 +29,7 @@ from ..core import (
     primitive,
     rrule,
 )
-from .aliases import Array, Function
+from .aliases import Array, DType, Function, Tangents
 from .lazy_products import any_lazy, contract_by_blocks
 from .products import as_operand, conj, contract_strongly
 from .selecting import diagonal_transpose
@@ -92,7 +92,7 @@ def _transposed(subscripts: str, i: int) -> str:
 
 @frule.register(contract)
 @frule.register(strong_contract)
-def contract_frule(tangents: Any, f: Function, subscripts: str, *operands: Array) -> tuple[Array, Array]:
+def contract_frule(tangents: Tangents, f: Function, subscripts: str, *operands: Array) -> tuple[Array, Array]:
     terms = [
         strong_contract(subscripts, *operands[:i], dx, *operands[i + 1 :])
         for i, dx in enumerate(tangents[2:])
@@ -108,7 +108,7 @@ def contract_rrule(f: Function, subscripts: str, *operands: Array) -> tuple[Arra
         before, after = map(conj, operands[:i]), map(conj, operands[i + 1 :])
         return strong_contract(_transposed(subscripts, i), *before, dy, *after)
 
-    def contract_pullback(dy: Array) -> tuple[Any, ...]:
+    def contract_pullback(dy: Array) -> Tangents:
         return NoTangent(), NoTangent(), *(Thunk(functools.partial(cotangent, i, dy)) for i in range(len(operands)))
 
     return f(subscripts, *operands), contract_pullback
@@ -195,7 +195,7 @@ def _in_steps(inputs: list[str], output: str, operands: list[Array], optimize: A
 
 
 @composite_rule(np.einsum, view=True)
-def einsum(*args: Any, optimize: Any = False, dtype: Any = None, order: Any = "K", casting: Any = "safe") -> Array:
+def einsum(*args: Any, optimize: Any = False, dtype: DType = None, order: Any = "K", casting: Any = "safe") -> Array:
     if isinstance(args[0], str):
         subscripts, given = args[0], args[1:]
     else:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from ..core import scalar_rule, strong_multiply
+from .aliases import Array
 from .complex_parts import is_complex
 from .slopes import (
     arccosh_slope,
@@ -55,7 +55,7 @@ scalar_rule(np.deg2rad, lambda y, x: math.pi / 180)
 scalar_rule(np.rad2deg, lambda y, x: 180 / math.pi)
 
 
-def _over_squared_length(a: Any, b: Any) -> Any:
+def _over_squared_length(a: Array, b: Array) -> Array:
     """a / (a**2 + b**2), without the squares, which overflow and underflow."""
     inverse = inverse_hypot(a, b)
     return strong_multiply(a, inverse) * inverse

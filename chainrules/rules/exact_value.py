@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from ..core import ignore_derivatives, non_differentiable, primitive, scalar_rule
-from .aliases import Function
+from .aliases import Array, Function
 
 
-def is_traced(x: Any) -> bool:
+def is_traced(x: Array) -> bool:
     """Whether `x` may have a derivative. If not, terms that exist only for that derivative can be skipped."""
     return ignore_derivatives(x) is not x
 
@@ -33,14 +33,14 @@ def evaluate(f: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @primitive
-def replace_value(formula: Any, value: Any) -> Any:
+def replace_value(formula: Array, value: Array) -> Array:
     return value.copy() if isinstance(value, np.ndarray) else value
 
 
 scalar_rule(replace_value, lambda y, formula, value: 1, None)
 
 
-def with_value(value: Any, formula: Any) -> Any:
+def with_value(value: Array, formula: Array) -> Array:
     """The constant `value`, with the derivatives of `formula`, which equals it but for rounding and dtype."""
     if np.result_type(value).kind not in "fc" or not is_traced(formula):
         return value

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core import ArrayLike, composite_rule, linear_rule
-from .aliases import Array, Function
+from .aliases import Array, Axis, Function
 from .indexing import along
 from .products import conj
 from .rearranging import on_axis
@@ -88,20 +88,20 @@ def _axis_by_axis(transform: Function, a: Array, steps: Sequence[tuple[Any, int]
     return a
 
 
-def fftn(a: Array, s: Any = None, axes: Any = None, norm: str | None = None) -> Array:
+def fftn(a: Array, s: Any = None, axes: Axis = None, norm: str | None = None) -> Array:
     return _axis_by_axis(np.fft.fft, a, _lengths_and_axes(a, s, axes)[::-1], norm)
 
 
-def ifftn(a: Array, s: Any = None, axes: Any = None, norm: str | None = None) -> Array:
+def ifftn(a: Array, s: Any = None, axes: Axis = None, norm: str | None = None) -> Array:
     return _axis_by_axis(np.fft.ifft, a, _lengths_and_axes(a, s, axes)[::-1], norm)
 
 
-def rfftn(a: Array, s: Any = None, axes: Any = None, norm: str | None = None) -> Array:
+def rfftn(a: Array, s: Any = None, axes: Axis = None, norm: str | None = None) -> Array:
     *others, (n, axis) = _lengths_and_axes(a, s, axes)
     return _axis_by_axis(np.fft.fft, np.fft.rfft(a, n, axis, norm), others[::-1], norm)  # type: ignore[arg-type]
 
 
-def irfftn(a: Array, s: Any = None, axes: Any = None, norm: str | None = None) -> Array:
+def irfftn(a: Array, s: Any = None, axes: Axis = None, norm: str | None = None) -> Array:
     *others, (n, axis) = _lengths_and_axes(a, s, axes)
     n = 2 * (n - 1) if s is None else n
     return np.fft.irfft(_axis_by_axis(np.fft.ifft, a, others, norm), n, axis, norm)  # type: ignore[arg-type]

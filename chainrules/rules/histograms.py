@@ -9,24 +9,26 @@ from typing import Any
 import numpy as np
 
 from ..core import AbstractZero, ArrayLike, NoRuleError, NoTangent, Pullback, as_array, composite_rule, frule, rrule
-from .aliases import Array, Function
+from .aliases import Array, Function, Tangents
 from .exact_value import evaluate, with_value
 from .rearranging import on_axis
 
 
 @frule.register(np.bincount, ArrayLike)
 @frule.register(np.bincount, ArrayLike, ArrayLike)
-def bincount_frule(tangents: Any, f: Function, x: Array, weights: Any = None, minlength: int = 0) -> tuple[Array, Any]:
+def bincount_frule(
+    tangents: Tangents, f: Function, x: Array, weights: Array = None, minlength: int = 0
+) -> tuple[Array, Array]:
     dweights = tangents[2]
     return f(x, weights, minlength), dweights if isinstance(dweights, AbstractZero) else f(x, dweights, minlength)
 
 
 @rrule.register(np.bincount, ArrayLike)
 @rrule.register(np.bincount, ArrayLike, ArrayLike)
-def bincount_rrule(f: Function, x: Array, weights: Any = None, minlength: int = 0) -> tuple[Array, Pullback]:
+def bincount_rrule(f: Function, x: Array, weights: Array = None, minlength: int = 0) -> tuple[Array, Pullback]:
     weighted = weights is not None
 
-    def bincount_pullback(dy: Array) -> tuple[Any, ...]:
+    def bincount_pullback(dy: Array) -> Tangents:
         return NoTangent(), NoTangent(), dy[x.astype(np.intp)] if weighted else NoTangent(), NoTangent()
 
     return f(x, weights, minlength), bincount_pullback
@@ -54,13 +56,13 @@ def _cells(columns: Sequence[Array], edges: Sequence[Array]) -> Array:
     return np.where(inside, cell, math.prod(len(bounds) - 1 for bounds in edges))
 
 
-def _totals(cells: Array, weights: Any, size: int) -> Array:
+def _totals(cells: Array, weights: Array, size: int) -> Array:
     if weights is not None and weights.dtype.kind == "c":
         return _totals(cells, weights.real, size) + 1j * _totals(cells, weights.imag, size)
     return np.bincount(cells, weights, size + 1)[:size]
 
 
-def _heights(value: Array, columns: Sequence[Array], edges: Sequence[Array], density: Any, weights: Any) -> Array:
+def _heights(value: Array, columns: Sequence[Array], edges: Sequence[Array], density: Any, weights: Array) -> Array:
     """NumPy's histogram `value`, with its derivatives by the weights and, for a density, by the edges."""
     if weights is None and not density:
         return value
@@ -75,19 +77,19 @@ def _heights(value: Array, columns: Sequence[Array], edges: Sequence[Array], den
 
 
 @composite_rule(np.histogram_bin_edges, ArrayLike, view=True)
-def histogram_bin_edges(a: Array, bins: Any = 10, range: Any = None, weights: Any = None) -> Array:
+def histogram_bin_edges(a: Array, bins: Any = 10, range: Any = None, weights: Array = None) -> Array:
     return _edges(evaluate(np.histogram_bin_edges, a, bins, range, weights), a, bins, range)
 
 
 @composite_rule(np.histogram, ArrayLike, view=True)
-def histogram(a: Array, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+def histogram(a: Array, bins: Any = 10, range: Any = None, density: Any = None, weights: Array = None) -> Any:
     heights, edges = evaluate(np.histogram, a, bins, range, density, weights)
     edges = _edges(edges, a, bins, range)
     return _heights(heights, [np.ravel(a)], [edges], density, weights), edges
 
 
 @composite_rule(np.histogramdd, view=True)
-def histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+def histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Array = None) -> Any:
     heights, edges = evaluate(np.histogramdd, sample, bins, range, density, weights)
     # A matrix has one sample in each row, but a sequence has one coordinate in each entry.
     columns = list(sample.T if getattr(sample, "ndim", 0) == 2 else np.atleast_2d(as_array(sample)))
@@ -97,7 +99,9 @@ def histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = N
 
 
 @composite_rule(np.histogram2d, ArrayLike, ArrayLike, view=True)
-def histogram2d(x: Array, y: Array, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+def histogram2d(
+    x: Array, y: Array, bins: Any = 10, range: Any = None, density: Any = None, weights: Array = None
+) -> Any:
     if (isinstance(bins, (list, tuple)) or np.ndim(bins)) and len(bins) > 2:  # one set of edges for both axes
         bins = [as_array(bins)] * 2
     heights, edges = histogramdd([x, y], bins, range, density, weights)

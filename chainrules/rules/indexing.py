@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import Tracer
 from ..core import InplaceableThunk, Thunk, composite_rule, linear_rule, primitive
+from .aliases import Array
 from .lazy_scatter import scatter_lazily
 
 Shape = tuple[int, ...]
@@ -18,12 +19,12 @@ _BASIC = frozenset({int, slice, type(None), type(...), np.int64, np.int32})
 _NUMPY = (np.ndarray, np.generic, float, complex, int)
 
 
-def positions(shape: Shape, start: int = 0) -> Any:
+def positions(shape: Shape, start: int = 0) -> Array:
     """An array whose entries are their own places in C order, counted from `start`."""
     return np.arange(start, start + math.prod(shape)).reshape(shape)
 
 
-def positions_in(x: Any) -> Any:
+def positions_in(x: Array) -> Array:
     """`positions` for the entries of an array, or of its outline."""
     if hasattr(x, "chunks"):
         raise NotImplementedError("the rule needs a table in memory that is as large as the array.")
@@ -45,7 +46,7 @@ def _never_repeats(index: Any) -> bool:
     return all(type(part) in _BASIC or getattr(part, "dtype", None) == np.bool_ for part in parts)
 
 
-def _add_at(buffer: Any, index: Any, values: Any) -> None:
+def _add_at(buffer: Array, index: Any, values: Array) -> None:
     if type(index) is np.ndarray and type(buffer) is np.ndarray and buffer.ndim > 1 and buffer.flags.c_contiguous:
         # np.add.at is several times quicker on vectors than on rows. A negative row gives negative places, rightly.
         width = math.prod(buffer.shape[1:])
@@ -59,7 +60,7 @@ def _add_at(buffer: Any, index: Any, values: Any) -> None:
 
 
 @primitive
-def scatter(values: Any, shape: Shape, index: Any, like: Any = None) -> Any:
+def scatter(values: Array, shape: Shape, index: Any, like: Any = None) -> Array:
     """Zeros of this shape, with `values` added at `index`. `values` has the shape that the index selects.
 
     If `like` is given, it is a lazy array of False in this shape, and the result is lazy and chunked as it is.
@@ -74,8 +75,8 @@ def scatter(values: Any, shape: Shape, index: Any, like: Any = None) -> Any:
     return total
 
 
-def getitem_transpose(dy: Any, x: Any, index: Any) -> InplaceableThunk:
-    def add_to(buffer: Any) -> Any:
+def getitem_transpose(dy: Array, x: Array, index: Any) -> InplaceableThunk:
+    def add_to(buffer: Array) -> Array:
         if not isinstance(dy, _NUMPY) and not isinstance(buffer, Tracer):  # a plain buffer can't hold this cotangent
             return buffer + dense()
         if type(index) in _BASIC or _is_basic(index) or _never_repeats(index):
@@ -84,7 +85,7 @@ def getitem_transpose(dy: Any, x: Any, index: Any) -> InplaceableThunk:
             _add_at(buffer, index, dy)
         return buffer
 
-    def dense() -> Any:
+    def dense() -> Array:
         if hasattr(x, "chunks"):  # the outline of a lazy array is the array
             return scatter(dy, x.shape, index, np.zeros_like(x, dtype=bool))
         return scatter(dy, x.shape, index)
@@ -97,6 +98,6 @@ linear_rule(scatter, lambda dy, values, shape, index, like=None: (dy if shape el
 
 
 @composite_rule(operator.getitem, (float, complex, int))
-def getitem_of_number(x: Any, index: Any) -> Any:
+def getitem_of_number(x: Array, index: Any) -> Array:
     """A Python number can't be indexed, but it may stand for a NumPy scalar, which can."""
     return np.copy(x)[index]

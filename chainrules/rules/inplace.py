@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import Tracer
 from ..core import ArrayLike, TracerError, as_array, composite_rule
-from .aliases import Function
+from .aliases import Array, Function
 from .exact_value import evaluate
 from .indexing import Shape, positions
 from .selecting import along_axis, in_range, unravelled
@@ -22,21 +22,21 @@ def require_traced(target: Any, name: str) -> None:
         )
 
 
-def _write_cyclically(a: Any, places: Any, values: Any) -> None:
+def _write_cyclically(a: Array, places: Array, values: Array) -> None:
     """`a.flat[places] = values`, which repeats the values as often as it needs to."""
     if np.size(values) and np.size(places):
         target = a if a.ndim else a[None]
         target[unravelled(places, target.shape)] = np.take(values, np.arange(np.size(places)), mode="wrap")
 
 
-def _sources(write: Function, shape: Shape, selection: Any, values_shape: Shape, *options: Any) -> Any:
+def _sources(write: Function, shape: Shape, selection: Any, values_shape: Shape, *options: Any) -> Array:
     """For each entry of an array, the position of the value that `write` puts there, or -1."""
     sources = np.full(shape, -1)
     write(sources, selection, positions(values_shape), *options)
     return sources
 
 
-def _write_as(write: Function, a: Any, selection: Any, values: Any, *options: Any) -> None:
+def _write_as(write: Function, a: Array, selection: Any, values: Array, *options: Any) -> None:
     """Do what NumPy's `write` does. Running it on positions tells which value goes where."""
     sources = evaluate(_sources, write, a.shape, selection, np.shape(values), *options)
     if np.size(values):
@@ -44,7 +44,7 @@ def _write_as(write: Function, a: Any, selection: Any, values: Any, *options: An
 
 
 @composite_rule(np.put, object, ArrayLike, ArrayLike)
-def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+def put(a: Array, ind: Any, v: Array, mode: str = "raise") -> None:
     require_traced(a, "put")
     if np.size(ind) and not a.size:
         raise IndexError("np.put can't write to an empty array.")
@@ -52,7 +52,7 @@ def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
 
 
 @composite_rule(np.put_along_axis, object, object, ArrayLike)
-def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
+def put_along_axis(arr: Array, indices: Any, values: Array, axis: int | None) -> None:
     require_traced(arr, "put_along_axis")
     if axis is None or np.ndim(indices) != arr.ndim or indices.dtype.kind not in "iu":
         _write_as(np.put_along_axis, arr, indices, values, axis)
@@ -61,19 +61,19 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> Non
 
 
 @composite_rule(np.putmask)
-def putmask(a: Any, mask: Any, values: Any) -> None:
+def putmask(a: Array, mask: Array, values: Array) -> None:
     require_traced(a, "putmask")
     _write_as(np.putmask, a, mask, as_array(values))
 
 
 @composite_rule(np.place, object, object, ArrayLike)
-def place(arr: Any, mask: Any, vals: Any) -> None:
+def place(arr: Array, mask: Array, vals: Any) -> None:
     require_traced(arr, "place")
     _write_as(np.place, arr, mask, vals)
 
 
 @composite_rule(np.fill_diagonal, object, ArrayLike)
-def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
+def fill_diagonal(a: Array, val: Any, wrap: bool = False) -> None:
     require_traced(a, "fill_diagonal")
     if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
         raise ValueError(f"np.fill_diagonal needs a matrix, or more axes of equal length, not shape {a.shape}.")
@@ -83,7 +83,7 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
 
 
 @composite_rule(np.copyto)
-def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Array = True) -> None:
     require_traced(dst, "copyto")
     src, where = as_array(src), as_array(where)
     dtype = np.result_type(src, dst.dtype) if isinstance(src, (int, float, complex)) else np.result_type(src)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core import ArrayLike, NoRuleError, as_array, composite_rule, ignore_derivatives
-from .aliases import Array
+from .aliases import Array, DType
 from .exact_value import evaluate, is_traced, with_value
 from .rearranging import on_axis
 from .shapes import converted
@@ -78,7 +78,7 @@ def linspace(
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: Any = None,
+    dtype: DType = None,
     axis: int = 0,
     device: Any = None,
 ) -> Any:
@@ -93,7 +93,13 @@ def linspace(
 
 @composite_rule(np.logspace, ArrayLike, ArrayLike)
 def logspace(
-    start: Array, stop: Array, num: int = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None, axis: int = 0
+    start: Array,
+    stop: Array,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: DType = None,
+    axis: int = 0,
 ) -> Array:
     base = as_array(base)
     if np.ndim(base):
@@ -110,7 +116,7 @@ def _log_ratio(x: Array) -> Array:
 
 @composite_rule(np.geomspace, ArrayLike, ArrayLike)
 def geomspace(
-    start: Array, stop: Array, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+    start: Array, stop: Array, num: int = 50, endpoint: bool = True, dtype: DType = None, axis: int = 0
 ) -> Array:
     value = evaluate(np.geomspace, start, stop, num, endpoint, dtype, axis)
     return with_value(value, value * np.exp(_blend(_log_ratio(start), _log_ratio(stop), num, endpoint, axis)))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..core import ArrayLike, composite_rule, linear_rule
+from .aliases import Array, DType, Function
 from .indexing import Shape, along
 
 SEQUENCE = (list, tuple)
@@ -22,14 +23,14 @@ def _shape(part: Any) -> Shape:
     return part.shape if hasattr(part, "shape") else np.shape(part)
 
 
-def stack_transpose(dy: Any, arrays: Any, axis: int = 0, *, dtype: Any = None, casting: str = "same_kind") -> Any:
+def stack_transpose(dy: Array, arrays: Any, axis: int = 0, *, dtype: DType = None, casting: str = "same_kind") -> Any:
     parts = np.moveaxis(dy, axis, 0) if axis else dy
     return [parts[i] for i in range(len(arrays))] if type(arrays) is list else parts
 
 
 def concatenate_transpose(
-    dy: Any, arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting: str = "same_kind"
-) -> Any:
+    dy: Array, arrays: Any, axis: int | None = 0, *, dtype: DType = None, casting: str = "same_kind"
+) -> Array:
     if type(arrays) is not list:
         if axis is None:
             return np.reshape(dy, arrays.shape)
@@ -50,10 +51,10 @@ for _arrays in (SEQUENCE, ArrayLike):
     linear_rule(np.concatenate, concatenate_transpose, _arrays)
 
 
-def _stacking_rule(f: Any, axis: int) -> None:
+def _stacking_rule(f: Function, axis: int) -> None:
     """Register a function that joins on one axis. An array of too few axes takes up one place on it."""
 
-    def stacking_transpose(dy: Any, tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Any:
+    def stacking_transpose(dy: Array, tup: Any, *, dtype: DType = None, casting: str = "same_kind") -> Any:
         joined, least_ndim = (0, 1) if dy.ndim == 1 else (axis, max(axis + 1, 2))  # only np.hstack gives a vector
         parts, start = [], 0
         for shape in map(_shape, tup):
@@ -74,7 +75,7 @@ _stacking_rule(np.dstack, axis=2)
 
 
 @composite_rule(np.append, ArrayLike, ArrayLike)
-def append(arr: Any, values: Any, axis: int | None = None) -> Any:
+def append(arr: Array, values: Array, axis: int | None = None) -> Array:
     if axis is None:
         return np.concatenate([np.ravel(arr), np.ravel(values)])
     return np.concatenate([arr, values], axis)
@@ -92,14 +93,14 @@ def _blocks(arrays: Any, depth: int = 0) -> list[tuple[int, Any]]:
 
 
 @composite_rule(np.block)
-def block(arrays: Any) -> Any:
+def block(arrays: Any) -> Array:
     blocks = _blocks(arrays)
     depth = blocks[0][0]
     if any(other != depth for other, _ in blocks):
         raise ValueError("the blocks of np.block must all lie at the same depth of nested lists.")
     ndim = max(depth, *(np.ndim(x) for _, x in blocks))
 
-    def join(part: Any, axis: int) -> Any:
+    def join(part: Any, axis: int) -> Array:
         if axis:
             return np.concatenate([join(inner, axis + 1) for inner in part], axis=axis)
         return part if np.ndim(part) == ndim else np.reshape(part, (1,) * (ndim - np.ndim(part)) + np.shape(part))
@@ -108,7 +109,7 @@ def block(arrays: Any) -> Any:
 
 
 @composite_rule(np.array_split, ArrayLike, view=True)
-def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     axis = normalize_axis_index(axis, np.ndim(ary))
     if np.ndim(indices_or_sections):
         cuts = [0, *indices_or_sections, None]
@@ -122,15 +123,15 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
 
 
 @composite_rule(np.split, ArrayLike, view=True)
-def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     if not np.ndim(indices_or_sections) and np.shape(ary)[axis] % indices_or_sections:
         raise ValueError("array split does not result in an equal division")
     return array_split(ary, indices_or_sections, axis)
 
 
-def _split_on(f: Any, axis: int, least_ndim: int) -> None:
+def _split_on(f: Function, axis: int, least_ndim: int) -> None:
     @composite_rule(f, ArrayLike, view=True)
-    def split_on_axis(ary: Any, indices_or_sections: Any) -> list[Any]:
+    def split_on_axis(ary: Array, indices_or_sections: Any) -> list[Any]:
         if np.ndim(ary) < least_ndim:
             raise ValueError(f"{f.__name__} only works on arrays of {least_ndim} or more dimensions")
         return split(ary, indices_or_sections, min(axis, np.ndim(ary) - 1))
@@ -143,5 +144,5 @@ _split_on(np.dsplit, 2, least_ndim=3)
 if hasattr(np, "unstack"):  # from NumPy 2.1
 
     @composite_rule(np.unstack, ArrayLike, view=True)
-    def unstack(x: Any, *, axis: int = 0) -> tuple[Any, ...]:
+    def unstack(x: Array, *, axis: int = 0) -> tuple[Any, ...]:
         return tuple(np.moveaxis(x, axis, 0))

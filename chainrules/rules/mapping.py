@@ -8,12 +8,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..core import ArrayLike, as_array, composite_rule
-from .aliases import Function
+from .aliases import Array, Axis, Function
 from .shapes import converted
 
 
 @composite_rule(np.apply_along_axis, object, object, ArrayLike)
-def apply_along_axis(func1d: Function, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+def apply_along_axis(func1d: Function, axis: int, arr: Array, *args: Any, **kwargs: Any) -> Array:
     axis = normalize_axis_index(axis, np.ndim(arr))
     rows = np.moveaxis(arr, axis, -1)
     outer = rows.shape[:-1]
@@ -29,7 +29,7 @@ def apply_along_axis(func1d: Function, axis: int, arr: Any, *args: Any, **kwargs
 
 
 @composite_rule(np.apply_over_axes, object, ArrayLike, view=True)
-def apply_over_axes(func: Function, a: Any, axes: Any) -> Any:
+def apply_over_axes(func: Function, a: Array, axes: Axis) -> Array:
     ndim = np.ndim(a)
     for axis in axes if np.ndim(axes) else (axes,):
         axis = normalize_axis_index(axis, ndim)

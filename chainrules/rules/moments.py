@@ -8,14 +8,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core import ArrayLike, as_array, composite_rule, ignore_derivatives, primitive, scalar_rule
-from .aliases import Array
+from .aliases import Array, Axis, DType
 from .exact_value import evaluate
 from .products import conj
 from .reductions import count_selected, divided
 from .shapes import converted
 
 
-def aligned_weights(weights: Any, shape: tuple[int, ...], axis: Any) -> Array:
+def aligned_weights(weights: Array, shape: tuple[int, ...], axis: Axis) -> Array:
     """Weights for the whole array or for its axes `axis`, in a shape that broadcasts against it."""
     weights = as_array(weights)
     if np.shape(weights) == shape:
@@ -30,7 +30,7 @@ def aligned_weights(weights: Any, shape: tuple[int, ...], axis: Any) -> Array:
 
 
 @composite_rule(np.average, ArrayLike)
-def average(a: Array, axis: Any = None, weights: Any = None, returned: bool = False, keepdims: bool = False) -> Any:
+def average(a: Array, axis: Axis = None, weights: Array = None, returned: bool = False, keepdims: bool = False) -> Any:
     axis = axis if axis is None else normalize_axis_tuple(axis, np.ndim(a))
     if weights is None:
         y = np.mean(a, axis=axis, keepdims=keepdims)
@@ -45,7 +45,7 @@ def average(a: Array, axis: Any = None, weights: Any = None, returned: bool = Fa
     return (y, total + np.zeros_like(ignore_derivatives(y))) if returned else y
 
 
-def _variables(x: Array, dtype: Any, transpose: bool) -> Array:
+def _variables(x: Array, dtype: DType, transpose: bool) -> Array:
     """A matrix with one variable in each row."""
     if np.ndim(x) > 2:
         raise ValueError(f"np.cov takes arrays of at most 2 dimensions, not of shape {np.shape(x)}.")
@@ -53,7 +53,7 @@ def _variables(x: Array, dtype: Any, transpose: bool) -> Array:
     return x.T if transpose else x
 
 
-def _check_cov_weights(count: int, fweights: Any, aweights: Any) -> bool:
+def _check_cov_weights(count: int, fweights: Array, aweights: Array) -> bool:
     """Let NumPy refuse bad weights. It returns a value because `compile` can't record a call that has none."""
     np.cov(np.zeros(count), ddof=0, fweights=fweights, aweights=aweights)
     return True
@@ -62,13 +62,13 @@ def _check_cov_weights(count: int, fweights: Any, aweights: Any) -> bool:
 @composite_rule(np.cov, ArrayLike)
 def cov(
     m: Array,
-    y: Any = None,
+    y: Array = None,
     rowvar: bool = True,
     bias: bool = False,
-    ddof: Any = None,
-    fweights: Any = None,
-    aweights: Any = None,
-    dtype: Any = None,
+    ddof: Array = None,
+    fweights: Array = None,
+    aweights: Array = None,
+    dtype: DType = None,
 ) -> Array:
     if ddof is not None and ddof != int(ddof):
         raise ValueError(f"np.cov takes an integer ddof, not {ddof}.")
@@ -106,7 +106,7 @@ scalar_rule(clip_rounding, lambda y, r: 1)
 
 
 @composite_rule(np.corrcoef, ArrayLike)
-def corrcoef(x: Array, y: Any = None, rowvar: bool = True, dtype: Any = None) -> Array:
+def corrcoef(x: Array, y: Array = None, rowvar: bool = True, dtype: DType = None) -> Array:
     c = np.cov(x, y, rowvar, dtype=dtype)
     if c.ndim == 0:
         return c / c

@@ -5,12 +5,10 @@ The extremes, variances and quantiles that skip NaN stand beside those that don'
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from ..core import ArrayLike, composite_rule
-from .aliases import Array, Function
+from .aliases import Array, Axis, DType, Function
 from .reduced_axes import given
 from .reductions import selected_mean
 
@@ -18,14 +16,19 @@ from .reductions import selected_mean
 def _define_total(f: Function, total: Function, identity: int) -> None:
     @composite_rule(f, ArrayLike)
     def total_without_nan(
-        a: Array, axis: Any = None, dtype: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+        a: Array,
+        axis: Axis = None,
+        dtype: DType = None,
+        keepdims: bool = False,
+        initial: Array = None,
+        where: Array = True,
     ) -> Array:
         return total(np.where(a == a, a, identity), axis=axis, dtype=dtype, keepdims=keepdims, **given(initial, where))
 
 
 def _define_running(f: Function, running: Function, identity: int) -> None:
     @composite_rule(f, ArrayLike)
-    def running_without_nan(a: Array, axis: Any = None, dtype: Any = None) -> Array:
+    def running_without_nan(a: Array, axis: Axis = None, dtype: DType = None) -> Array:
         return running(np.where(a == a, a, identity), axis=axis, dtype=dtype)
 
 
@@ -36,5 +39,5 @@ _define_running(np.nancumprod, np.cumprod, 1)
 
 
 @composite_rule(np.nanmean, ArrayLike)
-def nanmean(a: Array, axis: Any = None, dtype: Any = None, keepdims: bool = False, where: Any = True) -> Array:
+def nanmean(a: Array, axis: Axis = None, dtype: DType = None, keepdims: bool = False, where: Array = True) -> Array:
     return selected_mean(a, axis, dtype, keepdims, np.logical_and(where, a == a))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core import ArrayLike, as_array, composite_rule, strong_multiply
+from .aliases import Array
 from .indexing import along, scatter
 from .rearranging import on_axis
 from .shapes import converted
@@ -18,35 +19,35 @@ from .shapes import converted
 Margin = Callable[[Any, int, int, Any, Any], Any]
 
 
-def _edge(x: Any, axis: int, side: int, length: int = 1) -> Any:
+def _edge(x: Array, axis: int, side: int, length: int = 1) -> Array:
     """The first (side 0) or the last (side 1) `length` entries along an axis."""
     return x[along(axis, slice(max(x.shape[axis] - length, 0), None) if side else slice(length))]
 
 
-def _factor(vector: Any, x: Any, axis: int) -> Any:
+def _factor(vector: Array, x: Array, axis: int) -> Array:
     """A vector in the precision of `x`, shaped to multiply it along one axis."""
     return on_axis(vector.astype(np.finfo(x.dtype).dtype), axis, x.ndim)
 
 
-def constant_margin(x: Any, axis: int, side: int, widths: Any, value: Any) -> Any:
+def constant_margin(x: Array, axis: int, side: int, widths: Any, value: Array) -> Array:
     return converted(value, x.dtype)
 
 
-def ramp_margin(x: Any, axis: int, side: int, widths: Any, end: Any) -> Any:
+def ramp_margin(x: Array, axis: int, side: int, widths: Any, end: Any) -> Array:
     steps = np.arange(widths[side])[:: -1 if side else 1]
     return converted(_factor(steps, x, axis) * ((_edge(x, axis, side) - end) / widths[side]) + end, x.dtype)
 
 
-def statistic_margin(statistic: Any, x: Any, axis: int, side: int, widths: Any, length: Any) -> Any:
+def statistic_margin(statistic: Any, x: Array, axis: int, side: int, widths: Any, length: Any) -> Array:
     if length is not None and length < 0:
         raise ValueError("stat_length can't be negative.")
     return statistic(x if length is None else _edge(x, axis, side, round(length)), axis=axis, keepdims=True)
 
 
-def copied_margin(mode: Any, x: Any, axis: int, side: int, widths: Any, reflect_type: str | None) -> Any:
+def copied_margin(mode: Any, x: Array, axis: int, side: int, widths: Any, reflect_type: str | None) -> Array:
     """NumPy pads the positions along the axis, which shows where each entry of the margin comes from."""
 
-    def padded(vector: Any, **options: Any) -> Any:
+    def padded(vector: Array, **options: Any) -> Array:
         return _edge(np.pad(vector, widths, mode, **options), 0, side, widths[side])
 
     places = np.arange(x.shape[axis])
@@ -55,7 +56,7 @@ def copied_margin(mode: Any, x: Any, axis: int, side: int, widths: Any, reflect_
         return copies
 
     # Each odd reflection is 2 * edge - entry, so the result is a signed inner entry plus multiples of the two edges.
-    def term(part: Any, entries: Any) -> Any:
+    def term(part: Any, entries: Array) -> Array:
         return strong_multiply(_factor(padded(part.astype(int), reflect_type="odd"), x, axis), entries)
 
     first, last = places == 0, places == places[-1]
@@ -102,13 +103,13 @@ def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
     return widths
 
 
-def _padded_with_zeros(x: Any, widths: list[list[int]]) -> Any:
+def _padded_with_zeros(x: Array, widths: list[list[int]]) -> Array:
     lengths = getattr(x, "shape", ())
     shape = tuple(before + n + after for n, (before, after) in zip(lengths, widths))
     return scatter(x, shape, tuple(slice(before, before + n) for n, (before, _) in zip(lengths, widths)))
 
 
-def _padded_by_function(x: Any, widths: list[list[int]], function: Any, kwargs: Any) -> Any:
+def _padded_by_function(x: Array, widths: list[list[int]], function: Any, kwargs: Any) -> Array:
     """The caller's function writes the margins of each vector."""
     padded = _padded_with_zeros(x, widths)
     for axis, pair in enumerate(widths):
@@ -119,7 +120,7 @@ def _padded_by_function(x: Any, widths: list[list[int]], function: Any, kwargs: 
 
 
 @composite_rule(np.pad, ArrayLike)
-def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Any:
+def pad(array: Array, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Array:
     widths = _widths(pad_width, getattr(array, "ndim", 0))
     if callable(mode):
         return _padded_by_function(array, widths, mode, kwargs)

@@ -19,14 +19,14 @@ from ..core import (
     rrule,
     strong_multiply,
 )
-from .aliases import Array, Function
+from .aliases import Array, Function, Tangents
 from .exact_value import evaluate, untraced, with_value
 from .products import conj, strong_matmul
 
 
 @composite_rule(np.polyval, np.poly1d, ArrayLike)
 @composite_rule(np.polyval, ArrayLike, ArrayLike)
-def polyval(p: Any, x: Array) -> Array:
+def polyval(p: Array, x: Array) -> Array:
     y = np.zeros_like(x)
     x = x if np.ndim(x) else x * y.dtype.type(1)  # unlike a ufunc, polyval gives a Python number a dtype
     for coefficient in p:
@@ -90,7 +90,7 @@ _DROPPED = (
 
 
 @frule.register(drop_leading)
-def drop_leading_frule(tangents: Any, f: Function, p: Array, count: int) -> tuple[Array, Any]:
+def drop_leading_frule(tangents: Tangents, f: Function, p: Array, count: int) -> tuple[Array, Array]:
     return f(p, count), not_implemented(_DROPPED)
 
 
@@ -207,7 +207,7 @@ def _root_sensitivity(p: Array, roots: Array) -> tuple[Array, Array]:
 
 
 @frule.register(np.roots, ArrayLike)
-def roots_frule(tangents: Any, f: Function, p: Array) -> tuple[Array, Array]:
+def roots_frule(tangents: Tangents, f: Function, p: Array) -> tuple[Array, Array]:
     roots = f(p)
     scale, powers = _root_sensitivity(np.atleast_1d(p), roots)
     return roots, strong_multiply(scale, strong_matmul(powers, np.atleast_1d(tangents[1])))
@@ -217,7 +217,7 @@ def roots_frule(tangents: Any, f: Function, p: Array) -> tuple[Array, Array]:
 def roots_rrule(f: Function, p: Array) -> tuple[Array, Pullback]:
     roots = f(p)
 
-    def roots_pullback(dy: Array) -> tuple[Any, ...]:
+    def roots_pullback(dy: Array) -> Tangents:
         scale, powers = _root_sensitivity(np.atleast_1d(p), roots)
         return NoTangent(), np.reshape(strong_matmul(strong_multiply(dy, conj(scale)), conj(powers)), np.shape(p))
 
@@ -226,7 +226,7 @@ def roots_rrule(f: Function, p: Array) -> tuple[Array, Pullback]:
 
 @composite_rule(np.polyfit, ArrayLike, ArrayLike)
 def polyfit(
-    x: Array, y: Array, deg: int, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False
+    x: Array, y: Array, deg: int, rcond: Array = None, full: bool = False, w: Array = None, cov: Any = False
 ) -> Any:
     values = evaluate(np.polyfit, x, y, deg, rcond, full, w, cov)
     x, count = x * 1.0, int(deg) + 1

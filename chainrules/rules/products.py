@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from ..core import (
     strong_multiply,
     unbroadcast,
 )
-from .aliases import Array, Function
+from .aliases import Array, Function, Tangents
 from .lazy_products import contract_by_blocks, matmul_subscripts
 
 
@@ -97,7 +96,7 @@ def right_cotangent(dy: Array, a: Array, b: Array) -> Array:
 
 @frule.register(np.matmul, ArrayLike, ArrayLike)
 @frule.register(strong_matmul, ArrayLike, ArrayLike)
-def matmul_frule(tangents: Any, f: Function, a: Array, b: Array) -> tuple[Array, Array]:
+def matmul_frule(tangents: Tangents, f: Function, a: Array, b: Array) -> tuple[Array, Array]:
     _, da, db = tangents
     y = f(a, b)
     if isinstance(da, AbstractZero):
@@ -110,13 +109,13 @@ def matmul_frule(tangents: Any, f: Function, a: Array, b: Array) -> tuple[Array,
 @rrule.register(np.matmul, ArrayLike, ArrayLike)
 @rrule.register(strong_matmul, ArrayLike, ArrayLike)
 def matmul_rrule(f: Function, a: Array, b: Array) -> tuple[Array, Pullback]:
-    def matmul_pullback(dy: Array) -> tuple[Any, ...]:
+    def matmul_pullback(dy: Array) -> Tangents:
         return NoTangent(), Thunk(lambda: left_cotangent(dy, a, b)), Thunk(lambda: right_cotangent(dy, a, b))
 
     return f(a, b), matmul_pullback
 
 
-def as_operand(x: Any) -> Array:
+def as_operand(x: Array) -> Array:
     """`x` with a dtype of its own. NumPy's products, unlike its ufuncs, give Python numbers the default dtypes."""
     if isinstance(x, (int, float, complex)):
         return np.asarray(x)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from ..core import ArrayLike, composite_rule, ignore_derivatives
-from .aliases import Array, Function
+from .aliases import Array, Axis, Function
 from .exact_value import evaluate, is_traced, with_value
 from .interpolation import slope_at_kink
 from .moments import aligned_weights
@@ -24,7 +22,7 @@ _ALPHA_PLUS_BETA = {
 }
 
 
-def _sorted_rows(a: Array, axis: Any, skip_nan: bool) -> tuple[Array, Array]:
+def _sorted_rows(a: Array, axis: Axis, skip_nan: bool) -> tuple[Array, Array]:
     """A matrix with one sorted slice in each row, and a column that counts each row's entries other than NaN."""
     rows = as_rows(a, axis)
     rows = np.sort(np.reshape(rows, (-1, rows.shape[-1])), axis=1)
@@ -82,11 +80,11 @@ def _define_quantile(f: Function, strict: Function, largest_q: int) -> None:
     def quantile(
         a: Array,
         q: Array,
-        axis: Any = None,
+        axis: Axis = None,
         overwrite_input: bool = False,  # it permits NumPy to spoil `a`, and doesn't oblige it to
         method: str = "linear",
         keepdims: bool = False,
-        weights: Any = None,
+        weights: Array = None,
     ) -> Array:
         value = evaluate(f, a, q, axis=axis, method=method, keepdims=keepdims, weights=weights)
         if not np.size(a) or not np.size(value):
@@ -108,7 +106,7 @@ def _define_quantile(f: Function, strict: Function, largest_q: int) -> None:
 
 def _define_median(f: Function, skip_nan: bool) -> None:
     @composite_rule(f, ArrayLike)
-    def median(a: Array, axis: Any = None, overwrite_input: bool = False, keepdims: bool = False) -> Array:
+    def median(a: Array, axis: Axis = None, overwrite_input: bool = False, keepdims: bool = False) -> Array:
         value = evaluate(f, a, axis=axis, keepdims=keepdims)
         if not np.size(a):
             return value

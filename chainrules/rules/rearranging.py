@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..core import ArrayLike, composite_rule, linear_rule, unthunk
-from .aliases import Array, Function
+from .aliases import Array, Axis, Function
 from .indexing import along, getitem_transpose, positions, positions_in, scatter
 from .shapes import converted
 
@@ -18,7 +18,7 @@ def on_axis(vector: Array, axis: int, ndim: int) -> Array:
     return np.reshape(vector, (-1, *[1] * (ndim - 1 - axis % ndim)))
 
 
-def roll_transpose(dy: Any, a: Any, shift: Any, axis: Any = None) -> Any:
+def roll_transpose(dy: Array, a: Array, shift: Any, axis: Axis = None) -> Array:
     return np.roll(dy, -shift if type(shift) is int else (-converted(shift, np.intp)).tolist(), axis)
 
 
@@ -29,21 +29,21 @@ linear_rule(np.rot90, lambda dy, m, k=1, axes=(0, 1): np.rot90(dy, 4 - k % 4, ax
 linear_rule(np.roll, roll_transpose)
 
 
-def tile_transpose(dy: Any, A: Any, reps: Any) -> Any:
+def tile_transpose(dy: Array, A: Array, reps: Any) -> Array:
     shape = (1,) * (np.ndim(dy) - A.ndim) + A.shape
     for axis, length in enumerate(shape):
         dy = _sum_copies(dy, axis, length, adjacent=False)
     return np.reshape(dy, A.shape)
 
 
-def repeat_transpose(dy: Any, a: Any, repeats: Any, axis: int | None = None) -> Any:
+def repeat_transpose(dy: Array, a: Array, repeats: Any, axis: int | None = None) -> Array:
     shape, axis = ((a.size,), 0) if axis is None or not a.ndim else (a.shape, axis % a.ndim)
     if np.size(repeats) == 1:
         return np.reshape(_sum_copies(dy, axis, shape[axis], adjacent=True), a.shape)
     return np.reshape(scatter(dy, shape, along(axis, np.repeat(np.arange(shape[axis]), repeats))), a.shape)
 
 
-def _sum_copies(dy: Any, axis: int, length: int, adjacent: bool) -> Any:
+def _sum_copies(dy: Array, axis: int, length: int, adjacent: bool) -> Array:
     """Shorten an axis to `length` by summing the copies of each entry, which are `adjacent` or `length` apart."""
     if dy.shape[axis] == length:
         return dy
@@ -62,7 +62,7 @@ linear_rule(np.repeat, repeat_transpose)
 def transpose_by_positions(f: Function) -> Function:
     """The transpose of a function that only moves entries. Applied to positions, it tells where each came from."""
 
-    def transpose(dy: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+    def transpose(dy: Array, x: Array, *args: Any, **kwargs: Any) -> Array:
         sources = f(positions_in(x), *args, **kwargs)
         return np.reshape(scatter(dy, (x.size,), sources), x.shape) if x.size else np.zeros(x.shape, x.dtype)
 
@@ -73,7 +73,7 @@ linear_rule(np.delete, transpose_by_positions(np.delete))
 linear_rule(np.resize, transpose_by_positions(np.resize))
 
 
-def windows_transpose(dy: Any, x: Any, window_shape: Any, axis: Any = None, **options: Any) -> Any:
+def windows_transpose(dy: Array, x: Array, window_shape: Any, axis: Axis = None, **options: Any) -> Array:
     if not hasattr(x, "chunks"):
         return transpose_by_positions(sliding_window_view)(dy, x, window_shape, axis, **options)
     # A lazy array has no table of positions. Instead, the k-th entries of all windows are one slice of x.
@@ -90,7 +90,7 @@ linear_rule(sliding_window_view, windows_transpose)
 
 
 @composite_rule(np.insert, ArrayLike, object, ArrayLike)
-def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Array:
     kept = positions_in(arr)
     sources = np.insert(kept, obj, positions(np.shape(values), kept.size), axis)
     entries = np.concatenate([np.ravel(arr), np.ravel(converted(values, np.result_type(arr)))])

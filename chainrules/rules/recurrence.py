@@ -5,12 +5,10 @@ The derivative of a running product is such a recurrence, and so is the derivati
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from ..core import NoTangent, Pullback, Thunk, frule, ignore_derivatives, materialize, primitive, rrule, strong_multiply
-from .aliases import Array, Function
+from .aliases import Array, DType, Function, Tangents
 from .products import conj
 
 _WIDE = 256  # with this many entries in each step, a loop over the steps has little overhead
@@ -47,7 +45,7 @@ def _continued(m: Array, b: Array, last: Array) -> Array:
     return recurrence(m, np.concatenate([b[:1] + strong_multiply(m[:1], last), b[1:]]))
 
 
-def _block_by_block(m: Array, b: Array, dtype: Any) -> Array:
+def _block_by_block(m: Array, b: Array, dtype: DType) -> Array:
     """For Dask arrays: each block of steps starts from the last step of the one before."""
     import dask.array as da
 
@@ -81,7 +79,7 @@ def recurrence_transpose(m: Array, dz: Array) -> Array:
 
 
 @frule.register(recurrence)
-def recurrence_frule(tangents: Any, f: Function, m: Array, b: Array) -> tuple[Array, Array]:
+def recurrence_frule(tangents: Tangents, f: Function, m: Array, b: Array) -> tuple[Array, Array]:
     _, dm, db = tangents
     z = f(m, b)
     return z, f(m, strong_multiply(materialize(dm, m), delayed(z, 0)) + db)
@@ -91,7 +89,7 @@ def recurrence_frule(tangents: Any, f: Function, m: Array, b: Array) -> tuple[Ar
 def recurrence_rrule(f: Function, m: Array, b: Array) -> tuple[Array, Pullback]:
     z = f(m, b)
 
-    def recurrence_pullback(dz: Array) -> tuple[Any, ...]:
+    def recurrence_pullback(dz: Array) -> Tangents:
         db = recurrence_transpose(m, dz)
         return NoTangent(), Thunk(lambda: strong_multiply(db, conj(delayed(z, 0)))), db
 

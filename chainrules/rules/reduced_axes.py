@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core import NoRuleError
+from .aliases import Array, Axis, DType
 
 Shape = tuple[int, ...]
 
@@ -17,14 +18,14 @@ _SMALL = 2048  # up to this size, filling a new array is quicker than making a b
 _SHORT = 16  # NumPy's loops are slow on a broadcast along a last axis shorter than this
 
 
-def reduced_axes(ndim: int, axis: Any) -> Shape:
+def reduced_axes(ndim: int, axis: Axis) -> Shape:
     """The axes that `axis` names, in order. NumPy lets a scalar be reduced over axis 0 or -1, which names none."""
     if axis is None or (ndim == 0 and axis in (0, -1)):
         return tuple(range(ndim))
     return tuple(sorted(normalize_axis_tuple(axis, ndim)))
 
 
-def kept_shape(shape: Shape, axis: Any) -> Shape:
+def kept_shape(shape: Shape, axis: Axis) -> Shape:
     """The shape of the result with `keepdims`."""
     if type(axis) is int and shape:
         axis %= len(shape)
@@ -33,7 +34,7 @@ def kept_shape(shape: Shape, axis: Any) -> Shape:
     return tuple(1 if i in axes else n for i, n in enumerate(shape))
 
 
-def reduced_size(shape: Shape, axis: Any) -> int:
+def reduced_size(shape: Shape, axis: Axis) -> int:
     """How many entries make one entry of the result."""
     if axis is None:
         return math.prod(shape)
@@ -42,7 +43,7 @@ def reduced_size(shape: Shape, axis: Any) -> int:
     return math.prod(shape[i] for i in reduced_axes(len(shape), axis))
 
 
-def with_kept_axes(y: Any, shape: Shape, axis: Any) -> Any:
+def with_kept_axes(y: Array, shape: Shape, axis: Axis) -> Array:
     """A result (or its tangent), in a shape that broadcasts against the argument's `shape`."""
     if getattr(y, "ndim", 0) in (0, len(shape)):
         return y
@@ -52,7 +53,7 @@ def with_kept_axes(y: Any, shape: Shape, axis: Any) -> Any:
     return y.reshape(kept_shape(shape, axis))
 
 
-def spread(dy: Any, shape: Shape, axis: Any) -> Any:
+def spread(dy: Array, shape: Shape, axis: Axis) -> Array:
     """The transpose of a sum over `axis`: `dy` repeated to `shape`."""
     if axis is not None:
         dy = with_kept_axes(dy, shape, axis)
@@ -67,7 +68,7 @@ def spread(dy: Any, shape: Shape, axis: Any) -> Any:
     return np.broadcast_to(dy, shape)
 
 
-def as_rows(a: Any, axis: Any) -> Any:
+def as_rows(a: Array, axis: Axis) -> Array:
     """`a` with its reduced axes merged into one, which comes last."""
     shape = np.shape(a)
     axes = reduced_axes(len(shape), axis)
@@ -77,7 +78,7 @@ def as_rows(a: Any, axis: Any) -> Any:
     return a if len(axes) == 1 else np.reshape(a, (*(shape[i] for i in others), reduced_size(shape, axes)))
 
 
-def from_rows(rows: Any, shape: Shape, axis: Any) -> Any:
+def from_rows(rows: Array, shape: Shape, axis: Axis) -> Array:
     """The inverse of `as_rows`, for an array that had this `shape`."""
     order = _row_order(len(shape), reduced_axes(len(shape), axis))
     moved = tuple(shape[i] for i in order)
@@ -90,13 +91,13 @@ def _row_order(ndim: int, axes: Shape) -> Shape:
     return (*(i for i in range(ndim) if i not in axes), *axes)
 
 
-def given(initial: Any = None, where: Any = True) -> dict[str, Any]:
+def given(initial: Array = None, where: Array = True) -> dict[str, Any]:
     """The keywords among these that aren't at their defaults. Arrays other than NumPy's may accept neither."""
     options = {} if initial is None else {"initial": initial}
     return options if where is True else {**options, "where": where}
 
 
-def truncates(a: Any, dtype: Any) -> bool:
+def truncates(a: Array, dtype: DType) -> bool:
     """Whether computing in `dtype` rounds the floats in `a` to integers, so that the result is piecewise constant."""
     if dtype is not None and np.dtype(dtype).hasobject:
         raise NoRuleError("no derivative for a reduction in dtype object.\nUse a float or complex dtype.")

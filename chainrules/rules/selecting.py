@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..core import ArrayLike, ZeroTangent, as_array, composite_rule, linear_rule, unbroadcast
+from .aliases import Array, Axis, DType
 from .indexing import Shape, along, getitem_transpose, scatter
 from .reduced_axes import spread, truncates
 from .shapes import converted
 
 
-def in_range(indices: Any, length: int, mode: Any) -> Any:
+def in_range(indices: Any, length: int, mode: Any) -> Array:
     """The indices, wrapped or clipped as `mode` says. In mode "raise", indexing with them does the raising."""
     mode = "raise" if mode is None else mode
     if mode not in ("raise", "wrap", "clip"):
@@ -21,7 +22,7 @@ def in_range(indices: Any, length: int, mode: Any) -> Any:
     return indices if mode == "raise" else indices % length if mode == "wrap" else np.clip(indices, 0, length - 1)
 
 
-def unravelled(places: Any, shape: Shape) -> tuple[Any, ...]:
+def unravelled(places: Array, shape: Shape) -> tuple[Any, ...]:
     """Like `np.unravel_index`, but a negative place counts from the end."""
     later = []
     for length in shape[:0:-1]:
@@ -37,7 +38,7 @@ def along_axis(shape: Shape, indices: Any, axis: int) -> tuple[Any, ...]:
     return tuple(indices if i == axis % len(shape) else part for i, part in enumerate(grid))
 
 
-def take_transpose(dy: Any, a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Any:
+def take_transpose(dy: Array, a: Array, indices: Any, axis: int | None = None, mode: str = "raise") -> Array:
     if not a.ndim:
         return np.sum(dy)
     if axis is None and a.ndim > 1 and hasattr(a, "chunks"):
@@ -48,7 +49,7 @@ def take_transpose(dy: Any, a: Any, indices: Any, axis: int | None = None, mode:
     return getitem_transpose(dy, a, unravelled(indices, a.shape) if axis is None else along(axis, indices))
 
 
-def take_along_axis_transpose(dy: Any, arr: Any, indices: Any, axis: int | None = -1) -> Any:
+def take_along_axis_transpose(dy: Array, arr: Array, indices: Any, axis: int | None = -1) -> Array:
     if axis is None:
         return take_transpose(dy, arr, indices)
     return getitem_transpose(dy, arr, along_axis(arr.shape, indices, axis))
@@ -59,19 +60,19 @@ linear_rule(np.take_along_axis, take_along_axis_transpose)
 
 
 @composite_rule(np.compress, ArrayLike, ArrayLike)
-def compress(condition: Any, a: Any, axis: int | None = None) -> Any:
+def compress(condition: Array, a: Array, axis: int | None = None) -> Array:
     if np.ndim(condition) != 1:
         raise ValueError(f"np.compress takes a vector as its condition, not an array of shape {np.shape(condition)}.")
     return np.take(np.ravel(a) if axis is None else a, np.flatnonzero(condition), axis or 0)
 
 
 @composite_rule(np.extract, ArrayLike, ArrayLike)
-def extract(condition: Any, arr: Any) -> Any:
+def extract(condition: Array, arr: Array) -> Array:
     return np.take(np.ravel(arr), np.flatnonzero(condition))
 
 
 @composite_rule(np.choose, ArrayLike)
-def choose(a: Any, choices: Any, mode: str = "raise") -> Any:
+def choose(a: Array, choices: Any, mode: str = "raise") -> Array:
     if isinstance(choices, (list, tuple)):
         parts = [as_array(choice) for choice in choices]
         choices = np.stack(np.broadcast_arrays(*(converted(part, np.result_type(*parts)) for part in parts)))
@@ -80,7 +81,7 @@ def choose(a: Any, choices: Any, mode: str = "raise") -> Any:
     return choices[(in_range(a, len(choices), mode), *np.indices(choices.shape[1:], sparse=True))]
 
 
-def diagonal_transpose(dy: Any, a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+def diagonal_transpose(dy: Array, a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     axis1, axis2 = axis1 % a.ndim, axis2 % a.ndim
     steps = np.arange(dy.shape[-1])
     index: list[Any] = [slice(None)] * a.ndim
@@ -90,7 +91,7 @@ def diagonal_transpose(dy: Any, a: Any, offset: int = 0, axis1: int = 0, axis2: 
     return getitem_transpose(dy if a.ndim == 2 else np.moveaxis(dy, -1, place), a, tuple(index))
 
 
-def trace_transpose(dy: Any, a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+def trace_transpose(dy: Array, a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DType = None) -> Array:
     if truncates(a, dtype):
         return ZeroTangent()
     length = max(min(a.shape[axis1] + min(offset, 0), a.shape[axis2] - max(offset, 0)), 0)
@@ -108,7 +109,7 @@ linear_rule(np.triu, lambda dy, m, k=0: unbroadcast(np.triu(dy, k), m))
 
 
 @composite_rule(np.trim_zeros, ArrayLike, view=True)
-def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
+def trim_zeros(filt: Array, trim: str = "fb", axis: Axis = None) -> Array:
     ends, axes = trim.lower(), range(np.ndim(filt))
     if ends not in ("fb", "bf", "f", "b"):
         raise ValueError(f"trim must be 'f', 'b' or 'fb', not {trim!r}.")

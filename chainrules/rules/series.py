@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import math
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
 from ..core import primitive, scalar_rule
+from .aliases import Array
 from .polynomials import horner
 
 
@@ -21,7 +21,7 @@ def _sinc_series(n: int, radius: int) -> list[float]:
 
 
 @primitive
-def sinc_derivative(x: Any, n: int) -> Any:
+def sinc_derivative(x: Array, n: int) -> Array:
     """The n-th derivative of sinc."""
     radius = max(1, (n + 1) // 2)
     t = np.pi * x
@@ -62,7 +62,7 @@ def _i0_expansion(n: int) -> list[Fraction]:
 
 
 @primitive
-def i0_derivative(x: Any, n: int) -> Any:
+def i0_derivative(x: Array, n: int) -> Array:
     """The n-th derivative of i0."""
     radius = 20 + 2 * n
     size = np.abs(x).astype(np.float64)

@@ -17,13 +17,14 @@ from ..core import (
     primitive,
     unbroadcast,
 )
+from .aliases import Array, Axis, DType, Function
 
 
-def _in_shape_of(dy: Any, a: Any) -> Any:
+def _in_shape_of(dy: Array, a: Array) -> Array:
     return dy.reshape(a.shape) if type(dy) is np.ndarray else np.reshape(dy, a.shape)  # the method is quicker
 
 
-def transpose_transpose(dy: Any, a: Any, axes: Any = None) -> Any:
+def transpose_transpose(dy: Array, a: Array, axes: Axis = None) -> Array:
     if axes is None:
         return dy.T if type(dy) is np.ndarray else np.transpose(dy)
     return np.transpose(dy, tuple(map(normalize_axis_tuple(axes, a.ndim).index, range(a.ndim))))
@@ -47,7 +48,7 @@ linear_rule(np.copy, lambda dy, a, order="K", subok=False: dy)
 
 
 @primitive
-def reading_order(a: Any, order: str | None) -> tuple[int, ...]:
+def reading_order(a: Array, order: str | None) -> tuple[int, ...]:
     """The axes of `a`, from the slowest to the fastest, when it is read in this order."""
     axes, order = tuple(range(np.ndim(a))), (order or "C").upper()
     if order not in ("C", "F", "A", "K"):
@@ -67,7 +68,7 @@ non_differentiable(reading_order)
 
 
 @composite_rule(np.reshape, ArrayLike, object, (str, type(None)), view=True)
-def reshape_in_order(a: Any, shape: Any, order: str | None, *, copy: bool | None = None) -> Any:
+def reshape_in_order(a: Array, shape: Any, order: str | None, *, copy: bool | None = None) -> Array:
     options: Any = {} if copy is None else {"copy": copy}
     if order in ("K", "k"):
         raise ValueError("order 'K' is not permitted for reshaping")
@@ -77,7 +78,7 @@ def reshape_in_order(a: Any, shape: Any, order: str | None, *, copy: bool | None
 
 
 @composite_rule(np.ravel, ArrayLike, (str, type(None)), view=True)
-def ravel_in_order(a: Any, order: str | None) -> Any:
+def ravel_in_order(a: Array, order: str | None) -> Array:
     return np.ravel(a if order == "C" else np.transpose(a, reading_order(a, order)))
 
 
@@ -90,7 +91,7 @@ non_differentiable(np.astype, ArrayLike, _dtype_classes("?bhilqBHILQSU"))
 
 
 @composite_rule(np.astype, ArrayLike, view=True)
-def astype(x: Any, dtype: Any, *, copy: bool = True, device: Any = None) -> Any:
+def astype(x: Array, dtype: DType, *, copy: bool = True, device: Any = None) -> Array:
     """The class of the dtype picks one of the two rules above."""
     if device not in (None, "cpu"):
         raise ValueError(f'the only device is "cpu", not {device!r}.')
@@ -102,7 +103,7 @@ def astype(x: Any, dtype: Any, *, copy: bool = True, device: Any = None) -> Any:
     return converted(x, dtype) if not copy else x.astype(np.dtype(dtype))
 
 
-def converted(x: Any, dtype: Any) -> Any:
+def converted(x: Array, dtype: DType) -> Array:
     """`np.asarray(x, dtype)` that keeps derivatives."""
     x = as_array(x)
     if not hasattr(x, "astype"):
@@ -111,15 +112,15 @@ def converted(x: Any, dtype: Any) -> Any:
 
 
 @composite_rule(np.rollaxis, ArrayLike, view=True)
-def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+def rollaxis(a: Array, axis: int, start: int = 0) -> Array:
     # In this empty array, the length of each axis is its number.
     return np.transpose(a, np.rollaxis(np.empty(range(np.ndim(a))), axis, start).shape)
 
 
-def _at_least_rule(f: Any, new_axes: list[Any]) -> None:
+def _at_least_rule(f: Function, new_axes: list[Any]) -> None:
     """`new_axes[k]` is the index that gives an array of k axes the ones that it lacks."""
 
-    def lifted(x: Any) -> Any:
+    def lifted(x: Array) -> Array:
         if not hasattr(x, "shape"):
             return f(x)
         return x[new_axes[x.ndim]] if x.ndim < len(new_axes) else x
@@ -159,7 +160,7 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
 
 
 @composite_rule(np.full_like, ArrayLike, ArrayLike)
-def full_like(a: Any, fill_value: Any, *args: Any, **options: Any) -> Any:
+def full_like(a: Array, fill_value: Array, *args: Any, **options: Any) -> Array:
     zeros = np.zeros_like(a, *args, **options)
     filling = converted(fill_value, zeros.dtype)
     if filling.ndim > zeros.ndim:

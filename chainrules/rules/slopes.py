@@ -13,16 +13,17 @@ from typing import Any
 import numpy as np
 
 from ..core import primitive, scalar_rule, strong_multiply
+from .aliases import Array
 from .complex_parts import is_complex
 
 
-def _right_half(z: Any) -> Any:
+def _right_half(z: Array) -> Array:
     """Whichever of z and -z has a real part of positive sign. It tells the two sides of a branch cut apart."""
     return np.where(np.signbit(z.real), -z, z)
 
 
 @primitive
-def sech_squared(x: Any) -> Any:
+def sech_squared(x: Array) -> Array:
     """The slope of tanh. 1 - tanh(x)**2 is all rounding error once tanh saturates."""
     if is_complex(x):  # the reciprocal of a complex overflow is NaN, not 0
         decay = np.exp(-_right_half(x))
@@ -31,7 +32,7 @@ def sech_squared(x: Any) -> Any:
     return 4 / (1 / growth + growth + 2)
 
 
-def tanh_slope(y: Any, x: Any) -> Any:
+def tanh_slope(y: Array, x: Array) -> Array:
     """`sech_squared(x)`, given y = tanh(x), and sooner for plain real values."""
     if type(y) is not np.float64 and (type(y) is not np.ndarray or y.dtype.char not in "df"):
         return sech_squared(x)
@@ -48,12 +49,12 @@ def tanh_slope(y: Any, x: Any) -> Any:
 
 
 @primitive
-def logistic(x: Any) -> Any:
+def logistic(x: Array) -> Array:
     return 1 / (1 + np.exp(-x))
 
 
 @primitive
-def gap(a: Any, b: Any) -> Any:
+def gap(a: Array, b: Array) -> Array:
     """a - b, but 0 between equal infinities."""
     if (type(a) in (float, int) and math.isfinite(a)) or (type(b) in (float, int) and math.isfinite(b)):
         return a - b
@@ -62,7 +63,7 @@ def gap(a: Any, b: Any) -> Any:
 
 # x - (-1) and -(x - 1) keep the sign of a zero imaginary part, which x + 1 and 1 - x lose.
 @primitive
-def arcsin_slope(x: Any) -> Any:
+def arcsin_slope(x: Array) -> Array:
     """1 / sqrt(1 - x**2)"""
     if is_complex(x):
         return 1 / (np.sqrt(-(x - 1)) * np.sqrt(x - (-1)))
@@ -70,36 +71,36 @@ def arcsin_slope(x: Any) -> Any:
 
 
 @primitive
-def arccosh_slope(x: Any) -> Any:
+def arccosh_slope(x: Array) -> Array:
     """1 / sqrt(x**2 - 1)"""
     return 1 / (np.sqrt(x - 1) * np.sqrt(x - (-1)))
 
 
 @primitive
-def arcsinh_slope(x: Any) -> Any:
+def arcsinh_slope(x: Array) -> Array:
     """1 / sqrt(1 + x**2)"""
     return arcsin_slope(1j * _right_half(x)) if is_complex(x) else 1 / np.hypot(1, x)
 
 
 @primitive
-def arctanh_slope(x: Any) -> Any:
+def arctanh_slope(x: Array) -> Array:
     """1 / (1 - x**2)"""
     return 1 / (1 - x) / (1 + x)
 
 
 @primitive
-def arctan_slope(x: Any) -> Any:
+def arctan_slope(x: Array) -> Array:
     """1 / (1 + x**2)"""
     return arctanh_slope(1j * x) if is_complex(x) else 1 / (1 + x * x)
 
 
 @primitive
-def direction_cosine(a: Any, b: Any) -> Any:
+def direction_cosine(a: Array, b: Array) -> Array:
     """a / hypot(a, b), and 0 at the origin."""
     return np.where(np.isinf(a) | (a == 0), np.sign(a), a / np.hypot(a, b))
 
 
-def inverse_hypot(a: Any, b: Any) -> Any:
+def inverse_hypot(a: Array, b: Array) -> Array:
     """1 / hypot(a, b), but 0 at the origin, so that every derivative that it scales is 0 there."""
     length = np.hypot(a, b)
     return 1 / np.where(length == 0, np.inf, length)

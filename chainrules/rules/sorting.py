@@ -17,7 +17,7 @@ from ..core import (
     primitive,
     rrule,
 )
-from .aliases import Function
+from .aliases import Array, Function, Tangents
 from .exact_value import evaluate, with_value
 from .indexing import positions, scatter
 from .rearranging import on_axis
@@ -25,7 +25,7 @@ from .shapes import converted
 
 
 @primitive
-def group_mean(x: Any, groups: Any) -> Any:
+def group_mean(x: Array, groups: Array) -> Array:
     """`x` with each entry replaced by the mean of those that have its label in `groups`."""
     counts = np.bincount(np.ravel(groups))
     if counts.max(initial=0) <= 1:
@@ -37,12 +37,12 @@ linear_rule(group_mean, lambda dy, x, groups: group_mean(dy, groups))
 
 
 @np.errstate(all="ignore")
-def share_ties(x: Any, groups: Any) -> Any:
+def share_ties(x: Array, groups: Array) -> Array:
     """`x`, whose entries are equal within each group, with the derivatives of the groups' means."""
     return with_value(ignore_derivatives(x), group_mean(x, groups))
 
 
-def _runs(ordered: Any, axis: int) -> Any:
+def _runs(ordered: Array, axis: int) -> Array:
     """A label for each run of equal neighbours along an axis."""
     rows = ordered.swapaxes(axis, -1)
     starts = np.ones(rows.shape, bool)
@@ -50,7 +50,7 @@ def _runs(ordered: Any, axis: int) -> Any:
     return starts.cumsum().reshape(rows.shape).swapaxes(axis, -1)
 
 
-def _ranks(x: Any, axis: int | None) -> Any:
+def _ranks(x: Array, axis: int | None) -> Array:
     """The place of each entry in the sorted array."""
     rows = np.argsort(x, axis).swapaxes(axis or 0, -1)
     ranks = np.empty_like(rows)
@@ -60,38 +60,38 @@ def _ranks(x: Any, axis: int | None) -> Any:
 
 @frule.register(np.sort, ArrayLike)
 def sort_frule(
-    tangents: Any, f: Function, a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None
-) -> tuple[Any, Any]:
+    tangents: Tangents, f: Function, a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None
+) -> tuple[Array, Array]:
     y = f(a, axis, kind, stable=stable)
     return y, group_mean(np.take_along_axis(tangents[1], np.argsort(a, axis), axis), evaluate(_runs, y, axis or 0))
 
 
 @rrule.register(np.sort, ArrayLike)
 def sort_rrule(
-    f: Function, a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None
-) -> tuple[Any, Pullback]:
+    f: Function, a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None
+) -> tuple[Array, Pullback]:
     y = f(a, axis, kind, stable=stable)
     shape, ranks, runs = np.shape(a), evaluate(_ranks, a, axis), evaluate(_runs, y, axis or 0)
 
-    def sort_pullback(dy: Any) -> Any:
+    def sort_pullback(dy: Array) -> Tangents:
         return NoTangent(), np.take_along_axis(group_mean(dy, runs), ranks, axis).reshape(shape)
 
     return y, sort_pullback
 
 
 @composite_rule(np.sort_complex, ArrayLike)
-def sort_complex(a: Any) -> Any:
+def sort_complex(a: Array) -> Array:
     return converted(np.sort(a), np.sort_complex(np.zeros(1, np.result_type(a))).dtype)
 
 
 @composite_rule(np.partition, ArrayLike)
-def partition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Any:
+def partition(a: Array, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Array:
     # np.argpartition may arrange the two sides otherwise than np.partition does, so it can't say which entry is where.
     arranged = evaluate(np.partition, a, kth, axis, kind)
     return np.take_along_axis(np.sort(a, axis), evaluate(_ranks, arranged, axis), axis)
 
 
-def _drawn_from(pool: Any, result: Any) -> Any:
+def _drawn_from(pool: Array, result: Any) -> Array:
     """NumPy's `result`, looked up in `pool` so that it has those entries' derivatives. Of a tuple, the first part."""
     if isinstance(result, tuple):
         parts = (_drawn_from(pool, result[0]), *result[1:])
@@ -100,7 +100,7 @@ def _drawn_from(pool: Any, result: Any) -> Any:
     return ordered[np.searchsorted(ordered, result)]
 
 
-def _unique_slices(ar: Any, axis: int, **options: Any) -> Any:
+def _unique_slices(ar: Array, axis: int, **options: Any) -> Any:
     """`np.unique` along an axis, where whole slices tie."""
     _, first, inverse = evaluate(np.unique, ar, True, True, False, axis, **options)
     slices = np.moveaxis(ar, axis, 0)
@@ -111,7 +111,7 @@ def _unique_slices(ar: Any, axis: int, **options: Any) -> Any:
 
 @composite_rule(np.unique, ArrayLike)
 def unique(
-    ar: Any,
+    ar: Array,
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,

@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core import ArrayLike, as_array, composite_rule
-from .aliases import Array
+from .aliases import Array, Axis
 from .products import as_operand, conj
 
 
@@ -59,7 +58,7 @@ def _merged(x: Array, *groups: Sequence[int]) -> Array:
 
 @composite_rule(np.linalg.tensordot, ArrayLike, ArrayLike)
 @composite_rule(np.tensordot, ArrayLike, ArrayLike)
-def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
+def tensordot(a: Array, b: Array, axes: Axis | tuple[Axis, Axis] = 2) -> Array:
     a, b = as_operand(a), as_operand(b)
     left, right = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     left, right = normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..core import as_array, composite_rule
-from .aliases import Function
+from .aliases import Array, Function
 from .exact_value import evaluate
 from .indexing import Shape, positions, scatter
 from .inplace import require_traced
@@ -21,18 +21,18 @@ from .shapes import converted
 from .sorting import share_ties
 
 
-def _leaders(shape: Shape, index: Any, selected: Shape) -> Any:
+def _leaders(shape: Shape, index: Any, selected: Shape) -> Array:
     """The leader of each selected entry. Only those entries of `scratch` are touched, so its size costs nothing."""
     scratch = np.empty(shape, np.intp)
     scratch[index] = positions(selected)
     return np.ravel(scratch[index])
 
 
-def _summed(ufunc: np.ufunc, entries: Any, leaders: Any, operand: Any) -> Any:
+def _summed(ufunc: np.ufunc, entries: Array, leaders: Array, operand: Array) -> Array:
     return ufunc(entries, scatter(operand, entries.shape, leaders))
 
 
-def _find_winners(ufunc: np.ufunc, candidates: Any, leaders: Any) -> tuple[Any, Any]:
+def _find_winners(ufunc: np.ufunc, candidates: Any, leaders: Array) -> tuple[Any, Any]:
     """Labels that put the tied winners of each entry in one group, and at each leader's place the index of a winner.
 
     The candidates are the selected entries, of which only the leaders compete, followed by the operands.
@@ -48,13 +48,13 @@ def _find_winners(ufunc: np.ufunc, candidates: Any, leaders: Any) -> tuple[Any, 
     return np.where(wins, winners[rivals], own), winners
 
 
-def _extreme(ufunc: np.ufunc, entries: Any, leaders: Any, operand: Any) -> Any:
+def _extreme(ufunc: np.ufunc, entries: Array, leaders: Array, operand: Array) -> Array:
     candidates = np.concatenate([entries, operand])
     groups, winners = evaluate(_find_winners, ufunc, candidates, leaders)
     return share_ties(candidates, groups)[winners]
 
 
-def _in_rounds(ufunc: np.ufunc, entries: Any, leaders: Any, *operands: Any) -> Any:
+def _in_rounds(ufunc: np.ufunc, entries: Array, leaders: Array, *operands: Any) -> Array:
     """Round k applies the ufunc to the k-th repeat of every entry at once."""
     by_entry = np.argsort(leaders, stable=True)
     turns = np.arange(len(leaders)) - np.searchsorted(leaders[by_entry], leaders[by_entry])
@@ -76,7 +76,7 @@ _COMBINERS: dict[np.ufunc, Function] = {
 
 def _at_rule(ufunc: np.ufunc) -> None:
     @composite_rule(ufunc.at)
-    def ufunc_at(a: Any, indices: Any, b: Any = None) -> None:
+    def ufunc_at(a: Array, indices: Any, b: Array = None) -> None:
         require_traced(a, f"{ufunc.__name__}.at")
         entries = a[indices]
         shape = np.shape(entries)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..core import ArrayLike, DifferentiationError, composite_rule, ignore_derivatives, linear_rule, primitive
-from .aliases import Array, Function
+from .aliases import Array, Axis, DType, Function
 from .exact_value import evaluate, untraced, with_value
 from .recurrence import delayed, recurrence
 from .reduced_axes import as_rows, given
@@ -30,7 +30,7 @@ _STEP_BY_STEP = (np.power, np.float_power, np.arctan2, np.remainder, np.fmod, np
 _DIFFERENTIABLE = (*_TOTALS, *_EXTREMES, *_ASSOCIATIVE, *_INVERSES, *_STEP_BY_STEP, np.hypot)
 
 
-def _cast(a: Array, dtype: Any) -> Array:
+def _cast(a: Array, dtype: DType) -> Array:
     return a if dtype is None else converted(a, dtype)
 
 
@@ -88,7 +88,7 @@ def _with_fold(ufunc: np.ufunc, method: str, value: Array, fold: Array) -> Array
     return with_value(value, fold)
 
 
-def _steps(a: Array, axis: Any) -> Array:
+def _steps(a: Array, axis: Axis) -> Array:
     """`a` with its reduced axes merged into one, which comes first."""
     return np.moveaxis(as_rows(a, axis), -1, 0)
 
@@ -96,11 +96,11 @@ def _steps(a: Array, axis: Any) -> Array:
 def _reduce(
     ufunc: np.ufunc,
     array: Array,
-    axis: Any = 0,
-    dtype: Any = None,
+    axis: Axis = 0,
+    dtype: DType = None,
     keepdims: bool = False,
-    initial: Any = ...,  # None would tell NumPy to start from the first entry, not from the identity
-    where: Any = True,
+    initial: Array = ...,  # None would tell NumPy to start from the first entry, not from the identity
+    where: Array = True,
 ) -> Array:
     start = {} if initial is ... else {"initial": initial}
     options = {"axis": axis, "keepdims": keepdims, **start, **given(where=where)}
@@ -159,7 +159,7 @@ def _scan(ufunc: np.ufunc, steps: Array) -> Array:
     return np.stack(results)
 
 
-def _accumulate(ufunc: np.ufunc, array: Array, axis: Any = 0, dtype: Any = None) -> Array:
+def _accumulate(ufunc: np.ufunc, array: Array, axis: Axis = 0, dtype: DType = None) -> Array:
     if ufunc in _RUNNING and type(axis) is int and np.ndim(array):
         return _RUNNING[ufunc](array, axis=axis, dtype=dtype)
     value = evaluate(ufunc.accumulate, array, axis, dtype)
@@ -177,7 +177,7 @@ def _accumulate(ufunc: np.ufunc, array: Array, axis: Any = 0, dtype: Any = None)
         return _with_fold(ufunc, "accumulate", value, np.swapaxes(y, 0, axis))
 
 
-def _single(axis: Any) -> int:
+def _single(axis: Axis) -> int:
     """The one axis that NumPy has accepted: it may be given in a tuple, or as None for a vector."""
     return 0 if axis is None else axis[0] if isinstance(axis, tuple) else axis
 
@@ -206,7 +206,7 @@ def _reduce_segments(ufunc: np.ufunc, steps: Array, starts: Array, lengths: Arra
     return reduced[np.argsort(order)]
 
 
-def _reduceat(ufunc: np.ufunc, array: Array, indices: Any, axis: Any = 0, dtype: Any = None) -> Array:
+def _reduceat(ufunc: np.ufunc, array: Array, indices: Any, axis: Axis = 0, dtype: DType = None) -> Array:
     value = evaluate(ufunc.reduceat, array, indices, axis, dtype)
     if not value.size:
         return value

@@ -20,7 +20,7 @@ from ..core import (
     strong_multiply,
     unbroadcast,
 )
-from .aliases import Array, Function
+from .aliases import Array, Axis, DType, Function, Tangents
 from .products import conj
 from .quick_reductions import quick_sum
 from .reduced_axes import with_kept_axes
@@ -41,13 +41,13 @@ class _Dispersion:
         self,
         f: Function,
         a: Array,
-        axis: Any,
-        dtype: Any,
-        ddof: Any,
+        axis: Axis,
+        dtype: DType,
+        ddof: Array,
         keepdims: bool,
-        where: Any,
-        mean: Any,
-        correction: Any,
+        where: Array,
+        mean: Array,
+        correction: Array,
     ) -> None:
         if correction is not None and ddof != 0:
             raise ValueError("ddof and correction are two names for one argument: give only one of them.")
@@ -84,18 +84,18 @@ class _Dispersion:
 
 
 def dispersion_frule(
-    tangents: Any,
+    tangents: Tangents,
     f: Function,
     a: Array,
-    axis: Any = None,
-    dtype: Any = None,
-    mean: Any = None,
+    axis: Axis = None,
+    dtype: DType = None,
+    mean: Array = None,
     *,
-    ddof: Any = 0,
+    ddof: Array = 0,
     keepdims: bool = False,
-    where: Any = True,
-    correction: Any = None,
-) -> tuple[Array, Any]:
+    where: Array = True,
+    correction: Array = None,
+) -> tuple[Array, Array]:
     _, da, _, _, dmean = tangents
     call = _Dispersion(f, a, axis, dtype, ddof, keepdims, where, mean if mean is None else as_array(mean), correction)
     if not isinstance(dmean, AbstractZero):
@@ -109,19 +109,19 @@ def dispersion_frule(
 def dispersion_rrule(
     f: Function,
     a: Array,
-    axis: Any = None,
-    dtype: Any = None,
-    mean: Any = None,
+    axis: Axis = None,
+    dtype: DType = None,
+    mean: Array = None,
     *,
-    ddof: Any = 0,
+    ddof: Array = 0,
     keepdims: bool = False,
-    where: Any = True,
-    correction: Any = None,
+    where: Array = True,
+    correction: Array = None,
 ) -> tuple[Array, Pullback]:
     centre = mean if mean is None else as_array(mean)
     call = _Dispersion(f, a, axis, dtype, ddof, keepdims, where, centre, correction)
 
-    def dispersion_pullback(dy: Array) -> tuple[Any, ...]:
+    def dispersion_pullback(dy: Array) -> Tangents:
         slope, deviation = call.factors()
         da = strong_multiply(with_kept_axes(strong_multiply(dy, slope), deviation.shape, axis), deviation)
         dmean = NoTangent() if mean is None else Thunk(lambda: _nested_like(mean, -unbroadcast(da, centre)))
@@ -130,7 +130,7 @@ def dispersion_rrule(
     return call.y, dispersion_pullback
 
 
-def _nested_like(x: Any, dx: Array) -> Any:
+def _nested_like(x: Array, dx: Array) -> Any:
     """The cotangent `dx` of `as_array(x)`, nested as `x` is."""
     return type(x)(map(_nested_like, x, dx)) if isinstance(x, (list, tuple)) else dx
 

@@ -22,7 +22,7 @@ from ...core import (
     rrule,
     strong_multiply,
 )
-from ..aliases import Array, Function
+from ..aliases import Array, Function, Tangents
 from ..products import adjoint, conj, transposed
 from .solving import determinant_error, regular_inv, strong_inv
 
@@ -107,7 +107,7 @@ def cofactors(a: Array, *directions: Array) -> Array:
 
 # The derivatives of det are symmetric in their directions, so both rules of `cofactors` call it with one more.
 @frule.register(cofactors)
-def cofactors_frule(tangents: Any, f: Function, a: Array, *directions: Array) -> tuple[Array, Array]:
+def cofactors_frule(tangents: Tangents, f: Function, a: Array, *directions: Array) -> tuple[Array, Array]:
     terms = [
         f(a, *(e for j, e in enumerate(directions, 1) if j != i), t)
         for i, t in enumerate(tangents[1:])
@@ -121,20 +121,20 @@ def cofactors_rrule(f: Function, a: Array, *directions: Array) -> tuple[Array, P
     def cotangent(i: int, dy: Array) -> Array:
         return conj(f(a, *(e for j, e in enumerate(directions, 1) if j != i), conj(dy)))
 
-    def cofactors_pullback(dy: Array) -> tuple[Any, ...]:
+    def cofactors_pullback(dy: Array) -> Tangents:
         return NoTangent(), *(Thunk(functools.partial(cotangent, i, dy)) for i in range(len(directions) + 1))
 
     return f(a, *directions), cofactors_pullback
 
 
 @frule.register(np.linalg.det, ArrayLike)
-def det_frule(tangents: Any, f: Function, a: Array) -> tuple[Array, Array]:
+def det_frule(tangents: Tangents, f: Function, a: Array) -> tuple[Array, Array]:
     return f(a), np.sum(strong_multiply(cofactors(a), tangents[1]), axis=(-2, -1))
 
 
 @rrule.register(np.linalg.det, ArrayLike)
 def det_rrule(f: Function, a: Array) -> tuple[Array, Pullback]:
-    def det_pullback(dy: Array) -> tuple[Any, ...]:
+    def det_pullback(dy: Array) -> Tangents:
         return NoTangent(), strong_multiply(per_matrix(dy), conj(cofactors(a)))
 
     return f(a), det_pullback
@@ -142,7 +142,7 @@ def det_rrule(f: Function, a: Array) -> tuple[Array, Pullback]:
 
 # d log det = trace(inv(a) da). Its real part moves logabsdet, and its imaginary part rotates the sign.
 @frule.register(np.linalg.slogdet, ArrayLike)
-def slogdet_frule(tangents: Any, f: Function, a: Array) -> tuple[Any, Any]:
+def slogdet_frule(tangents: Tangents, f: Function, a: Array) -> tuple[Any, Any]:
     y = f(a)
     dlogdet = np.sum(strong_multiply(transposed(regular_inv(a)), tangents[1]), axis=(-2, -1))
     if a.dtype.kind != "c":
@@ -154,7 +154,7 @@ def slogdet_frule(tangents: Any, f: Function, a: Array) -> tuple[Any, Any]:
 def slogdet_rrule(f: Function, a: Array) -> tuple[Any, Pullback]:
     y = f(a)
 
-    def slogdet_pullback(dy: Any) -> tuple[Any, ...]:
+    def slogdet_pullback(dy: Array) -> Tangents:
         dsign, dlogdet = dy
         if a.dtype.kind == "c" and not isinstance(dsign, AbstractZero):
             dlogdet = dlogdet + 1j * strong_multiply(conj(y.sign), dsign).imag

@@ -24,7 +24,7 @@ from ...core import (
     rrule,
     strong_multiply,
 )
-from ..aliases import Array, Function
+from ..aliases import Array, Function, Tangents
 from ..exact_value import untraced
 from ..products import adjoint, conj, strong_matmul
 from .phases import phase_cotangent, phase_tangent, row_mask
@@ -66,7 +66,7 @@ def aligned_eigh(a: Array, w: Array, v: Array, lower: bool) -> tuple[Array, Arra
 
 
 @frule.register(aligned_eigh)
-def aligned_eigh_frule(tangents: Any, f: Function, a: Array, w: Array, v: Array, lower: bool) -> tuple[Any, Any]:
+def aligned_eigh_frule(tangents: Tangents, f: Function, a: Array, w: Array, v: Array, lower: bool) -> tuple[Any, Any]:
     da = hermitian_from(materialize(tangents[1], a), lower)
     v = v @ aligning_rotation(strong_matmul(adjoint(v), strong_matmul(da, v)), w)
     x = strong_matmul(adjoint(v), strong_matmul(da, v))
@@ -75,7 +75,7 @@ def aligned_eigh_frule(tangents: Any, f: Function, a: Array, w: Array, v: Array,
 
 @rrule.register(aligned_eigh)
 def aligned_eigh_rrule(f: Function, a: Array, w: Array, v: Array, lower: bool) -> tuple[Any, Pullback]:
-    def aligned_eigh_pullback(dy: Any) -> tuple[Any, ...]:
+    def aligned_eigh_pullback(dy: Array) -> Tangents:
         dw, dv = dy
         return NoTangent(), ZeroTangent(), unaligned_cotangent(dw, w, dv), dv
 
@@ -84,7 +84,7 @@ def aligned_eigh_rrule(f: Function, a: Array, w: Array, v: Array, lower: bool) -
 
 # LAPACK's reduction to a real tridiagonal matrix leaves the first row of V real, or the last if it reads "U".
 @frule.register(np.linalg.eigh, ArrayLike)
-def eigh_frule(tangents: Any, f: Function, a: Array, UPLO: str = "L") -> tuple[Any, Any]:
+def eigh_frule(tangents: Tangents, f: Function, a: Array, UPLO: str = "L") -> tuple[Any, Any]:
     y = w, v = f(a, UPLO)
     lower = UPLO.upper() == "L"
     x = strong_matmul(adjoint(v), strong_matmul(hermitian_from(tangents[1], lower), v))
@@ -98,7 +98,7 @@ def eigh_rrule(f: Function, a: Array, UPLO: str = "L") -> tuple[Any, Pullback]:
     v = y.eigenvectors
     w, basis = aligned_eigh(a, y.eigenvalues, v, lower)
 
-    def eigh_pullback(dy: Any) -> tuple[Any, ...]:
+    def eigh_pullback(dy: Array) -> Tangents:
         dw, dv = dy
         if isinstance(dv, AbstractZero):  # V diag(dw) V*, in a form that forward mode can follow through ties
             shared = with_shared_value(dw, average_ties(dw, w))
@@ -148,7 +148,7 @@ def _keeping_lengths(v: Array, dv: Array) -> Array:
 
 
 @frule.register(np.linalg.eig, ArrayLike)
-def eig_frule(tangents: Any, f: Function, a: Array) -> tuple[Any, Any]:
+def eig_frule(tangents: Tangents, f: Function, a: Array) -> tuple[Any, Any]:
     y = w, v = f(a)
     x = strong_matmul(_left_vectors(a, w, v), strong_matmul(tangents[1], v))
     dv = _vectors_tangent(v, _keeping_lengths(v, strong_matmul(v, mixing_tangent(x, w))), _largest_real_entries(v))
@@ -159,7 +159,7 @@ def eig_frule(tangents: Any, f: Function, a: Array) -> tuple[Any, Any]:
 def eig_rrule(f: Function, a: Array) -> tuple[Any, Pullback]:
     y = w, v = f(a)
 
-    def eig_pullback(dy: Any) -> tuple[Any, ...]:
+    def eig_pullback(dy: Array) -> Tangents:
         dw, dv = dy
         if isinstance(dv, AbstractZero):
             right = strong_multiply(average_ties(dw, w)[..., None], adjoint(v))

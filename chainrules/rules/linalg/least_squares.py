@@ -24,7 +24,7 @@ from ...core import (
     rrule,
     strong_multiply,
 )
-from ..aliases import Array, Function
+from ..aliases import Array, Function, Tangents
 from ..products import adjoint, strong_matmul
 from .solving import residual_tangent
 from .spectra import as_row, overlaps
@@ -45,7 +45,7 @@ def _truncated(a: Array, kept: Array) -> Array:
 
 
 @primitive
-def pseudoinverse(a: Array, rcond: Any, hermitian: bool) -> Array:
+def pseudoinverse(a: Array, rcond: Array, hermitian: bool) -> Array:
     """`pinv`, with the derivative that it has at constant rank."""
     return np.linalg.pinv(a, rcond, hermitian)
 
@@ -72,23 +72,23 @@ def _pinv_cotangent(a: Array, p: Array, dp: Array) -> Array:
 
 
 @frule.register(pseudoinverse, ArrayLike)
-def pinv_frule(tangents: Any, f: Function, a: Array, rcond: Any, hermitian: bool) -> tuple[Array, Array]:
+def pinv_frule(tangents: Tangents, f: Function, a: Array, rcond: Array, hermitian: bool) -> tuple[Array, Array]:
     p = f(a, rcond, hermitian)
     return p, _pinv_tangent(a, p, materialize(tangents[1], a))
 
 
 @rrule.register(pseudoinverse, ArrayLike)
-def pinv_rrule(f: Function, a: Array, rcond: Any, hermitian: bool) -> tuple[Array, Pullback]:
+def pinv_rrule(f: Function, a: Array, rcond: Array, hermitian: bool) -> tuple[Array, Pullback]:
     p = f(a, rcond, hermitian)
 
-    def pinv_pullback(dp: Array) -> tuple[Any, ...]:
+    def pinv_pullback(dp: Array) -> Tangents:
         return NoTangent(), _pinv_cotangent(a, p, dp), NoTangent()
 
     return p, pinv_pullback
 
 
 @composite_rule(np.linalg.pinv, ArrayLike)
-def pinv(a: Array, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNSET) -> Array:
+def pinv(a: Array, rcond: Array = None, hermitian: bool = False, *, rtol: Array = _UNSET) -> Array:
     if rcond is None:
         rcond = 1e-15 if rtol is _UNSET else _rounding_level(a) if rtol is None else rtol
     elif rtol is not _UNSET:
@@ -105,7 +105,7 @@ def pinv(a: Array, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _U
 
 
 @primitive
-def least_squares(a: Array, b: Array, rcond: Any) -> Any:
+def least_squares(a: Array, b: Array, rcond: Array) -> Any:
     """`lstsq` for a matrix `b`, with the derivative that it has at constant rank."""
     return np.linalg.lstsq(a, b, rcond)
 
@@ -120,7 +120,7 @@ def _pinv_at_rank(a: Array, s: Array, rank: Any) -> Array:
 
 # With x = P b and the residual r = b - A x, dx = P (db - dA x) + P P* dA* r + (I - P A) dA* P* x.
 @frule.register(least_squares, ArrayLike, ArrayLike)
-def lstsq_frule(tangents: Any, f: Function, a: Array, b: Array, rcond: Any) -> tuple[Any, Any]:
+def lstsq_frule(tangents: Tangents, f: Function, a: Array, b: Array, rcond: Array) -> tuple[Any, Any]:
     _, da, db, _ = tangents
     y = x, squares, rank, s = f(a, b, rcond)
     p, residual = _pinv_at_rank(a, s, rank), b - a @ x
@@ -135,10 +135,10 @@ def lstsq_frule(tangents: Any, f: Function, a: Array, b: Array, rcond: Any) -> t
 
 
 @rrule.register(least_squares, ArrayLike, ArrayLike)
-def lstsq_rrule(f: Function, a: Array, b: Array, rcond: Any) -> tuple[Any, Pullback]:
+def lstsq_rrule(f: Function, a: Array, b: Array, rcond: Array) -> tuple[Any, Pullback]:
     y = x, squares, rank, s = f(a, b, rcond)
 
-    def lstsq_pullback(dy: Any) -> tuple[Any, ...]:
+    def lstsq_pullback(dy: Array) -> Tangents:
         dx, dsquares, _, ds = dy
         dx, p, residual = materialize(dx, x), _pinv_at_rank(a, s, rank), b - a @ x
         db = dx_in_range = strong_matmul(adjoint(p), dx)
@@ -157,7 +157,7 @@ def lstsq_rrule(f: Function, a: Array, b: Array, rcond: Any) -> tuple[Any, Pullb
 
 
 @composite_rule(np.linalg.lstsq, ArrayLike, ArrayLike)
-def lstsq(a: Array, b: Array, rcond: Any = None) -> tuple[Any, ...]:
+def lstsq(a: Array, b: Array, rcond: Array = None) -> tuple[Any, ...]:
     rcond = ignore_derivatives(rcond)
     columns = b[:, None] if np.ndim(b) == 1 else b
     x, squares, rank, s = least_squares(a, columns, rcond)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ...core import ArrayLike, NoTangent, Pullback, composite_rule, frule, ignore_derivatives, rrule, strong_multiply
-from ..aliases import Array, Function
+from ..aliases import Array, Axis, Function, Tangents
 from ..exact_value import evaluate, with_value
 from ..products import conj
 from ..reduced_axes import as_rows, kept_shape, with_kept_axes
@@ -17,30 +17,32 @@ from .spectra import precision
 
 
 @np.errstate(invalid="ignore")
-def _direction(x: Array, y: Array, axis: Any) -> Array:
+def _direction(x: Array, y: Array, axis: Axis) -> Array:
     """x / y for its Euclidean norm y, and 0 at the kink."""
     return x / with_kept_axes(np.where(y == 0, np.inf, y), getattr(x, "shape", ()), axis)
 
 
 # These two rules serve calls that give no `ord`.
 @frule.register(np.linalg.norm, ArrayLike)
-def norm_frule(tangents: Any, f: Function, x: Array, axis: Any = None, keepdims: bool = False) -> tuple[Array, Array]:
+def norm_frule(
+    tangents: Tangents, f: Function, x: Array, axis: Axis = None, keepdims: bool = False
+) -> tuple[Array, Array]:
     y = f(x, axis=axis, keepdims=keepdims)
     return y, np.sum(strong_multiply(conj(_direction(x, y, axis)), tangents[1]).real, axis=axis, keepdims=keepdims)
 
 
 @rrule.register(np.linalg.norm, ArrayLike)
-def norm_rrule(f: Function, x: Array, axis: Any = None, keepdims: bool = False) -> tuple[Array, Pullback]:
+def norm_rrule(f: Function, x: Array, axis: Axis = None, keepdims: bool = False) -> tuple[Array, Pullback]:
     y = f(x, axis=axis, keepdims=keepdims)
 
-    def norm_pullback(dy: Array) -> tuple[Any, ...]:
+    def norm_pullback(dy: Array) -> Tangents:
         direction = _direction(x, y, axis)
         return NoTangent(), strong_multiply(with_kept_axes(dy, direction.shape, axis), direction)
 
     return y, norm_pullback
 
 
-def _extreme(x: Array, axis: Any, ord: float) -> Array:
+def _extreme(x: Array, axis: Axis, ord: float) -> Array:
     """The largest entry for a positive `ord`, and the smallest for a negative one."""
     if ord < 0:
         return np.min(x, axis=axis)
@@ -81,7 +83,7 @@ def _matrix_norm(x: Array, ord: Any, axes: tuple[int, ...]) -> Array:
 
 
 @composite_rule(np.linalg.norm, ArrayLike, (ArrayLike, str, type(None)))
-def norm(x: Array, ord: Any, axis: Any = None, keepdims: bool = False) -> Array:
+def norm(x: Array, ord: Any, axis: Axis = None, keepdims: bool = False) -> Array:
     if ord is None:
         return np.linalg.norm(x, axis=axis, keepdims=keepdims)
     axes = tuple(range(np.ndim(x))) if axis is None else normalize_axis_tuple(axis, np.ndim(x))
@@ -92,7 +94,7 @@ def norm(x: Array, ord: Any, axis: Any = None, keepdims: bool = False) -> Array:
 
 
 @composite_rule(np.linalg.vector_norm, ArrayLike)
-def vector_norm(x: Array, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+def vector_norm(x: Array, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Array:
     y = _vector_norm(as_rows(x, axis), ord, -1)
     return np.reshape(y, kept_shape(np.shape(x), axis)) if keepdims else y
 

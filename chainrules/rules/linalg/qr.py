@@ -18,7 +18,7 @@ from ...core import (
     primitive,
     rrule,
 )
-from ..aliases import Array, Function
+from ..aliases import Array, Function, Tangents
 from ..exact_value import evaluate, untraced, with_value
 from ..products import adjoint, conj, strong_matmul, transposed
 from .spectra import arbitrary_columns, as_row, diagonal_of, nan_in_columns, precision, weighty_columns
@@ -83,7 +83,7 @@ def _can_mix(q2: Array) -> bool:
 # Let A1 = Q1 R1 be the first n columns, and X = Q1* dA1 inv(R1). Then dR1 = U R1, where U is the upper triangular
 # matrix with a real diagonal for which X - U is skew. The other columns have R2 = Q* A2.
 @frule.register(qr_factors, ArrayLike)
-def qr_frule(tangents: Any, f: Function, a: Array, mode: str) -> tuple[Any, Any]:
+def qr_frule(tangents: Tangents, f: Function, a: Array, mode: str) -> tuple[Any, Any]:
     y = q, r = f(a, mode)
     da, n = tangents[1], _pivot_count(a)
     q1, r1, picked = _leading_factors(q, r, n)
@@ -111,7 +111,7 @@ def qr_rrule(f: Function, a: Array, mode: str) -> tuple[Any, Pullback]:
     y = q, r = f(a, mode)
     n = _pivot_count(a)
 
-    def qr_pullback(dy: Any) -> tuple[Any, ...]:
+    def qr_pullback(dy: Array) -> Tangents:
         dq, dr = materialize(dy, y)
         q1, r1, picked = _leading_factors(q, r, n)
         if r.shape[-1] > n:

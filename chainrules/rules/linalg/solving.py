@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from ...core import (
     rrule,
     unbroadcast,
 )
-from ..aliases import Array, Function
+from ..aliases import Array, Function, Tangents
 from ..products import adjoint, left_cotangent, strong_matmul, transposed
 
 _DOUBLE_EPS = np.finfo(float).eps
@@ -85,7 +84,7 @@ def residual_tangent(da: Array, db: Array, x: Array) -> Array:
 
 @frule.register(np.linalg.solve, ArrayLike, ArrayLike)
 @frule.register(strong_solve, ArrayLike, ArrayLike)
-def solve_frule(tangents: Any, f: Function, a: Array, b: Array) -> tuple[Array, Array]:
+def solve_frule(tangents: Tangents, f: Function, a: Array, b: Array) -> tuple[Array, Array]:
     _, da, db = tangents
     x = f(a, b)
     if b.ndim == 1:
@@ -98,7 +97,7 @@ def solve_frule(tangents: Any, f: Function, a: Array, b: Array) -> tuple[Array, 
 def solve_rrule(f: Function, a: Array, b: Array) -> tuple[Array, Pullback]:
     x = f(a, b)
 
-    def solve_pullback(dx: Array) -> tuple[Any, ...]:
+    def solve_pullback(dx: Array) -> Tangents:
         if b.ndim == 1 and a.ndim > 2:  # NumPy would read a stack of vectors as one matrix
             z, columns = strong_solve(adjoint(a), dx[..., None]), x[..., None]
             db = z[..., 0]
@@ -113,7 +112,7 @@ def solve_rrule(f: Function, a: Array, b: Array) -> tuple[Array, Pullback]:
 @frule.register(np.linalg.inv, ArrayLike)
 @frule.register(strong_inv, ArrayLike)
 @frule.register(regular_inv, ArrayLike)
-def inv_frule(tangents: Any, f: Function, a: Array) -> tuple[Array, Array]:
+def inv_frule(tangents: Tangents, f: Function, a: Array) -> tuple[Array, Array]:
     y = f(a)
     return y, -strong_matmul(y, strong_matmul(tangents[1], y))
 
@@ -124,7 +123,7 @@ def inv_frule(tangents: Any, f: Function, a: Array) -> tuple[Array, Array]:
 def inv_rrule(f: Function, a: Array) -> tuple[Array, Pullback]:
     y = f(a)
 
-    def inv_pullback(dy: Array) -> tuple[Any, ...]:
+    def inv_pullback(dy: Array) -> Tangents:
         yh = adjoint(y)
         return NoTangent(), -strong_matmul(yh, strong_matmul(dy, yh))
 

@@ -25,7 +25,7 @@ from ...core import (
     rrule,
     strong_multiply,
 )
-from ..aliases import Array, Function
+from ..aliases import Array, Function, Tangents
 from ..exact_value import untraced
 from ..products import adjoint, strong_matmul
 from .phases import phase_cotangent, phase_tangent, row_mask
@@ -67,7 +67,7 @@ def values_cotangent(factors: Any, ds: Array) -> Array:
 
 
 @frule.register(np.linalg.svdvals, ArrayLike)
-def svdvals_frule(tangents: Any, f: Function, x: Array) -> tuple[Array, Array]:
+def svdvals_frule(tangents: Tangents, f: Function, x: Array) -> tuple[Array, Array]:
     return distinct_values(f(x)), values_tangent(x, tangents[1])
 
 
@@ -75,7 +75,7 @@ def svdvals_frule(tangents: Any, f: Function, x: Array) -> tuple[Array, Array]:
 def svdvals_rrule(f: Function, x: Array) -> tuple[Array, Pullback]:
     factors = aligned_factors(x, *svd_factors(x, False))
 
-    def svdvals_pullback(ds: Array) -> tuple[Any, ...]:
+    def svdvals_pullback(ds: Array) -> Tangents:
         return NoTangent(), values_cotangent(factors, ds)
 
     return factors[1], svdvals_pullback
@@ -150,7 +150,7 @@ def aligned_factors(a: Array, u: Array, s: Array, vh: Array) -> tuple[Array, Arr
 
 
 @frule.register(aligned_factors)
-def aligned_factors_frule(tangents: Any, f: Function, a: Array, u: Array, s: Array, vh: Array) -> tuple[Any, Any]:
+def aligned_factors_frule(tangents: Tangents, f: Function, a: Array, u: Array, s: Array, vh: Array) -> tuple[Any, Any]:
     da = materialize(tangents[1], a)
     x = strong_matmul(adjoint(u), strong_matmul(da, adjoint(vh)))
     rotation = aligning_rotation(x + adjoint(x), s)
@@ -160,7 +160,7 @@ def aligned_factors_frule(tangents: Any, f: Function, a: Array, u: Array, s: Arr
 
 @rrule.register(aligned_factors)
 def aligned_factors_rrule(f: Function, a: Array, u: Array, s: Array, vh: Array) -> tuple[Any, Pullback]:
-    def aligned_factors_pullback(dy: Any) -> tuple[Any, ...]:
+    def aligned_factors_pullback(dy: Array) -> Tangents:
         du, ds, dvh = dy
         return NoTangent(), ZeroTangent(), du, unaligned_cotangent(ds, s, du), dvh
 
@@ -214,7 +214,7 @@ def _tall_cotangent(u: Array, s: Array, v: Array, du: Array, ds: Array, dv: Arra
 
 
 @frule.register(svd_factors, ArrayLike)
-def factors_frule(tangents: Any, f: Function, a: Array, full_matrices: bool) -> tuple[Any, Any]:
+def factors_frule(tangents: Tangents, f: Function, a: Array, full_matrices: bool) -> tuple[Any, Any]:
     y = u, s, vh = f(a, full_matrices)
     return y._replace(S=distinct_values(s)), _factors_tangent(u, s, vh, tangents[1], aligned=False)
 
@@ -225,7 +225,7 @@ def factors_rrule(f: Function, a: Array, full_matrices: bool) -> tuple[Any, Pull
     is_tall, n = a.shape[-2] >= a.shape[-1], s.shape[-1]
     left, s, right = aligned_factors(a, u[..., :n], s, vh[..., :n, :])
 
-    def svd_pullback(dy: Any) -> tuple[Any, ...]:
+    def svd_pullback(dy: Array) -> Tangents:
         du, ds, dvh = dy
         if isinstance(du, AbstractZero) and isinstance(dvh, AbstractZero):
             return NoTangent(), values_cotangent((left, s, right), ds)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from ...core import (
@@ -19,7 +17,7 @@ from ...core import (
     rrule,
     unbroadcast,
 )
-from ..aliases import Array, Function
+from ..aliases import Array, Function, Tangents
 from ..products import adjoint, left_cotangent, strong_matmul
 from .solving import identity_like, keep_zero_columns, residual_tangent, strong_solve
 
@@ -71,7 +69,7 @@ def solve_triangular(t: Array, b: Array, lower: bool) -> Array:
 
 
 @frule.register(solve_triangular, ArrayLike, ArrayLike)
-def solve_triangular_frule(tangents: Any, f: Function, t: Array, b: Array, lower: bool) -> tuple[Array, Array]:
+def solve_triangular_frule(tangents: Tangents, f: Function, t: Array, b: Array, lower: bool) -> tuple[Array, Array]:
     _, dt, db, _ = tangents
     x = f(t, b, lower)
     return x, f(t, residual_tangent(dt if isinstance(dt, AbstractZero) else triangle(dt, lower), db, x), lower)
@@ -81,7 +79,7 @@ def solve_triangular_frule(tangents: Any, f: Function, t: Array, b: Array, lower
 def solve_triangular_rrule(f: Function, t: Array, b: Array, lower: bool) -> tuple[Array, Pullback]:
     x = f(t, b, lower)
 
-    def solve_triangular_pullback(dx: Array) -> tuple[Any, ...]:
+    def solve_triangular_pullback(dx: Array) -> Tangents:
         z = f(adjoint(t), dx, not lower)
         return NoTangent(), Thunk(lambda: triangle(left_cotangent(-z, t, x), lower)), Thunk(lambda: unbroadcast(z, b))
 
@@ -95,7 +93,7 @@ def _solve_both_sides(t: Array, x: Array, lower: bool) -> Array:
 
 # With A = L L*, dL = L half_triangle(inv(L) dA inv(L)*).
 @frule.register(np.linalg.cholesky, ArrayLike)
-def cholesky_frule(tangents: Any, f: Function, a: Array, *, upper: bool = False) -> tuple[Array, Array]:
+def cholesky_frule(tangents: Tangents, f: Function, a: Array, *, upper: bool = False) -> tuple[Array, Array]:
     y = f(a, upper=upper)
     factor = adjoint(y) if upper else y
     whitened = _solve_both_sides(factor, hermitian_from(tangents[1], not upper), True)
@@ -141,7 +139,7 @@ def cholesky_adjoint_formula(factor: Array, change: Array) -> Array:
 def cholesky_rrule(f: Function, a: Array, *, upper: bool = False) -> tuple[Array, Pullback]:
     y = f(a, upper=upper)
 
-    def cholesky_pullback(dy: Array) -> tuple[Any, ...]:
+    def cholesky_pullback(dy: Array) -> Tangents:
         return NoTangent(), adjoint(cholesky_adjoint(adjoint(y), adjoint(dy))) if upper else cholesky_adjoint(y, dy)
 
     return y, cholesky_pullback
