@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 from collections import defaultdict
 
 MARK = "<!-- covered functions -->"
@@ -18,9 +19,9 @@ def covered_functions() -> str:
     for rule in chainrules.rrule.signatures():
         name = name_of(rule.function)
         module = getattr(rule.function, "__module__", None) or ""
-        if module.startswith("chainrules.scipy.") and "." not in name:  # a mirror
+        if module.startswith("chainrules.scipy.") and not (module.endswith(".stats") and "." in name):  # a mirror
             name = f"{module.removeprefix('chainrules.')}.{name}"
-        if rule.shipped and name.startswith(("numpy.", "scipy.", "operator.")) and "._" not in name:
+        if rule.shipped and name.startswith(("numpy.", "scipy.", "operator.")) and not re.search(r"\._(?!_)", name):
             constant = rule.name == "non_differentiable"
             home, _, short = name.removeprefix("numpy.").rpartition(".")
             if short in ("reduce", "accumulate", "outer", "reduceat", "at") and home and "linalg" not in home:

@@ -19,6 +19,7 @@ Function = Callable[..., Any]
 # By id, with the original kept alive: a lookup may be given anything, hashable or not.
 _MIRRORS: dict[int, tuple[Any, Any]] = {}
 _CONVERTERS: dict[type, Function] = {}
+_METHODS: dict[type, dict[str, Function]] = {}
 
 
 def opaque(body: Function) -> Any:
@@ -54,6 +55,11 @@ def register_converter(cls: type, convert: Function) -> None:
     _CONVERTERS[cls] = convert
 
 
+def register_methods(cls: type, methods: dict[str, Function]) -> None:
+    """Have `mirror_of` give these methods, by name, for those of the instances of one of SciPy's classes."""
+    _METHODS[cls] = methods
+
+
 def mirror(original: Function) -> Any:
     """A primitive with the name, signature and docstring of SciPy's function, which it calls on plain values.
 
@@ -84,7 +90,7 @@ def mirror_class(original: type, construct: Function) -> Any:
             return construct(*args, **kwargs) if cls is stand_in else super().__call__(*args, **kwargs)
 
         def __instancecheck__(cls, x: Any) -> bool:
-            return issubclass(type(underlying(x)), cls)
+            return issubclass(vars(x)["like"] if hasattr(type(x), "as_scipys") else type(underlying(x)), cls)
 
         def __subclasscheck__(cls, other: type) -> bool:
             return (original if cls is stand_in else cls) in other.__mro__
@@ -123,7 +129,10 @@ def _home(original: Any) -> str | None:
 def mirror_of(original: Any) -> Any:
     """The mirror of one of SciPy's modules, functions, distributions or their methods. None if there is none."""
     if isinstance(original, MethodType):
-        owner = mirror_of(original.__self__)
+        owner = mirror_of(original.__self__)  # which also loads the mirror of its subpackage
+        for cls in type(original.__self__).__mro__:
+            if original.__name__ in _METHODS.get(cls, ()):
+                return MethodType(_METHODS[cls][original.__name__], original.__self__)
         found = None if owner is None else getattr(owner, original.__name__, None)
         return None if found == original else found
     home = _home(original)

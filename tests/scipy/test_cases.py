@@ -14,7 +14,10 @@ from tests.scipy.case import all_cases
 from tests.scipy.cases.stats import INSIDE, QUANTILES, differentiable_methods, is_discrete
 
 CASES = all_cases()
-FAMILIES = ("special", "linalg", "stats", "fft", "signal", "spatial", "integrate._samples", "_mirrors")
+FAMILIES = (
+    *("special", "linalg", "stats", "fft", "signal", "spatial", "integrate._samples", "interpolate", "ndimage"),
+    *("_mirrors", "_classes", "_convolving", "_values"),
+)
 
 
 def assert_scipys(value, expected, eps):

@@ -1,4 +1,4 @@
-"""Convolution and correlation. The adjoint of a full convolution is a valid one with the other operand reversed."""
+"""Convolution and correlation, in each of their modes."""
 
 from __future__ import annotations
 
@@ -8,62 +8,10 @@ import numpy as np
 import scipy.signal
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ... import AbstractZero, ArrayLike, NoTangent, Pullback, Thunk, as_array, frule, rrule, unbroadcast
-from .._mirrors import Array, Function, mirrored, opaque
-
-Axes = tuple[int, ...]
-
-
-@opaque
-def convolution(a: Array, b: Array, mode: str, method: str, axes: Axes) -> Array:
-    """`mode` is "full", or "valid" with `a` the larger. Only "fft" and "overlap-add" can leave axes to broadcast."""
-    if method == "fft" or method == "overlap-add":
-        return (scipy.signal.fftconvolve if method == "fft" else scipy.signal.oaconvolve)(a, b, mode, axes)
-    return scipy.signal.convolve2d(a, b, mode) if method == "2d" else scipy.signal.convolve(a, b, mode, method)
-
-
-@opaque
-def strong_convolution(a: Array, b: Array, mode: str, method: str, axes: Axes) -> Array:
-    """The same, but an entry of exactly 0 contributes 0, even where it meets infinity or NaN."""
-    finite_a, finite_b = np.isfinite(a), np.isfinite(b)
-    if finite_a.all() and finite_b.all():
-        return convolution(a, b, mode, method, axes)
-    pairs = (~finite_a, b != 0), (a != 0, ~finite_b)
-    spoilt = sum(convolution(left * 1.0, right * 1.0, mode, method, axes) for left, right in pairs)
-    finite_part = convolution(np.where(finite_a, a, 0), np.where(finite_b, b, 0), mode, method, axes)
-    return np.where(spoilt > 0.5, np.nan, finite_part)
-
-
-def reversed_conjugate(x: Array, axes: Axes | None = None) -> Array:
-    return np.flip(np.conj(x) if np.iscomplexobj(x) else x, axes)
-
-
-@frule.register(convolution, ArrayLike, ArrayLike)
-@frule.register(strong_convolution, ArrayLike, ArrayLike)
-def convolve_frule(
-    tangents: Any, f: Function, a: Array, b: Array, mode: str, method: str, axes: Axes
-) -> tuple[Array, Array]:
-    pairs = [
-        pair for pair in ((tangents[1], b), (a, tangents[2])) if not any(isinstance(x, AbstractZero) for x in pair)
-    ]
-    return f(a, b, mode, method, axes), sum(strong_convolution(*pair, mode, method, axes) for pair in pairs)
-
-
-@rrule.register(convolution, ArrayLike, ArrayLike)
-@rrule.register(strong_convolution, ArrayLike, ArrayLike)
-def convolve_rrule(f: Function, a: Array, b: Array, mode: str, method: str, axes: Axes) -> tuple[Array, Pullback]:
-    def convolve_pullback(dy: Array) -> tuple[Any, ...]:
-        def in_a() -> Array:
-            other = reversed_conjugate(b, axes)
-            return strong_convolution(dy, other, "valid" if mode == "full" else "full", method, axes)
-
-        def in_b() -> Array:
-            other = reversed_conjugate(a, axes)
-            return strong_convolution(*((dy, other) if mode == "full" else (other, dy)), "valid", method, axes)
-
-        return NoTangent(), Thunk(lambda: unbroadcast(in_a(), a)), Thunk(lambda: unbroadcast(in_b(), b))
-
-    return f(a, b, mode, method, axes), convolve_pullback
+from ... import as_array
+from .._arrays import bordered
+from .._convolving import Axes, convolution, reversed_conjugate
+from .._mirrors import Array, mirrored
 
 
 def _operands(in1: Any, in2: Any, mode: str) -> tuple[Array, Array]:
@@ -145,8 +93,8 @@ def _planar(in1: Any, in2: Any, mode: str, boundary: str, fillvalue: Any, correl
             a = np.pad(a, margins, _PADDING[boundary])
         else:
             fill = np.reshape(as_array(fillvalue), ())
-            inside = np.pad(np.ones(a.shape, bool), margins)
-            a = np.where(inside, np.pad(a, margins), fill.astype(np.result_type(a.dtype, b.dtype)))
+            dtype = np.result_type(a.dtype, b.dtype)
+            a = bordered(a.astype(dtype, copy=False), margins, fill.astype(dtype))
     y = _convolve(a, b, "valid", "2d")
     swapped = any(kernel > image for image, kernel in zip(a.shape, b.shape))
     return np.conj(y) if correlating and swapped else y  # SciPy conjugates the smaller operand, whichever it is

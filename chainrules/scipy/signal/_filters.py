@@ -9,8 +9,8 @@ import scipy.signal
 
 from ... import AbstractZero, ArrayLike, NoTangent, Pullback, Thunk, as_array, frule, linear_rule, rrule
 from .._arrays import resized
+from .._convolving import reversed_conjugate, strong_convolution
 from .._mirrors import Array, Function, mirrored, opaque
-from ._convolution import reversed_conjugate, strong_convolution
 
 
 @opaque

@@ -1,4 +1,4 @@
-"""`scipy.spatial`, with a mirror of its `distance` module."""
+"""`scipy.spatial`, with mirrors of its `distance` and `transform` modules."""
 
 import scipy.spatial
 

@@ -16,6 +16,7 @@ import scipy.stats
 
 from ... import as_array, ignore_derivatives
 from .._mirrors import Array, Function, unsupported
+from .._values import known_false, replaced
 from ._distribution import Distribution, mirror_frozen
 
 LINE, HALF_LINE, UNIT_INTERVAL = (-np.inf, np.inf), (0.0, np.inf), (0.0, 1.0)
@@ -38,22 +39,13 @@ def as_float64(x: Any) -> Array:
     return x if getattr(x, "ndim", 0) and x.dtype == np.float64 else x * np.float64(1)
 
 
-def _known_false(mask: Array) -> bool:
-    """Whether a mask is known to be all False. A mask under `compile`, or a Dask one, can't be read."""
-    return not mask if isinstance(mask, (bool, np.bool_)) else isinstance(mask, np.ndarray) and not mask.any()
-
-
 def _is_constant(x: Array, value: float) -> bool:
     return type(x) is np.float64 and bool(x == value)
 
 
-def _replace(y: Array, mask: Array, fill: Array) -> Array:
-    return y if _known_false(mask) else np.where(mask, fill, y)
-
-
 def _nan_unless(y: Array, valid: Array) -> Array:
     """NaN for bad parameters: by a product, so that the derivative is NaN too."""
-    y = y if _known_false(~valid) else y * np.where(valid, 1.0, np.nan)
+    y = y if known_false(~valid) else y * np.where(valid, 1.0, np.nan)
     return y if y.ndim else y[()]
 
 
@@ -63,7 +55,7 @@ def _log_of(p: Function, complement: Function) -> Function:
     def logarithm(*args: Array) -> Array:
         value = p(*args)
         large = value > 0.5
-        return np.log(value) if _known_false(large) else np.where(large, np.log1p(-complement(*args)), np.log(value))
+        return np.log(value) if known_false(large) else np.where(large, np.log1p(-complement(*args)), np.log(value))
 
     return logarithm
 
@@ -125,15 +117,15 @@ class _StandardForm:
         if method.endswith("pmf"):
             z = ignore_derivatives(z)
             outside = (z < low) | (z > high) | (np.floor(z) < z) | np.isinf(z)
-            return _nan_unless(_replace(self.formula(method)(z, *shapes), outside, below), valid & (z == z))
+            return _nan_unless(replaced(self.formula(method)(z, *shapes), outside, below), valid & (z == z))
         z = np.floor(ignore_derivatives(z)) if self.discrete else z if _is_constant(scale, 1) else z / scale
         y = self.formula(method)(z, *shapes)
         if method.endswith("pdf"):
             y = y / scale if method == "pdf" else y - np.log(scale)
             outside = np.isinf(z) if self.support is LINE else (z < low) | (z > high) | np.isinf(z)
-            return _nan_unless(_replace(y, outside, below), valid)
+            return _nan_unless(replaced(y, outside, below), valid)
         return _nan_unless(
-            _replace(_replace(y, z < low if self.discrete else z <= low, below), z >= high, above), valid
+            replaced(replaced(y, z < low if self.discrete else z <= low, below), z >= high, above), valid
         )
 
     def quantile(self, method: str, q: Array, /, *args: Any, **kwds: Any) -> Array:
@@ -143,7 +135,7 @@ class _StandardForm:
         q = as_float64(q)
         z = self.formula(method)(q, *shapes)
         for level, end in zip((0, 1) if method == "ppf" else (1, 0), self.support_ends(shapes)):
-            z = _replace(z, (q == level) & (z != end), end)
+            z = replaced(z, (q == level) & (z != end), end)
         return _nan_unless(z * scale + loc, valid & (q >= 0) & (q <= 1))
 
     def summary(self, method: str, /, *args: Any, **kwds: Any) -> Array:

@@ -39,6 +39,8 @@ CASES = [
     Case(signal.filtfilt, B, A, IMAGE, 0, "even", 2).to_order(1),
     Case(signal.detrend, IMAGE, 0),
     Case(signal.detrend, X, bp=3),
+    Case(signal.savgol_filter, X, 5, 2, 1, 0.3),
+    Case(signal.savgol_filter, IMAGE, 4, 1, 0, 1.0, 0, "constant", 0.4),
     Case(signal.hilbert, X),
     Case(signal.hilbert, IMAGE, 6, 0),
 ]
