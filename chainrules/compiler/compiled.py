@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import gc
 import sys
-import threading
 import warnings
-from collections.abc import Callable, Iterator
-from types import MethodType
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection
+from types import FunctionType, MethodType
+from typing import NamedTuple
 
 from ..core.dispatch.registry import registry_in_force, version
 from ..core.errors import name_of
-from ..core.values.aliases import Arguments, Keywords
+from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
 from ..tracing.debugging import is_debugging
 from ..tracing.running import running_traces
+from . import backends, process
 from .errors import TooLongError, Unrecordable
 from .recording.record import record
-from .replay import numpy_calls
-from .signature import NotPlain, describe
+from .signature import Key, NotPlain, Seen, describe, sameness
+from .watching import floating_point
+from .watching.watch import users_rules
 
 MAX_SIGNATURES = 32
 MAX_RECORDINGS = 8
@@ -31,11 +30,14 @@ _READS_CHANGE = "the variables, arrays or rules that it reads keep changing. Pas
 
 
 class Replay(NamedTuple):
-    run: Callable[..., Any]
+    run: Function
     holds: Callable[[], bool]
     """Whether all that the function reads from outside is unchanged."""
     version: int
     """Of the registered rules."""
+    sameness: list[int] | None
+    """Which arguments must be one object, or one of those `outside`. None if the function can't tell."""
+    outside: Collection[int]
 
 
 class Budget:
@@ -59,8 +61,6 @@ class Entry:
     def __init__(self) -> None:
         self.replays: tuple[Replay, ...] = ()
         self.budget = Budget(MAX_RECORDINGS)
-        self.recording = False
-        """Whether a thread is recording for it now."""
         self.last_used = 0
         self.reason = ""
         """Why the last call was not replayed, for the warning."""
@@ -70,88 +70,94 @@ class Compiled:
     """What `compile` returns. It keeps `f`'s signature, binds as a method, and pickles if `f` does."""
 
     # Slots keep the cache out of `__dict__`, which a decorator such as functools.wraps would copy.
-    __slots__ = ("__dict__", "__weakref__", "_budget", "_calls", "_entries", "_lock", "_warned")
-    __wrapped__: Callable[..., Any]
+    __slots__ = ("__dict__", "__weakref__", "_budget", "_calls", "_entries", "_warned")
+    __wrapped__: Function
+    __qualname__: str
 
-    def __init__(self, f: Callable[..., Any]) -> None:
+    def __init__(self, f: Function) -> None:
         if not callable(f):
             raise TypeError(f"compile takes a function, not a {type(f).__name__}.")
         functools.update_wrapper(self, f, updated=())
-        self._entries: dict[Any, Entry] = {}
+        self._entries: dict[Key, Entry] = {}
         self._budget = Budget(4 * MAX_SIGNATURES)
         self._calls, self._warned = 0, False
-        self._lock = threading.Lock()
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Value, **kwargs: Value) -> Value:
         traces = running_traces()
-        # `debug()` and an outer recording, which is a trace with no direction, must see each operation.
+        # `debug()` and an outer recording must see each operation.
         if is_debugging() or (traces and any(trace.records for trace in traces)):
             return self.__wrapped__(*args, **kwargs)
-        parts: list[Any] = [(registry_in_force(), bool(traces))]  # the function can ask `is_differentiating()`
-        inputs: list[Any] = []
+        parts: list[object] = [(registry_in_force(), bool(traces))]  # the function can ask `is_differentiating()`
+        inputs: list[Array] = []
+        seen: dict[int, Seen] = {}
         try:
-            describe(args, parts, inputs)
+            describe(args, parts, inputs, seen)
             if kwargs:
                 parts.append(...)
-                describe((kwargs,), parts, inputs)
+                describe((kwargs,), parts, inputs, seen)
         except NotPlain:
             return self.__wrapped__(*args, **kwargs)
+        if floating_point.errors_are_raised():
+            return self._run_uncompiled(floating_point.REASON, args, kwargs, stacklevel=3)
         key = tuple(parts)
         self._calls += 1
         entry = self._entries.get(key)
         if entry is not None:
             entry.last_used, rules = self._calls, version()
-            for replay in entry.replays:
-                if replay.version == rules and replay.holds():
+            for run, holds, rules_then, same, outside in entry.replays:
+                if (
+                    rules_then == rules
+                    and holds()
+                    and (same is None or same == sameness(_objects(inputs, seen), outside))
+                ):
                     try:
-                        return replay.run(*inputs)
+                        return run(*inputs)
                     except Exception:  # a guard failed, or an operation raised an error that the function may catch
                         continue
-        return self._record(key, args, kwargs)
+        return self._record(key, args, kwargs, _objects(inputs, seen))
 
-    def _record(self, key: tuple[Any, ...], args: Arguments, kwargs: Keywords) -> Any:
+    def _record(self, key: Key, args: Arguments, kwargs: Keywords, objects: list[object]) -> Value:
         entry = self._entry_for(key)
         if entry is None:
             return self._run_uncompiled(_SIGNATURES_CHANGE, args, kwargs)
-        with self._lock:
-            busy = entry.recording
+        with process.LOCK:
+            busy = process.is_recording(entry)
             allowed = not busy and entry.budget.take(self._calls)
-            entry.recording |= allowed
         if busy:  # the other thread's recording will probably serve later calls like this one
             return self.__wrapped__(*args, **kwargs)
         if not allowed:
             entry.replays = entry.replays[:1]  # trying them all each time would be slower than the function
             return self._run_uncompiled(entry.reason, args, kwargs)
         try:
-            build = _backend()  # first, since imports can change the choice of rules
-            with _gc_paused():
-                return self._add_replay(entry, build, key, args, kwargs)
+            backends.has_native_code()  # first, since imports can change the choice of rules
+            return process.recording(entry, lambda: self._add_replay(entry, key, args, kwargs, objects))
         except Unrecordable as error:
             entry.reason = str(error)
             entry.budget.left /= 4  # it is likely to fail again
-        except TooLongError:
-            entry.budget.left += 1  # so that each call raises it
+        except (TooLongError, KeyboardInterrupt):
+            entry.budget.left += 1  # so that the next call tries again
             raise
-        finally:
-            entry.recording = False
         return self._run_uncompiled(entry.reason, args, kwargs)
 
-    def _add_replay(self, entry: Entry, build: Any, key: tuple[Any, ...], args: Arguments, kwargs: Keywords) -> Any:
-        rules = version()
-        recording = record(self.__wrapped__, args, kwargs, key[1:])
+    def _add_replay(self, entry: Entry, key: Key, args: Arguments, kwargs: Keywords, objects: list[object]) -> Value:
+        rules, of_users = version(), users_rules()
+        recording = record(self.__wrapped__, args, kwargs, key[1:], objects)
+        if (now := version()) != rules and users_rules() == of_users:  # shipped rules load at their first use
+            rules = now
         if recording.flaw is not None:  # perhaps only this once, as when the first call fills a cache
             entry.reason = recording.flaw
             entry.budget.left /= 2
             return recording.value
         valid = [replay for replay in entry.replays if replay.version == rules and replay.holds()]
         entry.reason = _values_change(recording.last_guard) if valid else _READS_CHANGE
-        replay = Replay(build(recording.graph, recording.result), recording.watch.holds, rules)
+        watch, run = recording.watch, backends.build(recording.graph, recording.result)
+        replay = Replay(run, watch.holds, rules, recording.sameness, watch.reached if recording.sameness else {})
         entry.replays = (replay, *valid)[:MAX_RECORDINGS]
         return recording.value
 
-    def _entry_for(self, key: tuple[Any, ...]) -> Entry | None:
+    def _entry_for(self, key: Key) -> Entry | None:
         """None if there is none, and too many have been made lately. A new one evicts the least recently used."""
-        with self._lock:
+        with process.LOCK:
             if key not in self._entries:
                 if not self._budget.take(self._calls):
                     return None
@@ -161,18 +167,24 @@ class Compiled:
             self._entries[key].last_used = self._calls
             return self._entries[key]
 
-    def _run_uncompiled(self, reason: str, args: Arguments, kwargs: Keywords) -> Any:
+    def _run_uncompiled(self, reason: str, args: Arguments, kwargs: Keywords, stacklevel: int = 4) -> Value:
         y = self.__wrapped__(*args, **kwargs)  # first, so that there is no warning if it raises
         if reason and not self._warned and not running_traces():
             self._warned = True
-            warnings.warn(f"{name_of(self.__wrapped__)} runs uncompiled, because {reason}.", stacklevel=4)
+            warnings.warn(f"{name_of(self.__wrapped__)} runs uncompiled, because {reason}.", stacklevel=stacklevel)
         return y
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Callable[..., Any]:
+    def __get__(self, instance: object, owner: type | None = None) -> Function:
         return self if instance is None else MethodType(self, instance)
 
-    def __reduce__(self) -> Any:
-        return self.__qualname__ if _is_global(self) else (Compiled, (self.__wrapped__,))  # type: ignore[attr-defined]
+    def __reduce__(self) -> str | tuple[object, ...]:
+        f = self.__wrapped__
+        if _is_global(self):
+            if self.__module__ != "__main__" or type(f) is not FunctionType:
+                return self.__qualname__
+            # A worker may lack `__main__`, so cloudpickle must see the function. pickle needs a name that leads to it.
+            f.__qualname__ = f"{self.__qualname__}.__wrapped__"
+        return Compiled, (f,)
 
     def __repr__(self) -> str:
         return f"<compiled {name_of(self.__wrapped__)}>"
@@ -186,43 +198,13 @@ def _values_change(guard: str | None) -> str:
     )
 
 
-@contextlib.contextmanager
-def _gc_paused() -> Iterator[None]:
-    """A graph is many small objects that all stay alive. Searching them for cycles would take a third of the time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
+def _objects(inputs: list[Array], seen: dict[int, Seen]) -> list[object]:
+    return inputs + [x for _, x in seen.values()]
 
 
-def _is_global(f: Any) -> bool:
+def _is_global(f: Compiled) -> bool:
     """Whether `f` is found under its own name, as it is when `compile` was used as a decorator."""
-    found: Any = sys.modules.get(f.__module__)
+    found: object = sys.modules.get(f.__module__)
     for name in getattr(f, "__qualname__", "?").split("."):
         found = getattr(found, name, None)
     return found is f
-
-
-@functools.cache
-def has_native_code() -> bool:
-    try:
-        from .native import jit  # noqa: F401
-    except (ImportError, OSError) as error:
-        warnings.warn(
-            f"chainrules.compile runs generated NumPy calls, since llvmlite can't be used ({error}). For native code, "
-            "which is many times faster on small arrays: pip install 'chainrules[fast]'.",
-            stacklevel=5,
-        )
-        return False
-    return True
-
-
-def _backend() -> Callable[..., Any]:
-    if has_native_code():
-        from .native.program import build  # it needs llvmlite
-
-        return build
-    return numpy_calls.build

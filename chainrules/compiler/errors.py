@@ -13,5 +13,9 @@ class Mismatch(Exception):
     """A replay has met a value or a shape other than the one that its recording relied on."""
 
 
+class NoNativeCode(Exception):
+    """The process may not run native code, or the graph doesn't fit it. Generated NumPy calls serve instead."""
+
+
 class TooLongError(DifferentiationError):
     """The recording has more than `MAX_OPERATIONS` operations."""

@@ -1,6 +1,6 @@
 import pytest
 
-from chainrules.compiler import compiled
+from chainrules.compiler import backends
 
 
 @pytest.fixture(params=["native", "numpy"])
@@ -8,5 +8,5 @@ def backend(request, monkeypatch):
     """Runs a test with native code, and as it would run without llvmlite."""
     if request.param == "native":
         pytest.importorskip("llvmlite")
-    monkeypatch.setattr(compiled, "has_native_code", lambda: request.param == "native")
+    monkeypatch.setattr(backends, "has_native_code", lambda: request.param == "native")
     return request.param

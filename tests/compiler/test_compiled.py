@@ -16,8 +16,8 @@ import numpy as np
 import pytest
 
 import chainrules as cr
+from chainrules.compiler import backends, graph
 from chainrules.compiler import compiled as cache
-from chainrules.compiler import graph
 from chainrules.compiler.replay.source import Source
 from tests.compiler.agreement import assert_agree, check, replayed
 
@@ -346,7 +346,7 @@ def test_a_long_recording_is_refused_with_advice(monkeypatch):
 
 
 def test_the_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(cache, "has_native_code", lambda: False)
+    monkeypatch.setattr(backends, "has_native_code", lambda: False)
     compiled = cr.compile(lambda x: x * int(x[0]))
     with pytest.warns(UserWarning, match="keep changing"):
         for size in range(1, 200):

@@ -5,13 +5,16 @@ from __future__ import annotations
 import ctypes
 import itertools
 import math
-import threading
+import mmap
+import os
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from llvmlite import binding
 
+from ..errors import NoNativeCode
+from ..process import LOCK
 from .assembly import WIDTH
 from .instructions import C_FUNCTIONS
 from .kernels import DRIVER, module_text, picks_rows
@@ -23,9 +26,10 @@ _COLD_WORK, _COLD_SHARE = 400, 0.05
 
 
 class Module:
-    """Compiled IR. Its functions can be called for as long as this object lifetimes."""
+    """Compiled IR. Its functions can be called for as long as this object lives."""
 
     def __init__(self, text: str, optimise: bool) -> None:
+        _require_executable_memory()
         context = binding.create_context()
         module = binding.parse_assembly(text, context)
         module.verify()  # this raises on bad IR, where compiling it would end the process
@@ -34,14 +38,17 @@ class Module:
         )
         engine = binding.create_mcjit_compiler(module, machine)
         engine.finalize_object()
-        weakref.finalize(self, _dispose, engine, context).atexit = False
+        weakref.finalize(self, _unused.append, (engine, context)).atexit = False
         self.address_of: Callable[[str], int] = engine.get_function_address
 
 
-def _dispose(engine: Any, context: Any) -> None:
-    """The engine must be closed before its context, and the garbage collector keeps no order."""
-    engine.close()
-    context.close()
+def _require_executable_memory() -> None:
+    """LLVM doesn't report that it may not make its code executable, and the first call would end the process."""
+    if os.name == "posix":
+        with mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE) as page:
+            address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(page)))
+            if ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(mmap.PAGESIZE), mmap.PROT_READ | mmap.PROT_EXEC):
+                raise NoNativeCode("this process may not make memory executable")
 
 
 class Routine:
@@ -50,7 +57,8 @@ class Routine:
 
 
 _routines: weakref.WeakValueDictionary[Any, Routine] = weakref.WeakValueDictionary()
-_lock = threading.Lock()
+_unused: list[tuple[binding.ExecutionEngine, binding.ContextRef]] = []
+"""A finaliser runs in any thread and at any time, even during a `fork`, so it leaves the use of LLVM for later."""
 
 
 def _iterations(shape: tuple[int, ...], ops: Any) -> int:
@@ -63,7 +71,10 @@ def routines_for(uses: Mapping[Any, int]) -> list[Routine]:
     least, share = sorted(work), _COLD_SHARE * sum(work)
     limit = max([_COLD_WORK, *(own for own, total in zip(least, itertools.accumulate(least)) if total <= share)])
     keys = [(code, own > limit) for code, own in zip(uses, work)]
-    with _lock:
+    with LOCK:
+        while _unused:
+            for part in _unused.pop():  # the engine must be closed before its context
+                part.close()
         found: dict[Any, Any] = {key: _routines.get(key) for key in keys}
         for hot in (False, True):
             if missing := [key for key in keys if found[key] is None and key[1] == hot]:

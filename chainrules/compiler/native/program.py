@@ -16,9 +16,8 @@ from typing import Any
 import numpy as np
 
 from ...core.authoring.strong_zero import has_nan
-from ..errors import Mismatch
+from ..errors import Mismatch, NoNativeCode
 from ..graph import CONSTANT, PRODUCT, Graph, Node, nodes_in
-from ..replay import numpy_calls
 from ..replay.numpy_calls import expression, is_large
 from ..replay.source import Source, define
 from .fusion import fuse
@@ -39,7 +38,7 @@ def build(graph: Graph, result: Any) -> Callable[..., Any]:
     _place_results(returned, lowering)
     layout = Layout(fuse(lowering.items), lowering.mismatch.buffer, [region.buffer for region in returned])
     if max([layout.size, *(buffer.nbytes for buffer in layout.outside)]) >= _MAX_OFFSET:
-        return numpy_calls.build(graph, result)
+        raise NoNativeCode("its arrays are too large")
     return Program(_Writer(graph, result, lowering, layout), layout).run
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Collection
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -14,15 +14,15 @@ from ...core.dispatch.rule import rule_runner
 from ...core.errors import DifferentiationError, name_of
 from ...core.tangent import Tangent
 from ...core.thunks import Thunk
-from ...core.values.aliases import Arguments, Keywords
+from ...core.values.aliases import Arguments, Function, Keywords, Value
 from ...core.values.structs import state_of, struct_of
 from ...core.values.trees import check_depth, map_leaves
 from ...tracing.inputs import private_copy
 from ..errors import TooLongError, Unrecordable
 from ..graph import Graph, nodes_in
-from ..signature import identities, is_input, rebuilt, roots_in
+from ..signature import Key, identities, is_input, rebuilt, roots_in, sameness
 from ..watching.libraries import is_immutable
-from ..watching.randomness import Randomness
+from ..watching.randomness import HIDDEN_CODE, TYPE_TEST, Randomness
 from ..watching.watch import Watch
 from .inlining import run_rule
 from .opaque import is_numeric
@@ -39,25 +39,43 @@ class Recording(NamedTuple):
     result: Any
     """`value`, with a node for each of its arrays."""
     watch: Watch
+    sameness: list[int] | None
+    """Which arguments were one object, or also captured, if that can matter."""
     last_guard: str | None
     """The user's line that last needed the value of a traced number."""
 
 
-def record(f: Callable[..., Any], args: Arguments, kwargs: Keywords, key: tuple[Any, ...]) -> Recording:
-    """Run `f` and record it. If this raises `Unrecordable`, there is no result, and `f` must be run uncompiled."""
+def record(f: Function, args: Arguments, kwargs: Keywords, key: Key, objects: list[object]) -> Recording:
+    """Run `f` and record it. If this raises `Unrecordable`, there is no result, and `f` must be run uncompiled.
+
+    `objects` are the floats, arrays and mutable structs among the arguments.
+    """
     watch = Watch([f, *roots_in(key)])
     randomness = Randomness(watch.generators)
+    if watch.hides_unnamed:
+        raise Unrecordable(f"it holds {HIDDEN_CODE}")
     recorder = Recorder(watch, randomness)
-    token = rule_runner.set(functools.partial(run_rule, recorder))
+    # An argument that the function also reaches by another way must be that very object, if the function could tell.
+    exact = watch.compares_identity or any(id(x) in watch.reached and not is_input(x) for x in objects)
+    captured = watch.reached if exact else {}
+
+    def run() -> tuple[Value, Value]:
+        rule_runner.set(functools.partial(run_rule, recorder))
+        checked = watch.impure or watch.type_tests
+        with randomness.checking_calls(watch.hidden_names, watch.type_tests) if checked else contextlib.nullcontext():
+            return recorder.run(lambda: _run(recorder, f, _traced(recorder, (args, kwargs), captured, exact), captured))
+
+    runner = rule_runner.get()
     try:
-        with randomness.checking_calls() if watch.impure else contextlib.nullcontext():
-            result, value = recorder.run(lambda: _run(recorder, f, args, kwargs))
+        result, value = run()
         if failure := recorder.graph.overflow or recorder.failure:
             raise failure
+        if randomness.impure_call is TYPE_TEST:  # so this run's result may be wrong too
+            raise Unrecordable(TYPE_TEST)
     except Exception as error:
         _give_up(f, recorder.graph.overflow or recorder.failure or error, watch, randomness)
     finally:
-        rule_runner.reset(token)
+        rule_runner.set(runner)
         logged = watch.unwrap_logs()
 
     flaw = randomness.flaw() or recorder.flaw
@@ -66,10 +84,12 @@ def record(f: Callable[..., Any], args: Arguments, kwargs: Keywords, key: tuple[
     graph, recorder.graph = recorder.graph, Graph()  # so that values that outlive the run don't keep the graph alive
     graph.prune(nodes_in(result))
     graph.share_constants(watch.snapshot.arrays)
-    return Recording(value, flaw, graph, result, watch, recorder.last_guard)
+    return Recording(
+        value, flaw, graph, result, watch, sameness(objects, captured) if exact else None, recorder.last_guard
+    )
 
 
-def _give_up(f: Callable[..., Any], cause: Exception, watch: Watch, randomness: Randomness) -> NoReturn:
+def _give_up(f: Function, cause: Exception, watch: Watch, randomness: Randomness) -> NoReturn:
     """Raise `Unrecordable`, so that `f` is run again; or an error, if that would repeat a change that it has made."""
     if isinstance(cause, TooLongError):
         raise cause from None
@@ -87,10 +107,11 @@ def _give_up(f: Callable[..., Any], cause: Exception, watch: Watch, randomness: 
     ) from (None if refused else cause)
 
 
-def _run(recorder: Recorder, f: Callable[..., Any], args: Arguments, kwargs: Keywords) -> tuple[Any, Any]:
-    """The result of `f` twice: with nodes for its arrays, and with plain values."""
+def _traced(recorder: Recorder, call: Value, captured: Collection[int], exact: bool) -> Value:
+    """The arguments, with a tracer for each input that is not `captured`. If `exact`, one float has one tracer too."""
+    floats: dict[int, Value] = {}
 
-    def traced(x: Any) -> Any:
+    def trace(x: Value) -> Value:
         if not is_input(x):
             return x
         if not is_numeric(x):
@@ -98,12 +119,19 @@ def _run(recorder: Recorder, f: Callable[..., Any], args: Arguments, kwargs: Key
         tracer = recorder.wrap(x, recorder.graph.input(x))
         if type(x) is np.ndarray:
             recorder.forbid_writes(tracer)
-        return tracer
+        return x if id(x) in captured else floats.setdefault(id(x), tracer) if exact else tracer
 
-    args, kwargs = rebuilt(traced, (args, kwargs))
-    before = identities((args, kwargs))
+    return rebuilt(trace, call, {}, captured)
+
+
+def _run(
+    recorder: Recorder, f: Function, call: tuple[Arguments, Keywords], captured: Collection[int]
+) -> tuple[Value, Value]:
+    """The result of `f` twice: with nodes for its arrays, and with plain values."""
+    (args, kwargs), watched = call, frozenset(captured)
+    before = identities(call, ignored=watched)
     y = pack_object_arrays(f(*args, **kwargs))
-    if identities((args, kwargs)) != before:
+    if identities(call, ignored=watched) != before:
         raise Unrecordable("it changes a list, dict or object among its arguments. Return the new one instead")
     recorder.check_unchanged()
     _require_plain_data(y, ())
@@ -118,7 +146,7 @@ def _run(recorder: Recorder, f: Callable[..., Any], args: Arguments, kwargs: Key
     def value(path: Any, leaf: Any) -> Any:
         return private_copy(leaf.value if isinstance(leaf, Recorded) else leaf)
 
-    return rebuilt(as_node, y), map_leaves(value, y)
+    return rebuilt(as_node, y, {}), map_leaves(value, y)
 
 
 def _require_plain_data(y: Any, path: tuple[Any, ...]) -> None:

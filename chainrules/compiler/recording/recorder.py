@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
+import warnings
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -25,6 +26,7 @@ from ...tracing.trace import Trace
 from ...tracing.traced_array import TracedArray
 from ..errors import Unrecordable
 from ..graph import CONSTANT, GUARD, Graph, same_bits
+from ..watching import floating_point
 from ..watching.randomness import Randomness
 from ..watching.watch import Watch
 from .calls import record_call
@@ -62,6 +64,7 @@ class Recorder(Trace):
         self._unwritable: list[tuple[TracedArray, int, Any, Any]] = []
         self._watches: dict[int, tuple[Any, Watch]] = {}
         self._suspended = self._state_changed = False
+        self._filters = warnings.filters
 
     def wrap(self, value: Any, node: Any) -> Any:
         cls = type(value)
@@ -135,11 +138,16 @@ class Recorder(Trace):
         self.flaw = reason
 
     def compute(self, f: Function, *args: Any) -> Any:
+        if floating_point.errors_are_raised() or (warnings.filters is not self._filters and self._catches_warnings()):
+            self.flaw = f"{floating_point.REASON}, at {user_line()}"
         try:
             return f(*args)
         except Exception as error:  # if the function catches it, that is a branch on these values
             self.flaw = f"it catches {type(error).__name__} from {user_line()}"
             raise
+
+    def _catches_warnings(self) -> bool:
+        return any(entry[0] == "error" and entry not in self._filters for entry in warnings.filters)
 
     def unary(self, f: Function, x: Any) -> Any:
         return self._elementwise(f, (x,))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
 import re
 from types import CodeType
 from typing import NamedTuple
@@ -24,6 +25,9 @@ _LETTERS = {
     **{"INPLACE_ADD": "+", "+=": "+", "BINARY_SUBSCR": "g", "[]": "g", "STORE_SUBSCR": "p"},
 }
 _TALLY = re.compile(r"nc\+w?s|ncd+gc\+w+p|na")  # n += 1, n[0] += 1, n.append
+_NOT_NUMBERS = {"dict", "list", "tuple", "set", "str", "bytes", "bool", "slice"}
+_LONGEST_TEST = 200  # instructions
+_FIELD = re.compile(r"\{[^{}]*\}")
 
 
 class Reads(NamedTuple):
@@ -35,6 +39,10 @@ class Reads(NamedTuple):
     imports: frozenset[str]
     assigned: frozenset[str]
     """The attributes that it sets, which need not exist yet."""
+    compares_identity: bool = False
+    """Whether it may ask if two of its values are one object."""
+    tests_type: bool = False
+    """Whether it may tell a tracer from a number or an array by its `type`."""
 
 
 def _letter(instruction: dis.Instruction) -> str:
@@ -54,6 +62,41 @@ def _tallies(instructions: list[dis.Instruction]) -> set[int]:
     return places
 
 
+def formatted_attributes(text: str) -> list[str]:
+    """The attributes that `text` would read as a format string, as "{0.rate}" does."""
+    return [name for field in _FIELD.findall(text) for name in re.findall(r"\.([^\W\d]\w*)", field)]
+
+
+def _tests_type(rest: list[dis.Instruction]) -> bool:
+    """Whether the class that these instructions get from `type(x)` is used for more than to make or to name one."""
+    depths = list(itertools.accumulate(dis.stack_effect(i.opcode, i.arg, jump=False) for i in rest))
+    calls = [k for k, i in enumerate(rest) if i.opname.startswith("CALL") and depths[k] <= depths[0]]
+    if not calls or rest[1].opname == "LOAD_ATTR":
+        return not calls
+    at = calls[0]
+    operand = [i.argval for i in rest[1:at] if i.opname not in ("PRECALL", "PUSH_NULL")]
+    count = rest[at].arg or 0
+    if count == 3 or operand in (["self"], ["cls"]) or len(rest) < at + 3:
+        return False
+    first, second = rest[at + 1 : at + 3]
+    if first.opname in _ATTRIBUTES:
+        return not (first.argval == "__name__" and second.opname.startswith(("FORMAT", "CONVERT")))
+    if first.opname == "LOAD_GLOBAL" and first.argval in _NOT_NUMBERS and second.opname in ("IS_OP", "COMPARE_OP"):
+        return False
+    for k in range(at + 1, len(rest)):
+        if depths[k] <= depths[at] and (depths[k] < depths[k - 1] or "CALL" in rest[k].opname):  # it takes the class
+            name, above = rest[k].opname, depths[k - 1] - depths[at]
+            called = name == "CALL_FUNCTION_EX" or ("CALL" in name and above >= (rest[k].arg or 0))
+            return not (called or name.startswith(("FORMAT", "CONVERT")))
+    return True
+
+
+def _compares_identity(before: dis.Instruction, instruction: dis.Instruction) -> bool:
+    if instruction.opname == "IS_OP":
+        return before.opname != "LOAD_CONST"
+    return instruction.opname in _VARIABLES | _ATTRIBUTES and instruction.argval in ("id", "is_", "is_not")
+
+
 @functools.lru_cache(maxsize=2048)
 def reads_of(code: CodeType) -> Reads:
     """What the code reads, with the functions and classes that are defined inside it."""
@@ -67,11 +110,17 @@ def reads_of(code: CodeType) -> Reads:
                 table[instruction.argval] = table.get(instruction.argval, False) or place not in tallies
         if instruction.opname == "MATCH_CLASS":  # its patterns read attributes that no instruction names
             found.variables["getattr"] = True
+    compares = any(map(_compares_identity, instructions, instructions[1:]))
+    uses = [k for k, i in enumerate(instructions) if i.opname == "LOAD_GLOBAL" and i.argval == "type"]
+    tests = any(_tests_type(instructions[k : k + _LONGEST_TEST]) for k in uses)
     for inner in code.co_consts:
+        if isinstance(inner, str):
+            found.attributes.update(dict.fromkeys(formatted_attributes(inner), True))
         if isinstance(inner, CodeType):
             below = reads_of(inner)
+            compares, tests = compares or below.compares_identity, tests or below.tests_type
             imports |= below.imports
             assigned |= below.assigned
             for table, more in zip(found[:3], below[:3]):
                 table.update({name: matters or table.get(name, False) for name, matters in more.items()})
-    return found._replace(imports=frozenset(imports), assigned=frozenset(assigned))
+    return Reads(*found[:3], frozenset(imports), frozenset(assigned), compares, tests)

@@ -1,4 +1,4 @@
-"""Noticing that a run of a function drew random numbers, or read a clock or a file."""
+"""Noticing that a run of a function drew random numbers, read a clock or a file, or ran code that we can't follow."""
 
 from __future__ import annotations
 
@@ -7,18 +7,26 @@ import functools
 import pickle
 import random
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
 
 from ...core.errors import user_line
+from ..errors import Unrecordable
+from .libraries import is_library
 
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence, random.Random)
 # Built-in functions whose results differ from call to call: by name, and by module apart from a few.
 _IMPURE_FUNCTIONS = {"seed", "now", "today", "utcnow", "input", "fromfile"}
 _IMPURE_MODULES = {"time", "posix", "nt", "io", "_io", "_socket"}
-_HARMLESS = {"sleep", "fspath", "getpid", "get_terminal_size", "_path_normpath", "_path_splitroot_ex"}
+_HARMLESS = {"sleep", "fspath", "getpid", "get_terminal_size", "_path_normpath", "_path_splitroot_ex", "getitem"}
+HIDDEN_CODE = (
+    "compiled code that may keep state or draw random numbers. Call that in a primitive that takes a traced argument"
+)
+TYPE_TEST = "it tests `type(x)`, which is a tracer's while it is recorded. Use isinstance"
+_is_library = functools.lru_cache(maxsize=1024)(is_library)
 
 
 def _save(generator: Any) -> tuple[Any, Callable[[], Any] | None]:
@@ -65,20 +73,32 @@ class Randomness:
                 restore()
 
     @contextlib.contextmanager
-    def checking_calls(self) -> Iterator[None]:
-        """Check each call of a built-in function. That is slow, so it is only for code that can reach an impure one."""
+    def checking_calls(self, hidden_names: Set[str], type_tests: Set[CodeType]) -> Iterator[None]:
+        """Check each call. That is slow, so it is only for code that can reach an impure function, or tests types."""
+        self._hidden_names, self._type_tests = frozenset(hidden_names), type_tests
         if sys.getprofile() is not None:
-            self.impure_call = "a profiler is running, so that it can't be checked for random draws"
-            yield
-            return
-        sys.setprofile(self._check_call)
+            raise Unrecordable("a profiler is running, so that it can't be checked for random draws")
         try:
+            sys.setprofile(self._check_call)
             yield
         finally:
             sys.setprofile(None)
 
-    def _check_call(self, frame: Any, event: str, function: Any) -> None:
-        if event == "c_call" and self.impure_call is None and "importlib" not in frame.f_code.co_filename:
+    def _check_call(self, frame: FrameType, event: str, function: Any) -> None:
+        if self.impure_call is TYPE_TEST:
+            return
+        code, by_user = frame.f_code, not _is_library(frame.f_globals.get("__name__"))
+        if event == "call" and by_user:
+            if code in self._type_tests:
+                self.impure_call = TYPE_TEST
+            elif hidden := self._hidden_names.intersection(code.co_names + code.co_freevars):
+                self.impure_call = f"it uses {min(hidden)} at {user_line()}, {HIDDEN_CODE}"
+        elif event == "c_call" and self.impure_call is None and "importlib" not in code.co_filename:
             name, module = function.__name__, function.__module__
-            if "rand" in name or name in _IMPURE_FUNCTIONS or (module in _IMPURE_MODULES and name not in _HARMLESS):
+            setting = by_user and name.startswith("get") and module not in (None, "builtins")
+            if (
+                "rand" in name
+                or name in _IMPURE_FUNCTIONS
+                or ((setting or module in _IMPURE_MODULES) and name not in _HARMLESS)
+            ):
                 self.impure_call = f"it calls {name}, whose result can change, at {user_line()}. Pass that result in"

@@ -15,7 +15,15 @@ import os
 import sys
 import weakref
 from collections.abc import Iterable
-from types import BuiltinFunctionType, FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -32,7 +40,8 @@ from ...core.values.trees import map_leaves
 from ...tracing.debugging import debug
 from ..errors import Unrecordable
 from ..recording.values import Recorded
-from .bytecode import reads_of
+from .bytecode import formatted_attributes, reads_of
+from .extensions import may_hide_state
 from .libraries import hides_state, is_immutable, is_inert, is_library, is_pure
 from .randomness import GENERATORS
 from .snapshot import ABSENT, Snapshot
@@ -67,6 +76,14 @@ class Watch:
         """The attributes and library functions that the code uses. A name maps to False if it is only a tally."""
         self.tallies: set[int] = set()
         """The ids of the containers that are tallies, and of the cells and namespaces of the numbers that are."""
+        self.compares_identity = False
+        self.type_tests: set[CodeType] = set()
+        """The code that may tell a tracer from a plain value by its `type`."""
+        self.reached: dict[int, object] = {}
+        """All the objects that it has met, by id."""
+        self._named: list[tuple[str | None, object]] = []
+        """The variables and attributes that the code reads, with their values. A primitive's body has no name."""
+        self._hidden: set[int] = set()
         self._outer = outer
         self._constructors: list[Any] = []
         """Those of classes that the code doesn't name. They are visited only if it uses one of `_CONSTRUCTION`."""
@@ -77,7 +94,7 @@ class Watch:
         self._namespaces: list[tuple[Any, dict[str, bool]]] = []
         """Each object that has attributes, and the names that have been followed on it."""
         self._pending = list(roots)
-        self._rules = {} if outer else _users_rules()
+        self._rules = {} if outer else users_rules()
         if not outer:
             self._pending += self.snapshot.keep_items(custom_projections())
             self._pending += [
@@ -90,7 +107,17 @@ class Watch:
                 self._visit_names(*namespace)
             if not _CONSTRUCTION.isdisjoint(self.names):
                 self._pending, self._constructors = self._pending + self._constructors, []
-        self._seen, self._namespaces, self._rules = {}, [], {}
+        named = [(name, id(x)) for name, x in self._named if id(x) in self._hidden]
+        self.hidden_names = {name for name, _ in named if name}
+        """The names of the compiled functions whose calls can't be seen, and which may keep state or draw numbers."""
+        self.hides_unnamed = bool(self._hidden - {place for _, place in named})
+        """Whether there is such a function that no name leads to directly, as in a list."""
+        self.impure |= bool(self._hidden)
+        self._seen, self._namespaces, self._rules, self._named = {}, [], {}, []
+
+    def _follow(self, name: str | None, value: object) -> None:
+        self._named.append((name, value))
+        self._pending.append(value)
 
     def unwrap_logs(self) -> bool:
         """Give plain values in place of the traced ones that were appended to lists. Returns whether there were any."""
@@ -126,7 +153,12 @@ class Watch:
 
     def _visit(self, x: Any) -> None:
         cls = type(x)
-        if cls is np.ufunc and all("O" in types for types in x.types):
+        self.reached[id(x)] = x
+        if may_hide_state(x):
+            self._hidden.add(id(x))
+        if cls is str and "{" in x:
+            self.names.update(dict.fromkeys(formatted_attributes(x), True))
+        elif cls is np.ufunc and all("O" in types for types in x.types):
             self._pending += filter(callable, gc.get_referents(x))  # the function that np.frompyfunc hides
         elif cls is slice:
             self._pending += [x.start, x.stop, x.step]
@@ -156,7 +188,8 @@ class Watch:
                 raise Unrecordable("it reads a traced value that isn't among its arguments")
             self._pending.append(x.value)
         elif issubclass(cls, Primitive):
-            self._pending += [x.body, *self._rules.get(x.function, ())]
+            self._follow(None, x.body)
+            self._pending += self._rules.get(x.function, ())
         elif issubclass(cls, Rule):
             self._pending += [part for name, part in vars(x).items() if name not in ("function", "types", "parameters")]
         elif cls.__module__ == "chainrules.compiler.compiled":  # a compiled function's cache doesn't matter
@@ -205,12 +238,14 @@ class Watch:
         ]
         self._namespaces.append((f, {}))
         self._assigned |= reads.assigned
+        self.compares_identity |= reads.compares_identity
+        self.type_tests.update([f.__code__] if reads.tests_type else [])
         for name, matters in reads.attributes.items():
             self.names[name] = matters or self.names.get(name, False)
         for name, cell in cells.items():
             tally = not reads.cells.get(name, True) and self._is_tally(cell.cell_contents, cell)
             if not tally and self._first_time(id(cell), cell):
-                self._pending.append(keep.keep_cell(cell))
+                self._follow(name, keep.keep_cell(cell))
         for name, matters in reads.variables.items():
             tally = not matters and self._is_tally(f.__globals__.get(name), f.__globals__)
             if not tally and self._first_time((id(f.__globals__), name), f.__globals__):
@@ -218,7 +253,7 @@ class Watch:
                 if value is ABSENT:
                     self.names[name] = True
                     value = f.__builtins__.get(name)  # type: ignore[attr-defined]
-                self._pending.append(value)
+                self._follow(name, value)
         package = (f.__globals__.get("__package__") or "").split(".")
         for name in reads.imports:  # which may be relative to any enclosing package
             relative = [".".join([*package[:depth], name]).strip(".") for depth in range(len(package) + 1)]
@@ -275,7 +310,9 @@ class Watch:
             for name in self.names.keys() - done.keys():
                 done[name] = True
                 self.impure |= not is_pure(owner.__name__, name)
-                self._pending.append(table.get(name))
+                value = table.get(name)
+                is_variable = name in table and not callable(value) and not isinstance(value, ModuleType)
+                self._follow(name, keep.keep_entry(table, name) if is_variable else value)
             return
         instance = not issubclass(cls, (type, ModuleType, FunctionType))
         reflected = not _REFLECTION.isdisjoint(self.names)
@@ -295,7 +332,7 @@ class Watch:
                 done[name] = matters
                 if matters or not self._is_tally(table.get(name), owner):
                     value = keep.keep_attribute(owner, name) if name in slots else keep.keep_entry(table, name)
-                    self._pending.append(value)
+                    self._follow(name, value)
 
 
 def _is_made_dataclass(cls: type) -> bool:
@@ -317,7 +354,7 @@ def _slots(cls: type) -> list[str]:
     return [name for base in bases for name, slot in vars(base).items() if type(slot) is MemberDescriptorType]
 
 
-def _users_rules() -> dict[Any, list[Rule]]:
+def users_rules() -> dict[Any, list[Rule]]:
     """The rules in force that didn't come with chainrules, by their function."""
     found: dict[Any, list[Rule]] = {}
     for layer in current_registry().layers[:-1]:

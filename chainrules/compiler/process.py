@@ -1,0 +1,56 @@
+"""What recordings change in the whole process, and how that is undone after an interrupt or a `fork`."""
+
+from __future__ import annotations
+
+import gc
+import os
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+LOCK = threading.RLock()
+"""For the caches, and for every use of LLVM. A `fork` waits for it, so the child never inherits half of such work."""
+_recordings: dict[object, tuple[object, int]] = {}
+"""For each recording in progress: what it is for, and its thread."""
+_paused_gc: set[object] = set()
+
+
+def is_recording(subject: object) -> bool:
+    return any(other is subject for other, _ in list(_recordings.values()))
+
+
+def recording(subject: object, record: Callable[[], T]) -> T:
+    """Call `record` with the garbage collector paused.
+
+    A graph is many small objects that all stay alive. Searching them for cycles would take a third of the time.
+    """
+    token = object()
+    try:
+        _recordings[token] = subject, threading.get_ident()
+        if gc.isenabled():
+            _paused_gc.add(token)
+            gc.disable()
+        return record()
+    finally:
+        _end(token)
+
+
+def _end(token: object) -> None:
+    if token in _paused_gc:
+        gc.enable()
+        _paused_gc.discard(token)
+    _recordings.pop(token, None)
+
+
+def _in_child() -> None:
+    """The other threads are gone, and will never finish their recordings."""
+    LOCK.release()
+    for token, (_, thread) in list(_recordings.items()):
+        if thread != threading.get_ident():
+            _end(token)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=_in_child)
