@@ -1,126 +1,191 @@
-"""Whole Jacobians and Hessians, a row or a column at a time."""
+"""Whole Jacobians and Hessians: a batch of unit directions, forward or back."""
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from ..core.errors import DifferentiationError, user_line
-from ..core.tangent import build_tangent, tangent_from_parts, zeros_for
-from ..core.values.arrays import deferred_kind, dtype_of, has_unknown_size, is_inexact, shape_of
-from ..core.values.trees import Path, leaves
+from ..core.tangent import build_tangent
+from ..core.values.aliases import Array, Function, NDArray, Value
+from ..core.values.arrays import deferred_kind, dtype_of, has_unknown_size, is_inexact, numbers_of, shape_of
+from ..core.values.trees import Path
 from ..core.zeros import NO_TANGENT
-from ..tracing.reruns import not_repeatable, same_floats
-from .passes import Tape, push
+from ..tracing.writes import assign
+from .directions import Floats, Pushes, floats_of, pull_many
+from .passes import Tape
 from .transforms import Argnums, P, Transformed, grad
 
-Floats = dict[Path, Any]
-Blocks = dict[tuple[Path, Path], Any]
+Blocks = dict[tuple[Path, Path], Array]
 """The Jacobian of each float of the result by each float of the arguments, keyed by their two paths."""
 
 
-def _floats(x: Any) -> Floats:
-    return {path: leaf for path, leaf in leaves(x) if is_inexact(leaf)}
-
-
-def _is_complex(x: Any) -> bool:
+def _is_complex(x: Array) -> bool:
     return dtype_of(x).kind == "c"
 
 
-def _size(floats: Floats) -> int:
-    return sum(math.prod(shape_of(x)) * (1 + _is_complex(x)) for x in floats.values())
+class _Basis:
+    """The unit directions of some floats, numbered. A complex array has those of its real part, then i times those."""
+
+    def __init__(self, floats: Floats) -> None:
+        self.floats = floats
+        sizes = [math.prod(shape_of(x)) * (1 + _is_complex(x)) for x in floats.values()]
+        self.spans = dict(zip(floats, itertools.pairwise(itertools.accumulate(sizes, initial=0))))
+        self.count = sum(sizes)
+
+    def units(self, start: int, stop: int, prefix: Path = ()) -> dict[Path, NDArray]:
+        found = {}
+        for path, x in self.floats.items():
+            (first, end), size = self.spans[path], math.prod(shape_of(x))
+            batch = np.zeros((stop - start, size), dtype_of(x))
+            for unit, offset in zip((1, 1j), range(first, end, size or 1)):
+                low, high = max(start, offset), min(stop, offset + size)
+                if low < high:
+                    np.fill_diagonal(batch[low - start : high - start, low - offset :], unit)
+            found[prefix + path] = batch.reshape(stop - start, *shape_of(x))
+        return found
+
+    def part(self, matrix: Array, path: Path) -> Array:
+        """Of a matrix with a row for each direction, the rows for the entries of one float."""
+        first, end = self.spans[path]
+        if _is_complex(self.floats[path]):
+            return matrix[first : (first + end) // 2] + 1j * matrix[(first + end) // 2 : end]
+        return matrix if end - first == self.count else matrix[first:end].copy("K")
 
 
-def _over_basis(x: Any, apply: Callable[[Any], Floats]) -> Iterator[Floats]:
-    """`apply` at each unit array of `x`'s space; for a complex `x`, combined with its value at i times the unit."""
-    for index in np.ndindex(shape_of(x)):
-        unit = np.zeros(shape_of(x), dtype_of(x))
-        unit[index] = 1
-        found = apply(unit[()])
-        if _is_complex(x):
-            imaginary = apply(unit[()] * 1j)
-            found = {path: found.get(path, 0) + 1j * imaginary.get(path, 0) for path in {**found, **imaginary}}
-        yield found
+def _gathered(batches: Iterable[tuple[int, int, Floats]], count: int, order: str) -> Floats:
+    """For each float with a derivative, the matrix that has a row for each direction, laid out in this order."""
+    matrices: Floats = {}
+    deferred: dict[Path, dict[int, Array]] = {}
+    for start, stop, found in batches:
+        for path, batch in found.items():
+            batch = np.reshape(batch, (stop - start, math.prod(batch.shape[1:])))
+            if deferred_kind(batch):
+                deferred.setdefault(path, {})[start] = batch
+            elif stop - start == count:
+                matrices[path] = np.copy(batch, order)  # type: ignore[call-overload]
+            else:
+                matrix = matrices[path] if path in matrices else np.zeros((count, batch.shape[1]), batch.dtype, order)  # type: ignore[call-overload]
+                matrices[path] = assign(matrix, slice(start, stop), batch)
+    for path, rows in deferred.items():  # they come one at a time
+        zeros = np.zeros_like(next(iter(rows.values())))
+        known = matrices.get(path)
+        matrices[path] = np.concatenate(
+            [rows.get(i, zeros if known is None else known[i : i + 1]) for i in range(count)]
+        )
+    return matrices
 
 
-def _block(slices: list[Floats], path: Path, like: Any, axis: int, y: Any, x: Any) -> Any:
-    """The Jacobian of `y` by `x`, from its rows (`axis` 0) or columns (-1). Each is at `path`, and shaped as `like`."""
+def _block(matrix: Array | None, y: Array, x: Array) -> Array:
     shape = shape_of(y) + shape_of(x)
     dtype = np.result_type(dtype_of(x), 1j) if _is_complex(y) else dtype_of(x)
-    if not any(path in found for found in slices):
+    if matrix is None:
         return np.zeros(shape, dtype)[()]
-    zeros = zeros_for(like)
-    parts = [found.get(path, zeros) for found in slices]
-    block = np.stack([p.toarray() for p in parts] if hasattr(like, "toarray") else parts, axis).reshape(shape)
+    block = np.reshape(matrix, shape)
     return (block if block.dtype == dtype else block.astype(dtype))[()]
 
 
-def _by_rows(tape: Tape, ys: Floats, xs: Floats) -> Blocks:
-    nodes, blocks = {leaf.path: leaf.node for leaf in tape.outputs}, {}
-    for out, y in ys.items():
-        node = nodes.get((0, *out))
-        rows = [] if node is None else list(_over_basis(y, lambda unit, node=node: tape.parts([(node, unit)])))  # type: ignore[misc]
-        blocks.update({(out, path): _block(rows, path, x, 0, y, x) for path, x in xs.items()})
-    return blocks
+def _by_rows(tape: Tape, xs: Floats) -> tuple[Value, Blocks]:
+    ys = _Basis(_results(tape.y, xs))
+    found = _gathered(pull_many(tape, ys.count, lambda start, stop: ys.units(start, stop, (0,))), ys.count, "C")
+    return tape.y, {
+        (out, path): _block(ys.part(found[path], out) if path in found else None, y, x)
+        for (out, y), (path, x) in itertools.product(ys.floats.items(), xs.items())
+    }
 
 
-def _by_columns(f: Callable[..., Any], args: list[Any], ys: Floats, xs: Floats) -> Blocks:
-    blocks = {}
-    for path, x in xs.items():
+def _by_columns(f: Function, args: list[Value], floats: Floats) -> tuple[Value, Blocks]:
+    xs = _Basis(floats)
+    pushes = Pushes(f, args, xs.count, xs.units)
 
-        def column(unit: Any, path: Path = path) -> Floats:
-            y, found = push(lambda *given: f(*given)[0], args, tuple(tangent_from_parts(args, {path: unit})))
-            if not same_floats(_floats(y), ys, normwise=True):  # columns of different draws make no one Jacobian
-                raise not_repeatable("the function given to jacobian", user_line())
-            return found
+    def of_results() -> Iterable[tuple[int, int, Floats]]:
+        for start, stop, found in pushes:
+            if not start:
+                _results(pushes.y, floats)
+            yield start, stop, {path[1:]: batch for path, batch in found.items() if path[0] == 0}
 
-        columns = list(_over_basis(x, column))
-        blocks.update({(out, path): _block(columns, out, y, -1, y, x) for out, y in ys.items()})
-    return blocks
-
-
-def _with_no_aux(f: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args: (f(*args), None)
+    found = _gathered(of_results(), xs.count, "F")
+    return pushes.y, {
+        (out, path): _block(xs.part(found[out], path).T if out in found else None, y, x)
+        for (out, y), (path, x) in itertools.product(floats_of(pushes.y[0]).items(), floats.items())
+    }
 
 
-def _jacobian(how: Transformed, f: Callable[..., Any], args: list[Any]) -> Any:
-    if not how.has_aux:
-        f = _with_no_aux(f)
-    tape = Tape(f, args)
-    y, aux = tape.y
-    ys, xs = _floats(y), _floats(args)
+def _results(pair: tuple[Value, Value], xs: Floats) -> Floats:
+    """The floats of a result that came with its `aux`, provided that their Jacobian by `xs` can be had."""
+    ys = floats_of(pair[0])
     if any(map(_is_complex, ys.values())) and any(map(_is_complex, xs.values())):
         raise DifferentiationError(
             f"one matrix can't hold the derivative of a complex result by a complex argument, at {user_line()}.\n"
             "Pass the real and imaginary parts as real arguments, or use jvp or vjp."
         )
-    for x in (*ys.values(), *xs.values()):
+    both = (*ys.values(), *xs.values())
+    for x in both:
         if (kind := deferred_kind(x)) and has_unknown_size(x):
             raise kind.refusal(
                 "jacobian", "a mask has made a length unknown.", "Mask with np.where, or use jvp or vjp."
             )
-    ways = [lambda: _by_rows(tape, ys, xs), lambda: _by_columns(f, args, ys, xs)]
-    if 2 * _size(xs) < _size(ys):  # a column runs the function again, and a row only its tape
-        ways.reverse()
-    try:
-        blocks = ways[0]()
-    except DifferentiationError as refusal:  # some rules serve one direction only
-        try:
-            blocks = ways[1]()
-        except DifferentiationError:
-            raise refusal from None
-        # What one direction refuses as singular, the other may return as NaN.
-        if any(deferred_kind(block) or not np.all(np.isfinite(block)) for block in blocks.values()):
-            raise
+    rows, columns = (sum(math.prod(shape_of(x)) for x in floats.values()) for floats in (ys, xs))
+    if rows * columns > _SURELY_FITS and not deferred_kind(*both):
+        _require_memory(rows, columns, max(dtype_of(x).itemsize for x in both))
+    return ys
 
-    def for_result(out: Path, result: Any) -> Any:
+
+_SURELY_FITS = 1 << 20
+
+
+def _require_memory(rows: int, columns: int, itemsize: int) -> None:
+    """A system that overcommits would grant the array, and end the process while it is being filled."""
+    size = rows * columns * itemsize
+    if hasattr(os, "sysconf") and size > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        raise MemoryError(
+            f"a Jacobian of {rows:,} by {columns:,} entries takes {size / 1e9:,.1f} GB, more than this machine has, at "
+            f"{user_line()}.\nUse sparse=True, or jvp, vjp or hvp for its products with vectors."
+        )
+
+
+def _with_no_aux(f: Function) -> Function:
+    return lambda *args: (f(*args), None)
+
+
+def _by_either(f: Function, args: list[Value]) -> tuple[Value, Blocks]:
+    """In the cheaper direction; or in the other, since some rules serve one only."""
+    xs = floats_of(args)
+    try:
+        tape = Tape(f, args)
+    except DifferentiationError as error:
+        refusal, other = error, lambda: _by_columns(f, args, xs)
+    else:
+        ways = [lambda: _by_rows(tape, xs), lambda: _by_columns(f, args, xs)]
+        if 2 * _Basis(xs).count < _Basis(_results(tape.y, xs)).count:  # columns run the function again
+            ways.reverse()
+        try:
+            return ways[0]()
+        except DifferentiationError as error:
+            refusal, other = error, ways[1]
+    try:
+        y, blocks = other()
+    except DifferentiationError:
+        raise refusal from None
+    # What one direction refuses as singular, the other may return as NaN.
+    if any(deferred_kind(block) or not np.isfinite(numbers_of(block)).all() for block in blocks.values()):
+        raise refusal
+    return y, blocks
+
+
+def _jacobian(how: Transformed, f: Function, args: list[Value]) -> Value:
+    (y, aux), blocks = _by_either(f if how.has_aux else _with_no_aux(f), args)
+
+    def for_result(out: Path, result: Value) -> Value:
         if not is_inexact(result):
             return None if result is None else NO_TANGENT
 
-        def for_argument(path: Path, x: Any) -> Any:
+        def for_argument(path: Path, x: Value) -> Value:
             return blocks.get((out, path), None if x is None else NO_TANGENT)
 
         return how.pick(build_tangent(args, for_argument, containers=True))

@@ -1,0 +1,93 @@
+"""Functions that work entry by entry, and primitives that take a whole batch."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..core.authoring.scalar import ScalarRule
+from ..core.authoring.strong_zero import strong_multiply
+from ..core.dispatch.interception import ATOMS
+from ..core.dispatch.rule import Rule
+from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
+from ..core.values.arrays import TracerBase, acts_differently, as_array, example_of, is_array, shape_of
+from ..core.values.spelling import numpy_name
+from ..core.values.trees import leaves, map_leaves, search
+from ..tracing.inputs import private_copy
+from ..tracing.reruns import same_floats
+from .looping import example_at
+from .table import Batch, Call, Operand, aligned, batches, spread
+
+if TYPE_CHECKING:
+    from .trace import BatchTrace
+
+
+@functools.lru_cache(maxsize=1024)
+def is_entrywise(f: Function, count: int) -> bool:
+    name = numpy_name(f)
+    return (isinstance(name, np.ufunc) and not name.signature) or f is strong_multiply or (f is np.where and count == 3)
+
+
+@batches(np.isclose, np.round, np.real, np.imag, np.isneginf, np.isposinf, np.isreal, np.iscomplex, np.astype)
+@batches(np.nan_to_num, np.angle, np.clip)
+def entrywise(call: Call, *args: Value, **kwargs: Value) -> Value:
+    rank = np.ndim(call.example[0] if isinstance(call.example, tuple) else call.example)
+    return call.f(*[aligned(x, rank) for x in args], **{name: aligned(x, rank) for name, x in kwargs.items()})
+
+
+@batches(np.copy)
+def copy(call: Call, a: Batch, order: str = "K", subok: bool = False) -> Array:
+    return np.copy(a.array, "K" if order == "K" else "C")
+
+
+@batches("ufunc.outer")
+def outer(call: Call, a: Operand, b: Operand, **kwargs: Value) -> Array:
+    added, rank = (None,) * np.ndim(b.example if type(b) is Batch else b), np.ndim(call.example)
+    left = a.array[(..., *added)] if type(a) is Batch else np.reshape(a, np.shape(a) + (1,) * len(added))
+    return call.f.__self__(left, aligned(b, rank), **kwargs)  # type: ignore[attr-defined]
+
+
+def call_once(trace: BatchTrace, f: Function, rule: Rule, args: Arguments, kwargs: Keywords) -> Value:
+    """Call a user's function, which is elementwise or takes leading axes, on the batch. It raises if that fails."""
+    arrays = [x for x in search((args, kwargs), ATOMS) if _has_axes(x)]
+    if isinstance(rule, ScalarRule):
+        args = tuple(as_array(x) if rule.takes_array(i) and type(x) in (list, tuple) else x for i, x in enumerate(args))
+        shape = np.broadcast_shapes(*map(shape_of, args), *map(shape_of, arrays))
+        doubtful = any(_has_axes(x) and not rule.takes_array(i) for i, x in enumerate((*args, *kwargs.values())))
+        expand = functools.partial(aligned, rank=len(shape))
+    else:  # every array gets the axis, so that those of nested maps can't be mistaken for each other
+        shape, doubtful, expand = None, len(arrays) > 1, functools.partial(spread, size=trace.size)
+    given, options = map_leaves(lambda path, x: private_copy(expand(x)) if _has_axes(x) else x, (args, kwargs))
+    y = f(*given, **options)
+
+    def unstacked(path: object, leaf: Value) -> Value:
+        if not is_array(leaf):
+            return leaf
+        fits = shape_of(leaf)[:1] == (trace.size,) and shape in (None, shape_of(leaf)[1:])
+        if not fits or leaf.dtype.kind not in "biufc" or acts_differently(type(example_of(leaf))):
+            raise NotImplementedError("the function doesn't take a batch.")
+        return trace.batched(private_copy(leaf))
+
+    result = map_leaves(unstacked, y)
+    if doubtful and trace.size:
+        _require_same_for_last(f, trace.size - 1, args, kwargs, y)
+    return result
+
+
+def _has_axes(x: Value) -> bool:
+    return type(x) is Batch or isinstance(x, (np.ndarray, TracerBase))
+
+
+def _require_same_for_last(f: Function, i: int, args: Arguments, kwargs: Keywords, y: Value) -> None:
+    """An argument such as a matrix of weights may be meant whole. One example tells whether it was taken so."""
+
+    def plain(x: Value) -> Value:
+        return Batch(example_of(x.array), x.example) if type(x) is Batch else example_of(x)
+
+    args, kwargs = example_at(i, map_leaves(lambda path, x: plain(x), (args, kwargs)))
+    expected = [x for _, x in leaves(f(*args, **kwargs)) if is_array(x)]
+    found = [example_of(x)[i] for _, x in leaves(y) if is_array(x)]
+    if list(map(np.shape, found)) != list(map(np.shape, expected)) or not same_floats(found, expected, normwise=True):
+        raise NotImplementedError("the function doesn't take a batch.")

@@ -1,0 +1,49 @@
+"""The memory that the batches of one trace take, for a caller that can start again with fewer examples."""
+
+from __future__ import annotations
+
+import weakref
+
+import numpy as np
+
+from ..core.values.aliases import Array, NDArray
+from ..core.values.arrays import example_of
+
+ARRAY_BYTES = 1 << 22
+"""The most for one batch. NumPy's loops gain nothing from more, and lose the processor's cache."""
+LIVE_BYTES = 1 << 27
+"""The most for all the batches that are in use at one time."""
+_WORTH_COUNTING = 1 << 12
+
+
+class TooManyExamples(BaseException):
+    """Not an `Exception`, so that no function on the way catches it."""
+
+    def __init__(self, fitting: int) -> None:
+        self.fitting = fitting
+
+
+class Footprint:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._arrays: list[weakref.ref[NDArray]] = []
+        self._bytes = 0
+        """Those of the arrays that were alive at the last count, and of all that were made since."""
+
+    def expect(self, example_bytes: int) -> None:
+        """A batch of examples of this size is about to be made."""
+        if example_bytes * self.size > ARRAY_BYTES:
+            raise TooManyExamples(min(ARRAY_BYTES // example_bytes, self.size // 2))
+
+    def note(self, batch: Array) -> None:
+        array = batch if type(batch) is np.ndarray else example_of(batch)
+        if type(array) is not np.ndarray or array.nbytes < _WORTH_COUNTING:
+            return
+        memory = array.base if type(array.base) is np.ndarray else array
+        self._arrays.append(weakref.ref(memory))
+        self._bytes += memory.nbytes
+        if self._bytes > LIVE_BYTES:
+            alive = {id(x): x for reference in self._arrays if (x := reference()) is not None and x.size >= self.size}
+            self._arrays, self._bytes = list(map(weakref.ref, alive.values())), sum(x.nbytes for x in alive.values())
+            if self._bytes > LIVE_BYTES // 2:
+                raise TooManyExamples(self.size // 4)

@@ -1,0 +1,140 @@
+"""A call for each example in turn. An outer differentiation sees each, and applies the function's own rule."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..core.dispatch.interception import ATOMS, dispatch, traced_in
+from ..core.dispatch.primitive import Primitive, hidden_tracer_error
+from ..core.errors import TracerError, name_of, user_line
+from ..core.tangent import zeros_for
+from ..core.thunks import InplaceableThunk, Thunk, unthunk
+from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
+from ..core.values.arrays import PYTHON_DTYPES, TracerBase, acts_differently, dtype_of, example_of, is_array, shape_of
+from ..core.values.structs import struct_of
+from ..core.values.trees import map_leaves
+from ..core.zeros import AbstractZero, Symbolic
+from ..tracing.inputs import private_copy
+from .table import Batch, first_of
+
+if TYPE_CHECKING:
+    from .trace import BatchTrace
+
+
+def example_at(i: int | None, x: Value) -> Value:
+    """`x` with a copy of example `i` of each batch, which a body may overwrite. With None, the one on show."""
+    if type(x) is Batch:
+        if i is None or type(x.array) is list:
+            return private_copy(x.example if i is None else x.array[i])
+        return private_copy(x.array[i, ...] if isinstance(x.example, np.ndarray) else x.array[i])
+    if type(x) in ATOMS or type(x) is np.ndarray:
+        return x
+    if type(x) is tuple:
+        return tuple([example_at(i, part) for part in x])
+    return map_leaves(lambda path, leaf: example_at(i, leaf) if type(leaf) is Batch else leaf, x)
+
+
+def loop(trace: BatchTrace, f: Function, args: Arguments, kwargs: Keywords, run: Function = dispatch) -> Value:
+    """`run(f, args, kwargs)` for each example, as one result. The arguments hold `Batch`es."""
+    results = []
+    for i in range(trace.size) or [None]:
+        y = run(f, example_at(i, args), example_at(i, kwargs) if kwargs else kwargs)
+        results.append(y if type(y) in ATOMS else map_leaves(_kept, y))
+    return _Stacking(trace, f).of(results)
+
+
+def _kept(path: object, leaf: Value) -> Value:
+    """The next call may use the same buffer."""
+    return private_copy(leaf) if isinstance(leaf, np.ndarray) else leaf
+
+
+class _Stacking:
+    """Makes one value of the results of `f` for each example."""
+
+    def __init__(self, trace: BatchTrace, f: Function) -> None:
+        self.trace, self.f = trace, f
+
+    def of(self, results: Sequence[Value]) -> Value:
+        first = results[0]
+        if any(isinstance(y, Thunk) for y in results):
+            return Thunk(lambda: self.of(list(map(unthunk, results))))
+        if array := next(([y] for y in results if is_array(y)), None):
+            return self._arrays([zeros_for(array[0]) if isinstance(y, AbstractZero) else y for y in results])
+        if all(y is first for y in results) or all(isinstance(y, Symbolic) and type(y) is type(first) for y in results):
+            return first
+        if callable(first):
+            return functools.partial(_call_each, self.trace, _Each(results))
+        struct = struct_of(type(first))
+        if struct is not None and all(type(y) is type(first) for y in results):
+            fields = list(map(struct.fields, results))
+            if all(own.keys() == fields[0].keys() for own in fields):
+                return struct.replace(first, {key: self.of([own[key] for own in fields]) for key in fields[0]})
+        elif isinstance(first, (str, bytes, np.dtype, slice, range)) and all(y == first for y in results):
+            return first
+        raise self._refusal(f"a {type(first).__name__} that differs between the examples", "Return arrays of numbers.")
+
+    def _arrays(self, results: list[Array]) -> Array:
+        first, size = results[0], self.trace.size
+        if any(isinstance(y, TracerBase) and y.level >= self.trace.level for y in results):  # type: ignore[attr-defined]
+            raise hidden_tracer_error(self.f)
+        if type(first) in PYTHON_DTYPES and all(type(y) is type(first) and y == first for y in results):
+            return first
+        for y in results:
+            if not is_array(y) or shape_of(y) != shape_of(first):
+                other = f"the shape {shape_of(y)}" if is_array(y) else f"a {type(y).__name__}"
+                raise self._refusal(
+                    f"the shape {shape_of(first)} for one example, and {other} for another",
+                    "Keep the shape fixed: write np.where(mask, x, 0) for x[mask].",
+                )
+        example = example_of(first)
+        if acts_differently(type(example)) and not isinstance(example, np.ndarray):
+            return self.trace.wrap(example, results[:size])
+        if acts_differently(type(example)) or any(dtype_of(y).kind not in "biufc" for y in results):
+            raise self._refusal(f"a {type(example).__name__} of {dtype_of(first)}", "Use plain arrays of numbers.")
+        batch = np.stack(results) if traced_in(results) or shape_of(first) else np.array(results)
+        example = np.asarray(example, batch.dtype) if isinstance(example, np.ndarray) else first_of(batch)
+        return self.trace.wrap(example, batch if size else batch[:0])
+
+    def _refusal(self, what: str, fix: str) -> TracerError:
+        name = name_of(self.f) if isinstance(self.f, Primitive) or name_of(self.f) != "operator.getitem" else "indexing"
+        return self.trace.refuse(TracerError(f"under vmap, {name} gives {what}, at {user_line()}.\n{fix}"))
+
+
+class _Each:
+    """One function for each example, such as the pullbacks of a rule that was looped over. It is not a struct."""
+
+    def __init__(self, functions: Sequence[Function]) -> None:
+        self.functions = list(functions)
+
+
+def _call_each(trace: BatchTrace, each: _Each, /, *args: Value, **kwargs: Value) -> Value:
+    trace.require_live()
+    opened = trace.opened((Batch(each.functions, each.functions[0]), *args))
+    return loop(trace, each.functions[0], opened, trace.opened(kwargs), functools.partial(_call_first, trace))
+
+
+def _call_first(trace: BatchTrace, f: Function, args: Arguments, kwargs: Keywords) -> Value:
+    return trace.outer_runner(*args, **kwargs) if trace.outer_runner else args[0](*args[1:], **kwargs)
+
+
+def run_rule(trace: BatchTrace, f: Function, /, *args: Value, **kwargs: Value) -> Value:
+    """Run a user's rule, pullback or thunk on the batch. If it leaves NumPy or branches, run it on each example."""
+    levels = [getattr(x, "level", -1) for x in traced_in((f, *args, *kwargs.values()))]
+    if max(levels, default=-1) != trace.level or not trace.live:
+        return _call_first(trace, f, (f, *args), kwargs)
+    before, options = trace.opened((f, *args), held=True), trace.opened(kwargs, held=True)
+    y = trace.attempt(lambda: f(*args, **kwargs))
+    if y is NotImplemented:
+        return loop(trace, f, before, options, functools.partial(_call_first, trace))
+    return map_leaves(lambda path, t: _deferred(trace, t) if isinstance(t, Thunk) else t, y)
+
+
+def _deferred(trace: BatchTrace, t: Thunk) -> Thunk:
+    """A thunk whose work goes through `run_rule` when it is forced."""
+    while isinstance(t, InplaceableThunk) and isinstance(t.thunk, Thunk):
+        t = t.thunk
+    return t if t._fn is None else Thunk(functools.partial(run_rule, trace, t._fn))
