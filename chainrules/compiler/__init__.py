@@ -2,7 +2,7 @@
 
 Start at `compiled`. It looks a call up by its `signature`, and replays a recording if `watching` finds that nothing
 else has changed. Otherwise `recording` runs the function and builds a `graph`, which a backend turns into a replay:
-`native` if llvmlite is installed, and `replay` if not.
+`native` if llvmlite is installed, and `replay` if not. `loops` holds `scan`.
 """
 
 from __future__ import annotations
@@ -11,8 +11,9 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 from .compiled import Compiled
+from .loops.scanning import scan
 
-__all__ = ["compile"]
+__all__ = ["compile", "scan"]
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -1,9 +1,9 @@
-"""A recording: a straight-line program in which no value ever changes. Repeated work is recorded once."""
+"""A recording: a program without branches, in which no value ever changes. Repeated work is recorded once."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,9 +28,17 @@ PRODUCT = "product"  # a matrix product: whether zeros are strong
 UPDATE = "update"  # `old[index] = value`, which `f` does in place: the basic index. Or, if a third operand holds row
 # numbers: (the shape that they select, the length of a row, whether it is `+=`)
 GATHER = "gather"  # the rows of the first operand that the second numbers: the length of a row
-CALL = "call"  # anything else, run by Python
+CALL = "call"  # anything else, run by Python: whether it is a user's code
 PART = "part"  # one array among the several results of a call
 GUARD = "guard"  # fails the replay unless its operand is as it was: that value
+# The nodes between a LOOP and its END are computed once for each step. These kinds have no `f`:
+LOOP = "loop"  # the `Loop`
+CARRY = "carry"  # its operand at the first step. After that: the node that gave its next value
+SLICE = "slice"  # this step's row of its operand
+STACK = "stack"  # its operand's values at all steps, to be used after the loop
+END = "end"  # the `Loop`
+FINAL = "final"  # it follows the END: the carry whose last value it is
+LOOPING = frozenset({LOOP, CARRY, SLICE, STACK, END, FINAL})
 
 _MAY_RAISE = (CALL, GUARD)
 
@@ -54,6 +62,52 @@ class Node:
         if type(value) is not self.kind:
             return False
         return self.kind is not np.ndarray or (value.shape == self.shape and value.dtype == self.dtype)
+
+
+class Loop(NamedTuple):
+    """`needed_nodes` fills in the nodes, and makes all that the loop reads or hands on the operands of its END."""
+
+    length: int
+    reverse: bool
+    """Whether it goes from the last row to the first."""
+    carries: tuple[Node, ...] = ()
+    slices: tuple[Node, ...] = ()
+    stacks: tuple[Node, ...] = ()
+
+
+def needed_nodes(nodes: Iterable[Node], roots: Iterable[Node], given: Collection[Node] = ()) -> list[Node]:
+    """Those of the `nodes` that compute the `roots` from what is `given`, in their loops."""
+    needed: set[Node] = set()
+    pending = list(roots)
+    while pending:
+        node = pending.pop()
+        if node not in needed and node not in given:
+            needed.add(node)
+            pending += node.operands
+            if node.op is CARRY or node.op is FINAL:
+                pending.append(node.option)
+    kept: list[Node] = []
+    starts = []
+    for node in nodes:
+        if node in needed:
+            kept.append(node)
+        elif node.op is LOOP:
+            starts.append(len(kept))
+        elif node.op is END and (start := starts.pop()) < len(kept):
+            kept[start:] = _closed(node.option, kept[start:])
+    return kept
+
+
+def _closed(loop: Loop, body: list[Node]) -> list[Node]:
+    own, depth = [], 0
+    for node in body:
+        depth += (node.op is LOOP) - (node.op is END)
+        own += [] if depth else [node]
+    carries, slices, stacks = (tuple([node for node in own if node.op is op]) for op in (CARRY, SLICE, STACK))
+    loop, inside = Loop(loop.length, loop.reverse, carries, slices, stacks), set(body)
+    handed_on = [carry.option for carry in carries]
+    outer = dict.fromkeys(x for x in (*handed_on, *(x for node in body for x in node.operands)) if x not in inside)
+    return [Node(LOOP, None, (), loop, None), *body, Node(END, None, (*handed_on, *outer), loop, None)]
 
 
 def nodes_in(result: Any) -> list[Node]:
@@ -86,6 +140,10 @@ class Graph:
         self.inputs: list[Node] = []
         self.nodes: list[Node] = []
         self.overflow: TooLongError | None = None
+        self.advice = "Write the loop with chainrules.scan, compile its body alone, or work on whole arrays."
+        """What to do about an overflow."""
+        self.programs: list[object] = []
+        """Those that ran its loops while it was recorded. While they live, its own can share their machine code."""
         self._known: dict[Any, Node] = {}
         self._discarded: set[Node] = set()
         self._originals: list[tuple[Node, Any]] = []
@@ -107,8 +165,7 @@ class Graph:
         if len(self.nodes) > MAX_OPERATIONS:
             self.overflow = self.overflow or TooLongError(
                 f"compile records at most {MAX_OPERATIONS:,} operations, and passed that at {user_line()}. Python "
-                "loops are unrolled.\nCompile the body of the loop, replace the loop by operations on whole arrays, "
-                "or make it a primitive with a rule."
+                f"loops are unrolled.\n{self.advice}"
             )
             raise self.overflow
         return node
@@ -144,14 +201,12 @@ class Graph:
         """Let `prune` drop all but the first `count` nodes, even calls: they come from code that failed to inline."""
         self._discarded.update(self.nodes[count:])
 
+    def may_raise(self, nodes: Iterable[Node]) -> list[Node]:
+        """The guards and calls, which must be run even if nothing needs their results."""
+        return [node for node in nodes if node.op in _MAY_RAISE and node not in self._discarded]
+
     def prune(self, results: Iterable[Node]) -> None:
-        """Drop the work that neither the results nor a guard needs. A call stays, since it may raise."""
-        needed, kept = set(results), []
-        for node in reversed(self.nodes):
-            if node in needed or (node.op in _MAY_RAISE and node not in self._discarded):
-                needed.update(node.operands)
-                kept.append(node)
-        self.nodes = kept[::-1]
+        self.nodes = needed_nodes(self.nodes, [*results, *self.may_raise(self.nodes)])
         self._known.clear()
 
 

@@ -108,15 +108,15 @@ def is_input(x: Any) -> bool:
 
 
 def rebuilt(
-    visit: Callable[[Value], Value], x: Value, copies: dict[int, tuple[Value, Value]], kept: Collection[int] = ()
+    visit: Callable[[Value], Value], x: Value, copies: dict[int, tuple[Value, Value]] | None, kept: Collection[int] = ()
 ) -> Value:
     """`x` with `visit(leaf)` for each leaf, in the order of `describe`. Unlike `map_leaves`, it copies every struct.
 
-    `copies` holds each array and mutable struct with its replacement, so that one object stays one object. The
-    structs whose ids are `kept` are visited, but stay as they are.
+    `copies`, if given, holds each array and mutable struct with its replacement, so that one object stays one object.
+    The structs whose ids are `kept` are visited, but stay as they are.
     """
     cls = type(x)
-    if id(x) in copies:
+    if copies and id(x) in copies:
         return copies[id(x)][1]
     struct = parts_of(cls)
     if struct is None:
@@ -124,7 +124,7 @@ def rebuilt(
     else:
         parts = {key: rebuilt(visit, part, copies, kept) for key, part in struct.fields(x).items()}
         new = x if id(x) in kept else struct.replace(x, parts)
-    if cls is ndarray or (struct and cls is not tuple):
+    if copies is not None and (cls is ndarray or (struct and cls is not tuple)):
         copies[id(x)] = x, new
     return new
 

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from .statements import CODES, Access, Buffer, Region, RowStatement, Shape, Statement, Step
+from ...core.values.aliases import Shape
+from .statements import CODES, Access, Boundary, Buffer, Procedure, Region, Statement, Step
 
 _SHORTEST, _LONGEST = 24, 96  # statements in a kernel that is cut from a longer run
 _CONTEXT = 8  # statements that are hashed to choose a cut
@@ -60,7 +61,9 @@ def fuse(items: Iterable[Statement | Step]) -> Iterator[list[Statement] | Step]:
                 buffer.written_in = len(order)
             order.append(item)
             continue
-        if type(item) is RowStatement:
+        if isinstance(item, Procedure):
+            if type(item) is Boundary:
+                latest.clear()
             order.append(alone := Group((), len(order)))
             alone.add(item)
             continue
@@ -76,7 +79,9 @@ def fuse(items: Iterable[Statement | Step]) -> Iterator[list[Statement] | Step]:
         for piece in _split(entry.statements):
             for statement in piece:
                 initial = statement.target[0].initial
-                if initial is not None and any(initial.data.tobytes()):  # the kernel itself clears a buffer to zero
+                if (
+                    initial is not None and initial.data is not None and any(initial.data.tobytes())
+                ):  # the kernel itself clears a buffer to zero
                     yield [_filling(statement.target[0])]
             yield piece
 

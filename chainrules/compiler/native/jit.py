@@ -17,7 +17,8 @@ from ..errors import NoNativeCode
 from ..process import LOCK
 from .assembly import WIDTH
 from .instructions import C_FUNCTIONS
-from .kernels import DRIVER, module_text, picks_rows
+from .kernels import DRIVER, module_text
+from .layout import Code
 from .vector_math import DEFINITIONS, PREFIX, library_text
 
 # Optimised code takes three times as long to compile. A kernel is "cold", and is not optimised, if it runs fewer than
@@ -56,18 +57,14 @@ class Routine:
         self.module, self.address = module, module.address_of(name)
 
 
-_routines: weakref.WeakValueDictionary[Any, Routine] = weakref.WeakValueDictionary()
+_routines: weakref.WeakValueDictionary[tuple[Code, bool], Routine] = weakref.WeakValueDictionary()
 _unused: list[tuple[binding.ExecutionEngine, binding.ContextRef]] = []
 """A finaliser runs in any thread and at any time, even during a `fork`, so it leaves the use of LLVM for later."""
 
 
-def _iterations(shape: tuple[int, ...], ops: Any) -> int:
-    return math.prod(shape[:2] if picks_rows(ops) else shape)
-
-
-def routines_for(uses: Mapping[Any, int]) -> list[Routine]:
+def routines_for(uses: Mapping[Code, int]) -> list[Routine]:
     """The machine code of each kernel, from its code and the number of times that a call runs it."""
-    work = [count * len(ops) * math.ceil(_iterations(shape, ops) / WIDTH) for (shape, ops), count in uses.items()]
+    work = [count * len(ops) * math.ceil(math.prod(shape) / WIDTH) for (shape, ops), count in uses.items()]
     least, share = sorted(work), _COLD_SHARE * sum(work)
     limit = max([_COLD_WORK, *(own for own, total in zip(least, itertools.accumulate(least)) if total <= share)])
     keys = [(code, own > limit) for code, own in zip(uses, work)]

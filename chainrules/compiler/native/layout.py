@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from .statements import CODES, LARGE_BYTES, Access, Buffer, RowStatement, Shape, Statement, Step
+from ...core.values.aliases import Shape
+from .statements import CODES, LARGE_BYTES, Access, Boundary, Buffer, Head, Procedure, Statement, Step
 
 LOAD, STORE, ACCUMULATE, CLEAR, ADDRESS = "load", "store", "accumulate", "clear", "address"
 _LINE = 64  # bytes in a cache line
@@ -22,18 +23,20 @@ class Compute(NamedTuple):
     """The dtype to compute in."""
     result: str
     operands: tuple[int, ...]
+    """For a procedure, its options."""
 
 
 class Memory(NamedTuple):
     """An operation of a kernel that touches a buffer. Each takes the next address from the kernel's table.
 
-    CLEAR zeroes the buffer before the loop. ADDRESS only names it, for a kernel that gathers or scatters rows.
+    CLEAR zeroes the buffer before the loop. ADDRESS only names it, for a procedure.
     """
 
     name: str
     code: str
     strides: Shape
-    slot: int | None
+    outside: bool
+    """Whether the buffer lies outside the workspace. The table then gives its slot before the offset."""
     value: int = -1
     """What to STORE or ACCUMULATE."""
     combine: str = ""
@@ -42,21 +45,28 @@ class Memory(NamedTuple):
     """How much to CLEAR."""
 
 
+Code = tuple[Shape, tuple[Compute | Memory, ...]]
+
+
 class Kernel:
     """One loop. `code` is its shape and its operations, and `accesses` has an entry for each `Memory` among those."""
 
-    __slots__ = ("accesses", "code", "shape", "statements")
+    __slots__ = ("accesses", "boundary", "code", "runs", "shape", "statements")
 
     def __init__(self, statements: list[Statement]) -> None:
         self.shape, self.statements = statements[0].shape, statements
         self.accesses: list[Access] = []
-        self.code: Any = ()
+        self.code: Code = (), ()
+        self.boundary = statements[0] if type(statements[0]) is Boundary else None
+        self.runs = 1
+        """How many times a call runs it."""
         written = set()
         for statement in statements:
             for source in statement.sources:
                 if source not in written:
                     source[0].loaded = True
             written.add(statement.target)
+            statement.target[0].loaded |= isinstance(statement, Procedure)
 
     def encode(self) -> None:
         """To be called once it is known which buffers are read at all, and which lie outside the workspace."""
@@ -66,12 +76,12 @@ class Kernel:
 
         def touch(name: str, access: Access, *details: Any) -> None:
             buffer, _, strides = access
-            ops.append(Memory(name, CODES[buffer.dtype], strides, buffer.slot, *details))
+            ops.append(Memory(name, CODES[buffer.dtype], strides, buffer.slot is not None, *details))
             self.accesses.append(access)
 
         for statement in self.statements:
-            operands, rows = [], type(statement) is RowStatement
-            for source in () if rows else statement.sources:
+            operands = []
+            for source in () if isinstance(statement, Procedure) else statement.sources:
                 if source not in known:
                     known[source] = len(ops)
                     touch(LOAD, source)
@@ -82,10 +92,10 @@ class Kernel:
             if buffer.initial is not None and needed:
                 touch(CLEAR, (buffer, 0, ()), -1, "", buffer.nbytes)
             buffer.initial = None
-            if rows:
+            if isinstance(statement, Procedure):
                 for access in (target, *statement.sources):
                     touch(ADDRESS, access)
-                ops.append(Compute(statement.instruction, statement.code, statement.code, ()))
+                ops.append(Compute(statement.instruction, statement.code, statement.code, statement.options))
             elif statement.reduces:
                 touch(ACCUMULATE, target, operands[0], statement.instruction)
             else:
@@ -97,9 +107,9 @@ class Kernel:
 
 
 class Layout:
-    """The workspace: the flag of failed guards, the addresses of `outside` buffers, `constants`, then scratch space."""
+    """The workspace: the `head`, which holds flags, counters and addresses, then `constants`, then scratch space."""
 
-    def __init__(self, parts: Iterable[list[Statement] | Step], mismatch: Buffer, results: list[Buffer]) -> None:
+    def __init__(self, parts: Iterable[list[Statement] | Step], head: Head, results: list[Buffer]) -> None:
         """Those of the `results` that have a slot already are allocated by each call."""
         self.schedule = [part if isinstance(part, Step) else Kernel(part) for part in parts]
         self.outside = [buffer for buffer in results if buffer.slot is not None]
@@ -110,10 +120,33 @@ class Layout:
                     foreign = buffer.data is not None or buffer.source is not None
                     if foreign and buffer.slot is None and buffer.nbytes > LARGE_BYTES:
                         self.outside.append(buffer)
-                        buffer.slot = len(self.outside)
-        self.size = _aligned(8 * (len(self.outside) + 1))
-        mismatch.loaded, mismatch.first = True, 0
-        self._allocate(self._lifetimes(results), mismatch)
+                        buffer.slot = head.new_slot()
+        self.slots = head.new_slot()
+        self.size = _aligned(8 * self.slots)
+        fixed = [head.flags, head.words]
+        for buffer in fixed:
+            buffer.loaded, buffer.first = True, 0
+        self._allocate(self._through_loops(self._lifetimes(results)), fixed)
+
+    def _through_loops(self, touched: list[list[Buffer]]) -> list[list[Buffer]]:
+        """What a loop finds at its start must last until its end, for the next step."""
+        first = {buffer: place for place in reversed(range(len(touched))) for buffer in touched[place]}
+        starts, runs = [], [1]
+        for place, part in enumerate(self.schedule):
+            if isinstance(part, Kernel):
+                part.runs = runs[-1]
+                if part.boundary and part.boundary.length:
+                    starts.append(place)
+                    runs.append(runs[-1] * part.boundary.length)
+                elif part.boundary:
+                    start, _ = starts.pop(), runs.pop()
+                    older = {
+                        buffer: None for buffers in touched[start:place] for buffer in buffers if first[buffer] <= start
+                    }
+                    touched[place] += older
+                    for buffer in older:
+                        buffer.last = max(buffer.last, place)
+        return touched
 
     def _lifetimes(self, results: list[Buffer]) -> list[list[Buffer]]:
         """For each kernel or step, the buffers that it touches."""
@@ -134,10 +167,10 @@ class Layout:
             buffer.last = len(self.schedule)
         return touched
 
-    def _allocate(self, touched: list[list[Buffer]], mismatch: Buffer) -> None:
+    def _allocate(self, touched: list[list[Buffer]], fixed: list[Buffer]) -> None:
         for buffer in self.constants:
             buffer.start = self._extend(_aligned(buffer.nbytes))
-        for buffer in (mismatch, *self.constants):
+        for buffer in (*fixed, *self.constants):
             buffer.last = len(touched)
         free: dict[int, list[int]] = {}
         for place, buffers in enumerate(touched):

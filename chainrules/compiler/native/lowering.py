@@ -12,10 +12,29 @@ import numpy as np
 
 from ...core.authoring.strong_zero import strong_multiply
 from ...core.values.arrays import PYTHON_DTYPES, cast
-from ..graph import CONSTANT, GATHER, GUARD, JOIN, MAP, PRODUCT, REDUCE, UPDATE, VIEW, Graph, Node, compact
+from ..errors import NoNativeCode
+from ..graph import (
+    CONSTANT,
+    END,
+    FINAL,
+    GATHER,
+    GUARD,
+    JOIN,
+    LOOP,
+    LOOPING,
+    MAP,
+    PRODUCT,
+    REDUCE,
+    STACK,
+    UPDATE,
+    VIEW,
+    Graph,
+    Node,
+    compact,
+)
 from ..replay.lifetimes import Lifetimes
 from .instructions import LOGICAL, ON_OWN_DTYPE, ONE_AT_A_TIME, supports
-from .statements import CODES, Buffer, Region, RowStatement, Statement, Step
+from .statements import CODES, Boundary, Buffer, Head, Procedure, Region, Statement, Step
 
 _BOOL, _DOUBLE = np.dtype(bool), np.dtype(float)
 _MAX_C_CALLS = 512  # beyond this many entries, NumPy's own loop beats one call of the C library for each
@@ -29,13 +48,18 @@ class Lowering:
 
     def __init__(self, graph: Graph, results: list[Node]) -> None:
         self.lifetimes, self._results = Lifetimes(graph, results), set(results)
-        self.items: list[Statement | Step] = [start := Step(None, [])]
+        self.items: list[Statement | Step] = [start := Step(None, {})]
         self.regions: dict[Node, Region] = {}
         self.steps: dict[Node, Step] = {}
         """For each value that has a Python variable, the step that sets it."""
         self._numbers: dict[Any, Region] = {}
-        self.mismatch = Region.new(_BOOL, ())
-        """A flag that failed guards set."""
+        self.head = Head()
+        self.may_give_up = False
+        """Whether it leaves some cases to NumPy."""
+        self._rows_of: dict[Node, Region] = {}
+        """For each stack, this step's row."""
+        self._loops: list[tuple[Node, int, Region, tuple[int, ...]]] = []
+        """For each open loop: its node, its place among the items, its slots, and the bytes that its cursors move."""
         for node in graph.inputs:
             self._held_by_python(node, start)
         lower: dict[str, Any] = {
@@ -49,6 +73,9 @@ class Lowering:
             GUARD: self._guard,
         }
         for node in graph.nodes:
+            if node.op in LOOPING:
+                self._looping(node)
+                continue
             method = lower.get(node.op)
             if node.op is VIEW and node.operands[0] in self.steps:
                 self.steps[node] = self.steps[node.operands[0]]
@@ -70,9 +97,11 @@ class Lowering:
             step.writes.append(region.buffer)
 
     def _step(self, node: Node) -> None:
-        reads = [self.regions[x].buffer for x in node.operands if x not in self.steps and x.op is not CONSTANT]
-        for buffer in reads:
-            buffer.exposed = True
+        reads = {x: self.regions[x] for x in node.operands if x not in self.steps and x.op is not CONSTANT}
+        for x, region in reads.items():
+            if region.buffer.moves or (node.op is PRODUCT and _repeats(region)):  # BLAS can't take a broadcast
+                reads[x] = self._dense(region)
+            reads[x].buffer.exposed = True
         takes_out = node.op is PRODUCT or (node.op is MAP and isinstance(node.option, np.ufunc))
         if takes_out and node.shape and _is_native(node) and node not in self._results:
             self.regions[node] = out = Region.new(node.dtype, node.shape)
@@ -129,8 +158,12 @@ class Lowering:
         if name == "power" and operands[1].op is CONSTANT and not operands[1].shape and dtype.kind == "f":
             name = _POWERS.get(float(operands[1].option), name)
             given = given if name == "power" else given[:1]
-        if node.kind is int or not supports(name, code):
+        if not supports(name, code) or (node.kind is int and not supports(name, "d")):
             return None
+        if node.kind is int:  # Python's integers don't overflow
+            size = self._elementwise("absolute", "d", _DOUBLE, (), [self._elementwise(name, "d", _DOUBLE, (), given)])
+            large = self._elementwise("greater", "d", _BOOL, (), [size, self._number(2.0**53, _DOUBLE)])
+            self.leave_to_numpy(large)
         if name in ONE_AT_A_TIME and math.prod(node.shape) > _MAX_C_CALLS:
             return None
         if code == "i" and name == "copy" and operands[0].dtype.kind == "f":  # LLVM leaves the integer of NaN undefined
@@ -168,9 +201,6 @@ class Lowering:
     def _product(self, node: Node, a: Region, b: Region) -> Region | None:
         inner = a.shape[-1]
         if math.prod(node.shape) * inner > _SMALL_PRODUCT or node.dtype.kind != "f":
-            for x, region in zip(node.operands, (a, b)):  # BLAS can't take a broadcast
-                if x not in self.steps and any(n > 1 and not s for n, s in zip(region.shape, region.strides)):
-                    self.regions[x] = self._dense(region) if x.op is not CONSTANT else region
             return None
         # Terms have the axes (..., i, j, k) for a[..., i, j] * b[..., j, k], without those that a vector lacks.
         axis = len(node.shape) - (len(b.shape) > 1)
@@ -193,7 +223,8 @@ class Lowering:
     def _rows(self, name: str, length: int, target: Region, data: Region, numbers: Region) -> Region | None:
         data, numbers = (x if x.is_dense() else self._dense(x) for x in (data, numbers))
         total = math.prod((data if name == "gather" else target).shape) // length
-        self.items.append(RowStatement(name, (math.prod(numbers.shape), length, total), target, data, numbers))
+        count = math.prod(numbers.shape)
+        self.items.append(Procedure(name, (count, length, total), count * length, target, data, numbers))
         return target
 
     def _gather(self, node: Node, x: Region, numbers: Region) -> Region | None:
@@ -223,8 +254,73 @@ class Lowering:
         if x.shape or dtype.kind == "f":
             return None
         differs = self._elementwise("not_equal", CODES[dtype], _BOOL, (), [x, self._number(node.option, dtype)])
-        self.items.append(Statement("logical_or", "b", self.mismatch, [self.mismatch, differs], False))
-        return self.mismatch
+        return self._raise_flag(self.head.mismatch, differs)
+
+    def leave_to_numpy(self, condition: Region) -> None:
+        self.may_give_up = True
+        self._raise_flag(self.head.unusual, condition)
+
+    def _raise_flag(self, flag: Region, condition: Region) -> Region:
+        if condition.shape:
+            condition = self._accumulate("logical_or", _BOOL, condition, range(len(condition.shape)), ())
+        self.items.append(Statement("logical_or", "b", flag, [flag, condition], False))
+        return flag
+
+    def _region(self, node: Node) -> Region:
+        region = self.regions.get(node) or self._constant(node)
+        if region is None:
+            raise NoNativeCode("a loop carries an array that native code can't hold")
+        return region
+
+    def _looping(self, node: Node) -> None:
+        if node.op is LOOP:
+            self._begin_loop(node)
+        elif node.op is STACK:
+            self._copy(self._region(node.operands[0]), self._rows_of[node])
+        elif node.op is END:
+            self._end_loop(node)
+        elif node.op is FINAL:
+            self.regions[node] = self.regions[node.option]
+
+    def _begin_loop(self, node: Node) -> None:
+        loop, slots = node.option, Region(self.head.words, self.head.new_slot(), (), ())
+        self.head.new_slot()
+        for carry in loop.carries:
+            self.regions[carry] = self._dense(self._region(carry.operands[0]))
+        for stack in loop.stacks:
+            if not _is_native(stack):
+                raise NoNativeCode("a loop carries an array that native code can't hold")
+            self.regions[stack] = Region.new(stack.dtype, stack.shape)
+        arrays = [self._region(x) for x in (*(x.operands[0] for x in loop.slices), *loop.stacks)]
+        for x, array in zip((*loop.slices, *loop.stacks), arrays):
+            cursor = Buffer(array.buffer.dtype, array.buffer.count)
+            cursor.slot, cursor.moves, cursor.exposed = self.head.new_slot(), True, True
+            row = Region(cursor, array.offset, array.shape[1:], array.strides[1:])
+            (self._rows_of if x.op is STACK else self.regions)[x] = row
+        strides = [array.strides[0] * array.buffer.dtype.itemsize for array in arrays]
+        first_rows = [stride * (loop.length - 1) * loop.reverse for stride in strides]
+        starts = [Region(array.buffer, 0, (), ()) for array in arrays]
+        self.items.append(enter := Boundary("enter", (loop.length, *first_rows), 1, slots, *starts))
+        enter.length = loop.length
+        self._loops.append((node, len(self.items), slots, tuple([-s if loop.reverse else s for s in strides])))
+
+    def _end_loop(self, node: Node) -> None:
+        """If Python has a part in each step, it runs the loop too."""
+        (begin, start, slots, strides), carries = self._loops.pop(), node.option.carries
+        targets = {self.regions[carry].buffer for carry in carries}
+        moves = []
+        for carry in carries:
+            old, new = self.regions[carry], self._region(carry.option)
+            if new.buffer is not old.buffer or not new.is_whole():
+                moves.append((self._dense(new) if new.buffer in targets else new, old))
+        for new, old in moves:
+            self._copy(new, old)
+        by_python = any(isinstance(item, Step) for item in self.items[start:])
+        self.items.append(end := Boundary("advance" if by_python else "repeat", strides, 1, slots))
+        end.length = 0
+        if by_python:
+            self.items.insert(start, Step(begin, {}))
+            self.items.append(Step(node, {}))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -233,6 +329,10 @@ def _name_of(f: Any) -> str:
     if f is getattr(sys.modules.get("scipy.special"), "expit", None):
         return "expit"
     return _NAMES.get(f) or (f.__name__ if f is vars(np).get(f.__name__, 0) else "")
+
+
+def _repeats(x: Region) -> bool:
+    return any(n > 1 and not stride for n, stride in zip(x.shape, x.strides))
 
 
 def _is_native(node: Node) -> bool:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from typing import Any
 
 import numpy as np
 
+from ...core.values.aliases import DType, Function, NDArray, Shape, Value
 from ..graph import Node
 
-Shape = tuple[int, ...]
 CODES = {np.dtype(np.float64): "d", np.dtype(np.float32): "f", np.dtype(np.int64): "i", np.dtype(bool): "b"}
 """The dtypes that native code handles, and the letter, or `code`, by which it names each."""
 LARGE_BYTES = 1 << 14
@@ -20,7 +20,7 @@ LARGE_BYTES = 1 << 14
 class Buffer:
     """A block of memory. It is scratch space unless it has `data`, or a `source` from which Python fills it."""
 
-    data: Any = None
+    data: NDArray | None = None
     source: Node | None = None
     initial: Buffer | None = None
     """A number to fill it with before it is first used."""
@@ -32,10 +32,12 @@ class Buffer:
     """The first and the last kernel or step that needs its memory."""
     slot: int | None = None
     """If it lies outside the workspace, the place at the head of the workspace that holds its address."""
+    moves = False
+    """Whether it is a cursor: a loop points its slot at another row of an array for each step."""
     start = 0
     """Its offset in the workspace, in bytes."""
 
-    def __init__(self, dtype: np.dtype[Any], count: int) -> None:
+    def __init__(self, dtype: DType, count: int) -> None:
         self.dtype, self.count = dtype, count
 
     @property
@@ -56,7 +58,7 @@ class Region:
         self.buffer, self.offset, self.shape, self.strides = buffer, offset, shape, strides
 
     @staticmethod
-    def new(dtype: np.dtype[Any], shape: Shape) -> Region:
+    def new(dtype: DType, shape: Shape) -> Region:
         if not shape:
             return Region(Buffer(dtype, 1), 0, (), ())
         return Region(Buffer(dtype, math.prod(shape)), 0, shape, dense_strides(shape))
@@ -75,7 +77,7 @@ class Region:
         """Whether it is all of its buffer, in C order."""
         return self.is_dense() and not self.offset and math.prod(self.shape) == self.buffer.count
 
-    def indexed(self, index: tuple[Any, ...]) -> Region:
+    def indexed(self, index: tuple[Value, ...]) -> Region:
         """The part that a basic index selects. Slices are given as tuples."""
         offset, axis, shape, strides = self.offset, 0, [], []
         for part in index:
@@ -98,7 +100,7 @@ class Region:
                 axis += 1
         return Region(self.buffer, offset, (*shape, *self.shape[axis:]), (*strides, *self.strides[axis:]))
 
-    def viewed(self, f: Any) -> Region | None:
+    def viewed(self, f: Function) -> Region | None:
         """The view that `f` makes of it, or None if `f` would copy. `f` is tried on a dummy array of bytes."""
         memory = np.empty(self.buffer.count, np.uint8)
         view = f(np.ndarray(self.shape, np.uint8, memory, self.offset, self.strides))
@@ -109,6 +111,18 @@ class Region:
 @functools.lru_cache(maxsize=1024)
 def dense_strides(shape: Shape) -> Shape:
     return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+
+
+class Head:
+    """The start of the workspace, in words. One holds two flags. The others are slots for addresses and counts."""
+
+    def __init__(self) -> None:
+        self.flags, self.words = Buffer(np.dtype(bool), 2), Buffer(np.dtype(np.int64), 1)
+        self.new_slot = itertools.count(1).__next__
+        self.mismatch = Region(self.flags, 0, (), ())
+        """Set by a guard that fails."""
+        self.unusual = Region(self.flags, 1, (), ())
+        """Set on meeting a case that is left to NumPy, such as a singular matrix."""
 
 
 class Statement:
@@ -137,27 +151,37 @@ class Statement:
         self.shape, self.target, self.sources = shape, accesses[0], accesses[1:]
 
 
-class RowStatement(Statement):
-    """A "gather", "scatter" or "scatter_add" of whole rows, between dense arrays. It is a kernel by itself.
+class Procedure(Statement):
+    """A kernel by itself, which `procedures` writes from its `options`. It gets the address of each of its arrays.
 
-    Its shape is the number of rows that are picked, the length of a row, and the number of rows to pick from.
+    It may read its target too. Its shape only tells how much work it is.
     """
 
-    __slots__ = ()
+    __slots__ = ("options",)
 
-    def __init__(self, instruction: str, shape: Shape, target: Region, data: Region, numbers: Region) -> None:
-        self.instruction, self.code, self.reduces, self.shape = instruction, CODES[target.buffer.dtype], False, shape
-        self.target = target.buffer, target.offset, ()
-        self.sources = [(x.buffer, x.offset, ()) for x in (data, numbers)]
+    def __init__(self, instruction: str, options: tuple[int, ...], work: int, target: Region, *sources: Region) -> None:
+        self.instruction, self.options, self.shape = instruction, options, (work,)
+        self.code, self.reduces = CODES[target.buffer.dtype], False
+        self.target, self.sources = (target.buffer, target.offset, ()), [(x.buffer, x.offset, ()) for x in sources]
+
+
+class Boundary(Procedure):
+    """The start of a loop of `length` steps, or with a length of 0 its end. No statement may move across it."""
+
+    __slots__ = ("length",)
+    length: int
 
 
 class Step:
     """A node that Python computes, into `out` if that is given. With no node, the start of the call."""
 
-    __slots__ = ("node", "out", "reads", "views", "writes")
+    __slots__ = ("node", "out", "reads", "regions", "views", "writes")
 
-    def __init__(self, node: Node | None, reads: list[Buffer], out: Region | None = None) -> None:
-        self.node, self.reads, self.out = node, reads, out
+    def __init__(self, node: Node | None, regions: dict[Node, Region], out: Region | None = None) -> None:
+        self.node, self.out = node, out
+        self.regions = regions
+        """Those of its operands that it finds in the workspace."""
+        self.reads = [region.buffer for region in regions.values()]
         self.writes: list[Buffer] = [] if out is None else [out.buffer]
         self.views: list[Node] = []
         """Views of its result, which cost nothing to make at once."""

@@ -137,8 +137,8 @@ def _opaque(recorder: Recorder, call: Call, operands: tuple[Node, ...], y: Any) 
     add = recorder.graph.add
     own = private_copy if call.passing else lambda x: x  # the user's code may reuse the array that it returned
     if is_numeric(y):
-        return recorder.wrap(own(y), add(CALL, call.run, operands, None, y))
-    whole, places = add(CALL, call.run, operands, None, []), iter(range(len(call.expected)))
+        return recorder.wrap(own(y), add(CALL, call.run, operands, bool(call.passing), y))
+    whole, places = add(CALL, call.run, operands, bool(call.passing), []), iter(range(len(call.expected)))
 
     def part(path: Any, leaf: Any) -> Any:
         pick = operator.itemgetter(next(places))

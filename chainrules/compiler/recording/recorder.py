@@ -51,7 +51,7 @@ class Recorder(Trace):
 
     def __init__(self, watch: Watch, randomness: Randomness) -> None:
         super().__init__()
-        self._watch, self.randomness, self.tallies = watch, randomness, frozenset(watch.tallies)
+        self.watch, self.randomness, self.tallies = watch, randomness, frozenset(watch.tallies)
         self.graph = Graph()
         self.classes: Any = CLASSES if watch.names.keys().isdisjoint(_TYPE_TESTS) else DISGUISED_CLASSES
         self.flaw: str | None = None
@@ -110,11 +110,28 @@ class Recorder(Trace):
             if always_replayed:
                 self.randomness.impure_call = impure_call
 
+    @property
+    def is_recording(self) -> bool:
+        return self.live and not self._suspended
+
+    @contextlib.contextmanager
+    def standing_for_all_steps(self) -> Iterator[None]:
+        """For the step of a loop, where a flaw spoils this run's result too."""
+        before = self.flaw, self.randomness.impure_call
+        self.flaw = self.randomness.impure_call = None
+        try:
+            yield
+            if flaw := self.flaw or self.randomness.impure_call:
+                self.failure = Unrecordable(flaw)
+                raise self.failure
+        finally:
+            self.flaw, self.randomness.impure_call = before
+
     def require_constant(self, x: Any, key: int, everything: bool = False) -> None:
         """An opaque call is about to read `x`. Its replays will see the final state, so `x` may not change from now."""
         if key not in self._watches:
             try:
-                watch = Watch([x], self._watch, everything)
+                watch = Watch([x], self.watch, everything)
             except Unrecordable as error:
                 self.abandon(str(error))
             self._watches[key] = x, watch
@@ -124,11 +141,11 @@ class Recorder(Trace):
 
     def forbid_writes(self, x: TracedArray, alias: Any = None) -> None:
         """In a plain run `x` would share memory with the caller's array, or with `alias`, so neither may change."""
-        self._unwritable.append((x.root, _count_writes(x.root), alias, private_copy(alias)))
+        self._unwritable.append((x.root, count_writes(x.root), alias, private_copy(alias)))
 
     def check_unchanged(self) -> None:
         for root, writes, alias, copy in self._unwritable:
-            if _count_writes(root) != writes or (alias is not None and not same_bits(alias, copy)):
+            if count_writes(root) != writes or (alias is not None and not same_bits(alias, copy)):
                 shared = "an argument" if alias is None else "an array that it has passed to np.asarray"
                 raise Unrecordable(f"it writes to {shared}. Write to a copy")
         if self._state_changed or not all(watch.holds() for _, watch in self._watches.values()):
@@ -246,7 +263,7 @@ class Recorder(Trace):
         target[...] = new  # type: ignore[index]
 
 
-def _count_writes(root: TracedArray) -> int:
+def count_writes(root: TracedArray) -> int:
     return root.memory.writes if root.memory else 0
 
 

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..graph import CONSTANT, INPUT, UPDATE, VIEW, Graph, Node
+from ..graph import CONSTANT, SLICE, UPDATE, VIEW, Graph, Node
 
 
 class Lifetimes:
     def __init__(self, graph: Graph, results: Iterable[Node]) -> None:
-        nodes = graph.nodes
+        nodes, self._inputs = graph.nodes, set(graph.inputs)
         self.last: dict[Node, int] = {operand: i for i, node in enumerate(nodes) for operand in node.operands}
         """The position of the last node that reads each value directly. Results are read after all of them."""
         self.last.update(dict.fromkeys(results, len(nodes)))
@@ -38,8 +38,9 @@ class Lifetimes:
         for i, node in enumerate(nodes):
             if node.op is UPDATE:
                 old, *others = node.operands
-                if until[old] == i and old not in others and old.op not in (INPUT, CONSTANT) and old not in roots:
+                if until[old] == i and old not in others and self.owns_memory(old):
                     self.in_place.add(node)
 
     def owns_memory(self, node: Node) -> bool:
-        return node.op not in (INPUT, CONSTANT) and (node.op is not VIEW or node in self.copied)
+        borrowed = node.op is CONSTANT or node.op is SLICE or node in self._inputs
+        return not borrowed and (node.op is not VIEW or node in self.copied)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import CONSTANT, GUARD, MAP, UPDATE, Graph, Node, nodes_in
+from ..graph import CONSTANT, END, FINAL, GUARD, LOOP, LOOPING, MAP, SLICE, STACK, UPDATE, Graph, Loop, Node, nodes_in
 from .lifetimes import Lifetimes
 from .source import Source, define, require
 
@@ -22,8 +22,24 @@ def build(graph: Graph, result: Any) -> Callable[..., Any]:
     def name(node: Node) -> str:
         return source.refer(node.option) if node.op is CONSTANT else source.variable(node)
 
+    steps: list[str] = []  # the variable of each open loop
     for i, node in enumerate(graph.nodes):
         operands = [name(operand) for operand in node.operands]
+        if node.op is LOOP:
+            steps.append(name(node))
+            _begin_loop(source, node.option, steps[-1], name)
+        elif node.op is END:
+            _end_loop(source, node, operands, lifetimes)
+            steps.pop()
+        elif node.op is SLICE:
+            python = "" if issubclass(node.kind, (np.ndarray, np.generic)) else ".item()"
+            source.lines.append(f"{name(node)} = {operands[0]}[{steps[-1]}]{python}")
+        elif node.op is STACK:
+            source.lines.append(f"{name(node)}[{steps[-1]}] = {operands[0]}")
+        elif node.op is FINAL:
+            source.lines.append(f"{name(node)} = {name(node.option)}")
+        if node.op in LOOPING:
+            continue
         dead = [
             x for x in dict.fromkeys(node.operands) if lifetimes.last[x] == i and x.op is not CONSTANT and is_large(x)
         ]
@@ -37,6 +53,25 @@ def build(graph: Graph, result: Any) -> Callable[..., Any]:
     returned = source.build(result, lambda node: source.result(node, name(node), lifetimes.owns_memory(node)))
     source.lines.append(f"return {returned}")
     return define(source.code(), source.namespace, quiet=True)
+
+
+def _begin_loop(source: Source, loop: Loop, step: str, name: Callable[[Node], str]) -> None:
+    for carry in loop.carries:
+        first = name(carry.operands[0])
+        source.lines.append(f"{name(carry)} = {source.copy(first) if carry.kind is np.ndarray else first}")
+    for stack in loop.stacks:
+        source.lines.append(f"{name(stack)} = {source.call(np.empty, *map(source.refer, (stack.shape, stack.dtype)))}")
+    source.begin_loop(step, range(loop.length)[:: -1 if loop.reverse else 1])
+
+
+def _end_loop(source: Source, end: Node, operands: list[str], lifetimes: Lifetimes) -> None:
+    """Each carry gets memory of its own, which the next step may overwrite."""
+    carries, values = end.option.carries, []
+    for node, value, _ in zip(end.operands, operands, carries):
+        own = lifetimes.owns_memory(node) and end.operands.count(node) == 1
+        values.append(value if own or node.kind is not np.ndarray else source.copy(value))
+    source.lines.append(f"[{', '.join(map(source.variable, carries))}] = {', '.join(values)}," if carries else "pass")
+    source.end_loop()
 
 
 def expression(source: Source, node: Node, operands: list[str], lifetimes: Lifetimes, in_place: bool) -> str:

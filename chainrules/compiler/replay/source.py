@@ -24,6 +24,7 @@ class Source:
         self.namespace: dict[str, Any] = {}
         self.lines: list[str] = []
         self._names: dict[Any, str] = {}
+        self._loops: list[int] = []
         self._returned: set[Node] = set()
         self._parameters = [self.variable(node) for node in inputs]
 
@@ -38,6 +39,14 @@ class Source:
 
     def call(self, f: Callable[..., Any], *operands: str) -> str:
         return f"{self.refer(f)}({', '.join(operands)})"
+
+    def begin_loop(self, variable: str, steps: range) -> None:
+        self.lines.append(f"for {variable} in {self.refer(steps)}:")
+        self._loops.append(len(self.lines))
+
+    def end_loop(self) -> None:
+        start = self._loops.pop()
+        self.lines[start:] = [f"    {line}" for line in self.lines[start:]]
 
     def copy(self, array: str) -> str:
         return self.call(np.array, array)

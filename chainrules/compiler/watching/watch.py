@@ -34,6 +34,7 @@ from ...core.dispatch.primitive import Primitive
 from ...core.dispatch.registry import current_registry
 from ...core.dispatch.rule import Rule
 from ...core.projection import custom_projections
+from ...core.values.aliases import Value
 from ...core.values.arrays import TracerBase
 from ...core.values.structs import struct_of
 from ...core.values.trees import map_leaves
@@ -63,10 +64,17 @@ class Watch:
     """The state that can be reached from `roots`. `holds()` tells whether it is still as it was.
 
     The compiled function has one. So has each thing that an opaque call is given, with the former as its `outer`. With
-    `everything`, all attributes are watched, as they must be for objects that are passed to unknown code.
+    `everything`, all attributes are watched, as they must be for objects that are passed to unknown code. Tracers
+    are refused, unless there is a list of `tracers` to add them to.
     """
 
-    def __init__(self, roots: Iterable[Any], outer: Watch | None = None, everything: bool = False) -> None:
+    def __init__(
+        self,
+        roots: Iterable[Any],
+        outer: Watch | None = None,
+        everything: bool = False,
+        tracers: list[Value] | None = None,
+    ) -> None:
         self.snapshot = Snapshot()
         self.holds = self.snapshot.holds
         self.generators: list[Any] = []
@@ -84,7 +92,7 @@ class Watch:
         self._named: list[tuple[str | None, object]] = []
         """The variables and attributes that the code reads, with their values. A primitive's body has no name."""
         self._hidden: set[int] = set()
-        self._outer = outer
+        self._outer, self._tracers = outer, tracers
         self._constructors: list[Any] = []
         """Those of classes that the code doesn't name. They are visited only if it uses one of `_CONSTRUCTION`."""
         self._assigned: set[str] = set()
@@ -184,9 +192,12 @@ class Watch:
             self.generators.append(x)
             self.impure |= cls.__name__ == "SystemRandom"
         elif issubclass(cls, TracerBase):
-            if not issubclass(cls, Recorded) or x.owner.live:
+            if issubclass(cls, Recorded) and not x.owner.live:
+                self._pending.append(x.value)
+            elif self._tracers is None:
                 raise Unrecordable("it reads a traced value that isn't among its arguments")
-            self._pending.append(x.value)
+            else:
+                self._tracers.append(x)
         elif issubclass(cls, Primitive):
             self._follow(None, x.body)
             self._pending += self._rules.get(x.function, ())

@@ -1,0 +1,171 @@
+"""A loop under a differentiation or a `vmap` is another loop, whose step is the transform of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from ...core import HasForwardMode, HasReverseMode, RuleConfig, frule, part_at, primitive, rrule
+from ...core.dispatch.terms import MACHINERY, declare_terms
+from ...core.values.aliases import AnyTangent, Array, Function, Pullback
+from ...core.values.arrays import PYTHON_DTYPES, dtype_of, example_of, is_inexact
+from ...core.zeros import NO_TANGENT, ZERO, AbstractZero
+from ...engine.transforms import jvp, vjp
+from ...tracing.boundary import ordinary_leaf
+from ...tracing.traced import Traced
+from ..recording.looping import Arrays, Scan, record_loop
+
+T = TypeVar("T")
+Results = tuple[Arrays, Arrays]
+Operands = Sequence[Arrays]
+"""The carry, the `xs` or their rows, and the constants."""
+
+declare_terms(__name__, MACHINERY)
+
+
+def rolled(scan: Scan, carry: Arrays, xs: Arrays, constants: Arrays) -> Results:
+    """The last carry and the stacked results. The innermost trace among the operands decides how."""
+    tracers = [x for x in (*carry, *xs, *constants) if isinstance(x, Traced)]
+    for x in tracers:
+        x.held()  # a view may have changed its trace
+    trace = max((x.owner for x in tracers), key=lambda trace: trace.level, default=scan.how.recorder)
+    if trace.differentiates:
+        return scan_call(scan, carry, xs, constants)
+    return record_loop(scan, carry, xs, constants)
+
+
+@primitive
+def scan_call(scan: Scan, carry: Arrays, xs: Arrays, constants: Arrays) -> Results:
+    return rolled(scan, carry, xs, constants)
+
+
+class _Spread(BaseException):
+    """A transform has reached a further part of the carry. It is no `Exception`, so that no step can catch it."""
+
+
+class Reach:
+    """The places of the operands that a transform reaches. Those of the carry grow, until a step adds no more."""
+
+    def __init__(self, operands: Operands, reached: Callable[[int, int, Array], bool]) -> None:
+        self.places = [[i for i, x in enumerate(group) if reached(g, i, x)] for g, group in enumerate(operands)]
+
+    def settled(self, attempt: Callable[[], T]) -> T:
+        while True:
+            try:
+                return attempt()
+            except _Spread as spread:
+                if spread.args[0] is not self:
+                    raise
+
+    def of(self, operands: Operands) -> list[Arrays]:
+        return [_at(group, places) for group, places in zip(operands, self.places)]
+
+    def step(self, scan: Scan, operands: Operands) -> Callable[[list[Arrays]], Results]:
+        """The step as a function of the reached operands alone."""
+
+        def partial_step(given: list[Arrays]) -> Results:
+            carry, y = scan.step(*map(_replaced, operands, self.places, given))
+            owners = {x.owner for group in given for x in group if isinstance(x, Traced)}
+            traced = [i for i, x in enumerate(carry) if isinstance(x, Traced) and x.held()[1] is not None]
+            if more := [i for i in traced if carry[i].owner in owners and i not in self.places[0]]:
+                self.places[0] += more
+                raise _Spread(self)
+            return carry, y
+
+        return partial_step
+
+
+def _at(values: Sequence[T], places: Iterable[int]) -> list[T]:
+    return [values[i] for i in places]
+
+
+def _replaced(values: Sequence[T], places: Iterable[int], new: Iterable[T]) -> list[T]:
+    changes = dict(zip(places, new, strict=True))
+    return [changes.get(i, x) for i, x in enumerate(values)]
+
+
+def _dense(x: Array, dx: AnyTangent) -> Array:
+    """A tangent in the form in which `jvp` and `vjp` return them, so that a carry keeps its class."""
+    return ordinary_leaf(x, None if isinstance(dx, AbstractZero) else dx)
+
+
+@frule.register(scan_call, config=HasForwardMode)
+def scan_frule(
+    config: RuleConfig, tangents: AnyTangent, f: Function, scan: Scan, *operands: Arrays
+) -> tuple[Results, AnyTangent]:
+    """One loop that carries the tangents beside the values."""
+    given = [[part_at(t, (i,)) for i in range(len(group))] for t, group in zip(tangents[2:], operands)]
+    reach = Reach(operands, lambda g, i, x: not isinstance(given[g][i], AbstractZero))
+    counts, width = [len(group) for group in operands], 0
+
+    def step(*both: Arrays) -> Results:
+        nonlocal width
+        values = [group[:n] for group, n in zip(both, counts)]
+        moved = [group[n:] for group, n in zip(both, counts)]
+        (carry, y), (dcarry, dy) = jvp(reach.step(scan, values), (reach.of(values),), (moved,))
+        width = len(y)
+        return carry + _at(dcarry, reach.places[0]), y + [t for x, t in zip(y, dy) if is_inexact(x)]
+
+    def attempt() -> Results:
+        moved = [list(map(_dense, *pair)) for pair in zip(reach.of(operands), reach.of(given))]
+        return rolled(Scan(step, scan.how), *(group + more for group, more in zip(operands, moved)))
+
+    both, ys = reach.settled(attempt)
+    carry, ys, dys = both[: counts[0]], ys[:width], ys[width:]
+    dcarry = _replaced([ZERO] * len(carry), reach.places[0], both[counts[0] :])
+    return (carry, ys), (dcarry, _replaced([ZERO] * width, [i for i, y in enumerate(ys) if is_inexact(y)], dys))
+
+
+@rrule.register(scan_call, config=HasReverseMode)
+def scan_rrule(config: HasReverseMode, f: Function, scan: Scan, *operands: Arrays) -> tuple[Results, Pullback]:
+    """The loop keeps each step's carry. A second loop goes back, and makes each step again to pull back through it."""
+    (first, xs, constants), how = operands, scan.how
+    reach = Reach(operands, lambda g, i, x: is_inexact(x) and config.wants(x))  # type: ignore[attr-defined]
+    count = len(first)
+
+    def keeping_step(carry: Arrays, x: Arrays, constants: Arrays) -> Results:
+        following, y = scan.step(carry, x, constants)
+        return following, carry + y + following * how.may_vary
+
+    last, kept = rolled(Scan(keeping_step, how), *operands)
+    carries, ys = kept[:count], kept[count : len(kept) - count * how.may_vary]
+    outcomes = kept[count:] * how.may_vary
+    python = {len(xs) + i for i, x in enumerate(first) if type(example_of(x)) in PYTHON_DTYPES}
+
+    def scan_pullback(cotangent: AnyTangent) -> tuple[AnyTangent, ...]:
+        dlast, dys = ([part_at(cotangent, (g, i)) for i in range(len(group))] for g, group in enumerate((last, ys)))
+        used = [i for i, dy in enumerate(dys) if not isinstance(dy, AbstractZero)]
+
+        def step_back(sums: Arrays, row: Arrays, constants: Arrays) -> Results:
+            rest, cut = iter(row), len(reach.places[0])
+            x, carry, dy, outcome = ([next(rest) for _ in group] for group in (xs, carries, used, outcomes))
+            values = carry, x, constants
+            (following, y), pullback = vjp(reach.step(scan, values), reach.of(values))
+            if not all(map(_repeats, y + following, outcome)):
+                how.recorder.abandon("the step of a scan gives another result when it is run again")
+            seeds = _replaced([ZERO] * count, reach.places[0], sums[:cut]), _replaced([ZERO] * len(y), used, dy)
+            ((dcarry, dx, dconstants),) = pullback(seeds)
+            return dcarry + [_dense(*pair) for pair in zip(dconstants, map(np.add, sums[cut:], dconstants))], dx
+
+        def attempt() -> Results:
+            sums = [_dense(last[i], dlast[i]) for i in reach.places[0]]
+            sums += [_dense(constants[i], ZERO) for i in reach.places[2]]
+            back = Scan(step_back, how._replace(reverse=not how.reverse, python=how.python | python))
+            return rolled(back, sums, xs + carries + _at(dys, used) + outcomes, constants)
+
+        sums, dxs = reach.settled(attempt)
+        cut = len(reach.places[0])
+        found = zip(operands, reach.places, (sums[:cut], dxs, sums[cut:]))
+        return NO_TANGENT, NO_TANGENT, *(_replaced([ZERO] * len(group), at, new) for group, at, new in found)
+
+    return (last, ys), scan_pullback
+
+
+def _repeats(now: Array, before: Array) -> bool:
+    """Whether a step has given the same result again, but for rounding."""
+    if not is_inexact(now):
+        return bool(np.all(now == before))
+    rounding = np.sqrt(np.finfo(dtype_of(now)).eps) * (np.abs(before) + np.abs(now) + np.finfo(dtype_of(now)).eps)
+    return not np.any(np.abs(now - before) > rounding)
