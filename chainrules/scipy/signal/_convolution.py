@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,24 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ... import as_array
 from .._arrays import bordered
 from .._convolving import Axes, convolution, reversed_conjugate
-from .._mirrors import Array, mirrored
+from .._mirrors import Array, Function, mirrored
+from .._values import constant_call
+
+
+def _mirrored(original: Function, *factors: int) -> Function:
+    """If an operand at one of these positions is empty, the result is a constant, of whatever shape SciPy gives it."""
+
+    def decorate(definition: Function) -> Any:
+        @functools.wraps(definition)
+        def unless_empty(in1: Any, in2: Any, *args: Any, **kwargs: Any) -> Array:
+            pair = as_array(in1), as_array(in2)
+            if any(0 in np.shape(pair[i]) for i in factors):
+                return constant_call(original, *pair, *args, **kwargs)
+            return definition(*pair, *args, **kwargs)
+
+        return mirrored(original)(unless_empty)
+
+    return decorate
 
 
 def _operands(in1: Any, in2: Any, mode: str) -> tuple[Array, Array]:
@@ -49,7 +67,7 @@ def _convolve(a: Array, b: Array, mode: str, method: str, axes: Any = None) -> A
     return y[tuple(slice((have - n) // 2, (have - n) // 2 + n) for have, n in zip(y.shape, a.shape))]
 
 
-@mirrored(scipy.signal.convolve)
+@_mirrored(scipy.signal.convolve, 0, 1)
 def convolve(in1: Array, in2: Array, mode: str = "full", method: str = "auto") -> Array:
     a, b = _operands(in1, in2, mode)
     if method not in ("auto", "direct", "fft"):
@@ -59,17 +77,17 @@ def convolve(in1: Array, in2: Array, mode: str = "full", method: str = "auto") -
     return _convolve(a, b, mode, method)
 
 
-@mirrored(scipy.signal.correlate)
+@_mirrored(scipy.signal.correlate, 0, 1)
 def correlate(in1: Array, in2: Array, mode: str = "full", method: str = "auto") -> Array:
     return convolve(in1, reversed_conjugate(as_array(in2)), mode, method)
 
 
-@mirrored(scipy.signal.fftconvolve)
+@_mirrored(scipy.signal.fftconvolve, 0, 1)
 def fftconvolve(in1: Array, in2: Array, mode: str = "full", axes: Any = None) -> Array:
     return _convolve(*_operands(in1, in2, mode), mode, "fft", axes)
 
 
-@mirrored(scipy.signal.oaconvolve)
+@_mirrored(scipy.signal.oaconvolve, 0, 1)
 def oaconvolve(in1: Array, in2: Array, mode: str = "full", axes: Any = None) -> Array:
     return _convolve(*_operands(in1, in2, mode), mode, "overlap-add", axes)
 
@@ -100,11 +118,11 @@ def _planar(in1: Any, in2: Any, mode: str, boundary: str, fillvalue: Any, correl
     return np.conj(y) if correlating and swapped else y  # SciPy conjugates the smaller operand, whichever it is
 
 
-@mirrored(scipy.signal.convolve2d)
+@_mirrored(scipy.signal.convolve2d, 1)
 def convolve2d(in1: Array, in2: Array, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Array:
     return _planar(in1, in2, mode, boundary, fillvalue, correlating=False)
 
 
-@mirrored(scipy.signal.correlate2d)
+@_mirrored(scipy.signal.correlate2d, 1)
 def correlate2d(in1: Array, in2: Array, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Array:
     return _planar(in1, in2, mode, boundary, fillvalue, correlating=True)

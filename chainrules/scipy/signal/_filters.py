@@ -23,6 +23,8 @@ def filtered(b: Array, a: Array, x: Array) -> Array:
 
 def _delayed_sum(taps: Array, x: Array) -> Array:
     """taps * x, cut to the length of x."""
+    if not x.size:
+        return taps[0] * x
     if x.ndim == 1:
         return strong_convolution(x, taps, "full", "direct", (0,))[: len(x)]
     size = x.shape[-1]
@@ -32,6 +34,8 @@ def _delayed_sum(taps: Array, x: Array) -> Array:
 
 def _lagged_products(g: Array, x: Array, count: int) -> Array:
     """The sums of g[n] conj(x[n - lag]), for each lag below `count`."""
+    if not x.size:
+        return np.zeros(count, g.dtype)
     g, x = (np.ravel(_to_length(v, v.shape[-1] + count - 1)) for v in (g, x))
     return strong_convolution(g, reversed_conjugate(x[: len(x) - count + 1]), "valid", "direct", (0,))
 

@@ -29,7 +29,7 @@ def _root(total: Array, p: Any) -> Array:
 
 def chebyshev(u: Array, v: Array, w: Any = None) -> Array:
     gaps = np.abs(u - v)
-    return np.max(gaps if w is None else np.where(_weights(w, u) > 0, gaps, 0), axis=-1)
+    return np.max(gaps if w is None else np.where(_weights(w, u) > 0, gaps, 0), axis=-1, initial=0)
 
 
 def minkowski(u: Array, v: Array, p: Any = 2, w: Any = None) -> Array:
@@ -43,6 +43,8 @@ def minkowski(u: Array, v: Array, p: Any = 2, w: Any = None) -> Array:
 
 
 def correlation(u: Array, v: Array, w: Any = None, centered: bool = True) -> Array:
+    if not u.shape[-1]:
+        return np.sum(u * v, axis=-1) * np.nan
     if centered:
         count = _total(np.ones(u.shape[-1], np.result_type(u.dtype, 1.0)), w)
         u, v = (x - _total(x, w)[..., None] / count for x in (u, v))
@@ -57,10 +59,10 @@ def canberra(u: Array, v: Array, w: Any = None) -> Array:
     return _total(np.abs(u - v) / np.where(sizes == 0, np.inf, sizes), w)
 
 
-def jensenshannon(p: Array, q: Array) -> Array:
-    p, q = (x / np.sum(x, axis=-1, keepdims=True) for x in (p, q))
+def jensenshannon(p: Array, q: Array, *, axis: int = -1) -> Array:
+    p, q = (x / np.sum(x, axis, keepdims=True) for x in (p, q))
     middle = (p + q) / 2
-    return _root(np.sum(sp.rel_entr(p, middle) + sp.rel_entr(q, middle), axis=-1) / 2, 2)
+    return _root(np.sum(sp.rel_entr(p, middle) + sp.rel_entr(q, middle), axis) / 2, 2)
 
 
 METRICS: dict[str, Function] = {

@@ -160,7 +160,7 @@ sqeuclidean = _vector_mirror("sqeuclidean")
 
 @mirrored(scipy.spatial.distance.jensenshannon)
 def jensenshannon(p: Array, q: Array, base: Any = None, *, axis: int = 0, keepdims: bool = False) -> Array:
-    y = _METRICS["jensenshannon"](*(np.moveaxis(as_array(x), axis, -1) for x in (p, q)))
+    y = _METRICS["jensenshannon"](as_array(p), as_array(q), axis=axis)
     y = y if base is None else y / np.log(base) ** 0.5
     return np.expand_dims(y, axis) if keepdims else y
 

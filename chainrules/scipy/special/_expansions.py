@@ -70,12 +70,15 @@ def _limit(f: Function, expansion: Function, orders: tuple[int, ...], args: list
     return result
 
 
-def expansion_derivative(f: Function, count: int, regions: Function, verify: bool = False) -> Any:
+def expansion_derivative(
+    f: Function, count: int, regions: Function, verify: bool = False, density: Function | None = None
+) -> Any:
     """A primitive `g(*args, orders=...)`: `f` differentiated `orders[i]` times in the i-th of its `count` arguments.
 
     `regions(*args)` gives pairs (mask, expansion), and each entry uses the first pair whose mask is true there. An
     expansion may differ from `f` by a constant; None means that `f` is constant in the region. With `verify`, the
-    expansion's value must equal that of `f`, which catches cancellation.
+    expansion's value must equal that of `f`, which catches cancellation. `density` is the partial of `f` in its
+    last argument, for the edges of a support, where `f` is constant in the others alone.
     """
 
     def derivative(*args: Array, orders: tuple[int, ...]) -> Array:
@@ -90,7 +93,13 @@ def expansion_derivative(f: Function, count: int, regions: Function, verify: boo
                 chosen, left = left & mask, left & ~mask
                 if chosen.any():
                     parts = [x[chosen] for x in arrays]
-                    result[chosen] = _limit(f, expansion, orders, parts, verify) if expansion else 0
+                    if expansion:
+                        result[chosen] = _limit(f, expansion, orders, parts, verify)
+                    elif density and orders[-1]:
+                        rest = (*orders[:-1], orders[-1] - 1)
+                        result[chosen] = _derivative(lambda depth, *x: density(*x), 1, rest, parts)
+                    else:
+                        result[chosen] = 0
         if left.any():
             raise _refusal(f.__name__, [x[left] for x in arrays], "no expansion converges there")
         return result.astype(dtype)[()]

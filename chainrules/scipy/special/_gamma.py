@@ -10,6 +10,7 @@ import numpy as np
 from ... import as_array, non_differentiable, scalar_rule, strong_multiply
 from .. import _ufuncs as sp
 from .._mirrors import Array, mirror, mirrored, opaque, unsupported
+from .._values import known_false
 from ._expansions import expansion_derivative
 from ._recurrences import nested_sums, term_numbers
 
@@ -91,6 +92,15 @@ def _ratio_slope(y: Array, z: Array, m: Array, factor: Array) -> Array:
     return np.where(_near_pole(z) & ~_near_pole(z + m) & np.isfinite(vanishing), vanishing, y * psi_step(z, m))
 
 
+def _beta_slope(y: Array, a: Array, b: Array) -> Array:
+    """The slope in a. Beta has a zero where gamma(a + b) alone has a pole."""
+    slope, near = -y * psi_step(a, b), _near_pole(a + b) & ~_near_pole(a)
+    if known_false(near):
+        return slope
+    vanishing = y * sp.psi(a) + sp.gamma(a) * sp.gamma(b) * _rgamma_slope(a + b)
+    return np.where(near & np.isfinite(vanishing), vanishing, slope)
+
+
 def _binom_in_k(y: Array, n: Array, k: Array) -> Array:
     slopes = _rgamma_slope(k + 1) * sp.rgamma(n - k + 1) - sp.rgamma(k + 1) * _rgamma_slope(n - k + 1)
     vanishing = sp.gamma(n + 1) * slopes
@@ -109,7 +119,7 @@ scalar_rule(sp.psi, lambda y, x: psi_derivative(x, n=1))
 scalar_rule(psi_derivative, lambda y, x, n: psi_derivative(x, n=n + 1))
 scalar_rule(polygamma, None, lambda y, n, x: polygamma(np.add(n, 1), x))
 scalar_rule(psi_step, lambda y, a, b, n=0: psi_step(a, b, n=n + 1), lambda y, a, b, n=0: psi_derivative(a + b, n=n + 1))
-scalar_rule(sp.beta, lambda y, a, b: -y * psi_step(a, b), lambda y, a, b: -y * psi_step(b, a))
+scalar_rule(sp.beta, _beta_slope, lambda y, a, b: _beta_slope(y, b, a))
 scalar_rule(sp.betaln, lambda y, a, b: -psi_step(a, b), lambda y, a, b: -psi_step(b, a))
 scalar_rule(sp.poch, lambda y, z, m: _ratio_slope(y, z, m, 1), lambda y, z, m: strong_multiply(y, sp.psi(z + m)))
 scalar_rule(sp.binom, lambda y, n, k: _ratio_slope(y, n - k + 1, k, sp.rgamma(k + 1)), _binom_in_k)

@@ -6,7 +6,9 @@ import numpy as np
 
 from ... import scalar_rule, strong_multiply
 from .. import _ufuncs as sp
-from .._mirrors import Array, Function, opaque_constant
+from .._mirrors import Array, Function, opaque, opaque_constant
+from .._tracers import tracer_depth
+from .._values import known_false, replaced
 from ._expansions import Regions, expansion_derivative, no_formula
 from ._recurrences import hypergeometric_series
 
@@ -35,6 +37,20 @@ hyp1f1_derivative = expansion_derivative(sp.hyp1f1, 3, _confluent_regions, verif
 hyp2f1_derivative = expansion_derivative(sp.hyp2f1, 4, _gauss_regions, verify=True)
 
 
+def _confluent_slope(y: Array, a: Array, b: Array, x: Array) -> Array:
+    """A series may end before it meets a pole in b. SciPy allows that, unless it ends at its first term."""
+    linear = (a == -1) & (b < 0) & (b == np.round(b))
+    return strong_multiply(a / b, replaced(sp.hyp1f1(a + 1, b + 1, x), linear, 1))
+
+
+def _tricomi_slope(y: Array, a: Array, b: Array, x: Array) -> Array:
+    """SciPy's U fails at some whole b below 1, where Kummer's transformation (DLMF 13.2.40) serves."""
+    u = sp.hyperu(a + 1, b + 1, x)
+    return strong_multiply(
+        -a, u if known_false(u != u) else np.where(u != u, x**-b * sp.hyperu(a - b + 1, 1 - b, x), u)
+    )
+
+
 scalar_rule(
     sp.hyp0f1,
     lambda y, b, x: hyp0f1_derivative(b, x, orders=(1, 0)),
@@ -44,7 +60,7 @@ scalar_rule(
     sp.hyp1f1,
     lambda y, a, b, x: hyp1f1_derivative(a, b, x, orders=(1, 0, 0)),
     lambda y, a, b, x: hyp1f1_derivative(a, b, x, orders=(0, 1, 0)),
-    lambda y, a, b, x: strong_multiply(a / b, sp.hyp1f1(a + 1, b + 1, x)),
+    _confluent_slope,
 )
 scalar_rule(
     sp.hyp2f1,
@@ -53,7 +69,7 @@ scalar_rule(
     lambda y, a, b, c, x: hyp2f1_derivative(a, b, c, x, orders=(0, 0, 1, 0)),
     lambda y, a, b, c, x: strong_multiply(a * b / c, sp.hyp2f1(a + 1, b + 1, c + 1, x)),
 )
-scalar_rule(sp.hyperu, *[no_formula("hyperu in a parameter")] * 2, lambda y, a, b, x: -a * sp.hyperu(a + 1, b + 1, x))
+scalar_rule(sp.hyperu, *[no_formula("hyperu in a parameter")] * 2, _tricomi_slope)
 
 
 @opaque_constant
@@ -62,6 +78,15 @@ def _below(n: Array, x: Array) -> Array:
     n = np.asarray(n)
     lower = np.where(n == 0, 0, n - 1)
     return lower.astype(np.long) if np.all(n == np.round(n)) and not np.iscomplexobj(x) else lower
+
+
+@opaque
+def _in_no_degree(slope: Array, n: Array) -> Array:
+    """`slope`, which depends on the degree in a way that its formula hides."""
+    return slope * 1
+
+
+scalar_rule(_in_no_degree, lambda y, slope, n: 1, no_formula("a polynomial in its degree"))
 
 
 def _polynomial_rule(f: np.ufunc, slope: Function, reflection: tuple[int, int] | None = None) -> None:
@@ -75,14 +100,15 @@ def _polynomial_rule(f: np.ufunc, slope: Function, reflection: tuple[int, int] |
         if reflection is not None:
             sign, shift = reflection
             factor, n = np.where(2 * n < -shift, sign, 1), np.maximum(n, -n - shift)
-        return np.where(n == 0, 0, factor * slope(n, _below(n, rest[-1]), *rest))
+        found = np.where(n == 0, 0, factor * slope(n, _below(n, rest[-1]), *rest))
+        return _in_no_degree(found, n) if tracer_depth(n) else found
 
     scalar_rule(f, *[no_formula(f"{f.__name__} in its degree or a parameter")] * (f.nin - 1), in_x)
 
 
 _polynomial_rule(sp.eval_legendre, lambda n, m, x: (n + 1) / 2 * sp.eval_jacobi(m, 1.0, 1.0, x), (1, 1))
 _polynomial_rule(sp.eval_chebyt, lambda n, m, x: n * sp.eval_chebyu(m, x))
-_polynomial_rule(sp.eval_chebyu, lambda n, m, x: 2 * sp.eval_gegenbauer(m, 2.0, x), (-1, 2))
+_polynomial_rule(sp.eval_chebyu, lambda n, m, x: np.where(n == -1, 0, 2 * sp.eval_gegenbauer(m, 2.0, x)), (-1, 2))
 _polynomial_rule(sp.eval_gegenbauer, lambda n, m, a, x: 2 * a * sp.eval_gegenbauer(m, a + 1, x))
 _polynomial_rule(sp.eval_jacobi, lambda n, m, a, b, x: (n + a + b + 1) / 2 * sp.eval_jacobi(m, a + 1, b + 1, x))
 _polynomial_rule(sp.eval_laguerre, lambda n, m, x: -sp.eval_genlaguerre(m, 1.0, x))

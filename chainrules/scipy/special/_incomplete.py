@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from ... import ArrayLike, composite_rule, scalar_rule, strong_multiply
 from .. import _ufuncs as sp
 from .._mirrors import Array, Function, opaque
+from .._values import known_false, replaced
 from ._expansions import Regions, expansion_derivative
 from ._recurrences import fraction_tails, nested_sums, term_numbers
 
@@ -29,6 +31,13 @@ scalar_rule(
     lambda y, x, j, k, rest: strong_multiply(y, np.log1p(-x)),
     lambda y, x, j, k, rest: y,
 )
+
+
+def power_product(x: Array, powers: Array, rest: Array, axis: Any) -> Array:
+    """exp(rest) prod(x**powers). An x of 0 stays out of the logarithm, in which its slope would be lost."""
+    zero = x == 0
+    y = np.exp(np.sum(sp.xlogy(powers, replaced(x, zero, 1)), axis) + rest)
+    return y if known_false(zero) else y * np.prod(np.where(zero, x**powers, 1), axis)
 
 
 def gamma_density(a: Array, x: Array) -> Array:
@@ -58,18 +67,23 @@ def _upper_gamma(depth: int, a: Array, x: Array) -> Array:
 
 def _beta_fraction(depth: int, a: Array, b: Array, x: Array) -> Array:
     """I_x(a, b) a B(a, b) / (x**a (1 - x)**b), by the continued fraction of DLMF 8.17.22."""
-    k = term_numbers(1, depth)
+    k = term_numbers(2, depth)
     m = k // 2
     numerators = np.where(k % 2 == 0, m * (b - m), -(a + m) * (a + b + m)) * x / ((a + (k - 1)) * (a + k))
-    return 1 / fraction_tails(numerators)[0]
+    return 1 / (1 - (a + b) * x / (a + 1) / fraction_tails(numerators)[0])  # in the first term, a factor a cancels
+
+
+def _beta_factor(a: Array, b: Array, x: Array) -> Array:
+    """x**a (1 - x)**b / (a b B(a, b)), in a form that is smooth where a or b is 0."""
+    return np.exp(a * np.log(x) + b * np.log1p(-x) - sp.betaln(a + 1, b + 1)) / (a + b) / (a + b + 1)
 
 
 def _lower_beta(depth: int, a: Array, b: Array, x: Array) -> Array:
-    return np.exp(a * np.log(x) + b * np.log1p(-x) - sp.betaln(a, b)) / a * _beta_fraction(depth, a, b, x)
+    return b * _beta_factor(a, b, x) * _beta_fraction(depth, a, b, x)
 
 
 def _upper_beta(depth: int, a: Array, b: Array, x: Array) -> Array:
-    return -np.exp(a * np.log(x) + b * np.log1p(-x) - sp.betaln(a, b)) / b * _beta_fraction(depth, b, a, 1 - x)
+    return -a * _beta_factor(a, b, x) * _beta_fraction(depth, b, a, 1 - x)
 
 
 def _central_t(depth: int, df: Array, t: Array) -> Array:
@@ -94,8 +108,8 @@ def _t_regions(df: Array, t: Array) -> Regions:
     return [(np.isinf(t * t) | np.isinf(df), None), (central, _central_t), (~central, _outer_t)]
 
 
-gammainc_derivative = expansion_derivative(sp.gammainc, 2, _gamma_regions)
-betainc_derivative = expansion_derivative(sp.betainc, 3, _beta_regions)
+gammainc_derivative = expansion_derivative(sp.gammainc, 2, _gamma_regions, density=gamma_density)
+betainc_derivative = expansion_derivative(sp.betainc, 3, _beta_regions, density=beta_density)
 stdtr_derivative = expansion_derivative(sp.stdtr, 2, _t_regions)
 
 
@@ -138,6 +152,15 @@ def _f_share(a: Array, b: Array) -> Array:
     return np.where(infinite, 1, a) / np.where(infinite, 1, a + b)
 
 
+def _not_negative(x: Array) -> Array:
+    """SciPy gives NaN below 0, whatever the signs of the other arguments."""
+    return replaced(x, x < 0, np.nan)
+
+
+def _f_product(dfn: Array, dfd: Array, x: Array) -> Array:
+    return replaced(dfn * _not_negative(x), (dfn <= 0) | (dfd <= 0), np.nan)
+
+
 def _f_quantile(dfn: Array, dfd: Array, p: Array) -> Array:
     return dfd * sp.betaincinv(dfn / 2, dfd / 2, p) / (dfn * sp.betainccinv(dfd / 2, dfn / 2, p))
 
@@ -146,10 +169,10 @@ _DEFINITIONS: dict[np.ufunc, Function] = {
     sp.chdtr: lambda v, x: sp.gammainc(v / 2, x / 2),
     sp.chdtrc: lambda v, x: sp.gammaincc(v / 2, x / 2),
     sp.chdtri: lambda v, p: 2 * sp.gammainccinv(v / 2, p),
-    sp.gdtr: lambda a, b, x: sp.gammainc(b, a * x),
-    sp.gdtrc: lambda a, b, x: sp.gammaincc(b, a * x),
-    sp.fdtr: lambda dfn, dfd, x: sp.betainc(dfn / 2, dfd / 2, _f_share(dfn * x, dfd)),
-    sp.fdtrc: lambda dfn, dfd, x: sp.betainc(dfd / 2, dfn / 2, dfd / (dfd + dfn * x)),
+    sp.gdtr: lambda a, b, x: sp.gammainc(b, a * _not_negative(x)),
+    sp.gdtrc: lambda a, b, x: sp.gammaincc(b, a * _not_negative(x)),
+    sp.fdtr: lambda dfn, dfd, x: sp.betainc(dfn / 2, dfd / 2, _f_share(_f_product(dfn, dfd, x), dfd)),
+    sp.fdtrc: lambda dfn, dfd, x: sp.betainc(dfd / 2, dfn / 2, 1 / (1 + _f_product(dfn, dfd, x) / dfd)),
     sp.fdtri: _f_quantile,
 }
 for _ufunc, _definition in _DEFINITIONS.items():

@@ -63,7 +63,7 @@ def _incomplete_in_m(phi: Array, m: Array, first_kind: bool) -> Array:
 def _agm_slope(y: Array, a: Array, b: Array) -> Array:
     """1 / agm(a, b) = 2 K(m) / (pi b), with m = 1 - (a / b)**2."""
     p = (a / b) ** 2
-    return 4 / np.pi * (y / b) ** 2 * a / b * _ellipk_slope(sp.ellipkm1(p), 1 - p, p)
+    return np.where(b == 0, 0, 4 / np.pi * (y / b) ** 2 * a / b * _ellipk_slope(sp.ellipkm1(p), 1 - p, p))
 
 
 elliprd_derivative = expansion_derivative(

@@ -10,21 +10,27 @@ import scipy.stats
 from ... import as_array
 from .. import _ufuncs as sp
 from .._mirrors import Array, mirrored
+from ..special._incomplete import power_product
 
 
 def _count(a: Array, axis: Any) -> int:
     return int(np.prod(a.shape if axis is None else np.take(a.shape, axis)))
 
 
+def _standardised(a: Array, axis: Any, ddof: int = 0) -> Array:
+    """As in SciPy, it is NaN for a sample whose spread is no more than the rounding of its mean."""
+    mean, spread = np.mean(a, axis, keepdims=True), np.std(a, axis, ddof=ddof, keepdims=True)
+    constant = spread <= np.finfo(spread.dtype).eps * np.abs(mean)
+    return (a - mean) / (spread * np.where(constant, np.nan, 1).astype(spread.dtype))
+
+
 def _standard_moment(a: Array, order: int, axis: Any) -> Array:
-    centred = a - np.mean(a, axis, keepdims=True)
-    return np.mean(centred**order, axis) / np.mean(centred**2, axis) ** (order / 2)
+    return np.mean(_standardised(a, axis) ** order, axis)
 
 
 @mirrored(scipy.stats.zscore)
 def zscore(a: Array, axis: Any = 0, ddof: int = 0) -> Array:
-    a = as_array(a)
-    return (a - np.mean(a, axis, keepdims=True)) / np.std(a, axis, ddof=ddof, keepdims=True)
+    return _standardised(as_array(a), axis, ddof)
 
 
 @mirrored(scipy.stats.skew)
@@ -45,7 +51,9 @@ def kurtosis(a: Array, axis: Any = 0, fisher: bool = True, bias: bool = True) ->
 @mirrored(scipy.stats.gmean)
 def gmean(a: Array, axis: Any = 0, *, weights: Any = None) -> Array:
     a = as_array(a)
-    return np.exp(np.average(np.log(a), axis, weights if weights is None else as_array(weights)))
+    a, weights = np.broadcast_arrays(a, np.ones((), a.dtype) if weights is None else as_array(weights))
+    shares = weights / np.sum(weights, axis, keepdims=True)
+    return power_product(a, shares, 0 if _count(a, axis) else np.nan, axis)
 
 
 @mirrored(scipy.stats.entropy)

@@ -78,6 +78,7 @@ geom = univariate(
     lambda p: (p > 0) & (p <= 1),
     logpmf=lambda k, p: sp.xlog1py(k - 1, -p) + np.log(p),
     pmf=lambda k, p: beta_kernel(p, 1, k - 1, 0),
+    cdf=lambda k, p: sp.betainc(1.0, k, p),
     logsf=lambda k, p: k * np.log1p(-p),
     sf=lambda k, p: beta_kernel(p, 0, k, 0),
     mean=lambda p: 1 / p,

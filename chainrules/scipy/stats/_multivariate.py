@@ -12,6 +12,7 @@ from ... import ignore_derivatives
 from .. import _ufuncs as sp
 from .._mirrors import Array, Function, unsupported
 from ..linalg import solve_triangular
+from ..special._incomplete import power_product
 from ._distribution import Distribution, mirror_frozen
 from ._univariate import as_float64
 
@@ -81,7 +82,7 @@ def _concentrations(alpha: Any) -> Array:
     return alpha
 
 
-def _dirichlet_logpdf(x: Array, alpha: Array) -> Array:
+def _dirichlet_powers(x: Array, alpha: Array) -> tuple[Array, Array, Array]:
     x, alpha = as_float64(x), _concentrations(alpha)
     if not x.ndim or x.ndim > 2 or len(alpha) - len(x) not in (0, 1):
         raise ValueError(f"x must have {len(alpha)} components or one fewer, along its first axis; it is {x.shape}.")
@@ -90,7 +91,7 @@ def _dirichlet_logpdf(x: Array, alpha: Array) -> Array:
     exponents = alpha - 1 if x.ndim == 1 else alpha[:, None] - 1
     if np.any((x < 0) | (x > 1) | ((x == 0) & (exponents < 0)) | (np.abs(np.sum(x, axis=0) - 1) > 1e-9)):
         raise ValueError("x must lie in the simplex, and not on a face where the density is infinite.")
-    return np.squeeze(np.sum(sp.xlogy(exponents, x), axis=0)) - _log_beta(alpha)
+    return np.squeeze(x.T, 0) if x.shape[1:] == (1,) else x.T, alpha - 1, -_log_beta(alpha)
 
 
 def _dirichlet_entropy(alpha: Array) -> Array:
@@ -99,7 +100,7 @@ def _dirichlet_entropy(alpha: Array) -> Array:
     return _log_beta(alpha) + (total - len(alpha)) * sp.psi(total) - np.sum((alpha - 1) * sp.psi(alpha))
 
 
-def _multinomial_logpmf(x: Array, n: Array, p: Array) -> Array:
+def _multinomial_powers(x: Array, n: Array, p: Array) -> tuple[Array, Array, Array]:
     """As in SciPy, the last probability is what the others leave."""
     x, n, p = ignore_derivatives(as_float64(x)), ignore_derivatives(as_float64(n)), as_float64(p)
     if not x.ndim or x.shape[-1] != p.shape[-1]:
@@ -109,9 +110,11 @@ def _multinomial_logpmf(x: Array, n: Array, p: Array) -> Array:
     rounding = ignore_derivatives(np.where(np.abs(last - rest) < 1e-15, last - rest, 0))
     p = np.concatenate([p[..., :-1], rest + rounding], axis=-1)
     with np.errstate(all="ignore"):
-        y = sp.gammaln(n + 1) + np.sum(sp.xlogy(x, p) - sp.gammaln(x + 1), axis=-1)
-        y = np.where(np.any((x < 0) | (x != np.floor(x)), axis=-1) | (np.sum(x, axis=-1) != n), -np.inf, y)
-        return y * np.where(np.any((p < 0) | (p > 1), axis=-1) | (n < 0), np.nan, 1)
+        ways = sp.gammaln(n + 1) - np.sum(sp.gammaln(x + 1), axis=-1)
+    possible = np.all((x >= 0) & (x == np.floor(x)), axis=-1) & (np.sum(x, axis=-1) == n)
+    invalid = np.any((p < 0) | (p > 1), axis=-1) | (n < 0)
+    p = p * np.where(invalid, np.nan, 1)[..., None]
+    return p, np.where(possible[..., None], x, 0), np.where(invalid, np.nan, np.where(possible, ways, -np.inf))
 
 
 def _multivariate(name: str, density: str, logarithm: Function, **others: Function) -> Any:
@@ -119,10 +122,24 @@ def _multivariate(name: str, density: str, logarithm: Function, **others: Functi
     return Distribution(name, getattr(scipy.stats, name), {**methods, **others})
 
 
+def _on_simplex(name: str, density: str, powers: Function, **others: Function) -> Any:
+    """A density exp(rest) prod(shares**exponents), along the last axis. `powers` gives (shares, exponents, rest)."""
+
+    def logarithm(*args: Any, **kwds: Any) -> Array:
+        shares, exponents, rest = powers(*args, **kwds)
+        return np.sum(sp.xlogy(exponents, shares), axis=-1) + rest
+
+    def product(*args: Any, **kwds: Any) -> Array:
+        shares, exponents, rest = powers(*args, **kwds)
+        return power_product(shares, exponents, rest, -1)
+
+    return _multivariate(name, density, logarithm, **{density: product}, **others)
+
+
 multivariate_normal = _multivariate("multivariate_normal", "pdf", _normal_logpdf, entropy=_normal_entropy)
 multivariate_t = _multivariate("multivariate_t", "pdf", _t_logpdf)
-dirichlet = _multivariate("dirichlet", "pdf", _dirichlet_logpdf, entropy=_dirichlet_entropy)
-multinomial = _multivariate("multinomial", "pmf", _multinomial_logpmf)
+dirichlet = _on_simplex("dirichlet", "pdf", _dirichlet_powers, entropy=_dirichlet_entropy)
+multinomial = _on_simplex("multinomial", "pmf", _multinomial_powers)
 
 mirror_frozen(
     scipy.stats.multivariate_normal(),

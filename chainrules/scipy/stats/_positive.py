@@ -28,6 +28,15 @@ def _gamma_entropy(a: Array) -> Array:
     return a + sp.gammaln(a) + (1 - a) * sp.psi(a)
 
 
+def _f_log_rest(z: Array, n: Array, d: Array) -> Array:
+    """The logarithm of the F density, without its power of z."""
+    return n / 2 * np.log(n / d) - (n + d) / 2 * np.log1p(n * z / d) - sp.betaln(n / 2, d / 2)
+
+
+def _fisk_log_tail(z: Array, c: Array) -> Array:
+    return np.where(z < 1, -np.log1p(z**c), sp.log_expit(-c * np.log(z)))
+
+
 uniform = univariate(
     "uniform",
     UNIT_INTERVAL,
@@ -115,13 +124,12 @@ invgamma = univariate(
 f = univariate(
     "f",
     HALF_LINE,
-    logpdf=lambda z, n, d: (
-        n / 2 * np.log(n / d) + sp.xlogy(n / 2 - 1, z) - (n + d) / 2 * np.log1p(n * z / d) - sp.betaln(n / 2, d / 2)
-    ),
+    logpdf=lambda z, n, d: sp.xlogy(n / 2 - 1, z) + _f_log_rest(z, n, d),
+    pdf=lambda z, n, d: beta_kernel(z, n / 2 - 1, 0, _f_log_rest(z, n, d)),
     cdf=lambda z, n, d: sp.fdtr(n, d, z),
     sf=lambda z, n, d: sp.fdtrc(n, d, z),
     ppf=lambda q, n, d: sp.fdtri(n, d, q),
-    isf=lambda q, n, d: 1 / sp.fdtri(d, n, q),
+    isf=lambda q, n, d: d * sp.betainccinv(n / 2, d / 2, q) / (n * sp.betaincinv(d / 2, n / 2, q)),
     mean=lambda n, d: np.where(d > 2, d / (d - 2), np.inf),
 )
 lognorm = univariate(
@@ -192,11 +200,12 @@ genpareto = univariate(
 fisk = univariate(
     "fisk",
     HALF_LINE,
-    logpdf=lambda z, c: np.log(c) + sp.xlogy(c - 1, z) + 2 * sp.log_expit(-c * np.log(z)),
+    logpdf=lambda z, c: np.log(c) + sp.xlogy(c - 1, z) + 2 * _fisk_log_tail(z, c),
+    pdf=lambda z, c: c * beta_kernel(z, c - 1, 0, 2 * _fisk_log_tail(z, c)),
     logcdf=lambda z, c: sp.log_expit(c * np.log(z)),
-    logsf=lambda z, c: sp.log_expit(-c * np.log(z)),
-    ppf=lambda q, c: np.exp(sp.logit(q) / c),
-    isf=lambda q, c: np.exp(-sp.logit(q) / c),
+    logsf=_fisk_log_tail,
+    ppf=lambda q, c: (q / (1 - q)) ** (1 / c),
+    isf=lambda q, c: ((1 - q) / q) ** (1 / c),
 )
 halfnorm = univariate(
     "halfnorm",

@@ -108,14 +108,19 @@ def log1p_over(c: Array, z: Array) -> Array:
     return np.where(np.abs(u) < 0.03, series, np.log1p(u) / c)
 
 
+def _extreme_log_cdf(z: Array, c: Array) -> Array:
+    """-(1 - c z)**(1 / c). Only the power has the right slope at the edge of the support."""
+    return -np.where(c * z > 0.5, (1 - c * z) ** (1 / c), np.exp(-log1p_over(-c, z)))
+
+
 genextreme = univariate(
     "genextreme",
     lambda c: (np.where(c < 0, 1 / c, -np.inf), np.where(c > 0, 1 / c, np.inf)),
     np.isfinite,
     logpdf=lambda z, c: np.where(
-        (c < 0) & (c * z == 1), -np.inf, strong_multiply(c - 1, log1p_over(-c, z)) - np.exp(-log1p_over(-c, z))
+        (c != 1) & (c * z == 1), -np.inf, strong_multiply(c - 1, log1p_over(-c, z)) + _extreme_log_cdf(z, c)
     ),
-    logcdf=lambda z, c: -np.exp(-log1p_over(-c, z)),
+    logcdf=_extreme_log_cdf,
     ppf=lambda q, c: -sp.boxcox(-np.log(q), c),
     isf=lambda q, c: -sp.boxcox(-np.log1p(-q), c),
 )
@@ -149,13 +154,14 @@ def _log_mass(a: Array, b: Array) -> Array:
     return np.where(high <= 0, left, np.log1p(-sp.ndtr(low) - sp.ndtr(-high)))
 
 
-def _truncated_quantile(log_below: Array, log_above: Array, a: Array, b: Array) -> Array:
-    """From the logarithms of the probabilities on each side: ndtr(z) = above ndtr(a) + below ndtr(b)."""
+def _truncated_quantile(below: Array, above: Array, a: Array, b: Array) -> Array:
+    """From the probabilities on each side: ndtr(z) = above ndtr(a) + below ndtr(b)."""
 
-    def from_left(log_below: Array, log_above: Array, a: Array, b: Array) -> Array:
-        return np.logaddexp(log_above + sp.log_ndtr(a), log_below + sp.log_ndtr(b))
+    def from_left(below: Array, above: Array, a: Array, b: Array) -> Array:
+        upper = sp.log_ndtr(b)
+        return upper + np.log(below + above * np.exp(sp.log_ndtr(a) - upper))
 
-    left, right = from_left(log_below, log_above, a, b), from_left(log_above, log_below, -b, -a)
+    left, right = from_left(below, above, a, b), from_left(above, below, -b, -a)
     return np.where(left < right, sp.ndtri_exp(left), -sp.ndtri_exp(right))
 
 
@@ -168,6 +174,6 @@ truncnorm = univariate(
     sf=lambda z, a, b: np.exp(_log_mass(z, b) - _log_mass(a, b)),
     logcdf=lambda z, a, b: sp.log_expit(_log_mass(a, z) - _log_mass(z, b)),
     logsf=lambda z, a, b: sp.log_expit(_log_mass(z, b) - _log_mass(a, z)),
-    ppf=lambda q, a, b: _truncated_quantile(np.log(q), np.log1p(-q), a, b),
-    isf=lambda q, a, b: _truncated_quantile(np.log1p(-q), np.log(q), a, b),
+    ppf=lambda q, a, b: _truncated_quantile(q, 1 - q, a, b),
+    isf=lambda q, a, b: _truncated_quantile(1 - q, q, a, b),
 )

@@ -135,7 +135,10 @@ class _StandardForm:
         q = as_float64(q)
         z = self.formula(method)(q, *shapes)
         for level, end in zip((0, 1) if method == "ppf" else (1, 0), self.support_ends(shapes)):
-            z = replaced(z, (q == level) & (z != end), end)
+            missed = (q == level) & (z != end)
+            if not known_false(missed):  # if only by rounding, the formula still gives the derivatives
+                gap = ignore_derivatives(end - z)
+                z = np.where(missed, np.where(np.abs(gap) < 1e-9, z + gap, end), z)
         return _nan_unless(z * scale + loc, valid & (q >= 0) & (q <= 1))
 
     def summary(self, method: str, /, *args: Any, **kwds: Any) -> Array:

@@ -2,6 +2,7 @@ import numpy as np
 from scipy import special as sp
 
 from chainrules.scipy import special
+from chainrules.scipy.special._hypergeometric import _in_no_degree
 from chainrules.testing import constant
 from tests.rules.case import Case
 from tests.scipy.case import lean
@@ -51,6 +52,7 @@ EXPANDED = [
     ((A[:, None], B), "gammainc"),
 ]
 CASES = [
+    Case(_in_no_degree, 0.3, constant(2.0)),
     *(Case(getattr(special, name), *args) for args, names in ARGUMENTS for name in names.split()),
     *(Case(f, constant(1.5), Z) for f in (sp.iv, sp.jv, sp.kv, sp.kve, sp.yv, sp.hankel1e, sp.hyp0f1)),
     *(lean(Case(getattr(special, name), *args)) for args, names in EXPANDED for name in names.split()),
