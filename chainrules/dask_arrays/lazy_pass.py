@@ -17,8 +17,7 @@ from ..core.thunks import InplaceableThunk
 from ..core.values.arrays import Spec, TracerBase, dtype_of, shape_of
 from ..engine import steps
 from ..engine.backward import BackwardPass, DebuggingPass
-from ..engine.quick.calls import pull_formula
-from ..engine.quick.linear import pull_transpose
+from ..engine.linear_calls import transpose_step
 from .blocks import Plan, on_blocks
 from .chunking import is_lazy
 from .staying_lazy import StayingLazy
@@ -52,7 +51,7 @@ class LazyPass(BackwardPass):
         """Make the step a task, unless an outer differentiation has to follow it."""
         if self.trace.nested or any(isinstance(dy, TracerBase) for dy in parts.values()):
             return False
-        if step[0] in (steps.call, pull_formula, pull_transpose):
+        if step[0] in (steps.call, steps.written, transpose_step):
             targets = {node: like for _, _, node, like in step[4]}
         elif step[0] is steps.write:
             _, _, target, _, source, shape, dtype, _ = step

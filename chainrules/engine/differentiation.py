@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..core.dispatch.lookup import find
 from ..core.dispatch.primitive import Primitive, hidden_tracer_error
 from ..core.dispatch.rule import REVERSE, Match
 from ..core.errors import TracerError, name_of, user_line
-from ..core.values.aliases import Arguments, Function, Keywords
+from ..core.values.aliases import Arguments, Function, Keywords, Value
 from ..core.values.arrays import (
     acts_differently,
     as_numbers,
@@ -27,7 +27,7 @@ from ..core.values.arrays import (
     is_array,
     is_inexact,
 )
-from ..core.values.parameters import by_position
+from ..core.values.parameters import by_position, parameters_of
 from ..core.values.trees import leaves, map_leaves
 from ..tracing.hidden_floats import require_known
 from ..tracing.inputs import Inputs, private_copy
@@ -40,7 +40,7 @@ from .elementwise_plan import NUMBERS, elementwise_plan
 
 
 class Differentiation(Trace):
-    """A trace that applies rules. Subclasses define `derive`, `elementwise` and `write`."""
+    """A trace that applies rules. Subclasses define `derive`, `scalar_call` and `write`."""
 
     differentiates = True
     direction: str
@@ -49,7 +49,7 @@ class Differentiation(Trace):
         """Run the rule on the plain `args`, and return its result with tracers in it."""
         raise NotImplementedError
 
-    def elementwise(self, match: Match, f: Function, operands: list[Any], nodes: Any) -> Any:
+    def scalar_call(self, match: Match, f: Function, operands: list[Any], nodes: Any) -> Any:
         """Apply a scalar rule. At least one of the nodes is not None."""
         raise NotImplementedError
 
@@ -92,7 +92,7 @@ class Differentiation(Trace):
             if isinstance(args[0], TracedArray) and isinstance(y, TracedArray):
                 return self.note_view(y, args[0], f, plain_args[1:], plain_kwargs)
         elif not rule.pure:
-            self._isolate(y, f, inputs)
+            self.isolate(y, f, inputs.shared)
         return y
 
     def _after_the_end(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
@@ -104,11 +104,15 @@ class Differentiation(Trace):
         args, kwargs = inputs.values[0]
         return f(*args, **kwargs)
 
-    def _isolate(self, y: Any, f: Function, inputs: Inputs) -> None:
-        """A user's rule may return its argument, or a buffer that it will use again."""
+    def isolate(self, y: Value, f: Function, given: Iterable[tuple[Value, Value]]) -> Value:
+        """A user's rule may return its argument, or a buffer that it will use again.
+
+        `given` has each argument, with the value that the rule saw for it.
+        """
         by_memory: dict[int, list[Any]] = {}
-        for x, value in inputs.shared:
-            by_memory.setdefault(id(memory_of(value)), []).append((x, value))
+        for x, value in given:
+            if isinstance(x, TracedArray) and x.owner is self:
+                by_memory.setdefault(id(memory_of(value)), []).append((x, value))
         for _, leaf in leaves(y):
             if isinstance(leaf, TracedArray) and leaf.owner is self:
                 related = by_memory.get(id(memory_of(leaf.value)), ())
@@ -116,6 +120,7 @@ class Differentiation(Trace):
                 leaf.value, leaf.node = private_copy(leaf.value), self.hold(leaf.node)
                 if parent is not None:
                     leaf.view_of = View(parent, f, None, {}, False)
+        return y
 
     def attach(self, match: Match, y: Any, node_for: Callable[[Any, Any], Any]) -> Any:
         """Wrap each float in a rule's result, with the node that `node_for(path, leaf)` gives."""
@@ -186,12 +191,17 @@ class Differentiation(Trace):
     def binary(self, f: Function, left: Any, right: Any) -> Any:
         return self.on_operands(f, (left, right))
 
+    def call(self, f: Function, args: Arguments, kwargs: Keywords) -> Value:
+        return self.on_operands(f, args) if type(f) is Primitive and not kwargs else NotImplemented
+
     def on_operands(self, f: Function, args: Arguments) -> Any:
-        plan = elementwise_plan(f, len(args))
+        plan = (type(f) is not Primitive or 0 < len(args) == len(parameters_of(f).positional) < 3) and elementwise_plan(
+            f, len(args)
+        )
         opened = plan and len(plan.rule.partials) == len(args) and self._open(args)
         if not opened or all(node is None for node in opened[1]):
             return NotImplemented
-        return self.elementwise(plan.match, f, *opened)
+        return self.scalar_call(plan.match, f, *opened)
 
     def compare(self, f: Function, left: Any, right: Any) -> Any:
         opened = self._open((left, right))
@@ -219,7 +229,7 @@ class Differentiation(Trace):
                 return None
             values.append(x)
             nodes.append(node)
-        return (values, nodes) if self.quick else None
+        return (values, nodes) if self.fast else None
 
 
 def _numeric(x: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Knowing cheaply that one shipped rule serves an elementwise call, and what its partial derivatives need."""
+"""Knowing cheaply that one pure rule serves an elementwise call, and what its partial derivatives need."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _SAMPLES = (np.zeros(1), np.float64(0), np.float32(0), np.int64(0), 0.0, 0)
 class Elementwise:
     """What the fast paths need to know of a scalar rule with one or two operands, laid out for quick reading."""
 
-    __slots__ = ("all_reads", "first", "first_reads", "match", "rule", "second", "second_reads")
+    __slots__ = ("adds", "all_reads", "first", "first_reads", "match", "rule", "second", "second_reads")
 
     def __init__(self, match: Match, rule: ScalarRule) -> None:
         self.match, self.rule = match, rule
@@ -28,6 +28,7 @@ class Elementwise:
         self.first: Any = formulas[0]
         """The partial derivative by the first operand, or None if it is always 1."""
         self.second: Any = formulas[-1]
+        self.adds = formulas == [None, None]
         self.first_reads, self.second_reads, self.all_reads = rule.reads[0], rule.reads[-1], rule.all_reads
 
 
@@ -36,7 +37,7 @@ def _is_one(partial: Any, reads: tuple[bool, ...]) -> bool:
 
 
 def elementwise_plan(f: Function, count: int) -> Any:
-    """The `Elementwise` for `f`, if one shipped scalar rule serves ndarrays and the usual numbers; else False.
+    """The `Elementwise` for `f`, if one pure scalar rule serves ndarrays and the usual numbers; else False.
 
     It is remembered under the key `f`, where the fast paths look first.
     """

@@ -69,7 +69,7 @@ class ForwardTrace(Differentiation):
     def hold(self, node: Any) -> Any:
         return private_copy(node)
 
-    def elementwise(self, match: Match, f: Function, operands: list[Any], nodes: Any) -> Any:
+    def scalar_call(self, match: Match, f: Function, operands: list[Any], nodes: Any) -> Any:
         rule: Any = match.rule
         y = f(*operands)
         dy = _push_real(rule.partials, nodes, y, operands) if type(y) in _PLAIN else None

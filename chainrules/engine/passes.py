@@ -21,7 +21,7 @@ from ..tracing.trace import Trace, for_recording
 from ..tracing.traced_array import TracedArray
 from .backward import backward
 from .forward import ForwardTrace, as_node
-from .quick import QuickTrace
+from .reverse import ReverseTrace
 
 Wanted = Callable[[Any], bool]
 
@@ -35,7 +35,7 @@ def _run(trace: Trace, f: Callable[..., Any], xs: Sequence[Any], traced: Sequenc
     return y, outputs, (trace.errors or trace.unpacked) and foreign.target.after_result(trace, f, xs, y)
 
 
-def _node(trace: QuickTrace, wants: Any, writable: bool, path: Path, leaf: Any) -> Any:
+def _node(trace: ReverseTrace, wants: Any, writable: bool, path: Path, leaf: Any) -> Any:
     """A leaf's place on the tape; None to trace it as a constant; False to leave it plain."""
     if wants is None or wants(leaf):
         return trace.new_node()
@@ -57,7 +57,7 @@ class Tape:
         once: bool = False,
         writable: bool = False,
     ) -> None:
-        trace = self.trace = QuickTrace()
+        trace = self.trace = ReverseTrace()
         self.xs, self.once = xs, once
         keep = trace.guard.keep if once else private_copy
 

@@ -19,18 +19,21 @@ from ..core.dispatch.primitive import primitive
 from ..core.dispatch.rule import REVERSE, Match
 from ..core.dispatch.terms import MACHINERY, declare_terms
 from ..core.errors import user_line
-from ..core.values.aliases import Arguments, Function, Keywords
-from ..core.values.arrays import deferred_kind, dtype_of, shape_of, spec_of
+from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
+from ..core.values.arrays import deferred_kind, dtype_of, shape_of, spec_of, tangent_dtype
 from ..core.values.trees import Path, search
-from ..tracing.constants import Guard
+from ..tracing.constants import COPY_LIMIT, Guard
 from ..tracing.debugging import describe_call
 from ..tracing.inputs import Inputs, private_copy
 from ..tracing.reporting import explain_rule_failure
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray, is_basic
-from . import steps
+from . import elementwise, elementwise_steps, linear_calls, plans, steps
 from .call_config import CallConfig
 from .differentiation import Differentiation
+from .steps import Operand, Step
+
+ndarray = np.ndarray
 
 
 class ReverseTrace(Differentiation):
@@ -41,24 +44,52 @@ class ReverseTrace(Differentiation):
 
     def __init__(self) -> None:
         super().__init__()
-        self.tape: list[Any] = []
-        """Steps `(go_back, node, ...)`, in an order in which each comes after those that it depends on."""
+        self.tape: list[Step] = []
+        """Each step comes after those that it depends on."""
         self.new_node = itertools.count().__next__
         self.guard = Guard()
         self.calls: dict[int, str] = {}
         """When debugging: the call behind each step."""
 
+    unary, binary, read, call = elementwise.unary, elementwise.binary, linear_calls.read, plans.call
+
+    def compare(self, f: Function, left: Array, right: Array) -> Array:
+        return self.call(f, (left, right), {})
+
+    def kept(self, args: Arguments, values: list[Value]) -> list[Value]:
+        """The `values` of these arguments, in a form that no later write changes."""
+        for k, x in enumerate(args):
+            if type(x) is ndarray:
+                values[k] = self.guard.keep(x)
+            elif type(x) is tuple:
+                values[k] = (*self.kept(x, [*x]),)
+            elif type(x) not in ATOMS and isinstance(x, TracedArray):
+                values[k] = x.held()[0] if x.owner is self else x.frozen()
+        return values
+
+    def lent(self, args: Arguments, values: list[Value]) -> list[Value]:
+        """The `values` of these arguments, as arrays that an impure rule may keep and overwrite."""
+        lent = []
+        for k, value in enumerate(values):
+            if type(value) is not ndarray:
+                lent.append(value if type(value) in ATOMS else self.kept((value,), [value])[0])
+            elif args[k] is value and value.nbytes > COPY_LIMIT:
+                lent.append(self.guard.watch(value))
+            else:
+                lent.append(value.copy("K"))
+        return lent
+
     def _keep(self, constant: Any) -> Any:
         return self.guard.keep(constant) if isinstance(constant, np.ndarray) else private_copy(constant)
 
-    def elementwise(self, match: Match, f: Function, operands: list[Any], nodes: Any) -> Any:
+    def scalar_call(self, match: Match, f: Function, operands: list[Any], nodes: Any) -> Any:
         return self.record_elementwise(match, f(*operands), operands, nodes)
 
     def record_elementwise(self, match: Match, y: Any, operands: Sequence[Any], nodes: Any) -> Any:
         """Record an elementwise call of any dtypes, keeping only the values that the wanted partials read."""
         rule: Any = match.rule
         wanted = [
-            (k, node, spec_of(operands[k])) for k, node in enumerate(nodes) if node is not None and rule.partials[k]
+            (k, (), node, spec_of(operands[k])) for k, node in enumerate(nodes) if node is not None and rule.partials[k]
         ]
         reads_y, *reads = rule.reads[wanted[0][0]] if len(wanted) == 1 else rule.all_reads
         kept = [
@@ -72,7 +103,8 @@ class ReverseTrace(Differentiation):
             if not wanted:
                 return None
             n = self.new_node()
-            self.tape.append((steps.elementwise, n, match, y if reads_y else None, kept, wanted))
+            values = rule.safe_values((y if reads_y else None, *kept), tangent_dtype(leaf))
+            self.tape.append((elementwise_steps.general_step, n, match, values, wanted))
             return n
 
         return self.attach(match, y, node_for)
@@ -112,8 +144,8 @@ class ReverseTrace(Differentiation):
         structs = {} if lists else {s.input: inputs.values[s.input] for s in inputs.sources if s.path}
         return self.record(match, y, pullback, wanted, structs)
 
-    def record(self, match: Match, y: Any, pullback: Any, wanted: list[Any], structs: dict[int, Any]) -> Any:
-        """Put a pullback on the tape. Each of `wanted` is an input's index, a path in it, its node and its spec."""
+    def record(self, match: Match, y: Any, pullback: Any, wanted: list[Operand], structs: dict[int, Any]) -> Any:
+        """Put a pullback on the tape."""
         n, parts = self.new_node(), []
 
         def node_for(path: Path, leaf: Any) -> int:

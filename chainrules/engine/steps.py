@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,16 +10,17 @@ import numpy as np
 from ..core.accumulation import copy_tangent
 from ..core.authoring.calling import complete
 from ..core.authoring.linear import LinearRule
-from ..core.authoring.scalar import ScalarRule
-from ..core.dispatch.rule import Match
+from ..core.dispatch.rule import LeftOut, Match, Rule, run_users_code
 from ..core.dispatch.rule_results import project_input
 from ..core.errors import DifferentiationError
 from ..core.projection import fit, force, has_custom_projections, is_zero, project
 from ..core.tangent import part_at, tangent_from_parts
-from ..core.thunks import InplaceableThunk, unthunk
+from ..core.thunks import InplaceableThunk, Thunk, unthunk
 from ..core.unbroadcasting import sum_to
+from ..core.values.aliases import AnyTangent, Array, Value
 from ..core.values.arrays import Spec, dtype_of, is_array, shape_of
-from ..core.zeros import Symbolic
+from ..core.values.trees import Path
+from ..tracing.constants import COPY_LIMIT
 from ..tracing.inputs import private_copy
 from ..tracing.reporting import explain_rule_failure
 from ..tracing.traced import Traced
@@ -29,55 +31,13 @@ if TYPE_CHECKING:
 ndarray, float64 = np.ndarray, np.float64
 SCALAR = Spec((), np.dtype(float))
 
-# A step is a tuple that begins with one of the functions below, and the node of its result. The steps of elementwise
-# functions of real scalars begin with one of these tags instead: `BackwardPass` has them written out in its loop.
-SUM = "sum"  # (SUM, node, i, j): both partials are 1. Small arrays of one shape have it too
-BOTH = "both"  # (BOTH, node, plan, y, a, b, i, j): both operands have a derivative
-ONE = "one"  # (ONE, node, plan, y, a, b, i, partial): one of them has
-UNARY = "unary"  # (UNARY, node, plan, y, a, i)
+Step = tuple[Any, ...]
+"""An entry of the tape: `(go_back, node, ...)`. `go_back(back, step, dy)` gets the cotangent of the node."""
+Operand = tuple[int, Path, int, Any]
+"""An input that has a derivative: its index among the call's inputs, its path in that, its node and its spec."""
 
 
-def pull_operand(rule: ScalarRule, k: int, dy: Any, y: Any, operands: Any, like: Any) -> Any:
-    dx = rule.pull(k, dy, y, operands, {})
-    return dx if isinstance(dx, Symbolic) else project(like, sum_to(dx, like.shape))
-
-
-def scalar_elementwise(back: BackwardPass, step: Any, dy: Any) -> None:
-    """The careful way through a step on real scalars: for strong zeros, and for a cotangent that is traced."""
-    kind, _, plan, y, *rest = step
-    if kind is UNARY:
-        operands, nodes = rest[:1], rest[1:]
-    elif kind is BOTH:
-        operands, nodes = rest[:2], rest[2:]
-    else:
-        operands, nodes = rest[:2], [rest[2], None] if rest[3] is plan.first else [None, rest[2]]
-    for k, node in enumerate(nodes):
-        if node is not None:
-            back.receive(node, pull_operand(plan.rule, k, dy, y, operands, SCALAR))
-
-
-def elementwise(back: BackwardPass, step: Any, dy: Any) -> None:
-    _, _, match, y, operands, wanted = step
-    for k, node, like in wanted:
-        try:
-            dx = pull_operand(match.rule, k, dy, y, operands, like)
-        except Exception as error:
-            explain_rule_failure(match, error)
-            if isinstance(error, ValueError) and "broadcast" in str(error):
-                raise match.malformed(f"its partial derivative has the wrong shape: {error}", k) from error
-            raise
-        back.receive(node, dx)
-
-
-def receive_transposed(back: BackwardPass, node: int, like: Any, dx: Any, dy: Any) -> None:
-    """Hand on `dx`, which the transpose of a shipped linear function has made from `dy`."""
-    if type(dx) is ndarray and dx.shape == like.shape and dx.dtype is like.dtype:
-        back.add(node, dx)
-    elif not (type(dx) is InplaceableThunk and back.add_in_place(node, dx, like, dy)):
-        back.receive(node, project(like, unthunk(dx)))
-
-
-def part(back: BackwardPass, step: Any, dy: Any) -> None:
+def part(back: BackwardPass, step: Step, dy: AnyTangent) -> None:
     """One array of a structured result. The call's cotangent is a dict of such parts."""
     _, _, whole, path = step
     if back.cotangents[whole] is None:
@@ -85,7 +45,7 @@ def part(back: BackwardPass, step: Any, dy: Any) -> None:
     back.cotangents[whole][path] = dy
 
 
-def call(back: BackwardPass, step: Any, dy: Any) -> None:
+def call(back: BackwardPass, step: Step, dy: AnyTangent) -> None:
     """Any rule, through its pullback."""
     _, _, match, pullback, wanted, structs, y = step
     rule = match.rule
@@ -101,31 +61,60 @@ def call(back: BackwardPass, step: Any, dy: Any) -> None:
     ):  # a strong zero, whatever the pullback would make of it
         return
     try:
-        # A user's pullback may change its cotangent, or return a buffer that it uses again.
+        # An impure pullback may change its cotangent, or return a buffer that it uses again.
         entries = pullback(dy if rule.pure else copy_tangent(dy))
-        projected: dict[int, Any] = {}
+        projected: dict[int, AnyTangent] = {}
         for index, path, node, like in wanted:
-            dx = entries[index]
             if path:
-                dx = _leaf_of(match, index, path, dx, structs, projected)
-            elif (
-                type(dx) is InplaceableThunk
-                and _may_add_in_place(back, rule, node)
-                and (rule.for_ndarrays or not _needs_real_part(like, dy))
-                and back.add_in_place(node, dx, like, dy)
-            ):
-                _require_buffer(match, index, back.cotangents[node], like)
-                continue
-            if type(dx) is float64 and like is SCALAR:
-                back.add(node, dx)
-                continue
-            dx = unthunk(dx)
-            if not (type(dx) is ndarray and type(like) is Spec and dx.shape == like.shape and dx.dtype is like.dtype):
-                dx = project_input(match, index, like, dx)
-            back.receive(node, dx if rule.pure else private_copy(dx))
+                _hand_on(
+                    back, match, index, node, like, _leaf_of(match, index, path, entries[index], structs, projected)
+                )
+            else:
+                _hand_on(back, match, index, node, like, entries[index], dy)
     except Exception as error:
         explain_rule_failure(match, error)
         raise
+
+
+def written(back: BackwardPass, step: Step, dy: Array) -> None:
+    """`call`, for a plan: the pullback is the author's own, and its entries are in the order of the arguments."""
+    _, n, match, pullback, wanted = step
+    rule = match.rule
+    if type(dy) is not ndarray and (type(dy) is not float64 or not dy):
+        checked = rule.for_callers(match, pullback if rule.traceable else functools.partial(run_users_code, pullback))
+        return call(back, (call, n, match, checked, wanted, {}, None), dy)
+    try:
+        entries = pullback(dy if rule.pure or type(dy) is float64 else dy.copy())
+        if not (rule.pure or (type(entries) is tuple and len(entries) == match.layout.width + 1)):
+            entries = (None, *rule.in_callers_order(match, entries))
+        for k, _, node, like in wanted:
+            dx = entries[k + 1] if k + 1 < len(entries) else LeftOut(match, k)
+            if type(dx) is Thunk:
+                dx = dx._force()
+            if (type(dx) is ndarray or type(dx) is float64) and dx.shape == like.shape and dx.dtype is like.dtype:
+                if not rule.pure and type(dx) is ndarray:
+                    back.add(node, dx.copy("K"))
+                else:  # a pure pullback is linear, so an array that it makes for one argument is new
+                    back.add(node, dx, dx.nbytes > COPY_LIMIT and len(wanted) == 1 and dx.base is None and dx is not dy)
+            else:
+                _hand_on(back, match, k, node, like, dx, dy)
+    except Exception as error:
+        explain_rule_failure(match, error)
+        raise
+
+
+def _hand_on(
+    back: BackwardPass, match: Match, index: int, node: int, like: Any, dx: AnyTangent, dy: AnyTangent = None
+) -> None:
+    """Add one entry of a pullback's result to its node. If it was made from `dy`, it may add itself."""
+    rule = match.rule
+    in_place = type(dx) is InplaceableThunk and dy is not None and _may_add_in_place(back, rule, node)
+    if in_place and (rule.for_ndarrays or not _needs_real_part(like, dy)) and back.add_in_place(node, dx, like, dy):
+        return _require_buffer(match, index, back.cotangents[node], like)
+    dx = unthunk(dx)
+    if not (type(dx) is ndarray and type(like) is Spec and dx.shape == like.shape and dx.dtype is like.dtype):
+        dx = project_input(match, index, like, dx)
+    back.receive(node, dx if rule.pure else private_copy(dx))
 
 
 def _is_recorded_zero(dy: Any) -> bool:
@@ -133,7 +122,7 @@ def _is_recorded_zero(dy: Any) -> bool:
     return isinstance(dy, Traced) and dy.owner.records and isinstance(dy.value, float) and not dy
 
 
-def _may_add_in_place(back: BackwardPass, rule: Any, node: int) -> bool:
+def _may_add_in_place(back: BackwardPass, rule: Rule, node: int) -> bool:
     """A transpose uses only its cotangent. Other pullbacks may hold traced values, which no plain buffer can take."""
     return type(rule) is LinearRule or (back.plain and back.cotangents[node] is not None)
 
@@ -148,7 +137,9 @@ def _require_buffer(match: Match, index: int, buffer: Any, like: Spec) -> None:
         raise match.malformed("the add_to of its InplaceableThunk must return the buffer.", index)
 
 
-def _leaf_of(match: Match, index: int, path: Any, dx: Any, structs: Any, projected: dict[int, Any]) -> Any:
+def _leaf_of(
+    match: Match, index: int, path: Path, dx: AnyTangent, structs: dict[int, Value], projected: dict[int, AnyTangent]
+) -> AnyTangent:
     if index not in structs:  # the nested lists that a transpose returns
         for key in path:
             dx = unthunk(dx)[key]
@@ -163,7 +154,7 @@ def _leaf_of(match: Match, index: int, path: Any, dx: Any, structs: Any, project
         raise match.malformed(str(error), index) from None
 
 
-def write(back: BackwardPass, step: Any, dy: Any) -> None:
+def write(back: BackwardPass, step: Step, dy: AnyTangent) -> None:
     """`target[index] = source`: those entries of the cotangent go to the source, and the rest to the old target."""
     _, n, target, index, source, shape, dtype, last = step
     if n not in back.owned or not isinstance(dy, back.buffers):

@@ -30,13 +30,13 @@ def debug() -> Iterator[None]:
     token = _on.set(True)
     watched = [trace for trace in running_traces() if not trace.debugging]
     for trace in watched:
-        trace.debugging, trace.quick = True, False
+        trace.debugging, trace.fast = True, False
     try:
         yield
     finally:
         _on.reset(token)
         for trace in watched:
-            trace.debugging, trace.quick = False, trace.live
+            trace.debugging, trace.fast = False, trace.live
 
 
 def describe_call(f: Function) -> str:

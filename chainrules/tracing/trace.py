@@ -70,7 +70,7 @@ class Trace:
         self.nested = False
         """Whether a rule has been given the values of an outer differentiation."""
         self.debugging = is_debugging()
-        self.quick = not self.debugging
+        self.fast = not self.debugging
         """Whether the fast paths are open: it is live, and not debugging."""
 
     def run(self, f: Callable[[], Any]) -> Any:
@@ -87,7 +87,7 @@ class Trace:
                 raise error.__cause__.with_traceback(error.__traceback__) from None
             raise
         finally:
-            self.live = self.quick = False
+            self.live = self.fast = False
             running.reset(token)
 
     def meet(self, *values: object) -> DeferredKind | None:

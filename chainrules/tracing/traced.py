@@ -13,7 +13,6 @@ import numpy as np
 from ..core.dispatch.primitive import Primitive
 from ..core.values.aliases import Arguments, Function, Keywords
 from ..core.values.arrays import deferred_kind, example_of, numbers_of
-from ..core.values.parameters import parameters_of
 from ..core.values.spelling import BINARY, COMPARISONS, UNARY, is_dispatched
 from .callers import instead_of_array, is_dask_naming
 from .leaving import foreign
@@ -46,12 +45,8 @@ class Traced(Tracer):
         return self.value, self.node
 
     def process(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
-        trace, result = self.owner, NotImplemented
-        short = type(f) is Primitive and not kwargs and len(args) == len(parameters_of(f).positional) < 3
-        if short and (args[0] is self or args[-1] is self):
-            result = trace.binary(f, *args) if len(args) == 2 else trace.unary(f, self)
-        elif type(f) is Primitive:
-            result = trace.call(f, args, kwargs)
+        trace = self.owner
+        result = trace.call(f, args, kwargs) if type(f) is Primitive else NotImplemented
         return trace.apply(f, args, kwargs) if result is NotImplemented else result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Reverse mode's short ways give what its general way gives: values to the last bit, and gradients to rounding."""
+"""Reverse mode's fast paths give what its general way gives: values to the last bit, and gradients to rounding."""
 
 import operator
 
@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import chainrules as cr
-from chainrules.engine import passes
-from chainrules.engine.quick import elementwise, operators
+from chainrules.engine import elementwise
 from chainrules.engine.reverse import ReverseTrace
+from chainrules.tracing.trace import Trace
 from tests.engine import random_programs
 
 UNARY = [
@@ -61,7 +61,8 @@ def test_random_expressions(seed, monkeypatch):
         value, gradients = cr.value_and_grad(f)(xs)
         np.testing.assert_array_equal(value, f(xs))
         with monkeypatch.context() as patch:
-            patch.setattr(passes, "QuickTrace", ReverseTrace)
+            for name in ("unary", "binary", "compare", "read", "call"):
+                patch.setattr(ReverseTrace, name, getattr(Trace, name))
             expected = cr.grad(f)(xs)
         for got, want in zip(gradients, expected):
             assert (type(got), got.dtype, got.shape) == (type(want), want.dtype, want.shape)
@@ -80,8 +81,7 @@ def test_a_function_that_returns_none_runs_once():
 
 def test_the_steps_for_large_arrays_follow_views_and_writes(monkeypatch):
     """They reuse buffers, and the random programs' own arrays are too small to reach them."""
-    for module in (elementwise, operators):
-        monkeypatch.setattr(module, "LARGE", 2)
+    monkeypatch.setattr(elementwise, "LARGE", 2)
     for seed in range(30):
         random_programs.check(seed, order=2 if seed % 10 == 0 else 1)
 

@@ -13,12 +13,12 @@ import numpy as np
 
 from ..dispatch.config import RuleConfig
 from ..dispatch.registration import register
-from ..dispatch.rule import LeftOut, Match, Rule, run_users_code
+from ..dispatch.rule import LeftOut, Match, Rule, rule_runner, run_users_code
 from ..errors import RuleError, name_of
 from ..projection import is_zero
 from ..thunks import Thunk, unthunk
 from ..unbroadcasting import sum_to
-from ..values.aliases import Arguments, Function, Keywords
+from ..values.aliases import AnyTangent, Arguments, DType, Function, Keywords, Value
 from ..values.arrays import (
     FLOAT64,
     PYTHON_DTYPES,
@@ -55,6 +55,11 @@ def scale(t: Any, partial: Any) -> Any:
     return partial if isinstance(partial, Symbolic) else strong_multiply(t, partial)
 
 
+def adjoint(partial: AnyTangent) -> AnyTangent:
+    partial = unthunk(partial)
+    return np.conj(partial) if is_array(partial) and dtype_of(partial).kind == "c" else partial
+
+
 def _as_numpy(x: Any, result: np.dtype[Any]) -> Any:
     """An operand on which formulas are safe: 1 / 0.0 raises in Python, and integers overflow or refuse powers."""
     value = example_of(x)
@@ -80,7 +85,7 @@ def _reads(partial: Partial | None, count: int) -> tuple[bool, ...]:
 
 
 class ScalarRule(Rule):
-    """The rule of an elementwise function. Engines may use `pull`, `push` and `reads` without the closures."""
+    """The rule of an elementwise function. Engines may use `partial`, `push` and `reads` without the closures."""
 
     def __init__(self, partials: Sequence[Partial | None]) -> None:
         super().__init__("scalar_rule")
@@ -113,40 +118,45 @@ class ScalarRule(Rule):
         """`f`'s value, as floats. A user's body may return a buffer that it uses again."""
         if self.pure:
             return f(*args, **kwargs)
-        y = as_numbers(f(*args, **kwargs))
+        return self.as_floats(f(*args, **kwargs), args)
+
+    def as_floats(self, y: Value, args: Sequence[Value]) -> Value:
+        y = as_numbers(y)
         if is_array(y) and dtype_of(y).kind == "b" and any(self.partials):  # a step with a surrogate slope
             return cast(y, float)
         if not isinstance(y, np.ndarray) or any(isinstance(x, np.ndarray) and np.may_share_memory(x, y) for x in args):
             return y
         return y.copy("K")
 
-    def _partial(self, i: int, y: Any, operands: Sequence[Any], options: Keywords, dtype: np.dtype[Any]) -> Any:
-        safe = [x if p is None else _as_numpy(x, dtype) for x, p in zip(operands, self.partials)]
-        if dtype.kind == "c" and self.for_ndarrays and all(is_array(x) and dtype_of(x).kind != "c" for x in safe):
-            # Real operands gave a complex result, so the formula must take the complex branch too.
-            safe = [x if p is None else cast(x, dtype) for x, p in zip(safe, self.partials)]
-        partial: Any = self.partials[i]
-        if self.traceable:
-            return partial(_as_numpy(y, dtype), *safe, **options)
-        return run_users_code(partial, _as_numpy(y, dtype), *safe, **options)
+    def safe(self, k: int, x: Value, dtype: DType) -> Value:
+        """The value at position `k` of `(y, *args)`, as the partials take it when the result has this dtype."""
+        return x if k and self.partials[k - 1] is None else _as_numpy(x, dtype)
 
-    def pull(self, i: int, dy: Any, y: Any, operands: Sequence[Any], options: Keywords) -> Any:
-        """The cotangent of operand `i`, still in the shape of `y`."""
-        partial = self._partial(i, y, operands, options, dtype_of(dy))
-        if is_array(partial) and dtype_of(partial).kind == "c":
-            partial = np.conj(partial)
-        return scale(dy, partial)
+    def safe_values(self, values: Sequence[Value], dtype: DType) -> list[Value]:
+        y, *args = (self.safe(k, x, dtype) for k, x in enumerate(values))
+        if dtype.kind == "c" and self.for_ndarrays and all(is_array(x) and dtype_of(x).kind != "c" for x in args):
+            # Real operands gave a complex result, so the formula must take the complex branch too.
+            args = [x if p is None else cast(x, dtype) for x, p in zip(args, self.partials)]
+        return [y, *args]
+
+    def partial(self, i: int, values: Sequence[Value], options: Keywords) -> AnyTangent:
+        """The partial derivative by operand `i`, from the safe values."""
+        formula: Any = self.partials[i]
+        if self.traceable or not rule_runner.get():
+            return formula(*values, **options)
+        return run_users_code(formula, *values, **options)
 
     def push(self, tangents: Sequence[Any], y: Any, operands: Sequence[Any], options: Keywords) -> Any:
         """The tangent of `y`, in its shape."""
         dy: Any = ZERO
         dtype = dtype_of(y)
+        values = self.safe_values((y, *operands), dtype)
         with np.errstate(all="ignore"):
             for i, t in enumerate(tangents):
                 if self.partials[i] is not None and not is_zero(t):
                     if type(example_of(t)) in PYTHON_DTYPES:  # it would take the precision of a float32 partial
                         t = _as_numpy(t, dtype)
-                    term = t if isinstance(t, Symbolic) else scale(t, self._partial(i, y, operands, options, dtype))
+                    term = t if isinstance(t, Symbolic) else scale(t, self.partial(i, values, options))
                     dy = term if dy is ZERO else dy + term
         if isinstance(dy, Symbolic) or shape_of(dy) == shape_of(y):
             return dy
@@ -170,7 +180,7 @@ class ScalarRule(Rule):
 
         def cotangent(i: int, dy: Any) -> Any:
             with np.errstate(all="ignore"):
-                dx = self.pull(i, dy, y, operands, options)
+                dx = scale(dy, adjoint(self.partial(i, self.safe_values((y, *operands), dtype_of(dy)), options)))
             return dx if isinstance(dx, Symbolic) else sum_to(dx, shape_of(operands[i]))
 
         def scalar_pullback(dy: Any) -> list[Any]:

@@ -9,12 +9,13 @@ import numpy as np
 from ..dispatch.primitive import primitive
 from ..values.arrays import FLOAT64
 
+ndarray = np.ndarray
 _NUMPY = (np.ndarray, np.generic, float, int, complex)
 
 
 def has_nan(x: Any) -> bool:
     """Whether a NumPy array or scalar may hold a NaN. A dot product tells in one pass, with no temporary."""
-    if type(x) is not np.ndarray:
+    if type(x) is not ndarray:
         return bool(np.any(x != x) if isinstance(x, np.ndarray) else x != x)
     flat = x if x.ndim == 1 else x.ravel("K")
     total = flat.dot(flat) if flat.dtype is FLOAT64 else np.vdot(flat, flat)

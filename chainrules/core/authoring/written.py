@@ -9,7 +9,7 @@ from ..dispatch.config import RuleConfig, offering
 from ..dispatch.rule import REVERSE, LeftOut, Match, Rule, run_users_code
 from ..errors import MissingDerivativeError
 from ..projection import is_zero
-from ..values.aliases import Arguments, Function, Keywords
+from ..values.aliases import Arguments, Function, Keywords, Value
 from ..values.arrays import as_numbers
 from ..values.parameters import Parameters, read_parameters
 from ..zeros import NO_TANGENT, ZERO, Symbolic
@@ -47,8 +47,11 @@ class WrittenRule(Rule):
             result = self.implementation(*args, **kwargs)
         else:
             result = run_users_code(self.implementation, *args, **kwargs)
-        if not isinstance(result, tuple) or len(result) != 2 or (tangents is None and not callable(result[1])):
-            wanted = "(y, pullback)" if tangents is None else "(y, dy)"
+        return self.checked(match, result, tangents is None)
+
+    def checked(self, match: Match, result: object, reverse: bool) -> tuple[Value, Any]:
+        if not isinstance(result, tuple) or len(result) != 2 or (reverse and not callable(result[1])):
+            wanted = "(y, pullback)" if reverse else "(y, dy)"
             raise match.malformed(f"it must return {wanted}, not {_describe(result)}.")
         return result if self.for_ndarrays else (as_numbers(result[0]), result[1])
 
@@ -62,9 +65,9 @@ class WrittenRule(Rule):
 
     def for_callers(self, match: Match, pullback: Function) -> Function:
         """The author's pullback, with its result checked and in the order of the call's inputs."""
-        return lambda dy: self._in_callers_order(match, pullback(dy))
+        return lambda dy: self.in_callers_order(match, pullback(dy))
 
-    def _in_callers_order(self, match: Match, result: Any) -> Any:
+    def in_callers_order(self, match: Match, result: Any) -> Any:
         layout = match.layout
         first = 0 if self.style == "call" else 1
         if not isinstance(result, (tuple, list)):

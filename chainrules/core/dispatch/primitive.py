@@ -11,6 +11,7 @@ from numpy import ndarray
 
 from ..errors import TracerError, name_of, user_line
 from ..values.aliases import Arguments, Function, Keywords
+from ..values.arrays import TracerBase
 from ..values.spelling import PrimitiveBase, special_method
 from .interception import ATOMS, hand_over, hides_tracer, traced_in
 from .lookup import has_rule
@@ -64,6 +65,8 @@ class Primitive(PrimitiveBase, Generic[P, R]):
         inputs: Any = (*args, *kwargs.values()) if kwargs else args
         for x in inputs:  # most calls are on plain numbers and arrays, and must cost next to nothing
             if (type(x) is not ndarray or x.dtype.hasobject) and type(x) not in ATOMS:
+                if len(inputs) == 1 and isinstance(x, TracerBase):
+                    return x.process(self, args, kwargs)  # type: ignore[attr-defined, no-any-return]
                 if found := traced_in(inputs):
                     if self.reflected is not None:
                         return hand_over(found, self.reflected, args[::-1], kwargs)

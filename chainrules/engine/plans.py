@@ -1,0 +1,261 @@
+"""Reverse mode decides once how to record the calls of a function on arguments of given types, and caches that plan.
+
+A plan serves numbers, ndarrays and options, whoever wrote the rule. For anything else, such as a struct, `call` returns
+NotImplemented, and `Differentiation.apply` takes the arguments apart. Both ways give the same results and errors.
+"""
+
+from __future__ import annotations
+
+from operator import getitem
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..core.authoring.constant import ConstantRule
+from ..core.authoring.linear import LinearRule
+from ..core.authoring.scalar import ScalarRule
+from ..core.authoring.written import WrittenRule
+from ..core.dispatch.expansion import CompositeRule
+from ..core.dispatch.interception import ATOMS
+from ..core.dispatch.lookup import find
+from ..core.dispatch.primitive import Primitive
+from ..core.dispatch.registry import registry_in_force
+from ..core.dispatch.rule import REVERSE, Match, rule_runner
+from ..core.values.aliases import Arguments, Function, Keywords, NDArray, Value
+from ..core.values.arrays import Spec, example_of
+from ..core.values.parameters import by_position, parameters_of
+from ..core.values.spelling import numpy_name
+from ..tracing.reporting import explain_rule_failure
+from ..tracing.sharing import independent
+from ..tracing.traced import Traced
+from ..tracing.traced_array import TracedArray
+from ..tracing.traced_scalar import TracedScalar
+from . import elementwise_steps, steps
+from .elementwise_plan import NUMBERS
+from .linear_calls import record_linear, record_sequence
+from .steps import SCALAR, Operand
+
+if TYPE_CHECKING:
+    from .reverse import ReverseTrace
+
+ndarray, float64 = np.ndarray, np.float64
+_PLAIN = ATOMS | {ndarray, tuple, list}
+
+
+def call(trace: ReverseTrace, f: Function, args: Arguments, kwargs: Keywords) -> Value:
+    """Sort the arguments into traced values, options, constant arrays and a leading list; then follow their plan."""
+    if not trace.fast or (kwargs and not all(map(_is_option, kwargs.values()))):
+        return NotImplemented
+    values, key = [*args], [f, None]  # None sets it apart from the keys of `linear_calls.read`
+    wanted: list[Operand] = []
+    for k, x in enumerate(args):
+        kind = type(x)
+        if (kind is TracedArray or kind is TracedScalar) and x.owner is trace:
+            if trace.written and kind is TracedArray:
+                x.refresh()
+                if x.owner is not trace:
+                    return NotImplemented
+            value = values[k] = x.value
+            kind = type(value)
+            if kind is not ndarray and kind not in NUMBERS:
+                kind, trace.nested = type(example_of(value)), trace.nested or isinstance(value, Traced)
+            if x.node is not None:
+                wanted.append((k, (), x.node, SCALAR if kind in NUMBERS else Spec(value.shape, value.dtype)))
+        elif kind in ATOMS or _is_constant(x) or (f is getitem and kind is tuple and all(map(_is_constant, x))):
+            pass
+        elif k == 0 and (kind is list or kind is tuple):
+            key[1] = kind
+        elif isinstance(x, Traced) and x.level < trace.level:
+            kind, trace.nested = type(example_of(x)), True
+        else:
+            return NotImplemented
+        key.append(kind)
+    if kwargs:
+        key += (*kwargs, *map(type, kwargs.values()))
+    registry = registry_in_force()
+    plan = registry.cache.get(tuple(key))
+    if plan is None:
+        plan = registry.remember(tuple(key), _plan(f, (*values,), kwargs, key[1] is not None))
+    return plan[0](trace, plan[1], f, args, values, kwargs, wanted) if plan else NotImplemented
+
+
+def _plan(f: Function, values: Arguments, kwargs: Keywords, sequence: bool) -> tuple[Function, Match] | bool:
+    """The function that records such calls, and their match; or False."""
+    found = _PLAIN.issuperset(type(example_of(x)) for x in values) and find(REVERSE, f, *by_position(f, values, kwargs))
+    parameters = parameters_of(f if isinstance(f, Primitive) else numpy_name(f))
+    if not found or "out" in (*parameters.positional[: len(values)], *kwargs):
+        return False
+    rule = found.rule
+    match = Match(rule, parameters, len(values), tuple(kwargs))
+    record: Function | None = None
+    if type(rule) is ConstantRule and rule.pure and not sequence:
+        record = _record_nothing
+    elif not match.layout.as_spelt:
+        pass
+    elif sequence:
+        record = record_sequence if type(rule) is LinearRule and rule.pure else None
+    elif type(rule) is CompositeRule:
+        record = _expand
+    elif type(rule) is LinearRule:
+        record = record_linear if rule.pure else _record_copied
+    elif type(rule) is ScalarRule and match.layout.unchanged:
+        record = _record_elementwise if rule.pure else _record_scalar_rule
+    elif type(rule) is WrittenRule and rule.directions == (REVERSE,) and rule.style == "function" and not rule.ability:
+        record = _record_written
+    return record is not None and (record, match)
+
+
+def _is_option(x: object) -> bool:
+    """Whether `x` is like an axis or a shape: it holds no tracer, and can't be changed later."""
+    return type(x) in ATOMS or (type(x) is tuple and ATOMS.issuperset(map(type, x)))
+
+
+def _is_constant(x: Value) -> bool:
+    return not x.dtype.hasobject if type(x) is ndarray else _is_option(x)
+
+
+# Each function below takes the call both as it was made (`args`) and without this trace's tracers (`values`).
+
+
+def _record_nothing(
+    trace: ReverseTrace,
+    match: Match,
+    f: Function,
+    args: Arguments,
+    values: list[Value],
+    kwargs: Keywords,
+    wanted: list[Operand],
+) -> Value:
+    y = f(*values, **kwargs)
+    discrete = type(y) is ndarray and y.dtype.kind in "biu" and y.base is None
+    return y if discrete or _is_option(y) else trace.constant_result(f, y, values)
+
+
+def _expand(
+    trace: ReverseTrace,
+    match: Any,
+    f: Function,
+    args: Arguments,
+    values: list[Value],
+    kwargs: Keywords,
+    wanted: list[Operand],
+) -> Value:
+    y = match.rule.definition(*args, **kwargs)
+    return y if match.rule.view else independent(y, args)
+
+
+def _record_elementwise(
+    trace: ReverseTrace,
+    match: Match,
+    f: Function,
+    args: Arguments,
+    values: list[Value],
+    kwargs: Keywords,
+    wanted: list[Operand],
+) -> Value:
+    return trace.on_operands(f, args)
+
+
+def _record_written(
+    trace: ReverseTrace,
+    match: Any,
+    f: Function,
+    args: Arguments,
+    values: list[Value],
+    kwargs: Keywords,
+    wanted: list[Operand],
+) -> Value:
+    if not wanted:
+        return NotImplemented
+    rule = match.rule
+    if rule.pure:
+        if trace.written or len(wanted) < len(args):
+            values = trace.kept(args, values)
+        y, pullback = rule.implementation(f, *values, **kwargs)
+    elif trace.nested or rule_runner.get():  # the rule is traced in its turn, which may fail
+        return _record_copied(trace, match, f, args, values, kwargs, wanted)
+    else:
+        values = trace.lent(args, values)
+        try:
+            result = rule.implementation(f, *values, **kwargs)
+        except Exception as error:
+            explain_rule_failure(match, error)
+            raise
+        usual = type(result) is tuple and len(result) == 2 and callable(result[1]) and type(result[0]) is ndarray
+        y, pullback = result if usual and not result[0].dtype.hasobject else rule.checked(match, result, True)
+    if type(y) is float64:
+        traced: Traced = TracedScalar(trace, y, n := trace.new_node())
+    elif type(y) is ndarray and y.dtype.kind == "f" and (rule.pure or _is_apart(y, values)):
+        traced = TracedArray(trace, y if rule.pure else y.copy("K"), n := trace.new_node())
+    else:
+        traced = trace.record(match, y, rule.for_callers(match, pullback), wanted, {})
+        return traced if rule.pure else trace.isolate(traced, f, zip(args, values))
+    trace.tape.append((steps.written, n, match, pullback, wanted))
+    return traced
+
+
+def _record_scalar_rule(
+    trace: ReverseTrace,
+    match: Any,
+    f: Function,
+    args: Arguments,
+    values: list[Value],
+    kwargs: Keywords,
+    wanted: list[Operand],
+) -> Value:
+    """An author's `scalar_rule`. Its body and its partials each get arrays of their own."""
+    rule = match.rule
+    if len(args) > 1:
+        wanted = [operand for operand in wanted if rule.partials[operand[0]]]
+    if not wanted or trace.nested or not rule.partials[wanted[0][0]]:
+        return NotImplemented
+    lent = trace.lent(args, values)
+    y = f.body(*lent) if type(f) is Primitive else f(*lent)
+    if type(y) is float64:
+        traced: Traced = TracedScalar(trace, y, n := trace.new_node())
+    elif type(y) is ndarray and y.dtype.kind == "f" and _is_apart(y, lent):
+        traced = TracedArray(trace, y.copy("K"), n := trace.new_node())
+    else:
+        nodes = {k: node for k, _, node, _ in wanted}
+        y, operands = rule.as_floats(y, lent), trace.lent(args, values)
+        traced = trace.record_elementwise(match, y, operands, [nodes.get(k) for k in range(len(args))])
+        return trace.isolate(traced, f, zip(args, lent))
+    reads, dtype = rule.all_reads, y.dtype
+    kept = [y.copy("K") if reads[0] else None]
+    for k, x in enumerate(values):
+        if not reads[k + 1]:
+            kept.append(None)
+        elif type(x) is ndarray and x.dtype is dtype and x is not args[k]:
+            kept.append(x.copy("K"))
+        else:
+            kept.append(rule.safe(k + 1, trace.lent(args[k : k + 1], [x])[0], dtype))
+    trace.tape.append((elementwise_steps.general_step, n, match, kept, wanted))
+    return traced
+
+
+def _record_copied(
+    trace: ReverseTrace,
+    match: Match,
+    f: Function,
+    args: Arguments,
+    values: list[Value],
+    kwargs: Keywords,
+    wanted: list[Operand],
+) -> Value:
+    if not wanted:
+        return NotImplemented
+    values = trace.lent(args, values)
+    try:
+        y, pullback = match.rule.reverse(match, None, f, (*values,), kwargs)
+    except Exception as error:
+        explain_rule_failure(match, error)
+        raise
+    return trace.isolate(trace.record(match, y, pullback, wanted, {}), f, zip(args, values))
+
+
+def _is_apart(y: NDArray, values: list[Value]) -> bool:
+    """Whether `y` is certain to share no memory with the values."""
+    for x in values:
+        if x is y:
+            return False
+    return y.base is None
