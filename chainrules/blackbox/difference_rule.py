@@ -17,7 +17,7 @@ from ..core.errors import DifferentiationError, name_of, user_line
 from ..core.projection import materialize
 from ..core.tangent import part_at, tangent_from_parts
 from ..core.thunks import Thunk
-from ..core.values.aliases import Arguments, Function, Keywords
+from ..core.values.aliases import AnyTangent, Arguments, Function, Keywords, Value
 from ..core.values.arrays import is_inexact
 from ..core.values.trees import Path, leaves, map_leaves
 from ..core.zeros import AbstractZero
@@ -97,7 +97,9 @@ def _floats(inputs: Arguments, wanted: Callable[[Path, Any], bool]) -> dict[Path
 class DifferenceRule(Rule):
     """Forward mode differences along the tangent. Reverse mode differences along each entry that is wanted."""
 
-    def reverse(self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def reverse(
+        self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords
+    ) -> tuple[Value, Function]:
         inputs = (*args, *kwargs.values())
         y, wants = call_on_copies(f, inputs, kwargs), getattr(config, "wants", is_inexact)
 
@@ -108,7 +110,7 @@ class DifferenceRule(Rule):
             slopes = [_derivative(call, inputs, np.eye(1, point.size, k)[0]) for k in range(point.size)]
             return np.stack(slopes) if slopes else np.zeros((0, as_vector(y)[0].size)), unflatten
 
-        def pull(i: int, dy: Any) -> Any:
+        def pull(i: int, dy: AnyTangent) -> AnyTangent:
             transposed, unflatten = columns(i)
             return part_at(tangent_from_parts(inputs, unflatten(transposed @ tangent_to_vector(dy, y))), (i,))
 
@@ -122,7 +124,7 @@ class DifferenceRule(Rule):
         f: Function,
         args: Arguments,
         kwargs: Keywords,
-    ) -> Any:
+    ) -> tuple[Value, AnyTangent]:
         inputs = (*args, *kwargs.values())
         y = call_on_copies(f, inputs, kwargs)
 

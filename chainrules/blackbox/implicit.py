@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from ..core.errors import RuleError, name_of, user_line
 from ..core.projection import is_zero
 from ..core.tangent import Tangent, part_at
 from ..core.thunks import Thunk
-from ..core.values.aliases import Arguments, Function, Keywords
+from ..core.values.aliases import AnyTangent, Arguments, Function, Keywords, Value
 from ..core.values.arrays import example_of, generic_vector
 from ..core.values.parameters import Layout, parameters_of, read_parameters
 from ..core.values.trees import map_leaves
@@ -34,7 +35,7 @@ def _engine(config: RuleConfig | None, ability: type) -> Any:
     return config if isinstance(config, ability) else default_config()
 
 
-def _pull_arguments(config: RuleConfig | None, f: Function, args: Arguments, dy: Any) -> Any:
+def _pull_arguments(config: RuleConfig | None, f: Function, args: Arguments, dy: AnyTangent) -> Any:
     """The cotangents of `args` in `f(*args)`. As fields of a partial, they are traced only if the engine wants them."""
     pullback = _engine(config, HasReverseMode).rrule_via_ad(functools.partial(f, *args))[1]
     found = pullback(dy)[0]
@@ -48,7 +49,7 @@ def _push_arguments(config: RuleConfig | None, f: Function, args: Arguments, tan
 class _Equation:
     """The residual of one call, as a map between real vectors. It is not a struct, so engines don't look inside."""
 
-    def __init__(self, rule: ImplicitRule, f: Function, y: Any, count: int, keywords: Keywords) -> None:
+    def __init__(self, rule: ImplicitRule, f: Function, y: Value, count: int, keywords: Keywords) -> None:
         self.rule, self.eps = rule, epsilon_of(y)
         self.rebuild = as_vector(map_leaves(lambda path, leaf: example_of(leaf), y))[1]
         self.cached: tuple[bytes, Jacobian] | None = None
@@ -110,7 +111,14 @@ def _solve(equation: _Equation, y: Vector, inputs: Arguments, b: Vector, transpo
 
 @frule.register(_solve, config=RuleConfig)
 def _solve_frule(
-    config: Any, tangents: Any, f: Function, equation: _Equation, y: Vector, inputs: Any, b: Vector, transposed: bool
+    config: Any,
+    tangents: Sequence[AnyTangent],
+    f: Function,
+    equation: _Equation,
+    y: Vector,
+    inputs: Any,
+    b: Vector,
+    transposed: bool,
 ) -> Any:
     _, _, dy, dinputs, change, _ = tangents
     x = f(equation, y, inputs, b, transposed)
@@ -148,10 +156,12 @@ class ImplicitRule(Rule):
         y = call_on_copies(f, inputs, kwargs)
         return y, as_vector(y)[0], inputs, _Equation(self, f, y, len(args), kwargs)
 
-    def reverse(self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def reverse(
+        self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords
+    ) -> tuple[Value, Function]:
         y, root, inputs, equation = self._solved(f, args, kwargs)
 
-        def implicit_pullback(dy: Any) -> Any:
+        def implicit_pullback(dy: AnyTangent) -> Any:
             adjoint = _solve(equation, root, inputs, tangent_to_vector(dy, y), True)
             found = _pull_arguments(config, _AtRoot(equation, root), (inputs,), -adjoint)[0]
             return [part_at(found, (i,)) for i in range(len(inputs))]
@@ -166,7 +176,7 @@ class ImplicitRule(Rule):
         f: Function,
         args: Arguments,
         kwargs: Keywords,
-    ) -> Any:
+    ) -> tuple[Value, AnyTangent]:
         y, root, inputs, equation = self._solved(f, args, kwargs)
         change = _push_arguments(config, _AtRoot(equation, root), (inputs,), (Tangent(tuple, *tangents),))
         return y, vector_to_tangent(_solve(equation, root, inputs, -dense(change, root), False), y)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core.dispatch.config import default_config
 from ..core.errors import DifferentiationError, user_line
+from ..core.values.aliases import AnyTangent
 from ..core.values.arrays import generic_vector
 from ..core.zeros import AbstractZero
 from ..engine.vectors import Vector
@@ -33,7 +34,7 @@ def push_through(residual: Map, y: Vector, v: Vector) -> Vector:
     return dense(default_config().frule_of_arguments((v,), residual, y)[1], y)
 
 
-def dense(t: Any, like: Vector) -> Vector:
+def dense(t: AnyTangent, like: Vector) -> Vector:
     return np.zeros(like.shape) if isinstance(t, AbstractZero) else t
 
 

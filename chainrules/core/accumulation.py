@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from .tangent import Tangent, field, map_fields, structural, tangent_of
 from .thunks import InplaceableThunk, Thunk, unthunk
+from .values.aliases import AnyTangent
 from .values.arrays import dtype_of, shape_of
 from .values.structs import is_container
 from .zeros import ZERO, AbstractZero, Symbolic
 
 
-def copy_tangent(t: Any) -> Any:
+def copy_tangent(t: AnyTangent) -> AnyTangent:
     """A forced tangent that shares no memory with `t`."""
     t = structural(unthunk(t))
     if isinstance(t, Tangent):
@@ -21,7 +20,7 @@ def copy_tangent(t: Any) -> Any:
     return t.copy() if hasattr(t, "copy") and not isinstance(t, np.generic) else t
 
 
-def accumulate(acc: Any, t: Any) -> Any:
+def accumulate(acc: AnyTangent, t: AnyTangent) -> AnyTangent:
     """`acc + t`. It may reuse `acc`; it never changes `t`, nor returns memory that `t` holds."""
     if isinstance(t, AbstractZero):
         return acc + t if isinstance(acc, AbstractZero) else acc
@@ -49,7 +48,7 @@ def accumulate(acc: Any, t: Any) -> Any:
     return acc + t
 
 
-def _accumulate_fields(acc: Any, t: Any) -> Any:
+def _accumulate_fields(acc: AnyTangent, t: AnyTangent) -> AnyTangent:
     if not (isinstance(acc, Tangent) and isinstance(t, Tangent)):
         raise TypeError(
             f"can't add a {type(acc).__name__} and a {type(t).__name__}: map both through chainrules.ProjectTo first."

@@ -9,6 +9,7 @@ import numpy as np
 
 from .tangent import Tangent, build_tangent, fields_given, part_at, primal_type, tangent_of, zeros_for
 from .thunks import InplaceableThunk, Thunk, unthunk
+from .values.aliases import AnyTangent, DType, Value
 from .values.arrays import (
     FLOAT64,
     Spec,
@@ -49,7 +50,7 @@ def custom_projections() -> Collection[Callable[[Any, Any], Any]]:
     return _custom.values()
 
 
-def fit(dx: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+def fit(dx: AnyTangent, shape: tuple[int, ...], dtype: DType) -> AnyTangent:
     """Project a number or an array onto those of this shape and dtype."""
     if not is_array(dx) or holds_objects(dx):
         if not isinstance(dx, (list, tuple, np.ndarray)):
@@ -70,13 +71,13 @@ def fit(dx: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     return dx
 
 
-def _may_be_inherited(x: Any, dx: Any) -> bool:
+def _may_be_inherited(x: Value, dx: AnyTangent) -> bool:
     """NumPy gives a subclass of ndarray to whatever is computed from it: `S @ M` is "symmetric" if `S` is."""
     cls: Any = type(example_of(x))
     return issubclass(cls, np.ndarray) and not acts_differently(cls) and is_array(dx) and shape_of(dx) == shape_of(x)
 
 
-def project(x: Any, dx: Any, path: Path = (), stated: bool = False) -> Any:
+def project(x: Value, dx: AnyTangent, path: Path = (), stated: bool = False) -> AnyTangent:
     """`ProjectTo(x)(dx)`, where `x` may also be a Spec.
 
     The projection of an ndarray subclass applies only if the caller has `stated` that `x` is of that class, by passing
@@ -118,12 +119,12 @@ def project(x: Any, dx: Any, path: Path = (), stated: bool = False) -> Any:
     return kind.conform(dx, x) if kind and shape_of(x) else dx
 
 
-def _may_vary(x: Any) -> bool:
+def _may_vary(x: Value) -> bool:
     cls: Any = type(x)
     return cls is Spec or tangent_dtype(x) is not None or (struct_of(cls) or custom_projection(cls)) is not None
 
 
-def _project_lazily(x: Any, dx: Thunk, path: Path, stated: bool) -> Thunk:
+def _project_lazily(x: Value, dx: Thunk, path: Path, stated: bool) -> Thunk:
     projected = Thunk(lambda: project(x, unthunk(dx), path, stated))
     # Adding in place skips the projection. A buffer of the right shape and dtype does its work for plain arrays.
     if isinstance(dx, InplaceableThunk) and (type(x) is Spec or (is_array(x) and type(spec_of(x)) is Spec)):
@@ -139,10 +140,10 @@ class ProjectTo:
 
     __slots__ = ("_like",)
 
-    def __init__(self, x: Any) -> None:
+    def __init__(self, x: Value) -> None:
         self._like = spec_of(x) if is_inexact(x) and not custom_projection(type(example_of(x))) else x
 
-    def __call__(self, dx: Any) -> Any:
+    def __call__(self, dx: AnyTangent) -> Any:
         return project(self._like, dx, stated=True)
 
     def __repr__(self) -> str:
@@ -165,11 +166,11 @@ class ProjectTo:
         return decorate
 
 
-def materialize(t: Any, x: Any) -> Any:
+def materialize(t: AnyTangent, x: Value) -> AnyTangent:
     """The tangent `t` of `x` with thunks forced and zeros made dense. Dicts, lists and tuples keep their type."""
     t = project(x, unthunk(t))
 
-    def dense(path: Path, leaf: Any) -> Any:
+    def dense(path: Path, leaf: Value) -> Any:
         part = part_at(t, path)
         if isinstance(part, NotImplementedTangent):
             part.fail()
@@ -180,7 +181,7 @@ def materialize(t: Any, x: Any) -> Any:
     return build_tangent(x, dense, containers=True)
 
 
-def force(t: Any) -> Any:
+def force(t: AnyTangent) -> AnyTangent:
     """`t` with the thunks in all its fields forced."""
     t = unthunk(t)
     if isinstance(t, Tangent):
@@ -188,6 +189,6 @@ def force(t: Any) -> Any:
     return t
 
 
-def is_zero(t: Any) -> bool:
+def is_zero(t: AnyTangent) -> bool:
     """Whether a forced tangent is a symbolic zero, or is made of such."""
     return isinstance(t, AbstractZero) or (isinstance(t, Tangent) and all(map(is_zero, t._fields.values())))

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from .thunks import Thunk, unthunk
+from .values.aliases import AnyTangent, Array, Value
 from .values.arrays import Spec, example_of, is_array, is_inexact, shape_of, spec_of, tangent_dtype
 from .values.structs import Fields, Struct, register_kind, struct_of
-from .values.trees import Path, check_depth
+from .values.trees import Path, Visit, check_depth, fold
 from .zeros import NO_TANGENT, ZERO, AbstractZero, NotImplementedTangent, Symbolic
 
 
@@ -105,7 +106,7 @@ class Tangent:
     def __reduce__(self) -> tuple[Any, ...]:
         return tangent_of, (self.primal_type, self._fields)
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: Value) -> Any:
         if isinstance(other, (Symbolic, Thunk)):
             return NotImplemented
         if type(other) is int and not other:  # the start of `sum`
@@ -122,10 +123,10 @@ class Tangent:
 
     __radd__ = __add__
 
-    def __sub__(self, other: Any) -> Any:
+    def __sub__(self, other: Value) -> Any:
         return self + -structural(other)
 
-    def __rsub__(self, other: Any) -> Any:
+    def __rsub__(self, other: Value) -> Any:
         return other + -self
 
     def __neg__(self) -> Tangent:
@@ -144,7 +145,7 @@ class Tangent:
         return map_fields(lambda t: t.conj() if isinstance(t, Tangent) else np.conj(t), self)
 
 
-def _labelled(label: str, t: Any) -> str:
+def _labelled(label: str, t: AnyTangent) -> str:
     return label + repr(t).replace("\n", "\n" + " " * len(label))
 
 
@@ -170,7 +171,7 @@ def _equal(a: Any, b: Any) -> bool:
     return bool(np.array_equal(a, b) if is_array(a) and is_array(b) else a == b)
 
 
-def structural(t: Any) -> Any:
+def structural(t: AnyTangent) -> AnyTangent:
     """`t` with a plain container made a Tangent, so that + and * are arithmetic: a list would be joined or repeated."""
     if t is None:
         return NO_TANGENT
@@ -191,11 +192,11 @@ register_kind(
 )
 
 
-def primal_type(x: Any) -> type:
+def primal_type(x: Value) -> type:
     return x.primal_type if type(x) is Tangent else type(x)
 
 
-def field(t: Tangent, key: Any) -> Any:
+def field(t: Tangent, key: Any) -> AnyTangent:
     return t._fields.get(key, ZERO)
 
 
@@ -203,7 +204,7 @@ def map_fields(f: Callable[[Any], Any], t: Tangent) -> Tangent:
     return tangent_of(t.primal_type, {key: f(structural(value)) for key, value in t._fields.items()})
 
 
-def fields_given(t: Any, x: Any, fields: Fields) -> Fields:
+def fields_given(t: AnyTangent, x: Value, fields: Fields) -> Fields:
     """The parts of `t`, a forced and non-zero tangent of the struct `x`, under the keys of `x`'s `fields`."""
     cls = primal_type(x)
     name = cls.__name__
@@ -228,7 +229,7 @@ def fields_given(t: Any, x: Any, fields: Fields) -> Fields:
     return given._fields
 
 
-def _add_to_primal(x: Any, t: Any, path: Path) -> Any:
+def _add_to_primal(x: Value, t: AnyTangent, path: Path) -> Any:
     """`x + t`, where `x` is a primal."""
     t = unthunk(t)
     if t is None or isinstance(t, AbstractZero):
@@ -246,14 +247,14 @@ def _add_to_primal(x: Any, t: Any, path: Path) -> Any:
     return struct.replace(x, {key: _add_to_primal(fields[key], part, (*path, key)) for key, part in given.items()})
 
 
-def canonicalize(t: Any) -> Any:
+def canonicalize(t: AnyTangent) -> AnyTangent:
     """`t` with every field of its primal type present, in order; those that were left out are `ZeroTangent()`."""
     if not isinstance(t, Tangent):
         return t
     return tangent_of(t.primal_type, {key: canonicalize(field(t, key)) for key in t._keys()})
 
 
-def zeros_for(x: Any) -> Any:
+def zeros_for(x: Array) -> Array:
     """Dense zeros in the tangent space of one number or array (or its Spec)."""
     like: Any = x if type(x) is Spec else spec_of(x)
     dtype = like.dtype if like.dtype.kind in "fc" else tangent_dtype(x)
@@ -263,27 +264,18 @@ def zeros_for(x: Any) -> Any:
     return zeros if like.shape or isinstance(example_of(x), np.ndarray) else zeros[()]
 
 
-def build_tangent(x: Any, leaf: Callable[[Path, Any], Any], *, containers: bool = False, path: Path = ()) -> Any:
+def build_tangent(x: Value, leaf: Visit, *, containers: bool = False) -> AnyTangent:
     """A tangent of `x` with `leaf(path, value)` at each leaf. With `containers`, dicts, lists and tuples stay such."""
-    return _build(x, leaf, containers, path, set())
+
+    def join(path: Path, x: Value, struct: Struct, fields: Fields, parts: Any) -> AnyTangent:
+        if containers and isinstance(x, (dict, list, tuple)):
+            return struct.replace(x, parts)
+        return tangent_of(primal_type(x), parts) if parts or not callable(x) else NO_TANGENT
+
+    return fold(x, leaf, join, lambda path, x, ancestors: NO_TANGENT)
 
 
-def _build(x: Any, leaf: Callable[[Path, Any], Any], containers: bool, path: Path, ancestors: set[int]) -> Any:
-    struct = struct_of(type(x))
-    if struct is None:
-        return leaf(path, x)
-    if id(x) in ancestors:
-        return NO_TANGENT
-    check_depth(path)
-    ancestors.add(id(x))
-    fields = {key: _build(part, leaf, containers, (*path, key), ancestors) for key, part in struct.fields(x).items()}
-    ancestors.remove(id(x))
-    if containers and isinstance(x, (dict, list, tuple)):
-        return struct.replace(x, fields)
-    return tangent_of(primal_type(x), fields) if fields or not callable(x) else NO_TANGENT
-
-
-def tangent_from_parts(x: Any, parts: Mapping[Path, Any], default: Any = ZERO) -> Any:
+def tangent_from_parts(x: Value, parts: Mapping[Path, AnyTangent], default: Any = ZERO) -> AnyTangent:
     """The tangent of `x` that has `parts` at their paths, `default` at other floats and `NoTangent()` elsewhere.
 
     A path is the tuple of fields that leads to a leaf, as `map_leaves` gives it.
@@ -291,7 +283,7 @@ def tangent_from_parts(x: Any, parts: Mapping[Path, Any], default: Any = ZERO) -
     return build_tangent(x, lambda path, leaf: parts.get(path, default if is_inexact(leaf) else NO_TANGENT))
 
 
-def part_at(t: Any, path: Path) -> Any:
+def part_at(t: AnyTangent, path: Path) -> AnyTangent:
     """The part of the tangent `t` at `path`, a tuple of fields. Only the thunks on the way to it are forced."""
     t = unthunk(t)
     for key in path:
@@ -301,10 +293,10 @@ def part_at(t: Any, path: Path) -> Any:
     return t
 
 
-def zero_tangent(x: Any) -> Any:
+def zero_tangent(x: Value) -> AnyTangent:
     """A tangent of `x` made of dense zeros, with `NoTangent()` for the parts that have no derivative."""
 
-    def zeros(path: Path, leaf: Any) -> Any:
+    def zeros(path: Path, leaf: Value) -> Any:
         return zeros_for(leaf) if is_inexact(leaf) or (not path and tangent_dtype(leaf) is not None) else NO_TANGENT
 
     return build_tangent(x, zeros)

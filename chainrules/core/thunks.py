@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from .values.aliases import AnyTangent, Function, Keywords, Value
 from .zeros import AbstractZero, Symbolic
 
 
-def _forced(op: Any, reflected: bool = False) -> Callable[..., Any]:
+def _forced(op: Any, reflected: bool = False) -> Function:
     def method(self: Thunk, *others: Any) -> Any:
         # A zero knows the result of a sum or a product, so the thunk stays unforced.
         lazy = others and isinstance(others[0], Symbolic)
@@ -24,7 +25,7 @@ def _forced(op: Any, reflected: bool = False) -> Callable[..., Any]:
     return method
 
 
-def _unthunk_nested(value: Any) -> Any:
+def _unthunk_nested(value: Value) -> Any:
     return type(value)(map(_unthunk_nested, value)) if type(value) in (list, tuple) else unthunk(value)
 
 
@@ -40,7 +41,7 @@ class Thunk:
             )
         self._fn: Callable[[], Any] | None = fn
 
-    def _force(self) -> Any:
+    def _force(self) -> AnyTangent:
         fn = self._fn
         if fn is not None:
             self._value = unthunk(fn())
@@ -64,10 +65,10 @@ class Thunk:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(self._force(), dtype, copy=copy)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Value, **kwargs: Value) -> Any:
         return self.__array_function__(getattr(ufunc, method), (), inputs, kwargs)
 
-    def __array_function__(self, f: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(self, f: Function, types: Any, args: Any, kwargs: Keywords) -> Any:
         return f(*_unthunk_nested(args), **{name: _unthunk_nested(value) for name, value in kwargs.items()})
 
     __add__, __radd__ = _forced(operator.add), _forced(operator.add, True)
@@ -94,6 +95,6 @@ class InplaceableThunk(Thunk):
         self._fn = thunk._force if isinstance(thunk, Thunk) else thunk
 
 
-def unthunk(t: Any) -> Any:
+def unthunk(t: AnyTangent) -> AnyTangent:
     """The value of a thunk; any other tangent as it is."""
     return t._force() if isinstance(t, Thunk) else t

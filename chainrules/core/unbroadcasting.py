@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from .thunks import Thunk, unthunk
+from .values.aliases import AnyTangent, Array
 from .values.arrays import FLOAT64, as_array, shape_of
 from .zeros import Symbolic
 
 _ONES = np.ones(4096)
 
 
-def sum_to(dx: Any, shape: tuple[int, ...]) -> Any:
+def sum_to(dx: AnyTangent, shape: tuple[int, ...]) -> AnyTangent:
     """Sum `dx` over the axes along which a value of this shape was broadcast."""
     have = getattr(dx, "shape", ())
     if have == shape:
@@ -54,7 +55,7 @@ def _broadcast_axes(have: tuple[int, ...], shape: tuple[int, ...]) -> tuple[tupl
     return axes, None if long_rows else (before, length, after)
 
 
-def unbroadcast(dx: Any, x: Any) -> Any:
+def unbroadcast(dx: AnyTangent, x: Array) -> AnyTangent:
     """Sum `dx` over the axes that broadcasting added to `x`, so that it has `x`'s shape."""
     if isinstance(dx, Symbolic):
         return dx

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 
 from .errors import DifferentiationError, MissingDerivativeError, name_of, user_line
+from .values.aliases import AnyTangent, Function, Keywords, Value
 from .values.parameters import parameters_of
 
 _OPERATORS = {np.add: "add", np.subtract: "sub", np.multiply: "mul", np.matmul: "matmul", np.divide: "truediv"}
@@ -21,7 +22,7 @@ _LINEAR = {
 }
 
 
-def _stored(result: Any, out: Any) -> Any:
+def _stored(result: Value, out: Any) -> Any:
     """The result of a NumPy call, after writing it to the call's `out` if there is one."""
     if out is None:
         return result
@@ -35,7 +36,7 @@ class Symbolic:
 
     __slots__ = ()
 
-    def _same(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+    def _same(self, *args: Value, out: Any = None, **kwargs: Value) -> Any:
         return self if out is None else _stored(self, out)
 
     __neg__ = __pos__ = __truediv__ = __getitem__ = _same
@@ -51,7 +52,7 @@ class Symbolic:
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         self._refuse("conversion to an array")
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Value, **kwargs: Value) -> Any:
         if method != "__call__" or ufunc not in _OPERATORS or kwargs.keys() - {"out"}:
             return self.__array_function__(
                 ufunc if method == "__call__" else getattr(ufunc, method), (), inputs, kwargs
@@ -63,7 +64,7 @@ class Symbolic:
         result = getattr(self, f"__{name}__")(right) if left is self else getattr(self, f"__r{name}__")(left)
         return _stored(result, kwargs.get("out"))
 
-    def __array_function__(self, f: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(self, f: Function, types: Any, args: Any, kwargs: Keywords) -> Any:
         if f in _PRODUCTS or (f in _LINEAR and args[0] is self) or (f is np.linalg.solve and args[1] is self):
             given = {**dict(zip(parameters_of(f).positional, args)), **kwargs}
             if given.get("initial", 0) == 0:
@@ -90,13 +91,13 @@ class AbstractZero(Symbolic):
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: Value) -> Any:
         return self if isinstance(other, ZeroTangent) else other
 
-    def __sub__(self, other: Any) -> Any:
+    def __sub__(self, other: Value) -> Any:
         return self + -other
 
-    def __mul__(self, other: Any) -> Any:
+    def __mul__(self, other: Value) -> Any:
         return other if isinstance(other, ZeroTangent) else self
 
     __radd__ = __rsub__ = __add__
@@ -132,7 +133,7 @@ class NotImplementedTangent(Symbolic):
     def __repr__(self) -> str:
         return f"not_implemented({self.reason!r})"
 
-    def __mul__(self, other: Any) -> Any:
+    def __mul__(self, other: Value) -> Any:
         return ZeroTangent() if isinstance(other, AbstractZero) else self
 
     __add__ = __radd__ = __sub__ = __rsub__ = Symbolic._same
@@ -147,7 +148,7 @@ class NotImplementedTangent(Symbolic):
     __float__ = __complex__ = __bool__ = fail = _refuse
 
 
-def not_implemented(reason: str) -> Any:
+def not_implemented(reason: str) -> AnyTangent:
     """Stand in for a derivative that a rule doesn't give. Whoever needs its value gets an error with `reason`."""
     return NotImplementedTangent(reason)
 

@@ -22,7 +22,7 @@ from ..core.dispatch.primitive import primitive
 from ..core.dispatch.terms import MACHINERY, declare_terms
 from ..core.errors import user_line
 from ..core.projection import is_zero
-from ..core.values.aliases import Function
+from ..core.values.aliases import AnyTangent, DType, Function, Value
 from ..core.values.arrays import Spec, acts_differently, dtype_of, has_unknown_size, is_inexact, shape_of
 from ..core.zeros import NO_TANGENT, ZERO
 from ..engine.transforms import jvp, vjp
@@ -55,7 +55,7 @@ class Plan:
             return [np.zeros(*pair) for pair in wanted]
         return [self._checked(y, shape, dtype) for y, (shape, dtype) in zip(self.function(*blocks), wanted)]
 
-    def _checked(self, y: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    def _checked(self, y: Value, shape: tuple[int, ...], dtype: DType) -> AnyTangent:
         if isinstance(y, np.ndarray) and acts_differently(type(y)):
             raise ValueError(f"{self.name} gave a {type(y).__name__}. A blockwise function must give a plain ndarray.")
         y = np.asarray(y)
@@ -74,7 +74,7 @@ def _own(block: Any) -> Any:
     return block.copy("K") if isinstance(block, np.ndarray) else block
 
 
-def _whole_rows(x: Any, ndim: int) -> Any:
+def _whole_rows(x: Value, ndim: int) -> Any:
     """`x` with one chunk along each axis after the first `ndim`, in blocks of about their present size."""
     chunks: dict[int, int] = dict.fromkeys(range(ndim, x.ndim), -1)
     merged = math.prod(x.numblocks[ndim:])
@@ -119,10 +119,12 @@ def on_blocks(plan: Plan, *operands: Any) -> tuple[Any, ...]:
     return tuple(results)
 
 
-def restricted_to(function: Function, operands: Sequence[Any], varied: Sequence[int], used: Sequence[int]) -> Function:
+def restricted_to(
+    function: Function, operands: Sequence[Value], varied: Sequence[int], used: Sequence[int]
+) -> Function:
     """The `used` results, as a function of the `varied` operands."""
 
-    def restricted(*xs: Any) -> Any:
+    def restricted(*xs: Value) -> Any:
         given = dict(zip(varied, xs))
         results = function(*(given.get(i, x) for i, x in enumerate(operands)))
         return tuple(results[k] for k in used)
@@ -155,7 +157,7 @@ def _pull(plan: Plan, varied: Sequence[int], used: Sequence[int], line: str, *bl
 
 
 @frule.register(on_blocks)
-def on_blocks_frule(tangents: Any, f: Any, plan: Plan, *operands: Any) -> Any:
+def on_blocks_frule(tangents: Sequence[AnyTangent], f: Function, plan: Plan, *operands: Any) -> Any:
     if any(spec.dtype.kind not in "fc" for _, spec in plan.results):  # only a plan with one result has such a dtype
         return f(plan, *operands), NO_TANGENT
     dxs = {i: dx for i, dx in enumerate(tangents[2:]) if not is_zero(dx)}
@@ -168,7 +170,7 @@ def on_blocks_frule(tangents: Any, f: Any, plan: Plan, *operands: Any) -> Any:
 
 
 @rrule.register(on_blocks, config=HasReverseMode)
-def on_blocks_rrule(config: Any, f: Any, plan: Plan, *operands: Any) -> Any:
+def on_blocks_rrule(config: Any, f: Function, plan: Plan, *operands: Any) -> Any:
     ys, line = f(plan, *operands), user_line()
     with_present_rules = Delivery(f)  # the call's rule_scope may end before the backward pass
     wants = getattr(config, "wants", is_inexact)

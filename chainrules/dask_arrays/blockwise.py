@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,45 +13,29 @@ from ..core.authoring.overrides import ignore_derivatives
 from ..core.dispatch.interception import pack_object_arrays
 from ..core.dispatch.primitive import hidden_tracer_error
 from ..core.errors import name_of, user_line
+from ..core.values.aliases import DType, Function, Value
 from ..core.values.arrays import Spec, TracerBase, dtype_of, example_of, is_array, same_lengths, shape_of
-from ..core.values.structs import struct_of
-from ..core.values.trees import Path, map_leaves
+from ..core.values.trees import Path
 from ..engine.transforms import vjp
+from ..tracing.templates import as_it_is_now, extract, insert
 from .blocks import Plan, on_blocks, restricted_to
 from .chunking import is_lazy
 
 _TRIAL_ROWS = 2
 
 
-class _Slot:
-    """Marks the place of an operand in a template."""
-
-    def __init__(self, index: int) -> None:
-        self.index = index
-
-
 class _Call:
     """A call `(f, args, kwargs)` with its arrays taken out, as a function of those."""
 
-    def __init__(self, template: Any) -> None:
-        self.template = _snapshot(template)
+    def __init__(self, template: Value) -> None:
+        self.template = as_it_is_now(template)
 
     def __call__(self, *operands: Any) -> tuple[Any]:
-        f, args, kwargs = map_leaves(lambda path, x: operands[x.index] if type(x) is _Slot else x, self.template)
+        f, args, kwargs = insert(self.template, operands)
         return (f(*args, **kwargs),)
 
 
-def _snapshot(x: Any, ancestors: tuple[int, ...] = ()) -> Any:
-    """A copy of the containers and closures in `x`. The tasks run later, when a loop variable may have moved on."""
-    struct = struct_of(type(x))
-    if struct is None or id(x) in ancestors or not (fields := struct.fields(x)):
-        return copy.copy(x) if type(x) in (list, dict) else x
-    return struct.replace(x, {key: _snapshot(part, (*ancestors, id(x))) for key, part in fields.items()})
-
-
-def blockwise(
-    f: Callable[..., Any], argnums: int | Sequence[int] | None = None, *, ndim: int = 1, like: Any = None
-) -> Callable[..., Any]:
+def blockwise(f: Function, argnums: int | Sequence[int] | None = None, *, ndim: int = 1, like: Any = None) -> Function:
     """`f`, applied to Dask arrays a block of rows at a time. It sees NumPy arrays, and so do its rules.
 
     `f` must treat each row on its own, and return an array with one result for each. Without a Dask array among the
@@ -77,24 +60,16 @@ def blockwise(
     if positions is not None and not (positions and all(type(i) is int and i >= 0 for i in positions)):
         raise TypeError(f"argnums must be a position or a sequence of positions, not {argnums!r}.")
 
-    def has_rows(path: Path, x: Any) -> bool:
+    def has_rows(path: Path, x: Value) -> bool:
         if positions is None:
             return is_lazy(x) and bool(shape_of(x))
         return path[0] == 1 and path[1] in positions
 
     @functools.wraps(f, updated=())
-    def by_blocks(*args: Any, **kwargs: Any) -> Any:
-        operands: list[Any] = []
-        cut: list[bool] = []
-
-        def take_out(path: Path, x: Any) -> Any:
-            if not (isinstance(x, TracerBase) or is_lazy(x) or (type(x) is np.ndarray and x.dtype.kind in "fciub")):
-                return x
-            operands.append(x)
-            cut.append(has_rows(path, x))
-            return _Slot(len(operands) - 1)
-
-        template = map_leaves(take_out, pack_object_arrays((f, args, kwargs)))
+    def by_blocks(*args: Value, **kwargs: Value) -> Any:
+        operands: list[Value] = []
+        template, paths = extract(pack_object_arrays((f, args, kwargs)), _is_operand, operands)
+        cut = list(map(has_rows, paths, operands))
         if not any(map(is_lazy, operands)):
             return f(*args, **kwargs)
         call = _Call(template)
@@ -108,7 +83,11 @@ def blockwise(
     return by_blocks
 
 
-def _require_same_rows(f: Any, shapes: list[tuple[int, ...]], ndim: int) -> None:
+def _is_operand(x: Value) -> bool:
+    return isinstance(x, TracerBase) or is_lazy(x) or (type(x) is np.ndarray and x.dtype.kind in "fciub")
+
+
+def _require_same_rows(f: Function, shapes: list[tuple[int, ...]], ndim: int) -> None:
     if not shapes or not all(len(shape) >= ndim and same_lengths(shape[:ndim], shapes[0][:ndim]) for shape in shapes):
         raise ValueError(
             f"blockwise({name_of(f)}) needs arrays that agree on their first {ndim} axes, and got the shapes {shapes}, "
@@ -116,10 +95,10 @@ def _require_same_rows(f: Any, shapes: list[tuple[int, ...]], ndim: int) -> None
         )
 
 
-def _samples(operands: list[Any], cut: list[bool], ndim: int) -> list[Any]:
+def _samples(operands: list[Value], cut: list[bool], ndim: int) -> list[Any]:
     """Small plain arrays to try the function on."""
 
-    def sample(x: Any, rows: bool) -> Any:
+    def sample(x: Value, rows: bool) -> Any:
         if not rows and not is_lazy(x):
             x = ignore_derivatives(x)
             return x.copy() if isinstance(x, np.ndarray) else example_of(x)
@@ -129,7 +108,7 @@ def _samples(operands: list[Any], cut: list[bool], ndim: int) -> list[Any]:
     return list(map(sample, operands, cut))
 
 
-def _try_out(f: Any, call: _Call, operands: list[Any], cut: list[bool], ndim: int) -> Spec:
+def _try_out(f: Function, call: _Call, operands: list[Value], cut: list[bool], ndim: int) -> Spec:
     """The shape and dtype of one row's result."""
     grid = (_TRIAL_ROWS,) * ndim
     samples = _samples(operands, cut, ndim)
@@ -152,7 +131,7 @@ def _try_out(f: Any, call: _Call, operands: list[Any], cut: list[bool], ndim: in
     return Spec(y.shape[ndim:], y.dtype)
 
 
-def _traced_dtype(call: _Call, operands: list[Any], cut: list[bool], ndim: int) -> np.dtype[Any]:
+def _traced_dtype(call: _Call, operands: list[Value], cut: list[bool], ndim: int) -> DType:
     """The dtype of an integer result under differentiation. It is a float if a rule gives it a derivative."""
     samples = _samples(operands, cut, ndim)
     traced = [i for i, x in enumerate(operands) if isinstance(x, TracerBase)]

@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any
 
 from ..core.errors import ArrayKindError
+from ..core.values.aliases import Value
 
 _EXPLICIT = {"compute", "persist", "compute_chunk_sizes", "store", "to_zarr", "to_hdf5", "to_npy_stack"}
 _FIX = (
@@ -88,7 +89,7 @@ class _ClientStandIn(_StandIn):
 class _FunctionStandIn(_ClientStandIn):
     """For a function or an executor."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Value, **kwargs: Value) -> Any:
         return sys.modules["dask.base"].get_scheduler(scheduler=self.setting)(*args, **kwargs)
 
 

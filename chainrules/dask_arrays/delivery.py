@@ -7,7 +7,6 @@ import importlib
 import io
 import pickle
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from ..core.dispatch import registry
@@ -16,7 +15,7 @@ from ..core.dispatch.primitive import Primitive
 from ..core.dispatch.registry import Layer, Registry, current_registry
 from ..core.dispatch.rule import Rule
 from ..core.errors import RuleError, name_of
-from ..core.values.aliases import Function
+from ..core.values.aliases import Function, Value
 
 _RULE_PACKAGES = ("chainrules.scipy", "chainrules.bijectors")
 
@@ -27,12 +26,12 @@ def _label(f: Function) -> str:
     return f"{home}:{getattr(f, '__qualname__', '')}:{name_of(f)}"
 
 
-def _dumps(x: Any) -> bytes:
+def _dumps(x: Value) -> bytes:
     """Like a function, a primitive of a script or notebook travels by value: a worker has another `__main__`."""
     cloudpickle = importlib.import_module("cloudpickle")  # Dask requires it
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc, name-defined]
-        def reducer_override(self, x: Any) -> Any:
+        def reducer_override(self, x: Value) -> Any:
             if isinstance(x, Primitive) and x.__module__ == "__main__":
                 return reduce_primitive(x)
             return super().reducer_override(x)
@@ -45,12 +44,12 @@ def _dumps(x: Any) -> bytes:
 class Delivery:
     """`function`, bound to the users' rules as they are now, those of scopes included. It pickles."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Function) -> None:
         self.function = function
         *own, shipped = current_registry().layers
         self.registry = Registry(*(layer.copy() for layer in own), shipped)
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: Value) -> Any:
         with registry.in_force(self.registry):
             return self.function(*args)
 
@@ -82,14 +81,14 @@ class _Parcel:
     def __init__(self, contents: bytes) -> None:
         self.contents = contents
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: Value) -> Any:
         function, rules = _open(self.contents)
         with registry.in_force(rules):
             return function(*args)
 
 
 @functools.lru_cache(maxsize=16)
-def _open(contents: bytes) -> tuple[Callable[..., Any], Registry]:
+def _open(contents: bytes) -> tuple[Function, Registry]:
     packages, depth, packed, function = pickle.loads(contents)
     layers = [Layer() for _ in range(depth)]
     unpacker = _Unpacker(packed, layers)

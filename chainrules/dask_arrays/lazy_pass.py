@@ -14,6 +14,7 @@ import numpy as np
 
 from ..core.dispatch.rule import Match
 from ..core.thunks import InplaceableThunk
+from ..core.values.aliases import AnyTangent
 from ..core.values.arrays import Spec, TracerBase, dtype_of, shape_of
 from ..engine import steps
 from ..engine.backward import BackwardPass, DebuggingPass
@@ -27,7 +28,7 @@ class LazyPass(BackwardPass):
     on_lazy_values = False
     """Whether the present step's own arguments or result were lazy."""
 
-    def add_in_place(self, node: int, dx: InplaceableThunk, like: Any, dy: Any) -> bool:
+    def add_in_place(self, node: int, dx: InplaceableThunk, like: Any, dy: AnyTangent) -> bool:
         in_memory = not (is_lazy(dy) or is_lazy(self.cotangents[node]) or self.on_lazy_values)
         return in_memory and super().add_in_place(node, dx, like, dy)
 
@@ -43,7 +44,7 @@ class LazyPass(BackwardPass):
                 super()._walk([step])
                 continue
             rule = step[2].rule if isinstance(step[2], Match) else None
-            with StayingLazy(rule and rule.function, None, ours=rule is None or rule.traceable):
+            with StayingLazy(rule.function if rule else None, None, ours=rule is None or rule.traceable):
                 if self.on_lazy_values or not self._defer(step, parts):
                     super()._walk([step])
 

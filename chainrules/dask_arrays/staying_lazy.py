@@ -9,7 +9,7 @@ from typing import Any
 from ..core.dispatch.interception import ATOMS
 from ..core.dispatch.primitive import Primitive
 from ..core.errors import DifferentiationError, NoRuleError, name_of, user_line
-from ..core.values.aliases import Arguments
+from ..core.values.aliases import Arguments, Function
 from ..core.values.arrays import acts_differently, example_of, has_unknown_size
 from ..core.values.spelling import numpy_name
 from ..core.values.trees import search
@@ -28,12 +28,12 @@ class StayingLazy:
     and those of a primitive that isn't part of the shipped rule set.
     """
 
-    def __init__(self, f: Any, args: Arguments | None, *, ours: bool = True) -> None:
+    def __init__(self, f: Function | None, args: Arguments | None, *, ours: bool = True) -> None:
         self.f, self.args = f, args
         self.ours = ours and (not isinstance(f, Primitive) or f.__module__.startswith(_RULE_MODULES))
 
     def __enter__(self) -> None:
-        if self.ours and self.args:
+        if self.ours and self.f and self.args:
             _require_plain_blocks(self.f, self.args)
         forbid_computing(self)
 
@@ -60,7 +60,7 @@ class StayingLazy:
         return any(map(has_unknown_size, filter(is_lazy, search(self.args, ATOMS))))
 
 
-def _require_plain_blocks(f: Any, args: Arguments) -> None:
+def _require_plain_blocks(f: Function, args: Arguments) -> None:
     """The shipped rules describe ndarrays, and a Dask array may be made of masked or sparse ones."""
     for x in filter(is_lazy, search(args, ATOMS)):
         cls = type(sys.modules["dask.array.utils"].meta_from_array(example_of(x)))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from ..core.dispatch.config import HasForwardMode, HasReverseMode, default_config
-from ..core.values.aliases import AnyTangent, Arguments, Function, Pullback, Value
+from ..core.values.aliases import AnyTangent, Function, Pullback, Value
 from ..core.values.arrays import is_inexact
 from ..core.values.trees import leaves
 from ..tracing.inputs import Inputs
@@ -25,7 +26,7 @@ class CallConfig(HasReverseMode, HasForwardMode):
         return default_config().rrule_with_captured(self._traces_captured, f, args, kwargs)
 
     def frule_via_ad(
-        self, tangents: Arguments, f: Function, /, *args: Value, **kwargs: Value
+        self, tangents: Sequence[AnyTangent], f: Function, /, *args: Value, **kwargs: Value
     ) -> tuple[Value, AnyTangent]:
         return default_config().frule_via_ad(tangents, f, *args, **kwargs)
 
@@ -37,9 +38,9 @@ class CallConfig(HasReverseMode, HasForwardMode):
     def _idle(self) -> set[int]:
         return {id(leaf) for _, leaf in leaves(self._values)} - self._active
 
-    def wants(self, x: Any) -> bool:
+    def wants(self, x: Value) -> bool:
         # A value that the rule has computed itself is neither active nor idle, and may depend on active ones.
         return id(x) in self._active or any(self._traces_captured(leaf) for _, leaf in leaves(x))
 
-    def _traces_captured(self, leaf: Any) -> bool:
+    def _traces_captured(self, leaf: Value) -> bool:
         return is_inexact(leaf) and id(leaf) not in self._idle

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..core.dispatch.registry import in_force, registry_in_force
 from ..core.dispatch.terms import MACHINERY, declare_terms
 from ..core.errors import DifferentiationError, name_of, user_line
 from ..core.tangent import tangent_from_parts
+from ..core.values.aliases import AnyTangent, Function, Keywords, Value
 from ..core.values.arrays import deferred_kind, is_inexact
 from ..core.values.trees import Path, leaves, map_leaves
 from ..tracing.boundary import enter, leave
@@ -29,7 +30,7 @@ R = TypeVar("R")
 declare_terms(__name__, MACHINERY)
 
 
-def _floats(x: Any) -> list[Any]:
+def _floats(x: Value) -> list[Any]:
     return [leaf for _, leaf in leaves(x) if is_inexact(leaf)]
 
 
@@ -52,7 +53,7 @@ def _with_writes(call: Any) -> tuple[Any, dict[int, Any], dict[Path, tuple[int, 
     return y, written, {path: (places[id(x.root)], x is x.root) for path, x in results}
 
 
-def _require_no_stores(f: Any, before: dict[Path, Any], after: dict[Path, Any]) -> None:
+def _require_no_stores(f: Function, before: dict[Path, Any], after: dict[Path, Any]) -> None:
     """A float that `f` stores in a container or a `nonlocal` would lose its derivative. A plain array has none."""
     lost = any(is_inexact(x) and after.get(path) is not x for path, x in before.items())
     stored = (x for path, x in after.items() if before.get(path) is not x)
@@ -60,7 +61,7 @@ def _require_no_stores(f: Any, before: dict[Path, Any], after: dict[Path, Any]) 
         raise _side_effect(f, "stores a float in one of its arguments or captured variables")
 
 
-def _side_effect(f: Any, what: str) -> DifferentiationError:
+def _side_effect(f: Function, what: str) -> DifferentiationError:
     return DifferentiationError(
         f"the checkpointed function {name_of(f)} {what}, at {user_line()}.\nReturn the new value instead."
     )
@@ -72,7 +73,7 @@ class _Rehearsal(ForwardTrace):
     Its tracers stand for values that have a derivative, so one that escapes is an error, and not a constant.
     """
 
-    def _after_the_end(self, f: Any, args: Any, kwargs: Any) -> Any:
+    def _after_the_end(self, f: Function, args: Any, kwargs: Keywords) -> Value:
         self.require_live()
 
 
@@ -89,7 +90,7 @@ def _run_again(call: Any) -> Any:
 
 
 @frule.register(checkpointed_call, config=HasForwardMode)
-def checkpointed_frule(config: Any, tangents: Any, f: Any, call: Any) -> Any:
+def checkpointed_frule(config: Any, tangents: Sequence[AnyTangent], f: Function, call: Any) -> Any:
     y, parts = push(_run_again, (call,), tangents[1:])
     return y, tangent_from_parts(y, parts)
 
@@ -106,7 +107,7 @@ class WithPresentRules:
 
 
 @rrule.register(checkpointed_call, config=HasReverseMode)
-def checkpointed_rrule(config: Any, f: Any, call: Any) -> Any:
+def checkpointed_rrule(config: Any, f: Function, call: Any) -> Any:
     y, line = f(call), user_line()
     constants = [x for x in _floats(call) if not getattr(config, "wants", is_inexact)(x)]
 
@@ -115,7 +116,7 @@ def checkpointed_rrule(config: Any, f: Any, call: Any) -> Any:
         idle = set(map(id, constants))  # not sooner, as pickling changes them
         return Tape(_run_again, (call,), [lambda x: is_inexact(x) and id(x) not in idle], once=True, writable=True)
 
-    def recomputing_pullback(dy: Any) -> Any:
+    def recomputing_pullback(dy: AnyTangent) -> Any:
         tape = record()
         if not same_floats(tape.y, y):
             raise not_repeatable(f"the checkpointed function {name_of(call[0])}", line)
@@ -156,7 +157,7 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
         for place, value in written.items():
             arrays[place][...] = value
 
-        def with_aliasing(path: Path, result: Any) -> Any:
+        def with_aliasing(path: Path, result: Value) -> Any:
             place, same = views.get(path, (None, False))
             if same:
                 return arrays[place]

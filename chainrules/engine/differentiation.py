@@ -28,7 +28,7 @@ from ..core.values.arrays import (
     is_inexact,
 )
 from ..core.values.parameters import by_position, parameters_of
-from ..core.values.trees import leaves, map_leaves
+from ..core.values.trees import Path, leaves, map_leaves
 from ..tracing.hidden_floats import require_known
 from ..tracing.inputs import Inputs, private_copy
 from ..tracing.reporting import no_rule
@@ -45,15 +45,15 @@ class Differentiation(Trace):
     differentiates = True
     direction: str
 
-    def derive(self, match: Match, f: Function, args: Arguments, kwargs: Keywords, inputs: Inputs) -> Any:
+    def derive(self, match: Match, f: Function, args: Arguments, kwargs: Keywords, inputs: Inputs) -> Value:
         """Run the rule on the plain `args`, and return its result with tracers in it."""
         raise NotImplementedError
 
-    def scalar_call(self, match: Match, f: Function, operands: list[Any], nodes: Any) -> Any:
+    def scalar_call(self, match: Match, f: Function, operands: list[Value], nodes: Any) -> Value:
         """Apply a scalar rule. At least one of the nodes is not None."""
         raise NotImplementedError
 
-    def apply(self, f: Function, args: Arguments, kwargs: Keywords, guarded: bool = False) -> Any:
+    def apply(self, f: Function, args: Arguments, kwargs: Keywords, guarded: bool = False) -> Value:
         """`guarded` says that the call is inside the guard of its deferred arrays already."""
         if not self.live:
             return self._after_the_end(f, args, kwargs)
@@ -95,7 +95,7 @@ class Differentiation(Trace):
             self.isolate(y, f, inputs.shared)
         return y
 
-    def _after_the_end(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def _after_the_end(self, f: Function, args: Arguments, kwargs: Keywords) -> Value:
         """An array that was traced only to be writable, and that the code kept in a cache, is still a good constant."""
         inputs = Inputs(self, False, True, None)
         inputs.add((args, kwargs))
@@ -122,10 +122,10 @@ class Differentiation(Trace):
                     leaf.view_of = View(parent, f, None, {}, False)
         return y
 
-    def attach(self, match: Match, y: Any, node_for: Callable[[Any, Any], Any]) -> Any:
+    def attach(self, match: Match, y: Value, node_for: Callable[[Any, Any], Any]) -> Value:
         """Wrap each float in a rule's result, with the node that `node_for(path, leaf)` gives."""
 
-        def visit(path: Any, leaf: Any) -> Any:
+        def visit(path: Path, leaf: Value) -> Value:
             if not is_array(leaf):
                 what = f"the result of {name_of(match.rule.function)}"
                 if isinstance(leaf, Iterator):  # what it yields would come without a derivative
@@ -157,10 +157,10 @@ class Differentiation(Trace):
             return self.wrap(y, node_for((), y))
         return map_leaves(visit, y)
 
-    def constant_result(self, f: Function, y: Any, arguments: list[Any]) -> Any:
+    def constant_result(self, f: Function, y: Value, arguments: list[Any]) -> Value:
         """Float arrays that NumPy makes from traced ones stay traced, so that traced values can be written to them."""
 
-        def visit(path: Any, leaf: Any) -> Any:
+        def visit(path: Path, leaf: Value) -> Value:
             if isinstance(leaf, (np.ndarray, TracedArray)):
                 if any(leaf is value or overlap(leaf, value) for value in arguments):
                     leaf = private_copy(leaf)
@@ -172,7 +172,7 @@ class Differentiation(Trace):
             visit((), y) if not isinstance(y, (tuple, list)) and not isinstance(f, Primitive) else map_leaves(visit, y)
         )
 
-    def _without_rule(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def _without_rule(self, f: Function, args: Arguments, kwargs: Keywords) -> Value:
         if isinstance(f, Primitive):
             return f.body(*args, **kwargs)
         ours = [x for x in traced_in((*args, *kwargs.values())) if isinstance(x, Traced) and x.level == self.level]
@@ -185,30 +185,30 @@ class Differentiation(Trace):
 
     # Elementwise calls and comparisons of ordinary values skip `apply`.
 
-    def unary(self, f: Function, x: Traced) -> Any:
+    def unary(self, f: Function, x: Traced) -> Value:
         return self.on_operands(f, (x,))
 
-    def binary(self, f: Function, left: Any, right: Any) -> Any:
+    def binary(self, f: Function, left: Value, right: Value) -> Value:
         return self.on_operands(f, (left, right))
 
     def call(self, f: Function, args: Arguments, kwargs: Keywords) -> Value:
         return self.on_operands(f, args) if type(f) is Primitive and not kwargs else NotImplemented
 
-    def on_operands(self, f: Function, args: Arguments) -> Any:
-        plan = (type(f) is not Primitive or 0 < len(args) == len(parameters_of(f).positional) < 3) and elementwise_plan(
-            f, len(args)
-        )
+    def on_operands(self, f: Function, args: Arguments) -> Value:
+        plan: Any = (
+            type(f) is not Primitive or 0 < len(args) == len(parameters_of(f).positional) < 3
+        ) and elementwise_plan(f, len(args))
         opened = plan and len(plan.rule.partials) == len(args) and self._open(args)
         if not opened or all(node is None for node in opened[1]):
             return NotImplemented
         return self.scalar_call(plan.match, f, *opened)
 
-    def compare(self, f: Function, left: Any, right: Any) -> Any:
+    def compare(self, f: Function, left: Value, right: Value) -> Value:
         opened = self._open((left, right))
         match = opened and find(REVERSE, f, opened[0], {})
         return f(*opened[0]) if match and type(match.rule) is ConstantRule else NotImplemented
 
-    def _open(self, args: Arguments) -> Any:
+    def _open(self, args: Arguments) -> Value:
         """The values and nodes of operands that are, or stand for, ndarrays of numbers or `NUMBERS`.
 
         The values must stay a list. `f(*values)` would pass a tuple on as it is, and if nothing else held a large
@@ -232,7 +232,7 @@ class Differentiation(Trace):
         return (values, nodes) if self.fast else None
 
 
-def _numeric(x: Any) -> Any:
+def _numeric(x: Value) -> Any:
     """A constant object array of numbers as a numeric one. Left as it is, it would make the result one of objects."""
     if type(x) is list and any(map(holds_objects, x)):
         return list(map(_numeric, x))

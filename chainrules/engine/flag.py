@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ..core.authoring.calling import rrule
 from ..core.dispatch.primitive import primitive
 from ..core.dispatch.terms import RULE_SET, declare_terms
-from ..core.values.aliases import Pullback
+from ..core.values.aliases import Function, Pullback
 from ..core.zeros import NO_TANGENT
 from ..tracing.running import running_traces
 
@@ -21,6 +19,6 @@ def is_differentiating() -> bool:
 
 
 @rrule.register(is_differentiating)
-def is_differentiating_rrule(f: Any) -> tuple[bool, Pullback]:
+def is_differentiating_rrule(f: Function) -> tuple[bool, Pullback]:
     """Whoever asks for a rule is differentiating."""
     return True, lambda dy: (NO_TANGENT,)

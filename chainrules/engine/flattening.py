@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core.errors import DifferentiationError, user_line
 from ..core.thunks import Thunk
+from ..core.values.aliases import Value
 from ..core.values.arrays import acts_differently, as_array, attributes_of, dtype_of, example_of, is_inexact
 from ..core.values.trees import Path, map_leaves, show_path
 from ..core.zeros import ZeroTangent
@@ -16,7 +17,7 @@ from ..tracing.boundary import differentiable
 from .vectors import as_vector
 
 
-def flatten(x: Any) -> tuple[Any, Callable[[Any], Any]]:
+def flatten(x: Value) -> tuple[Any, Callable[[Any], Any]]:
     """`(vector, unflatten)`: the floats of `x` in one float64 vector, and the function that turns a vector back.
 
     A complex array gives its real parts, then its imaginary parts. A sparse array gives its stored entries.
@@ -30,7 +31,7 @@ def flatten(x: Any) -> tuple[Any, Callable[[Any], Any]]:
     entries: dict[Path, Any] = {}
     rebuilders: dict[Path, Callable[[Any], Any]] = {}
 
-    def take_out(path: Path, leaf: Any) -> Any:
+    def take_out(path: Path, leaf: Value) -> Any:
         _require_flattenable(leaf, path)
         if not is_inexact(leaf):
             return leaf
@@ -51,7 +52,7 @@ def flatten(x: Any) -> tuple[Any, Callable[[Any], Any]]:
     return vector, unflatten
 
 
-def _require_flattenable(leaf: Any, path: Path) -> None:
+def _require_flattenable(leaf: Value, path: Path) -> None:
     value = example_of(leaf)
     if isinstance(value, (ZeroTangent, Thunk)):
         fix = "Its size is unknown. Flatten chainrules.zero_tangent(x) + dx, which has an array for each float of x."

@@ -14,7 +14,7 @@ from ..core.dispatch.rule_results import project_output
 from ..core.errors import user_line
 from ..core.projection import force, has_custom_projections, project
 from ..core.tangent import part_at, tangent_from_parts
-from ..core.values.aliases import Arguments, Function, Keywords
+from ..core.values.aliases import AnyTangent, Arguments, Function, Keywords, Value
 from ..core.values.arrays import FLOAT64, dtype_of, is_array, is_inexact, shape_of
 from ..core.values.structs import struct_of
 from ..core.values.trees import Path
@@ -29,7 +29,7 @@ from .differentiation import Differentiation
 from .elementwise_plan import NUMBERS
 
 
-def as_node(tangent: Any) -> Any:
+def as_node(tangent: AnyTangent) -> AnyTangent:
     if isinstance(tangent, NotImplementedTangent):
         tangent.fail()
     return None if isinstance(tangent, AbstractZero) else tangent
@@ -39,7 +39,7 @@ _PLAIN = NUMBERS | {np.ndarray}
 
 
 @np.errstate(all="ignore")
-def _push_real(partials: Any, nodes: Any, y: Any, operands: Sequence[Any]) -> Any:
+def _push_real(partials: Any, nodes: Any, y: Value, operands: Sequence[Value]) -> Any:
     """The tangent of an elementwise result, if everything is plain float64 and no strong zero is needed; else None."""
     dy = None
     for x, partial, node in zip(operands, partials, nodes):
@@ -69,7 +69,7 @@ class ForwardTrace(Differentiation):
     def hold(self, node: Any) -> Any:
         return private_copy(node)
 
-    def scalar_call(self, match: Match, f: Function, operands: list[Any], nodes: Any) -> Any:
+    def scalar_call(self, match: Match, f: Function, operands: list[Value], nodes: Any) -> Value:
         rule: Any = match.rule
         y = f(*operands)
         dy = _push_real(rule.partials, nodes, y, operands) if type(y) in _PLAIN else None
@@ -78,7 +78,7 @@ class ForwardTrace(Differentiation):
         dy = rule.push([ZERO if node is None else node for node in nodes], y, operands, {})
         return self.attach(match, y, lambda path, leaf: as_node(project_output(match, leaf, dy)))
 
-    def derive(self, match: Match, f: Function, args: Arguments, kwargs: Keywords, inputs: Inputs) -> Any:
+    def derive(self, match: Match, f: Function, args: Arguments, kwargs: Keywords, inputs: Inputs) -> Value:
         parts: list[dict[Path, Any]] = [{} for _ in inputs.values]
         for source in inputs.sources:
             parts[source.input][source.path] = source.node
@@ -95,7 +95,7 @@ class ForwardTrace(Differentiation):
             require_finite(dy, describe_call(f))
         return result
 
-    def write(self, root: TracedArray, index: Any, value: Any, node: Any) -> Any:
+    def write(self, root: TracedArray, index: Any, value: Value, node: Any) -> Any:
         if node is None:
             return None if root.node is None else assign(root.node, index, 0)
         if self.debugging:
@@ -108,7 +108,7 @@ class ForwardTrace(Differentiation):
         return assign(buffer, index, node)
 
 
-def _tangent(x: Any, parts: dict[Path, Any]) -> Any:
+def _tangent(x: Value, parts: dict[Path, AnyTangent]) -> AnyTangent:
     if () in parts:
         return parts[()]
     if type(x) in ATOMS or struct_of(type(x)) is None:

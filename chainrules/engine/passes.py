@@ -11,6 +11,7 @@ import numpy as np
 from ..core.projection import project
 from ..core.tangent import part_at, tangent_from_parts
 from ..core.thunks import unthunk
+from ..core.values.aliases import AnyTangent, Function, Value
 from ..core.values.arrays import cast, is_inexact, tangent_dtype
 from ..core.values.trees import Path
 from ..core.zeros import Symbolic
@@ -26,7 +27,7 @@ from .reverse import ReverseTrace
 Wanted = Callable[[Any], bool]
 
 
-def _run(trace: Trace, f: Callable[..., Any], xs: Sequence[Any], traced: Sequence[Any]) -> tuple[Any, list[Leaf], Any]:
+def _run(trace: Trace, f: Function, xs: Sequence[Value], traced: Sequence[Any]) -> tuple[Any, list[Leaf], Any]:
     """The result and its leaves; or, if object arrays got in the way, the function to start again with."""
     try:
         y, outputs = trace.run(lambda: leave(trace, f(*traced)))
@@ -35,7 +36,7 @@ def _run(trace: Trace, f: Callable[..., Any], xs: Sequence[Any], traced: Sequenc
     return y, outputs, (trace.errors or trace.unpacked) and foreign.target.after_result(trace, f, xs, y)
 
 
-def _node(trace: ReverseTrace, wants: Any, writable: bool, path: Path, leaf: Any) -> Any:
+def _node(trace: ReverseTrace, wants: Any, writable: bool, path: Path, leaf: Value) -> Any:
     """A leaf's place on the tape; None to trace it as a constant; False to leave it plain."""
     if wants is None or wants(leaf):
         return trace.new_node()
@@ -51,8 +52,8 @@ class Tape:
 
     def __init__(
         self,
-        f: Callable[..., Any],
-        xs: Sequence[Any],
+        f: Function,
+        xs: Sequence[Value],
         wanted: Sequence[Wanted] | None = None,
         once: bool = False,
         writable: bool = False,
@@ -87,7 +88,7 @@ class Tape:
             pulled.append(parts)
         return pulled
 
-    def seeds(self, dy: Any) -> list[tuple[int, Any]]:
+    def seeds(self, dy: AnyTangent) -> list[tuple[int, Any]]:
         dy = project(self.y, unthunk(dy))
         return [(leaf.node, part_at(dy, leaf.path)) for leaf in self.outputs]
 
@@ -96,7 +97,7 @@ class Tape:
         found = map(projected_parts, self.xs, self._pull(seeds))
         return {(i, *path): t for i, parts in enumerate(found) for path, t in parts.items()}
 
-    def tangents(self, dy: Any) -> list[Any]:
+    def tangents(self, dy: AnyTangent) -> list[Any]:
         """A cotangent for each argument as rules take them, with symbolic zeros and Tangents."""
         return list(map(tangent_from_parts, self.xs, self._pull(self.seeds(dy))))
 
@@ -105,7 +106,7 @@ class Tape:
         return tuple(map(ordinary, self.xs, self._pull(seeds)))
 
 
-def push(f: Callable[..., Any], xs: Sequence[Any], dxs: Sequence[Any]) -> tuple[Any, dict[Path, Any]]:
+def push(f: Function, xs: Sequence[Value], dxs: Sequence[AnyTangent]) -> tuple[Any, dict[Path, Any]]:
     """`f(*xs)` in forward mode: its value, and the non-zero parts of its tangent."""
     trace = ForwardTrace()
     traced = []
@@ -114,7 +115,7 @@ def push(f: Callable[..., Any], xs: Sequence[Any], dxs: Sequence[Any]) -> tuple[
         if not isinstance(dx, Symbolic) and tangent_dtype(x) is not None and not is_inexact(x):
             x = cast(x, float)  # integers that move
 
-        def node_for(path: Path, leaf: Any, dx: Any = dx) -> Any:
+        def node_for(path: Path, leaf: Value, dx: Any = dx) -> Any:
             node = for_recording(as_node(part_at(dx, path)))
             return node if isinstance(node, np.ndarray) else private_copy(node)
 

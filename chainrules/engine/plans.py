@@ -46,7 +46,8 @@ def call(trace: ReverseTrace, f: Function, args: Arguments, kwargs: Keywords) ->
     """Sort the arguments into traced values, options, constant arrays and a leading list; then follow their plan."""
     if not trace.fast or (kwargs and not all(map(_is_option, kwargs.values()))):
         return NotImplemented
-    values, key = [*args], [f, None]  # None sets it apart from the keys of `linear_calls.read`
+    values = [*args]
+    key: list[object] = [f, None]  # the second entry is the class of a leading list
     wanted: list[Operand] = []
     for k, x in enumerate(args):
         kind = type(x)

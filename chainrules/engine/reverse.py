@@ -82,10 +82,10 @@ class ReverseTrace(Differentiation):
     def _keep(self, constant: Any) -> Any:
         return self.guard.keep(constant) if isinstance(constant, np.ndarray) else private_copy(constant)
 
-    def scalar_call(self, match: Match, f: Function, operands: list[Any], nodes: Any) -> Any:
+    def scalar_call(self, match: Match, f: Function, operands: list[Value], nodes: Any) -> Value:
         return self.record_elementwise(match, f(*operands), operands, nodes)
 
-    def record_elementwise(self, match: Match, y: Any, operands: Sequence[Any], nodes: Any) -> Any:
+    def record_elementwise(self, match: Match, y: Value, operands: Sequence[Value], nodes: Any) -> Value:
         """Record an elementwise call of any dtypes, keeping only the values that the wanted partials read."""
         rule: Any = match.rule
         wanted = [
@@ -97,7 +97,7 @@ class ReverseTrace(Differentiation):
             for x, node, read in zip(operands, nodes, reads)
         ]
 
-        def node_for(path: Path, leaf: Any) -> Any:
+        def node_for(path: Path, leaf: Value) -> Any:
             if path:
                 raise match.malformed("an elementwise function must return one number or array.")
             if not wanted:
@@ -109,7 +109,7 @@ class ReverseTrace(Differentiation):
 
         return self.attach(match, y, node_for)
 
-    def derive(self, match: Match, f: Function, args: Arguments, kwargs: Keywords, inputs: Inputs) -> Any:
+    def derive(self, match: Match, f: Function, args: Arguments, kwargs: Keywords, inputs: Inputs) -> Value:
         start = len(self.tape)
         sources = inputs.sources
         if type(match.rule) is ScalarRule and match.layout.unchanged and not any(source.path for source in sources):
@@ -127,7 +127,7 @@ class ReverseTrace(Differentiation):
             self.calls.update((step[1], describe_call(f)) for step in self.tape[start:])
         return result
 
-    def _call(self, match: Match, f: Function, args: Arguments, kwargs: Keywords, inputs: Inputs) -> Any:
+    def _call(self, match: Match, f: Function, args: Arguments, kwargs: Keywords, inputs: Inputs) -> Value:
         rule = match.rule
         if type(rule) is ScalarRule and not kwargs:  # its constants came unguarded, for the way above
             args = tuple(self._keep(x) for x in args)
@@ -144,11 +144,11 @@ class ReverseTrace(Differentiation):
         structs = {} if lists else {s.input: inputs.values[s.input] for s in inputs.sources if s.path}
         return self.record(match, y, pullback, wanted, structs)
 
-    def record(self, match: Match, y: Any, pullback: Any, wanted: list[Operand], structs: dict[int, Any]) -> Any:
+    def record(self, match: Match, y: Value, pullback: Any, wanted: list[Operand], structs: dict[int, Any]) -> Value:
         """Put a pullback on the tape."""
         n, parts = self.new_node(), []
 
-        def node_for(path: Path, leaf: Any) -> int:
+        def node_for(path: Path, leaf: Value) -> int:
             parts.append((steps.part, self.new_node(), n, path) if path else None)
             return parts[-1][1] if path else n  # type: ignore[index]
 
@@ -158,7 +158,7 @@ class ReverseTrace(Differentiation):
             self.tape += filter(None, parts)
         return result
 
-    def write(self, root: TracedArray, index: Any, value: Any, node: Any) -> Any:
+    def write(self, root: TracedArray, index: Any, value: Value, node: Any) -> Any:
         if node is None and root.node is None:
             return None
         last = None

@@ -117,7 +117,7 @@ def _hand_on(
     back.receive(node, dx if rule.pure else private_copy(dx))
 
 
-def _is_recorded_zero(dy: Any) -> bool:
+def _is_recorded_zero(dy: AnyTangent) -> bool:
     """Whether `dy` is the same strong zero, as `compile` records it."""
     return isinstance(dy, Traced) and dy.owner.records and isinstance(dy.value, float) and not dy
 
@@ -127,7 +127,7 @@ def _may_add_in_place(back: BackwardPass, rule: Rule, node: int) -> bool:
     return type(rule) is LinearRule or (back.plain and back.cotangents[node] is not None)
 
 
-def _needs_real_part(like: Any, dy: Any) -> bool:
+def _needs_real_part(like: Any, dy: AnyTangent) -> bool:
     """Adding in place skips the projection, and a real buffer refuses what is made from a complex cotangent."""
     return is_array(dy) and dtype_of(dy).kind == "c" and dtype_of(like).kind != "c"
 

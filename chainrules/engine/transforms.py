@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core.errors import DifferentiationError, name_of, user_line
 from ..core.tangent import zeros_for
+from ..core.values.aliases import AnyTangent, Function, Value
 from ..core.values.arrays import deferred_kind, dtype_of, is_array, shape_of
 from ..core.values.structs import register_struct
 from ..tracing.boundary import differentiable, ordinary
@@ -24,7 +25,7 @@ Argnums = int | Sequence[int]
 class Transformed:
     """A function made from `f`. It keeps `f`'s signature, binds as a method, and pickles if `f` does."""
 
-    def __init__(self, run: Callable[..., Any], f: Callable[..., Any], argnums: Argnums, has_aux: bool) -> None:
+    def __init__(self, run: Function, f: Function, argnums: Argnums, has_aux: bool) -> None:
         if not callable(f):
             raise TypeError(f"{run.__name__[1:]} takes a function, not a {type(f).__name__}.")
         positions = (argnums,) if not isinstance(argnums, Sequence) else tuple(argnums)
@@ -35,7 +36,7 @@ class Transformed:
         self.__name__ = self.__qualname__ = f"{run.__name__[1:]}({name_of(f)})"
 
     @with_short_traceback
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Value, **kwargs: Value) -> Any:
         count = len(args)
         if count == 1 and self.positions == (0,) and not kwargs and not self.has_aux:
             return self.run(self, self.__wrapped__, [differentiable(args[0], "argument 0")])
@@ -46,7 +47,7 @@ class Transformed:
                 f"with {count} of them, at {user_line()}."
             )
 
-        def of_chosen(*xs: Any) -> Any:
+        def of_chosen(*xs: Value) -> Any:
             given = list(args)
             for i, x in zip(positions, xs):
                 given[i] = x
@@ -62,7 +63,7 @@ class Transformed:
     def pick(self, derivatives: Sequence[Any]) -> Any:
         return tuple(derivatives) if self.several else derivatives[0]
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Callable[..., Any]:
+    def __get__(self, instance: Any, owner: type | None = None) -> Function:
         return self if instance is None else functools.partial(self, instance)
 
     def __repr__(self) -> str:
@@ -72,7 +73,7 @@ class Transformed:
 register_struct(Transformed, ["__wrapped__"])  # rules must see what the function captures
 
 
-def _value_and_grad(how: Transformed, f: Callable[..., Any], xs: list[Any]) -> Any:
+def _value_and_grad(how: Transformed, f: Function, xs: list[Value]) -> Any:
     tape = Tape(f, xs, once=True)
     y, aux = tape.y if how.has_aux else (tape.y, None)
     if type(y) is not np.float64 and (not is_array(y) or shape_of(y) or dtype_of(y).kind not in "fiub"):
@@ -86,7 +87,7 @@ def _value_and_grad(how: Transformed, f: Callable[..., Any], xs: list[Any]) -> A
     return (y, aux) if how.has_aux else y, how.pick(tape.gradients(seeds))
 
 
-def _grad(how: Transformed, f: Callable[..., Any], xs: list[Any]) -> Any:
+def _grad(how: Transformed, f: Function, xs: list[Value]) -> Any:
     value, gradient = _value_and_grad(how, f, xs)
     return (gradient, value[1]) if how.has_aux else gradient
 
@@ -111,24 +112,24 @@ def grad(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Ca
     return Transformed(_grad, f, argnums, has_aux)
 
 
-def _arguments(xs: Sequence[Any]) -> list[Any]:
+def _arguments(xs: Sequence[Value]) -> list[Any]:
     return [differentiable(x, f"argument {i}") for i, x in enumerate(xs)]
 
 
 @with_short_traceback
-def _pull_back(tape: Tape, dy: Any) -> tuple[Any, ...]:
+def _pull_back(tape: Tape, dy: AnyTangent) -> tuple[Any, ...]:
     return tape.gradients(tape.seeds(dy))
 
 
 @with_short_traceback
-def vjp(f: Callable[..., Any], /, *xs: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+def vjp(f: Function, /, *xs: Value) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """`(y, pullback)` for `y = f(*xs)`. `pullback(dy)` is a tuple with the cotangent of each argument."""
     tape = Tape(f, _arguments(xs))
     return tape.y, lambda dy: _pull_back(tape, dy)
 
 
 @with_short_traceback
-def jvp(f: Callable[..., Any], xs: Sequence[Any], dxs: Sequence[Any]) -> tuple[Any, Any]:
+def jvp(f: Function, xs: Sequence[Value], dxs: Sequence[AnyTangent]) -> tuple[Any, Any]:
     """`(y, dy)`: `f(*xs)`, and its derivative along the tangents `dxs`."""
     if not isinstance(xs, (tuple, list)) or not isinstance(dxs, (tuple, list)) or len(xs) != len(dxs):
         raise TypeError(
@@ -138,6 +139,6 @@ def jvp(f: Callable[..., Any], xs: Sequence[Any], dxs: Sequence[Any]) -> tuple[A
     return y, ordinary(y, parts)
 
 
-def hvp(f: Callable[..., Any], x: Any, v: Any) -> Any:
+def hvp(f: Function, x: Value, v: Any) -> Any:
     """The Hessian of `f` at `x`, times `v`. It costs a few gradients, and never forms the Hessian."""
     return jvp(grad(f), (x,), (v,))[1]

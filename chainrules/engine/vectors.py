@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import DifferentiationError, user_line
+from ..core.values.aliases import Value
 from ..core.values.arrays import as_array, cast, dtype_of, example_of, is_inexact, shape_of
-from ..core.values.trees import leaves, map_leaves
+from ..core.values.trees import Path, leaves, map_leaves
 
 Vector = Any
 """A 1-D float64 array, or a tracer of one."""
 
 
-def as_vector(x: Any) -> tuple[Vector, Callable[[Vector], Any]]:
+def as_vector(x: Value) -> tuple[Vector, Callable[[Vector], Any]]:
     """The floats of `x` in one float64 vector, and the function that rebuilds `x` from such. Both can be traced."""
     pieces: list[Any] = []
     places, size = {}, 0
@@ -37,7 +38,7 @@ def as_vector(x: Any) -> tuple[Vector, Callable[[Vector], Any]]:
         if shape_of(vector) != (size,):
             raise ValueError(f"unflatten takes a vector of shape {(size,)}, not {shape_of(vector)}.")
 
-        def rebuild(path: Any, leaf: Any) -> Any:
+        def rebuild(path: Path, leaf: Value) -> Any:
             if path not in places:
                 return leaf
             start, count = places[path], math.prod(shape_of(leaf))

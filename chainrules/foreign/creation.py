@@ -6,29 +6,28 @@ Each takes the trace first. NumPy dispatches none of them, so `adapt` and the Ar
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..core.dispatch.interception import ATOMS, traced_in
-from ..core.values.aliases import Arguments, Array, Function, Keywords
+from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
 from ..core.values.arrays import ArrayStructBase, TracerBase, as_array, dtype_of, example_of, is_array
 from ..core.values.trees import map_leaves
 from ..tracing.trace import Trace
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
 
-Maker = Callable[..., Any]
+Maker = Function
 
 
-def writable(trace: Trace | None, x: Any) -> Any:
+def writable(trace: Trace | None, x: Value) -> Value:
     """`x`, which nothing else refers to, as a constant traced array: the values of `trace` can be written into it."""
     floats = type(x) is np.ndarray and x.dtype.kind in "fc"
     return trace.wrap(x, None) if floats and trace is not None and trace.live else x  # type: ignore[redundant-expr]
 
 
-def is_constant_array(x: Any) -> bool:
+def is_constant_array(x: Value) -> bool:
     """Whether `x` is traced only so that it can be written to, and has no derivative so far."""
     return isinstance(x, TracedArray) and x.held()[1] is None
 
@@ -38,7 +37,7 @@ def holds_tracer(*values: Any) -> bool:
     return any(isinstance(x, (TracerBase, np.ndarray)) for x in traced_in(values))
 
 
-def undifferentiated(x: Any) -> Any:
+def undifferentiated(x: Value) -> Value:
     """`x` with values for its tracers. Those of `compile` stay, so that it sees what depends on them."""
     while isinstance(x, Traced) and x.owner.differentiates:
         x = x.held()[0]
@@ -47,14 +46,14 @@ def undifferentiated(x: Any) -> Any:
     return map_leaves(lambda path, leaf: undifferentiated(leaf) if isinstance(leaf, Traced) else leaf, x)
 
 
-def _is_traced_data(x: Any) -> bool:
+def _is_traced_data(x: Value) -> bool:
     """Whether `np.array(x)` would hold traced numbers, as opposed to objects with tracers among their fields."""
     if isinstance(x, (list, tuple)):
         return holds_tracer(x) and any(map(_is_traced_data, x))
     return (is_array(x) or isinstance(x, ArrayStructBase)) and holds_tracer(x)
 
 
-def _convert(x: Any, dtype: Any, copy: bool | None, order: Any, ndmin: int) -> Any:
+def _convert(x: Value, dtype: Any, copy: bool | None, order: Any, ndmin: int) -> Any:
     """`np.array` of something that holds tracers."""
     y = as_array(x)
     if not isinstance(example_of(y), np.ndarray):
@@ -73,7 +72,7 @@ def _convert(x: Any, dtype: Any, copy: bool | None, order: Any, ndmin: int) -> A
 
 def array(
     trace: Trace | None, object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", **options: Any
-) -> Any:
+) -> Value:
     if isinstance(copy, enum.Enum):  # NumPy's older spelling: never, always, if needed
         copy = (False, True, None)[copy.value]
     list_of_objects = dtype is not None and np.dtype(dtype).kind == "O" and not is_array(object)
@@ -83,7 +82,7 @@ def array(
     return writable(trace, y) if copy or isinstance(object, (list, tuple)) else y
 
 
-def asarray(trace: Trace | None, a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, **_: Any) -> Any:
+def asarray(trace: Trace | None, a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, **_: Any) -> Value:
     return array(trace, a, dtype, copy=copy, order=order)
 
 
@@ -116,7 +115,7 @@ def _full(trace: Trace | None, shape: Any, fill_value: Any, dtype: Any = None, o
     return np.broadcast_to(filling, shape).copy(order)
 
 
-def _full_like(trace: Trace | None, a: Any, fill_value: Any, *args: Any, **options: Any) -> Any:
+def _full_like(trace: Trace | None, a: Any, fill_value: Any, *args: Value, **options: Any) -> Any:
     """NumPy dispatches on `a` alone, which may be plain when the filling is not."""
     if holds_tracer(fill_value) and not holds_tracer(a):
         blank = np.empty_like(a, *args, **options)
@@ -124,7 +123,7 @@ def _full_like(trace: Trace | None, a: Any, fill_value: Any, *args: Any, **optio
     return writable(trace, np.full_like(as_array(a), fill_value, *args, **options))
 
 
-def _arange(trace: Trace | None, *args: Any, **options: Any) -> Any:
+def _arange(trace: Trace | None, *args: Value, **options: Any) -> Any:
     if not holds_tracer(args):
         return np.arange(*args, **options)
     bounds: list[Any] = [np.asarray(x)[()] if isinstance(x, Traced) else x for x in undifferentiated(args)]
@@ -146,7 +145,7 @@ def _fresh(f: Maker) -> Maker:
 
 
 def _fresh_like(f: Maker) -> Maker:
-    def make(trace: Trace | None, /, *args: Any, **kwargs: Any) -> Any:
+    def make(trace: Trace | None, /, *args: Value, **kwargs: Value) -> Any:
         return writable(trace, f(*[as_array(x) if _is_traced_data(x) else x for x in args], **kwargs))
 
     return make

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.values.aliases import Value
 from ..tracing.trace import Trace
 from ..tracing.traced import require_cpu
 from . import creation
@@ -40,25 +41,25 @@ class Namespace(ModuleType):
             return lambda *args, **kwargs: creation.writable(trace, found(*args, **kwargs))
         return found
 
-    def asarray(self, obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Any:
+    def asarray(self, obj: Value, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Value:
         """A plain array of floats is copied, as to another device, so that the result belongs to this namespace."""
         require_cpu(device)
         own = copy is None and not creation.holds_tracer(obj)
         return creation.asarray(self._trace(), obj, dtype, copy=own or copy)
 
     @staticmethod
-    def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+    def astype(x: Value, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
         require_cpu(device)
         return x.astype(dtype, copy=copy)
 
     @staticmethod
-    def argsort(x: Any, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Any:
+    def argsort(x: Value, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Any:
         if not descending:
             return np.argsort(x, axis, stable=stable)
         return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=stable), axis)
 
     @staticmethod
-    def sort(x: Any, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Any:
+    def sort(x: Value, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Any:
         y = np.sort(x, axis, stable=stable)
         return np.flip(y, axis) if descending else y
 

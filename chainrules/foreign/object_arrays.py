@@ -15,6 +15,7 @@ from ..core.dispatch.registration import require_no_bypass
 from ..core.dispatch.registry import registry_in_force
 from ..core.dispatch.rule import Rule
 from ..core.errors import LeftNumPyError, name_of, user_line
+from ..core.values.aliases import Value
 from ..core.values.arrays import numbers_of
 from ..tracing.leaving import checking, is_checking
 from ..tracing.trace import Trace
@@ -65,7 +66,7 @@ class Unpacked:
         self.copies: dict[int, tuple[Any, Memory, int]] = {}
         """For each such copy that is alive: a weak reference to it, and its array's memory and count of writes."""
 
-    def note_values(self, value: Any) -> None:
+    def note_values(self, value: Value) -> None:
         array = np.asarray(numbers_of(value))
         self.entries = True
         self.digest = hash((self.digest, array.tobytes()))
@@ -143,7 +144,7 @@ def unpack(x: Traced, dtype: Any, copy: bool | None) -> Any:
     return result
 
 
-def _entries(x: Traced, value: Any) -> Any:
+def _entries(x: Traced, value: Value) -> Any:
     """`x` as an object array of traced scalars."""
     x.owner.require_live()
     require_no_bypass()

@@ -24,11 +24,12 @@ from ..core.errors import (
     line_of,
     user_line,
 )
-from ..core.values.aliases import Function
+from ..core.values.aliases import Function, Value
 from ..core.values.arrays import holds_objects, is_array, is_inexact, numbers_of
-from ..core.values.trees import leaves, map_leaves
+from ..core.values.trees import Path, leaves, map_leaves
 from ..tracing.boundary import without_thunks
 from ..tracing.inputs import private_copy
+from ..tracing.reruns import agree, largest
 from ..tracing.running import running_traces
 from ..tracing.trace import Trace
 from ..tracing.traced import Traced
@@ -56,7 +57,7 @@ class Repeat:
     optional: bool = False
     """Whether `f` itself will do, if `adapt` can't run it."""
 
-    def __call__(self, *xs: Any) -> Any:
+    def __call__(self, *xs: Value) -> Any:
         if self.failure is not None:
             self._require_same_failure(self.failure, xs)
         try:
@@ -68,7 +69,7 @@ class Repeat:
         _require_same(_numbers(y), self.expected, self.record)
         return y
 
-    def _require_same_failure(self, failure: Exception, xs: Sequence[Any]) -> None:
+    def _require_same_failure(self, failure: Exception, xs: Sequence[Value]) -> None:
         """The failed run may have used up some state, such as an iterator. If not, it fails again on the same data."""
         trace = running_traces()[-1]
         try:
@@ -80,10 +81,10 @@ class Repeat:
         raise _refusal(failure, self.record) from failure
 
 
-def _copies(xs: Sequence[Any], traced: bool = True) -> Any:
+def _copies(xs: Sequence[Value], traced: bool = True) -> Any:
     """Arguments that a run may write to. Even a number becomes a new object, so that its container is copied too."""
 
-    def copy(path: Any, x: Any) -> Any:
+    def copy(path: Path, x: Value) -> Any:
         if traced:
             is_number = isinstance(x, Traced) and not isinstance(x, TracedArray)
             return x.owner.wrap(*x.held()) if is_number else private_copy(x)
@@ -93,7 +94,7 @@ def _copies(xs: Sequence[Any], traced: bool = True) -> Any:
     return map_leaves(copy, tuple(xs))
 
 
-def _numbers(y: Any) -> list[Any]:
+def _numbers(y: Value) -> list[Any]:
     """The leaves of a result, as plain numeric arrays."""
     found = (
         numbers_of(private_copy(leaf)) for _, leaf in leaves(pack_object_arrays(without_thunks(y))) if is_array(leaf)
@@ -106,9 +107,8 @@ def _agree(a: Any, b: Any, record: Unpacked) -> bool:
     if a.shape != b.shape or a.dtype.kind not in "fciub" or b.dtype.kind not in "fciub":
         return a.shape == b.shape
     eps = max([record.eps, *(float(np.finfo(x.dtype).eps) for x in (a, b) if x.dtype.kind in "fc")])
-    size = float(np.max(np.abs(b * 1.0), where=np.isfinite(b), initial=0))
     # Sums are taken in another order. The second term is for a result that cancels, such as a residual.
-    return bool(np.allclose(a, b, 0, eps**0.5 * size + eps**0.75 * record.scale, equal_nan=True))
+    return agree(a, b, 0, eps**0.5 * largest(b) + eps**0.75 * record.scale)
 
 
 def _require_same(got: list[Any], expected: list[Any], record: Unpacked) -> None:
@@ -135,7 +135,7 @@ def _doubt(trace: Trace, record: Unpacked) -> Exception | None:
     return LeftNumPyError(f"traced values went through np.array or np.asarray at {record.line}, and {problem}.\n{_FIX}")
 
 
-def after_result(trace: Trace, f: Function, xs: Sequence[Any], y: Any) -> Repeat | None:
+def after_result(trace: Trace, f: Function, xs: Sequence[Value], y: Value) -> Repeat | None:
     """Check `y = f(*xs)`. Returns the function to differentiate in place of `f`, if there is one."""
     if trace.errors:
         note_errors(trace)
@@ -176,7 +176,7 @@ def _refusal(error: Exception, record: Unpacked) -> LeftNumPyError:
     )
 
 
-def after_error(trace: Trace, f: Function, xs: Sequence[Any], error: Exception) -> Repeat:
+def after_error(trace: Trace, f: Function, xs: Sequence[Value], error: Exception) -> Repeat:
     """`f(*xs)` raised `error`. Returns the function to differentiate in its place, or raises the error to give."""
     if trace.deferred:  # running the function again would compute its data
         raise error
@@ -237,7 +237,7 @@ def _arose_in_numpy(error: Exception) -> bool:
     return bool(frames) and str(frames[-1].f_globals.get("__name__")).startswith("numpy.")
 
 
-def _plain_result(f: Function, xs: Sequence[Any]) -> list[Any] | None:
+def _plain_result(f: Function, xs: Sequence[Value]) -> list[Any] | None:
     """The plain result, or None if that run fails too: then the fault is the function's own."""
     try:
         return _numbers((f.f if isinstance(f, Repeat) else f)(*_copies(xs, traced=False)))

@@ -10,13 +10,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from ..core.values.aliases import Value
 from ..core.values.arrays import attributes_of
 from .traced_array import TracedArray
 
 Getter = Callable[[Any], Any]
 
 
-def array_class(value: Any) -> type[TracedArray]:
+def array_class(value: Value) -> type[TracedArray]:
     """The class of the tracers that stand for this array."""
     getters = attributes_of(value)
     return _with_properties(tuple(getters.items())) if getters else TracedArray

@@ -13,6 +13,7 @@ from ..core.errors import DifferentiationError, user_line
 from ..core.projection import force, has_custom_projections, project
 from ..core.tangent import build_tangent, part_at, tangent_from_parts, zeros_for
 from ..core.thunks import Thunk
+from ..core.values.aliases import AnyTangent, Value
 from ..core.values.arrays import Spec, acts_differently, cast, dtype_of, example_of, is_array, is_inexact, spec_of
 from ..core.values.structs import contents_of, is_registered, state_of, struct_of
 from ..core.values.trees import Path, leaves, map_leaves, search, show_path
@@ -32,7 +33,7 @@ class Leaf(NamedTuple):
     value: Any
 
 
-def differentiable(x: Any, what: str) -> Any:
+def differentiable(x: Value, what: str) -> Value:
     """`x` as something to differentiate with respect to. An integer counts as float64; the unknown is refused."""
     if type(x) is float or _is_float_array(x) or _is_flat(x):
         return x
@@ -51,16 +52,16 @@ def differentiable(x: Any, what: str) -> Any:
     return x
 
 
-def _is_float_array(x: Any) -> bool:
+def _is_float_array(x: Value) -> bool:
     return type(x) is np.ndarray and x.dtype.kind == "f"
 
 
-def _is_flat(x: Any) -> bool:
+def _is_flat(x: Value) -> bool:
     """Whether `x` is a tuple, list or dict of real arrays, as most models' parameters are."""
     return type(x) in (tuple, list, dict) and all(map(_is_float_array, x.values() if type(x) is dict else x))
 
 
-def _require_transparent(x: Any, what: str, path: Path) -> None:
+def _require_transparent(x: Value, what: str, path: Path) -> None:
     """Every float in an argument must be a field that we reach. What functions capture is their own affair."""
     cls: Any = type(x)
     if isinstance(x, (np.ndarray, np.void)) and x.dtype.kind in "OV" and holds_floats({"entries": x.tolist()}):
@@ -91,12 +92,12 @@ def _require_transparent(x: Any, what: str, path: Path) -> None:
 
 
 def enter(
-    trace: Trace, x: Any, node_for: Callable[[Path, Any], Any], keep: Callable[[Any], Any]
+    trace: Trace, x: Value, node_for: Callable[[Path, Any], Any], keep: Callable[[Any], Any]
 ) -> tuple[Any, list[Leaf]]:
     """`x` with a tracer for each float, unless its node is False. `keep` shields arrays from outside changes."""
     found: list[Leaf] = []
 
-    def visit(path: Path, leaf: Any) -> Any:
+    def visit(path: Path, leaf: Value) -> Value:
         if not is_inexact(leaf):
             return leaf
         node = node_for(path, leaf)
@@ -113,19 +114,19 @@ def enter(
     return visit((), x) if type(x) in (np.ndarray, float) else map_leaves(visit, x, acyclic=True), found
 
 
-def _map_flat(visit: Callable[[Path, Any], Any], x: Any) -> Any:
+def _map_flat(visit: Callable[[Path, Any], Any], x: Value) -> Any:
     if type(x) is dict:
         return {key: visit((key,), leaf) for key, leaf in x.items()}
     return type(x)([visit((i,), leaf) for i, leaf in enumerate(x)])
 
 
-def leave(trace: Trace, y: Any) -> tuple[Any, list[Leaf]]:
+def leave(trace: Trace, y: Value) -> tuple[Any, list[Leaf]]:
     """`y` without this trace's tracers, and the leaves that have a derivative. Its arrays are the caller's own."""
     if type(y) is TracedScalar and y.owner is trace:
         return y.value, [Leaf((), y.node, y.value)]
     found: list[Leaf] = []
 
-    def visit(path: Path, leaf: Any) -> Any:
+    def visit(path: Path, leaf: Value) -> Value:
         if not isinstance(leaf, Traced):
             if type(leaf) not in ATOMS and not is_array(leaf) and _hides_tracer(leaf, trace):
                 raise unknown_struct(leaf, "the result", path)
@@ -144,16 +145,16 @@ def leave(trace: Trace, y: Any) -> tuple[Any, list[Leaf]]:
     return (visit((), y) if isinstance(y, Traced) else map_leaves(visit, pack_object_arrays(without_thunks(y)))), found
 
 
-def without_thunks(y: Any) -> Any:
+def without_thunks(y: Value) -> Value:
     return map_leaves(lambda path, leaf: force(leaf) if isinstance(leaf, Thunk) else leaf, y)
 
 
-def _hides_tracer(x: Any, trace: Trace) -> bool:
+def _hides_tracer(x: Value, trace: Trace) -> bool:
     parts = () if isinstance(x, (type, ModuleType)) else search(contents_of(x), ATOMS)
     return any(isinstance(part, Traced) and part.owner is trace for part in parts)
 
 
-def ordinary_leaf(x: Any, dx: Any) -> Any:
+def ordinary_leaf(x: Value, dx: AnyTangent) -> AnyTangent:
     """The derivative for the float `x` in `x`'s own form: an array for an array, else a NumPy scalar."""
     if type(dx) is type(x) is np.ndarray:
         return dx
@@ -169,13 +170,13 @@ def ordinary_leaf(x: Any, dx: Any) -> Any:
     return dx if acts_differently(type(value)) else zeros_for(x) + dx
 
 
-def _traced_in_form_of(x: Any, dx: Any) -> Any:
+def _traced_in_form_of(x: Value, dx: AnyTangent) -> Any:
     if isinstance(x, np.ndarray):
         return np.copy(dx) if isinstance(example_of(dx), (np.generic, float, complex)) else dx
     return np.copy(dx)[()] if type(example_of(dx)) in (np.ndarray, float, complex) else dx
 
 
-def projected_parts(x: Any, parts: Mapping[Path, Any]) -> Mapping[Path, Any]:
+def projected_parts(x: Value, parts: Mapping[Path, AnyTangent]) -> Mapping[Path, Any]:
     """The non-zero `parts` of the derivative for the argument `x`, after the projections that authors registered."""
     if not has_custom_projections():
         return parts
@@ -188,13 +189,13 @@ def projected_parts(x: Any, parts: Mapping[Path, Any]) -> Mapping[Path, Any]:
     }
 
 
-def ordinary(x: Any, parts: Mapping[Path, Any]) -> Any:
+def ordinary(x: Value, parts: Mapping[Path, AnyTangent]) -> AnyTangent:
     """The derivative for `x` as users get it, from its non-zero `parts`, which share no memory."""
     if type(x) is np.ndarray and x.dtype.kind in "fc":
         return ordinary_leaf(x, parts.get(()))
     parts = projected_parts(x, parts)
 
-    def leaf_for(path: Path, leaf: Any) -> Any:
+    def leaf_for(path: Path, leaf: Value) -> Any:
         return ordinary_leaf(leaf, parts.get(path)) if is_inexact(leaf) else None if leaf is None else NO_TANGENT
 
     return _map_flat(leaf_for, x) if _is_flat(x) else build_tangent(x, leaf_for, containers=True)

@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import calling_frames
+from ..core.values.aliases import Value
 from ..core.values.arrays import example_of
 from .tracer import lost_derivative
 
@@ -49,7 +50,7 @@ def is_sparse_operator() -> bool:
     return any(frame.f_code.co_name in ("__mul__", "__truediv__") for frame in _sparse_frames(caller.f_back))
 
 
-def instead_of_array(x: Any) -> Any:
+def instead_of_array(x: Value) -> Any:
     """What `x.__array__` must give to its caller, or None if it should convert `x` as usual."""
     if frames := _sparse_frames(sys._getframe(2)):
         name = frames[-1].f_code.co_name

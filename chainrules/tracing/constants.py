@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import DifferentiationError, user_line
+from ..core.values.aliases import DType, NDArray, Value
 
 COPY_LIMIT = 1 << 18
 """Arrays of up to this many bytes are copied. Larger ones are watched: a copy of the data could exhaust memory."""
@@ -19,11 +20,11 @@ _BLOCK = 128
 
 
 @functools.cache
-def _weights(dtype: np.dtype[Any]) -> Any:
+def _weights(dtype: DType) -> Any:
     return (0.5 + np.modf(np.sqrt(np.arange(_BLOCK) + 0.3) * 1e3)[0]).astype(dtype)
 
 
-def fingerprint(x: np.ndarray[Any, Any]) -> Any:
+def fingerprint(x: NDArray) -> Any:
     """A value that changes when `x` does.
 
     For large float arrays it is a weighted sum of each block of entries, which BLAS computes at the speed of memory.
@@ -52,10 +53,10 @@ class Guard:
     __slots__ = ("_copies", "_watched")
 
     def __init__(self) -> None:
-        self._copies: dict[int, np.ndarray[Any, Any]] = {}
-        self._watched: dict[int, tuple[np.ndarray[Any, Any], Any, str]] = {}
+        self._copies: dict[int, NDArray] = {}
+        self._watched: dict[int, tuple[NDArray, Any, str]] = {}
 
-    def keep(self, x: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    def keep(self, x: NDArray) -> NDArray:
         """An array that will hold `x`'s present values in the backward pass. A loop's constants are copied once."""
         size = x.nbytes
         if size <= _TINY:
@@ -67,7 +68,7 @@ class Guard:
             kept = self._copies[id(x)] = x.copy("K")
         return kept
 
-    def sparse(self, x: Any, captured: bool) -> Any:
+    def sparse(self, x: Value, captured: bool) -> Any:
         """`keep`, for a sparse array of SciPy's. One that a function has `captured` may be its workspace."""
         if getattr(x, "format", None) not in ("csr", "csc", "bsr", "coo", "dia"):
             return x if captured else copy.deepcopy(x)
@@ -76,12 +77,12 @@ class Guard:
         twin, hold = (x, self.watch) if captured else (copy.copy(x), self.keep)
         for name, part in vars(x).items():
             if isinstance(part, np.ndarray):
-                vars(twin)[name] = hold(part)
+                setattr(twin, name, hold(part))
             elif name == "coords":
                 twin.coords = tuple(map(hold, part))
         return twin
 
-    def watch(self, x: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    def watch(self, x: NDArray) -> NDArray:
         """Have it be an error if `x` changes before the backward pass."""
         if id(x) in self._watched:
             self._verify(*self._watched[id(x)])
@@ -98,7 +99,7 @@ class Guard:
         self._copies.clear()
 
     @staticmethod
-    def _verify(x: np.ndarray[Any, Any], known: Any, line: str) -> None:
+    def _verify(x: NDArray, known: Any, line: str) -> None:
         if fingerprint(x) != known:
             raise DifferentiationError(
                 f"an array of shape {x.shape} was changed in place after it was used at {line}, and the derivative "

@@ -10,6 +10,7 @@ from ..core.dispatch.interception import ATOMS
 from ..core.dispatch.primitive import Primitive
 from ..core.errors import DifferentiationError, user_line
 from ..core.thunks import Thunk
+from ..core.values.aliases import Value
 from ..core.values.arrays import is_array, is_inexact
 from ..core.values.structs import contents_of
 from ..core.values.trees import Path, search, show_path
@@ -28,11 +29,11 @@ def holds_floats(state: dict[str, Any], depth: int = 3, callables: bool = False)
     return None
 
 
-def _may_hide(x: Any) -> bool:
+def _may_hide(x: Value) -> bool:
     return type(x) not in ATOMS and not is_array(x) and not isinstance(x, _NEVER_PARAMETERS)
 
 
-def unknown_struct(x: Any, what: str, path: Path) -> DifferentiationError:
+def unknown_struct(x: Value, what: str, path: Path) -> DifferentiationError:
     name = type(x).__name__
     return DifferentiationError(
         f"{what}{show_path(path)} is a {name}, which is not a number, an array or a struct, at {user_line()}.\n"
@@ -40,7 +41,7 @@ def unknown_struct(x: Any, what: str, path: Path) -> DifferentiationError:
     )
 
 
-def require_known(leaf: Any, what: str, path: Path) -> None:
+def require_known(leaf: Value, what: str, path: Path) -> None:
     """Raise if `leaf` is an object that holds floats but is neither an array nor a struct."""
     if not _may_hide(leaf):
         return

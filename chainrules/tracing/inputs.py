@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..core.dispatch.interception import ATOMS
+from ..core.values.aliases import NDArray, Value
 from ..core.values.arrays import as_numbers, deferred_kind
 from ..core.values.kinds import kind_of
 from ..core.values.structs import struct_of
@@ -41,16 +42,16 @@ class Inputs:
 
     def __init__(self, trace: Trace, hold: bool, private: bool, guard: Guard | None) -> None:
         self.trace, self.hold, self.private, self.guard = trace, hold, private, guard
-        self.values: list[Any] = []
+        self.values: list[Value] = []
         self.sources: list[Source] = []
         self.shared: list[tuple[TracedArray, Any]] = []
         """Each traced array, with the value that the rule sees for it."""
         self.ancestors: set[int] = set()
 
-    def add(self, x: Any) -> None:
+    def add(self, x: Value) -> None:
         self.values.append(x if type(x) in ATOMS else self._open(x, (), False))
 
-    def _open(self, x: Any, path: Path, captured: bool) -> Any:
+    def _open(self, x: Value, path: Path, captured: bool) -> Value:
         if isinstance(x, Traced):
             return self._traced(x, path)
         if isinstance(x, np.ndarray):
@@ -80,7 +81,7 @@ class Inputs:
                 return struct.replace(x, changes)
         return struct.replace(x, changes) if changes else x
 
-    def _traced(self, x: Traced, path: Path) -> Any:
+    def _traced(self, x: Traced, path: Path) -> Value:
         if not isinstance(x, TracedArray):
             if x.owner is not self.trace:
                 return x
@@ -97,7 +98,7 @@ class Inputs:
             self.sources.append(Source(len(self.values), path, node, value))
         return value
 
-    def _constant(self, x: np.ndarray[Any, Any], captured: bool) -> Any:
+    def _constant(self, x: NDArray, captured: bool) -> Value:
         if self.private and not captured and x.nbytes <= COPY_LIMIT:
             return x.copy("K")
         if x.dtype.hasobject and not self.private and not captured:
@@ -107,7 +108,7 @@ class Inputs:
         return self.guard.watch(x) if captured else self.guard.keep(x)
 
 
-def private_copy(x: Any) -> Any:
+def private_copy(x: Value) -> Value:
     """An array that shares no memory and no writes with `x`; anything else as it is."""
     if isinstance(x, np.ndarray):
         return x.copy("K")

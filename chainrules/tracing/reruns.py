@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import DifferentiationError
+from ..core.values.aliases import Array
 from ..core.values.arrays import dtype_of, is_inexact, numbers_of
 from ..core.values.trees import leaves
 
@@ -24,8 +25,17 @@ def _same(a: Any, b: Any, normwise: bool) -> bool:
     if not all(isinstance(x, (np.ndarray, np.generic, float, complex)) for x in (a, b)) or np.array_equal(a, b):
         return True
     rtol = 1e3 * np.finfo(dtype_of(b)).eps
-    atol = rtol * np.max(np.abs(b), initial=0, where=np.isfinite(b)) if normwise else 0
-    return np.shape(a) == np.shape(b) and np.allclose(a, b, rtol, atol, equal_nan=True)
+    return agree(a, b, rtol, rtol * largest(b) if normwise else 0.0)
+
+
+def agree(a: Array, b: Array, rtol: float, atol: float) -> bool:
+    """The one comparison of two runs' numbers. Each caller knows how far its runs may differ."""
+    return np.shape(a) == np.shape(b) and bool(np.allclose(a, b, rtol, atol, equal_nan=True))
+
+
+def largest(x: Array) -> float:
+    """The largest finite size among the entries."""
+    return float(np.max(np.abs(x * 1.0), where=np.isfinite(x), initial=0))
 
 
 def not_repeatable(function: str, line: str) -> DifferentiationError:

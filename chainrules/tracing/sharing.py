@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core.values.aliases import Arguments
+from ..core.values.aliases import Arguments, Value
 from ..core.values.arrays import example_of
 from ..core.values.trees import map_leaves
 from .traced_array import TracedArray, is_broadcast
 
 
-def memory_of(x: Any) -> Any:
+def memory_of(x: Value) -> Any:
     """The object whose memory `x` views."""
     x = example_of(x)
     while (base := getattr(x, "base", None)) is not None:
@@ -20,7 +20,7 @@ def memory_of(x: Any) -> Any:
     return x
 
 
-def overlap(y: Any, x: Any) -> bool:
+def overlap(y: Value, x: Value) -> bool:
     if type(y) is not np.ndarray or type(x) is not np.ndarray:
         y, x = example_of(y), example_of(x)
     if not isinstance(y, np.ndarray) or not isinstance(x, np.ndarray):
@@ -28,7 +28,7 @@ def overlap(y: Any, x: Any) -> bool:
     return y is x or (y.base is not None and (y.base is x or np.may_share_memory(y, x)))
 
 
-def independent(y: Any, args: Arguments) -> Any:
+def independent(y: Value, args: Arguments) -> Value:
     """The result of a definition, cut loose from the arguments, as NumPy's own result would be."""
     if isinstance(y, TracedArray):
         return y.copy() if is_broadcast(example_of(y)) else y.frozen()

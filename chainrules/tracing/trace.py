@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.dispatch.registry import current_registry
 from ..core.errors import DifferentiationError, TracerError, user_line
-from ..core.values.aliases import Arguments, Function, Keywords
+from ..core.values.aliases import AnyTangent, Arguments, Function, Keywords, Value
 from ..core.values.arrays import deferred_kind, dtype_of, example_of
 from ..core.values.kinds import DeferredKind, kind_of
 from . import writes
@@ -30,7 +30,7 @@ TRACER_CLASSES: dict[type, type[Traced]] = {
 }
 
 
-def for_recording(tangent: Any) -> Any:
+def for_recording(tangent: AnyTangent) -> Any:
     """A seed in the form that `compile` needs while it records: a plain array can't take a recorded index."""
     for trace in running_traces():
         if trace.records and trace.live:
@@ -103,7 +103,7 @@ class Trace:
                 f"{user_line()}.\nReturn it (with has_aux=True, say), or store chainrules.ignore_derivatives(x)."
             )
 
-    def wrap(self, value: Any, node: Any) -> Any:
+    def wrap(self, value: Value, node: Any) -> Value:
         """`value` as a tracer. A constant scalar needs none."""
         cls = TRACER_CLASSES.get(type(value))
         if cls is None:
@@ -113,19 +113,22 @@ class Trace:
             cls = TracedComplex if dtype_of(value).kind == "c" else TracedScalar
         return value if node is None and cls is not TracedArray else cls(self, value, node)
 
-    def apply(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def apply(self, f: Function, args: Arguments, kwargs: Keywords) -> Value:
         """Handle one call, in which this is the innermost trace."""
         raise NotImplementedError
 
-    def write(self, root: TracedArray, index: Any, value: Any, node: Any) -> Any:
+    def write(self, root: TracedArray, index: Any, value: Value, node: Any) -> Any:
         """`value`, which had `node`, has just been written to `root[index]`. Return the root's new node."""
         raise NotImplementedError
 
     store, update = staticmethod(writes.write), staticmethod(writes.update)
 
-    def lift(self, x: Any) -> Any:
+    def lift(self, x: Value) -> Value:
         """`x` as a traced constant, for a trace that records and doesn't differentiate."""
         raise NotImplementedError
+
+    def note_zero(self, x: Traced) -> None:
+        """The function is about to branch on `x` being 0."""
 
     def distrust(self, reason: str) -> None:
         """This run holds for its own values only. That matters to a trace that records."""
@@ -136,22 +139,22 @@ class Trace:
 
     # The fast paths. Each returns NotImplemented to send the call through `apply`: None is the result of np.copyto.
 
-    def unary(self, f: Function, x: Traced) -> Any:
+    def unary(self, f: Function, x: Traced) -> Value:
         return NotImplemented
 
-    def binary(self, f: Function, left: Any, right: Any) -> Any:
+    def binary(self, f: Function, left: Value, right: Value) -> Value:
         return NotImplemented
 
-    def compare(self, f: Function, left: Any, right: Any) -> Any:
+    def compare(self, f: Function, left: Value, right: Value) -> Value:
         return NotImplemented
 
-    def read(self, f: Function, x: TracedArray, index: Any) -> Any:
+    def read(self, f: Function, x: TracedArray, index: Any) -> Value:
         return NotImplemented
 
-    def call(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def call(self, f: Function, args: Arguments, kwargs: Keywords) -> Value:
         return NotImplemented
 
-    def note_view(self, y: TracedArray, x: TracedArray, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def note_view(self, y: TracedArray, x: TracedArray, f: Function, args: Arguments, kwargs: Keywords) -> Value:
         """If the result `y` of a linear function is a view of its argument `x`, keep the two in step."""
         if y.value is x.value:
             return x

@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 import numbers
 import operator
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from ..core.dispatch.primitive import Primitive
-from ..core.values.aliases import Arguments, Function, Keywords
+from ..core.values.aliases import Arguments, Function, Keywords, Value
 from ..core.values.arrays import deferred_kind, example_of, numbers_of
 from ..core.values.spelling import BINARY, COMPARISONS, UNARY, is_dispatched
 from .callers import instead_of_array, is_dask_naming
@@ -31,7 +30,7 @@ class Traced(Tracer):
 
     __slots__ = ("node", "owner", "value")
 
-    def __init__(self, trace: Trace, value: Any, node: Any) -> None:
+    def __init__(self, trace: Trace, value: Value, node: Any) -> None:
         self.owner = trace
         self.value = value
         self.node = node
@@ -44,12 +43,12 @@ class Traced(Tracer):
         """The value and node, in a form that no later write changes."""
         return self.value, self.node
 
-    def process(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def process(self, f: Function, args: Arguments, kwargs: Keywords) -> Value:
         trace = self.owner
         result = trace.call(f, args, kwargs) if type(f) is Primitive else NotImplemented
         return trace.apply(f, args, kwargs) if result is NotImplemented else result
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Value, **kwargs: Value) -> Any:
         if method == "__call__" and not kwargs:
             count = len(inputs)
             if count == 1:
@@ -83,6 +82,12 @@ class Traced(Tracer):
         if is_dask_naming():  # it names a closure by pickling it, and carries on if that fails
             self.__dask_tokenize__()
         super().__reduce_ex__(protocol)
+
+    def __bool__(self) -> bool:
+        truth = bool(self.value)
+        if not truth:
+            self.owner.note_zero(self)
+        return truth
 
     def __float__(self) -> float:
         value, node = self.held()
@@ -121,22 +126,22 @@ for _name, _member in vars(np).items():
 
 def _add_shortcuts(stem: str, python: Function) -> None:
     """Operators ask the trace for its fast path first, and take the general way when it has none."""
-    general: Callable[..., Any] = getattr(Tracer, f"__{stem}__")
-    reflected: Callable[..., Any] = getattr(Tracer, f"__r{stem}__", general)
+    general: Function = getattr(Tracer, f"__{stem}__")
+    reflected: Function = getattr(Tracer, f"__r{stem}__", general)
 
-    def unary(self: Traced) -> Any:
+    def unary(self: Traced) -> Value:
         result = self.owner.unary(python, self)
         return general(self) if result is NotImplemented else result
 
-    def left(self: Traced, other: Any) -> Any:
+    def left(self: Traced, other: Value) -> Any:
         result = self.owner.binary(python, self, other)
         return general(self, other) if result is NotImplemented else result
 
-    def right(self: Traced, other: Any) -> Any:
+    def right(self: Traced, other: Value) -> Any:
         result = self.owner.binary(python, other, self)
         return reflected(self, other) if result is NotImplemented else result
 
-    def compare(self: Traced, other: Any) -> Any:
+    def compare(self: Traced, other: Value) -> Value:
         if self.owner.unpacked and isinstance(self, numbers.Real) and isinstance(other, numbers.Real):
             self.owner.unpacked.tied |= stem not in ("eq", "ne") and bool(numbers_of(self) == numbers_of(other))
         result = self.owner.compare(python, self, other)

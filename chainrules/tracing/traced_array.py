@@ -60,7 +60,7 @@ class View:
 
 
 def _unsettable(name: str, fix: str) -> Callable[[Any, Any], None]:
-    def refuse(x: Any, value: Any) -> None:
+    def refuse(x: Value, value: Value) -> None:
         raise TracerError(f"a traced array's .{name} can't be assigned, at {user_line()}.\n{fix}")
 
     return refuse
@@ -71,7 +71,7 @@ class TracedArray(Traced):
 
     __slots__ = ("memory", "spec", "view_of")
 
-    def __init__(self, trace: Trace, value: Any, node: Any) -> None:
+    def __init__(self, trace: Trace, value: Value, node: Any) -> None:
         self.owner = trace
         self.value = value
         self.node = node
@@ -159,16 +159,16 @@ class TracedArray(Traced):
         result = self.owner.read(getitem, self, index)
         return self.process(getitem, (self, index), {}) if result is NotImplemented else result
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: Any, value: Value) -> None:
         self.owner.store(self, _pinned(index), value)
 
-    def fill(self, value: Any) -> None:
+    def fill(self, value: Value) -> None:
         self[...] = np.reshape(value, ())
 
-    def sort(self, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+    def sort(self, axis: int = -1, *args: Value, **kwargs: Value) -> None:
         self[...] = np.sort(self, operator.index(axis), *args, **kwargs)  # type: ignore[call-overload]
 
-    def partition(self, kth: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+    def partition(self, kth: Any, axis: int = -1, *args: Value, **kwargs: Value) -> None:
         self[...] = np.partition(self, kth, operator.index(axis), *args, **kwargs)  # type: ignore[call-overload]
 
     @property
@@ -202,7 +202,8 @@ class TracedArray(Traced):
         return self._current()
 
     def __bool__(self) -> bool:
-        return bool(self._in_memory())
+        self._in_memory()
+        return super().__bool__()
 
     def __int__(self) -> int:
         return int(self._in_memory())
@@ -248,16 +249,16 @@ class Flat:
         (self.array if self.array.shape else self.array[None])[at] = values
 
 
-def is_broadcast(x: Any) -> bool:
+def is_broadcast(x: Value) -> bool:
     return isinstance(x, np.ndarray) and not x.flags.writeable and 0 in x.strides
 
 
-def unrepeated(x: Any) -> Any:
+def unrepeated(x: Value) -> Value:
     """A view of a broadcast array in which each repeated axis has length one."""
     return x[tuple(slice(None if step else 1) for step in x.strides)]
 
 
-def snapshot(value: Any) -> Any:
+def snapshot(value: Value) -> Value:
     """A copy that NumPy lays results out from as it would from `value`: that decides whether a reshape is a view."""
     if isinstance(value, TracedArray):
         return value.frozen()
@@ -295,7 +296,7 @@ def shared_by_rule(view: View) -> TracerError:
     )
 
 
-def _in_place(python: Function) -> Callable[..., Any]:
+def _in_place(python: Function) -> Function:
     return lambda self, other: self.owner.update(self, python, other)
 
 

@@ -7,6 +7,7 @@ import operator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..core.dispatch.interception import dispatch
+from ..core.values.aliases import Value
 from ..core.values.arrays import dtype_of, example_of
 from .callers import is_numpy_converting, is_sparse_operator
 from .traced import Traced
@@ -63,7 +64,7 @@ class _PassingDtype:
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
 
-    def type(self, x: Any) -> Any:
+    def type(self, x: Value) -> Any:
         return x if isinstance(x, Traced) else self.dtype.type(x)
 
     def __getattr__(self, name: str) -> Any:
@@ -84,7 +85,7 @@ class TracedComplex(Traced):
     def __class__(self) -> type:
         return TracedComplex if is_sparse_operator() else _TracedNumber
 
-    def __init__(self, trace: Trace, value: Any, node: Any) -> None:
+    def __init__(self, trace: Trace, value: Value, node: Any) -> None:
         super().__init__(trace, value, node)
         trace.complex_scalars = True
 

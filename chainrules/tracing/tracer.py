@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..core.dispatch.lookup import has_rule, rule_for
 from ..core.errors import LeftNumPyError, TracerError, user_line
 from ..core.tangent import Tangent
 from ..core.thunks import Thunk
-from ..core.values.aliases import Arguments, Function, Keywords
+from ..core.values.aliases import Arguments, Function, Keywords, Value
 from ..core.values.arrays import (
     ArrayStructBase,
     TracerBase,
@@ -56,11 +56,11 @@ class Tracer(TracerBase):
         """A level above all that have been given out."""
         return next(_levels)
 
-    def process(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def process(self, f: Function, args: Arguments, kwargs: Keywords) -> Value:
         """Return the result of `f(*args, **kwargs)`. Tracers may lie inside structs, and among the keywords."""
         raise NotImplementedError
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Value, **kwargs: Value) -> Any:
         if any(isinstance(x, _DEFERRED_TO) for x in inputs):
             return NotImplemented
         return dispatch_numpy(ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs)
@@ -101,7 +101,7 @@ class Tracer(TracerBase):
     def __getitem__(self, index: Any) -> Any:
         return dispatch(operator.getitem, (self, index), {})
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: Any, value: Value) -> None:
         raise TracerError(
             f"this engine can't write to a traced array, at {user_line()}.\nUse np.where to make a new one."
         )
@@ -126,10 +126,10 @@ class Tracer(TracerBase):
     def flatten(self, order: Any = "C") -> Any:
         return np.ravel(self, order).copy()  # type: ignore[call-overload]
 
-    def compress(self, condition: Any, *args: Any, **kwargs: Any) -> Any:
+    def compress(self, condition: Any, *args: Value, **kwargs: Value) -> Any:
         return np.compress(condition, self, *args, **kwargs)  # type: ignore[call-overload]
 
-    def clip(self, min: Any = None, max: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def clip(self, min: Any = None, max: Any = None, *args: Value, **kwargs: Value) -> Any:
         return np.clip(self, min, max, *args, **kwargs)  # type: ignore[call-overload]
 
     def view(self, dtype: Any = None, type: Any = None) -> Any:
@@ -199,14 +199,14 @@ class Tracer(TracerBase):
         return format(self.value, spec)
 
 
-def _whole(rounding: Function, x: Any) -> Any:
+def _whole(rounding: Function, x: Value) -> Any:
     """An int, as Python gives, unless a rule lets the derivative through the rounding."""
     rounded = rounding(x)
     passes = isinstance(rounded, Tracer) and not isinstance(rule_for(rounding, x), ConstantRule)
     return rounded if passes else int(rounded)
 
 
-def operate(python: Function, stem: str, left: Any, right: Any, reflected: bool) -> Any:
+def operate(python: Function, stem: str, left: Value, right: Value, reflected: bool) -> Any:
     """A binary operator with a tracer on one side. A class with arithmetic of its own gets its turn."""
     other = left if reflected else right
     if not isinstance(other, TracerBase):
@@ -220,7 +220,7 @@ def operate(python: Function, stem: str, left: Any, right: Any, reflected: bool)
     return dispatch(python, (left, right), {})
 
 
-def _gives_way(left: Any, cls: Any) -> bool:
+def _gives_way(left: Value, cls: Any) -> bool:
     """Whether the plain value would give `cls` its turn. NumPy rather converts what offers no more than `__array__`."""
     value = example_of(left)
     if not isinstance(value, (np.ndarray, np.generic)) or not hasattr(cls, "__array__"):
@@ -237,17 +237,17 @@ def _converts(cls: type) -> bool:
     )
 
 
-def _binary(python: Function, stem: str, reflected: bool) -> Callable[..., Any]:
+def _binary(python: Function, stem: str, reflected: bool) -> Function:
     if reflected:
         return lambda self, other: operate(python, stem, other, self, True)
     return lambda self, other: operate(python, stem, self, other, False)
 
 
-def _unary(python: Function) -> Callable[..., Any]:
+def _unary(python: Function) -> Function:
     return lambda self: dispatch(python, (self,), {})
 
 
-def _method(function: Function) -> Callable[..., Any]:
+def _method(function: Function) -> Function:
     return lambda self, *args, **kwargs: function(self, *args, **kwargs)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.dispatch.interception import ATOMS
 from ..core.errors import TracerError, user_line
-from ..core.values.aliases import Function
+from ..core.values.aliases import Array, Function, Value
 from ..core.values.arrays import (
     ArrayStructBase,
     acts_differently,
@@ -25,7 +25,7 @@ from .traced import Traced
 from .traced_array import Memory, TracedArray, shared_by_rule
 
 
-def lifted(buffer: Any, value: Any) -> Any:
+def lifted(buffer: Any, value: Array) -> Value:
     """`buffer`, which the caller owns, in a form into which `value` can be written."""
     if isinstance(value, Traced) and not (isinstance(buffer, Traced) and buffer.level >= value.level):
         trace = value.root.owner if isinstance(value, TracedArray) else value.owner
@@ -33,14 +33,14 @@ def lifted(buffer: Any, value: Any) -> Any:
     return buffer
 
 
-def assign(buffer: Any, index: Any, value: Any) -> Any:
+def assign(buffer: Any, index: Any, value: Array) -> Value:
     """Write into a buffer that the caller owns, and return what stands for it now."""
     buffer = lifted(buffer, value)
     buffer[index] = value
     return buffer
 
 
-def write(target: TracedArray, index: Any, value: Any) -> None:
+def write(target: TracedArray, index: Any, value: Array) -> None:
     if isinstance(value, TracedArray):
         view = value.view_of
         if view and view.parent is target and view.f is operator.getitem and view.args and view.args[0] is index:
@@ -64,7 +64,7 @@ def write(target: TracedArray, index: Any, value: Any) -> None:
     _write_root(target, index, value)
 
 
-def _written_value(value: Any) -> Any:
+def _written_value(value: Array) -> Any:
     if is_array(value) or isinstance(value, (list, tuple, range, ArrayStructBase)):
         return as_array(value)
     return np.asarray(value)
@@ -80,7 +80,7 @@ def _positions_to_write(target: TracedArray) -> Any:
     return positions
 
 
-def _begin(root: TracedArray, value: Any) -> Memory:
+def _begin(root: TracedArray, value: Array) -> Memory:
     """Count the write. An array that receives a value of an inner differentiation becomes part of that one."""
     root.owner.require_live()
     root.owner.written = True
@@ -94,7 +94,7 @@ def _begin(root: TracedArray, value: Any) -> Memory:
     return memory
 
 
-def _write_root(root: TracedArray, index: Any, value: Any) -> None:
+def _write_root(root: TracedArray, index: Any, value: Array) -> None:
     if not isinstance(example_of(root), np.ndarray):
         raise TracerError(
             f"a traced {type(example_of(root)).__name__} can't be written to, at {user_line()}.\nUse np.where."
@@ -112,7 +112,7 @@ def _write_root(root: TracedArray, index: Any, value: Any) -> None:
     root.node = trace.write(root, index, value, node)
 
 
-def update(target: TracedArray, python: Function, other: Any) -> Any:
+def update(target: TracedArray, python: Function, other: Array) -> Value:
     """`target += other` and its kin."""
     if isinstance(other, np.ndarray) and acts_differently(type(other)):  # in place, NumPy gives it no turn
         raise no_rule(python, (target, other), {})

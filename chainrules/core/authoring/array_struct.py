@@ -19,7 +19,7 @@ from ..dispatch.rule import REVERSE, Match, Rule
 from ..errors import RuleError, name_of, user_line
 from ..tangent import Tangent
 from ..thunks import Thunk
-from ..values.aliases import Arguments, Function, Keywords
+from ..values.aliases import AnyTangent, Arguments, Function, Keywords, Value
 from ..values.arrays import ArrayStructBase, as_array, example_of
 from ..values.parameters import by_position, parameters_of, read_parameters
 from ..values.spelling import METHODS, OPERATORS, PROPERTIES, is_dispatched, numpy_name, special_method
@@ -69,7 +69,7 @@ class ArrayStruct(ArrayStructBase):
 
         def __getattr__(self, name: str) -> Any: ...
         def __neg__(self) -> Any: ...
-        def __add__(self, other: Any) -> Any: ...
+        def __add__(self, other: Value) -> Any: ...
 
         __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
         __matmul__ = __rmatmul__ = __pow__ = __add__
@@ -119,7 +119,7 @@ class ArrayStruct(ArrayStructBase):
             raise ValueError(f"a {type(self).__name__} can't be made an array without a copy.")
         return np.array(self.to_dense(), dtype)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Value, **kwargs: Value) -> Any:
         if method == "at" and isinstance(inputs[0], ArrayStruct):
             _refuse_write(ufunc.at, inputs[0])
         return _route(ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs)
@@ -133,11 +133,11 @@ class ArrayStruct(ArrayStructBase):
         return _route(numpy_name(f), args, kwargs)
 
 
-def _refuse_write(f: Function, x: Any) -> NoReturn:
+def _refuse_write(f: Function, x: Value) -> NoReturn:
     raise TypeError(f"{name_of(f)} can't write into a {type(x).__name__}, at {user_line()}.\nMake a new one instead.")
 
 
-def _route(f: Function, args: Arguments, kwargs: Keywords) -> Any:
+def _route(f: Function, args: Arguments, kwargs: Keywords) -> Value:
     """Run a NumPy call on an ArrayStruct as a primitive."""
     if any(isinstance(x, (Symbolic, Thunk, Tangent)) for x in args):
         return NotImplemented
@@ -151,7 +151,7 @@ def _route(f: Function, args: Arguments, kwargs: Keywords) -> Any:
     return dispatch_numpy(f, args, kwargs, lambda f, args, kwargs: _dense(_operation(f)(*args, **kwargs), f))
 
 
-def _dense(x: Any, f: Function) -> Any:
+def _dense(x: Value, f: Function) -> AnyTangent:
     """`x`, or each item of the sequence `x`, as a dense array if it is an ArrayStruct."""
     if isinstance(x, (list, tuple, deque)):
         return (tuple if isinstance(x, tuple) else list)(_dense(part, f) for part in x)
@@ -204,7 +204,7 @@ class _Body:
         functools.update_wrapper(self, f, updated=())
         self.f = f
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Value, **kwargs: Value) -> Any:
         f, y = self.f, self._implemented(args, kwargs)
         if y is not NotImplemented:
             return y
@@ -239,8 +239,8 @@ def _operation(f: Function) -> _Operation:
     return _Operation(f)
 
 
-def _method(f: Function, swapped: bool, is_operator: bool) -> Callable[..., Any]:
-    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _method(f: Function, swapped: bool, is_operator: bool) -> Function:
+    def method(self: Any, /, *args: Value, **kwargs: Value) -> Any:
         if is_operator and args and getattr(args[0], "__array_ufunc__", True) is None:  # NumPy's way to ask for a turn
             return NotImplemented
         return f(*args, self) if swapped else f(self, *args, **kwargs)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ..values.aliases import Function, Value
 from ..values.arrays import as_array, shape_of
 
 
-def broadcast(f: Callable[..., Any], /, *args: Any) -> Any:
+def broadcast(f: Function, /, *args: Value) -> Value:
     """Apply `f` to each set of entries of the broadcast `args`. Its rule, if it has one, holds for each entry.
 
     Examples:

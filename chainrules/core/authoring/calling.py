@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any, TypeVar
 
@@ -19,7 +19,7 @@ from ..errors import RuleError, name_of
 from ..projection import force, is_zero, project
 from ..tangent import build_tangent, part_at, tangent_of
 from ..thunks import InplaceableThunk, Thunk, unthunk
-from ..values.aliases import Arguments, Function, Keywords
+from ..values.aliases import AnyTangent, Arguments, Function, Keywords, Value
 from ..values.arrays import cast, deferred_kind, is_inexact
 from ..values.parameters import by_position
 from ..values.spelling import NUMPY_CALLABLES
@@ -74,7 +74,7 @@ class RestatedCall:
             return tangent_of(MethodType, {"__self__": entries[0]}), *entries[1:]
         return tuple(entries)
 
-    def from_consumer(self, tangents: Any) -> Arguments:
+    def from_consumer(self, tangents: Sequence[AnyTangent]) -> Arguments:
         """A forced, projected tangent for each input, from `(df, *dargs)`."""
         if not isinstance(tangents, (tuple, list)) or len(tangents) != self.count + 1:
             raise TypeError(
@@ -89,11 +89,11 @@ class RestatedCall:
         return tuple(force(project(x, unthunk(t), stated=True)) for x, t in zip(inputs, given))
 
 
-def _zero(x: Any) -> Any:
+def _zero(x: Value) -> AnyTangent:
     return ZERO if any(is_inexact(leaf) for _, leaf in leaves(x)) else NO_TANGENT
 
 
-def _checked(match: Match, index: int, x: Any, dx: Any) -> Any:
+def _checked(match: Match, index: int, x: Value, dx: AnyTangent) -> AnyTangent:
     """One entry of a pullback's result, projected; lazily if it is a thunk."""
     if isinstance(dx, LeftOut):
         if _zero(x) is NO_TANGENT:
@@ -142,7 +142,7 @@ class _Direction:
         target_of(f, types, registrant()[2].shipped)  # refuse at this line, before the rule is even defined
         return decorate
 
-    def which(self, f: Function, /, *args: Any, **kwargs: Any) -> Rule | None:
+    def which(self, f: Function, /, *args: Value, **kwargs: Value) -> Rule | None:
         """The rule that this call would run, or None."""
         match = RestatedCall(self.direction, f, args, kwargs).match
         return None if match is None else match.rule.rule if isinstance(match.rule, ListsToArrays) else match.rule
@@ -165,7 +165,7 @@ class RRule(_Direction):
 
     direction = REVERSE
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Value, **kwargs: Value) -> Any:
         config, (f, *given) = _split_config(args, 1, "rrule([config,] f, *args, **kwargs)")
         call = RestatedCall(REVERSE, f, tuple(given), kwargs)
         match = call.match
@@ -175,7 +175,7 @@ class RRule(_Direction):
         y, raw = reverse(match, config, call.f, call.args, call.kwargs)
         wanted = call.args[: call.count + call.bound]
 
-        def pullback(dy: Any) -> tuple[Any, ...]:
+        def pullback(dy: AnyTangent) -> tuple[Any, ...]:
             dy = force(project(y, unthunk(dy)))
             if is_zero(dy) or isinstance(dy, NotImplementedTangent):
                 zeros = [_zero(x) for x in wanted]
@@ -183,14 +183,14 @@ class RRule(_Direction):
             entries = raw(complete(y, dy))
             return call.to_consumer([_checked(match, i, x, entries[i]) for i, x in enumerate(wanted)])
 
-        def deferred_pullback(dy: Any) -> tuple[Any, ...]:
+        def deferred_pullback(dy: AnyTangent) -> tuple[Any, ...]:
             entries = call.guarded(pullback)(dy)
             return tuple(Thunk(call.guarded(dx._force)) if isinstance(dx, Thunk) else dx for dx in entries)
 
         return y, deferred_pullback if call.deferred else pullback
 
 
-def complete(y: Any, dy: Any) -> Any:
+def complete(y: Value, dy: AnyTangent) -> AnyTangent:
     """A structured cotangent with a part for every field, so that it unpacks as `y` does."""
     if struct_of(type(y)) is None:
         return dy
@@ -202,7 +202,7 @@ class FRule(_Direction):
 
     direction = FORWARD
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Value, **kwargs: Value) -> Any:
         config, (tangents, f, *given) = _split_config(args, 2, "frule([config,] (df, *dargs), f, *args, **kwargs)")
         call = RestatedCall(FORWARD, f, tuple(given), kwargs)
         match = call.match

@@ -7,7 +7,7 @@ from typing import Any
 from ..dispatch.config import RuleConfig
 from ..dispatch.registration import register
 from ..dispatch.rule import Match, Rule
-from ..values.aliases import Arguments, Function, Keywords
+from ..values.aliases import AnyTangent, Arguments, Function, Keywords, Value
 from ..zeros import NO_TANGENT
 
 
@@ -16,7 +16,9 @@ class ConstantRule(Rule):
 
     differentiable = False
 
-    def reverse(self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def reverse(
+        self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords
+    ) -> tuple[Value, Function]:
         zeros = [NO_TANGENT] * (len(args) + len(kwargs))
         return f(*args, **kwargs), lambda dy: zeros
 
@@ -28,7 +30,7 @@ class ConstantRule(Rule):
         f: Function,
         args: Arguments,
         kwargs: Keywords,
-    ) -> Any:
+    ) -> tuple[Value, AnyTangent]:
         return f(*args, **kwargs), NO_TANGENT
 
 

@@ -14,21 +14,21 @@ from ..errors import RuleError
 from ..projection import is_zero
 from ..tangent import part_at, zeros_for
 from ..thunks import unthunk
-from ..values.aliases import Arguments, Function, Keywords
+from ..values.aliases import AnyTangent, Arguments, Function, Keywords, Value
 from ..values.arrays import PYTHON_DTYPES, ArrayLike, ArrayStructBase, deferred_kind, is_array, is_inexact, spec_of
 from ..values.parameters import Parameters, read_parameters
 from ..values.trees import map_leaves
 from ..zeros import NO_TANGENT, ZERO, AbstractZero, Symbolic
 
 
-def specs_of(x: Any) -> Any:
+def specs_of(x: Value) -> Any:
     """The spec of an array, or of each in a list or tuple."""
     if isinstance(x, (list, tuple)):
         return [specs_of(part) for part in x]
     return spec_of(x) if is_array(x) else x
 
 
-def _dense(dx: Any, x: Any) -> Any:
+def _dense(dx: AnyTangent, x: Value) -> AnyTangent:
     """The tangent in a form that the function takes in `x`'s place."""
     if isinstance(x, (list, tuple)):
         parts = [_dense(unthunk(dx if isinstance(dx, Symbolic) else dx[i]), part) for i, part in enumerate(x)]
@@ -53,11 +53,13 @@ class LinearRule(Rule):
     def parameters(self) -> Parameters:
         return read_parameters(self.transpose, skip=1)
 
-    def reverse(self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def reverse(
+        self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords
+    ) -> tuple[Value, Function]:
         rest, options = match.arrange((specs_of(args[0]), *args[1:]), kwargs)
         others = range(1, len(args) + len(kwargs))
 
-        def linear_pullback(dy: Any) -> list[Any]:
+        def linear_pullback(dy: AnyTangent) -> list[Any]:
             return [self.transpose(dy, *rest, **options), *(LeftOut(match, i) for i in others)]
 
         return f(*args, **kwargs), linear_pullback
@@ -70,7 +72,7 @@ class LinearRule(Rule):
         f: Function,
         args: Arguments,
         kwargs: Keywords,
-    ) -> Any:
+    ) -> tuple[Value, AnyTangent]:
         match.arrange(args, kwargs)  # a keyword that the transpose lacks may break linearity, as `initial` does
         for i, t in enumerate(tangents[1:], 1):
             if not is_zero(t):

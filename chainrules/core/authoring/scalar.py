@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
@@ -18,7 +18,7 @@ from ..errors import RuleError, name_of
 from ..projection import is_zero
 from ..thunks import Thunk, unthunk
 from ..unbroadcasting import sum_to
-from ..values.aliases import AnyTangent, Arguments, DType, Function, Keywords, Value
+from ..values.aliases import AnyTangent, Arguments, Array, DType, Function, Keywords, Value
 from ..values.arrays import (
     FLOAT64,
     PYTHON_DTYPES,
@@ -35,12 +35,12 @@ from ..values.variables import used_variables
 from ..zeros import NO_TANGENT, ZERO, Symbolic
 from .strong_zero import has_nan, mend_product, strong_multiply
 
-Partial = Callable[..., Any]
+Partial = Function
 _UFUNC_OPTIONS = ("dtype", "casting", "order", "subok", "signature", "where")
 _CONCRETE = frozenset({np.ndarray, np.float64, np.float32, np.complex128, np.complex64, np.bool_, float, int, bool})
 
 
-def scale(t: Any, partial: Any) -> Any:
+def scale(t: AnyTangent, partial: Any) -> AnyTangent:
     """`t * partial` with strong zeros. It may return `t` itself."""
     kind = type(partial)
     if kind is int or kind is float:
@@ -60,7 +60,7 @@ def adjoint(partial: AnyTangent) -> AnyTangent:
     return np.conj(partial) if is_array(partial) and dtype_of(partial).kind == "c" else partial
 
 
-def _as_numpy(x: Any, result: np.dtype[Any]) -> Any:
+def _as_numpy(x: Array, result: DType) -> Value:
     """An operand on which formulas are safe: 1 / 0.0 raises in Python, and integers overflow or refuse powers."""
     value = example_of(x)
     cls = type(value)
@@ -114,7 +114,7 @@ class ScalarRule(Rule):
     def takes_array(self, position: int) -> bool:
         return position < len(self.partials) and (self.partials[position] is not None or self.for_ndarrays)
 
-    def evaluate(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def evaluate(self, f: Function, args: Arguments, kwargs: Keywords) -> Value:
         """`f`'s value, as floats. A user's body may return a buffer that it uses again."""
         if self.pure:
             return f(*args, **kwargs)
@@ -146,7 +146,9 @@ class ScalarRule(Rule):
             return formula(*values, **options)
         return run_users_code(formula, *values, **options)
 
-    def push(self, tangents: Sequence[Any], y: Any, operands: Sequence[Any], options: Keywords) -> Any:
+    def push(
+        self, tangents: Sequence[AnyTangent], y: Array, operands: Sequence[Value], options: Keywords
+    ) -> AnyTangent:
         """The tangent of `y`, in its shape."""
         dy: Any = ZERO
         dtype = dtype_of(y)
@@ -174,16 +176,18 @@ class ScalarRule(Rule):
             operands = [x.copy("K") if isinstance(x, np.ndarray) else x for x in operands]
         return operands, options
 
-    def reverse(self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def reverse(
+        self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords
+    ) -> tuple[Value, Function]:
         operands, options = self._operands(match, args, kwargs)
         y = self.evaluate(f, args, kwargs)
 
-        def cotangent(i: int, dy: Any) -> Any:
+        def cotangent(i: int, dy: AnyTangent) -> AnyTangent:
             with np.errstate(all="ignore"):
                 dx = scale(dy, adjoint(self.partial(i, self.safe_values((y, *operands), dtype_of(dy)), options)))
             return dx if isinstance(dx, Symbolic) else sum_to(dx, shape_of(operands[i]))
 
-        def scalar_pullback(dy: Any) -> list[Any]:
+        def scalar_pullback(dy: AnyTangent) -> list[Any]:
             return [
                 LeftOut(match, n) if type(i) is not int
                 else NO_TANGENT if self.partials[i] is None
@@ -201,7 +205,7 @@ class ScalarRule(Rule):
         f: Function,
         args: Arguments,
         kwargs: Keywords,
-    ) -> Any:
+    ) -> tuple[Value, AnyTangent]:
         operands, options = self._operands(match, args, kwargs)
         placed = [ZERO] * len(operands)
         for n, (i, t) in enumerate(zip(match.layout.places, tangents)):

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from ..dispatch.primitive import primitive
+from ..values.aliases import Array, Value
 from ..values.arrays import FLOAT64
 
 ndarray = np.ndarray
 _NUMPY = (np.ndarray, np.generic, float, int, complex)
 
 
-def has_nan(x: Any) -> bool:
+def has_nan(x: Array) -> bool:
     """Whether a NumPy array or scalar may hold a NaN. A dot product tells in one pass, with no temporary."""
     if type(x) is not ndarray:
         return bool(np.any(x != x) if isinstance(x, np.ndarray) else x != x)
@@ -22,13 +23,13 @@ def has_nan(x: Any) -> bool:
     return total != total  # type: ignore[no-any-return]
 
 
-def mend_product(product: Any, a: Any, b: Any) -> Any:
+def mend_product(product: Any, a: Any, b: Any) -> Value:
     mended = np.where((a == 0) | (b == 0), 0, product)
     return mended[()] if type(mended) is np.ndarray else mended
 
 
 @primitive
-def strong_multiply(a: Any, b: Any) -> Any:
+def strong_multiply(a: Any, b: Any) -> Value:
     """`a * b`, but 0 wherever either factor is 0, even if the other is infinite or NaN.
 
     Use it for the product of a tangent and a partial derivative that may not be finite.

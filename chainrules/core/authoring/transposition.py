@@ -19,7 +19,7 @@ from ..dispatch.rule_results import project_input, project_output
 from ..errors import ArrayKindError, DifferentiationError, MissingDerivativeError, RuleError, user_line
 from ..projection import is_zero
 from ..tangent import part_at, tangent_from_parts, zeros_for
-from ..values.aliases import Arguments, Function, Keywords
+from ..values.aliases import AnyTangent, Arguments, Function, Keywords, Value
 from ..values.arrays import example_of, generic_vector, is_inexact, numbers_of, tangent_dtype
 from ..values.trees import Path, leaves
 from ..zeros import NO_TANGENT, ZERO, AbstractZero, NotImplementedTangent, Symbolic
@@ -58,7 +58,7 @@ def untraceable(match: Match, error: Exception) -> UntraceableRuleError:
     )
 
 
-def _seed(match: Match, x: Any) -> Any:
+def _seed(match: Match, x: Value) -> AnyTangent:
     """The tangent of `x` at which to trace the rule.
 
     A user's rule gets unequal entries: a softmax cancels equal ones, and the rounding left over would look nonlinear.
@@ -70,7 +70,7 @@ def _seed(match: Match, x: Any) -> Any:
     return seed
 
 
-def _needed(t: Any) -> Any:
+def _needed(t: AnyTangent) -> AnyTangent:
     """`t`, unless it is `not_implemented`, which raises."""
     if isinstance(t, NotImplementedTangent):
         t.fail()
@@ -128,7 +128,7 @@ def pull_by_transposing(
             grouped[i][path] = part
         return [tangent_from_parts(x, found) for x, found in zip(inputs, grouped)]
 
-    def push(*parts: Any) -> Any:
+    def push(*parts: Any) -> AnyTangent:
         y, dy = match.rule.forward(match, config, tuple(by_input(parts)), f, args, kwargs)
         results.append(y)
         dy = project_output(match, y, dy)
@@ -137,7 +137,7 @@ def pull_by_transposing(
     pushed, transpose = _traced(match, push, seeds.values(), inputs)
     (y,) = results
 
-    def transposed_pullback(dy: Any) -> list[Any]:
+    def transposed_pullback(dy: AnyTangent) -> list[Any]:
         parts = [part_at(dy, path) for path, leaf in leaves(y) if is_inexact(leaf)]
         pulled = transpose([ZERO if isinstance(p, Symbolic) else part for p, part in zip(pushed, parts)])
         _require_linear(match, zip(pushed, parts), zip(seeds.values(), pulled))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from ..dispatch.config import RuleConfig, offering
 from ..dispatch.rule import REVERSE, LeftOut, Match, Rule, run_users_code
 from ..errors import MissingDerivativeError
 from ..projection import is_zero
-from ..values.aliases import Arguments, Function, Keywords, Value
+from ..values.aliases import AnyTangent, Arguments, Function, Keywords, Value
 from ..values.arrays import as_numbers
 from ..values.parameters import Parameters, read_parameters
 from ..zeros import NO_TANGENT, ZERO, Symbolic
@@ -31,7 +32,15 @@ class WrittenRule(Rule):
         found = read_parameters(self.implementation, skip)
         return found._replace(positional=found.positional[::-1]) if self.style == "reflected" else found
 
-    def _call(self, match: Match, config: RuleConfig | None, tangents: Any, f: Any, args: Any, kwargs: Any) -> Any:
+    def _call(
+        self,
+        match: Match,
+        config: RuleConfig | None,
+        tangents: Sequence[AnyTangent] | None,
+        f: Function,
+        args: Any,
+        kwargs: Keywords,
+    ) -> Value:
         """Run the author's function on the arranged arguments, and check that it returns a pair."""
         if self.style == "function":
             args = (f, *args)
@@ -55,7 +64,9 @@ class WrittenRule(Rule):
             raise match.malformed(f"it must return {wanted}, not {_describe(result)}.")
         return result if self.for_ndarrays else (as_numbers(result[0]), result[1])
 
-    def reverse(self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def reverse(
+        self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords
+    ) -> tuple[Value, Function]:
         if self.directions != (REVERSE,):
             return pull_by_transposing(match, config, f, args, kwargs)
         y, pullback = self._call(match, config, None, f, *match.arrange(args, kwargs))
@@ -67,7 +78,7 @@ class WrittenRule(Rule):
         """The author's pullback, with its result checked and in the order of the call's inputs."""
         return lambda dy: self.in_callers_order(match, pullback(dy))
 
-    def in_callers_order(self, match: Match, result: Any) -> Any:
+    def in_callers_order(self, match: Match, result: Value) -> Any:
         layout = match.layout
         first = 0 if self.style == "call" else 1
         if not isinstance(result, (tuple, list)):
@@ -95,7 +106,7 @@ class WrittenRule(Rule):
         f: Function,
         args: Arguments,
         kwargs: Keywords,
-    ) -> Any:
+    ) -> tuple[Value, AnyTangent]:
         if self.directions == (REVERSE,):
             return push_by_transposing(match, config, tangents, f, args, kwargs)
         arranged = match.arrange(args, kwargs)
@@ -108,7 +119,7 @@ class WrittenRule(Rule):
         return self._call(match, config, placed, f, *arranged)
 
 
-def _describe(result: Any) -> str:
+def _describe(result: Value) -> str:
     if isinstance(result, tuple):
         return f"({', '.join(type(part).__name__ for part in result)})"
     return "None" if result is None else f"a single {type(result).__name__}"

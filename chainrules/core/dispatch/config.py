@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 from ..errors import RuleError
 from ..hooks import Hook
-from ..values.aliases import Pullback
+from ..values.aliases import AnyTangent, Function, Pullback, Value
 
 
 class RuleConfig:
     """What an engine offers to rules. Its subclasses say which kinds of differentiation a rule may ask it for."""
 
-    def wants(self, x: Any) -> bool:
+    def wants(self, x: Value) -> bool:
         """False if `x` is one of the rule's arguments, or a part of one, and the engine won't read its derivative.
 
         A rule that calls back into the engine can then keep `x` out of that call, and give it a zero.
@@ -26,7 +26,7 @@ class HasReverseMode(RuleConfig, abc.ABC):
     """An engine that can differentiate any function in reverse mode."""
 
     @abc.abstractmethod
-    def rrule_via_ad(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, Pullback]:
+    def rrule_via_ad(self, f: Function, /, *args: Value, **kwargs: Value) -> tuple[Any, Pullback]:
         """Like `rrule`, for any `f`: the pullback returns a tangent for `f`'s fields, then one for each argument."""
 
 
@@ -34,7 +34,9 @@ class HasForwardMode(RuleConfig, abc.ABC):
     """An engine that can differentiate any function in forward mode."""
 
     @abc.abstractmethod
-    def frule_via_ad(self, tangents: Any, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+    def frule_via_ad(
+        self, tangents: Sequence[AnyTangent], f: Function, /, *args: Value, **kwargs: Value
+    ) -> tuple[Any, Any]:
         """Like `frule`, for any `f`: `tangents` has one for `f`'s fields, then one for each argument."""
 
 
@@ -57,15 +59,13 @@ def offering(config: RuleConfig | None, ability: type) -> Any:
     return config
 
 
-def rrule_via_ad(
-    config: RuleConfig | None, f: Callable[..., Any], /, *args: Any, **kwargs: Any
-) -> tuple[Any, Pullback]:
+def rrule_via_ad(config: RuleConfig | None, f: Function, /, *args: Value, **kwargs: Value) -> tuple[Any, Pullback]:
     """Have the engine differentiate `f` in reverse mode. Returns what `rrule` would, for any function."""
     return offering(config, HasReverseMode).rrule_via_ad(f, *args, **kwargs)
 
 
 def frule_via_ad(
-    config: RuleConfig | None, tangents: Any, f: Callable[..., Any], /, *args: Any, **kwargs: Any
+    config: RuleConfig | None, tangents: Sequence[AnyTangent], f: Function, /, *args: Value, **kwargs: Value
 ) -> tuple[Any, Any]:
     """Have the engine differentiate `f` in forward mode. Returns what `frule` would, for any function."""
     return offering(config, HasForwardMode).frule_via_ad(tangents, f, *args, **kwargs)

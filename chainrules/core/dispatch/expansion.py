@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from ..errors import NoRuleError, name_of, user_line
-from ..values.aliases import Arguments, Function, Keywords
+from ..values.aliases import AnyTangent, Arguments, Function, Keywords, Value
 from ..values.arrays import as_array
 from ..values.parameters import Parameters, read_parameters
 from ..zeros import NO_TANGENT
@@ -26,11 +26,13 @@ class CompositeRule(Rule):
     def parameters(self) -> Parameters:
         return read_parameters(self.definition)
 
-    def expand(self, match: Match, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def expand(self, match: Match, f: Function, args: Arguments, kwargs: Keywords) -> Value:
         arranged, options = match.arrange(args, kwargs)
         return self.definition(*arranged, **options)
 
-    def reverse(self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def reverse(
+        self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords
+    ) -> tuple[Value, Function]:
         engine = config if isinstance(config, HasReverseMode) else default_config()
         y, pullback = engine.rrule_via_ad(_Expansion(match, f, kwargs), *args)
         _require_result(match, y)
@@ -44,14 +46,14 @@ class CompositeRule(Rule):
         f: Function,
         args: Arguments,
         kwargs: Keywords,
-    ) -> Any:
+    ) -> tuple[Value, AnyTangent]:
         engine = config if isinstance(config, HasForwardMode) else default_config()
         y, dy = engine.frule_via_ad((NO_TANGENT, *tangents[: len(args)]), _Expansion(match, f, kwargs), *args)
         _require_result(match, y)
         return y, dy
 
 
-def _require_result(match: Match, y: Any) -> None:
+def _require_result(match: Match, y: Value) -> None:
     if y is None:
         raise NoRuleError(
             f"{name_of(match.rule.function)} writes to its argument, which only an engine whose traced arrays can be "
@@ -65,7 +67,7 @@ class _Expansion:
     def __init__(self, match: Match, f: Function, kwargs: Keywords) -> None:
         self.match, self.f, self.kwargs = match, f, kwargs
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: Value) -> Any:
         return self.match.rule.expand(self.match, self.f, args, self.kwargs)  # type: ignore[attr-defined]
 
 
@@ -78,5 +80,5 @@ class ListsToArrays(CompositeRule):
         self.rule, self.positions, self.view = rule, positions, True
         self.parameters = Parameters()
 
-    def expand(self, match: Match, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def expand(self, match: Match, f: Function, args: Arguments, kwargs: Keywords) -> Value:
         return f(*(as_array(x) if i in self.positions else x for i, x in enumerate(args)), **kwargs)

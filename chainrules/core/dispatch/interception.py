@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import DifferentiationError, TracerError, name_of, user_line
 from ..hooks import sight
-from ..values.aliases import Arguments, Function, Keywords
+from ..values.aliases import Arguments, Function, Keywords, Value
 from ..values.arrays import TracerBase, as_array, holds_objects, is_array
 from ..values.caching import cached_by_class
 from ..values.parameters import parameters_of
@@ -62,22 +62,22 @@ def traced_in(values: Any) -> list[Any]:
     return found
 
 
-def hides_tracer(x: Any) -> bool:
+def hides_tracer(x: Value) -> bool:
     """Whether `x` is, or holds, an object that is not a struct and that has a tracer among its contents."""
     opaque = (leaf for leaf in search(x, ATOMS) if not is_array(leaf) and not isinstance(leaf, (type, ModuleType)))
     return any(isinstance(part, TracerBase) for leaf in opaque for part in search(contents_of(leaf), ATOMS))
 
 
-def _is_unpacked(x: Any) -> bool:
+def _is_unpacked(x: Value) -> bool:
     return holds_objects(x) and any(isinstance(entry, TracerBase) for entry in x.flat)
 
 
-def pack_object_arrays(x: Any) -> Any:
+def pack_object_arrays(x: Value) -> Value:
     """`x` with each object array of tracers made one traced array again."""
     return map_leaves(lambda path, leaf: as_array(leaf) if _is_unpacked(leaf) else leaf, x)
 
 
-def hand_over(found: list[Any], f: Function, args: Arguments, kwargs: Keywords) -> Any:
+def hand_over(found: list[Any], f: Function, args: Arguments, kwargs: Keywords) -> Value:
     """Let the innermost tracer among `found` process the call; with no tracer, the engine that owns the values."""
     innermost: Any = None
     handlers: dict[Any, Any] = {}
@@ -101,13 +101,13 @@ def hand_over(found: list[Any], f: Function, args: Arguments, kwargs: Keywords) 
     )
 
 
-def dispatch(f: Function, args: Arguments, kwargs: Keywords) -> Any:
+def dispatch(f: Function, args: Arguments, kwargs: Keywords) -> Value:
     """Run a call that may have tracers among its arguments."""
     found = traced_in((*args, *kwargs.values()) if kwargs else args)
     return hand_over(found, f, args, kwargs) if found else f(*args, **kwargs)
 
 
-def dispatch_numpy(f: Function, args: Arguments, kwargs: Keywords, run: Handler = dispatch) -> Any:
+def dispatch_numpy(f: Function, args: Arguments, kwargs: Keywords, run: Handler = dispatch) -> Value:
     """Run a call that NumPy handed to a tracer. No rule sees `out=`: it is the plain call, then a write."""
     names = parameters_of(f).positional
     if "out" in names[: len(args)]:
@@ -130,7 +130,7 @@ def dispatch_numpy(f: Function, args: Arguments, kwargs: Keywords, run: Handler 
     return result if out is None else tuple(_store(f, y, o, where, kwargs.get("casting")) for y, o in zip(result, out))
 
 
-def _store(f: Function, result: Any, out: Any, where: Any, casting: Any) -> Any:
+def _store(f: Function, result: Value, out: Any, where: Any, casting: Any) -> Any:
     if out is None:
         return result
     if not np.shape(out) == np.shape(result) and not (

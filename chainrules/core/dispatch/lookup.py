@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..values.aliases import Arguments, Function, Keywords
+from ..values.aliases import Arguments, Function, Keywords, Value
 from ..values.arrays import ArrayLike, TracerBase, acts_differently, example_of
 from ..values.parameters import by_position, parameters_of
 from ..values.spelling import PrimitiveBase, numpy_name
@@ -43,7 +43,7 @@ def has_rule(f: Function, args: Arguments, kwargs: Keywords) -> bool:
     return find(REVERSE, f, *by_position(f, args, kwargs)) is not None
 
 
-def rule_for(f: Function, *args: Any) -> Rule | None:
+def rule_for(f: Function, *args: Value) -> Rule | None:
     match = find(REVERSE, f, args, {})
     return None if match is None else match.rule
 

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 from numpy import ndarray
 
 from ..errors import TracerError, name_of, user_line
-from ..values.aliases import Arguments, Function, Keywords
+from ..values.aliases import Arguments, Function, Keywords, Value
 from ..values.arrays import TracerBase
 from ..values.spelling import PrimitiveBase, special_method
 from .interception import ATOMS, hand_over, hides_tracer, traced_in
@@ -96,7 +96,7 @@ class _Swapped:
     def __init__(self, method: Primitive[..., Any]) -> None:
         self.method = method
 
-    def __call__(self, left: Any, right: Any) -> Any:
+    def __call__(self, left: Value, right: Value) -> Any:
         return self.method.body(right, left)
 
 

@@ -18,7 +18,7 @@ from multipledispatch.utils import expand_tuples
 
 from ..errors import RuleError, name_of, user_line
 from ..hooks import Hook
-from ..values.aliases import Function
+from ..values.aliases import Function, Value
 from .rule import FORWARD, REVERSE, Rule
 
 Signature = tuple[type, ...]
@@ -95,7 +95,7 @@ class Registry:
         with LOCK:
             self._all.add(self)
 
-    def remember(self, key: Any, value: Any) -> Any:
+    def remember(self, key: Any, value: Value) -> Any:
         if len(self.cache) > CACHE_LIMIT:  # keys hold functions and classes, which programs may make without end
             self.cache.clear()
         self.cache[key] = value

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
 from ..errors import MissingDerivativeError, RuleError, name_of, user_line
-from ..values.aliases import Arguments, Function, Keywords
+from ..values.aliases import AnyTangent, Arguments, Function, Keywords, Value
 from ..values.arrays import ArrayLike
 from ..values.parameters import Layout, Parameters
 from ..zeros import NotImplementedTangent
@@ -19,11 +19,11 @@ REVERSE, FORWARD = "rrule", "frule"
 Types = tuple[type | tuple[type, ...], ...]
 
 
-rule_runner: ContextVar[Callable[..., Any] | None] = ContextVar("chainrules.rule_runner", default=None)
+rule_runner: ContextVar[Function | None] = ContextVar("chainrules.rule_runner", default=None)
 """Set while `compile` records: a part of a user's rule that can't be recorded must stay a call."""
 
 
-def run_users_code(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def run_users_code(f: Function, /, *args: Value, **kwargs: Value) -> Any:
     runner = rule_runner.get()
     return f(*args, **kwargs) if runner is None else runner(f, *args, **kwargs)
 
@@ -66,7 +66,9 @@ class Rule:
         """Whether the argument at this position is meant as an array, even when it is given as a list."""
         return position < len(self.types) and self.types[position] is ArrayLike
 
-    def reverse(self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def reverse(
+        self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords
+    ) -> tuple[Value, Function]:
         """`(y, pullback)`. The pullback takes a forced, non-zero, projected cotangent.
 
         It returns an unprojected tangent for each input: the arguments, then the keywords' values.
@@ -81,7 +83,7 @@ class Rule:
         f: Function,
         args: Arguments,
         kwargs: Keywords,
-    ) -> Any:
+    ) -> tuple[Value, AnyTangent]:
         """`(y, dy)`, from a forced tangent for each input. `dy` is not yet projected."""
         raise NotImplementedError
 

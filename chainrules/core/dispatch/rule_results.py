@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ..errors import DifferentiationError
 from ..projection import project
 from ..thunks import unthunk
+from ..values.aliases import AnyTangent, Value
 from .rule import Match
 
 
-def project_input(match: Match, index: int, x: Any, dx: Any, stated: bool = False) -> Any:
+def project_input(match: Match, index: int, x: Value, dx: AnyTangent, stated: bool = False) -> AnyTangent:
     """The forced, projected cotangent of one input."""
     dx = unthunk(dx)
     try:
@@ -21,7 +20,7 @@ def project_input(match: Match, index: int, x: Any, dx: Any, stated: bool = Fals
         raise match.malformed(str(error), index) from None
 
 
-def project_output(match: Match, y: Any, dy: Any) -> Any:
+def project_output(match: Match, y: Value, dy: AnyTangent) -> AnyTangent:
     """The forced, projected tangent of the result."""
     dy = unthunk(dy)
     try:

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from .aliases import Array, NDArray, Shape, Value
+from .aliases import Array, DType, NDArray, Shape, Value
 from .caching import cached_by_class
 from .kinds import KINDS, ArrayKind, Attributes, DeferredKind, kind_of
 
 FLOAT64 = np.dtype(float)
-PYTHON_DTYPES: dict[type, np.dtype[Any]] = {cls: np.dtype(cls) for cls in (float, int, complex, bool)}
+PYTHON_DTYPES: dict[type, DType] = {cls: np.dtype(cls) for cls in (float, int, complex, bool)}
 _NUMBERS = (np.ndarray, np.number, np.bool_, float, int, complex)
 
 
@@ -133,22 +133,22 @@ def same_lengths(a: Shape, b: Shape) -> bool:
     return len(a) == len(b) and all(m == n or (m != m and n != n) for m, n in zip(a, b))
 
 
-def is_array(x: Any) -> bool:
+def is_array(x: Value) -> bool:
     return is_array_class(type(x))
 
 
-def shape_of(x: Any) -> tuple[int, ...]:
+def shape_of(x: Value) -> tuple[int, ...]:
     return getattr(x, "shape", ())
 
 
-def dtype_of(x: Any) -> np.dtype[Any]:
+def dtype_of(x: Value) -> DType:
     dtype = getattr(x, "dtype", None)
     if dtype is not None:
         return dtype
     return PYTHON_DTYPES.get(type(x)) or np.asarray(x).dtype
 
 
-def is_inexact(x: Any) -> bool:
+def is_inexact(x: Value) -> bool:
     """Whether `x` is a real or complex floating-point number or array: a leaf that has a derivative."""
     cls = type(x)
     if cls is np.ndarray:
@@ -156,7 +156,7 @@ def is_inexact(x: Any) -> bool:
     return cls is np.float64 or cls is float or (is_array(x) and dtype_of(x).kind in "fc")
 
 
-def tangent_dtype(x: Any) -> np.dtype[Any] | None:
+def tangent_dtype(x: Value) -> DType | None:
     """The dtype of the tangents of a leaf, or None if it has none. Integers count as float64."""
     if not is_array(x):
         return None
@@ -164,7 +164,7 @@ def tangent_dtype(x: Any) -> np.dtype[Any] | None:
     return dtype if dtype.kind in "fc" else FLOAT64 if dtype.kind in "iu" else None
 
 
-def cast(x: Any, dtype: Any, **options: Any) -> Any:
+def cast(x: Value, dtype: Any, **options: Any) -> Value:
     """`np.astype`, for Python numbers too."""
     return x.astype(dtype, **options) if hasattr(x, "astype") else np.asarray(x).astype(dtype, **options)[()]
 
@@ -174,7 +174,7 @@ class Spec:
 
     __slots__ = ("dtype", "shape")
 
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: DType) -> None:
         self.shape = shape
         self.dtype = dtype
 
@@ -193,7 +193,7 @@ class Spec:
         raise TypeError("the transpose of a linear function may read its argument's shape and dtype, not its values.")
 
 
-def spec_of(x: Any) -> Any:
+def spec_of(x: Value) -> Any:
     """What must be kept of an array to shape its tangent: a Spec, or `x` itself if its class says more."""
     cls = type(x)
     if cls is np.ndarray or cls is np.float64:
@@ -204,11 +204,11 @@ def spec_of(x: Any) -> Any:
     return value
 
 
-def holds_objects(x: Any) -> bool:
+def holds_objects(x: Value) -> bool:
     return isinstance(x, np.ndarray) and x.dtype.kind == "O"
 
 
-def as_numbers(x: Any) -> Any:
+def as_numbers(x: Value) -> Value:
     """An object array of plain numbers as float64 or complex128; anything else as it is.
 
     NumPy makes such arrays unasked, from integers beyond 64 bits, and its arithmetic on them gives object arrays.
@@ -220,7 +220,7 @@ def as_numbers(x: Any) -> Any:
     return x.astype(float if all(isinstance(v, numbers.Real) for v in x.flat) else complex)
 
 
-def as_array(x: Any) -> Any:
+def as_array(x: Value) -> Value:
     """`np.asarray` that keeps derivatives: nested lists and object arrays of traced values become one traced array.
 
     Tracers, numbers and arrays are returned as they are.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .aliases import Arguments, Keywords
+from .aliases import Arguments, Function, Keywords, Value
 
 
 class Parameters(NamedTuple):
@@ -23,7 +23,7 @@ class Parameters(NamedTuple):
     positional_only: int = 0
 
 
-def read_parameters(f: Callable[..., Any], skip: int = 0) -> Parameters:
+def read_parameters(f: Function, skip: int = 0) -> Parameters:
     """The parameters of `f` after its first `skip`. Compiled functions that don't tell theirs accept anything."""
     try:
         found = list(inspect.signature(f).parameters.values())
@@ -51,13 +51,13 @@ _COMPILED = {
 
 
 @functools.lru_cache(maxsize=2048)
-def parameters_of(f: Callable[..., Any]) -> Parameters:
+def parameters_of(f: Function) -> Parameters:
     if isinstance(f, np.ufunc):  # NumPy passes on only the operands by position
         return Parameters(("x",) if f.nin == 1 else tuple(f"x{i + 1}" for i in range(f.nin)), positional_only=f.nin)
     return _COMPILED.get(f) or read_parameters(f)
 
 
-def by_position(f: Callable[..., Any], args: Arguments, kwargs: Keywords) -> tuple[Arguments, Keywords]:
+def by_position(f: Function, args: Arguments, kwargs: Keywords) -> tuple[Arguments, Keywords]:
     """Move the keywords that come next in `f`'s signature to their positions, where types can be matched."""
     parameters = parameters_of(f)
     names = parameters.positional
@@ -138,7 +138,7 @@ class Layout:
                 raise refuse(f"doesn't handle the argument {name!r}" if name else f"doesn't take {len(args)} arguments")
         return positional, named  # type: ignore[return-value]
 
-    def _is_default(self, name: str | None, value: Any) -> bool:
+    def _is_default(self, name: str | None, value: Value) -> bool:
         default = self.function.defaults.get(name, self)  # type: ignore[arg-type]
         return value is default or (
             isinstance(value, (str, int, float)) and type(value) is type(default) and value == default

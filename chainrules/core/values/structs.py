@@ -11,6 +11,7 @@ from types import CellType, FunctionType, MappingProxyType, MemberDescriptorType
 from typing import Any, NamedTuple
 
 from ..errors import DifferentiationError, user_line
+from .aliases import Function, Value
 from .caching import cached_by_class
 
 Fields = Mapping[Any, Any]
@@ -26,7 +27,7 @@ class Struct(NamedTuple):
     """The fields, where the class fixes them."""
 
 
-def state_of(x: Any) -> dict[str, Any]:
+def state_of(x: Value) -> dict[str, Any]:
     """All instance attributes, from `__dict__` and slots, apart from those that a cached property derives."""
     cls = type(x)
     state = dict(getattr(x, "__dict__", ()))
@@ -38,7 +39,7 @@ def state_of(x: Any) -> dict[str, Any]:
     return {k: v for k, v in state.items() if not isinstance(getattr(cls, k, None), functools.cached_property)}
 
 
-def contents_of(x: Any) -> dict[str, Any]:
+def contents_of(x: Value) -> dict[str, Any]:
     """What an object that is not a struct holds: its attributes, and its items if it is a built-in collection."""
     if isinstance(x, (deque, set, frozenset, array.array, MappingProxyType)):
         return {**state_of(x), "[]": list(x.values() if isinstance(x, Mapping) else x)}
@@ -71,20 +72,20 @@ def _blank(cls: type) -> Any:
 def _with_attributes(names: Iterable[str]) -> Struct:
     fixed = tuple(names)
 
-    def fields(x: Any) -> Fields:
+    def fields(x: Value) -> Fields:
         return {name: getattr(x, name) for name in fixed if hasattr(x, name)}
 
-    def replace(x: Any, changes: Fields) -> Any:
+    def replace(x: Value, changes: Fields) -> Any:
         return _with_state(_blank(type(x)), x, changes)
 
     return Struct(fields, replace, fixed)
 
 
-def _items(x: Any) -> Fields:
+def _items(x: Value) -> Fields:
     return dict(enumerate(x))
 
 
-def _replace_items(x: Any, changes: Fields) -> Any:
+def _replace_items(x: Value, changes: Fields) -> Any:
     cls: Any = type(x)
     keys = getattr(cls, "_fields", None) or range(len(x))
     items = [changes.get(key, item) for key, item in zip(keys, x)]
@@ -100,7 +101,7 @@ def _replace_items(x: Any, changes: Fields) -> Any:
     return _with_state(new, x)
 
 
-def _replace_values(x: Any, changes: Fields) -> Any:
+def _replace_values(x: Value, changes: Fields) -> Any:
     if type(x) is dict:
         return {**x, **changes}
     base: Any = OrderedDict if isinstance(x, OrderedDict) else dict
@@ -144,8 +145,8 @@ def _replace_captured(f: FunctionType, changes: Fields) -> FunctionType:
     return new
 
 
-def _built_from(names: tuple[str, ...], build: Callable[..., Any]) -> Struct:
-    def fields(x: Any) -> Fields:
+def _built_from(names: tuple[str, ...], build: Function) -> Struct:
+    def fields(x: Value) -> Fields:
         return {name: getattr(x, name) for name in names}
 
     return Struct(fields, lambda x, changes: build(x, *{**fields(x), **changes}.values()), names)
@@ -216,6 +217,6 @@ def register_struct(cls: type, fields: Iterable[str]) -> None:
     register_kind(cls, Struct(lambda x: {name: getattr(x, name) for name in names}, replace, names))
 
 
-def is_container(x: Any) -> bool:
+def is_container(x: Value) -> bool:
     """Dicts, lists and tuples, whose gradients keep their type."""
     return isinstance(x, (dict, list, tuple))

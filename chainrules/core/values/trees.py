@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import FunctionType
 from typing import Any
 
 from ..errors import DifferentiationError, user_line
-from .structs import struct_of
+from .aliases import Value
+from .structs import Fields, Struct, struct_of
 
 Path = tuple[Any, ...]
+Visit = Callable[[Path, Value], Any]
+Join = Callable[[Path, Value, Struct, Fields, Fields], Any]
+"""It gets a struct with its path, its description, its fields and their results."""
+Cycle = Callable[[Path, Value, Collection[type]], Any]
+"""It also gets the classes of the structs around."""
+
 MAX_DEPTH = 100
 
 
@@ -25,52 +32,66 @@ def check_depth(path: Path) -> None:
         )
 
 
-def map_leaves(visit: Callable[[Path, Any], Any], x: Any, *, acyclic: bool = False) -> Any:
+def fold(x: Value, visit: Visit, join: Join, cycle: Cycle) -> Any:
+    """The one walk with paths: `visit` gives a leaf's result, and `join` a struct's, from those of its fields.
+
+    A struct that is met again inside itself goes to `cycle`.
+    """
+    return _fold(x, (), visit, join, cycle, {})
+
+
+def _fold(x: Value, path: Path, visit: Visit, join: Join, cycle: Cycle, ancestors: dict[int, type]) -> Any:
+    struct = struct_of(type(x))
+    if struct is None:
+        return visit(path, x)
+    if id(x) in ancestors:
+        return cycle(path, x, ancestors.values())
+    check_depth(path)
+    ancestors[id(x)] = type(x)
+    fields = struct.fields(x)
+    parts = {key: _fold(part, (*path, key), visit, join, cycle, ancestors) for key, part in fields.items()}
+    del ancestors[id(x)]
+    return join(path, x, struct, fields, parts)
+
+
+def map_leaves(visit: Visit, x: Value, *, acyclic: bool = False) -> Value:
     """`x` with each leaf replaced by `visit(path, leaf)`. Parts in which nothing changes are shared, not copied.
 
     A struct that contains itself is an error if `acyclic`; otherwise the inner reference is left as it is. Functions
     that call each other are cyclic by nature, and are an error only if something that they capture changes.
     """
-    return _map(visit, x, (), {}, set() if acyclic else None)
+    if struct_of(type(x)) is None:
+        return visit((), x)
+    cyclic = set()
 
-
-def _map(
-    visit: Callable[[Path, Any], Any], x: Any, path: Path, ancestors: dict[int, type], cyclic: set[int] | None
-) -> Any:
-    struct = struct_of(type(x))
-    if struct is None:
-        return visit(path, x)
-    if id(x) in ancestors:
-        if cyclic is not None:
-            if FunctionType not in ancestors.values():
+    def cycle(path: Path, x: Value, ancestors: Collection[type]) -> Value:
+        if acyclic:
+            if FunctionType not in ancestors:
                 raise _cyclic(x, path, "Remove the reference back, or leave it out with chainrules.register_struct.")
             cyclic.add(id(x))
         return x
-    check_depth(path)
-    ancestors[id(x)] = type(x)
-    changes = {}
-    for key, old in struct.fields(x).items():
-        new = _map(visit, old, (*path, key), ancestors, cyclic)
-        if new is not old:
-            changes[key] = new
-    del ancestors[id(x)]
-    if changes and cyclic and id(x) in cyclic:
-        raise _cyclic(x, path, "Pass the values that these functions share as arguments.")
-    return struct.replace(x, changes) if changes else x
+
+    def join(path: Path, x: Value, struct: Struct, fields: Fields, parts: Fields) -> Value:
+        changes = {key: new for key, new in parts.items() if new is not fields[key]}
+        if changes and id(x) in cyclic:
+            raise _cyclic(x, path, "Pass the values that these functions share as arguments.")
+        return struct.replace(x, changes) if changes else x
+
+    return fold(x, visit, join, cycle)
 
 
-def _cyclic(x: Any, path: Path, fix: str) -> DifferentiationError:
+def _cyclic(x: Value, path: Path, fix: str) -> DifferentiationError:
     where = f" at {show_path(path)}" if path else ""
     return DifferentiationError(
         f"a cyclic struct: the {type(x).__name__}{where} contains itself, at {user_line()}.\n{fix}"
     )
 
 
-def leaves(x: Any, *, acyclic: bool = False) -> list[tuple[Path, Any]]:
+def leaves(x: Value, *, acyclic: bool = False) -> list[tuple[Path, Any]]:
     """Each leaf of `x` with its path, in the order in which `map_leaves` visits them."""
     found: list[tuple[Path, Any]] = []
 
-    def note(path: Path, leaf: Any) -> Any:
+    def note(path: Path, leaf: Value) -> Any:
         found.append((path, leaf))
         return leaf
 
@@ -78,7 +99,7 @@ def leaves(x: Any, *, acyclic: bool = False) -> list[tuple[Path, Any]]:
     return found
 
 
-def search(x: Any, atoms: frozenset[type]) -> list[Any]:
+def search(x: Value, atoms: frozenset[type]) -> list[Any]:
     """The leaves of `x` whose type is not in `atoms`. Unlike `leaves`, it accepts any depth, and gives no paths."""
     found, pending, seen = [], [x], {}
     while pending:

@@ -16,6 +16,7 @@ from ...core.dispatch.primitive import Primitive
 from ...core.dispatch.registry import registry_in_force
 from ...core.dispatch.rule import REVERSE
 from ...core.errors import LeftNumPyError, _libraries, is_internal
+from ...core.values.aliases import Function, Value
 from ...core.values.arrays import TracerBase
 from ...core.values.spelling import is_dispatched
 from ...core.values.trees import map_leaves, search
@@ -174,7 +175,7 @@ def _is_plain_call(f: FunctionType, args: tuple[Any, ...]) -> bool:
     )
 
 
-def _adapted_callback(x: Any) -> Any:
+def _adapted_callback(x: Value) -> Any:
     """`x` adapted, if it is there to be called. Rules need primitives and ufuncs as they are; an np.poly1d is data."""
     is_callback = callable(x) and not isinstance(x, (type, Primitive, np.ufunc)) and not hasattr(type(x), "__len__")
     return adapted_function(x) if is_callback else x
@@ -193,17 +194,17 @@ def _with_adapted_callbacks(f: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _ufunc(f: np.ufunc) -> Callable[..., Any]:
+def _ufunc(f: np.ufunc) -> Function:
     load_scipy_rules(f)
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: Value, **kwargs: Value) -> Value:
         usual = not kwargs and _TRACERS_AND_NUMBERS.issuperset(map(type, args))
         return f(*args) if usual else _numpy(f, *args, **kwargs)
 
     return call
 
 
-def _numpy(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _numpy(f: Any, /, *args: Value, **kwargs: Value) -> Any:
     """Call a NumPy function, also with tracers where NumPy doesn't look for them, as in lists.
 
     If it has no rule and is written in Python, its code is adapted.
@@ -220,7 +221,7 @@ def _numpy(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     return dispatch_numpy(f, tuple(map(_adapted_callback, args)), kwargs)
 
 
-def _array_method(name: str, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _array_method(name: str, x: Value, /, *args: Value, **kwargs: Value) -> Any:
     """A method of a plain array, which NumPy never dispatches."""
     if name in ("dot", "clip", "searchsorted") and type(x) is np.ndarray and holds_tracer(args, kwargs):
         return _numpy(getattr(np, name), x, *args, **kwargs)
@@ -228,7 +229,7 @@ def _array_method(name: str, x: Any, /, *args: Any, **kwargs: Any) -> Any:
     return MAKERS["copy"](current_trace(), y, "K") if name == "copy" and type(y) is np.ndarray else y
 
 
-def _primitive(f: Primitive[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _primitive(f: Primitive[..., Any], /, *args: Value, **kwargs: Value) -> Any:
     ruled = has_rule(f.reflected, args[::-1], kwargs) if f.reflected else has_rule(f, args, kwargs)
     if not ruled and holds_tracer(args, kwargs):
         return adapted_callee(f.body)(*args, **kwargs)
@@ -241,7 +242,7 @@ def _primitive(f: Primitive[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         adapting_for.reset(token)
 
 
-def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _construct(cls: Any, /, *args: Value, **kwargs: Value) -> Any:
     new = cls.__new__
     instance = new(cls) if new is object.__new__ else adapted_callee(new)(cls, *args, **kwargs)
     if isinstance(instance, cls) and type(instance).__init__ is not object.__init__:

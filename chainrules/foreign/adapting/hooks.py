@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...core.dispatch.primitive import Primitive
+from ...core.values.aliases import Value
 from ...core.values.arrays import TracerBase, example_of
 from ...core.values.caching import cached_by_class
 from ...core.values.spelling import BINARY
@@ -58,7 +59,7 @@ def attribute(x: Any, name: str) -> Any:
             if not hasattr(type(x), "__getattr__"):
                 raise
     elif type(member) is functools.cached_property and name not in vars(x) and holds_tracer(vars(x)):
-        vars(x)[name] = context.callee(member.func)(x)
+        x.__dict__[name] = context.callee(member.func)(x)
     return getattr(x, name)
 
 
@@ -81,26 +82,26 @@ def _tracer_attribute(x: Traced, name: str) -> Any:
     return getattr(x, name)
 
 
-def _view(x: TracedArray, *args: Any, **kwargs: Any) -> Any:
+def _view(x: TracedArray, *args: Value, **kwargs: Value) -> Any:
     reinterprets = (args or kwargs) and is_constant_array(x)
     return (np.asarray(x) if reinterprets else x).view(*args, **kwargs)
 
 
-def special(x: Any, name: str) -> Any:
+def special(x: Value, name: str) -> Any:
     """The adapted special method of `x`, bound to it; None if it has none that `adapt` follows."""
     member = getattr(type(x), name, None) if name in _hooked_members(type(x)) else None
     return context.callee(MethodType(member, x)) if isinstance(member, (FunctionType, Primitive)) else None
 
 
 class _Operand:
-    def __init__(self, x: Any) -> None:
+    def __init__(self, x: Value) -> None:
         self.x = x
 
     def __getitem__(self, index: Any) -> Any:
         method = special(self.x, "__getitem__")
         return self.x[index] if method is None else method(index)
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: Any, value: Value) -> None:
         method = special(self.x, "__setitem__")
         operator.setitem(self.x, index, value) if method is None else method(index, value)
 
@@ -109,12 +110,12 @@ class _Operand:
         return -self.x if method is None else method()
 
 
-def operand(x: Any) -> Any:
+def operand(x: Value) -> Any:
     """What to index or negate in place of `x`."""
     return _Operand(x) if _hooked_members(type(x)) else x
 
 
-def binary(stem: str, left: Any, right: Any) -> Any:
+def binary(stem: str, left: Value, right: Value) -> Value:
     """`left + right`, if `stem` is "add". The two sides' methods are tried in Python's order."""
     if type(left) in _COMMON_OPERANDS and type(right) in _COMMON_OPERANDS:
         return _OPERATORS[stem](left, right)
@@ -140,7 +141,7 @@ def _differ(base: type, derived: type, name: str) -> bool:
     return getattr(base, name, None) is not getattr(derived, name, None)
 
 
-def in_place(stem: str, left: Any, right: Any) -> Any:
+def in_place(stem: str, left: Value, right: Value) -> Any:
     """What `left += right` assigns to `left`, if `stem` is "add"."""
     name = f"__i{stem}__"
     method = special(left, name)
@@ -161,7 +162,7 @@ def pattern(cls: Any) -> Any:
     return _pattern_for(cls) if isinstance(cls, type) and issubclass(cls, NUMERIC) else cls
 
 
-def claim(x: Any) -> Any:
+def claim(x: Value) -> Any:
     """A local variable is about to be written to. If nothing else can see its plain array, a traced one replaces it."""
     if type(x) is np.ndarray and sys.getrefcount(x) <= _SOLE_COUNT and x.flags.writeable:
         base = x.base
@@ -172,7 +173,7 @@ def claim(x: Any) -> Any:
     return x
 
 
-def _counts(x: Any) -> tuple[int, int]:
+def _counts(x: Value) -> tuple[int, int]:
     base = x.base
     return sys.getrefcount(x), sys.getrefcount(base)
 

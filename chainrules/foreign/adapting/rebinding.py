@@ -5,13 +5,14 @@ from __future__ import annotations
 import builtins
 import dis
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.errors import LeftNumPyError, user_line
+from ...core.values.aliases import Function, Value
 from ...core.values.arrays import is_array
 from ...core.values.variables import assigned_variables
 from . import context, hooks
@@ -92,10 +93,10 @@ class _Proxy:
             return np.dtype(target)  # NumPy takes any object with this attribute for a dtype
         return _proxy_for(name, hooks.attribute(target, name), object.__getattribute__(self, "_usage"), True)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: Value) -> None:
         setattr(_unwrapped(self), name, _unwrapped(value))
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Value, **kwargs: Value) -> Any:
         return context.callee(_unwrapped(self))(
             *map(_unwrapped, args), **{key: _unwrapped(x) for key, x in kwargs.items()}
         )
@@ -109,10 +110,10 @@ class _Proxy:
     def __hash__(self) -> int:
         return hash(_unwrapped(self))
 
-    def __or__(self, other: Any) -> Any:
+    def __or__(self, other: Value) -> Any:
         return _unwrapped(self) | _unwrapped(other)
 
-    def __ror__(self, other: Any) -> Any:
+    def __ror__(self, other: Value) -> Any:
         return _unwrapped(other) | _unwrapped(self)
 
     def __instancecheck__(self, instance: Any) -> bool:
@@ -122,13 +123,13 @@ class _Proxy:
         return repr(_unwrapped(self))
 
 
-def _unwrapped(x: Any) -> Any:
+def _unwrapped(x: Value) -> Any:
     if type(x) is _Proxy:
         return object.__getattribute__(x, "_target")
     return tuple(map(_unwrapped, x)) if type(x) is tuple and _Proxy in map(type, x) else x
 
 
-def _proxy_for(name: str, value: Any, usage: _Usage, exposed: bool) -> Any:
+def _proxy_for(name: str, value: Value, usage: _Usage, exposed: bool) -> Any:
     """What the code is to see for `value`. An object is replaced only where no more than its attributes are used."""
     if name in usage.matched and isinstance(value, type) and issubclass(value, hooks.NUMERIC):
         raise LeftNumPyError(
@@ -154,7 +155,7 @@ class _Globals(dict[str, Any]):
     """The globals of a rebound function. Each read gives the module's current value, or a proxy for it."""
 
     def __init__(self, real: dict[str, Any], usage: _Usage) -> None:
-        def load(*args: Any, **kwargs: Any) -> Any:
+        def load(*args: Value, **kwargs: Value) -> Any:
             return _Proxy(__import__(*args, **kwargs), usage)
 
         super().__init__({name: real[name] for name in ("__name__", "__package__", "__spec__") if name in real})
@@ -166,13 +167,13 @@ class _Globals(dict[str, Any]):
         return _proxy_for(name, value, self.usage, name in self.usage.exposed)
 
 
-def rebound(f: FunctionType) -> Callable[..., Any]:
+def rebound(f: FunctionType) -> Function:
     """A copy of `f` that sees proxies for its globals, captured variables and arguments."""
     code, usage = f.__code__, _usage(f.__code__)
     if usage.writes_globals or isinstance(f.__globals__, _Globals):  # a copy would lose the writes, or is not needed
         return f
 
-    def seen(name: str, value: Any) -> Any:
+    def seen(name: str, value: Value) -> Any:
         exposed = name in usage.exposed
         return value if exposed and isinstance(value, type) else _proxy_for(name, value, usage, exposed)
 
@@ -186,7 +187,7 @@ def rebound(f: FunctionType) -> Callable[..., Any]:
     copy = context.with_code(f, code, _Globals(f.__globals__, usage), closure)
     names = code.co_varnames[: code.co_argcount]
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: Value, **kwargs: Value) -> Value:
         return _unwrapped(copy(*map(seen, names, args), *args[len(names) :], **kwargs))
 
     return call

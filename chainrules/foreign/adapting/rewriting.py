@@ -16,6 +16,8 @@ from collections.abc import Iterator
 from types import CodeType, ModuleType
 from typing import Any
 
+from ...core.values.aliases import Value
+
 _PLACEHOLDER = "<chainrules.adapt hooks>"
 _STEMS = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow"},
@@ -28,7 +30,7 @@ _lock = threading.RLock()
 _cache: dict[int, tuple[CodeType, CodeType | None]] = {}
 
 
-def _hook(name: str, at: ast.AST, *args: Any) -> Any:
+def _hook(name: str, at: ast.AST, *args: Value) -> Any:
     """The expression `hooks.name(*args)`. A constant holds the module's place, so that no variable is needed."""
     given: list[Any] = [x if isinstance(x, ast.AST) else ast.Constant(x) for x in args]
     return ast.copy_location(ast.Call(ast.Attribute(ast.Constant(_PLACEHOLDER), name, ast.Load()), given, []), at)
@@ -153,7 +155,7 @@ def _inner(code: CodeType) -> list[CodeType]:
 def _linked(code: CodeType, hooks: ModuleType) -> CodeType:
     """`code`, with the module `hooks` in the placeholder's place."""
 
-    def link(x: Any) -> Any:
+    def link(x: Value) -> Any:
         return _linked(x, hooks) if isinstance(x, CodeType) else hooks if type(x) is str and x == _PLACEHOLDER else x
 
     return code.replace(co_consts=tuple(map(link, code.co_consts)))

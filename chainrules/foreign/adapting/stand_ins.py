@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...core.errors import NoRuleError, user_line
-from ...core.values.aliases import Function
+from ...core.values.aliases import Function, Value
 from ...core.values.arrays import TracerBase, as_array, cast, dtype_of, example_of
 from ...tracing.traced import Traced
 from ..creation import asarray, holds_tracer, undifferentiated, writable
@@ -21,12 +21,12 @@ from ..mirrors import load_scipy_rules
 from . import context, hooks
 
 
-def _value(x: Any) -> Any:
+def _value(x: Value) -> Any:
     """The plain value. `compile` doesn't see this read, so no result may depend on it."""
     return example_of(x.held()[0]) if isinstance(x, Traced) else x
 
 
-def _python_number(x: Any) -> Any:
+def _python_number(x: Value) -> Any:
     """`x.item()`, still traced. Unlike NumPy's scalars, Python's raise on `1 / x` at 0, and compare to a `bool`."""
     if not isinstance(x, Traced):
         return x.item() if isinstance(x, (np.generic, np.ndarray)) and not x.ndim else x
@@ -42,7 +42,7 @@ def _python_number(x: Any) -> Any:
     return x.owner.wrap(_python_number(x.value), x.node)
 
 
-def _python_numbers(y: Any) -> Any:
+def _python_numbers(y: Value) -> Any:
     return type(y)(map(_python_numbers, y)) if type(y) in (list, tuple) else _python_number(y)
 
 
@@ -56,7 +56,7 @@ def tracer_method(method: Any) -> Function:
 def _stand_in(original: Function, formula: Function) -> Function:
     """`formula`, made to take and return Python's numbers and to raise the same errors, as `original` does."""
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: Value, **kwargs: Value) -> Value:
         if not holds_tracer(args, kwargs):
             return original(*args, **kwargs)
         try:
@@ -80,7 +80,7 @@ def _test(ufunc: np.ufunc) -> Function:
 
 
 def _scipy_special(name: str) -> Function:
-    def call(x: Any) -> Any:
+    def call(x: Value) -> Value:
         try:
             ufunc = getattr(importlib.import_module("scipy.special"), name)
         except ImportError:
@@ -96,7 +96,7 @@ def _norm(*parts: Any) -> Any:
     return functools.reduce(np.hypot, parts, 0.0)
 
 
-def _log(x: Any, base: Any = None) -> Any:
+def _log(x: Value, base: Any = None) -> Any:
     return np.log(x) if base is None else np.log(1.0 * x) / np.log(1.0 * base)  # an int may be huge
 
 
@@ -107,12 +107,12 @@ def _dist(p: Any, q: Any) -> Any:
     return _python_number(_norm(*differences)) if holds_tracer(p, q) else y
 
 
-def _remainder(x: Any, y: Any) -> Any:
+def _remainder(x: Value, y: Value) -> Any:
     a, b = undifferentiated((x, y))
     return x - round((a - math.remainder(a, b)) / b) * y
 
 
-def _frexp(x: Any) -> Any:
+def _frexp(x: Value) -> Any:
     exponent = math.frexp(undifferentiated(x))[1]
     return np.ldexp(x, -exponent), exponent
 
@@ -128,7 +128,7 @@ def _fsum(terms: Any) -> Any:
     return total + (math.fsum(undifferentiated(terms)) - undifferentiated(total))
 
 
-def _float(x: Any) -> Any:
+def _float(x: Value) -> Any:
     return x if type(example_of(x)) is float else 1.0 * x  # `compile` traces integers too
 
 
@@ -177,14 +177,14 @@ def _converter(cls: type, formula: Function) -> Function:
     """`float` and `complex`, which an object may answer with a method of its own."""
     convert = _stand_in(cls, formula)
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: Value, **kwargs: Value) -> Value:
         method = hooks.special(args[0], f"__{cls.__name__}__") if len(args) == 1 else None
         return convert(*args, **kwargs) if method is None else method()
 
     return call
 
 
-def _isinstance(x: Any, classes: Any) -> bool:
+def _isinstance(x: Value, classes: Any) -> bool:
     """A tracer is an instance of its value's classes, and of `Tracer`."""
     if not isinstance(x, TracerBase):
         return isinstance(x, classes)
@@ -193,7 +193,7 @@ def _isinstance(x: Any, classes: Any) -> bool:
     return isinstance(example_of(x), classes) or isinstance(x, tracers)
 
 
-def _getattr(x: Any, name: str, *default: Any) -> Any:
+def _getattr(x: Value, name: str, *default: Any) -> Any:
     try:
         if isinstance(x, TracerBase):
             getattr(example_of(x), name)
@@ -204,7 +204,7 @@ def _getattr(x: Any, name: str, *default: Any) -> Any:
         return default[0]
 
 
-def _hasattr(x: Any, name: str) -> bool:
+def _hasattr(x: Value, name: str) -> bool:
     missing = object()
     return hasattr(example_of(x), name) if isinstance(x, TracerBase) else _getattr(x, name, missing) is not missing
 
@@ -214,7 +214,7 @@ def _ndenumerate(arr: Any) -> Any:
     return ((index, x[index]) for index in np.ndindex(x.shape)) if isinstance(x, Traced) else np.ndenumerate(arr)
 
 
-def _type(*args: Any, **kwargs: Any) -> Any:
+def _type(*args: Value, **kwargs: Value) -> Any:
     return type(example_of(args[0])) if len(args) == 1 else type(*args, **kwargs)
 
 
@@ -226,7 +226,7 @@ def _with_key(higher: Function) -> Function:
     return lambda *args, key=None, **kwargs: higher(*args, key=key and context.callee(key), **kwargs)
 
 
-def _vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _vectorized(self: Any, /, *args: Value, **kwargs: Value) -> Any:
     """`np.vectorize.__call__`, which goes through object arrays."""
     if self.signature or self.excluded or not callable(self.pyfunc):
         return self(*args, **kwargs)
@@ -245,7 +245,7 @@ def _vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     return tuple(ys) if several else ys[0]
 
 
-def _ndarray(*args: Any, **kwargs: Any) -> Any:
+def _ndarray(*args: Value, **kwargs: Value) -> Any:
     x = np.ndarray(*args, **kwargs)
     return writable(context.current_trace(), x) if x.flags.owndata else x
 

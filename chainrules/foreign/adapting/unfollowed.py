@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...core.errors import DifferentiationError, LeftNumPyError, name_of, user_line
+from ...core.values.aliases import Value
 from ...tracing.traced import Traced
 from ..creation import is_constant_array
 from ..object_arrays import note_alias
@@ -35,7 +36,7 @@ def unfollowed(f: Any) -> Any:
     return f if takes_tracers or not callable(f) else functools.partial(_call_compiled, f)
 
 
-def _call_compiled(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_compiled(f: Any, /, *args: Value, **kwargs: Value) -> Any:
     """Call `f` with a plain copy of each constant traced array, and write back the changes that it makes to them."""
     traced = {id(x): x for x in (*args, *kwargs.values()) if isinstance(x, Traced)}
     constants: list[Any] = [x for x in traced.values() if is_constant_array(x) and type(x.value) is np.ndarray]
