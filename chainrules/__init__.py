@@ -119,6 +119,7 @@ __all__ = [
     "unthunk",
     "value_and_grad",
     "vjp",
+    "vmap",
     "zero_tangent",
 ]
 
@@ -160,6 +161,7 @@ _HOMES = {
     "unchecked_object_arrays": "foreign.object_arrays",
     "value_and_grad": "engine.transforms",
     "vjp": "engine.transforms",
+    "vmap": "batching.mapping",
 }
 
 for _name in _LIBRARIES:
@@ -173,6 +175,7 @@ if TYPE_CHECKING:  # a module's __getattr__ would make type checkers accept any 
     from . import bijectors as bijectors
     from . import scipy as scipy
     from . import testing as testing
+    from .batching.mapping import vmap
     from .blackbox.difference_rule import finite_difference_rule
     from .blackbox.implicit import implicit_rule
     from .compiler import compile
