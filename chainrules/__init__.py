@@ -112,6 +112,7 @@ __all__ = [
     "rrule_via_ad",
     "rule_scope",
     "scalar_rule",
+    "scan",
     "strong_multiply",
     "tangent_from_parts",
     "unbroadcast",
@@ -158,6 +159,7 @@ _HOMES = {
     "is_differentiating": "engine.flag",
     "jacobian": "engine.jacobians",
     "jvp": "engine.transforms",
+    "scan": "compiler",
     "unchecked_object_arrays": "foreign.object_arrays",
     "value_and_grad": "engine.transforms",
     "vjp": "engine.transforms",
@@ -178,7 +180,7 @@ if TYPE_CHECKING:  # a module's __getattr__ would make type checkers accept any 
     from .batching.mapping import vmap
     from .blackbox.difference_rule import finite_difference_rule
     from .blackbox.implicit import implicit_rule
-    from .compiler import compile
+    from .compiler import compile, scan
     from .dask_arrays.blockwise import blockwise
     from .engine.checkpointing import checkpoint
     from .engine.flag import is_differentiating

@@ -24,7 +24,7 @@ MAY_IMPORT = {
     "foreign": ENGINE,
     "blackbox": {"core", "engine"},
     "dask_arrays": {*ENGINE, "rules"},
-    "compiler": ENGINE,
+    "compiler": {*ENGINE, "batching"},
     "bridge": {*ENGINE, "batching"},
     "testing": {*ENGINE, "blackbox", "batching"},
     "scipy": {""},
