@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.authoring.overrides import as_constant
 from ..core.dispatch.primitive import Primitive
 from ..core.dispatch.registration import require_no_bypass
 from ..core.dispatch.registry import registry_in_force
@@ -128,7 +129,7 @@ def unpack(x: Traced, dtype: Any, copy: bool | None) -> Any:
     if node is None:
         result = np.array(np.asarray(value, dtype))
     elif dtype is not None and np.dtype(dtype).kind in "iub":
-        return np.asarray(numbers_of(value), dtype)  # piecewise constant, like int(x)
+        return np.asarray(as_constant(value), dtype)  # piecewise constant, like int(x)
     elif dtype is not None and np.dtype(dtype).kind != "O":
         note_refusal(trace)
         raise lost_derivative(

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.authoring.overrides import as_constant
 from ..core.dispatch.interception import pack_object_arrays
 from ..core.errors import (
     DifferentiationError,
@@ -88,7 +89,7 @@ def _copies(xs: Sequence[Value], traced: bool = True) -> Any:
         if traced:
             is_number = isinstance(x, Traced) and not isinstance(x, TracedArray)
             return x.owner.wrap(*x.held()) if is_number else private_copy(x)
-        value = numbers_of(private_copy(x)) if is_array(x) else x
+        value = as_constant(private_copy(x)) if is_array(x) else x
         return value.copy("K") if isinstance(value, np.ndarray) else value * 1 if is_inexact(value) else value
 
     return map_leaves(copy, tuple(xs))

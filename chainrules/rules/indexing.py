@@ -40,6 +40,10 @@ def _is_basic(index: Any) -> bool:
     return type(index) in _BASIC or (type(index) is tuple and _BASIC.issuperset(map(type, index)))
 
 
+def _is_traced(index: Any) -> bool:
+    return any(isinstance(part, Tracer) for part in (index if type(index) is tuple else (index,)))
+
+
 def _never_repeats(index: Any) -> bool:
     """Only an array of integers can select an entry twice."""
     parts = index if isinstance(index, tuple) else (index,)
@@ -77,7 +81,8 @@ def scatter(values: Array, shape: Shape, index: Any, like: Any = None) -> Array:
 
 def getitem_transpose(dy: Array, x: Array, index: Any) -> InplaceableThunk:
     def add_to(buffer: Array) -> Array:
-        if not isinstance(dy, _NUMPY) and not isinstance(buffer, Tracer):  # a plain buffer can't hold this cotangent
+        plain = isinstance(dy, _NUMPY) and (type(index) in _BASIC or not _is_traced(index))
+        if not plain and not isinstance(buffer, Tracer):  # a plain buffer can't hold this cotangent
             return buffer + dense()
         if type(index) in _BASIC or _is_basic(index) or _never_repeats(index):
             buffer[index] += dy

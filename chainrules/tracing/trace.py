@@ -50,6 +50,8 @@ class Trace:
     """Whether its values carry derivatives."""
     records = False
     """Whether it records calls for `compile` to replay."""
+    batches = False
+    """Whether each of its values stands for many examples, of which `value` is only one."""
     guard: Guard | None = None
     deferred: DeferredKind | None = None
     """The kind of the deferred arrays that it has met, if any."""

@@ -143,7 +143,7 @@ def _add_shortcuts(stem: str, python: Function) -> None:
 
     def compare(self: Traced, other: Value) -> Value:
         if self.owner.unpacked and isinstance(self, numbers.Real) and isinstance(other, numbers.Real):
-            self.owner.unpacked.tied |= stem not in ("eq", "ne") and bool(numbers_of(self) == numbers_of(other))
+            self.owner.unpacked.tied |= stem not in ("eq", "ne") and bool(np.any(numbers_of(self == other)))
         result = self.owner.compare(python, self, other)
         return general(self, other) if result is NotImplemented else result
 

@@ -192,8 +192,9 @@ class TracedArray(Traced):
     conj = conjugate
 
     def _current(self) -> Any:
+        """A write may have handed it to a batch. Its `value` is then one example, so the batch's own tracer answers."""
         self.refresh()
-        return self.value
+        return self[...] if self.owner.batches else self.value
 
     def _in_memory(self) -> Array:
         if kind := deferred_kind(self.value):

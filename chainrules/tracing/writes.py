@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.dispatch.interception import ATOMS
+from ..core.dispatch.interception import ATOMS, traced_in
 from ..core.errors import TracerError, user_line
 from ..core.values.aliases import Array, Function, Value
 from ..core.values.arrays import (
@@ -36,6 +36,8 @@ def lifted(buffer: Any, value: Array) -> Value:
 def assign(buffer: Any, index: Any, value: Array) -> Value:
     """Write into a buffer that the caller owns, and return what stands for it now."""
     buffer = lifted(buffer, value)
+    for part in () if type(index) in ATOMS else traced_in((index,)):  # a plain array can't take a traced index
+        buffer = lifted(buffer, part)
     buffer[index] = value
     return buffer
 

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 from ..dispatch.lookup import OptOut
 from ..dispatch.primitive import primitive
 from ..dispatch.registration import register
-from ..values.aliases import Function
+from ..values.aliases import Array, Function
+from ..values.arrays import TracerBase
 
 T = TypeVar("T")
 
@@ -21,3 +22,10 @@ def opt_out(f: Function, /, *types: Any) -> None:
 def ignore_derivatives(x: T) -> T:
     """`x` as a constant: a number, an array, or a struct of them, with nothing traced in it."""
     return x
+
+
+def as_constant(x: Array) -> Array:
+    """The array under all tracers, for a check. A batch stays one, as its numbers are not those of one example."""
+    while isinstance(x, TracerBase) and x.numbers() is x.value:
+        x = x.value
+    return ignore_derivatives(x) if isinstance(x, TracerBase) else x

@@ -23,6 +23,7 @@ from ..values.aliases import AnyTangent, Arguments, Function, Keywords, Value
 from ..values.arrays import example_of, generic_vector, is_inexact, numbers_of, tangent_dtype
 from ..values.trees import Path, leaves
 from ..zeros import NO_TANGENT, ZERO, AbstractZero, NotImplementedTangent, Symbolic
+from .overrides import as_constant
 
 Pairs = Iterable[tuple[Any, Any]]
 
@@ -70,6 +71,10 @@ def _seed(match: Match, x: Value) -> AnyTangent:
     return seed
 
 
+def _is_plain_or_batched(t: AnyTangent) -> bool:
+    return isinstance(example_of(t), (np.ndarray, np.generic, Symbolic)) and as_constant(t) is t
+
+
 def _needed(t: AnyTangent) -> AnyTangent:
     """`t`, unless it is `not_implemented`, which raises."""
     if isinstance(t, NotImplementedTangent):
@@ -102,7 +107,7 @@ def push_by_transposing(
     pulled, transpose = _traced(match, pull, seeds, inputs)
     pushed = transpose([ZERO if isinstance(p, Symbolic) else t for p, t in zip(pulled, directions)])
     _require_linear(match, zip(pulled, directions), zip(seeds, pushed))
-    if not match.rule.traceable and all(isinstance(p, (np.ndarray, np.generic, Symbolic)) for p in pulled):
+    if not match.rule.traceable and all(map(_is_plain_or_batched, pulled)):
         _require_odd(match, pulled, pull(*(-seed for seed in seeds)))
     return y, tangent_from_parts(y, dict(zip(outputs, pushed)))
 
@@ -152,32 +157,36 @@ def pull_by_transposing(
 
 def _require_linear(match: Match, written: Pairs, derived: Pairs) -> None:
     """Test <L seed, t> = <seed, L* t>, which holds if the `written` map L is linear. One that clips, say, is not."""
-    totals, scale, eps, traced = [], 0.0, 0.0, False
+    scale: Any = np.float64(0)
+    totals, eps, traced = [], 0.0, False
     for pairs in (written, derived):
-        total = 0.0
+        total = np.float64(0)
         for a, b in pairs:
             if isinstance(a, Symbolic) or isinstance(b, Symbolic):
                 continue
-            a, b, traced = numbers_of(a), numbers_of(b), pairs is derived
-            if not all(isinstance(v, (np.ndarray, np.generic, float, int, complex)) for v in (a, b)):
+            a, b, traced = as_constant(a), as_constant(b), pairs is derived
+            if not all(isinstance(example_of(v), (np.ndarray, np.generic, float, int, complex)) for v in (a, b)):
                 return
             with np.errstate(all="ignore"):
-                total += float(np.real(np.vdot(a, b)))
-                scale += float(np.linalg.norm(np.ravel(a))) * float(np.linalg.norm(np.ravel(b)))
+                total = total + np.real(np.vdot(a, b))
+                scale = scale + np.linalg.norm(np.ravel(a)) * np.linalg.norm(np.ravel(b))
             eps = max(eps, float(np.finfo(np.result_type(a, b, 1.0)).eps))
         totals.append(total)
     # Both sides can be pure cancellation, as for a softmax. That is no fault, provided that tracing found a term.
-    only_rounding = traced and max(map(abs, totals)) <= eps**0.5
-    if abs(totals[0] - totals[1]) > max(eps**0.5, 1e-4) * scale and not only_rounding:
+    with np.errstate(all="ignore"):
+        beyond_rounding = (np.maximum(abs(totals[0]), abs(totals[1])) > eps**0.5) | (not traced)
+        differ = abs(totals[0] - totals[1]) > max(eps**0.5, 1e-4) * scale
+    if np.any(numbers_of(differ & beyond_rounding)):  # in any example of a batch
         raise _not_linear(match)
 
 
 def _require_odd(match: Match, at_seeds: list[Any], at_opposite: list[Any]) -> None:
     """`abs(dy)` and `maximum(dy, 0)` pass the test above, because they are linear on each side of zero."""
     for a, b in zip(at_seeds, at_opposite):
-        if isinstance(a, (np.ndarray, np.generic)) and isinstance(b, (np.ndarray, np.generic)):
+        if all(isinstance(example_of(v), (np.ndarray, np.generic)) for v in (a, b)):
+            a, b = as_constant(a), as_constant(b)
             with np.errstate(all="ignore"):
-                if np.linalg.norm(np.ravel(np.add(a, b))) > 1e-2 * np.linalg.norm(np.ravel(np.subtract(a, b))):
+                if np.any(numbers_of(np.linalg.norm(np.ravel(a + b)) > 1e-2 * np.linalg.norm(np.ravel(a - b)))):
                     raise _not_linear(match)
 
 

@@ -80,7 +80,7 @@ def adapted_function(f: Callable[P, R]) -> Callable[P, R]:
 
 
 def _differentiating(traces: Iterable[Trace]) -> list[Trace]:
-    return [trace for trace in traces if trace.differentiates and trace.live]
+    return [trace for trace in traces if (trace.differentiates or trace.batches) and trace.live]
 
 
 def _say_why_adapt_did_not_help(error: Exception) -> None:

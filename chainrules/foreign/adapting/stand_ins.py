@@ -33,7 +33,7 @@ def _python_number(x: Value) -> Any:
     kind = type(example_of(x))
     if kind is float or kind is complex:
         return x
-    if x.owner.records:  # `compile` records the conversion
+    if not x.owner.differentiates:  # `compile` records the conversion, and a batch keeps NumPy's numbers
         return x.item()
     if issubclass(kind, np.ndarray):
         return _python_number(x.item())
