@@ -106,9 +106,11 @@ class Tape:
         return tuple(map(ordinary, self.xs, self._pull(seeds)))
 
 
-def push(f: Function, xs: Sequence[Value], dxs: Sequence[AnyTangent]) -> tuple[Any, dict[Path, Any]]:
+def push(
+    f: Function, xs: Sequence[Value], dxs: Sequence[AnyTangent], new_trace: Callable[[], ForwardTrace] = ForwardTrace
+) -> tuple[Any, dict[Path, Any]]:
     """`f(*xs)` in forward mode: its value, and the non-zero parts of its tangent."""
-    trace = ForwardTrace()
+    trace = new_trace()
     traced = []
     for x, dx in zip(xs, dxs):
         dx = project(x, unthunk(dx), stated=True)
@@ -122,5 +124,5 @@ def push(f: Function, xs: Sequence[Value], dxs: Sequence[AnyTangent]) -> tuple[A
         traced.append(enter(trace, x, node_for, lambda array: array)[0])
     y, outputs, again = _run(trace, f, xs, traced)
     if again:
-        return push(again, xs, dxs)
+        return push(again, xs, dxs, new_trace)
     return y, {leaf.path: private_copy(leaf.node) for leaf in outputs}
