@@ -8,22 +8,19 @@ else has changed. Otherwise `recording` runs the function and builds a `graph`, 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
-from .compiled import Compiled
+from .compiled import Compiled, P, R
 from .loops.scanning import scan
 
 __all__ = ["compile", "scan"]
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-
-def compile(f: Callable[P, R]) -> Callable[P, R]:
+def compile(f: Callable[P, R]) -> Compiled[P, R]:
     """`f`, recorded once for each set of argument shapes and then replayed as optimised code.
 
     Arrays and floats among the arguments may change freely. A change to anything else that `f` reads, or a branch that
     goes the other way, leads to a new recording. What can't be replayed runs as it is, with one warning that says why.
+    The result's `python_calls(*args)` lists the operations that are left out of native code.
 
     Examples:
         >>> from chainrules import grad

@@ -9,7 +9,7 @@ import warnings
 from ..core.values.aliases import Function, Value
 from . import process
 from .errors import NoNativeCode
-from .graph import Graph
+from .graph import Graph, Node
 from .replay import numpy_calls
 
 
@@ -39,3 +39,14 @@ def build(graph: Graph, result: Value) -> Function:
         with contextlib.suppress(NoNativeCode):
             return program.build(graph, result)
     return numpy_calls.build(graph, result)
+
+
+def left_to_python(graph: Graph, results: list[Node]) -> list[Node]:
+    """The nodes that native code doesn't compute, and the loops around them."""
+    if has_native_code():
+        from .native.lowering import Lowering
+        from .native.statements import Step
+
+        with contextlib.suppress(NoNativeCode):
+            return [item.node for item in Lowering(graph, results).items if isinstance(item, Step) and item.node]
+    return graph.nodes

@@ -7,19 +7,23 @@ import sys
 import warnings
 from collections.abc import Callable, Collection
 from types import FunctionType, MethodType
-from typing import NamedTuple
+from typing import Generic, NamedTuple, ParamSpec, TypeVar
 
 from ..core.dispatch.registry import registry_in_force, version
-from ..core.errors import name_of
+from ..core.errors import DifferentiationError, name_of
 from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
 from ..tracing.debugging import is_debugging
 from ..tracing.running import running_traces
-from . import backends, process
+from . import backends, process, report
 from .errors import TooLongError, Unrecordable
+from .graph import nodes_in
 from .recording.record import record
 from .signature import Key, NotPlain, Seen, describe, sameness
 from .watching import floating_point
 from .watching.watch import users_rules
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 MAX_SIGNATURES = 32
 MAX_RECORDINGS = 8
@@ -66,7 +70,7 @@ class Entry:
         """Why the last call was not replayed, for the warning."""
 
 
-class Compiled:
+class Compiled(Generic[P, R]):
     """What `compile` returns. It keeps `f`'s signature, binds as a method, and pickles if `f` does."""
 
     # Slots keep the cache out of `__dict__`, which a decorator such as functools.wraps would copy.
@@ -74,7 +78,7 @@ class Compiled:
     __wrapped__: Function
     __qualname__: str
 
-    def __init__(self, f: Function) -> None:
+    def __init__(self, f: Callable[P, R]) -> None:
         if not callable(f):
             raise TypeError(f"compile takes a function, not a {type(f).__name__}.")
         functools.update_wrapper(self, f, updated=())
@@ -82,7 +86,7 @@ class Compiled:
         self._budget = Budget(4 * MAX_SIGNATURES)
         self._calls, self._warned = 0, False
 
-    def __call__(self, /, *args: Value, **kwargs: Value) -> Value:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         traces = running_traces()
         # `debug()` and an outer recording must see each operation.
         if is_debugging() or (traces and any(trace.records for trace in traces)):
@@ -174,6 +178,24 @@ class Compiled:
             warnings.warn(f"{name_of(self.__wrapped__)} runs uncompiled, because {reason}.", stacklevel=stacklevel)
         return y
 
+    def python_calls(self, /, *args: P.args, **kwargs: P.kwargs) -> dict[str, int]:
+        """The operations that a replay for these arguments leaves to Python, and how often it runs each.
+
+        It calls the function once. If the function would run uncompiled, it raises an error that says why.
+        """
+        parts: list[object] = []
+        inputs: list[Array] = []
+        seen: dict[int, Seen] = {}
+        try:
+            describe((args, kwargs), parts, inputs, seen)
+            recording = record(self.__wrapped__, args, kwargs, tuple(parts), _objects(inputs, seen))
+            if recording.flaw is None:
+                return report.python_calls(recording.graph, nodes_in(recording.result))
+            reason = recording.flaw
+        except (NotPlain, Unrecordable) as error:
+            reason = str(error) or "its arguments are not NumPy's own arrays"
+        raise DifferentiationError(f"{name_of(self.__wrapped__)} runs uncompiled, because {reason}.")
+
     def __get__(self, instance: object, owner: type | None = None) -> Function:
         return self if instance is None else MethodType(self, instance)
 
@@ -202,7 +224,7 @@ def _objects(inputs: list[Array], seen: dict[int, Seen]) -> list[object]:
     return inputs + [x for _, x in seen.values()]
 
 
-def _is_global(f: Compiled) -> bool:
+def _is_global(f: Compiled[..., object]) -> bool:
     """Whether `f` is found under its own name, as it is when `compile` was used as a decorator."""
     found: object = sys.modules.get(f.__module__)
     for name in getattr(f, "__qualname__", "?").split("."):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import chainrules as cr
+from chainrules.batching.mapping import vmap
 from chainrules.compiler import graph, scan
 from chainrules.compiler.recording import looping
 from tests.compiler.agreement import assert_agree, check, replayed
@@ -26,10 +27,10 @@ def rolled(monkeypatch):
 
 
 @pytest.mark.filterwarnings("error:.*runs uncompiled")
-@pytest.mark.parametrize("seed", range(300 if os.environ.get("CHAINRULES_ALL_CASES") else 8))
+@pytest.mark.parametrize("seed", range(300 if os.environ.get("CHAINRULES_ALL_CASES") else 9))
 def test_random_loop(seed, backend, monkeypatch):
     monkeypatch.setattr(looping, "_WORTH_COMPILING", 0 if seed % 4 == 1 else 10**9)
-    if seed % 3 == 1 and backend == "native":
+    if seed % 5 == 1 and backend == "native":
         monkeypatch.setattr("chainrules.compiler.native.layout.LARGE_BYTES", 24)
         monkeypatch.setattr("chainrules.compiler.native.program.LARGE_BYTES", 24)
     f, p = loop_program(seed)
@@ -40,7 +41,11 @@ def test_random_loop(seed, backend, monkeypatch):
         lambda g, p, v: cr.hvp(g, p, v),
         lambda g, p, v: cr.grad(lambda p: cr.grad(g)(p)[2] @ v[2])(p),
         lambda g, p, v: cr.grad(lambda p: cr.jvp(g, (p,), (v,))[1])(p),
-    ][seed % 5]
+        lambda g, p, v: vmap(lambda w: cr.grad(g)((*p[:2], w, p[3])))(v[3]),
+        lambda g, p, v: cr.grad(lambda ws: np.sum(vmap(lambda w: g((w, *p[1:])))(ws) ** 2))(v[3]),
+        lambda g, p, v: vmap(lambda rows: g((p[0], rows, *p[2:])))(np.stack([p[1], v[1]])),
+        lambda g, p, v: cr.hessian(lambda w: g((*p[:2], w, p[3])))(p[2]),
+    ][seed % 9]
     compiled = cr.compile(lambda p, v: derivative(lambda p: f(scan, p), p, v))
     for args in ((p, q), (q, p)):
         found = compiled(*args) if args[0] is p else replayed(compiled, *args)

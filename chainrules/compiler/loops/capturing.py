@@ -26,7 +26,7 @@ from ...tracing.traced_array import TracedArray
 from ..errors import Unrecordable
 from ..recording.looping import Arrays
 from ..recording.opaque import is_numeric
-from ..recording.recorder import Recorder, count_writes
+from ..recording.recorder import Recorder, count_writes, the_recorder
 from ..signature import identities, rebuilt
 from ..watching.libraries import hides_state, is_immutable, is_library
 from ..watching.randomness import Randomness
@@ -118,7 +118,7 @@ class Body:
     """`constants` are the arrays that the step has captured. A later change to what else it captures can't reach it."""
 
     def __init__(self, recorder: Recorder, f: Function, seen: Watch, carry: Value, xs: Value, y: Value) -> None:
-        self.recorder, self.seen, self.rules = recorder, seen, registry_in_force()
+        self.tallies, self.seen, self.rules = recorder.tallies, seen, registry_in_force()
         self.carry, self.xs, self.types = carry, xs, _types((carry, y))
         self.constants: Arrays = []
         self._makers: dict[int, tuple[Maker, bool]] = {}
@@ -136,7 +136,7 @@ class Body:
         """How to make `x` again around other constants, and whether it holds a tracer."""
         if id(x) not in self._makers:
             self._makers[id(x)] = lambda _: x, False  # which also ends a cycle
-            if id(x) in self.seen.reached and id(x) not in self.recorder.tallies:
+            if id(x) in self.seen.reached and id(x) not in self.tallies:
                 self._makers[id(x)] = self._new_maker(x) or self._makers[id(x)]
         return self._makers[id(x)]
 
@@ -169,7 +169,7 @@ class Body:
         return (make, traced) if traced or may_copy else None
 
     def step(self, carry: Arrays, x: Arrays, constants: Arrays) -> tuple[Arrays, Arrays]:
-        recorder, given = self.recorder, copied([*x, *constants])
+        recorder, given = the_recorder(), copied([*x, *constants])
         if not self.watch.holds():
             recorder.abandon("a global or an object that the step of a scan reads is changed before its derivative")
         f, draws, writes = self._with(given[len(x) :]), Randomness(self.watch.generators), _writes(given)

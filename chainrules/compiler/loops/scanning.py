@@ -14,9 +14,8 @@ from ...core.errors import user_line
 from ...core.values.aliases import Array, Value
 from ...core.values.arrays import as_array, is_array, shape_of
 from ...core.values.trees import Path, leaves, show_path
-from ...tracing.running import running_traces
 from ..recording.looping import Manner, Scan
-from ..recording.recorder import Recorder
+from ..recording.recorder import running_recorder
 from ..signature import parts_of
 from .capturing import Trial, arrays_in, copied, take_step, with_arrays
 from .transforming import rolled
@@ -53,15 +52,15 @@ def scan(
     shapes = _shapes(carry)
     if not count:
         return copied(carry), _no_results(f, carry, xs)
-    recorder = next((t for t in running_traces() if isinstance(t, Recorder) and t.is_recording), None)
+    recorder = running_recorder()
     ys: list[Value] = []
     for t in range(count):
         trial = Trial.of(recorder, f, carry) if recorder and t < _TRIALS and count - t > _SHORTEST else None
         carry, y = take_step(f, carry, with_arrays(xs, [x[t] for x in rows]))
         _require_shapes("the carry", shapes, carry, t)
         ys.append(y)
-        if recorder and trial and (body := trial.body(carry, xs, y)):
-            how = Manner(recorder, count - t - 1, may_vary=body.may_vary)
+        if trial and (body := trial.body(carry, xs, y)):
+            how = Manner(count - t - 1, may_vary=body.may_vary)
             last, rest = rolled(Scan(body.step, how), arrays_in(carry), [x[t + 1 :] for x in rows], body.constants)
             stacked = _stacked(ys)
             whole = [np.concatenate(parts) for parts in zip(arrays_in(stacked), rest, strict=True)]

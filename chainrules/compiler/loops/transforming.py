@@ -7,15 +7,18 @@ from typing import TypeVar
 
 import numpy as np
 
+from ...batching.mapping import vmap
+from ...batching.trace import BatchTrace
 from ...core import HasForwardMode, HasReverseMode, RuleConfig, frule, part_at, primitive, rrule
 from ...core.dispatch.terms import MACHINERY, declare_terms
 from ...core.values.aliases import AnyTangent, Array, Function, Pullback
-from ...core.values.arrays import PYTHON_DTYPES, dtype_of, example_of, is_inexact
+from ...core.values.arrays import PYTHON_DTYPES, dtype_of, example_of, is_inexact, shape_of
 from ...core.zeros import NO_TANGENT, ZERO, AbstractZero
 from ...engine.transforms import jvp, vjp
 from ...tracing.boundary import ordinary_leaf
 from ...tracing.traced import Traced
 from ..recording.looping import Arrays, Scan, record_loop
+from ..recording.recorder import the_recorder
 
 T = TypeVar("T")
 Results = tuple[Arrays, Arrays]
@@ -30,9 +33,11 @@ def rolled(scan: Scan, carry: Arrays, xs: Arrays, constants: Arrays) -> Results:
     tracers = [x for x in (*carry, *xs, *constants) if isinstance(x, Traced)]
     for x in tracers:
         x.held()  # a view may have changed its trace
-    trace = max((x.owner for x in tracers), key=lambda trace: trace.level, default=scan.how.recorder)
+    trace = max((x.owner for x in tracers), key=lambda trace: trace.level, default=the_recorder())
     if trace.differentiates:
         return scan_call(scan, carry, xs, constants)
+    if isinstance(trace, BatchTrace):
+        return _batched(trace, scan, (carry, xs, constants))
     return record_loop(scan, carry, xs, constants)
 
 
@@ -67,14 +72,18 @@ class Reach:
 
         def partial_step(given: list[Arrays]) -> Results:
             carry, y = scan.step(*map(_replaced, operands, self.places, given))
-            owners = {x.owner for group in given for x in group if isinstance(x, Traced)}
-            traced = [i for i, x in enumerate(carry) if isinstance(x, Traced) and x.held()[1] is not None]
-            if more := [i for i in traced if carry[i].owner in owners and i not in self.places[0]]:
+            if more := [i for i in _moved_by(given, carry) if i not in self.places[0]]:
                 self.places[0] += more
                 raise _Spread(self)
             return carry, y
 
         return partial_step
+
+
+def _moved_by(given: list[Arrays], results: Arrays) -> list[int]:
+    """The places of the results that depend on the `given` tracers, which are those of one trace."""
+    owners = {x.owner for group in given for x in group if isinstance(x, Traced)}
+    return [i for i, x in enumerate(results) if isinstance(x, Traced) and x.held()[1] is not None and x.owner in owners]
 
 
 def _at(values: Sequence[T], places: Iterable[int]) -> list[T]:
@@ -89,6 +98,37 @@ def _replaced(values: Sequence[T], places: Iterable[int], new: Iterable[T]) -> l
 def _dense(x: Array, dx: AnyTangent) -> Array:
     """A tangent in the form in which `jvp` and `vjp` return them, so that a carry keeps its class."""
     return ordinary_leaf(x, None if isinstance(dx, AbstractZero) else dx)
+
+
+def _batched(trace: BatchTrace, scan: Scan, operands: Operands) -> Results:
+    """One loop whose steps each take the whole batch. What all examples share is computed once."""
+    held = [[x.held() if getattr(x, "owner", None) is trace else (x, None) for x in group] for group in operands]
+    reach = Reach(operands, lambda g, i, x: held[g][i][1] is not None)
+    first, xs, constants = ([value if batch is None else batch for value, batch in group] for group in held)
+    xs = _replaced(xs, reach.places[1], [np.swapaxes(x, 0, 1) for x in _at(xs, reach.places[1])])
+    count, varying = len(first), list[int]()
+
+    def step(*values: Arrays) -> Results:
+        def parted(given: list[Arrays]) -> tuple[Arrays, list[Array | None]]:
+            carry, y = reach.step(scan, values)(given)
+            varying[:] = reach.places[0] + [count + i for i in _moved_by(given, y)]
+            return _at(carry + y, varying), _replaced(carry + y, varying, [None] * len(varying))
+
+        batches, shared = vmap(parted, out_axes=(0, None))(reach.of(values)) if any(reach.places) else parted([[]] * 3)
+        results = _replaced(shared, varying, batches)
+        return results[:count], results[count:]
+
+    def attempt() -> Results:
+        spread = [i for i in reach.places[0] if held[0][i][1] is None]
+        carry = _replaced(first, spread, [np.broadcast_to(first[i], (trace.size, *shape_of(first[i]))) for i in spread])
+        return rolled(Scan(step, scan.how._replace(python=scan.how.python - {*reach.places[1]})), carry, xs, constants)
+
+    last, ys = reach.settled(attempt)
+    results = [
+        trace.batched(x if i < count else np.swapaxes(x, 0, 1)) if i in varying else trace.constant(x)
+        for i, x in enumerate(last + ys)
+    ]
+    return results[:count], results[count:]
 
 
 @frule.register(scan_call, config=HasForwardMode)
@@ -144,7 +184,7 @@ def scan_rrule(config: HasReverseMode, f: Function, scan: Scan, *operands: Array
             values = carry, x, constants
             (following, y), pullback = vjp(reach.step(scan, values), reach.of(values))
             if not all(map(_repeats, y + following, outcome)):
-                how.recorder.abandon("the step of a scan gives another result when it is run again")
+                the_recorder().abandon("the step of a scan gives another result when it is run again")
             seeds = _replaced([ZERO] * count, reach.places[0], sums[:cut]), _replaced([ZERO] * len(y), used, dy)
             ((dcarry, dx, dconstants),) = pullback(seeds)
             return dcarry + [_dense(*pair) for pair in zip(dconstants, map(np.add, sums[cut:], dconstants))], dx

@@ -78,7 +78,10 @@ def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywor
     else:
         passing = tuple(_passing(x, copy, rule) for x, copy in zip(operands, given)) if may_write else ()
         nodes = tuple(node_of(graph, x if getattr(x, "owner", 0) is recorder else v) for x, v in zip(operands, values))
-        result = _opaque(recorder, Call(body, template, *_expected_result(recorder, f, y, rule), passing), nodes, y)
+        name = name_of(args[0] if rule else f)
+        result = _opaque(
+            recorder, Call(body, template, *_expected_result(recorder, f, y, rule), passing, name), nodes, y
+        )
     if not may_write:
         _note_views(recorder, result, f, args, kwargs, operands)
     elif not users_code and isinstance(y, np.ndarray) and any(y is x for x in given):

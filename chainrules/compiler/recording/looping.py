@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.values.aliases import Array
+from ...core.values.arrays import PYTHON_DTYPES, example_of
 from .. import backends
 from ..errors import Mismatch, Unrecordable
 from ..graph import CALL, CARRY, CONSTANT, END, FINAL, LOOP, LOOPING, SLICE, STACK, Graph, Loop, Node, needed_nodes
 from ..replay import numpy_calls
-from .recorder import Recorder
+from .recorder import Recorder, the_recorder
 from .values import Recorded
 
 Arrays = list[Array]
@@ -31,7 +32,6 @@ class Scan:
 
 
 class Manner(NamedTuple):
-    recorder: Recorder
     length: int
     reverse: bool = False
     python: frozenset[int] = frozenset()
@@ -46,9 +46,17 @@ def _held(recorder: Recorder, x: Array) -> tuple[Array, Node]:
     return value, node or recorder.graph.constant(value)
 
 
+def _in_class_of(carry: Node, x: Array) -> Array:
+    """A derivative may come as a NumPy scalar at one step, and as an array with no axes at the next."""
+    kind = type(example_of(x))
+    if kind is carry.kind or kind in PYTHON_DTYPES:
+        return x
+    return x[...] if carry.kind is np.ndarray else x[()]
+
+
 def record_loop(scan: Scan, carry: Arrays, xs: Arrays, constants: Arrays) -> tuple[Arrays, Arrays]:
     """The last carry and the stacked results. The arrays are the recorder's own, or plain."""
-    recorder, length, reverse, python, _ = scan.how
+    recorder, (length, reverse, python, _) = the_recorder(), scan.how
     graph = recorder.graph
     first, rows = ([_held(recorder, x) for x in group] for group in (carry, xs))
     constants = [x if isinstance(x, Recorded) else recorder.lift(x) for x in constants]
@@ -59,8 +67,8 @@ def record_loop(scan: Scan, carry: Arrays, xs: Arrays, constants: Arrays) -> tup
     start, guard = len(graph.nodes), recorder.last_guard
     try:
         step_carry = [recorder.wrap(value, node) for (value, _), node in zip(first, carries)]
-        results = scan.step(step_carry, list(map(recorder.wrap, row, slices)), constants)
-        following, ys = ([_held(recorder, x) for x in group] for group in results)
+        new, y = scan.step(step_carry, list(map(recorder.wrap, row, slices)), constants)
+        following, ys = ([_held(recorder, x) for x in group] for group in (map(_in_class_of, carries, new), y))
     except BaseException as error:
         graph.discard_since(start)
         if isinstance(error, Exception):  # if the function caught it, that would stand for all the steps

@@ -133,6 +133,8 @@ class Call(NamedTuple):
     passing: tuple[Passing, ...]
     """If `f` is not trusted with shared memory, how it must get each operand. Its results are then copied too."""
 
+    name: str
+
     def run(self, *values: Any) -> Any:
         given = tuple(map(_passed, values, self.passing)) if self.passing else values
         y = self.template.call(self.f, given)

@@ -22,6 +22,7 @@ from ...core.values.aliases import Arguments, Function, Keywords
 from ...core.values.arrays import PYTHON_DTYPES, dtype_of, is_array
 from ...core.values.parameters import by_position
 from ...tracing.inputs import private_copy
+from ...tracing.running import running_traces
 from ...tracing.trace import Trace
 from ...tracing.traced_array import TracedArray
 from ..errors import Unrecordable
@@ -109,10 +110,6 @@ class Recorder(Trace):
             self._suspended = before
             if always_replayed:
                 self.randomness.impure_call = impure_call
-
-    @property
-    def is_recording(self) -> bool:
-        return self.live and not self._suspended
 
     @contextlib.contextmanager
     def standing_for_all_steps(self) -> Iterator[None]:
@@ -261,6 +258,20 @@ class Recorder(Trace):
         if not isinstance(target, Recorded):
             new = new.concrete()
         target[...] = new  # type: ignore[index]
+
+
+def running_recorder() -> Recorder | None:
+    """The recording that this code runs in, unless it is inside a call that is recorded as a whole."""
+    return next(
+        (t for t in reversed(running_traces()) if isinstance(t, Recorder) and t.live and not t._suspended), None
+    )
+
+
+def the_recorder() -> Recorder:
+    """For code that is reached only while recording."""
+    recorder = running_recorder()
+    assert recorder is not None
+    return recorder
 
 
 def count_writes(root: TracedArray) -> int:
