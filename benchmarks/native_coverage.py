@@ -53,7 +53,7 @@ def main():
     warnings.simplefilter("ignore")
     best = {}
     for name, case in all_cases().items():
-        real = all(np.result_type(x) == float and np.size(x) for _, x in leaves(case.args) if is_inexact(x))
+        real = all(np.result_type(x).char == "d" and np.size(x) for _, x in leaves(case.args) if is_inexact(x))
         if options.k in name and case.order and real and best.get(case.name, [True])[0]:
             try:
                 f, rows = looped(case)

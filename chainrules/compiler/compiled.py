@@ -224,7 +224,7 @@ def _objects(inputs: list[Array], seen: dict[int, Seen]) -> list[object]:
     return inputs + [x for _, x in seen.values()]
 
 
-def _is_global(f: Compiled[..., object]) -> bool:
+def _is_global(f: Function) -> bool:
     """Whether `f` is found under its own name, as it is when `compile` was used as a decorator."""
     found: object = sys.modules.get(f.__module__)
     for name in getattr(f, "__qualname__", "?").split("."):

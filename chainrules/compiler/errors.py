@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from ..core.errors import DifferentiationError
 
+FAILED = object()
+"""The result of code that could not be recorded in line."""
+
 
 class Unrecordable(Exception):
     """The function does something that no replay could repeat. The message completes "...because", with the fix."""

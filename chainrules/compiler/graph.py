@@ -28,6 +28,8 @@ PRODUCT = "product"  # a matrix product: whether zeros are strong
 UPDATE = "update"  # `old[index] = value`, which `f` does in place: the basic index. Or, if a third operand holds row
 # numbers: (the shape that they select, the length of a row, whether it is `+=`)
 GATHER = "gather"  # the rows of the first operand that the second numbers: the length of a row
+RUNNING = "running"  # a cumulative sum or product: (ufunc, axis)
+ALGEBRA = "algebra"  # a solve, an inverse, a determinant or a factor of square matrices: its name
 CALL = "call"  # anything else, run by Python: whether it is a user's code
 PART = "part"  # one array among the several results of a call
 GUARD = "guard"  # fails the replay unless its operand is as it was: that value
@@ -40,7 +42,7 @@ END = "end"  # the `Loop`
 FINAL = "final"  # it follows the END: the carry whose last value it is
 LOOPING = frozenset({LOOP, CARRY, SLICE, STACK, END, FINAL})
 
-_MAY_RAISE = (CALL, GUARD)
+_MAY_RAISE = ("solve", "inv", "cholesky")
 
 
 class Node:
@@ -203,7 +205,8 @@ class Graph:
 
     def may_raise(self, nodes: Iterable[Node]) -> list[Node]:
         """The guards and calls, which must be run even if nothing needs their results."""
-        return [node for node in nodes if node.op in _MAY_RAISE and node not in self._discarded]
+        raising = (x for x in nodes if x.op is CALL or x.op is GUARD or (x.op is ALGEBRA and x.option in _MAY_RAISE))
+        return [node for node in raising if node not in self._discarded]
 
     def prune(self, results: Iterable[Node]) -> None:
         self.nodes = needed_nodes(self.nodes, [*results, *self.may_raise(self.nodes)])

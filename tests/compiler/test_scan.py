@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import chainrules as cr
-from chainrules.batching.mapping import vmap
-from chainrules.compiler import graph, scan
+from chainrules import scan, vmap
+from chainrules.compiler import graph
 from chainrules.compiler.recording import looping
 from tests.compiler.agreement import assert_agree, check, replayed
 from tests.compiler.random_loops import loop_program, python_loop
@@ -142,10 +142,11 @@ def test_users_rules_and_primitives(backend, rolled):
     def f(k):
         with cr.rule_scope():
             cr.scalar_rule(np.floor, lambda y, x: 1.0)
-            return scan(lambda c, _: (erf(k * c) + 0.1 * np.floor(k), None), 1.0, length=100)[0]
+            return scan(lambda c, _: (c - 0.01 * erf(k * c) + 0.01 * np.floor(k), None), 1.0, length=100)[0]
 
     expected, compiled = cr.value_and_grad(f)(2.5), cr.compile(cr.value_and_grad(f))
     compiled(1.5)
+
     assert_agree(replayed(compiled, 2.5), expected)
 
 

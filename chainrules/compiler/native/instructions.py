@@ -13,9 +13,9 @@ Instruction = Callable[..., str]
 _C_NAMES = {
     **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "expm1", "exp2", "log2", "log10", "cbrt", "hypot")},
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
-    "power": "pow",
+    **{"power": "pow", "float_power": "pow", "fmod": "fmod"},
 }
-ONE_AT_A_TIME = frozenset(_C_NAMES)
+ONE_AT_A_TIME = frozenset({*_C_NAMES, "remainder", "floor_divide", "logaddexp2"})
 """Functions that the C library computes, and that have no vector form here."""
 C_FUNCTIONS = (*_C_NAMES.values(), *DEFINITIONS)
 
@@ -75,6 +75,56 @@ def _logaddexp(b: Function, code: str, x: str, y: str) -> str:
     return b.op("fadd", code, b.select(code, b.op("fcmp ogt", code, x, y), x, y), excess)
 
 
+def _logaddexp2(b: Function, code: str, x: str, y: str) -> str:
+    gap = b.op("fneg", code, b.intrinsic("fabs", code, b.op("fsub", code, x, y)))
+    excess = _scaled(1 / math.log(2))(b, code, _FLOAT["log1p"](b, code, _FLOAT["exp2"](b, code, gap)))
+    excess = b.select(code, b.op("fcmp oeq", code, x, y), 1, excess)
+    return b.op("fadd", code, b.select(code, b.op("fcmp ogt", code, x, y), x, y), excess)
+
+
+def _scaled(factor: float) -> Instruction:
+    return lambda b, code, x: b.op("fmul", code, x, b.cast(b.number(factor), "d", code))
+
+
+def _wrong_sign(b: Function, code: str, rest: str, y: str) -> str:
+    """Whether C's remainder `rest` of a division by `y` lies on the other side of 0 from Python's."""
+    signs = b.op("xor", "b", b.op("fcmp olt", code, rest, 0), b.op("fcmp olt", code, y, 0))
+    return b.op("and", "b", b.op("fcmp one", code, rest, 0), signs)
+
+
+def _remainder(b: Function, code: str, x: str, y: str) -> str:
+    rest = _FLOAT["fmod"](b, code, x, y)
+    moved = b.select(code, _wrong_sign(b, code, rest, y), b.op("fadd", code, rest, y), rest)
+    return b.intrinsic("copysign", code, moved, y)
+
+
+def _floor_divide(b: Function, code: str, x: str, y: str) -> str:
+    rest, plain = _FLOAT["fmod"](b, code, x, y), b.op("fdiv", code, x, y)
+    whole = b.op("fdiv", code, b.op("fsub", code, x, rest), y)
+    whole = b.select(code, _wrong_sign(b, code, rest, y), b.op("fsub", code, whole, 1), whole)
+    lower = b.intrinsic("floor", code, whole)
+    whole = b.select(
+        code, b.op("fcmp ogt", code, b.op("fsub", code, whole, lower), 0.5), b.op("fadd", code, lower, 1), lower
+    )
+    return b.select(code, b.op("fcmp oeq", code, y, 0), plain, b.intrinsic("copysign", code, whole, plain))
+
+
+def _integer_remainder(b: Function, code: str, x: str, y: str) -> str:
+    """By a positive divisor, as is `_integer_quotient`."""
+    rest = b.op("srem", code, x, y)
+    return b.select(code, b.op("icmp slt", code, rest, 0), b.op("add", code, rest, y), rest)
+
+
+def _integer_quotient(b: Function, code: str, x: str, y: str) -> str:
+    below = b.cast(b.op("icmp slt", code, b.op("srem", code, x, y), 0), "b", code)
+    return b.op("sub", code, b.op("sdiv", code, x, y), below)
+
+
+def _heaviside(b: Function, code: str, x: str, at_zero: str) -> str:
+    step = b.select(code, b.op("fcmp ogt", code, x, 0), 1, b.select(code, b.op("fcmp olt", code, x, 0), 0, x))
+    return b.select(code, b.op("fcmp oeq", code, x, 0), at_zero, step)
+
+
 def _expit(b: Function, code: str, x: str) -> str:
     return b.op("fdiv", code, 1, b.op("fadd", code, _FLOAT["exp"](b, code, b.op("fneg", code, x)), 1))
 
@@ -100,7 +150,10 @@ _FLOAT: dict[str, Instruction] = {
     **{"fmax": _extreme("ogt", False), "fmin": _extreme("olt", False)},
     **{"negative": _simple("fneg"), "absolute": _intrinsic("fabs"), "isnan": _simple("fcmp uno", 0)},
     "strong_multiply": _strong_multiply,
-    "logaddexp": _logaddexp,
+    **{"logaddexp": _logaddexp, "logaddexp2": _logaddexp2, "heaviside": _heaviside},
+    **{"remainder": _remainder, "floor_divide": _floor_divide},
+    **dict.fromkeys(("deg2rad", "radians"), _scaled(math.pi / 180)),
+    **dict.fromkeys(("rad2deg", "degrees"), _scaled(180 / math.pi)),
     "sign": _sign,
     "expit": _expit,
     "square": _square,
@@ -113,6 +166,7 @@ _FLOAT: dict[str, Instruction] = {
 _INTEGER: dict[str, Instruction] = {
     **{"add": _simple("add"), "subtract": _simple("sub"), "multiply": _simple("mul"), "negative": _simple("mul", -1)},
     **{name: _simple(f"icmp {predicates[1]}") for name, predicates in COMPARISONS.items()},
+    **{"remainder": _integer_remainder, "floor_divide": _integer_quotient},
     "maximum": lambda b, code, x, y: b.select(code, b.op("icmp sgt", code, x, y), x, y),
     "minimum": lambda b, code, x, y: b.select(code, b.op("icmp slt", code, x, y), x, y),
 }

@@ -117,9 +117,10 @@ class _KernelWriter(Looping):
                 self._reduce_lanes(k, total, pointers[k])
 
     def _neutral(self, k: int, pointer: str) -> str:
-        """A sum starts from -0.0. The other reductions are idempotent, so they can start from the result so far."""
+        """A sum starts from -0.0, and a product from 1. The others may start from the result so far."""
         op = self.ops[k]
-        return self.number(-0.0, op.code) if op.combine == "add" else self.load(pointer, op.code, 0)
+        start = {"add": -0.0, "multiply": 1.0}.get(op.combine)
+        return self.load(pointer, op.code, 0) if start is None else self.number(start, op.code)
 
     def _reduce_lanes(self, k: int, total: str, pointer: str) -> None:
         """Combine the lanes of `total` by halves, and then with the result so far."""

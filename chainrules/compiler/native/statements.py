@@ -17,6 +17,11 @@ LARGE_BYTES = 1 << 14
 """Smaller arrays are copied into and out of the workspace. Larger ones are read and written where they lie."""
 
 
+def is_native(node: Node) -> bool:
+    """Whether native code can hold this value."""
+    return node.dtype in CODES and 0 not in node.shape
+
+
 class Buffer:
     """A block of memory. It is scratch space unless it has `data`, or a `source` from which Python fills it."""
 

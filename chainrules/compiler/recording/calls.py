@@ -20,6 +20,7 @@ from ...tracing.traced_array import TracedArray, View
 from ..graph import CALL, PART, Node, same_bits
 from ..signature import identities
 from ..watching.libraries import is_immutable
+from .definitions import expanded
 from .opaque import Call, Passing, Template, is_numeric, take_apart
 from .operations import recognise, shipped_name
 from .values import Recorded, node_of
@@ -75,12 +76,15 @@ def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywor
         result = _as_constant(recorder, y)
     elif (node := recognise(graph, f, args, kwargs, y)) is not None:
         result = recorder.wrap(y, node)
+    elif not users_code and (nodes := expanded(recorder, f, args, kwargs, y)):
+        parts = iter(nodes)
+        result = map_leaves(lambda path, leaf: recorder.wrap(leaf, next(parts)), y)
     else:
         passing = tuple(_passing(x, copy, rule) for x, copy in zip(operands, given)) if may_write else ()
-        nodes = tuple(node_of(graph, x if getattr(x, "owner", 0) is recorder else v) for x, v in zip(operands, values))
+        nodes = [node_of(graph, x if getattr(x, "owner", 0) is recorder else v) for x, v in zip(operands, values)]
         name = name_of(args[0] if rule else f)
         result = _opaque(
-            recorder, Call(body, template, *_expected_result(recorder, f, y, rule), passing, name), nodes, y
+            recorder, Call(body, template, *_expected_result(recorder, f, y, rule), passing, name), tuple(nodes), y
         )
     if not may_write:
         _note_views(recorder, result, f, args, kwargs, operands)

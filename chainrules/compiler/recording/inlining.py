@@ -18,31 +18,14 @@ from ...core.thunks import InplaceableThunk, Thunk
 from ...core.values.aliases import Arguments, Function
 from ...core.values.trees import map_leaves
 from ...tracing.inputs import private_copy
+from ..errors import FAILED
 from .calls import record_call
 from .values import Recorded
 
 if TYPE_CHECKING:
     from .recorder import Recorder
 
-FAILED = object()
 _TYPE_TESTS = {"isinstance", "type", "hasattr", "getattr"}
-
-
-def _attempt(recorder: Recorder, f: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """The result of the call, or FAILED if it needs a guard or raises an error."""
-    count, before = len(recorder.graph.nodes), (recorder.inlining, recorder.flaw, recorder.failure)
-    impure_call = recorder.randomness.impure_call
-    recorder.inlining, recorder.flaw, recorder.failure = True, None, None
-    try:
-        y = f(*args, **kwargs)
-    except Exception:
-        y = FAILED
-    failed = y is FAILED or recorder.flaw or recorder.failure  # it may have caught our error
-    recorder.inlining, recorder.flaw, recorder.failure = before
-    if failed:
-        recorder.graph.discard_since(count)
-        recorder.randomness.impure_call = impure_call
-    return FAILED if failed else y
 
 
 def inline(recorder: Recorder, f: Primitive[..., Any], args: Arguments) -> Any:
@@ -50,7 +33,7 @@ def inline(recorder: Recorder, f: Primitive[..., Any], args: Arguments) -> Any:
     match, code = find(REVERSE, f, args, {}), getattr(f.body, "__code__", None)
     if not (match and type(match.rule) is ScalarRule and code and _TYPE_TESTS.isdisjoint(code.co_names)):
         return FAILED
-    return _attempt(recorder, f.body, *map(private_copy, args))
+    return recorder.attempt(f.body, *map(private_copy, args))
 
 
 def run_rule(recorder: Recorder, f: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -59,7 +42,7 @@ def run_rule(recorder: Recorder, f: Function, /, *args: Any, **kwargs: Any) -> A
     if not traced or not all(isinstance(x, Recorded) and x.owner is recorder for x in traced):
         return f(*args, **kwargs)  # an outer differentiation must see its formula
     nodes = [x.held()[1] for x in traced]
-    y = _attempt(recorder, f, *args, **kwargs)
+    y = recorder.attempt(f, *args, **kwargs)
     if y is not FAILED:
         return map_leaves(lambda path, t: _deferred(recorder, t) if isinstance(t, Thunk) else t, y)
     if any(x.held()[1] is not node for x, node in zip(traced, nodes)):

@@ -10,24 +10,24 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from ...core.authoring.strong_zero import strong_multiply
 from ...core.dispatch.interception import traced_in
 from ...core.dispatch.primitive import Primitive
-from ...core.values.aliases import Arguments, Function, Keywords
+from ...core.values.aliases import Arguments, Array, Function, Keywords, Value
 from ...core.values.arrays import PYTHON_DTYPES, cast, example_of
 from ...core.values.parameters import parameters_of
 from ...core.values.spelling import OPERATORS, numpy_name
 from ...core.values.trees import map_leaves
-from ..graph import CONSTANT, JOIN, MAP, PRODUCT, REDUCE, VIEW, Graph, Node, compact
+from ..graph import CONSTANT, JOIN, MAP, PRODUCT, REDUCE, RUNNING, VIEW, Graph, Node, compact
+from .algebra import OPERAND_COUNTS, algebra, triangular
 from .indexing import basic_index, gathered, indexed, picked, scattered, updated, with_slices
 from .opaque import after_write, is_numeric
 from .values import Recorded, node_of
 
-_OPERATORS: dict[Any, Any] = {
+_OPERATORS: dict[Function, Function] = {
     **{python: ufunc for python, ufunc in OPERATORS.values() if isinstance(ufunc, np.ufunc)},
     **{operator.and_: np.bitwise_and, operator.or_: np.bitwise_or, operator.xor: np.bitwise_xor},
     **{operator.invert: np.invert, operator.lshift: np.left_shift, operator.rshift: np.right_shift},
@@ -35,10 +35,17 @@ _OPERATORS: dict[Any, Any] = {
 _VIEWS = (
     *(np.reshape, np.ravel, np.squeeze, np.expand_dims, np.broadcast_to, np.diagonal),
     *(np.flip, np.flipud, np.fliplr, np.rot90),
-    *(np.transpose, np.swapaxes, np.moveaxis, np.matrix_transpose, np.linalg.matrix_transpose),
+    *(np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose, np.linalg.matrix_transpose),
 )
 _SMALL = 8192
-_REDUCTIONS = {np.sum: np.add, np.max: np.maximum, np.min: np.minimum, np.any: np.logical_or, np.all: np.logical_and}
+_REDUCTIONS = {
+    np.sum: np.add,
+    np.prod: np.multiply,
+    np.max: np.maximum,
+    np.min: np.minimum,
+    np.any: np.logical_or,
+    np.all: np.logical_and,
+}
 
 
 class _Unsupported(Exception):
@@ -58,11 +65,11 @@ def elementwise_name(f: Function) -> Function | None:
     return name if simple or name is strong_multiply or name is np.where else None
 
 
-def _nodes(graph: Graph, xs: Any) -> tuple[Node, ...] | None:
+def _nodes(graph: Graph, xs: Arguments) -> tuple[Node, ...] | None:
     return tuple([node_of(graph, x) for x in xs]) if all(isinstance(x, Recorded) or is_numeric(x) for x in xs) else None
 
 
-def folded(f: Function, values: list[Any]) -> Any:
+def folded(f: Function, values: list[Array]) -> Array:
     """An elementwise function of constants. A broadcast number, such as the cotangent of a sum, is computed once."""
     arrays = [x for x in values if type(x) is np.ndarray and x.ndim]
     if not arrays or any(any(x.strides) or x.size < 2 for x in arrays):
@@ -70,7 +77,7 @@ def folded(f: Function, values: list[Any]) -> Any:
     return np.broadcast_to(f(*map(compact, values)), np.broadcast_shapes(*(x.shape for x in arrays)))
 
 
-def mapped(graph: Graph, f: Function, name: Function, operands: tuple[Node, ...], y: Any) -> Node:
+def mapped(graph: Graph, f: Function, name: Function, operands: tuple[Node, ...], y: Array) -> Node:
     """An elementwise call. A factor of 1 is dropped, and a finite nonzero factor makes a strong product plain."""
     if name is strong_multiply or name is np.multiply:
         other, factor = operands if operands[1].op is CONSTANT else operands[::-1]
@@ -85,12 +92,12 @@ def mapped(graph: Graph, f: Function, name: Function, operands: tuple[Node, ...]
     return graph.add(MAP, strong_multiply.body if f is strong_multiply else f, operands, name, y, f)
 
 
-def _is_finite_nonzero(x: Any) -> bool:
+def _is_finite_nonzero(x: Array) -> bool:
     """Whether no entry is zero, infinite or NaN, so that a strong product is a plain one."""
     return bool(x.all() and np.isfinite(x).all()) if type(x) is np.ndarray else 0 < abs(x) < np.inf
 
 
-def _frozen(option: Any) -> Any:
+def _frozen(option: Value) -> Value:
     """An axis, a shape or a flag in a form that can't change, and that can be hashed."""
     cls = type(option)
     if cls is list or cls is tuple or cls is range:
@@ -105,24 +112,26 @@ def _options(f: Function, args: Arguments, kwargs: Keywords, known: tuple[str, .
     parameters = parameters_of(f)
     given = {**dict(zip(parameters.positional[1:], args[1:])), **kwargs}
     changed = {name: x for name, x in given.items() if x is not parameters.defaults.get(name, NotImplemented)}
+    if isinstance(args[0], Recorded) and args[0].dtype.kind == "f" and args[0].dtype == changed.get("dtype", object):
+        del changed["dtype"]
     if len(args) > max(len(parameters.positional), 1) or changed.keys() - known:
         raise _Unsupported
     return {name: _frozen(value) for name, value in changed.items()}
 
 
-def _view(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+def _view(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Array) -> Node | None:
     rest, options = _frozen(args[1:]), {name: _frozen(value) for name, value in kwargs.items()}
     key = f, (rest, tuple(options.items()))
     return graph.add(VIEW, lambda x: f(x, *rest, **options), (node_of(graph, args[0]),), key, y, key)
 
 
-def _getitem(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+def _getitem(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Array) -> Node | None:
     index = basic_index(args[1])
     x = node_of(graph, args[0])
     return gathered(graph, x, args[1], y) if index is None else indexed(graph, x, index, y)
 
 
-def _copy_or_cast(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+def _copy_or_cast(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Array) -> Node | None:
     """A copy or a conversion. Nodes never change and have no memory layout, so a copy is its original."""
     x = node_of(graph, args[0])
     if x.describes(y):
@@ -132,12 +141,12 @@ def _copy_or_cast(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, 
     return graph.add(MAP, convert, (x,), cast, y, (cast, dtype, scalar))
 
 
-def _real(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+def _real(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Array) -> Node | None:
     x = node_of(graph, args[0])
     return x if x.dtype.kind != "c" and x.describes(y) else None
 
 
-def _reduction(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+def _reduction(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Array) -> Node | None:
     options, x = _options(f, args, kwargs, ("axis", "keepdims")), node_of(graph, args[0])
     if not x.shape and x.dtype.kind == "f":
         return _copy_or_cast(graph, f, args, kwargs, y)
@@ -154,7 +163,13 @@ def _reduction(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: 
     return mapped(graph, operator.truediv, np.divide, (node, count), y)
 
 
-def _join(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+def _running(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Array) -> Node | None:
+    axis, x = _options(f, args, kwargs, ("axis",)).get("axis"), node_of(graph, args[0])
+    key = np.add if f is np.cumsum else np.multiply, (axis or 0) % y.ndim
+    return graph.add(RUNNING, functools.partial(f, axis=axis), (x,), key, y, (f, axis))
+
+
+def _join(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Array) -> Node | None:
     axis = _options(f, args, kwargs, ("axis",)).get("axis", 0)
     parts = _nodes(graph, args[0]) if type(args[0]) in (list, tuple) else None
     if parts is None or axis is None:
@@ -163,7 +178,7 @@ def _join(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) 
     return graph.add(JOIN, lambda *arrays: f(arrays, axis), parts, key, y, key)
 
 
-def _roll(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+def _roll(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Array) -> Node | None:
     """A roll along one axis is the concatenation of two slices."""
     options, x = _options(f, args, kwargs, ("shift", "axis")), node_of(graph, args[0])
     shift, axis = options["shift"], options.get("axis", 0 if y.ndim == 1 else None)
@@ -177,7 +192,7 @@ def _roll(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) 
     return graph.add(JOIN, lambda *arrays: np.concatenate(arrays, axis), parts, key, y, key) if cut else x
 
 
-def _selection(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+def _selection(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Array) -> Node | None:
     """Each entry of the result is an entry of the argument, or 0. On small arrays, one gather beats NumPy's call."""
     x, varying = node_of(graph, args[0]), [x for x in traced_in((*args[1:], *kwargs.values())) if x.node is not None]
     if varying or not 0 < y.size <= _SMALL or not 0 < math.prod(x.shape) <= _SMALL or y.dtype != x.dtype:
@@ -191,7 +206,7 @@ def _selection(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: 
     return mapped(graph, np.where, np.where, (graph.constant(numbers > 0), node, graph.constant(y.dtype.type(0))), y)
 
 
-def _product(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+def _product(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Array) -> Node | None:
     operands, strong = _nodes(graph, args), isinstance(f, Primitive)
     if operands is None or kwargs or len(args) != 2:
         return None
@@ -200,42 +215,46 @@ def _product(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: An
     return graph.add(PRODUCT, getattr(f, "body", np.matmul), operands, strong, y, strong)
 
 
-def _scatter(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+def _scatter(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Array) -> Node | None:
     """The transpose of indexing: `args[0]` added to zeros at the index `args[2]`."""
     index = basic_index(args[2])
     zeros, value = graph.constant(np.broadcast_to(np.zeros((), y.dtype), y.shape)), node_of(graph, args[0])
     return scattered(graph, zeros, args[2], value, True, y) if index is None else updated(graph, zeros, index, value, y)
 
 
-def _written(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+def _written(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Array) -> Node | None:
     """`after_write(write, target, index, value)`."""
     adds = args[0] == np.add.at
     operands = _nodes(graph, args[1::2]) if len(args) == 4 and (adds or args[0] is operator.setitem) else None
     return operands and scattered(graph, operands[0], args[2], operands[1], adds, y)  # type: ignore[return-value]
 
 
-_RECOGNISED: dict[Any, Callable[..., Node | None]] = {
+_RECOGNISED: dict[object, Callable[..., Node | None]] = {
     **dict.fromkeys(_VIEWS, _view),
     **dict.fromkeys((*_REDUCTIONS, np.amax, np.amin, np.mean), _reduction),
     **dict.fromkeys((np.copy, np.astype, cast), _copy_or_cast),
     **dict.fromkeys((np.stack, np.concatenate), _join),
     **dict.fromkeys((operator.matmul, np.matmul, np.dot, "strong_matmul"), _product),
+    **dict.fromkeys(OPERAND_COUNTS, algebra),
+    **dict.fromkeys((np.cumsum, np.cumprod), _running),
     operator.getitem: _getitem,
     **dict.fromkeys((np.tile, np.repeat, np.take, np.take_along_axis, np.diag, np.tril, np.triu), _selection),
+    **dict.fromkeys((np.delete, np.resize, np.diagflat, np.fft.fftshift, np.fft.ifftshift), _selection),
     np.roll: _roll,
     after_write: _written,
     np.real: _real,
     "scatter": _scatter,
+    "solve_triangular": triangular,
     "replace_value": lambda graph, f, args, kwargs, y: node_of(graph, args[1]),
 }
 
 
-def recognise(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Any) -> Node | None:
+def recognise(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Array) -> Node | None:
     """The node for a call that gave `y`, if it is one of those above."""
     build = _RECOGNISED.get(shipped_name(f) or f)
     if build is None or not args or not is_numeric(y) or type(y) in PYTHON_DTYPES:
         return None
-    if build not in (_join, _product, _written) and not isinstance(args[0], Recorded):
+    if build not in (_join, _product, _written, algebra, triangular) and not isinstance(args[0], Recorded):
         return None
     try:
         return build(graph, f, args, kwargs, y)

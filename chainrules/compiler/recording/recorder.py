@@ -18,21 +18,21 @@ from ...core.authoring.strong_zero import strong_multiply
 from ...core.dispatch.interception import traced_in
 from ...core.dispatch.primitive import Primitive
 from ...core.errors import name_of, user_line
-from ...core.values.aliases import Arguments, Function, Keywords
+from ...core.values.aliases import Arguments, Function, Keywords, Value
 from ...core.values.arrays import PYTHON_DTYPES, dtype_of, is_array
 from ...core.values.parameters import by_position
 from ...tracing.inputs import private_copy
 from ...tracing.running import running_traces
 from ...tracing.trace import Trace
 from ...tracing.traced_array import TracedArray
-from ..errors import Unrecordable
+from ..errors import FAILED, Unrecordable
 from ..graph import CONSTANT, GUARD, Graph, same_bits
 from ..watching import floating_point
 from ..watching.randomness import Randomness
 from ..watching.watch import Watch
 from .calls import record_call
 from .indexing import basic_index, indexed, updated
-from .inlining import FAILED, inline
+from .inlining import inline
 from .opaque import Template, after_write, is_numeric
 from .operations import elementwise_name, folded, mapped, shipped_name
 from .values import CLASSES, DISGUISED_CLASSES, Recorded, node_of
@@ -62,6 +62,8 @@ class Recorder(Trace):
         self.last_guard: str | None = None
         self.inlining = False
         """Whether it is trying to record a rule's code, in which no guard is allowed."""
+        self.unexpandable: set[object] = set()
+        """The forms of call whose definitions have failed to stay in native code, or are being tried."""
         self._unwritable: list[tuple[TracedArray, int, Any, Any]] = []
         self._watches: dict[int, tuple[Any, Watch]] = {}
         self._suspended = self._state_changed = False
@@ -82,6 +84,22 @@ class Recorder(Trace):
         """End the recording, even if the function catches the exception."""
         self.failure = Unrecordable(f"{reason}, at {user_line()}")
         raise self.failure
+
+    def attempt(self, f: Function, /, *args: Value, **kwargs: Value) -> Value:
+        """The result of the call, or FAILED if it needs a guard or raises an error."""
+        count, before = len(self.graph.nodes), (self.inlining, self.flaw, self.failure)
+        impure_call = self.randomness.impure_call
+        self.inlining, self.flaw, self.failure = True, None, None
+        try:
+            y = f(*args, **kwargs)
+        except Exception:
+            y = FAILED
+        failed = y is FAILED or self.flaw or self.failure  # it may have caught our error
+        self.inlining, self.flaw, self.failure = before
+        if failed:
+            self.graph.discard_since(count)
+            self.randomness.impure_call = impure_call
+        return FAILED if failed else y
 
     def require_ours(self, x: Any) -> None:
         for value in traced_in((x,)):

@@ -1,0 +1,102 @@
+"""What stays in native code on small arrays, with NumPy's accuracy and its errors."""
+
+import numpy as np
+import pytest
+from numpy import linalg
+
+import chainrules as cr
+from tests.compiler.agreement import assert_agree, check, replayed
+
+pytest.importorskip("llvmlite")
+RNG = np.random.default_rng(0)
+SPECIAL = np.array([0.0, -0.0, 0.3, -0.3, 0.9, 1.0, -7.0, 1e300, np.inf, -np.inf, np.nan])
+
+FUNCTIONS = {
+    "norm": lambda a, v: linalg.norm(v) + linalg.norm(a, axis=0) + linalg.norm(v, 1) + linalg.norm(a, "fro"),
+    "products": lambda a, v: np.cross(a, v) + np.outer(v, v) + np.trace(a),
+    "einsum": lambda a, v: np.einsum("ij,j,i", a, v, v) + np.einsum("ii", a) + np.einsum("...j,k->k...", a, v),
+    "running": lambda a, v: np.cumsum(a, 1) + np.cumsum(a)[-1] + np.prod(a, 0) + np.prod(a) + np.diff(v)[0],
+    "stacking": lambda a, v: np.vstack([a, v])[1:, ::2] + np.hstack([v, 1.0])[:2] + np.column_stack([v, v]),
+    "solve": lambda a, v: linalg.solve(a, v) + linalg.solve(a, a.T) + linalg.inv(a),
+    "determinants": lambda a, v: linalg.det(a) + linalg.slogdet(a)[1] * linalg.slogdet(a)[0],
+    "cholesky": lambda a, v: linalg.cholesky(a @ a.T + np.eye(3)),
+    "angles": lambda a, v: np.arctan2(a, v) + np.sinh(v) + np.arcsin(np.tanh(v)) + np.deg2rad(v % 0.3),
+    "logarithms": lambda a, v: np.logaddexp(a, v) + np.log1p(v * v) + np.expm1(v) + np.abs(a) ** v,
+    "statistics": lambda a, v: np.std(a, 0) + np.var(a, ddof=1) + np.clip(a, -0.5, v[0] ** 2) + v[np.argmax(v)],
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_it_stays_in_native_code(name):
+    def f(a, v):
+        return np.sum(np.sin(FUNCTIONS[name](a, v)))
+
+    def both_modes(a, v):
+        return cr.value_and_grad(f, (0, 1))(a, v), cr.jvp(f, (a, v), (a * a, v))
+
+    calls = [(RNG.normal(size=(3, 3)), RNG.normal(size=3)) for _ in range(3)]
+    for g in (f, both_modes):
+        assert check(g, *calls, ulps=1e5).python_calls(*calls[0]) == {}
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("shape", [(1, 1), (2, 3, 2, 2), (5, 5), (11, 11), (20, 20)])
+def test_linear_algebra_of_each_size(shape, dtype):
+    def f(a):
+        square = a @ np.swapaxes(a, -1, -2) + np.eye(shape[-1], dtype=dtype)
+        return (
+            linalg.solve(a, a[..., :2] ** 2),
+            linalg.inv(a),
+            linalg.det(a),
+            linalg.slogdet(a),
+            linalg.cholesky(square),
+        )
+
+    check(f, *[(RNG.normal(size=shape).astype(dtype),) for _ in range(3)], ulps=5000)
+
+
+@pytest.mark.parametrize("f", [linalg.inv, linalg.cholesky, lambda a: linalg.solve(a, a[0])[:0]])
+@pytest.mark.parametrize("a", [np.zeros((2, 2)), np.array([[1.0, 2.0], [2.0, 4.0]])])
+def test_a_singular_matrix_raises_numpys_error(f, a):
+    compiled = check(f, (np.eye(2),))
+    with pytest.raises(linalg.LinAlgError):
+        compiled(a)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "a", [[[1, 2], [2, 4]], [[1, 1], [1, 1 + 1e-15]], [[1, np.nan], [0, 1]], [[np.inf, 0], [0, 1]]]
+)
+def test_unusual_matrices_are_left_to_numpy(a):
+    def f(a):
+        return linalg.slogdet(a), cr.value_and_grad(linalg.det)(a), cr.grad(lambda a: linalg.slogdet(a)[1])(a)
+
+    assert_agree(replayed(check(f, (np.eye(2),)), np.array(a, float)), f(np.array(a, float)))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("f", [np.remainder, np.fmod, np.floor_divide, np.heaviside, np.logaddexp2, np.float_power])
+def test_special_values(f):
+    a, b = np.meshgrid(SPECIAL, SPECIAL)
+    compiled = check(f, (a, b))
+    assert compiled.python_calls(a, b) == {}
+    np.testing.assert_allclose(compiled(a, b), f(a, b), 1e-15)
+    zeros = f(a, b) == 0
+    assert (np.signbit(compiled(a, b)) == np.signbit(f(a, b)))[zeros].all()
+
+
+def test_integers_and_places():
+    def f(n, x):
+        return n % 3, n // 3, np.argmax(x), np.argmin(x[:9]), np.cumsum(x > 0)
+
+    assert (
+        check(f, (np.arange(-5, 6), SPECIAL), (np.arange(11), SPECIAL[::-1].copy())).python_calls(np.arange(3), SPECIAL)
+        == {}
+    )
+
+
+def test_python_calls_counts_the_steps_of_loops():
+    compiled = cr.compile(lambda v: cr.scan(lambda c, _: (np.sort(np.sin(c)), None), v, length=50)[0])
+    assert compiled.python_calls(np.ones(3)) == {"numpy.sort(float64[3])": 50}
+    with pytest.raises(cr.DifferentiationError, match="draws random numbers"):
+        cr.compile(lambda x: x + RNG.normal()).python_calls(1.0)
