@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
-
-import numpy as np
 
 from ..core.dispatch.primitive import primitive
-from ..core.values.aliases import AnyTangent, Array, Function, Value
+from ..core.values.aliases import AnyTangent, Array, Value
 from ..core.values.arrays import deferred_kind, example_of, same_lengths
 
 
@@ -17,15 +14,8 @@ def is_lazy(x: Value) -> bool:
     return deferred_kind(example_of(x)) is not None and not isinstance(x, (list, tuple))
 
 
-def without_unread_data(f: Function, args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """`args`, with dummies for the lazy arrays if `f` reads only shapes and dtypes, yet Dask would compute for it."""
-    if f is not np.size and f is not np.isrealobj and f is not np.common_type:
-        return args
-    return tuple(np.broadcast_to(np.zeros((), x.dtype), x.shape) if is_lazy(x) else x for x in args)
-
-
 @primitive
-def rechunk(x: Array, *args: Value, **options: Any) -> Any:
+def rechunk(x: Array, *args: Value, **options: Value) -> Array:
     """`x.rechunk(...)`. An array in memory becomes lazy."""
     return sys.modules["dask.array"].asarray(x).rechunk(*args, **options)
 
@@ -35,7 +25,7 @@ def _sound_chunks(x: Array) -> tuple[tuple[int, ...], ...]:
     return tuple((1,) if n == 1 else chunks for n, chunks in zip(x.shape, x.chunks))
 
 
-def chunked_like(dx: AnyTangent, x: Array) -> Any:
+def chunked_like(dx: AnyTangent, x: Array) -> Array:
     """`dx`, which has the shape of the lazy `x`, as a lazy array with the same chunks."""
     chunks = _sound_chunks(example_of(x))
     if not is_lazy(dx):

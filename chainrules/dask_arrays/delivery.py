@@ -53,7 +53,7 @@ class Delivery:
         with registry.in_force(self.registry):
             return self.function(*args)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
         return _Parcel, (self._contents,)
 
     @functools.cached_property

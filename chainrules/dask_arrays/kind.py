@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import copyreg
 import functools
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import dask.array as da
+import numpy as np
 
 from ..core.dispatch.registry import in_force
-from ..core.values.aliases import Array
+from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Value
 from ..core.values.arrays import example_of, register_array_kind
 from ..core.values.kinds import Attributes, DeferredKind
 from ..engine.checkpointing import WithPresentRules
 from ..tracing.tracer import lost_derivative
-from .chunking import chunked_like, rechunk, without_unread_data
-from .compute_guard import NotLazyError
+from . import contraction, formulas, scattering  # noqa: F401
+from .chunking import chunked_like, is_lazy, rechunk
 from .delivery import Delivery
+from .guarded import NotLazyError, guarded, require_graphs
 from .lazy_pass import LazyDebuggingPass, LazyPass
 from .staying_lazy import StayingLazy
 
 
-def _of_value(name: str, x: Array) -> Any:
+def _of_value(name: str, x: Array) -> Value:
     return getattr(example_of(x), name)
 
 
@@ -43,18 +45,25 @@ _ATTRIBUTES: Attributes = {
 class DaskKind(DeferredKind):
     guard = StayingLazy  # type: ignore[assignment]
     refusal = NotLazyError  # type: ignore[assignment]
-    unread = staticmethod(without_unread_data)
-    conform = staticmethod(chunked_like)
+
+    def unread(self, f: Function, args: Arguments) -> Arguments:
+        if f is np.size or f is np.isrealobj or f is np.common_type:  # Dask would compute for these
+            return tuple(np.broadcast_to(np.zeros((), x.dtype), x.shape) if is_lazy(x) else x for x in args)
+        return guarded(args)  # type: ignore[no-any-return]
+
+    def conform(self, dx: AnyTangent, x: Array) -> Array:
+        require_graphs()
+        return guarded(chunked_like(dx, x))
 
     def own_copy(self, x: Array) -> Array:
         """It copies no data."""
-        return chunked_like(x, x).copy()
+        return guarded(self.conform(x, x).copy())
 
     def backward_pass(self, debugging: bool) -> type:
         return LazyDebuggingPass if debugging else LazyPass
 
 
-def _reduce_with_rules(bound: WithPresentRules) -> tuple[Any, ...]:
+def _reduce_with_rules(bound: WithPresentRules) -> tuple[type, tuple[bytes]]:
     with in_force(bound.rules):
         return Delivery(bound.function).__reduce__()
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 import traceback
-from typing import Any
+from types import TracebackType
+
+import dask.array as da
 
 from ..core.dispatch.interception import ATOMS
 from ..core.dispatch.primitive import Primitive
@@ -14,7 +15,7 @@ from ..core.values.arrays import acts_differently, example_of, has_unknown_size
 from ..core.values.spelling import numpy_name
 from ..core.values.trees import search
 from .chunking import is_lazy
-from .compute_guard import NotLazyError, allow_computing, forbid_computing
+from .guarded import NotLazyError, in_rule, require_graphs
 
 _FAILURES = (TypeError, ValueError, LookupError, AttributeError, AssertionError, NotImplementedError, FutureWarning)
 """What Dask raises for a call that it doesn't support."""
@@ -33,12 +34,13 @@ class StayingLazy:
         self.ours = ours and (not isinstance(f, Primitive) or f.__module__.startswith(_RULE_MODULES))
 
     def __enter__(self) -> None:
+        require_graphs()
         if self.ours and self.f and self.args:
             _require_plain_blocks(self.f, self.args)
-        forbid_computing(self)
+        self.token = in_rule.set(True)
 
-    def __exit__(self, kind: Any, error: BaseException | None, frames: Any) -> None:
-        allow_computing(self)
+    def __exit__(self, kind: type | None, error: BaseException | None, frames: TracebackType | None) -> None:
+        in_rule.reset(self.token)
         if error is None:
             return
         what = "a derivative" if self.f is None else f"the derivative of {name_of(numpy_name(self.f))}"
@@ -63,7 +65,7 @@ class StayingLazy:
 def _require_plain_blocks(f: Function, args: Arguments) -> None:
     """The shipped rules describe ndarrays, and a Dask array may be made of masked or sparse ones."""
     for x in filter(is_lazy, search(args, ATOMS)):
-        cls = type(sys.modules["dask.array.utils"].meta_from_array(example_of(x)))
+        cls = type(da.utils.meta_from_array(example_of(x)))
         if acts_differently(cls):
             raise NoRuleError(
                 f"no derivative for {name_of(numpy_name(f))} on a Dask array of {cls.__name__} blocks, called at "

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 Array = Any
-"""Whatever a formula may be given: an ndarray, a number, a tracer or a Dask array."""
+"""Whatever a formula may be given: an ndarray, a number, a tracer or a registered array."""
 
 Function = Callable[..., Any]
 

@@ -26,6 +26,7 @@ from ..core import (
 )
 from .aliases import Array, DType, Function, Tangents
 from .indexing import positions, positions_in
+from .reduced_axes import broadcast_like
 from .shapes import converted
 
 
@@ -33,11 +34,7 @@ from .shapes import converted
 def where_frule(tangents: Tangents, f: Function, condition: Array, x: Array, y: Array) -> tuple[Array, Array]:
     chosen = f(condition, x, y)
     tangent = f(condition, *(0.0 if isinstance(t, AbstractZero) else t for t in tangents[2:]))
-    if tangent.shape == chosen.shape:
-        return chosen, tangent
-    if hasattr(chosen, "chunks"):  # its lengths may be unknown
-        return chosen, tangent + np.zeros_like(chosen, dtype=bool)
-    return chosen, np.broadcast_to(tangent, chosen.shape)
+    return chosen, tangent if tangent.shape == chosen.shape else broadcast_like(tangent, chosen)
 
 
 @rrule.register(np.where, ArrayLike, ArrayLike, ArrayLike)

@@ -22,8 +22,8 @@ from ..core import (
 from .aliases import Array, Axis, DType, Function, Tangents
 from .indexing import along
 from .products import conj
-from .recurrence import delayed, filled_like, recurrence, recurrence_transpose
-from .reduced_axes import as_rows, from_rows, given, truncates, with_kept_axes
+from .recurrence import delayed, recurrence, recurrence_transpose
+from .reduced_axes import as_rows, broadcast_like, from_rows, given, truncates, with_kept_axes
 
 
 def cumsum_transpose(dy: Array, a: Array, axis: Axis = None, dtype: DType = None) -> Array:
@@ -187,11 +187,8 @@ def _define_cumulative(f: Function, running: Function, identity: int) -> None:
         y = running(x, axis=axis, dtype=dtype)
         if not include_initial:
             return y
-        if hasattr(y, "chunks"):
-            return np.concatenate([filled_like(np.take(y, [0], axis or 0), identity), y], axis=axis or 0)
-        shape = list(y.shape)
-        shape[axis or 0] = 1
-        return np.concatenate([np.full(shape, identity, y.dtype), y], axis=axis or 0)
+        edge = np.any(y[along(axis or 0, slice(1))] != 0, axis=axis or 0, keepdims=True)  # one step, even of an empty y
+        return np.concatenate([broadcast_like(np.array(identity, y.dtype), edge), y], axis=axis or 0)
 
 
 if hasattr(np, "cumulative_sum"):  # NumPy 2.1

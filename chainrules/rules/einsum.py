@@ -30,7 +30,7 @@ from ..core import (
     rrule,
 )
 from .aliases import Array, DType, Function, Tangents
-from .lazy_products import any_lazy, contract_by_blocks
+from .overriding import overridable
 from .products import as_operand, conj, contract_strongly
 from .selecting import diagonal_transpose
 
@@ -43,7 +43,7 @@ Shapes = tuple[tuple[int, ...], ...]
 
 
 def _comparable(shapes: Shapes) -> Any:
-    """The shapes, with infinity for each unknown length of a lazy array. That is NaN, which differs from itself."""
+    """The shapes, with infinity for each length that is not known yet. That is NaN, which differs from itself."""
     return [[n if n == n else math.inf for n in shape] for shape in shapes]
 
 
@@ -75,10 +75,9 @@ def contract(subscripts: str, *operands: Array) -> Array:
 
 
 @primitive
+@overridable
 def strong_contract(subscripts: str, *operands: Array) -> Array:
     """`contract`, where an entry of exactly 0 contributes 0, even if it meets infinity or NaN."""
-    if any_lazy(operands):
-        return contract_by_blocks(functools.partial(strong_contract, subscripts), subscripts, operands)
     return contract_strongly(functools.partial(contract.body, subscripts), operands)
 
 
@@ -216,4 +215,4 @@ def einsum(*args: Any, optimize: Any = False, dtype: DType = None, order: Any = 
         y = _in_steps(inputs, output, operands, optimize or "greedy")
     else:
         y = _contracted(inputs, output, operands)
-    return np.copy(y, order) if order != "K" and output and not is_view and not any_lazy([y]) else y
+    return np.copy(y, order) if order != "K" and output and not is_view else y

@@ -11,7 +11,7 @@ import numpy as np
 from .. import Tracer
 from ..core import InplaceableThunk, Thunk, composite_rule, linear_rule, primitive
 from .aliases import Array
-from .lazy_scatter import scatter_lazily
+from .overriding import overridable
 
 Shape = tuple[int, ...]
 
@@ -24,10 +24,9 @@ def positions(shape: Shape, start: int = 0) -> Array:
     return np.arange(start, start + math.prod(shape)).reshape(shape)
 
 
+@overridable
 def positions_in(x: Array) -> Array:
     """`positions` for the entries of an array, or of its outline."""
-    if hasattr(x, "chunks"):
-        raise NotImplementedError("the rule needs a table in memory that is as large as the array.")
     return positions(np.shape(x))
 
 
@@ -64,13 +63,9 @@ def _add_at(buffer: Array, index: Any, values: Array) -> None:
 
 
 @primitive
-def scatter(values: Array, shape: Shape, index: Any, like: Any = None) -> Array:
-    """Zeros of this shape, with `values` added at `index`. `values` has the shape that the index selects.
-
-    If `like` is given, it is a lazy array of False in this shape, and the result is lazy and chunked as it is.
-    """
-    if like is not None or not isinstance(values, _NUMPY):
-        return scatter_lazily(values, shape, index, like)
+@overridable
+def scatter(values: Array, shape: Shape, index: Any) -> Array:
+    """Zeros of this shape, with `values` added at `index`. `values` has the shape that the index selects."""
     total = np.zeros(shape, np.result_type(values))
     if _never_repeats(index):
         total[index] = values
@@ -79,27 +74,28 @@ def scatter(values: Array, shape: Shape, index: Any, like: Any = None) -> Array:
     return total
 
 
+@overridable
+def scatter_like(values: Array, x: Array, index: Any) -> Array:
+    """`scatter`, for the cotangent of `x`."""
+    return scatter(values, x.shape, index)
+
+
 def getitem_transpose(dy: Array, x: Array, index: Any) -> InplaceableThunk:
     def add_to(buffer: Array) -> Array:
         plain = isinstance(dy, _NUMPY) and (type(index) in _BASIC or not _is_traced(index))
         if not plain and not isinstance(buffer, Tracer):  # a plain buffer can't hold this cotangent
-            return buffer + dense()
+            return buffer + scatter_like(dy, x, index)
         if type(index) in _BASIC or _is_basic(index) or _never_repeats(index):
             buffer[index] += dy
         else:
             _add_at(buffer, index, dy)
         return buffer
 
-    def dense() -> Array:
-        if hasattr(x, "chunks"):  # the outline of a lazy array is the array
-            return scatter(dy, x.shape, index, np.zeros_like(x, dtype=bool))
-        return scatter(dy, x.shape, index)
-
-    return InplaceableThunk(add_to, Thunk(dense))
+    return InplaceableThunk(add_to, Thunk(lambda: scatter_like(dy, x, index)))
 
 
 linear_rule(operator.getitem, getitem_transpose)
-linear_rule(scatter, lambda dy, values, shape, index, like=None: (dy if shape else np.copy(dy))[index])
+linear_rule(scatter, lambda dy, values, shape, index: (dy if shape else np.copy(dy))[index])
 
 
 @composite_rule(operator.getitem, (float, complex, int))

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ..core import ArrayLike, as_array, composite_rule, ignore_derivatives, primitive, scalar_rule
 from .aliases import Array, Axis, DType
 from .exact_value import evaluate
+from .overriding import overridable
 from .products import conj
 from .reductions import count_selected, divided
 from .shapes import converted
@@ -29,6 +30,12 @@ def aligned_weights(weights: Array, shape: tuple[int, ...], axis: Axis) -> Array
     return np.reshape(in_order, tuple(n if i in axes else 1 for i, n in enumerate(shape)))
 
 
+@overridable
+def require_normalisable(total: Array) -> None:
+    if np.any(total == 0):
+        raise ZeroDivisionError("the weights of np.average sum to zero, so they can't be normalised.")
+
+
 @composite_rule(np.average, ArrayLike)
 def average(a: Array, axis: Axis = None, weights: Array = None, returned: bool = False, keepdims: bool = False) -> Any:
     axis = axis if axis is None else normalize_axis_tuple(axis, np.ndim(a))
@@ -39,8 +46,7 @@ def average(a: Array, axis: Axis = None, weights: Array = None, returned: bool =
         weights = aligned_weights(weights, np.shape(a), axis)
         dtype = np.result_type(a, weights, 1.0 if np.result_type(a).kind in "fc" else np.float64)
         total = np.sum(weights, axis=axis, dtype=dtype, keepdims=keepdims)
-        if not hasattr(total, "chunks") and np.any(total == 0):  # a lazy array isn't computed just to check it
-            raise ZeroDivisionError("the weights of np.average sum to zero, so they can't be normalised.")
+        require_normalisable(total)
         y = np.sum(np.multiply(a, weights, dtype=dtype), axis=axis, keepdims=keepdims) / total
     return (y, total + np.zeros_like(ignore_derivatives(y))) if returned else y
 
@@ -84,7 +90,7 @@ def cov(
         x = np.concatenate([x, _variables(y, dtype, not rowvar and np.ndim(y) == 2 and y.shape[0] != 1)])
     if fweights is None and aweights is None:
         centred = weighted = x - np.mean(x, axis=1, keepdims=True)
-        freedom = int(x.shape[1]) - ddof  # int refuses a lazy array's unknown length, which is NaN
+        freedom = int(x.shape[1]) - ddof  # int refuses a length that is not known yet, which is NaN
     else:
         evaluate(_check_cov_weights, x.shape[1], fweights, aweights)
         reliability = np.float64(1) if aweights is None else as_array(aweights)

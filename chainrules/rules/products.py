@@ -21,7 +21,7 @@ from ..core import (
     unbroadcast,
 )
 from .aliases import Array, Function, Tangents
-from .lazy_products import contract_by_blocks, matmul_subscripts
+from .overriding import overridable
 
 
 def conj(x: Array) -> Array:
@@ -58,10 +58,9 @@ def contract_strongly(contract: Function, operands: Sequence[Array]) -> Array:
 
 
 @primitive
+@overridable
 def strong_matmul(a: Array, b: Array) -> Array:
     """`a @ b`, where an entry of exactly 0 contributes 0, even if it meets infinity or NaN."""
-    if hasattr(a, "chunks") or hasattr(b, "chunks"):
-        return contract_by_blocks(strong_matmul, matmul_subscripts(a, b), (a, b))
     return contract_strongly(np.matmul, (a, b))
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..core import ArrayLike, composite_rule, linear_rule, unthunk
+from ..core import ArrayLike, composite_rule, linear_rule
 from .aliases import Array, Axis, Function
-from .indexing import along, getitem_transpose, positions, positions_in, scatter
+from .indexing import along, positions, positions_in, scatter
 from .shapes import converted
 
 
@@ -71,22 +71,7 @@ def transpose_by_positions(f: Function) -> Function:
 
 linear_rule(np.delete, transpose_by_positions(np.delete))
 linear_rule(np.resize, transpose_by_positions(np.resize))
-
-
-def windows_transpose(dy: Array, x: Array, window_shape: Any, axis: Axis = None, **options: Any) -> Array:
-    if not hasattr(x, "chunks"):
-        return transpose_by_positions(sliding_window_view)(dy, x, window_shape, axis, **options)
-    # A lazy array has no table of positions. Instead, the k-th entries of all windows are one slice of x.
-    axes = range(x.ndim) if axis is None else np.atleast_1d(axis) % x.ndim
-    total: Any = 0
-    for place in np.ndindex(dy.shape[x.ndim :]):
-        starts = np.bincount(axes, place, x.ndim).astype(int).tolist()
-        index = tuple(slice(start, start + length) for start, length in zip(starts, dy.shape))
-        total = total + unthunk(getitem_transpose(dy[(..., *place)], x, index))
-    return total
-
-
-linear_rule(sliding_window_view, windows_transpose)
+linear_rule(sliding_window_view, transpose_by_positions(sliding_window_view))
 
 
 @composite_rule(np.insert, ArrayLike, object, ArrayLike)

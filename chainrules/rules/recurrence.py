@@ -7,21 +7,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..core import NoTangent, Pullback, Thunk, frule, ignore_derivatives, materialize, primitive, rrule, strong_multiply
-from .aliases import Array, DType, Function, Tangents
+from ..core import NoTangent, Pullback, Thunk, frule, materialize, primitive, rrule, strong_multiply
+from .aliases import Array, Function, Tangents
+from .overriding import overridable
 from .products import conj
+from .reduced_axes import broadcast_like
 
 _WIDE = 256  # with this many entries in each step, a loop over the steps has little overhead
 
 
-def filled_like(x: Array, value: int) -> Array:
-    """A constant of `x`'s shape and dtype, which is lazy if `x` is."""
-    return np.full_like(ignore_derivatives(x), value) if hasattr(x, "chunks") else np.full(x.shape, value, x.dtype)
-
-
 def delayed(x: Array, first: int) -> Array:
     """`x` one step later along axis 0, starting with `first`."""
-    return np.concatenate([filled_like(x[:1], first), x[:-1]])
+    return np.concatenate([broadcast_like(np.array(first, x.dtype), x[:1]), x[:-1]])
 
 
 def _step_by_step(m: Array, b: Array, multiply: Function) -> Array:
@@ -41,28 +38,11 @@ def _by_pairs(m: Array, b: Array, multiply: Function) -> Array:
     return z
 
 
-def _continued(m: Array, b: Array, last: Array) -> Array:
-    return recurrence(m, np.concatenate([b[:1] + strong_multiply(m[:1], last), b[1:]]))
-
-
-def _block_by_block(m: Array, b: Array, dtype: DType) -> Array:
-    """For Dask arrays: each block of steps starts from the last step of the one before."""
-    import dask.array as da
-
-    m, b = da.broadcast_arrays(m, b)
-    parts: list[Array] = []
-    for k in np.flatnonzero(b.chunks[0]).tolist():
-        f, last = (_continued, [parts[-1][-1:]]) if parts else (recurrence, [])
-        parts.append(da.map_blocks(f, m.blocks[k], b.blocks[k], *last, meta=np.empty((0,) * b.ndim, dtype)))
-    return np.concatenate(parts) if parts else b
-
-
 @primitive
+@overridable
 def recurrence(m: Array, b: Array) -> Array:
     """`z[0] = b[0]` and `z[k] = m[k] * z[k - 1] + b[k]`, with strong zeros. `m` and `b` have one shape."""
     dtype = np.result_type(m, b)
-    if hasattr(m, "chunks") or hasattr(b, "chunks"):
-        return _block_by_block(m, b, dtype)
     m, b = np.asarray(m, dtype), np.asarray(b, dtype)
     with np.errstate(all="ignore"):
         z = _by_pairs(m, b, np.multiply)

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core import NoRuleError
 from .aliases import Array, Axis, DType
+from .overriding import overridable
 
 Shape = tuple[int, ...]
 
@@ -45,12 +46,18 @@ def reduced_size(shape: Shape, axis: Axis) -> int:
 
 def with_kept_axes(y: Array, shape: Shape, axis: Axis) -> Array:
     """A result (or its tangent), in a shape that broadcasts against the argument's `shape`."""
-    if getattr(y, "ndim", 0) in (0, len(shape)):
-        return y
-    if type(y) is not np.ndarray and hasattr(y, "chunks"):  # Dask can't reshape an array of unknown lengths
-        axes = reduced_axes(len(shape), axis)
-        return y[tuple(None if i in axes else slice(None) for i in range(len(shape)))]
+    return y if getattr(y, "ndim", 0) in (0, len(shape)) else restore_axes(y, shape, axis)
+
+
+@overridable
+def restore_axes(y: Array, shape: Shape, axis: Axis) -> Array:
     return y.reshape(kept_shape(shape, axis))
+
+
+@overridable
+def broadcast_like(x: Array, like: Array) -> Array:
+    """`x`, repeated to the shape of `like`."""
+    return np.broadcast_to(x, getattr(like, "shape", ()))
 
 
 def spread(dy: Array, shape: Shape, axis: Axis) -> Array:

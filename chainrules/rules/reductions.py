@@ -16,13 +16,13 @@ from ..core import (
     as_array,
     composite_rule,
     frule,
-    ignore_derivatives,
     materialize,
     rrule,
 )
 from .aliases import Array, Axis, DType, Function, Tangents
+from .overriding import overridable
 from .quick_reductions import quick_extreme, quick_mean, quick_sum
-from .reduced_axes import reduced_size, spread, truncates, with_kept_axes
+from .reduced_axes import broadcast_like, reduced_size, spread, truncates, with_kept_axes
 
 NONE = NoTangent()
 _EXTREMES: tuple[Function, ...] = (np.max, np.min, np.nanmax, np.nanmin)
@@ -62,7 +62,7 @@ def sum_rrule(
     y = quick_sum(a, axis, dtype, keepdims, initial, where)
     if dtype is not None and truncates(a, dtype):
         return y, lambda dy: (NONE, ZeroTangent(), NONE, NONE, NONE, ZeroTangent(), NONE)
-    spread_over_terms = _sum_transpose(a, axis, where)
+    spread_over_terms = sum_transpose(a, axis, where)
 
     def sum_pullback(dy: Array) -> Tangents:
         dinitial = NONE if initial is None else Thunk(lambda: np.sum(dy))
@@ -71,24 +71,11 @@ def sum_rrule(
     return y, sum_pullback
 
 
-def _sum_transpose(a: Array, axis: Axis, where: Array) -> Callable[[Array], Array]:
+@overridable
+def sum_transpose(a: Array, axis: Axis, where: Array) -> Callable[[Array], Array]:
     """The map that repeats a cotangent to the entries of `a` that `where` selects. It doesn't keep `a` alive."""
-    shape, chunked = getattr(a, "shape", ()), None if type(a) is np.ndarray else _chunked(a)
-
-    def transpose(dy: Array) -> Array:
-        if chunked is None:
-            dx = spread(dy, shape, axis)
-        else:
-            dx = np.zeros_like(chunked, dtype=np.result_type(dy)) + with_kept_axes(dy, shape, axis)
-        return dx if where is True else np.where(where, dx, 0)
-
-    return transpose
-
-
-def _chunked(a: Array) -> Array | None:
-    """The value of `a` if it is a lazy array, whose cotangent should be cut into the same chunks; else None."""
-    value = ignore_derivatives(a)
-    return value if hasattr(value, "chunks") else None
+    shape = getattr(a, "shape", ())
+    return lambda dy: spread(dy, shape, axis) if where is True else np.where(where, spread(dy, shape, axis), 0)
 
 
 def _inexact(dtype: DType) -> DType:
@@ -101,11 +88,7 @@ def count_selected(a: Array, axis: Axis, keepdims: bool, where: Array) -> Array:
     shape = getattr(a, "shape", ())
     if where is True and type(size := reduced_size(shape, axis)) is int:
         return size
-    if hasattr(a, "chunks"):  # its lengths may be NaN, for not yet known
-        selected = np.ones_like(a, dtype=bool) & as_array(where)
-    else:
-        selected = np.broadcast_to(as_array(where), shape)
-    return np.sum(selected, axis=axis, keepdims=keepdims, dtype=np.intp)
+    return np.sum(broadcast_like(as_array(where), a), axis=axis, keepdims=keepdims, dtype=np.intp)
 
 
 def divided(summed: Array, count: Array) -> Array:
@@ -154,7 +137,7 @@ def mean_rrule(
     f: Function, a: Array, axis: Axis = None, dtype: DType = None, keepdims: bool = False, where: Array = True
 ) -> tuple[Array, Pullback]:
     y = quick_mean(a, axis, dtype, keepdims, where)
-    spread_over_terms, count = _sum_transpose(a, axis, where), count_selected(a, axis, keepdims, where)
+    spread_over_terms, count = sum_transpose(a, axis, where), count_selected(a, axis, keepdims, where)
     if dtype is not None and truncates(float, dtype):
         return y, lambda dy: (NONE, ZeroTangent(), NONE, NONE, NONE, NONE)
 

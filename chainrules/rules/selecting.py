@@ -41,8 +41,6 @@ def along_axis(shape: Shape, indices: Any, axis: int) -> tuple[Any, ...]:
 def take_transpose(dy: Array, a: Array, indices: Any, axis: int | None = None, mode: str = "raise") -> Array:
     if not a.ndim:
         return np.sum(dy)
-    if axis is None and a.ndim > 1 and hasattr(a, "chunks"):
-        raise ValueError("with no `axis`, Dask takes rows where NumPy takes entries. Give the axis.")
     indices = in_range(indices, a.size if axis is None else a.shape[axis], mode)
     if axis is None and a.ndim > 1 and 8 * indices.size > a.size:  # then a dense result costs less than unravelling
         return np.reshape(scatter(dy, (a.size,), indices), a.shape)

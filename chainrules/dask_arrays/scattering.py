@@ -5,21 +5,33 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from typing import Any
+from collections.abc import Sequence
+from types import EllipsisType
 
+import dask.array as da
 import numpy as np
 
-from .lazy_products import any_lazy
+from ..core.authoring.linear import linear_rule
+from ..core.dispatch.primitive import primitive
+from ..core.dispatch.terms import RULE_SET, declare_terms
+from ..core.values.aliases import Array, Function, NDArray, Shape
+from ..rules.indexing import scatter, scatter_like
+from ..rules.overriding import override
+from .chunking import is_lazy
+from .guarded import guarded
 
-Array = Any
+declare_terms(__name__, RULE_SET)
+
+Part = int | slice | EllipsisType | Array | None
+Index = Part | tuple[Part, ...]
 Chunks = tuple[int, ...]
 
 
-def _place(values: Array, target: Any, axis: int) -> Array:
+def _place(values: Array, target: NDArray | list[tuple[int, Array]], axis: int) -> Array:
     """A block of zeros with `values` added in. `target` holds its length along the axis, and the places there."""
     ((length, places),) = target
     block = np.zeros((*values.shape[:axis], length, *values.shape[axis + 1 :]), values.dtype)
-    index: Any = (*[slice(None)] * axis, places)
+    index: Array = (*[slice(None)] * axis, places)
     if isinstance(places, slice) or places.dtype == bool:
         block[index] = values
     else:
@@ -31,23 +43,19 @@ def _unmask(values: Array, mask: Array, axis: int) -> Array:
     return _place(values, [(len(mask), mask)], axis)
 
 
-def _place_those_within(values: Array, bounds: Any, places: Array, axis: int) -> Array:
+def _place_those_within(values: Array, bounds: NDArray, places: Array, axis: int) -> Array:
     ((start, stop),) = bounds
     within = (start <= places) & (places < stop)
     return _place(np.compress(within, values, axis), [(stop - start, places[within] - start)], axis)[..., None]
 
 
-def _one_per_block(objects: list[Any]) -> Array:
+def _one_per_block(objects: Sequence[object]) -> Array:
     """A lazy vector with one object in each block."""
-    import dask.array as da
-
     return da.from_array(np.fromiter(objects, object, len(objects)), chunks=1)
 
 
-def _by_blocks(f: Any, values: Array, axis: int, chunks: Chunks, second: Array) -> Array:
+def _by_blocks(f: Function, values: Array, axis: int, chunks: Chunks, second: Array) -> Array:
     """`f` on each block of `values`, and the block of the vector `second` that has the same number along `axis`."""
-    import dask.array as da
-
     axes = tuple(range(values.ndim))
     options = {"align_arrays": False, "adjust_chunks": {axis: chunks}, "meta": np.empty((0,) * len(axes), values.dtype)}
     return da.blockwise(f, axes, values, axes, second, (axis,), axis, None, **options)
@@ -83,8 +91,6 @@ def _scatter_vector(values: Array, axis: int, chunks: Chunks, index: Array) -> A
 
 
 def _scatter_lazy_vector(values: Array, axis: int, chunks: Chunks, index: Array) -> Array:
-    import dask.array as da
-
     if index.dtype == bool:  # each block of the selection came from one block of the mask, cut as the array is too
         # `|` with an array of False gives the mask the array's chunk boundaries too.
         mask = index if chunks == index.chunks[0] or math.isnan(sum(chunks)) else index | _falses(chunks)
@@ -104,32 +110,34 @@ def _scatter_lazy_vector(values: Array, axis: int, chunks: Chunks, index: Array)
 
 
 def _falses(chunks: Chunks) -> Array:
-    import dask.array as da
-
     return da.zeros(sum(chunks), chunks=(chunks,), dtype=bool)
 
 
-def _flat_places(shape: tuple[int, ...], index: Any) -> Array:
+def _flat_places(shape: tuple[int, ...], index: Index) -> Array:
     """The place in C order of each selected entry. Broadcasting keeps the memory to the size of the selection."""
     coordinates = (np.broadcast_to(along_axis, shape)[index] for along_axis in np.indices(shape, sparse=True))
     return np.ravel_multi_index(tuple(map(np.ravel, coordinates)), shape)
 
 
-def _is_integer(part: Any) -> bool:
+def _is_integer(part: Part) -> bool:
     return isinstance(part, (int, np.integer)) and not isinstance(part, bool)
 
 
-def _undoing(part: Any) -> Any:
+def _undoing(part: Part) -> Part:
     """The index that removes the axis that `part` added, or restores the one that it removed."""
     return 0 if part is None else None if _is_integer(part) or getattr(part, "ndim", 1) == 0 else slice(None)
 
 
-def scatter_lazily(values: Array, shape: tuple[int, ...], index: Any, like: Array) -> Array:
-    """Lazy zeros of this shape, with `values` added at `index`. `like` has the indexed array's chunks, or is None."""
-    import dask.array as da
+@override(scatter_like, da.Array)
+def scatter_with_chunks(values: Array, x: Array, index: Index) -> Array:
+    return scatter_lazily(values, x.shape, index, np.zeros_like(x, dtype=bool) if is_lazy(x) else None)
 
-    values = da.asarray(values)
-    was_lazy, like = like is not None, da.zeros(shape, dtype=bool) if like is None else like
+
+@primitive
+def scatter_lazily(values: Array, shape: Shape, index: Index, like: da.Array | None = None) -> Array:
+    """Lazy zeros of this shape, with `values` added at `index`. `like` has the indexed array's chunks, if any."""
+    values = guarded(da.asarray(values))
+    was_lazy, like = like is not None, guarded(da.zeros(shape, dtype=bool)) if like is None else like
     if 0 in values.shape:
         return np.zeros_like(like, values.dtype)
     parts = [
@@ -140,12 +148,12 @@ def scatter_lazily(values: Array, shape: tuple[int, ...], index: Any, like: Arra
     arrays = [part for part in parts if hasattr(part, "ndim") and not _is_integer(part)]
     if was_lazy and len(parts) == 1 and getattr(parts[0], "ndim", 0) > 1 and math.isnan(values.size):
         flat = _scatter_lazy_vector(values, 0, like.ravel().chunks[0], np.ravel(da.asarray(parts[0])))
-        return np.reshape(flat, shape)
+        return np.reshape(guarded(flat), shape)
     # Dask leaves each axis in its place. NumPy does too, unless an array meets an integer or another array.
     in_place = len(arrays) == 1 and arrays[0].ndim == 1 and (was_lazy or not any(map(_is_integer, parts)))
-    if arrays and not in_place and not any_lazy(arrays):
+    if arrays and not in_place and not any(map(is_lazy, arrays)):
         flat = _scatter_vector(np.ravel(values), 0, like.ravel().chunks[0], _flat_places(shape, index))
-        return np.reshape(flat, shape)
+        return np.reshape(guarded(flat), shape)
 
     at = next((i for i, part in enumerate(parts) if part is ...), len(parts))
     parts[at : at + 1] = [slice(None)] * (len(shape) - sum(part is not None and part is not ... for part in parts))
@@ -153,8 +161,12 @@ def scatter_lazily(values: Array, shape: tuple[int, ...], index: Any, like: Arra
     for axis, (part, chunks) in enumerate(zip((part for part in parts if part is not None), like.chunks)):
         if isinstance(part, slice):
             values = _scatter_slice(values, axis, chunks, part)
-        elif any_lazy([part]):
+        elif is_lazy(part):
             values = _scatter_lazy_vector(values, axis, chunks, part if part.ndim else part[None])
         else:
             values = _scatter_vector(values, axis, chunks, np.atleast_1d(part))
-    return values
+    return guarded(values)
+
+
+override(scatter, da.Array)(scatter_lazily.body)
+linear_rule(scatter_lazily, lambda dy, values, shape, index, like=None: (dy if shape else np.copy(dy))[index])
