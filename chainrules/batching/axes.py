@@ -45,7 +45,7 @@ def _by_rows(x: Batch) -> Array:
 
 @batches(np.sum, np.mean, np.prod, np.max, np.min, np.ptp, np.std, np.var, np.all, np.any, np.count_nonzero, np.median)
 @batches(np.nansum, np.nanmean, np.nanprod, np.nanmax, np.nanmin, np.nanstd, np.nanvar, np.nanmedian, "ufunc.reduce")
-@batches(np.flip, np.fft.fftshift, np.fft.ifftshift, np.linalg.vector_norm)
+@batches(np.flip, np.fft.fftshift, np.fft.ifftshift, np.linalg.vector_norm, "softmax", "log_softmax", "safe_softmax")
 def reduction(call: Call, x: Batch, *args: Value, **kwargs: Value) -> Array:
     name = "axes" if "axes" in parameters_of(call.f).positional else "axis"
     options = _options(call, args, kwargs, name)

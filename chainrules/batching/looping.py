@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..core.dispatch.interception import ATOMS, dispatch, traced_in
-from ..core.dispatch.primitive import Primitive, hidden_tracer_error
-from ..core.errors import TracerError, name_of, user_line
+from ..core.dispatch.primitive import hidden_tracer_error
+from ..core.errors import LeftNumPyError, TracerError, name_of, user_line
 from ..core.tangent import zeros_for
 from ..core.thunks import InplaceableThunk, Thunk, unthunk
 from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
@@ -44,7 +45,7 @@ def loop(trace: BatchTrace, f: Function, args: Arguments, kwargs: Keywords, run:
     for i in range(trace.size) or [None]:
         y = run(f, example_at(i, args), example_at(i, kwargs) if kwargs else kwargs)
         results.append(y if type(y) in ATOMS else map_leaves(_kept, y))
-    return _Stacking(trace, f).of(results)
+    return _Stacking(trace, f, getattr(run, "func", None) is _call_first).of(results)
 
 
 def _kept(path: object, leaf: Value) -> Value:
@@ -55,8 +56,8 @@ def _kept(path: object, leaf: Value) -> Value:
 class _Stacking:
     """Makes one value of the results of `f` for each example."""
 
-    def __init__(self, trace: BatchTrace, f: Function) -> None:
-        self.trace, self.f = trace, f
+    def __init__(self, trace: BatchTrace, f: Function, of_rule: bool) -> None:
+        self.trace, self.f, self.of_rule = trace, f, of_rule
 
     def of(self, results: Sequence[Value]) -> Value:
         first = results[0]
@@ -66,7 +67,7 @@ class _Stacking:
             return self._arrays([zeros_for(array[0]) if isinstance(y, AbstractZero) else y for y in results])
         if all(y is first for y in results) or all(isinstance(y, Symbolic) and type(y) is type(first) for y in results):
             return first
-        if callable(first):
+        if self.of_rule and callable(first):
             return functools.partial(_call_each, self.trace, _Each(results))
         struct = struct_of(type(first))
         if struct is not None and all(type(y) is type(first) for y in results):
@@ -75,7 +76,7 @@ class _Stacking:
                 return struct.replace(first, {key: self.of([own[key] for own in fields]) for key in fields[0]})
         elif isinstance(first, (str, bytes, np.dtype, slice, range)) and all(y == first for y in results):
             return first
-        raise self._refusal(f"a {type(first).__name__} that differs between the examples", "Return arrays of numbers.")
+        raise self._unstackable(type(first).__name__)
 
     def _arrays(self, results: list[Array]) -> Array:
         first, size = results[0], self.trace.size
@@ -94,14 +95,17 @@ class _Stacking:
         if acts_differently(type(example)) and not isinstance(example, np.ndarray):
             return self.trace.wrap(example, results[:size])
         if acts_differently(type(example)) or any(dtype_of(y).kind not in "biufc" for y in results):
-            raise self._refusal(f"a {type(example).__name__} of {dtype_of(first)}", "Use plain arrays of numbers.")
+            raise self._unstackable(f"{type(example).__name__} of {dtype_of(first)}")
         batch = np.stack(results) if traced_in(results) or shape_of(first) else np.array(results)
         example = np.asarray(example, batch.dtype) if isinstance(example, np.ndarray) else first_of(batch)
         return self.trace.wrap(example, batch if size else batch[:0])
 
-    def _refusal(self, what: str, fix: str) -> TracerError:
-        name = name_of(self.f) if isinstance(self.f, Primitive) or name_of(self.f) != "operator.getitem" else "indexing"
-        return self.trace.refuse(TracerError(f"under vmap, {name} gives {what}, at {user_line()}.\n{fix}"))
+    def _unstackable(self, what: str) -> TracerError:
+        return self._refusal(f"a {what} for each example", "Only arrays of numbers can be stacked.", LeftNumPyError)
+
+    def _refusal(self, what: str, fix: str, error: type[TracerError] = TracerError) -> TracerError:
+        name = "indexing" if self.f is operator.getitem else name_of(self.f)
+        return self.trace.refuse(error(f"under vmap, {name} gives {what}, at {user_line()}.\n{fix}"))
 
 
 class _Each:

@@ -46,13 +46,21 @@ WARN_ABOVE = 1000
 """A loop over more examples than this gives a warning."""
 
 
+class AxesError(ValueError):
+    """The axes that `vmap` was given don't fit the arguments or the result."""
+
+
 def _with_axes(visit: Callable[[Path, Value, int | None], Value], x: Value, axes: Axes, path: Path) -> Value:
     """`x` with `visit(path, leaf, axis)` for each leaf. What a function captures is not mapped."""
     if axes is not None and not isinstance(axes, bool) and hasattr(axes, "__index__"):
         axes = operator.index(axes)
     elif axes is not None and struct_of(type(axes)) is None:
         raise TypeError(f"an axis of vmap is an integer or None, not {axes!r} for {_place(path)}, at {user_line()}.")
-    struct = None if type(x) is FunctionType or (type(axes) is int and _is_list_of_numbers(x)) else struct_of(type(x))
+    struct = (
+        None
+        if type(x) is FunctionType or (path[:1] == ("args",) and type(axes) is int and _is_list_of_numbers(x))
+        else struct_of(type(x))
+    )
     if axes is None or type(axes) is int:
         if struct is None:
             return visit(path, x, axes)
@@ -62,7 +70,7 @@ def _with_axes(visit: Callable[[Path, Value, int | None], Value], x: Value, axes
         fields, by_field = struct.fields(x) if struct else {}, struct_of(type(axes)).fields(axes)  # type: ignore[union-attr]
         if struct is None or fields.keys() != by_field.keys():
             found = f"has the parts {list(fields)}" if struct else f"is a {type(example_of(x)).__name__}"
-            raise ValueError(
+            raise AxesError(
                 f"vmap was given the axes {axes!r} for {_place(path)}, which {found}, at {user_line()}.\n"
                 "Give one axis for each part, or one for them all."
             )
@@ -89,7 +97,7 @@ def _place(path: Path) -> str:
 
 def _require_axis(axis: int, shape: tuple[int, ...], count: int, path: Path, fix: str) -> None:
     if not -count <= axis < count:
-        raise ValueError(
+        raise AxesError(
             f"axis {axis} of vmap is out of range for {_place(path)}, of shape {shape}, at {user_line()}.\n{fix}"
         )
 
@@ -123,9 +131,9 @@ class _Entrance:
         if len(self.lengths) == 1:
             return next(iter(self.lengths))
         if not self.lengths:
-            raise ValueError(f"vmap has no array to map over, at {user_line()}.\nGive one argument an axis in in_axes.")
+            raise AxesError(f"vmap has no array to map over, at {user_line()}.\nGive one argument an axis in in_axes.")
         found = " and ".join(f"{_place(path)} has {length}" for length, path in self.lengths.items())
-        raise ValueError(
+        raise AxesError(
             f"the batches of vmap differ in length: {found} examples, at {user_line()}.\n"
             "Map the axes that have one length, and give in_axes=None for what all examples share."
         )
@@ -177,7 +185,7 @@ def _leave(trace: BatchTrace, taken: list[object], path: Path, y: Value, axis: i
         return y
     if axis is None:
         if type(y) is Batch:
-            raise ValueError(f"out_axes is None for {_place(path)}, which depends on the example, at {user_line()}.")
+            raise AxesError(f"out_axes is None for {_place(path)}, which depends on the example, at {user_line()}.")
         return y
     example = y.example if type(y) is Batch else example_of(y)
     if acts_differently(type(example)):
@@ -221,19 +229,21 @@ class Mapped:
         trace = BatchTrace(size)
         try:
             y = self._run(trace, entrance, lambda: _call(f, entrance.traced(trace, given)))
-        except Exception:
-            if not isinstance(trace.refusal, LeftNumPyError):
+        except Exception as error:  # if the fault is the function's own, the loop raises it again
+            cause = trace.refusal or error
+            if not isinstance(cause, LeftNumPyError) and isinstance(cause, (DifferentiationError, AxesError)):
                 raise
             draws.undo()
-            problem = str(trace.refusal)
+            problem = str(cause) if cause is trace.refusal else f"on a batch, the function raised {cause!r}."
         else:
             if not draws.undo() and not (draws.may_seed_itself and self._varies(y, entrance, given)):
                 return y
             problem = f"it draws random numbers, at {user_line()}.\nDraw them outside it, and pass them in."
-        if size > WARN_ABOVE:
-            warnings.warn(f"vmap loops over {size} examples, which is slow: {problem}", RuntimeWarning, stacklevel=3)
         trace = BatchTrace(size)
-        return self._run(trace, entrance, lambda: loop(trace, f, given, {}, _call_on_one))
+        y = self._run(trace, entrance, lambda: loop(trace, f, given, {}, _call_on_one))
+        if size > WARN_ABOVE:
+            warnings.warn(f"vmap looped over {size} examples, which is slow: {problem}", RuntimeWarning, stacklevel=3)
+        return y
 
     def _run(self, trace: BatchTrace, entrance: _Entrance, call: Callable[[], Value]) -> Value:
         leave = functools.partial(_leave, trace, entrance.memory)

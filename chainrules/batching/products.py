@@ -35,19 +35,19 @@ def _as_matrix(x: Operand, axis: int) -> Operand:
     )
 
 
-def _on_matrices(call: Call, a: Operand, b: Operand) -> Array:
+def _on_matrices(call: Call, a: Operand, b: Operand, *options: Value) -> Array:
     rank = max(a.ndim, b.ndim)
-    return call.stacked(call.f(aligned(a, rank), aligned(b, rank)))
+    return call.stacked(call.f(aligned(a, rank), aligned(b, rank), *options))
 
 
-@batches(np.linalg.solve, "strong_solve")
-def solve(call: Call, a: Operand, b: Operand) -> Array:
+@batches(np.linalg.solve, "strong_solve", "solve_triangular", "_solve_triangle")
+def solve(call: Call, a: Operand, b: Operand, *options: Value) -> Array:
     """One matrix for all examples is factorised once."""
     if type(a) is not Batch and a.ndim == 2 and b.ndim <= 2:
         columns = np.moveaxis(b.array, 0, 1)
-        solved = call.f(a, reshaped(columns, (len(columns), math.prod(columns.shape[1:]))))
+        solved = call.f(a, reshaped(columns, (len(columns), math.prod(columns.shape[1:]))), *options)
         return np.moveaxis(reshaped(solved, columns.shape), 1, 0)
-    return _on_matrices(call, a, _as_matrix(b, -1))
+    return _on_matrices(call, a, _as_matrix(b, -1), *options)
 
 
 @batches(np.vecdot)
@@ -67,6 +67,8 @@ def contract(call: Call, subscripts: str, *operands: Operand) -> Array:
 
 @batches(*(getattr(np.linalg, name) for name in ("inv", "det", "slogdet", "cholesky", "qr", "svd", "svdvals", "pinv")))
 @batches(*(getattr(np.linalg, name) for name in ("eig", "eigh", "eigvals", "eigvalsh", "matrix_power", "matrix_norm")))
-@batches(np.matrix_transpose, np.linalg.matrix_transpose, np.linalg.trace, np.linalg.diagonal, "strong_inv")
+@batches(
+    np.matrix_transpose, np.linalg.matrix_transpose, np.linalg.trace, np.linalg.diagonal, "strong_inv", "pseudoinverse"
+)
 def on_stack(call: Call, a: Batch, *args: Value, **kwargs: Value) -> Value:
     return call.f(a.array, *args, **kwargs)

@@ -16,7 +16,7 @@ from ..core.dispatch.interception import ATOMS, dispatch, traced_in
 from ..core.dispatch.lookup import find
 from ..core.dispatch.primitive import Primitive
 from ..core.dispatch.rule import REVERSE, Match, rule_runner
-from ..core.errors import TracerError, user_line
+from ..core.errors import LeftNumPyError, TracerError, user_line
 from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
 from ..core.values.arrays import TracerBase, acts_differently, dtype_of, example_of, is_array, shape_of
 from ..core.values.parameters import by_position, parameters_of
@@ -25,8 +25,8 @@ from ..tracing.inputs import private_copy
 from ..tracing.sharing import independent, overlap
 from ..tracing.trace import Trace
 from ..tracing.traced import Traced
-from ..tracing.traced_array import TracedArray, View
-from . import axes, indexing, products, shapes, writing  # noqa: F401  # they fill the table
+from ..tracing.traced_array import Memory, TracedArray, View
+from . import axes, indexing, products, rule_primitives, shapes, writing  # noqa: F401  # they fill the table
 from .entrywise import call_once, entrywise, is_entrywise
 from .footprint import Footprint
 from .looping import example_at, loop, run_rule
@@ -46,15 +46,22 @@ _SHAPE_QUERIES |= {np.zeros_like, np.ones_like, np.empty_like, np.may_share_memo
 class BatchTrace(Trace):
     """`size` is the number of examples. With a `footprint`, it gives up if they take too much memory."""
 
+    batches = True
+
     def __init__(self, size: int, footprint: Footprint | None = None) -> None:
         super().__init__()
         self.size, self.footprint = size, footprint
         self.outer_runner = rule_runner.get()
+        self.lent: list[tuple[Memory, int]] = []
+        """For each array that np.asarray has copied: the memory of its root, and its count of writes at that time."""
 
     def run(self, f: Callable[[], Value]) -> Value:
         token = rule_runner.set(functools.partial(run_rule, self))
         try:
-            return super().run(f)
+            y = super().run(f)
+            if self.unpacked or any(memory.writes != count for memory, count in self.lent):
+                raise self.refuse(LeftNumPyError(f"a plain array stood for one of vmap's, at {user_line()}."))
+            return y
         finally:
             rule_runner.reset(token)
 
@@ -265,7 +272,7 @@ class BatchTrace(Trace):
     def _expanded(self, match: Match, example: Value, f: Function, args: Arguments, kwargs: Keywords) -> Value:
         rule: CompositeRule = match.rule  # type: ignore[assignment]
         y = rule.expand(match, f, args, kwargs)
-        if _specs(y) != _specs(example):  # a definition is written for floats
+        if all(is_array(x) for _, x in leaves(example)) and _specs(y) != _specs(example):  # it is written for floats
             raise NotImplementedError("the definition doesn't cover this call.")
         return _Expanded(y if rule.view else independent(y, args))
 

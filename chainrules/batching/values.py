@@ -16,7 +16,7 @@ from ..core.values.arrays import attributes_of, numbers_of
 from ..tracing.callers import instead_of_array
 from ..tracing.trace import note_subclass
 from ..tracing.traced import Traced
-from ..tracing.traced_array import TracedArray
+from ..tracing.traced_array import Memory, TracedArray
 from ..tracing.traced_scalar import TracedComplex, TracedScalar
 
 if TYPE_CHECKING:
@@ -45,8 +45,8 @@ class Batched(Traced):
         return value, None if self.owner.differentiates else node
 
     def numbers(self) -> Array:
-        value, batch = self.parts()
-        return value if batch is None else batch
+        batch = self.parts()[1]
+        return self.value if batch is None else batch
 
     def _agreed(
         self, convert: Callable[[Array], Array], use: str, fix: str, error: type[TracerError] = TracerError
@@ -96,8 +96,11 @@ class Batched(Traced):
             return super().__array__(dtype, copy)
         if self.dtype.kind in "fc" and self.parts()[1] is not None:
             raise self._left_numpy("a plain array, as np.array and np.asarray make,")
-        array = np.array(self._agreed(np.real, *_INDEX, LeftNumPyError), dtype)
-        array.flags.writeable = bool(copy)  # a write to it could not reach this array
+        array = np.asarray(self._agreed(np.real, *_INDEX, LeftNumPyError), dtype, copy=copy or None)[...]
+        if not copy and isinstance(self, TracedArray):  # neither sees a write to the other
+            array.flags.writeable = False
+            memory = self.root.memory = self.root.memory or Memory()
+            self.owner.lent.append((memory, memory.writes))
         return array
 
     def __invert__(self) -> Array:
