@@ -9,11 +9,18 @@ import numpy as np
 from ..core.values.aliases import Array, NDArray
 from ..core.values.arrays import example_of
 
-ARRAY_BYTES = 1 << 22
-"""The most for one batch. NumPy's loops gain nothing from more, and lose the processor's cache."""
-LIVE_BYTES = 1 << 27
+_CACHE_BYTES = 1 << 20
+"""NumPy's loops gain nothing from a larger batch, and lose the processor's cache."""
+_PRODUCT_ROWS, _ARRAY_BYTES = 16, 1 << 25
+"""But a matrix product needs this many examples to run at speed. It gets them if they fit in that many bytes."""
+LIVE_BYTES = 1 << 28
 """The most for all the batches that are in use at one time."""
 _WORTH_COUNTING = 1 << 12
+
+
+def fitting(example_bytes: int) -> int:
+    """How many examples of this size to take at once."""
+    return max(_CACHE_BYTES // (example_bytes or 1), min(_PRODUCT_ROWS, _ARRAY_BYTES // (example_bytes or 1)))
 
 
 class TooManyExamples(BaseException):
@@ -30,10 +37,14 @@ class Footprint:
         self._bytes = 0
         """Those of the arrays that were alive at the last count, and of all that were made since."""
 
+    def allows(self, example_bytes: int) -> bool:
+        """It is lenient, since starting again throws work away."""
+        return example_bytes * self.size <= 4 * _CACHE_BYTES or self.size <= fitting(example_bytes)
+
     def expect(self, example_bytes: int) -> None:
         """A batch of examples of this size is about to be made."""
-        if example_bytes * self.size > ARRAY_BYTES:
-            raise TooManyExamples(min(ARRAY_BYTES // example_bytes, self.size // 2))
+        if not self.allows(example_bytes):
+            raise TooManyExamples(min(fitting(example_bytes), self.size // 2))
 
     def note(self, batch: Array) -> None:
         array = batch if type(batch) is np.ndarray else example_of(batch)

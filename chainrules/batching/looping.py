@@ -83,6 +83,7 @@ class _Stacking:
         if any(isinstance(y, TracerBase) and y.level >= self.trace.level for y in results):  # type: ignore[attr-defined]
             raise hidden_tracer_error(self.f)
         if type(first) in PYTHON_DTYPES and all(type(y) is type(first) and y == first for y in results):
+            self.trace.distrust("a Python number is the same for all examples")
             return first
         for y in results:
             if not is_array(y) or shape_of(y) != shape_of(first):
@@ -101,11 +102,11 @@ class _Stacking:
         return self.trace.wrap(example, batch if size else batch[:0])
 
     def _unstackable(self, what: str) -> TracerError:
-        return self._refusal(f"a {what} for each example", "Only arrays of numbers can be stacked.", LeftNumPyError)
+        return self._refusal(f"a {what} for each example", "Only arrays of numbers can be stacked.")
 
-    def _refusal(self, what: str, fix: str, error: type[TracerError] = TracerError) -> TracerError:
+    def _refusal(self, what: str, fix: str) -> TracerError:
         name = "indexing" if self.f is operator.getitem else name_of(self.f)
-        return self.trace.refuse(error(f"under vmap, {name} gives {what}, at {user_line()}.\n{fix}"))
+        return self.trace.refuse(LeftNumPyError(f"under vmap, {name} gives {what}, at {user_line()}.\n{fix}"))
 
 
 class _Each:

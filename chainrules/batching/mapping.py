@@ -231,8 +231,10 @@ class Mapped:
             y = self._run(trace, entrance, lambda: _call(f, entrance.traced(trace, given)))
         except Exception as error:  # if the fault is the function's own, the loop raises it again
             cause = trace.refusal or error
-            if not isinstance(cause, LeftNumPyError) and isinstance(cause, (DifferentiationError, AxesError)):
+            if isinstance(error, (AxesError, MemoryError)):
                 raise
+            if trace.refusal is not None and not isinstance(cause, LeftNumPyError):
+                raise cause from None
             draws.undo()
             problem = str(cause) if cause is trace.refusal else f"on a batch, the function raised {cause!r}."
         else:

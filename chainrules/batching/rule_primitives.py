@@ -11,6 +11,12 @@ from .axes import Axis, from_end
 from .table import Batch, Call, Operand, aligned, batches, batching_rule, padded, spread
 
 
+def _shifted(axis: Axis, ndim: int) -> Axis:
+    """An example's axes in its batch, counted from the front."""
+    axes = from_end(axis, ndim)
+    return tuple(i + ndim + 1 for i in axes) if isinstance(axes, tuple) else axes + ndim + 1
+
+
 @batches("evaluate", "constant_call")
 def evaluate(call: Call, f: Function, /, *args: Value, **kwargs: Value) -> Value:
     """`f` on plain values, by its own batching rule."""
@@ -37,7 +43,7 @@ def require_finite(call: Call, x: Batch) -> Array:
 
 @batches("strong_cumprod")
 def strong_cumprod(call: Call, a: Batch, axis: int) -> Array:
-    return call.f(a.array, from_end(axis, a.ndim))
+    return call.f(a.array, _shifted(axis, a.ndim))
 
 
 @batches("recurrence")
@@ -56,7 +62,7 @@ def logsumexp(call: Call, a: Operand, b: Operand, axis: Axis, signed: bool) -> A
 def transform(call: Call, x: Batch, *options: Value) -> Array:
     """The options are the transform's name, a cosine transform's type, the lengths, the axes, and others."""
     k = 2 if call.f.__name__ == "_fourier" else 3
-    return call.f(x.array, *options[:k], from_end(options[k], x.ndim), *options[k + 1 :])
+    return call.f(x.array, *options[:k], _shifted(options[k], x.ndim), *options[k + 1 :])
 
 
 @batches("half_triangle", "cholesky_adjoint", "regular_inv", "cofactors", "svd_factors", "qr_factors", "_exponential")

@@ -85,7 +85,6 @@ _SELECTING = (
     np.resize,
     np.lib.stride_tricks.sliding_window_view,
 )
-MAY_VIEW = frozenset({np.trim_zeros, np.real_if_close, np.einsum})
 
 
 @batches(*_SELECTING)

@@ -56,6 +56,7 @@ class Batched(Traced):
         if batch is None:
             return value
         self.owner.require_live()
+        self.owner.distrust(use)
         batch = convert(batch)
         if not len(batch):
             return convert(value)
@@ -76,12 +77,12 @@ class Batched(Traced):
         return bool(self._agreed(lambda x: x != 0, *_BRANCH))
 
     def __int__(self) -> int:
-        return int(self._agreed(np.trunc if self.dtype.kind == "f" else np.real, *_INTEGER))
+        return int(self._agreed(np.trunc if self.dtype.kind == "f" else np.real, *_INTEGER, LeftNumPyError))
 
     def __index__(self) -> int:
         if self.shape or self.dtype.kind not in "iu":  # NumPy tries this on every index, and then goes on
             raise TypeError("only integer scalars can be converted to an index.")
-        return operator.index(self._agreed(np.real, *_INTEGER))
+        return operator.index(self._agreed(np.real, *_INTEGER, LeftNumPyError))
 
     def __float__(self) -> float:
         value, batch = self.parts()
@@ -157,7 +158,9 @@ def _add_operator(stem: str, ufunc: np.ufunc) -> None:
     setattr(BatchedArray, f"__i{stem}__", lambda self, other: self.owner.update(self, ufunc, other))
 
 
-for _cls in (BatchedArray, BatchedScalar, BatchedComplex):
+CLASSES = frozenset({BatchedArray, BatchedScalar, BatchedComplex})
+
+for _cls in CLASSES:
     note_subclass(_cls)
 for _stem, _ufunc in {
     "and": np.bitwise_and,

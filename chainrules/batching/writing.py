@@ -9,8 +9,7 @@ import numpy as np
 
 from ..core.dispatch.expansion import CompositeRule
 from ..core.dispatch.interception import ATOMS, dispatch, traced_in
-from ..core.dispatch.lookup import find
-from ..core.dispatch.rule import REVERSE
+from ..core.dispatch.rule import Match
 from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
 from ..core.values.arrays import as_array, example_of, shape_of
 from ..core.values.trees import map_leaves, search
@@ -27,31 +26,31 @@ if TYPE_CHECKING:
 _WRITERS = {np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal, np.copyto}
 
 
-def _assigned(buffer: Array, index: Value, value: Array) -> Array:
-    """`writes.assign`, for an index that an outer trace may hold too."""
-    for part in traced_in((index,)):
-        buffer = writes.lifted(buffer, part)
-    return writes.assign(buffer, index, value)
-
-
 def write_batch(buffer: Array, index: Value, value: Operand) -> Array:
     """`example[index] = value` for each example in `buffer`, which the caller owns. Returns what stands for it now."""
     size, *shape = buffer.shape
+    if type(index) is int and type(value) is Batch and value.ndim == len(shape) - 1:  # the commonest write
+        return writes.assign(buffer, (slice(None), index), value.array)
     at = selection(index, len(shape), size)
     if type(value) is not Batch and (at.found == at.wanted or not shape_of(value)):
-        return _assigned(buffer, at.parts, value)
-    example = map_leaves(lambda path, x: x.example if type(x) is Batch else example_of(x), index)
-    rank = np.ndim(np.broadcast_to(False, shape)[example])
+        return writes.assign(buffer, at.parts, value)
+    if is_basic(index):
+        rank = example_of(buffer)[at.parts].ndim - 1
+    else:
+        example = map_leaves(lambda path, x: x.example if type(x) is Batch else example_of(x), index)
+        rank = np.ndim(np.broadcast_to(False, shape)[example])
     values = value.array if type(value) is Batch else value[None]
     if values.ndim > rank + 1:  # NumPy drops leading axes of length one
         values = reshaped(values, (len(values), *values.shape[values.ndim - rank :]))
-    return _assigned(buffer, at.parts, at.arranged(padded(values, rank)))
+    return writes.assign(buffer, at.parts, at.arranged(padded(values, rank)))
 
 
 def _has_moving_place(target: TracedArray) -> bool:
     """Whether it is a view such as `x[i]`, where `i` is traced."""
-    views = [x.view_of for x in target.views_while(lambda view: True)]
-    return any(view and view.args and traced_in(view.args) for view in views)
+    view = target.view_of
+    return view is not None and (
+        bool(view.args and not view.selects and traced_in(view.args)) or _has_moving_place(view.parent)
+    )
 
 
 def store(trace: BatchTrace, target: TracedArray, index: Value, value: Value) -> None:
@@ -83,10 +82,10 @@ def _updated(x: Array, index: Value, value: Array) -> Array:
     tracers = [t for t in traced_in((x, index, value)) if isinstance(t, Traced)]
     trace: Any = max(tracers, key=lambda t: t.level).owner
     if not hasattr(trace, "opened"):
-        return _assigned(np.copy(x), index, value)
+        return writes.assign(np.copy(x), index, value)
     old, at, new = trace.opened((x, index, value))
     if not any(type(part) is Batch for part in search((old, at, new), ATOMS)):
-        return _assigned(np.copy(old), at, new)
+        return writes.assign(np.copy(old), at, new)
     mask = at[0] if type(at) is tuple and len(at) == 1 else at
     is_mask = type(mask) is Batch and mask.example.dtype == bool and mask.shape == x.shape[: mask.ndim]
     if is_mask and len(shape_of(value)) <= x.ndim - mask.ndim:  # the same for each place, however many there are
@@ -120,17 +119,12 @@ def is_writer(f: Function, args: Arguments, kwargs: Keywords) -> bool:
     return f in _WRITERS or (isinstance(getattr(f, "__self__", None), np.ufunc) and f.__name__ == "at")
 
 
-def write_by(trace: BatchTrace, f: Function, args: Arguments, kwargs: Keywords) -> Value:
+def write_by(trace: BatchTrace, match: Match | None, f: Function, args: Arguments, kwargs: Keywords) -> Value:
     """A function that writes to its first argument: by its definition, or else on a copy of each example."""
-    match, target = find(REVERSE, f, args, kwargs), args[0]
-    new = NotImplemented
+    target, new = args[0], NotImplemented
     if match and isinstance(rule := match.rule, CompositeRule) and np.result_type(target).kind in "fc":
         new = trace.attempt(lambda: _after(lambda *given: rule.expand(match, f, given, kwargs), *args))
     if new is NotImplemented:
         new = loop(trace, _after, (f, *trace.opened(args)), trace.opened(kwargs), _run)
     target[...] = new
     return target if f is np.nan_to_num else None
-
-
-def checkpointed(trace: BatchTrace, f: Function, call: Value) -> Value:
-    return f.body(call)  # type: ignore[attr-defined]

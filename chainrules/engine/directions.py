@@ -7,12 +7,13 @@ form, dense, and without the floats whose derivative is zero.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from ..batching.footprint import ARRAY_BYTES, Footprint, TooManyExamples
+from ..batching.footprint import Footprint, TooManyExamples, fitting
 from ..batching.table import spread
 from ..batching.trace import BatchTrace
 from ..core.authoring.strong_zero import has_nan
@@ -22,14 +23,16 @@ from ..core.values.aliases import Array, Function, NDArray, Value
 from ..core.values.arrays import Spec, example_of, generic_vector, is_inexact, numbers_of, shape_of, spec_of
 from ..core.values.trees import Path, leaves
 from ..tracing.reruns import not_repeatable, same_floats
+from ..tracing.running import running_traces
+from .batched_forward import BatchedForward
+from .elementwise_steps import both_step, one_step, unary_step
+from .forward import ForwardTrace
 from .passes import Tape, push
 
 Floats = dict[Path, Array]
 Seeds = Callable[[int, int], dict[Path, NDArray]]
 Linear = Callable[[Floats], Floats]
 
-_FEWEST_COTANGENTS = 5
-"""A batch of fewer is slower than the tape's fast paths, one cotangent at a time."""
 _FEWEST_TANGENTS = 8
 """These go together whatever their size, since each batch runs the function again."""
 
@@ -43,7 +46,7 @@ def _fitting(*floats: Floats) -> int:
     arrays = [x for group in floats for x in group.values()]
     if any(type(spec_of(x)) is not Spec for x in arrays):
         return 0
-    return ARRAY_BYTES // (8 * max([1, *(math.prod(shape_of(x)) for x in arrays)]))
+    return fitting(8 * max([1, *(math.prod(shape_of(x)) for x in arrays)]))
 
 
 def _together(apply: Linear, seeds: Floats, size: int, watch_memory: bool) -> Floats | None:
@@ -69,6 +72,14 @@ def _alone(apply: Linear, seeds: Floats) -> Floats:
     return {path: x[None] if hasattr(x, "shape") else np.asarray(x)[None] for path, x in dense.items()}
 
 
+def _fewest_cotangents(tape: Tape) -> float:
+    """A batch of fewer is slower than the tape's fast paths, one cotangent at a time. Numbers have the quickest."""
+    if running_traces():  # an outer trace closes them
+        return 2
+    steps = tape.trace.tape
+    return 8 + 60 * sum(step[0] in (unary_step, one_step, both_step) for step in steps) / max(len(steps), 1)
+
+
 def pull_many(tape: Tape, count: int, seeds: Seeds) -> Iterator[tuple[int, int, Floats]]:
     """Pull cotangents of `tape.y` back. The paths of what is found begin with the number of the argument."""
     nodes = {leaf.path: leaf.node for leaf in tape.outputs}
@@ -77,10 +88,11 @@ def pull_many(tape: Tape, count: int, seeds: Seeds) -> Iterator[tuple[int, int, 
         return tape.parts([(nodes[path], dy) for path, dy in cotangents.items() if path in nodes])
 
     found: Floats | None
-    start, size = 0, 0 if tape.trace.deferred else _fitting(floats_of(tape.xs), floats_of(tape.y))
+    fewest = _fewest_cotangents(tape)
+    start, size = 0, 0 if tape.trace.deferred or count < fewest else _fitting(floats_of(tape.xs), floats_of(tape.y))
     while start < count:
         stop = min(start + size, count)
-        if stop - start < _FEWEST_COTANGENTS:
+        if stop - start < fewest:
             stop, found = start + 1, _alone(pull, seeds(start, start + 1))
         else:
             try:
@@ -110,7 +122,9 @@ class Pushes:
 
     def _push(self, tangents: Floats) -> Floats:
         dxs = [{path[1:]: t for path, t in tangents.items() if path[0] == i} for i in range(len(self.xs))]
-        self._latest, found = push(self.f, self.xs, list(map(tangent_from_parts, self.xs, dxs)))
+        batch = getattr(next(iter(tangents.values()), None), "owner", None)
+        new_trace = ForwardTrace if batch is None else functools.partial(BatchedForward, batch)
+        self._latest, found = push(self.f, self.xs, list(map(tangent_from_parts, self.xs, dxs)), new_trace)
         return found
 
     def _probe(self) -> dict[Path, NDArray]:

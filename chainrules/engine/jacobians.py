@@ -2,31 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import os
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from ..core.errors import DifferentiationError, user_line
-from ..core.tangent import build_tangent
 from ..core.values.aliases import Array, Function, NDArray, Value
-from ..core.values.arrays import deferred_kind, dtype_of, has_unknown_size, is_inexact, numbers_of, shape_of
+from ..core.values.arrays import deferred_kind, dtype_of, has_unknown_size, numbers_of, shape_of
 from ..core.values.trees import Path
-from ..core.zeros import NO_TANGENT
 from ..tracing.writes import assign
+from .blocks import arranged, block_dtype, is_complex, require_one_matrix
 from .directions import Floats, Pushes, floats_of, pull_many
 from .passes import Tape
 from .transforms import Argnums, P, Transformed, grad
 
 Blocks = dict[tuple[Path, Path], Array]
 """The Jacobian of each float of the result by each float of the arguments, keyed by their two paths."""
-
-
-def _is_complex(x: Array) -> bool:
-    return dtype_of(x).kind == "c"
+_SURELY_FITS = 1 << 20
+_tall: weakref.WeakKeyDictionary[Transformed, int | None] = weakref.WeakKeyDictionary()
+"""The number of columns of a function's last Jacobian, if it was tall. The next needs no tape to tell its shape."""
 
 
 class _Basis:
@@ -34,7 +34,7 @@ class _Basis:
 
     def __init__(self, floats: Floats) -> None:
         self.floats = floats
-        sizes = [math.prod(shape_of(x)) * (1 + _is_complex(x)) for x in floats.values()]
+        sizes = [math.prod(shape_of(x)) * (1 + is_complex(x)) for x in floats.values()]
         self.spans = dict(zip(floats, itertools.pairwise(itertools.accumulate(sizes, initial=0))))
         self.count = sum(sizes)
 
@@ -53,7 +53,7 @@ class _Basis:
     def part(self, matrix: Array, path: Path) -> Array:
         """Of a matrix with a row for each direction, the rows for the entries of one float."""
         first, end = self.spans[path]
-        if _is_complex(self.floats[path]):
+        if is_complex(self.floats[path]):
             return matrix[first : (first + end) // 2] + 1j * matrix[(first + end) // 2 : end]
         return matrix if end - first == self.count else matrix[first:end].copy("K")
 
@@ -83,47 +83,79 @@ def _gathered(batches: Iterable[tuple[int, int, Floats]], count: int, order: str
 
 def _block(matrix: Array | None, y: Array, x: Array) -> Array:
     shape = shape_of(y) + shape_of(x)
-    dtype = np.result_type(dtype_of(x), 1j) if _is_complex(y) else dtype_of(x)
+    dtype = block_dtype(y, x)
     if matrix is None:
         return np.zeros(shape, dtype)[()]
     block = np.reshape(matrix, shape)
     return (block if block.dtype == dtype else block.astype(dtype))[()]
 
 
-def _by_rows(tape: Tape, xs: Floats) -> tuple[Value, Blocks]:
-    ys = _Basis(_results(tape.y, xs))
-    found = _gathered(pull_many(tape, ys.count, lambda start, stop: ys.units(start, stop, (0,))), ys.count, "C")
-    return tape.y, {
-        (out, path): _block(ys.part(found[path], out) if path in found else None, y, x)
-        for (out, y), (path, x) in itertools.product(ys.floats.items(), xs.items())
-    }
+class _Problem:
+    """The Jacobian of `f(*args)`. Each way returns the result of the run that it differentiated, and the blocks."""
 
+    def __init__(self, how: Transformed, f: Function, args: list[Value]) -> None:
+        self.how, self.f, self.args, self.xs = how, f, args, _Basis(floats_of(args))
+        self.prefix: Path = (0,) * how.has_aux
+        """The path of the result, which may come with an `aux`."""
 
-def _by_columns(f: Function, args: list[Value], floats: Floats) -> tuple[Value, Blocks]:
-    xs = _Basis(floats)
-    pushes = Pushes(f, args, xs.count, xs.units)
+    def _results(self, y: Value) -> _Basis:
+        ys = _Basis(floats_of(y[0] if self.prefix else y))
+        _require_possible(ys.floats, self.xs.floats)
+        _tall[self.how] = self.xs.count if 2 * self.xs.count < ys.count else None
+        return ys
 
-    def of_results() -> Iterable[tuple[int, int, Floats]]:
-        for start, stop, found in pushes:
-            if not start:
-                _results(pushes.y, floats)
-            yield start, stop, {path[1:]: batch for path, batch in found.items() if path[0] == 0}
+    def _tape(self) -> tuple[Tape, _Basis]:
+        tape = Tape(self.f, self.args)
+        return tape, self._results(tape.y)
 
-    found = _gathered(of_results(), xs.count, "F")
-    return pushes.y, {
-        (out, path): _block(xs.part(found[out], path).T if out in found else None, y, x)
-        for (out, y), (path, x) in itertools.product(floats_of(pushes.y[0]).items(), floats.items())
-    }
+    def _by_rows(self, tape: Tape, ys: _Basis) -> tuple[Value, Blocks]:
+        rows = pull_many(tape, ys.count, functools.partial(ys.units, prefix=self.prefix))
+        found = _gathered(rows, ys.count, "C")
+        return tape.y, {
+            (out, path): _block(ys.part(found[path], out) if path in found else None, y, x)
+            for (out, y), (path, x) in itertools.product(ys.floats.items(), self.xs.floats.items())
+        }
 
-
-def _results(pair: tuple[Value, Value], xs: Floats) -> Floats:
-    """The floats of a result that came with its `aux`, provided that their Jacobian by `xs` can be had."""
-    ys = floats_of(pair[0])
-    if any(map(_is_complex, ys.values())) and any(map(_is_complex, xs.values())):
-        raise DifferentiationError(
-            f"one matrix can't hold the derivative of a complex result by a complex argument, at {user_line()}.\n"
-            "Pass the real and imaginary parts as real arguments, or use jvp or vjp."
+    def _by_columns(self) -> tuple[Value, Blocks]:
+        xs, skip = self.xs, len(self.prefix)
+        pushes = Pushes(self.f, self.args, xs.count, xs.units)
+        batches = iter(pushes)
+        first = list(itertools.islice(batches, 1))
+        ys = self._results(pushes.y)
+        columns = (
+            (start, stop, {path[skip:]: batch for path, batch in found.items() if path[:skip] == self.prefix})
+            for start, stop, found in itertools.chain(first, batches)
         )
+        found = _gathered(columns, xs.count, "F")
+        return pushes.y, {
+            (out, path): _block(xs.part(found[out], path).T if out in found else None, y, x)
+            for (out, y), (path, x) in itertools.product(ys.floats.items(), xs.floats.items())
+        }
+
+    def solve(self) -> tuple[Value, Blocks]:
+        """In the cheaper direction; or in the other, since some rules serve one only."""
+        taped, other = None, self._by_columns
+        try:
+            if _tall.get(self.how) != self.xs.count:
+                taped = self._tape()
+                if 2 * self.xs.count >= taped[1].count:  # columns run the function again
+                    return self._by_rows(*taped)
+            other = lambda: self._by_rows(*taped or self._tape())  # noqa: E731
+            return self._by_columns()
+        except DifferentiationError as error:
+            refusal = error
+        try:
+            y, blocks = other()
+        except DifferentiationError:
+            raise refusal from None
+        # What one direction refuses as singular, the other may return as NaN.
+        if any(deferred_kind(block) or not np.isfinite(numbers_of(block)).all() for block in blocks.values()):
+            raise refusal
+        return y, blocks
+
+
+def _require_possible(ys: Floats, xs: Floats) -> None:
+    require_one_matrix(ys, xs)
     both = (*ys.values(), *xs.values())
     for x in both:
         if (kind := deferred_kind(x)) and has_unknown_size(x):
@@ -133,10 +165,6 @@ def _results(pair: tuple[Value, Value], xs: Floats) -> Floats:
     rows, columns = (sum(math.prod(shape_of(x)) for x in floats.values()) for floats in (ys, xs))
     if rows * columns > _SURELY_FITS and not deferred_kind(*both):
         _require_memory(rows, columns, max(dtype_of(x).itemsize for x in both))
-    return ys
-
-
-_SURELY_FITS = 1 << 20
 
 
 def _require_memory(rows: int, columns: int, itemsize: int) -> None:
@@ -149,49 +177,9 @@ def _require_memory(rows: int, columns: int, itemsize: int) -> None:
         )
 
 
-def _with_no_aux(f: Function) -> Function:
-    return lambda *args: (f(*args), None)
-
-
-def _by_either(f: Function, args: list[Value]) -> tuple[Value, Blocks]:
-    """In the cheaper direction; or in the other, since some rules serve one only."""
-    xs = floats_of(args)
-    try:
-        tape = Tape(f, args)
-    except DifferentiationError as error:
-        refusal, other = error, lambda: _by_columns(f, args, xs)
-    else:
-        ways = [lambda: _by_rows(tape, xs), lambda: _by_columns(f, args, xs)]
-        if 2 * _Basis(xs).count < _Basis(_results(tape.y, xs)).count:  # columns run the function again
-            ways.reverse()
-        try:
-            return ways[0]()
-        except DifferentiationError as error:
-            refusal, other = error, ways[1]
-    try:
-        y, blocks = other()
-    except DifferentiationError:
-        raise refusal from None
-    # What one direction refuses as singular, the other may return as NaN.
-    if any(deferred_kind(block) or not np.isfinite(numbers_of(block)).all() for block in blocks.values()):
-        raise refusal
-    return y, blocks
-
-
 def _jacobian(how: Transformed, f: Function, args: list[Value]) -> Value:
-    (y, aux), blocks = _by_either(f if how.has_aux else _with_no_aux(f), args)
-
-    def for_result(out: Path, result: Value) -> Value:
-        if not is_inexact(result):
-            return None if result is None else NO_TANGENT
-
-        def for_argument(path: Path, x: Value) -> Value:
-            return blocks.get((out, path), None if x is None else NO_TANGENT)
-
-        return how.pick(build_tangent(args, for_argument, containers=True))
-
-    found = build_tangent(y, for_result, containers=True)
-    return (found, aux) if how.has_aux else found
+    y, blocks = _Problem(how, f, args).solve()
+    return arranged(how, y if how.has_aux else (y, None), args, lambda out, path: blocks[out, path])
 
 
 def jacobian(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:
