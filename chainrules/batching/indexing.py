@@ -79,6 +79,13 @@ def scatter(call: Call, values: Operand, shape: Shape, index: Value) -> Array:
     return call.f(at.arranged(spread(values, call.size)), (call.size, *shape), at.parts)
 
 
+@batches("_stays")
+def stays(call: Call, shape: Shape, index: Value) -> Array:
+    """Which writes through an index are not overwritten. Those of different examples never meet."""
+    at = selection(index, len(shape), call.size)
+    return np.moveaxis(call.f((call.size, *shape), at.parts), at.found, at.wanted)
+
+
 @batches(np.take)
 def take(call: Call, a: Operand, indices: Value, axis: int | None = None, mode: str = "raise") -> Array:
     if axis is None:

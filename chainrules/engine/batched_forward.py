@@ -76,7 +76,9 @@ class BatchedForward(ForwardTrace):
 
 
 @np.errstate(all="ignore")
-def _pushed(plan: Elementwise, y: Array, values: list[Array], tangents: Sequence[tuple[int, NDArray]]) -> NDArray | None:
+def _pushed(
+    plan: Elementwise, y: Array, values: list[Array], tangents: Sequence[tuple[int, NDArray]]
+) -> NDArray | None:
     """The batch of tangents of `y`; None if it needs a strong zero or a conversion."""
     dy = None
     try:
