@@ -97,6 +97,7 @@ __all__ = [
     "is_differentiating",
     "jacobian",
     "jvp",
+    "length_rule",
     "linear_rule",
     "map_leaves",
     "materialize",
@@ -159,6 +160,7 @@ _HOMES = {
     "is_differentiating": "engine.flag",
     "jacobian": "engine.jacobians",
     "jvp": "engine.transforms",
+    "length_rule": "engine.singular.lengths",
     "scan": "compiler",
     "unchecked_object_arrays": "foreign.object_arrays",
     "value_and_grad": "engine.transforms",
@@ -186,6 +188,7 @@ if TYPE_CHECKING:  # a module's __getattr__ would make type checkers accept any 
     from .engine.flag import is_differentiating
     from .engine.flattening import flatten
     from .engine.jacobians import hessian, jacobian
+    from .engine.singular.lengths import length_rule
     from .engine.transforms import grad, hvp, jvp, value_and_grad, vjp
     from .foreign.adapting.calls import adapt
     from .foreign.object_arrays import unchecked_object_arrays

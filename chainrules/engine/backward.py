@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,12 +28,15 @@ class BackwardPass:
     """The cotangent of each node, while they are being summed. It is None for as long as it is zero."""
 
     buffers = (ndarray, TracedArray)
+    mends: Sequence[tuple[Step, int | None, AnyTangent, Array]] = ()
+    """Each product that needed a strong zero: its step, and the operand, cotangent and partial if it is elementwise."""
 
     def __init__(self, trace: ReverseTrace) -> None:
         self.trace = trace
         self.cotangents: list[AnyTangent] = [None] * trace.new_node()
         self.owned: set[int] = set()
         """Nodes whose cotangent is a buffer that nothing else holds, so that it can be added to in place."""
+        self.done: list[Step] = []
         self.plain = not trace.nested
         """Whether the pullbacks hold plain arrays only."""
 
@@ -52,6 +55,10 @@ class BackwardPass:
         else:
             self.cotangents[node] = np.add(have, dx, out=dx if fresh else None)
             self.owned.add(node)
+
+    def note_mend(self, step: Step, k: int | None, dy: AnyTangent, partial: Array) -> None:
+        mends = self.mends = self.mends or []
+        mends.append((step, k, dict(dy) if type(dy) is dict else private_copy(dy), partial))  # type: ignore[attr-defined]
 
     def take(self, node: int) -> Array:
         """The cotangent, in memory that nothing else holds."""
@@ -93,14 +100,16 @@ class BackwardPass:
         self._walk(self.trace.tape if consume else self.trace.tape.copy())
 
     def _walk(self, tape: list[Step]) -> None:
-        cotangents = self.cotangents
+        cotangents, done = self.cotangents, self.done
         for _ in range(len(tape)):  # Python 3.11 doesn't specialise the code of a `while` until its eighth call
             step = tape.pop()
             node = step[1]
             dy = cotangents[node]
             if dy is not None:
                 cotangents[node] = None
-                step[0](self, step, dy)
+                done.append(step[0](self, step, dy) or step)
+            elif self.mends:
+                done.append(step)
 
 
 class DebuggingPass(BackwardPass):

@@ -10,10 +10,14 @@ from ..core.tangent import tangent_from_parts
 from ..core.values.aliases import AnyTangent, Arguments, Function, Keywords, Pullback, Value
 from ..core.values.arrays import is_inexact
 from .passes import Tape, Wanted, push
+from .transposition import pull_by_transposing, push_by_transposing
 
 
 class EngineConfig(HasReverseMode, HasForwardMode):
     """The built-in engine, for a caller that hasn't said which derivatives it needs."""
+
+    pull_by_transposing = staticmethod(pull_by_transposing)
+    push_by_transposing = staticmethod(push_by_transposing)
 
     def rrule_via_ad(self, f: Function, /, *args: Value, **kwargs: Value) -> tuple[Any, Pullback]:
         return self.rrule_with_captured(is_inexact, f, args, kwargs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -16,7 +17,7 @@ from ..core.dispatch.lookup import find
 from ..core.dispatch.primitive import Primitive, hidden_tracer_error
 from ..core.dispatch.rule import REVERSE, Match
 from ..core.errors import TracerError, name_of, user_line
-from ..core.values.aliases import Arguments, Function, Keywords, Value
+from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
 from ..core.values.arrays import (
     acts_differently,
     as_numbers,
@@ -32,11 +33,15 @@ from ..core.values.trees import Path, leaves, map_leaves
 from ..tracing.hidden_floats import require_known
 from ..tracing.inputs import Inputs, private_copy
 from ..tracing.reporting import no_rule
+from ..tracing.running import running_traces
 from ..tracing.sharing import independent, memory_of, overlap
 from ..tracing.trace import TRACER_CLASSES, Trace
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray, View
 from .elementwise_plan import NUMBERS, elementwise_plan
+from .singular.lengths import SQUARES, Length, follow_lengths, is_root
+from .singular.probe import Doubt
+from .singular.ties import TESTS, look_for_tie
 
 
 class Differentiation(Trace):
@@ -44,6 +49,45 @@ class Differentiation(Trace):
 
     differentiates = True
     direction: str
+    doubt: Doubt | None = None
+    """Set once it has met a singular step that may have given a wrong derivative."""
+    own_mends = 0
+    """How many strong zeros its own rules needed while the function ran."""
+    compared: tuple[object, ...] = ()
+    """The last inequality that it was asked."""
+    lengths: dict[int, Length] | None = None
+    """Its lengths that are 0 somewhere. None unless it runs inside another differentiation."""
+
+    def __init__(self) -> None:
+        Trace.__init__(self)
+        for trace in running_traces():
+            if trace.differentiates:
+                self.lengths = {}
+
+    @property
+    def is_outer(self) -> bool:
+        """Whether it is differentiating the rules of a differentiation inside it."""
+        return any(trace.differentiates and trace.level > self.level for trace in running_traces())
+
+    def note_doubt(self) -> Doubt:
+        self.doubt = self.doubt or Doubt(functools.partial(str, f"at {user_line()}"))
+        return self.doubt
+
+    def note_threshold(self, threshold: float) -> bool:
+        self.note_doubt().threshold = threshold
+        return True
+
+    def note_zero(self, x: Traced) -> None:
+        if x.node is not None:
+            self.note_doubt()
+
+    def moving(self, x: Traced) -> Array:
+        """Which entries of `x` are known to have a slope; True if all are taken to."""
+        raise NotImplementedError
+
+    def is_length(self, x: Value) -> bool:
+        """Whether `x` may be a length."""
+        return True
 
     def derive(self, match: Match, f: Function, args: Arguments, kwargs: Keywords, inputs: Inputs) -> Value:
         """Run the rule on the plain `args`, and return its result with tracers in it."""
@@ -65,6 +109,20 @@ class Differentiation(Trace):
         match = find(self.direction, f, args, kwargs)
         if match is None:
             return self._without_rule(f, args, kwargs)
+        function = match.rule.function
+        if function in TESTS and not self.deferred:
+            look_for_tie(self, function, args)
+        y = self._by_rule(match, f, args, kwargs)
+        if self.lengths is not None and (self.lengths or function in SQUARES) and not self.deferred:
+            y = follow_lengths(self.lengths, match.rule, args, kwargs, y)
+            if self.lengths and self.fast:
+                self.fast = False
+                for trace in running_traces()[:-1]:
+                    if isinstance(trace, Differentiation):
+                        trace.note_doubt()
+        return y
+
+    def _by_rule(self, match: Match, f: Function, args: Arguments, kwargs: Keywords) -> Value:
         rule = match.rule
         if isinstance(rule, CompositeRule):
             if rule.for_ndarrays and type(args[0] if args else None) in (list, tuple):
@@ -201,12 +259,17 @@ class Differentiation(Trace):
         opened = plan and len(plan.rule.partials) == len(args) and self._open(args)
         if not opened or all(node is None for node in opened[1]):
             return NotImplemented
+        if self.lengths is not None and is_root(plan.rule.function, args):
+            return NotImplemented
         return self.scalar_call(plan.match, f, *opened)
 
     def compare(self, f: Function, left: Value, right: Value) -> Value:
         opened = self._open((left, right))
         match = opened and find(REVERSE, f, opened[0], {})
-        return f(*opened[0]) if match and type(match.rule) is ConstantRule else NotImplemented
+        if not match or type(match.rule) is not ConstantRule:
+            return NotImplemented
+        look_for_tie(self, match.rule.function, (left, right))
+        return f(*opened[0])
 
     def _open(self, args: Arguments) -> Value:
         """The values and nodes of operands that are, or stand for, ndarrays of numbers or `NUMBERS`.

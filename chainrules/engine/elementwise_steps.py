@@ -1,7 +1,7 @@
 """The backward steps of elementwise calls: `dy * partial`, summed to the operand's shape.
 
 `general_step` serves them all. The others are for real operands of one dtype, and leave whatever is unusual (a NaN, a
-traced cotangent) to `add_product`. On numbers and small arrays the time goes into Python. On large ones it goes into
+traced cotangent) to `_carefully`. On numbers and small arrays the time goes into Python. On large ones it goes into
 allocating and into passes over memory, so the product is formed in a temporary that exists already, or not at all.
 
     values            `(y, a, b)`, or `(y, a)`, with None for each that no partial reads
@@ -13,12 +13,13 @@ allocating and into passes over memory, so the product is formed in a temporary 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..core.authoring.scalar import adjoint, scale
-from ..core.authoring.strong_zero import has_nan
+from ..core.authoring.scalar import ScalarRule, adjoint, scale
+from ..core.authoring.strong_zero import count_mends, has_nan
 from ..core.dispatch.rule import rule_runner
 from ..core.projection import project
 from ..core.unbroadcasting import sum_to
@@ -27,8 +28,7 @@ from ..core.values.arrays import FLOAT64, Spec, dtype_of, shape_of
 from ..core.zeros import Symbolic
 from ..tracing.reporting import explain_rule_failure
 from ..tracing.traced_array import unrepeated
-from .elementwise_plan import Elementwise
-from .steps import Step
+from .steps import Operand, Step
 
 if TYPE_CHECKING:
     from .backward import BackwardPass
@@ -42,7 +42,7 @@ _PYTHON_ERRORS = (ArithmeticError, AttributeError, TypeError)
 """What a formula may raise on Python's numbers, which `_carefully` converts."""
 
 
-def general_step(back: BackwardPass, step: Step, dy: Array) -> None:
+def general_step(back: BackwardPass, step: Step, dy: Array) -> Step | None:
     _, _, match, values, wanted = step
     rule, direct = match.rule, not rule_runner.get()
     for k, _, node, like in wanted:
@@ -52,24 +52,51 @@ def general_step(back: BackwardPass, step: Step, dy: Array) -> None:
             if usual and partial.shape == dy.shape == like.shape and not has_nan(dx := dy * partial):
                 back.add(node, dx)
             else:
-                add_product(back, node, like, dy, partial)
+                _add_product(back, step, k, node, like, dy, partial)
         except Exception as error:
             explain_rule_failure(match, error)
             if isinstance(error, ValueError) and "broadcast" in str(error):
                 raise match.malformed(f"its partial derivative has the wrong shape: {error}", k) from error
             raise
+    if back.mends or getattr(dy, "size", 1) < LARGE:
+        return None
+    traced = {0, *(operand[0] + 1 for operand in wanted)}
+    return *step[:3], [None if k in traced else x for k, x in enumerate(values)], wanted
 
 
-def add_product(back: BackwardPass, node: int, like: Spec, dy: Array, partial: AnyTangent) -> None:
-    dx = scale(dy, adjoint(partial))
+def _add_product(back: BackwardPass, step: Step, k: int, node: int, like: Spec, dy: Array, partial: AnyTangent) -> None:
+    partial, mends = adjoint(partial), count_mends()
+    dx = scale(dy, partial)
+    if count_mends() != mends:
+        back.note_mend(step, k, dy, partial)
     back.receive(node, dx if isinstance(dx, Symbolic) else project(like, sum_to(dx, like.shape)))
 
 
-def _carefully(
-    back: BackwardPass, plan: Elementwise, values: Arguments, k: int, node: int, shape: Shape | None, dy: Array
-) -> None:
-    like = Spec(shape_of(dy) if shape is None else shape, dtype_of(dy))
-    add_product(back, node, like, dy, plan.rule.partial(k, plan.rule.safe_values(values, like.dtype), {}))
+def _carefully(back: BackwardPass, step: Step, k: int, dy: Array) -> None:
+    rule, values, wanted = elementwise_parts(step)  # type: ignore[misc]
+    _, _, node, like = wanted[-1 if k else 0]
+    like = Spec(like.shape if like else shape_of(dy), dtype_of(dy))
+    _add_product(back, step, k, node, like, dy, rule.partial(k, rule.safe_values(values, like.dtype), {}))
+
+
+def elementwise_parts(step: Step) -> tuple[ScalarRule, Arguments, list[Operand]] | None:
+    """The rule, values and operands of any of these steps that has partials. A spec is None if it is that of `y`."""
+    kind, _, plan, *rest = step
+    shapes: Sequence[Shape | None] = (None, None)
+    if kind is general_step:
+        return plan.rule, rest[0], rest[1]
+    if kind is small_step or kind is large_step:
+        values, nodes, shapes = rest[0], rest[1::2], rest[2::2]
+    elif kind is unary_step:
+        values, nodes = rest[:2], rest[2:]
+    elif kind is both_step:
+        values, nodes = rest[:3], rest[3:]
+    elif kind is one_step:
+        values, nodes = rest[:3], [rest[3], None] if rest[4] is plan.first else [None, rest[3]]
+    else:
+        return None
+    likes = [None if shape is None else Spec(shape, FLOAT64) for shape in shapes]
+    return plan.rule, values, [(k, (), node, likes[k]) for k, node in enumerate(nodes) if node is not None]
 
 
 def sum_step(back: BackwardPass, step: Step, dy: Array) -> None:
@@ -91,7 +118,7 @@ def unary_step(back: BackwardPass, step: Step, dy: Array) -> None:
         have = back.cotangents[i]
         back.cotangents[i] = da if have is None else have + da
     else:
-        _carefully(back, plan, (y, a), 0, i, None, dy)
+        _carefully(back, step, 0, dy)
 
 
 def one_step(back: BackwardPass, step: Step, dy: Array) -> None:
@@ -105,7 +132,7 @@ def one_step(back: BackwardPass, step: Step, dy: Array) -> None:
         have = back.cotangents[node]
         back.cotangents[node] = dx if have is None else have + dx
     else:
-        _carefully(back, plan, (y, a, b), int(formula is not plan.first), node, None, dy)
+        _carefully(back, step, int(formula is not plan.first), dy)
 
 
 def both_step(back: BackwardPass, step: Step, dy: Array) -> None:
@@ -121,8 +148,8 @@ def both_step(back: BackwardPass, step: Step, dy: Array) -> None:
         cotangents[j] = db if cotangents[j] is None else cotangents[j] + db
         cotangents[i] = da if cotangents[i] is None else cotangents[i] + da
     else:
-        _carefully(back, plan, (y, a, b), 0, i, None, dy)
-        _carefully(back, plan, (y, a, b), 1, j, None, dy)
+        _carefully(back, step, 0, dy)
+        _carefully(back, step, 1, dy)
 
 
 def small_step(back: BackwardPass, step: Step, dy: Array) -> None:
@@ -132,13 +159,13 @@ def small_step(back: BackwardPass, step: Step, dy: Array) -> None:
     if i is not None:
         dx = dy if plan.first is None and shape_a is None else _small(plan.first, values, shape_a, dy)
         if dx is None:
-            _carefully(back, plan, values, 0, i, shape_a, dy)
+            _carefully(back, step, 0, dy)
         else:
             cotangents[i] = dx if cotangents[i] is None else cotangents[i] + dx
     if j is not None:
         dx = dy if plan.second is None and shape_b is None else _small(plan.second, values, shape_b, dy)
         if dx is None:
-            _carefully(back, plan, values, 1, j, shape_b, dy)
+            _carefully(back, step, 1, dy)
         else:
             cotangents[j] = dx if cotangents[j] is None else cotangents[j] + dx
 
@@ -170,12 +197,14 @@ def _small(formula: Function | None, values: Arguments, shape: Shape | None, dy:
     return None if has_nan(dx) else dx
 
 
-def large_step(back: BackwardPass, step: Step, dy: Array) -> None:
+def large_step(back: BackwardPass, step: Step, dy: Array) -> Step | None:
     _, n, plan, values, i, shape_a, j, shape_b = step
     spare = n in back.owned and (i is None or j is None)  # nothing else needs dy, so it may be overwritten
     for k, formula, node, shape in ((0, plan.first, i, shape_a), (1, plan.second, j, shape_b)):
         if node is not None and not (type(dy) is ndarray and _add_large(back, formula, values, node, shape, dy, spare)):
-            _carefully(back, plan, values, k, node, shape, dy)
+            _carefully(back, step, k, dy)
+    constants = [None, *(x if node is None else None for x, node in zip(values[1:], (i, j)))]
+    return None if back.mends else (*step[:3], constants, *step[4:])
 
 
 def _add_large(

@@ -7,26 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from ..core.authoring.strong_zero import has_nan
+from ..core.authoring.overrides import ignore_derivatives
+from ..core.authoring.scalar import ScalarRule
+from ..core.authoring.strong_zero import checked_later, count_mends, has_nan
 from ..core.dispatch.interception import ATOMS
-from ..core.dispatch.rule import FORWARD, Match
+from ..core.dispatch.rule import FORWARD, Match, rule_runner
 from ..core.dispatch.rule_results import project_output
 from ..core.errors import user_line
 from ..core.projection import force, has_custom_projections, project
 from ..core.tangent import part_at, tangent_from_parts
-from ..core.values.aliases import AnyTangent, Arguments, Function, Keywords, Value
+from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Keywords, Value
 from ..core.values.arrays import FLOAT64, dtype_of, is_array, is_inexact, shape_of
 from ..core.values.structs import struct_of
-from ..core.values.trees import Path
+from ..core.values.trees import Path, leaves
 from ..core.zeros import NO_TANGENT, ZERO, AbstractZero, NotImplementedTangent
 from ..tracing.debugging import describe_call, require_finite
 from ..tracing.inputs import Inputs, private_copy
 from ..tracing.reporting import explain_rule_failure
+from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
 from ..tracing.writes import assign
 from .call_config import CallConfig
 from .differentiation import Differentiation
 from .elementwise_plan import NUMBERS
+from .singular.masks import anywhere, is_dense, is_steep
 
 
 def as_node(tangent: AnyTangent) -> AnyTangent:
@@ -66,6 +70,22 @@ def _push_real(partials: Any, nodes: Any, y: Value, operands: Sequence[Value]) -
 class ForwardTrace(Differentiation):
     direction = FORWARD
 
+    def moving(self, x: Traced) -> Array:
+        return ignore_derivatives(x.held()[1]) != 0
+
+    def _push(self, match: Match, tangents: Sequence[AnyTangent], exponent: Value, push: Function, *args: Value) -> Any:
+        """`push(*args)`, which applies a rule to the tangents. A zero tangent at an infinite slope is a kink."""
+        mends, token = count_mends(), checked_later.set(bool(rule_runner.get()))
+        try:
+            return push(*args)
+        finally:
+            checked_later.reset(token)
+            if count_mends() != mends:
+                self.own_mends += count_mends() - mends
+                infinite = (anywhere(~np.isfinite(t)) for _, t in leaves(tuple(tangents)) if is_dense(t))
+                if type(match.rule) is not ScalarRule or is_steep(match.rule, exponent) or any(infinite):
+                    self.note_doubt().products = True
+
     def hold(self, node: Any) -> Any:
         return private_copy(node)
 
@@ -75,7 +95,8 @@ class ForwardTrace(Differentiation):
         dy = _push_real(rule.partials, nodes, y, operands) if type(y) in _PLAIN else None
         if dy is not None:
             return self.wrap(y, dy)
-        dy = rule.push([ZERO if node is None else node for node in nodes], y, operands, {})
+        tangents = [ZERO if node is None else node for node in nodes]
+        dy = self._push(match, tangents, operands[-1], rule.push, tangents, y, operands, {})
         return self.attach(match, y, lambda path, leaf: as_node(project_output(match, leaf, dy)))
 
     def derive(self, match: Match, f: Function, args: Arguments, kwargs: Keywords, inputs: Inputs) -> Value:
@@ -84,7 +105,18 @@ class ForwardTrace(Differentiation):
             parts[source.input][source.path] = source.node
         tangents = tuple(map(_tangent, inputs.values, parts))
         try:
-            y, dy = match.rule.forward(match, CallConfig(inputs), tangents, f, args, kwargs)
+            y, dy = self._push(
+                match,
+                tangents,
+                args[-1:] and args[-1],
+                match.rule.forward,
+                match,
+                CallConfig(inputs),
+                tangents,
+                f,
+                args,
+                kwargs,
+            )
             if is_inexact(y) or not is_array(y) or not match.rule.for_ndarrays:
                 dy = project_output(match, y, dy)
             result = self.attach(match, y, lambda path, leaf: as_node(part_at(dy, path)))

@@ -8,31 +8,41 @@ from typing import Any
 
 import numpy as np
 
+from ..core.authoring.strong_zero import count_mends
+from ..core.dispatch.rule import rule_runner
 from ..core.projection import project
 from ..core.tangent import part_at, tangent_from_parts
 from ..core.thunks import unthunk
 from ..core.values.aliases import AnyTangent, Function, Value
 from ..core.values.arrays import cast, is_inexact, tangent_dtype
-from ..core.values.trees import Path
+from ..core.values.trees import Path, leaves
 from ..core.zeros import Symbolic
 from ..tracing.boundary import Leaf, enter, leave, ordinary, projected_parts
 from ..tracing.inputs import private_copy
 from ..tracing.leaving import foreign
-from ..tracing.trace import Trace, for_recording
+from ..tracing.trace import for_recording
 from ..tracing.traced_array import TracedArray
 from .backward import backward
+from .differentiation import Differentiation
 from .forward import ForwardTrace, as_node
 from .reverse import ReverseTrace
+from .singular.probe import probing
+from .singular.settling import backward_checked_later, guard_against_nan, settle_pull, settle_push
 
 Wanted = Callable[[Any], bool]
 
 
-def _run(trace: Trace, f: Function, xs: Sequence[Value], traced: Sequence[Any]) -> tuple[Any, list[Leaf], Any]:
+def _run(
+    trace: Differentiation, f: Function, xs: Sequence[Value], traced: Sequence[Any]
+) -> tuple[Any, list[Leaf], Any]:
     """The result and its leaves; or, if object arrays got in the way, the function to start again with."""
+    mends = count_mends()
     try:
         y, outputs = trace.run(lambda: leave(trace, f(*traced)))
     except Exception as error:
         return None, [], foreign.target.after_error(trace, f, xs, error)
+    if count_mends() - mends > trace.own_mends:  # a differentiation inside it needed a strong zero
+        trace.note_doubt()
     return y, outputs, (trace.errors or trace.unpacked) and foreign.target.after_result(trace, f, xs, y)
 
 
@@ -59,7 +69,7 @@ class Tape:
         writable: bool = False,
     ) -> None:
         trace = self.trace = ReverseTrace()
-        self.xs, self.once = xs, once
+        self.f, self.xs, self.once, self.writable = f, xs, once, writable
         keep = trace.guard.keep if once else private_copy
 
         traced, self.inputs = [], []
@@ -74,11 +84,16 @@ class Tape:
         self.y, self.outputs, again = _run(trace, f, xs, traced)
         if again:
             Tape.__init__(self, again, xs, wanted, once, writable)
+        elif trace.doubt:  # a special case may return a constant where the function has a slope
+            known = {leaf.path for leaf in self.outputs}
+            constants = ((path, y) for path, y in leaves(self.y) if path not in known and tangent_dtype(y))
+            self.outputs += [Leaf(path, trace.new_node(), y) for path, y in constants]
         trace.guard.release()
 
-    def _pull(self, seeds: list[tuple[int, Any]]) -> list[dict[Path, Any]]:
+    def pull(self, seeds: list[tuple[int, Any]]) -> list[dict[Path, Any]]:
         """For each argument, its non-zero cotangents. They share no memory."""
-        back = backward(self.trace, seeds, self.once)
+        trace, recording = self.trace, rule_runner.get()
+        back = backward_checked_later(trace, seeds, self.once) if recording else backward(trace, seeds, self.once)
         pulled = []
         for found in self.inputs:
             parts = {}
@@ -86,6 +101,10 @@ class Tape:
                 if back.cotangents[node] is not None:
                     parts[path] = back.take(node)
             pulled.append(parts)
+        if recording:
+            guard_against_nan(pulled)
+        if (trace.doubt or back.mends) and not (probing.get() or trace.deferred):
+            settle_pull(self, back, seeds, pulled)
         return pulled
 
     def seeds(self, dy: AnyTangent) -> list[tuple[int, Any]]:
@@ -94,16 +113,16 @@ class Tape:
 
     def parts(self, seeds: list[tuple[int, Any]]) -> dict[Path, Any]:
         """The non-zero cotangents, by their path in the list of arguments."""
-        found = map(projected_parts, self.xs, self._pull(seeds))
+        found = map(projected_parts, self.xs, self.pull(seeds))
         return {(i, *path): t for i, parts in enumerate(found) for path, t in parts.items()}
 
     def tangents(self, dy: AnyTangent) -> list[Any]:
         """A cotangent for each argument as rules take them, with symbolic zeros and Tangents."""
-        return list(map(tangent_from_parts, self.xs, self._pull(self.seeds(dy))))
+        return list(map(tangent_from_parts, self.xs, self.pull(self.seeds(dy))))
 
     def gradients(self, seeds: list[tuple[int, Any]]) -> tuple[Any, ...]:
         """A cotangent for each argument as users take them."""
-        return tuple(map(ordinary, self.xs, self._pull(seeds)))
+        return tuple(map(ordinary, self.xs, self.pull(seeds)))
 
 
 def push(
@@ -111,7 +130,7 @@ def push(
 ) -> tuple[Any, dict[Path, Any]]:
     """`f(*xs)` in forward mode: its value, and the non-zero parts of its tangent."""
     trace = new_trace()
-    traced = []
+    traced, moved = [], []
     for x, dx in zip(xs, dxs):
         dx = project(x, unthunk(dx), stated=True)
         if not isinstance(dx, Symbolic) and tangent_dtype(x) is not None and not is_inexact(x):
@@ -121,8 +140,15 @@ def push(
             node = for_recording(as_node(part_at(dx, path)))
             return node if isinstance(node, np.ndarray) else private_copy(node)
 
-        traced.append(enter(trace, x, node_for, lambda array: array)[0])
+        x, found = enter(trace, x, node_for, lambda array: array)
+        traced.append(x)
+        moved.append(found)
     y, outputs, again = _run(trace, f, xs, traced)
     if again:
         return push(again, xs, dxs, new_trace)
-    return y, {leaf.path: private_copy(leaf.node) for leaf in outputs}
+    parts = {leaf.path: private_copy(leaf.node) for leaf in outputs}
+    if rule_runner.get():
+        guard_against_nan((y, parts))
+    if trace.doubt and not (probing.get() or trace.deferred):
+        settle_push(trace.doubt, xs, moved, lambda near: push(f, near, dxs, new_trace), y, parts)
+    return y, parts

@@ -6,6 +6,7 @@ NotImplemented, and `Differentiation.apply` takes the arguments apart. Both ways
 
 from __future__ import annotations
 
+import functools
 from operator import getitem
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +34,8 @@ from ..tracing.traced_scalar import TracedScalar
 from . import elementwise_steps, steps
 from .elementwise_plan import NUMBERS
 from .linear_calls import record_linear, record_sequence
+from .singular.lengths import SQUARES, is_root
+from .singular.ties import TESTS, look_for_tie
 from .steps import SCALAR, Operand
 
 if TYPE_CHECKING:
@@ -103,6 +106,8 @@ def _plan(f: Function, values: Arguments, kwargs: Keywords, sequence: bool) -> t
         record = _record_elementwise if rule.pure else _record_scalar_rule
     elif type(rule) is WrittenRule and rule.directions == (REVERSE,) and rule.style == "function" and not rule.ability:
         record = _record_written
+    if record and (rule.function in TESTS or rule.function in SQUARES):
+        record = functools.partial(_mind_singular_points, record)
     return record is not None and (record, match)
 
 
@@ -116,6 +121,16 @@ def _is_constant(x: Value) -> bool:
 
 
 # Each function below takes the call both as it was made (`args`) and without this trace's tracers (`values`).
+
+
+def _mind_singular_points(
+    record: Function, trace: ReverseTrace, match: Match, f: Function, args: Arguments, *rest: Value
+) -> Value:
+    if match.rule.function in TESTS:
+        look_for_tie(trace, match.rule.function, by_position(f, args, rest[1])[0] if rest[1] else args)
+    elif trace.lengths is not None and is_root(match.rule.function, args):
+        return NotImplemented
+    return record(trace, match, f, args, *rest)
 
 
 def _record_nothing(

@@ -5,7 +5,9 @@ Values with the same derivative, such as `x` and `x + 1`, may share a node.
 
 from __future__ import annotations
 
+import bisect
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,6 +33,7 @@ from ..tracing.traced_array import TracedArray, is_basic
 from . import elementwise, elementwise_steps, linear_calls, plans, steps
 from .call_config import CallConfig
 from .differentiation import Differentiation
+from .singular.lengths import SQUARES
 from .steps import Operand, Step
 
 ndarray = np.ndarray
@@ -55,6 +58,23 @@ class ReverseTrace(Differentiation):
 
     def compare(self, f: Function, left: Array, right: Array) -> Array:
         return self.call(f, (left, right), {})
+
+    def _step_of(self, x: Value) -> Step | None:
+        node = getattr(x, "node", None) if getattr(x, "owner", None) is self else None
+        at = bisect.bisect_left(self.tape, node, key=operator.itemgetter(1)) if node is not None else len(self.tape)
+        return self.tape[at] if at < len(self.tape) and self.tape[at][1] == node else None
+
+    def is_length(self, x: Value) -> bool:
+        step = self._step_of(x)
+        function = step and getattr(getattr(step[2], "rule", None), "function", None)
+        return function in SQUARES or function in (np.square, np.sum)
+
+    def moving(self, x: Traced) -> Array:
+        """An argument moves. Any computed number may be stationary, but of arrays only lengths are suspected."""
+        if x.shape:
+            return not self.is_length(x)
+        step = self._step_of(x)
+        return step is None or step[0] is linear_calls.read_step
 
     def kept(self, args: Arguments, values: list[Value]) -> list[Value]:
         """The `values` of these arguments, in a form that no later write changes."""

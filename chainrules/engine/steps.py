@@ -10,20 +10,22 @@ import numpy as np
 from ..core.accumulation import copy_tangent
 from ..core.authoring.calling import complete
 from ..core.authoring.linear import LinearRule
+from ..core.authoring.strong_zero import count_mends, has_nan
 from ..core.dispatch.rule import LeftOut, Match, Rule, run_users_code
 from ..core.dispatch.rule_results import project_input
 from ..core.errors import DifferentiationError
 from ..core.projection import fit, force, has_custom_projections, is_zero, project
-from ..core.tangent import part_at, tangent_from_parts
+from ..core.tangent import part_at, structural, tangent_from_parts
 from ..core.thunks import InplaceableThunk, Thunk, unthunk
 from ..core.unbroadcasting import sum_to
-from ..core.values.aliases import AnyTangent, Array, Value
-from ..core.values.arrays import Spec, dtype_of, is_array, shape_of
-from ..core.values.trees import Path
+from ..core.values.aliases import AnyTangent, Array, Function, Value
+from ..core.values.arrays import Spec, dtype_of, is_array, numbers_of, shape_of
+from ..core.values.trees import Path, leaves
 from ..tracing.constants import COPY_LIMIT
 from ..tracing.inputs import private_copy
 from ..tracing.reporting import explain_rule_failure
 from ..tracing.traced import Traced
+from .singular.masks import is_dense
 
 if TYPE_CHECKING:
     from .backward import BackwardPass
@@ -32,9 +34,28 @@ ndarray, float64 = np.ndarray, np.float64
 SCALAR = Spec((), np.dtype(float))
 
 Step = tuple[Any, ...]
-"""An entry of the tape: `(go_back, node, ...)`. `go_back(back, step, dy)` gets the cotangent of the node."""
+"""An entry of the tape: `(go_back, node, ...)`. `go_back(back, step, dy)` gets the cotangent of the node.
+
+A finished step is kept, for `singular.products`. One that holds much memory returns a lighter stand-in for itself.
+"""
 Operand = tuple[int, Path, int, Any]
 """An input that has a derivative: its index among the call's inputs, its path in that, its node and its spec."""
+
+FOLLOWED = frozenset({np.where, np.sum, np.mean, np.matmul})
+"""The written rules whose finished steps are kept: they often select, and can pull any cotangent back."""
+
+
+def freed_step(back: BackwardPass, step: Step, dy: AnyTangent) -> None:
+    """The kind of a finished call that has let go of its pullback."""
+
+
+def _finished(back: BackwardPass, step: Step, dy: AnyTangent, mends: int) -> Step | None:
+    if count_mends() != mends:
+        back.note_mend(step, None, dy, None)
+    rule = step[2].rule
+    if rule.function in FOLLOWED and rule.pure and (rule.function is not np.matmul or step[4][0][3].size < 4096):
+        return None
+    return freed_step, step[1], step[2], None, step[4]
 
 
 def part(back: BackwardPass, step: Step, dy: AnyTangent) -> None:
@@ -45,21 +66,19 @@ def part(back: BackwardPass, step: Step, dy: AnyTangent) -> None:
     back.cotangents[whole][path] = dy
 
 
-def call(back: BackwardPass, step: Step, dy: AnyTangent) -> None:
+def call(back: BackwardPass, step: Step, dy: AnyTangent) -> Step | None:
     """Any rule, through its pullback."""
     _, _, match, pullback, wanted, structs, y = step
-    rule = match.rule
+    rule, parts, mends = match.rule, dy, count_mends()
     if y is not None:
         dy = tangent_from_parts(y, dy)
         if has_custom_projections():
             dy = force(project(y, dy))
             if is_zero(dy):
-                return
+                return None
             dy = complete(y, dy)
-    elif (isinstance(dy, float) and dy == 0) or (
-        not rule.traceable and _is_recorded_zero(dy)
-    ):  # a strong zero, whatever the pullback would make of it
-        return
+    elif _is_zero_number(rule, pullback, dy):  # a strong zero, whatever the pullback would make of it
+        return _finished(back, step, dy, mends if rule.function in FOLLOWED or type(rule) is LinearRule else -1)
     try:
         # An impure pullback may change its cotangent, or return a buffer that it uses again.
         entries = pullback(dy if rule.pure else copy_tangent(dy))
@@ -74,13 +93,14 @@ def call(back: BackwardPass, step: Step, dy: AnyTangent) -> None:
     except Exception as error:
         explain_rule_failure(match, error)
         raise
+    return _finished(back, step, parts, mends)
 
 
-def written(back: BackwardPass, step: Step, dy: Array) -> None:
+def written(back: BackwardPass, step: Step, dy: Array) -> Step | None:
     """`call`, for a plan: the pullback is the author's own, and its entries are in the order of the arguments."""
     _, n, match, pullback, wanted = step
-    rule = match.rule
-    if type(dy) is not ndarray and (type(dy) is not float64 or not dy):
+    rule, mends = match.rule, count_mends()
+    if type(dy) is not ndarray and (type(dy) is not float64 or not (dy or rule.pure)):
         checked = rule.for_callers(match, pullback if rule.traceable else functools.partial(run_users_code, pullback))
         return call(back, (call, n, match, checked, wanted, {}, None), dy)
     try:
@@ -101,6 +121,7 @@ def written(back: BackwardPass, step: Step, dy: Array) -> None:
     except Exception as error:
         explain_rule_failure(match, error)
         raise
+    return _finished(back, step, dy, mends)
 
 
 def _hand_on(
@@ -117,9 +138,14 @@ def _hand_on(
     back.receive(node, dx if rule.pure else private_copy(dx))
 
 
-def _is_recorded_zero(dy: AnyTangent) -> bool:
-    """Whether `dy` is the same strong zero, as `compile` records it."""
-    return isinstance(dy, Traced) and dy.owner.records and isinstance(dy.value, float) and not dy
+def _is_zero_number(rule: Rule, pullback: Function, dy: AnyTangent) -> bool:
+    if not isinstance(dy, Traced):
+        return isinstance(dy, float) and dy == 0
+    # `compile` guards the answer, which would keep a loop from being rolled. So ask only if the zero gives NaN.
+    if rule.traceable or not dy.owner.records or not isinstance(dy.value, float) or dy.value:
+        return False
+    entries = [force(structural(unthunk(dx))) for dx in pullback(dy)]
+    return any(is_dense(dx) and has_nan(numbers_of(dx)) for _, dx in leaves(entries)) and not dy
 
 
 def _may_add_in_place(back: BackwardPass, rule: Rule, node: int) -> bool:

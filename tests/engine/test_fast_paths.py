@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import chainrules as cr
-from chainrules.engine import elementwise
+from chainrules.engine import elementwise, passes
 from chainrules.engine.reverse import ReverseTrace
 from chainrules.tracing.trace import Trace
 from tests.engine import random_programs
@@ -55,6 +55,7 @@ def random_function(rng):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("seed", range(10))
 def test_random_expressions(seed, monkeypatch):
+    monkeypatch.setattr(passes, "settle_pull", lambda *args: None)  # both ways must give the same convention too
     rng = np.random.default_rng(seed)
     for _ in range(30):
         f, xs, tolerance = random_function(rng)

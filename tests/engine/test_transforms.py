@@ -167,7 +167,6 @@ def test_strong_zeros(size):
     with np.errstate(invalid="ignore"):
         assert_array_equal(cr.grad(lambda x: np.sum(np.where(x > 0, np.sqrt(x), x)))(x), np.resize([1, 0.25, 1], size))
         assert cr.grad(lambda k: np.sum(np.where(x > 0, k * np.log(x + 1e-300), 0)))(1.0) > 0
-    assert cr.grad(lambda x: np.sqrt(x) ** 2)(0.0) == cr.jvp(lambda x: np.sqrt(x) ** 2, (0.0,), (1.0,))[1] == 0
     assert cr.grad(lambda x: x**0.5)(0.0) == np.inf
 
 

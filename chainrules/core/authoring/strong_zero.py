@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -14,6 +14,14 @@ ndarray = np.ndarray
 _NUMPY = (np.ndarray, np.generic, float, int, complex)
 
 
+_mends = ContextVar("chainrules.mends", default=0)
+count_mends = _mends.get
+"""How many products in this thread or task a strong zero has changed. An engine compares it before and after a step."""
+
+checked_later = ContextVar("chainrules.checked_later", default=False)
+"""Set while an engine will look for NaN in its result: `compile` may then record a plain product for a strong one."""
+
+
 def has_nan(x: Array) -> bool:
     """Whether a NumPy array or scalar may hold a NaN. A dot product tells in one pass, with no temporary."""
     if type(x) is not ndarray:
@@ -23,13 +31,16 @@ def has_nan(x: Array) -> bool:
     return total != total  # type: ignore[no-any-return]
 
 
-def mend_product(product: Any, a: Any, b: Any) -> Value:
-    mended = np.where((a == 0) | (b == 0), 0, product)
+def mend_product(product: Array, a: Array, b: Array) -> Value:
+    zero = (a == 0) | (b == 0)
+    if isinstance(product, _NUMPY) and np.any(zero & (product != product)):
+        _mends.set(count_mends() + 1)
+    mended = np.where(zero, 0, product)
     return mended[()] if type(mended) is np.ndarray else mended
 
 
 @primitive
-def strong_multiply(a: Any, b: Any) -> Value:
+def strong_multiply(a: Array, b: Array) -> Array:
     """`a * b`, but 0 wherever either factor is 0, even if the other is infinite or NaN.
 
     Use it for the product of a tangent and a partial derivative that may not be finite.
@@ -38,7 +49,7 @@ def strong_multiply(a: Any, b: Any) -> Value:
 
 
 @np.errstate(all="ignore")  # twice as quick as a `with`
-def _multiply(a: Any, b: Any) -> Any:
+def _multiply(a: Array, b: Array) -> Array:
     product = a * b
     if isinstance(product, _NUMPY):
         return mend_product(product, a, b) if has_nan(product) else product

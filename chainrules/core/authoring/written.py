@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from ..dispatch.config import RuleConfig, offering
+from ..dispatch.config import RuleConfig, default_config, offering
 from ..dispatch.rule import REVERSE, LeftOut, Match, Rule, run_users_code
 from ..errors import MissingDerivativeError
 from ..projection import is_zero
@@ -14,7 +14,6 @@ from ..values.aliases import AnyTangent, Arguments, Function, Keywords, Value
 from ..values.arrays import as_numbers
 from ..values.parameters import Parameters, read_parameters
 from ..zeros import NO_TANGENT, ZERO, Symbolic
-from .transposition import pull_by_transposing, push_by_transposing
 
 
 class WrittenRule(Rule):
@@ -68,7 +67,7 @@ class WrittenRule(Rule):
         self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords
     ) -> tuple[Value, Function]:
         if self.directions != (REVERSE,):
-            return pull_by_transposing(match, config, f, args, kwargs)
+            return default_config().pull_by_transposing(match, config, f, args, kwargs)
         y, pullback = self._call(match, config, None, f, *match.arrange(args, kwargs))
         if not (self.traceable or self.ability):
             pullback = functools.partial(run_users_code, pullback)
@@ -108,7 +107,7 @@ class WrittenRule(Rule):
         kwargs: Keywords,
     ) -> tuple[Value, AnyTangent]:
         if self.directions == (REVERSE,):
-            return push_by_transposing(match, config, tangents, f, args, kwargs)
+            return default_config().push_by_transposing(match, config, tangents, f, args, kwargs)
         arranged = match.arrange(args, kwargs)
         placed = [ZERO if isinstance(x, (float, complex)) else NO_TANGENT for x in match.layout.template]
         for i, (place, t) in enumerate(zip(match.layout.places, tangents)):

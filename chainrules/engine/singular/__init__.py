@@ -1,0 +1,11 @@
+"""Singular points: a smooth function's derivative is right or loud, though one of its steps is not smooth.
+
+A step with no derivative gives a convention: a strong zero, a shared tie, the branch that was taken. That is right for
+a mask or a true kink. For `cos(sqrt(x))` at 0 it is a wrong number. So a trace that meets such a step may *doubt*:
+
+products   a computed zero that met an infinite slope, in reverse mode
+ties       a comparison that held at this point only
+lengths    the square of a length of 0, which is exact and needs no doubt
+settling   what a pass does about its doubts
+probe      settles a doubt, by taking the same derivative a little to each side. It never supplies the number
+"""

@@ -1,0 +1,31 @@
+"""The questions that the other modules ask of a value or a step, whatever traces it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...core.dispatch.rule import Rule
+from ...core.values.aliases import Array, Value
+from ...core.values.arrays import example_of
+from ...tracing.traced import Traced
+
+
+def anywhere(mask: Array) -> bool:
+    """In any entry of any example of a batch. `compile` guards the answer."""
+    found = mask if type(mask) is bool else mask.any()
+    while isinstance(found, Traced) and not found.owner.records:
+        found = np.any(found.numbers())
+    return bool(found)
+
+
+def is_dense(x: Value) -> bool:
+    """Whether `x` is, or stands for, a number or an ndarray of numbers."""
+    x = example_of(x)
+    return x.dtype.kind in "fciub" if type(x) is np.ndarray else isinstance(x, (np.number, float, int, complex))
+
+
+def is_steep(rule: Rule, exponent: Array) -> bool:
+    """Whether it is a root other than the square root. That of a stationary value has a kink; `cbrt(x**3)` has none."""
+    if rule.function in (np.power, np.float_power):
+        return not isinstance(exponent, (int, float)) or (exponent < 1 and exponent != 0.5)
+    return rule.function is np.cbrt

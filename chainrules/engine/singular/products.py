@@ -1,0 +1,116 @@
+"""Whether the strong zeros of a backward pass may have hidden part of the derivative.
+
+A zero cotangent that meets an infinite slope is harmless if it was selected away, or if what it would have carried is
+stopped further on, as on the diagonal of `sqrt(sum(d * d))`. Two more walks over the finished steps tell. They carry
+marks in place of cotangents: NaN where a derivative may flow, and 0 where none can.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Collection
+
+import numpy as np
+
+from ...core.authoring.overrides import ignore_derivatives
+from ...core.authoring.scalar import ScalarRule
+from ...core.thunks import unthunk
+from ...core.unbroadcasting import sum_to
+from ...core.values.aliases import AnyTangent, Arguments, Array
+from ...core.values.arrays import FLOAT64, Spec, dtype_of, shape_of
+from ...core.values.trees import leaves
+from ...core.zeros import Symbolic
+from ...tracing.inputs import private_copy
+from ..backward import BackwardPass
+from ..elementwise_steps import elementwise_parts
+from ..reverse import ReverseTrace
+from ..steps import FOLLOWED, Operand, Step, call, freed_step, written
+from .masks import is_steep
+
+_PIECEWISE_LINEAR = (np.maximum, np.minimum, np.fmax, np.fmin)
+"""Their zero partials select, although they are computed."""
+
+
+class _Marks(BackwardPass):
+    """With `through_zeros`, a partial that merely happens to be 0 here lets the marks pass."""
+
+    def __init__(self, trace: ReverseTrace, through_zeros: bool) -> None:
+        super().__init__(trace)
+        self.through_zeros = through_zeros
+        self.at: dict[int, AnyTangent] = {}
+
+    def spread(self, steps: list[Step], watched: Collection[int] = ()) -> None:
+        for step in steps:
+            marks, self.cotangents[step[1]] = self.cotangents[step[1]], None
+            if marks is None:
+                continue
+            if step[1] in watched:
+                self.at[step[1]] = private_copy(marks)
+            if parts := elementwise_parts(step):
+                self._elementwise(*parts, marks)
+            elif step[0] is freed_step or (step[0] in (call, written) and step[2].rule.function not in FOLLOWED):
+                self.everywhere(step[4], _any_marked(marks))
+            else:
+                step[0](self, step, marks)
+
+    def _elementwise(self, rule: ScalarRule, values: Arguments, wanted: list[Operand], marks: Array) -> None:
+        for k, _, node, like in wanted:
+            freed = any(read and x is None for read, x in zip(rule.reads[k], values))
+            passes = freed or (self.through_zeros and _is_computed(rule, k, wanted))
+            self.mark(node, like, marks != 0 if passes else (marks != 0) & (_partial(rule, k, values, marks) != 0))
+
+    def mark(self, node: int, like: Spec | None, mask: Array) -> None:
+        shape, dtype = (shape_of(mask), FLOAT64) if like is None else (like.shape, like.dtype)
+        self.add(node, sum_to(np.where(mask, dtype.type(np.nan), dtype.type(0))[()], shape))
+
+    def everywhere(self, wanted: list[Operand], marked: Array) -> None:
+        for _, _, node, like in wanted:
+            self.mark(node, like, np.broadcast_to(marked, like.shape))
+
+
+def _any_marked(marks: AnyTangent) -> Array:
+    return functools.reduce(operator.or_, [np.any(part != 0) for _, part in leaves(marks)])
+
+
+def _partial(rule: ScalarRule, k: int, values: Arguments, dy: Array) -> Array:
+    return unthunk(rule.partial(k, rule.safe_values(ignore_derivatives(values), dtype_of(dy)), {}))
+
+
+def _is_computed(rule: ScalarRule, k: int, wanted: list[Operand]) -> bool:
+    """Whether a partial depends on what is being differentiated by."""
+    reads = rule.reads[k]
+    return rule.function not in _PIECEWISE_LINEAR and (reads[0] or any(reads[i + 1] for i, *_ in wanted))
+
+
+@np.errstate(all="ignore")
+def doubted(back: BackwardPass, seeds: list[tuple[int, Array]], overflowed: bool) -> list[Array | None]:
+    """For each input's node, marks on the entries that the strong zeros of `back` may have got wrong.
+
+    An infinite cotangent that met a zero partial is a kink, unless it came from a steep root or the value `overflowed`.
+    """
+    live, doubts = _Marks(back.trace, True), _Marks(back.trace, False)
+    for node, dy in seeds:
+        if not isinstance(dy, Symbolic):
+            live.mark(node, Spec(shape_of(dy), dtype_of(dy)), dy != 0)
+    last = back.mends[-1][0]
+    live.spread(
+        back.done[: 1 + next(i for i, s in enumerate(back.done) if s[1] == last[1])], {s[1] for s, *_ in back.mends}
+    )
+    suspect_infinities = overflowed or any(is_steep(p[0], p[1][-1]) for p in map(elementwise_parts, back.done) if p)
+    for step, k, dy, partial in back.mends:
+        marks, parts = live.at.get(step[1]), elementwise_parts(step)
+        if marks is None:
+            continue
+        if parts is None or k is None:
+            pairs = zip(dy.values(), map(marks.get, dy)) if type(dy) is dict else [(dy, marks)]
+            doubts.everywhere(step[4], _any_marked([(part == 0) & (m != 0) for part, m in pairs if m is not None]))
+            continue
+        rule, _, wanted = parts
+        mask = (dy == 0) & ~np.isfinite(partial)
+        if suspect_infinities and _is_computed(rule, k, wanted):
+            mask = mask | (~np.isfinite(dy) & (partial == 0))
+        node, like = next(operand[2:] for operand in wanted if operand[0] == k)
+        doubts.mark(node, like, mask & (marks != 0))
+    doubts.spread(back.done)
+    return doubts.cotangents

@@ -1,0 +1,118 @@
+"""What a pass does when it has met a singular step, before it hands its derivative over."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...core.authoring.overrides import ignore_derivatives
+from ...core.authoring.strong_zero import checked_later
+from ...core.errors import user_line
+from ...core.tangent import zeros_for
+from ...core.values.aliases import Array, Value
+from ...core.values.arrays import cast, dtype_of, tangent_dtype
+from ...core.values.trees import Path, leaves
+from ...tracing.boundary import Leaf
+from ...tracing.debugging import debug
+from ...tracing.running import running_traces
+from ...tracing.traced import Traced
+from ..backward import BackwardPass, backward
+from ..reverse import ReverseTrace
+from .masks import anywhere, is_dense
+from .probe import Again, Doubt, settle
+from .products import doubted
+
+if TYPE_CHECKING:
+    from ..passes import Tape
+
+Seeds = list[tuple[int, Array]]
+Parts = dict[Path, Array]
+
+
+def backward_checked_later(trace: ReverseTrace, seeds: Seeds, consume: bool) -> BackwardPass:
+    token = checked_later.set(True)
+    try:
+        return backward(trace, seeds, consume)
+    finally:
+        checked_later.reset(token)
+
+
+def guard_against_nan(derivatives: Value) -> None:
+    """`compile` recorded plain products. A replay in which one of them needs a strong zero must not go on."""
+    nans = [np.isnan(np.sum(ignore_derivatives(x))) for _, x in leaves(derivatives) if isinstance(x, Traced)]
+    if nans and anywhere(functools.reduce(operator.or_, nans)):
+        for trace in running_traces():
+            trace.distrust("its derivative is NaN")
+
+
+def _paths(inputs: list[list[Leaf]]) -> set[Path]:
+    return {(i, *leaf.path) for i, found in enumerate(inputs) for leaf in found}
+
+
+def _with_zeros(parts: Parts, floats: Iterable[tuple[Path, Value]]) -> Parts:
+    return {path: parts[path] if path in parts else zeros_for(x) for path, x in floats if tangent_dtype(x)}
+
+
+def settle_push(
+    doubt: Doubt, xs: Sequence[Value], inputs: list[list[Leaf]], again: Again, y: Value, parts: Parts
+) -> None:
+    """Refuse a tangent that a singular step has made wrong. Where the value overflowed, it becomes NaN."""
+    finite = doubt.products and not any(anywhere(np.isinf(x)) for _, _, x in itertools.chain(*inputs) if is_dense(x))
+    for path, value in leaves(y) if finite else ():
+        if path in parts and is_dense(value) and anywhere(infinite := np.isinf(value) & np.isfinite(parts[path])):
+            parts[path] = np.where(infinite, np.nan, parts[path])[()]
+    settle(doubt, xs, _paths(inputs), again, y, _with_zeros(parts, leaves(y)))
+
+
+def settle_pull(tape: Tape, back: BackwardPass, seeds: Seeds, pulled: list[Parts]) -> None:
+    """The same for cotangents."""
+    doubt, given = tape.trace.doubt, {node: dy for node, dy in seeds if is_dense(dy)}
+    if back.mends and all(is_dense(leaf.value) for leaf in itertools.chain(tape.outputs, *tape.inputs)):
+        overflowed = any(anywhere(np.isinf(y) & (given[node] != 0)) for _, node, y in tape.outputs if node in given)
+        overflowed = overflowed and not any(anywhere(np.isinf(leaf.value)) for leaf in itertools.chain(*tape.inputs))
+        marks = doubted(back, seeds, overflowed)
+        for parts, found in zip(pulled, tape.inputs):
+            for path, node, x in found:
+                if marks[node] is None or not anywhere(marks[node] != 0):
+                    continue
+                if overflowed:
+                    parts[path] = parts.get(path, 0) + cast(marks[node], dtype_of(x))
+                else:
+                    doubt = Doubt(lambda: _locate(tape, seeds), True, doubt.threshold if doubt else 0.0)
+    if doubt is None:
+        return
+
+    paths = {leaf.path for leaf in tape.outputs if leaf.node in given}
+
+    def used(y: Value) -> Parts:
+        return {path: part for path, part in leaves(y) if path in paths}
+
+    def again(xs: list[Value]) -> tuple[Value, list[Parts]]:
+        near, moved = _retraced(tape, xs, seeds)
+        return used(near.y), near.pull(moved)
+
+    dense = [_with_zeros(parts, [(path, x) for path, _, x in found]) for parts, found in zip(pulled, tape.inputs)]
+    settle(doubt, tape.xs, _paths(tape.inputs), again, used(tape.y), dense)
+
+
+def _retraced(tape: Tape, xs: Sequence[Value], seeds: Seeds) -> tuple[Tape, Seeds]:
+    """The tape of the same function at other arguments, and the same seeds for it."""
+    paths = _paths(tape.inputs)
+    traced = {id(leaf) for path, leaf in leaves(list(xs)) if path in paths}
+    other = type(tape)(tape.f, xs, [lambda leaf: id(leaf) in traced] * len(xs), True, tape.writable)
+    old, new = {leaf.node: leaf.path for leaf in tape.outputs}, {leaf.path: leaf.node for leaf in other.outputs}
+    return other, [(new[old[node]], dy) for node, dy in seeds if old[node] in new]
+
+
+def _locate(tape: Tape, seeds: Seeds) -> str:
+    """The call in which a strong zero was needed last. Only a tape that is being debugged knows its lines."""
+    with debug():
+        other, seeds = _retraced(tape, tape.xs, seeds)
+    back = BackwardPass(other.trace)
+    back.run(seeds, True)
+    return other.trace.calls.get(back.mends[-1][0][1], user_line()) if back.mends else user_line()

@@ -1,0 +1,106 @@
+"""Tests on traced values that hold at this point only, as `x == 0` does. The branch taken may not be the function's.
+
+A tie in `x > 0` is no such test: each branch holds on one side, so its derivative is right or one-sided. That fails if
+the tied value is a length or can't move for another reason, or if `x < 0` is asked too.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...core.authoring.overrides import ignore_derivatives
+from ...core.dispatch.interception import ATOMS
+from ...core.values.aliases import Arguments, Array, Function, Value
+from ...core.values.arrays import shape_of
+from ...tracing.traced import Traced
+from .masks import anywhere, is_dense
+
+if TYPE_CHECKING:
+    from ..differentiation import Differentiation
+
+_TINY = 1e-6
+"""A comparison of 0 with a constant below this is meant as a test for 0."""
+
+
+def _constant(x: Value) -> Array:
+    return ignore_derivatives(x) if isinstance(x, Traced) else x
+
+
+def _moves(trace: Differentiation, x: Value) -> bool:
+    return isinstance(x, Traced) and x.owner is trace and x.node is not None
+
+
+def _is_tie(trace: Differentiation, a: Array, b: Array, tied: Array) -> bool:
+    """An entry is always equal to its own row's maximum, and a point is always at a distance of 0 from itself."""
+    sizes = sorted(math.prod(shape_of(x)) for x in (a, b))
+    if _moves(trace, a) and _moves(trace, b) and sizes[0] < sizes[1]:
+        return anywhere(np.count_nonzero(tied) > sizes[0])
+    shape = shape_of(tied)
+    if len(shape) > 1 and shape[-1] == shape[-2] > 1 and sizes[0] == 1 and trace.is_length(a):
+        tied = tied & ~np.eye(shape[-1], dtype=bool)
+    return anywhere(tied)
+
+
+def _equality(trace: Differentiation, a: Array, b: Array, *options: Value) -> bool:
+    return a is not b and is_dense(b) and _is_tie(trace, a, b, _constant(a) == _constant(b))
+
+
+def _order(tie_goes_up: bool, trace: Differentiation, a: Array, b: Array) -> bool:
+    if not _moves(trace, a):
+        a, b, tie_goes_up = b, a, not tie_goes_up
+    if not (_moves(trace, a) and is_dense(b)):
+        return False
+    if isinstance(b, float) and 0 < abs(b) <= _TINY:
+        return _equality(trace, a, 0.0) and trace.note_threshold(abs(b))
+    before, trace.compared = trace.compared, (id(a.value), b if type(b) in ATOMS else id(b), tie_goes_up)
+    moving = False if before == (*trace.compared[:2], not tie_goes_up) else trace.moving(a)
+    return moving is not True and _is_tie(trace, a, b, (_constant(a) == _constant(b)) & np.logical_not(moving))
+
+
+def _has_zero(trace: Differentiation, x: Array, *options: Value) -> bool:
+    return _equality(trace, x, 0.0)
+
+
+def _is_all_zero(trace: Differentiation, x: Array, axis: Value = None, *options: Value) -> bool:
+    return anywhere(np.all(_constant(x) == 0, axis=axis))
+
+
+def _sign_of_second(trace: Differentiation, a: Array, b: Array) -> bool:
+    return _moves(trace, b) and _has_zero(trace, b)
+
+
+def _sorts_ties(trace: Differentiation, x: Array, axis: int | None = -1, *options: Value) -> bool:
+    """Shared ties are right at first order. Their shares are not constant, which a higher order must know."""
+    if not (shape_of(x) and trace.is_outer):
+        return False
+    ordered = np.moveaxis(np.sort(_constant(x), axis), axis or 0, 0)
+    return anywhere(ordered[1:] == ordered[:-1])
+
+
+def _whole_equality(trace: Differentiation, a: Array, b: Array, *options: Value) -> bool:
+    comparable = is_dense(b) and (shape_of(a) == shape_of(b) or not shape_of(b))
+    return comparable and a is not b and anywhere(np.all(_constant(a) == _constant(b)))
+
+
+TESTS: dict[Function, Callable[..., bool]] = {
+    **dict.fromkeys((np.equal, np.not_equal, np.isclose), _equality),
+    **dict.fromkeys((np.allclose, np.array_equal), _whole_equality),
+    **dict.fromkeys((np.less, np.greater_equal), functools.partial(_order, True)),
+    **dict.fromkeys((np.greater, np.less_equal), functools.partial(_order, False)),
+    **dict.fromkeys((np.sign, np.logical_not, np.all, np.nonzero, np.flatnonzero, np.count_nonzero), _has_zero),
+    np.any: _is_all_zero,
+    np.copysign: _sign_of_second,
+    np.sort: _sorts_ties,
+}
+"""For each function: whether a call of it on these arguments meets such a test."""
+
+
+def look_for_tie(trace: Differentiation, function: Function, args: Arguments) -> None:
+    moves = any(_moves(trace, x) for x in args[:2])
+    if trace.doubt is None and moves and is_dense(args[0]) and TESTS[function](trace, *args):
+        trace.note_doubt()
