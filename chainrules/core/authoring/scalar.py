@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import operator
 from collections.abc import Sequence
 from types import FunctionType
@@ -30,7 +29,7 @@ from ..values.arrays import (
     is_array,
     shape_of,
 )
-from ..values.parameters import Parameters, parameters_of, read_parameters
+from ..values.parameters import Parameters, parameters_of, read_parameters, signature
 from ..values.variables import used_variables
 from ..zeros import NO_TANGENT, ZERO, Symbolic
 from .strong_zero import has_nan, mend_product, strong_multiply
@@ -241,7 +240,7 @@ def _require_one_partial_each(f: Function, count: int) -> None:
             if f.nin != count or f.nout != 1 or f.signature:
                 raise TypeError
         else:
-            inspect.signature(f).bind(*[None] * count)
+            signature(f).bind(*[None] * count)
     except ValueError:  # it has no signature to compare with
         return
     except TypeError:

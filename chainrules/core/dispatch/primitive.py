@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
@@ -12,13 +13,16 @@ from numpy import ndarray
 from ..errors import TracerError, name_of, user_line
 from ..values.aliases import Arguments, Function, Keywords, Value
 from ..values.arrays import TracerBase
+from ..values.parameters import parameters_of
 from ..values.spelling import PrimitiveBase, special_method
 from .interception import ATOMS, hand_over, hides_tracer, traced_in
 from .lookup import has_rule
+from .registry import forget_choices
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
+_sweeps = itertools.cycle([False] * 7 + [True])
 
 
 class Primitive(PrimitiveBase, Generic[P, R]):
@@ -39,6 +43,9 @@ class Primitive(PrimitiveBase, Generic[P, R]):
         """The name under which its rules are kept: `np.matmul` for a `__matmul__`."""
         self.reflected: Primitive[..., Any] | None = None
         """For a `__rmatmul__`: the same operation, with its operands in the order that rules see."""
+        if next(_sweeps):  # the caches hold earlier primitives, and so all that those capture
+            forget_choices(changed=False)
+            parameters_of.cache_clear()
 
     def __set_name__(self, owner: type, name: str) -> None:
         if self.owner is not None:  # as in `__rmul__ = __mul__`

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import os
 import sys
 import threading
 import weakref
@@ -24,6 +25,8 @@ from .rule import FORWARD, REVERSE, Rule
 Signature = tuple[type, ...]
 CACHE_LIMIT = 20_000
 LOCK = threading.RLock()
+if hasattr(os, "register_at_fork"):  # else a child could inherit it from a thread that is gone
+    os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
 
 class Layer:
@@ -87,6 +90,8 @@ class Registry:
 
     _all: weakref.WeakSet[Registry] = weakref.WeakSet()
     _abc_token = abc.get_cache_token()
+    successor: Registry | None = None
+    """Once its scope has ended: the one around it."""
 
     def __init__(self, *layers: Layer) -> None:
         self.layers = layers
@@ -118,6 +123,7 @@ class Registry:
 _users, _shipped = Layer(), Layer()
 GLOBAL = Registry(_users, _shipped)
 _current: ContextVar[Registry] = ContextVar("chainrules.registry", default=GLOBAL)
+_revived: ContextVar[Registry | None] = ContextVar("chainrules.revived", default=None)
 registry_in_force = _current.get
 _version = [0]
 
@@ -128,10 +134,10 @@ def version() -> int:
     return _version[0]
 
 
-def forget_choices() -> None:
+def forget_choices(changed: bool = True) -> None:
     """Empty every registry's cache."""
     with LOCK:
-        _version[0] += 1
+        _version[0] += changed or Registry._abc_token != abc.get_cache_token()
         Registry._abc_token = abc.get_cache_token()
         for registry in Registry._all if len(Registry._all) > 1 else (GLOBAL,):  # a weak set is slow to walk
             registry.cache.clear()
@@ -152,24 +158,33 @@ def current_registry() -> Registry:
     """
     rule_set.target  # noqa: B018
     drop_stale_choices()
-    return _current.get()
+    registry = _current.get()
+    return registry if registry.successor is None else _unended()
+
+
+def _unended() -> Registry:
+    """A thread or task that was started inside a scope inherits it, and must drop it once it has ended."""
+    while (registry := _current.get()).successor and registry is not _revived.get():
+        _current.set(registry.successor)
+    return registry
 
 
 def add_rule(rule: Rule) -> None:
     """A shipped rule goes to the lowest layer, even if its module is first imported inside a scope."""
     with LOCK:
-        (_shipped if rule.shipped else _current.get().layers[0]).add(rule)
+        (_shipped if rule.shipped else _unended().layers[0]).add(rule)
         forget_choices()
 
 
 @contextlib.contextmanager
-def in_force(registry: Registry) -> Iterator[None]:
-    """Look rules up in `registry` inside the block."""
-    token = _current.set(registry)
+def in_force(registry: Registry, held: bool = True) -> Iterator[None]:
+    """Look rules up in `registry` inside the block; if it is `held`, even once its scope has ended."""
+    before = _current.get(), _revived.get()
     try:
+        _current.set(registry), _revived.set(registry if held else None)
         yield
     finally:
-        _current.reset(token)
+        _current.set(before[0]), _revived.set(before[1])
 
 
 scope_hooks: dict[str, Hook[Callable[[], contextlib.AbstractContextManager[Any]]]] = {}
@@ -179,7 +194,9 @@ scope_hooks: dict[str, Hook[Callable[[], contextlib.AbstractContextManager[Any]]
 @contextlib.contextmanager
 def rule_scope() -> Iterator[None]:
     """Rules registered inside the block win over all others, in this thread or task only, and are gone after it."""
-    with in_force(Registry(Layer(), *_current.get().layers)), contextlib.ExitStack() as stack:
+    outer = _unended()
+    with in_force(scoped := Registry(Layer(), *outer.layers), False), contextlib.ExitStack() as stack:
+        stack.callback(setattr, scoped, "successor", outer)
         for package in scope_hooks.keys() & sys.modules.keys():
             stack.enter_context(scope_hooks[package].target())
         yield

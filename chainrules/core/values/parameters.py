@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .aliases import Arguments, Function, Keywords, Value
+
+signature: Callable[[Function], inspect.Signature] = inspect.signature
+if sys.version_info >= (3, 14):  # it would evaluate annotations, which may name what only a type checker imports
+    from annotationlib import Format
+
+    signature = functools.partial(inspect.signature, annotation_format=Format.STRING)
 
 
 class Parameters(NamedTuple):
@@ -26,7 +33,7 @@ class Parameters(NamedTuple):
 def read_parameters(f: Function, skip: int = 0) -> Parameters:
     """The parameters of `f` after its first `skip`. Compiled functions that don't tell theirs accept anything."""
     try:
-        found = list(inspect.signature(f).parameters.values())
+        found = list(signature(f).parameters.values())
     except (TypeError, ValueError):
         return Parameters()
     kinds = [p.kind for p in found]
