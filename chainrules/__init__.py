@@ -114,6 +114,7 @@ __all__ = [
     "rule_scope",
     "scalar_rule",
     "scan",
+    "sparsity",
     "strong_multiply",
     "tangent_from_parts",
     "unbroadcast",
@@ -142,6 +143,7 @@ _HOOKS = {
     "rule set": "rules",
     "engine": "engine.config:ENGINE",
     "foreign code": "foreign.protocol",
+    "traceable csr_array": "scipy.sparse:csr_array",
     "scopes in JAX": "bridge.jax_scopes:retracing",
 }
 _HOMES = {
@@ -162,6 +164,7 @@ _HOMES = {
     "jvp": "engine.transforms",
     "length_rule": "engine.singular.lengths",
     "scan": "compiler",
+    "sparsity": "engine.sparse_jacobians",
     "unchecked_object_arrays": "foreign.object_arrays",
     "value_and_grad": "engine.transforms",
     "vjp": "engine.transforms",
@@ -189,6 +192,7 @@ if TYPE_CHECKING:  # a module's __getattr__ would make type checkers accept any 
     from .engine.flattening import flatten
     from .engine.jacobians import hessian, jacobian
     from .engine.singular.lengths import length_rule
+    from .engine.sparse_jacobians import sparsity
     from .engine.transforms import grad, hvp, jvp, value_and_grad, vjp
     from .foreign.adapting.calls import adapt
     from .foreign.object_arrays import unchecked_object_arrays

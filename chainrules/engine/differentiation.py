@@ -83,7 +83,7 @@ class Differentiation(Trace):
 
     def moving(self, x: Traced) -> Array:
         """Which entries of `x` are known to have a slope; True if all are taken to."""
-        raise NotImplementedError
+        return True
 
     def is_length(self, x: Value) -> bool:
         """Whether `x` may be a length."""

@@ -27,13 +27,13 @@ class Transformed:
 
     def __init__(self, run: Function, f: Function, argnums: Argnums, has_aux: bool) -> None:
         if not callable(f):
-            raise TypeError(f"{run.__name__[1:]} takes a function, not a {type(f).__name__}.")
+            raise TypeError(f"{run.__name__.lstrip('_')} takes a function, not a {type(f).__name__}.")
         positions = (argnums,) if not isinstance(argnums, Sequence) else tuple(argnums)
         if not all(hasattr(i, "__index__") for i in positions):
             raise TypeError(f"argnums must be an integer or a sequence of integers, not {argnums!r}.")
         self.run, self.__wrapped__, self.argnums, self.has_aux = run, f, argnums, bool(has_aux)
         self.positions, self.several = tuple(map(int, positions)), isinstance(argnums, Sequence)
-        self.__name__ = self.__qualname__ = f"{run.__name__[1:]}({name_of(f)})"
+        self.__name__ = self.__qualname__ = f"{run.__name__.lstrip('_')}({name_of(f)})"
 
     @with_short_traceback
     def __call__(self, /, *args: Value, **kwargs: Value) -> Any:

@@ -51,6 +51,18 @@ def test_refused(name, mode):
     assert "test_refusals.py" in str(caught.value)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_direct_call_of_a_rule_computes_nothing_either():
+    with refusing():
+        with pytest.raises(cr.DifferentiationError, match="can't stay lazy"):
+            cr.rrule(needs_numpy, uneven(X))
+        with pytest.raises(cr.DifferentiationError, match="can't stay lazy"):
+            cr.frule((cr.NoTangent(), X), needs_numpy, uneven(X))
+        _, pullback = cr.rrule(lazy_value, uneven(X))
+        with pytest.raises(cr.DifferentiationError, match="can't stay lazy"):
+            cr.unthunk(pullback(X)[1])
+
+
 def test_lazy_data_is_not_written_into_memory():
     def f(w):
         w = w * 1.0

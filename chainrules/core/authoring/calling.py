@@ -50,8 +50,8 @@ class RestatedCall:
         if isinstance(f, (Primitive, *NUMPY_CALLABLES)) or f is cast:
             args, kwargs = by_position(f, args, kwargs)
             self.match = find(direction, f, args, kwargs)
-        self.f, self.args, self.kwargs = f, args, kwargs
         self.deferred = deferred_kind(*args)
+        self.f, self.args, self.kwargs = f, self.deferred.unread(f, args) if self.deferred else args, kwargs
 
     def guarded(self, part: Function, args: Arguments | None = None) -> Function:
         """A part of the rule, made to raise where it would have to read a deferred array."""

@@ -39,7 +39,7 @@ class DeferredKind(ArrayKind, abc.ABC):
 
     @abc.abstractmethod
     def unread(self, f: Function, args: Arguments) -> Arguments:
-        """`args`, with stand-ins for the deferred arrays if `f` reads only their shapes and dtypes."""
+        """`args` as the rule of `f` should get them, so that it can't read the deferred arrays unasked."""
 
     @abc.abstractmethod
     def refusal(self, what: str, why: str, fix: str = "") -> ArrayKindError:
