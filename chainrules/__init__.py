@@ -87,6 +87,8 @@ __all__ = [
     "debug",
     "finite_difference_rule",
     "flatten",
+    "from_jax",
+    "from_torch",
     "frule",
     "frule_via_ad",
     "grad",
@@ -129,13 +131,16 @@ __all__ = [
 # Importing this package loads the core alone, which is all that declaring a rule needs. The rest loads at first use.
 
 _LIBRARIES = ("rules", "scipy", "bijectors")
-_SUBPACKAGES = (*_LIBRARIES, "testing")
+_SUBPACKAGES = (*_LIBRARIES, "testing", "bridge")
 _ON_SIGHT = {
     "torch": "bridge.torch",
     "jax": "bridge.jax",
     "jaxlib": "bridge.jax",
     "autograd": "bridge.autograd",
     "pytensor": "bridge.pytensor",
+    "tensorflow": "bridge.tensorflow",
+    "mlx": "bridge.mlx",
+    "casadi": "bridge.casadi",
     "dask.array": "dask_arrays.kind",
 }
 """For another package, our module that knows its values."""
@@ -144,7 +149,8 @@ _HOOKS = {
     "engine": "engine.config:ENGINE",
     "foreign code": "foreign.protocol",
     "traceable csr_array": "scipy.sparse:csr_array",
-    "scopes in JAX": "bridge.jax_scopes:retracing",
+    "scopes in JAX": "bridge.scopes:in_jax",
+    "scopes in PyTorch": "bridge.scopes:in_torch",
 }
 _HOMES = {
     "Tracer": "tracing.tracer",
@@ -155,6 +161,8 @@ _HOMES = {
     "debug": "tracing.debugging",
     "finite_difference_rule": "blackbox.difference_rule",
     "flatten": "engine.flattening",
+    "from_jax": "bridge.borrowed",
+    "from_torch": "bridge.borrowed",
     "grad": "engine.transforms",
     "hessian": "engine.jacobians",
     "hvp": "engine.transforms",
@@ -177,14 +185,26 @@ for _name, _module in _ON_SIGHT.items():
     _hooks.load_on_sight(_name, f"{__name__}.{_module}")
 _hooks.providers |= {name: f"{__name__}.{provider}" for name, provider in _HOOKS.items()}
 _registry.scope_hooks["jax"] = _hooks.Hook("scopes in JAX")
+_registry.scope_hooks["torch"] = _hooks.Hook("scopes in PyTorch")
+
+
+def _in_torch_compile(f: object, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
+    from .bridge.torch.dynamo import call  # torch.compile follows this statement, and no other way to import
+
+    return call(f, args, kwargs)
+
+
+_hooks.in_torch_compile = _in_torch_compile
 
 if TYPE_CHECKING:  # a module's __getattr__ would make type checkers accept any misspelt name
     from . import bijectors as bijectors
+    from . import bridge as bridge
     from . import scipy as scipy
     from . import testing as testing
     from .batching.mapping import vmap
     from .blackbox.difference_rule import finite_difference_rule
     from .blackbox.implicit import implicit_rule
+    from .bridge.borrowed import from_jax, from_torch
     from .compiler import compile, scan
     from .dask_arrays.blockwise import blockwise
     from .engine.checkpointing import checkpoint

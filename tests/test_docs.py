@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 
 import chainrules
+from chainrules.core.hooks import known_packages
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-EXTRAS = {"scipy", "torch", "jax", "autograd", "pytensor", "dask", "distributed", "llvmlite", "pandas"}
+EXTRAS = {"scipy", "distributed", "llvmlite", "pandas", "xarray", "mygrad", *known_packages()}
 AS_A_SCRIPT = {"__name__": "__main__"}
 WITH_EXAMPLES = [path for path in sorted((ROOT / "chainrules").rglob("*.py")) if ">>>" in path.read_text("utf-8")]
 

@@ -11,9 +11,10 @@ import numpy as np
 
 import chainrules
 import chainrules.bijectors
+import chainrules.bridge
 import chainrules.testing
 
-MODULES = (chainrules, chainrules.testing, chainrules.bijectors)
+MODULES = (chainrules, chainrules.testing, chainrules.bijectors, chainrules.bridge)
 MEMBERS = {
     "rrule": ("register", "which", "signatures"),
     "frule": ("register", "which", "signatures"),
@@ -22,6 +23,9 @@ MEMBERS = {
     "RuleConfig": ("wants",),
     "HasReverseMode": ("rrule_via_ad",),
     "HasForwardMode": ("frule_via_ad",),
+    "Bridge": ("bind", "detach", "register", "adopt", "example", "context", "handle", "refusal"),
+    "NativeBridge": ("kind", "cast", "vjp", "vmap", "numbers", "resumed"),
+    "Operation": ("evaluate", "recording", "pull_back", "push_forward", "specs", "evaluate_compiled", "mapped"),
     "Tracer": ("new_level", "process"),
 }
 ATTRIBUTES = [

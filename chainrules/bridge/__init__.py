@@ -1,29 +1,13 @@
-"""A `@primitive` as one differentiable operation of PyTorch, JAX, autograd or PyTensor.
+"""The kit with which a `@primitive` becomes one differentiable operation of another engine.
 
-An engine's file (`torch`, `jax`, `autograd`, `pytensor`) is imported when its values first appear. It only wraps an
-`Operation` in the engine's own way of defining a function. The other files are shared. In reading order:
-
-    operations      functions of a flat list of arrays, whose derivatives are again such functions
-    call            one call of a primitive as an operation
-    host            a call that runs in NumPy
-    native          a call that runs in the engine itself, which `native_engine` describes
-    tickets         how a pullback gets from the forward pass to the backward pass
-    lending         when arrays are copied between the engine and NumPy
-    shapes          the result's shapes and dtypes, before it has been computed
-    reruns          the check that a body gives the same result when it runs again
-    pickling        the rules that travel with a pickled call
+An engine's bridge is a subclass of `Bridge` that wraps an `Operation` in the engine's own way of defining a function.
+The shipped ones lie beside this file, and each is imported when its engine's values first appear. They use the names
+below and nothing else of `kit/`. Start with `autograd.py`, the shortest.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from ..core.values.arrays import Spec
+from .kit.bridge import Bridge, needs_extra
+from .kit.native_bridge import NativeBridge
+from .kit.operations import Operation
 
-
-@contextmanager
-def needs_extra(name: str) -> Iterator[None]:
-    """Wraps an engine's imports, to say what to install if the engine is missing or too old."""
-    try:
-        yield
-    except ImportError as error:
-        raise ImportError(
-            f'the bridge to {name} needs a recent version of it ({error}).\nRun: pip install "chainrules[{name}]"'
-        ) from error
+__all__ = ["Bridge", "NativeBridge", "Operation", "Spec", "needs_extra"]

@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..core.authoring.overrides import ignore_derivatives
-from ..core.dispatch.interception import register_tracer
-from ..core.values.aliases import Arguments, Keywords
-from ..core.values.trees import map_leaves
-from ..tracing.constants import Guard
-from . import needs_extra
-from .call import detached, insert
-from .host import HostCall
-from .operations import Arrays, Operation, pull_back, push_forward
+from ..core import map_leaves
+from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
+from . import Bridge, Operation, needs_extra
 
 with needs_extra("autograd"):
     import autograd.builtins
@@ -24,10 +17,6 @@ with needs_extra("autograd"):
 
 _REAL = np.dtype(float)
 _unboxed = notrace_primitive(lambda x: x)
-
-
-class _Call(HostCall):
-    narrows, mutable = False, True
 
 
 class _Step:
@@ -39,15 +28,12 @@ class _Step:
         self.op = op
         self.floats: tuple[int, ...] = ()
         """The positions of the results that autograd sees."""
-        self.others: list[Any] = []
+        self.others: list[Array] = []
         """All the results, with None for those."""
-
-    def with_ticket(self, xs: Arrays) -> Arrays:
-        return [*xs, self.others[-1]] if self.op.gives_ticket else xs
 
 
 @primitive
-def _bridged(step: _Step, *xs: Any) -> Any:
+def _bridged(step: _Step, *xs: Array) -> Value:
     ys = step.op.evaluate(list(map(np.asarray, xs)))
     step.floats = tuple([k for k, y in enumerate(ys) if y.dtype.kind in "fc"])
     step.others = [None if k in step.floats else y if y.ndim else y[()] for k, y in enumerate(ys)]
@@ -55,7 +41,7 @@ def _bridged(step: _Step, *xs: Any) -> Any:
     return floats[0] if len(floats) == 1 else tuple(floats)
 
 
-def _bind(op: Operation, xs: Arrays) -> Arrays:
+def _bind(op: Operation, xs: Sequence[Array]) -> Sequence[Array]:
     wanted = tuple([i for i, x in enumerate(xs) if isinstance(x, Box)])
     if not wanted:
         return [y if y.ndim else y[()] for y in op.evaluate(list(map(np.asarray, xs)))]
@@ -67,28 +53,28 @@ def _bind(op: Operation, xs: Arrays) -> Arrays:
     return ys
 
 
-def _conj(x: Any) -> Any:
+def _conj(x: Array) -> Array:
     """autograd's cotangents are the conjugates of ours."""
     return anp.conj(x) if isinstance(x, complex) or getattr(x, "dtype", _REAL).kind == "c" else x
 
 
-def _make_vjp(argnums: Any, y: Any, args: Any, kwargs: Any) -> Callable[[Any], Any]:
+def _make_vjp(argnums: Sequence[int], y: Value, args: Arguments, kwargs: Keywords) -> Callable[[Value], list[Array]]:
     step, *xs = args
     wanted = tuple([i - 1 for i in argnums])
 
-    def vjp(dy: Any) -> Any:
+    def vjp(dy: Value) -> list[Array]:
         floats = step.floats
         cotangents = {k: _conj(dy if len(floats) == 1 else dy[n]) for n, k in enumerate(floats)}
-        dxs = pull_back(_bind, step.op, step.with_ticket(xs), cotangents, wanted)
+        dxs = step.op.pull_back(_bind, xs, step.others, cotangents, wanted)
         return [_conj(dxs[i]) for i in wanted]
 
     return vjp
 
 
-def _jvp(argnums: Any, dxs: Any, y: Any, args: Any, kwargs: Any) -> Any:
+def _jvp(argnums: Sequence[int], dxs: Sequence[Array], y: Value, args: Arguments, kwargs: Keywords) -> Value:
     step, *xs = args
     tangents = {i - 1: dx for i, dx in zip(argnums, dxs)}
-    dys = push_forward(_bind, step.op, step.with_ticket(xs), tangents, step.floats)
+    dys = step.op.push_forward(_bind, xs, step.others, tangents, step.floats)
     return dys[step.floats[0]] if len(dys) == 1 else autograd.builtins.tuple(dys.values())
 
 
@@ -96,7 +82,7 @@ defvjp_argnums(_bridged, _make_vjp)
 defjvp_argnums(_bridged, _jvp)
 
 
-def _open(path: Any, x: Any) -> Any:
+def _open(path: object, x: Value) -> Value:
     """A boxed container as a container of boxes."""
     if isinstance(x, autograd.builtins.DictBox):
         return {key: _open(path, x[key]) for key in x}
@@ -106,17 +92,15 @@ def _open(path: Any, x: Any) -> Any:
     return x
 
 
-def _handle(f: Any, args: Arguments, kwargs: Keywords) -> Any:
-    if f is ignore_derivatives:
-        return detached(f.body(*args, **kwargs), Box, _unboxed)
-    call = _Call(f)
-    xs = call.take(args, kwargs, Box, Guard)
-    if not all([hasattr(x, "dtype") for x in xs]):  # noqa: C419  (a list is faster)
-        # Some are boxed containers. Opening costs a walk of the arguments, so it is not done first.
-        call = _Call(f)
-        xs = call.take(map_leaves(_open, args), map_leaves(_open, kwargs), Box, Guard)
-    ys = _bind(call, xs)
-    return insert(call.result, ys)
+class _Autograd(Bridge):
+    arrays, narrows = (Box,), False
+    bind, detach = staticmethod(_bind), staticmethod(_unboxed)
+
+    def handle(self, f: Function, args: Arguments, kwargs: Keywords) -> Value:
+        for x in (*args, *kwargs.values()):
+            if not hasattr(x, "dtype") and type(x) is not float:  # a walk costs more than this look
+                return super().handle(f, map_leaves(_open, args), map_leaves(_open, kwargs))
+        return super().handle(f, args, kwargs)
 
 
-register_tracer(Box, _handle)
+_Autograd().register()

@@ -3,143 +3,142 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from ..core.authoring.overrides import ignore_derivatives
-from ..core.dispatch.interception import register_tracer
-from ..core.errors import DifferentiationError, name_of, user_line
-from ..core.values.aliases import Arguments, Keywords
-from ..core.values.arrays import Spec
-from . import needs_extra
-from .call import detached, insert
-from .host import HostCall, Snapshot
-from .operations import Arrays, Derivative, Indices, Operation, Recording, evaluate_compiled, pull_back, push_forward
-from .shapes import conform
+from ..core.values.aliases import Array, Function, Value
+from . import Bridge, Operation, Spec, needs_extra
 
 with needs_extra("pytensor"):
     import pytensor.tensor as pt
     from pytensor.compile import optdb
     from pytensor.gradient import DisconnectedType, disconnected_grad
-    from pytensor.graph import Apply, Op, Variable
+    from pytensor.graph import Apply, FunctionGraph, Op, Variable
     from pytensor.graph.rewriting.basic import graph_rewriter
     from pytensor.scalar import ScalarType
 
 
-def _floats(variables: Arrays) -> Indices:
+def _floats(variables: Sequence[Variable]) -> tuple[int, ...]:
     return tuple(i for i, x in enumerate(variables) if np.dtype(x.dtype).kind in "fc")
 
 
-def _connected(tangents: Arrays, variables: Arrays) -> dict[int, Any]:
+def _connected(tangents: Sequence[Variable], variables: Sequence[Variable]) -> dict[int, Variable]:
     return {i: tangents[i] for i in _floats(variables) if not isinstance(tangents[i].type, DisconnectedType)}
 
 
-class Bridged(Op):
-    """Inputs beyond the operation's own are never read. They keep PyTensor from overwriting them before this runs."""
+def _specs(variables: Sequence[Variable]) -> list[Spec]:
+    return [Spec(x.type.shape, x.type.numpy_dtype) for x in variables]
 
-    __props__ = ("operation",)
+
+class Bridged(Op):
+    __props__ = ("identity",)
 
     def __init__(self, operation: Operation) -> None:
         self.operation = operation
 
+    @property
+    def identity(self) -> Hashable:
+        return self.operation.identity
+
     def __str__(self) -> str:
         return f"Bridged{{{self.operation!r}}}"
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, Operation]) -> None:
         self.operation = state["operation"]
         if "pytensor.link.jax.dispatch" in sys.modules:
             _register_with_jax(None)
 
-    def make_node(self, *inputs: Any) -> Any:
+    def make_node(self, *inputs: Value) -> Apply:
         xs = [pt.as_tensor_variable(x) for x in inputs]
-        specs = self.operation.specs([Spec(x.type.shape, np.dtype(x.dtype)) for x in xs[: self.operation.arity]])
+        specs = self.operation.specs(_specs(xs))
         return Apply(self, xs, [pt.tensor(dtype=y.dtype.name, shape=y.shape) for y in specs])
 
-    def perform(self, node: Any, inputs: Arrays, storage: Any) -> None:
+    def perform(self, node: Apply, inputs: Sequence[Array], storage: list[list[Array]]) -> None:
         op = self.operation
-        ys = evaluate_compiled(op, list(map(np.asarray, inputs[: op.arity])))
-        for cell, y, variable in zip(storage, ys, node.outputs):
-            like = variable.type
-            if y.dtype != like.dtype or (y.shape != like.shape and like.shape != (None,) * y.ndim):
-                (y,) = conform(op.call.f, [y], [Spec(like.shape, np.dtype(like.dtype))])
+        ys = op.evaluate_compiled(list(map(np.asarray, inputs)), _specs(node.outputs))
+        for cell, y in zip(storage, ys):
             cell[0] = y
+        if op.gives_residuals and hasattr(node.tag, "is_checked"):
+            ys[-1][...] = 0
 
-    def do_constant_folding(self, fgraph: Any, node: Any) -> bool:
-        return not self.operation.gives_ticket or not fgraph.clients[node.outputs[-1]]
+    def debug_perform(self, node: Apply, inputs: Sequence[Array], storage: list[list[Array]]) -> None:
+        """DebugMode runs a node in many ways and wants the same results, so it gets a key that opens nothing."""
+        node.tag.is_checked = True
+        self.perform(node, inputs, storage)
 
-    def connection_pattern(self, node: Any) -> list[list[bool]]:
-        inputs, outputs = _floats(node.inputs[: self.operation.arity]), _floats(node.outputs)
+    def do_constant_folding(self, fgraph: FunctionGraph, node: Apply) -> bool:
+        return not self.operation.gives_residuals or not fgraph.clients[node.outputs[-1]]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        inputs, outputs = _floats(node.inputs), _floats(node.outputs)
         return [[i in inputs and k in outputs for k in range(len(node.outputs))] for i in range(len(node.inputs))]
 
-    def _require_real(self, variables: Arrays) -> None:
+    def _require_real(self, variables: Sequence[Variable]) -> None:
         if any(x.dtype.startswith("complex") for x in variables):
-            raise DifferentiationError(
-                f"PyTensor has no derivatives of complex numbers, and {name_of(self.operation.call.f)} takes or "
-                f"returns some, at {user_line()}.\nPass the real and imaginary parts as two arrays."
+            raise self.operation.refusal(
+                "takes or returns complex numbers, of which PyTensor has no derivatives",
+                "Pass the real and imaginary parts as two arrays.",
             )
 
-    def _with_ticket(self, inputs: Arrays, outputs: Arrays) -> Arrays:
-        return [*inputs, outputs[-1]] if self.operation.gives_ticket else inputs[: self.operation.arity]
-
-    def pullback(self, inputs: Arrays, outputs: Arrays, cotangents: Arrays) -> list[Any]:
+    def pullback(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], cotangents: Sequence[Variable]
+    ) -> list[Variable]:
         self._require_real([*inputs, *outputs])
-        xs = self._with_ticket(inputs, outputs)
-        dxs = pull_back(_bind, self.operation, xs, _connected(cotangents, outputs), _floats(xs))
+        op = self.operation
+        dxs = op.pull_back(_bind, inputs, outputs, _connected(cotangents, outputs), _floats(inputs))
         return [dxs[i] if i in dxs else DisconnectedType()() for i in range(len(inputs))]
 
-    def pushforward(self, inputs: Arrays, outputs: Arrays, tangents: Arrays) -> list[Any]:
+    def pushforward(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], tangents: Sequence[Variable]
+    ) -> list[Variable]:
         self._require_real([*inputs, *outputs])
-        moving = _connected(tangents, inputs[: self.operation.arity])
-        dys = push_forward(_bind, self.operation, self._with_ticket(inputs, outputs), moving, _floats(outputs))
+        moving = _connected(tangents, inputs)
+        dys = self.operation.push_forward(_bind, inputs, outputs, moving, _floats(outputs))
         return [dys[k] if k in dys else DisconnectedType()() for k in range(len(outputs))]
 
     # PyTensor 2, which PyMC 5 needs, knows these two by other names, and marks zeros with None.
     L_op = pullback
 
-    def R_op(self, inputs: Arrays, tangents: Arrays) -> list[Any]:
+    def R_op(self, inputs: Sequence[Variable], tangents: Sequence[Variable]) -> list[Variable]:
         given = [DisconnectedType()() if t is None else t for t in tangents]
         found = self.pushforward(inputs, self.make_node(*inputs).outputs, given)
         return [None if isinstance(t.type, DisconnectedType) else t for t in found]
 
 
-def _bind(op: Operation, xs: Arrays) -> Arrays:
+def _bind(op: Operation, xs: Sequence[Variable]) -> Sequence[Variable]:
     return Bridged(op)(*xs, return_list=True)
 
 
 @graph_rewriter
-def _narrow(fgraph: Any) -> None:
+def _narrow(fgraph: FunctionGraph) -> None:
     """`grad` asks for every input's cotangent. Keep those that are read, and have each call record just those."""
     for node in reversed(fgraph.toposort()):
         if not isinstance(node.op, Bridged) or node not in fgraph.apply_nodes:
             continue
-        old, inputs = node.op.operation, list(node.inputs)
-        if isinstance(old, Recording):
+        old = node.op.operation
+        if old.gives_residuals:
             readers = [getattr(reader.op, "operation", None) for reader, _ in fgraph.clients[node.outputs[-1]]]
-            pulls = [op for op in readers if isinstance(op, Derivative) and op.reverse and op.base is old.call]
-            wanted = tuple(sorted({i for op in pulls for i in op.results}))
-            new: Operation = old if wanted == old.wanted else Recording(old.call, wanted)
-            kept: Any = range(len(node.outputs))
+            new = old.recording(tuple(sorted({i for op in readers if op and op.pulls_back(old) for i in op.pulls_to})))
+            kept: Sequence[int] = range(len(node.outputs))
         else:
             new, kept = old.pruned([bool(fgraph.clients[y]) for y in node.outputs])
-            if old.takes_ticket and len(inputs) == old.arity and (maker := inputs[old.call.arity].owner):
-                inputs += maker.outputs[:-1] if isinstance(maker.op, Bridged) else []  # a pullback may hold these
-        if new is not old or len(inputs) > len(node.inputs):
-            outputs = Apply(Bridged(new), inputs, [node.outputs[k].type() for k in kept]).outputs
+        if new.identity != old.identity:
+            outputs = Apply(Bridged(new), node.inputs, [node.outputs[k].type() for k in kept]).outputs
             fgraph.replace_all([(node.outputs[k], y) for k, y in zip(kept, outputs)], reason="chainrules_narrow")
 
 
 @graph_rewriter
-def _register_with_jax(fgraph: Any) -> None:
+def _register_with_jax(fgraph: FunctionGraph) -> None:
     """Importing PyTensor's JAX back end changes JAX's settings, so this waits until that back end is asked for."""
     from pytensor.link.jax.dispatch import jax_funcify
 
-    from .jax import bind
+    from .jax.primitive import bind
 
     @jax_funcify.register(Bridged)
-    def funcify(op: Bridged, node: Any, **kwargs: Any) -> Any:
-        def bridged(*xs: Any) -> Any:
-            ys = [y.astype(like.dtype) for y, like in zip(bind(op.operation, xs[: op.operation.arity]), node.outputs)]
+    def funcify(op: Bridged, node: Apply, **kwargs: Value) -> Function:
+        def bridged(*xs: Array) -> Value:
+            ys = [y.astype(like.dtype) for y, like in zip(bind(op.operation, xs), node.outputs)]
             return ys[0] if len(ys) == 1 else ys
 
         return bridged
@@ -150,18 +149,16 @@ optdb.register("chainrules_narrow", _narrow, "fast_run", "fast_compile", "minimu
 optdb.register("chainrules_jax", _register_with_jax, "jax", position=49.3)
 
 
-def _handle(f: Any, args: Arguments, kwargs: Keywords) -> Any:
-    if f is ignore_derivatives:
-        return detached(f.body(*args, **kwargs), Variable, disconnected_grad)
-    call = HostCall(f)
-    xs = call.take(args, kwargs, Variable, Snapshot)
-    for x in xs:
+class _PyTensor(Bridge):
+    arrays, compiles, detach = (Variable,), True, staticmethod(disconnected_grad)
+
+    def adopt(self, op: Operation, x: Variable) -> Variable:
         if not isinstance(x.type, (pt.type.DenseTensorType, ScalarType)):
-            raise DifferentiationError(
-                f"{name_of(f)} was given a variable of type {x.type}, at {user_line()}.\nPass a dense tensor."
-            )
-    ys = _bind(call.recording(()), xs)
-    return insert(call.result, ys)
+            raise op.refusal(f"was given a variable of type {x.type}", "Pass a dense tensor.")
+        return x
+
+    def bind(self, op: Operation, xs: Sequence[Variable]) -> Sequence[Variable]:
+        return _bind(op.recording(()), xs)
 
 
-register_tracer(Variable, _handle)
+_PyTensor().register()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -11,6 +12,8 @@ T = TypeVar("T")
 providers: dict[str, str] = {}
 """For each hook's name, what serves it: `module`, or `module:name`."""
 _on_sight: dict[str, str] = {}
+in_torch_compile: Callable[..., object]
+"""What a call of a primitive does while torch.compile translates it. That can't follow a `Hook`."""
 
 
 class Hook(Generic[T]):
@@ -31,6 +34,11 @@ class Hook(Generic[T]):
 def load_on_sight(package: str, module: str) -> None:
     """Import `module`, which registers the classes of another `package`, when one of them first appears."""
     _on_sight[package + "."] = module
+
+
+def known_packages() -> set[str]:
+    """The packages whose values have a module of ours: the other engines, and other kinds of array."""
+    return {package.partition(".")[0] for package in _on_sight}
 
 
 def sight(cls: type) -> None:

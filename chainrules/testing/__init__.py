@@ -10,9 +10,19 @@ A check starts in `checks`, and goes through these modules:
 6. `nesting` repeats the comparison on the derivative itself, for each higher order.
 """
 
+from .bridges import test_bridge
 from .checks import test_frule, test_grads, test_rrule, test_scalar
 from .engines import test_engine
 from .suites import rule_tests
 from .tree import constant
 
-__all__ = ["constant", "rule_tests", "test_engine", "test_frule", "test_grads", "test_rrule", "test_scalar"]
+__all__ = [
+    "constant",
+    "rule_tests",
+    "test_bridge",
+    "test_engine",
+    "test_frule",
+    "test_grads",
+    "test_rrule",
+    "test_scalar",
+]

@@ -1,9 +1,10 @@
-"""The four engines behind one interface, which takes and returns NumPy arrays.
+"""The engines behind one interface, which takes and returns NumPy arrays.
 
 `f` takes the engine's arrays. For `grad` and `hessian` it returns a real scalar.
 """
 
 import functools
+import types
 
 import numpy as np
 import pytest
@@ -128,6 +129,98 @@ class PyTensor:
         return self.value(rows, x)
 
 
+class TensorFlow:
+    conjugates = False
+
+    def __init__(self):
+        tf = self.tf = pytest.importorskip("tensorflow")
+        self.xp = types.SimpleNamespace(**vars(tf.math), argsort=tf.argsort, sum=tf.reduce_sum, asarray=tf.constant)
+        self.xp.roll = lambda x, shift: tf.roll(x, shift, 0)
+
+    def run(self, f, *xs):
+        return self.tf.nest.map_structure(np.asarray, f(*map(self.tf.constant, arrays(xs))))
+
+    def value(self, f, *xs):
+        return self.run(f, *xs)
+
+    def gradients(self, f, *xs):
+        with self.tf.GradientTape() as tape:
+            tape.watch(xs)
+            y = f(*xs)
+        return [self.tf.convert_to_tensor(dx) for dx in tape.gradient(y, xs, unconnected_gradients="zero")]
+
+    def grad(self, f, *xs):
+        return self.run(functools.partial(self.gradients, f), *xs)
+
+    def jvp(self, f, xs, dxs):
+        def pushed(*both):
+            with self.tf.autodiff.ForwardAccumulator(both[: len(xs)], both[len(xs) :]) as accumulator:
+                y = f(*both[: len(xs)])
+            return accumulator.jvp(y)
+
+        return self.run(pushed, *xs, *dxs)
+
+    def hessian(self, f, x):
+        def rows(x):
+            return [self.gradients(lambda x, i=i: self.gradients(f, x)[0][i], x)[0] for i in range(x.shape[0])]
+
+        return np.array(self.run(rows, x))
+
+
+class TensorFlowGraph(TensorFlow):
+    def run(self, f, *xs):
+        return super().run(self.tf.function(f, autograph=False), *xs)
+
+
+class Mlx:
+    conjugates = False
+
+    def __init__(self):
+        self.xp = pytest.importorskip("mlx.core")
+        self.xp.set_default_device(self.xp.cpu)  # only it has float64
+
+    def inputs(self, xs):
+        return [self.xp.array(x, self.xp.float64 if x.dtype == float else None) for x in arrays(xs)]
+
+    def value(self, f, *xs):
+        return np.array(f(*self.inputs(xs)))
+
+    def grad(self, f, *xs):
+        return [np.array(dx) for dx in self.xp.grad(lambda xs: f(*xs))(self.inputs(xs))]
+
+    def jvp(self, f, xs, dxs):
+        return np.array(self.xp.jvp(f, self.inputs(xs), self.inputs(dxs))[1][0])
+
+    def hessian(self, f, x):
+        return np.array([self.grad(lambda x, i=i: self.xp.grad(f)(x)[i], x)[0] for i in range(len(x))])
+
+
+class CasADi:
+    def __init__(self):
+        self.xp = pytest.importorskip("casadi")
+
+    def run(self, build, *xs):
+        variables = [self.xp.MX.sym("x", np.size(x)) for x in xs]
+        return [y.full() for y in self.xp.Function("f", variables, build(*variables)).call(arrays(xs))]
+
+    def value(self, f, *xs):
+        return self.run(lambda *vs: [f(*vs)], *xs)[0].squeeze()
+
+    def grad(self, f, *xs):
+        def gradients(*vs):
+            y = f(*vs)
+            return [self.xp.gradient(y, v) for v in vs]
+
+        return [dx.reshape(np.shape(x)) for dx, x in zip(self.run(gradients, *xs), xs)]
+
+    def jvp(self, f, xs, dxs):
+        n, join = len(xs), self.xp.vcat
+        return self.value(lambda *vs: self.xp.jtimes(f(*vs[:n]), join(vs[:n]), join(vs[n:])), *xs, *dxs)
+
+    def hessian(self, f, x):
+        return self.value(lambda v: self.xp.hessian(f(v), v)[0], x)
+
+
 ENGINES = {
     "torch": Torch,
     "torch.func": TorchFunc,
@@ -138,15 +231,20 @@ ENGINES = {
 }
 
 
+# These have no `.sum()`, or no complex128, so they meet the conformance test and those that name them.
+OTHERS = {"tensorflow": TensorFlow, "tf.function": TensorFlowGraph, "mlx": Mlx, "casadi": CasADi}
+
+
 def among(*names):
     """Parametrise a test's `engine`."""
     return pytest.mark.parametrize("engine", names, indirect=True)
 
 
 but_pytensor = among(*(name for name in ENGINES if name != "pytensor"))
+everywhere = among(*ENGINES, *OTHERS)
 natively = among("torch", "torch.func", "jax", "jax.jit")
 
 
 @functools.cache
 def engine_named(name):
-    return ENGINES[name]()
+    return (ENGINES | OTHERS)[name]()

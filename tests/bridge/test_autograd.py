@@ -51,5 +51,4 @@ def test_an_argument_that_is_written_to_before_the_backward_pass():
     pullbacks = [autograd.make_vjp(cr.primitive(np.square))(x)[0] for x in (small, large)]
     small[1] = large[1] = 2
     assert_allclose(pullbacks[0](np.ones(3)), 2)
-    with pytest.raises(cr.DifferentiationError, match="changed in place"):
-        pullbacks[1](large)
+    assert_allclose(pullbacks[1](np.ones(40_000)), 2)

@@ -1,9 +1,10 @@
 """What must hold in each engine alike."""
 
 import math
-import runpy
+import subprocess
 import sys
 import types
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -371,12 +372,11 @@ def test_state_that_changes_while_a_program_is_built(engine):
         engine.value(f, X)
 
 
-@pytest.mark.filterwarnings("ignore:.*found in sys.modules")
-@pytest.mark.parametrize("name", ["torch", "jax", "autograd", "pytensor"])
-def test_a_missing_engine_names_its_extra(name, monkeypatch):
-    monkeypatch.setitem(sys.modules, name, None)
-    with pytest.raises(ImportError, match=rf'pip install "chainrules\[{name}\]"'):
-        runpy.run_module(f"chainrules.bridge.{name}")
+@pytest.mark.parametrize("name", ["torch", "jax", "autograd", "pytensor", "tensorflow", "mlx", "casadi"])
+def test_a_missing_engine_names_its_extra(name):
+    code = f"import sys; sys.modules[{name!r}] = None; import chainrules.bridge.{name}"
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=Path(cr.__file__).parents[1])
+    assert f'pip install "chainrules[{name}]"' in run.stderr
 
 
 def test_a_sparse_constant_may_change_after_the_call(engine):

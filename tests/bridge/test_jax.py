@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import chainrules as cr
 from chainrules import NoTangent
-from chainrules.bridge import tickets
+from chainrules.bridge.kit import residuals
 from tests.bridge.functions import CURVE, SLOPE, V, X, counted, growth, loss
 
 jax = pytest.importorskip("jax")
@@ -99,7 +99,7 @@ def test_an_eager_gradient_infers_no_shape():
 
 
 def live_pullbacks():
-    return sum(record().pullback is not None for record in list(tickets._records.values()))
+    return sum(record().pullback is not None for record in list(residuals._alive.values()))
 
 
 def test_the_body_runs_once_for_each_step_and_nothing_is_left_behind():
@@ -129,7 +129,7 @@ def test_the_body_runs_once_for_each_step_and_nothing_is_left_behind():
 
 
 def test_pullbacks_that_wait_too_long_are_made_again(monkeypatch):
-    monkeypatch.setattr(tickets, "WAITING_LIMIT", 1)
+    monkeypatch.setattr(residuals, "WAITING_LIMIT", 1)
     solver, log = counted()
     dx = jax.jit(jax.grad(lambda x: jax.lax.map(lambda row: solver(row, 2.0), x).sum()))(jnp.stack([X] * 3))
     assert_allclose(dx, [SLOPE] * 3)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import chainrules as cr
 from chainrules import NoTangent
-from tests.bridge.functions import CURVE, SLOPE, V, X, counted, growth, loss
+from tests.bridge.functions import CURVE, SLOPE, V, X, counted, growth
 
 torch = pytest.importorskip("torch")
 func = torch.func
@@ -104,14 +104,20 @@ def test_grad_mode_is_as_it_was_after_an_error():
         assert not torch.is_grad_enabled()
 
 
-@both_kinds
-@pytest.mark.parametrize("written", ["input", "result"])
+@pytest.mark.parametrize(("f", "written"), [(growth, "input"), (native_growth, "input"), (native_growth, "result")])
 def test_a_write_after_the_call_is_an_error(f, written):
     x = leaf(X) * 1
     y = f(x)
     (x if written == "input" else y).mul_(2)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
+
+
+def test_the_result_of_numpy_code_may_be_written_to():
+    x = leaf(X)
+    (slope,) = torch.autograd.grad(growth(x).mul_(3).sum(), x, create_graph=True)
+    slope.sum().backward()
+    assert_allclose([slope.detach(), x.grad], [3 * SLOPE] * 2)
 
 
 def test_a_write_to_a_large_constant_is_an_error():
@@ -127,8 +133,8 @@ def test_a_write_to_a_large_tensor_that_pytorch_does_not_see(written):
     x = leaf(np.ones(40_000))
     y = cr.primitive(np.exp)(x)
     (x if written == "input" else y).data[7] = 2
-    with pytest.raises(cr.DifferentiationError, match="changed in place"):
-        y.sum().backward()
+    y.sum().backward()
+    assert_allclose(x.grad, np.e)
 
 
 @pytest.mark.parametrize("written", ["state", "input"])
@@ -202,32 +208,6 @@ def test_checkpoint_and_hooks_on_saved_tensors(f):
     assert_allclose(x.grad, 2 * SLOPE)
 
 
-def test_under_torch_compile():
-    x = leaf(X)
-    torch.compile(lambda x: loss(x * 1) * 2, backend="aot_eager")(x).backward()
-    assert_allclose(x.grad, 2 * SLOPE)
-    torch.compile(lambda x: loss(x).backward(), backend="eager")(x)
-    assert_allclose(x.grad, 3 * SLOPE)
-    assert_allclose(torch.compile(func.grad(loss), backend="aot_eager")(x.detach()), SLOPE)
-
-
-@pytest.mark.filterwarnings("ignore:Attempted to insert a get_attr")
-def test_graph_capture_is_right_or_an_error():
-    x, v = torch.tensor(X), torch.tensor(V)
-    assert_allclose(func.linearize(native_growth, x)[1](v), SLOPE * V)
-    with pytest.raises(cr.DifferentiationError, match="can't record"):
-        func.linearize(growth, x)
-    with pytest.raises(cr.DifferentiationError, match=r"torch\.fx\.wrap"):
-        torch.fx.symbolic_trace(loss)
-
-
-def test_a_rule_for_tensors_needs_native():
-    f = cr.primitive(lambda x: x * 2)
-    cr.rrule.register(f, torch.Tensor)(lambda f, x: (f(x), lambda dy: (NoTangent(), dy)))
-    with pytest.raises(cr.RuleError, match="native=True"):
-        f(leaf(X))
-
-
 def test_a_native_body_may_differentiate_and_read_constants():
     scale = torch.tensor(V)
     f = cr.primitive(lambda x: scale * func.grad(lambda z: z.sin().sum())(x), native=True)
@@ -245,7 +225,7 @@ def test_a_method_of_a_module():
         def forward(self, x):
             return np.asarray(self.gain) * x if isinstance(self.gain, torch.Tensor) else self.gain * x
 
-    with pytest.raises(RuntimeError, match="requires grad"):
+    with pytest.raises(cr.TracerError, match="register_struct"):
         Scale()(torch.ones(3))
     cr.register_struct(Scale, ["gain"])
     model = Scale()

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import itertools
+import sys
 from collections.abc import Callable
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from numpy import ndarray
 
+from .. import hooks
 from ..errors import TracerError, name_of, user_line
 from ..values.aliases import Arguments, Function, Keywords, Value
 from ..values.arrays import TracerBase
@@ -74,6 +76,8 @@ class Primitive(PrimitiveBase, Generic[P, R]):
             if (type(x) is not ndarray or x.dtype.hasobject) and type(x) not in ATOMS:
                 if len(inputs) == 1 and isinstance(x, TracerBase):
                     return x.process(self, args, kwargs)  # type: ignore[attr-defined, no-any-return]
+                if "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+                    return hooks.in_torch_compile(self, args, kwargs)  # type: ignore[return-value]
                 if found := traced_in(inputs):
                     if self.reflected is not None:
                         return hand_over(found, self.reflected, args[::-1], kwargs)

@@ -169,11 +169,17 @@ def _unended() -> Registry:
     return registry
 
 
+rule_watchers: list[Callable[[Rule], None]] = []
+"""They hear of each new rule, for engines that cache what they have compiled."""
+
+
 def add_rule(rule: Rule) -> None:
     """A shipped rule goes to the lowest layer, even if its module is first imported inside a scope."""
     with LOCK:
         (_shipped if rule.shipped else _unended().layers[0]).add(rule)
         forget_choices()
+    for watch in rule_watchers:
+        watch(rule)
 
 
 @contextlib.contextmanager

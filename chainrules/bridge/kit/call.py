@@ -2,67 +2,50 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy import asarray, ndarray
 
-from ..core.authoring.transposition import UntraceableRuleError
-from ..core.dispatch.interception import ATOMS
-from ..core.dispatch.primitive import Primitive
-from ..core.dispatch.registry import Registry, in_force, registry_in_force
-from ..core.dispatch.rule import REVERSE, Match
-from ..core.dispatch.rule_results import project_input
-from ..core.errors import DifferentiationError, name_of
-from ..core.tangent import part_at
-from ..core.values.aliases import Arguments, Keywords
-from ..core.values.arrays import Spec
-from ..core.values.parameters import by_position
-from ..core.values.structs import struct_of
-from ..core.values.trees import Path, map_leaves
-from ..core.values.variables import assigned_variables
-from ..core.zeros import AbstractZero, NotImplementedTangent
-from ..tracing.constants import COPY_LIMIT, Guard
-from ..tracing.inputs import Inputs
-from .operations import Arrays, Flat, FlatPullback, Indices, Operation, Parts, Recording
+from ...core.authoring.linear import LinearRule
+from ...core.authoring.transposition import UntraceableRuleError
+from ...core.dispatch.interception import ATOMS
+from ...core.dispatch.primitive import Primitive
+from ...core.dispatch.registry import Registry, in_force, registry_in_force
+from ...core.dispatch.rule import REVERSE, Match
+from ...core.dispatch.rule_results import project_input
+from ...core.errors import DifferentiationError, name_of
+from ...core.tangent import part_at
+from ...core.values.aliases import AnyTangent, Arguments, Array, Function, Keywords, Value
+from ...core.values.arrays import Spec
+from ...core.values.structs import struct_of
+from ...core.values.trees import Path, map_leaves
+from ...core.values.variables import assigned_variables
+from ...core.zeros import AbstractZero, NotImplementedTangent
+from ...tracing.constants import Guard
+from ...tracing.inputs import Inputs
+from ...tracing.templates import extract, insert
+from . import residuals
+from .mapping import Mapped
+from .operations import Arrays, Flat, FlatPullback, Indices, Operation, Parts
+from .recording import Recording
+
+if TYPE_CHECKING:
+    from .bridge import Bridge
 
 _FUNCTIONS: Any = struct_of(FunctionType)
-_SCALAR_FORMS: tuple[Callable[[Any], Any], ...] = (lambda x: x, lambda x: x.item(), asarray)
+_SCALAR_FORMS: tuple[Callable[[Array], Array], ...] = (lambda x: x, lambda x: x.item(), asarray)
 
 
-class Slot(int):
-    """Stands in a struct for the array at this position of a flat list."""
-
-
-def extract(x: Any, belongs: Callable[[Any], bool], arrays: list[Any]) -> tuple[Any, list[Path]]:
-    """Move the leaves of `x` that belong to the end of `arrays`. Returns `x` with slots for them, and their paths."""
-    paths = []
-
-    def visit(path: Path, leaf: Any) -> Any:
-        if not belongs(leaf):
-            return leaf
-        paths.append(path)
-        arrays.append(leaf)
-        return Slot(len(arrays) - 1)
-
-    return map_leaves(visit, x, acyclic=True), paths
-
-
-def insert(template: Any, arrays: Arrays) -> Any:
-    """The inverse of `extract`."""
-    if type(template) is Slot:
-        return arrays[template]
-    return map_leaves(lambda path, leaf: arrays[leaf] if type(leaf) is Slot else leaf, template)
-
-
-def detached(x: Any, cls: Any, detach: Callable[[Any], Any]) -> Any:
+def detached(x: Value, cls: tuple[type, ...], detach: Callable[[Array], Array]) -> Value:
     """`ignore_derivatives` in an engine whose arrays are instances of `cls`."""
     return map_leaves(lambda path, leaf: detach(leaf) if isinstance(leaf, cls) else leaf, x)
 
 
-def scalar_forms(registry: Registry, f: Primitive[..., Any], xs: Arrays, scalars: list[int]) -> Iterator[list[Any]]:
+def scalar_forms(registry: Registry, f: Primitive[..., Any], xs: Arrays, scalars: list[int]) -> Iterator[list[Array]]:
     """`xs`, with the NumPy scalars at these positions as they are, as Python numbers or as 0-d arrays.
 
     Engines have one kind of scalar, and NumPy code has these three. A rule for any of them must not be bypassed.
@@ -75,7 +58,7 @@ def scalar_forms(registry: Registry, f: Primitive[..., Any], xs: Arrays, scalars
             yield [changed.get(n, x) for n, x in enumerate(xs)]
 
 
-def _copied(x: Any, guard: Guard | None) -> Any:
+def _copied(x: Value, guard: Guard | None) -> Value:
     """With a guard, `x` as it is now, whatever the caller does later; without, an `x` that the body may overwrite."""
     inputs = Inputs(None, False, guard is None, guard)  # type: ignore[arg-type]
     inputs.add(x)
@@ -83,31 +66,32 @@ def _copied(x: Any, guard: Guard | None) -> Any:
 
 
 class Call(Operation):
-    """A bridge makes one, has it `take` the arguments, binds it, and `insert`s the arrays it gets into `result`.
+    """The bridge has it `take` the arguments, binds it, and `insert`s the arrays that it gets into `result`.
 
     The subclasses `HostCall` and `NativeCall` say how to compute and differentiate on one kind of array.
     """
 
     native = False
-    mutable = False
-    """Whether the engine's memory can be written to, unknown to it, between the forward and backward passes."""
     guard: Guard | None = None
     """Protects the NumPy arrays among the arguments, which are constants, against later changes."""
-    captured: Mapping[str, Any] | None = None
+    captured: Mapping[str, Value] | None = None
     """What the body's closure held at the call."""
-    result: Any = None
+    result: Value = None
     """The result with slots for its arrays, once it has been computed or inferred."""
     paths: list[Path] | None = None
     """Where those slots are."""
-    known_specs: tuple[Any, list[Spec]] | None = None
+    known_specs: tuple[object, list[Spec]] | None = None
     """The shapes and dtypes of the last inputs that were seen, and those of their results."""
+    last_run: tuple[bytes, Arrays] | None = None
+    """The key and digests of the last recording. They still check a rerun if the engine kept only a copy of the key."""
+    context: Value = None
 
-    def __init__(self, f: Primitive[..., Any]) -> None:
-        self.f, self.registry = f, registry_in_force()
+    def __init__(self, f: Primitive[..., Any], bridge: Bridge) -> None:
+        self.f, self.bridge, self.registry = f, bridge, registry_in_force()
         if type(f.body) is FunctionType and f.body.__closure__:
             self.captured = _FUNCTIONS.fields(f.body)
 
-    def _restore_closure(self, captured: Mapping[str, Any]) -> None:
+    def _restore_closure(self, captured: Mapping[str, Value]) -> None:
         """The body may run long after the call, when a loop has moved on and rebound the variables that it reads."""
         body = self.f.body
         now = _FUNCTIONS.fields(body)
@@ -123,17 +107,20 @@ class Call(Operation):
     def call(self) -> Call:  # type: ignore[override]  # an attribute would be a cycle, and delay freeing constants
         return self
 
-    def take(self, args: Arguments, kwargs: Keywords, cls: Any, guard: Callable[[], Guard] | None) -> list[Any]:
-        """Close over the arguments, and return the instances of `cls` among them. A `guard` protects the others."""
-        if kwargs:
-            args, kwargs = by_position(self.f, args, kwargs)
+    @functools.cached_property
+    def scale(self) -> residuals.Scale:
+        return residuals.Scale()
+
+    def take(self, args: Arguments, kwargs: Keywords, guard: Callable[[], Guard] | None) -> list[Array]:
+        """Close over the arguments, and return the engine's arrays among them. A `guard` protects the others."""
+        cls = self.bridge.arrays
         self.keywords = tuple(kwargs)
         self.template = template = [*args, *kwargs.values()]
         self.places: list[tuple[int, Path]] = []
         """For each input: the argument that it lies in, and its path there."""
         self.compound: list[int] = []
         """The arguments that are structs or NumPy arrays, and so are copied for each run."""
-        arrays: list[Any] = []
+        arrays: list[Array] = []
         for i, x in enumerate(template):
             if type(x) in ATOMS:
                 continue
@@ -149,6 +136,8 @@ class Call(Operation):
                 self.guard = self.guard or guard()
                 template[i] = _copied(template[i], self.guard)
         self.arity = self.linear_from = len(arrays)
+        arrays = [self.bridge.adopt(self, x) for x in arrays]
+        self.context = self.bridge.context(self.native, arrays)
         return arrays
 
     def fill(self, xs: Arrays) -> tuple[Arguments, Keywords]:
@@ -166,7 +155,7 @@ class Call(Operation):
         count = len(values) - len(self.keywords)
         return tuple(values[:count]), dict(zip(self.keywords, values[count:]))
 
-    def note_result(self, template: Any, paths: list[Path]) -> None:
+    def note_result(self, template: Value, paths: list[Path]) -> None:
         """Keep the structure of the first result, and require it of later ones."""
         if self.paths is None:
             self.result, self.paths = template, paths
@@ -181,10 +170,10 @@ class Call(Operation):
             self.note_specs(inputs, self.infer_specs(inputs))
         return self.known_specs[1]  # type: ignore[index]
 
-    def note_specs(self, xs: Arrays, ys: Arrays) -> None:
-        self.known_specs = [(x.shape, x.dtype) for x in xs], [Spec(y.shape, y.dtype) for y in ys]
+    def note_specs(self, inputs: Sequence[Spec], results: Sequence[Spec]) -> None:
+        self.known_specs = [(x.shape, x.dtype) for x in inputs], [Spec(y.shape, y.dtype) for y in results]
 
-    def gather(self, match: Match, values: Arrays, entries: Any, wanted: Indices) -> list[Any]:
+    def gather(self, match: Match, values: Arrays, entries: Sequence[AnyTangent], wanted: Indices) -> list[Array]:
         """The cotangents of the wanted inputs, or None for zeros, from a pullback's entries. It forces only those."""
         found, projected = [], {}
         for n in wanted:
@@ -206,7 +195,7 @@ class Call(Operation):
     def recording(self, wanted: Indices) -> Operation:
         return Recording(self, wanted)
 
-    def in_scope(self, compute: Callable[..., Any], *args: Any) -> Any:
+    def in_scope(self, compute: Function, *args: Value) -> Value:
         """Run under the rules that were in force at the call."""
         with in_force(self.registry):
             return compute(*args)
@@ -216,72 +205,85 @@ class Call(Operation):
         if self.guard is not None:
             self.guard.verify()
 
-    def record(self, xs: Arrays, wanted: Indices) -> tuple[list[Any], FlatPullback | None]:
-        """The results for concrete arrays, and a pullback for `pull`, if one can be had."""
+    def over_rows(self, op: Operation, size: int, batched: Sequence[bool], axis_name: Hashable) -> Operation:
+        return Mapped(op, size, batched, (), axis_name)
+
+    def is_linear(self, wanted: Indices, inputs: Sequence[Spec]) -> bool:
+        match = self.in_scope(self.match_for, inputs)
+        return bool(match) and isinstance(match.rule, LinearRule) and all(self.places[n][0] == 0 for n in wanted)
+
+    def leave(self, left: residuals.Residuals) -> residuals.Key:
+        return residuals.issue(left)
+
+    def residuals_under(self, key: Array) -> residuals.Residuals | None:
+        raise NotImplementedError
+
+    def record(self, op: Operation, xs: Arrays, wanted: Indices) -> tuple[list[Array], FlatPullback | None]:
+        """The results of `op`, this call or a map of it; and a pullback for `pull`, if one can be had."""
         pullback = None
 
-        def compute(lent: Arrays) -> list[Any]:
+        def compute(lent: Arrays) -> list[Array]:
             nonlocal pullback
             try:
-                ys, pullback = self.reverse(self, lent, wanted)
+                ys, pullback = self.reverse(op, lent, wanted)
             except UntraceableRuleError:  # only forward mode may be meant; if not, the backward pass raises this again
-                return self.apply(lent)
+                return op.apply(lent)
             return ys
 
-        ys = self.run(Recording.kind, compute if wanted else self.apply, xs)
-        for x in (*xs, *ys) if self.mutable and pullback else ():
-            if x.nbytes > COPY_LIMIT:
-                return ys, _watching((*xs, *ys), pullback)
-        return ys, pullback
+        return self.run(compute if wanted else op.apply, xs), pullback
 
     # What a subclass defines.
 
-    def run(self, kind: str, compute: Flat, xs: Arrays) -> list[Any]:
+    def run(self, compute: Flat, xs: Arrays) -> list[Array]:
         """`compute(xs)`, between the engine's arrays and those of the body. `xs` begins with the call's inputs."""
         raise NotImplementedError
 
-    def pull(self, pullback: FlatPullback, given: Indices, dys: Arrays, wanted: Indices) -> list[Any] | None:
-        """The cotangents that a recorded pullback gives; None if it must be recorded again."""
+    def pull(self, pullback: FlatPullback, given: Indices, dys: Arrays, wanted: Indices) -> list[Array]:
+        """The cotangents that a recorded pullback gives."""
         raise NotImplementedError
 
-    def reverse(self, op: Operation, xs: Arrays, wanted: Indices) -> tuple[list[Any], FlatPullback]:
+    def witness(self, op: Operation, xs: Arrays, ys: Arrays, is_repeat: bool) -> Arrays:
+        """What a later run is compared with, for each result. If this run repeats an earlier one, it must agree."""
+        raise NotImplementedError
+
+    def reproduces(self, digests: Arrays, ys: Arrays) -> bool:
+        """Whether the results of a later run agree with what `witness` gave."""
+        raise NotImplementedError
+
+    def verify_unchanged(self) -> None:
+        """Raise if the body has become another function between the call and the compiled code's first run."""
+
+    def takes_batches(self, inputs: Sequence[Spec]) -> bool:
+        """Whether one run of the body can serve many rows like these."""
+        return False
+
+    def match_for(self, inputs: Sequence[Spec]) -> Match | None:
+        raise NotImplementedError
+
+    def reverse(self, op: Operation, xs: Arrays, wanted: Indices) -> tuple[list[Array], FlatPullback]:
         """The results of `op`, which is this call or one of its derivatives, and its pullback."""
         raise NotImplementedError
 
-    def forward(self, op: Operation, xs: Arrays, tangents: Parts, results: Indices) -> tuple[list[Any], list[Any]]:
+    def forward(self, op: Operation, xs: Arrays, tangents: Parts, results: Indices) -> tuple[list[Array], list[Array]]:
         """The results of `op`, and the dense tangents of those at the positions `results`."""
         raise NotImplementedError
 
     def infer_specs(self, inputs: Sequence[Spec]) -> list[Spec]:
         raise NotImplementedError
 
-    def map(self, apply: Flat, batched: tuple[bool, ...], xs: Arrays) -> list[Any]:
-        """`apply` for each row, in a way that can be traced. Only native calls need it."""
+    def map(self, apply: Flat, batched: tuple[bool, ...], xs: Arrays, size: int, axis_name: Hashable) -> list[Array]:
+        """`apply` for each row, in a way that can be traced."""
         raise NotImplementedError
 
 
-def _watching(arrays: Arrays, pullback: Any) -> FlatPullback:
-    """Large arrays are not copied, so `pullback` may share their memory. This one raises if they have changed."""
-    guard = Guard()
-    for x in arrays:
-        if x.nbytes > COPY_LIMIT:
-            guard.watch(x)
-
-    def watching_pullback(dys: Parts, wanted: Indices) -> list[Any]:
-        guard.verify()
-        return pullback(dys, wanted)
-
-    return watching_pullback
-
-
-def needed(t: Any) -> Any:
+def needed(t: AnyTangent) -> AnyTangent:
     """A forced tangent whose value is needed; None for a zero."""
     if isinstance(t, NotImplementedTangent):
         t.fail()
     return None if isinstance(t, AbstractZero) else t
 
 
-def _texts(template: Any) -> list[Any]:
-    found: list[Any] = []
+def _texts(template: Value) -> list[Array]:
+    found: list[Array] = []
     extract(template, lambda leaf: isinstance(leaf, (str, bytes)), found)
     return found

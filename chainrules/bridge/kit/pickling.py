@@ -7,10 +7,10 @@ import importlib
 import sys
 from typing import Any
 
-from ..core.dispatch.primitive import Primitive
-from ..core.dispatch.registry import GLOBAL, Layer, Registry, in_force
-from ..core.dispatch.rule import Rule
-from ..core.errors import RuleError, name_of
+from ...core.dispatch.primitive import Primitive
+from ...core.dispatch.registry import GLOBAL, Layer, Registry, in_force
+from ...core.dispatch.rule import Rule
+from ...core.errors import RuleError, name_of
 
 Description = tuple[list[Layer], set[tuple[str, str, str]]]
 """The layers of the rule scopes, whole; and for each global rule, its function's name, its direction and its module."""

@@ -5,31 +5,36 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from ..core.errors import DifferentiationError, name_of, user_line
-from ..core.values.arrays import Spec
-from ..core.values.structs import struct_of
-from ..core.values.trees import leaves
-from .operations import Arrays, Flat
-from .reruns import excerpt
+from ...core.dispatch.primitive import Primitive
+from ...core.errors import DifferentiationError, name_of, user_line
+from ...core.values.aliases import Arguments, Array, DType, Keywords, NDArray, Shape, Value
+from ...core.values.arrays import Spec
+from ...core.values.structs import struct_of
+from ...core.values.trees import leaves
+from .reruns import digests
+
+if TYPE_CHECKING:
+    from .operations import Arrays, Flat
 
 _GUESSES = 64
 _DECLARE = "Declare it: @chainrules.primitive(out=lambda x: (x.shape, x.dtype))."
 
 
-def _placeholder(shape: Any, dtype: Any) -> Any:
+def placeholder(shape: Shape, dtype: DTypeLike) -> NDArray:
     """An array that takes no memory."""
     return np.broadcast_to(np.zeros((), dtype), shape)
 
 
-def _as_result(declared: Any) -> Any:
+def _as_result(declared: Value) -> Value:
     if hasattr(declared, "shape") and hasattr(declared, "dtype"):
-        return _placeholder(declared.shape, declared.dtype)
+        return placeholder(declared.shape, declared.dtype)
     if type(declared) is tuple and len(declared) == 2 and isinstance(declared[1], (type, str, np.dtype)):
-        return _placeholder(*declared)
+        return placeholder(*declared)
     if declared is None or isinstance(declared, str):
         return declared
     struct = struct_of(type(declared))  # type: ignore[arg-type]
@@ -38,7 +43,7 @@ def _as_result(declared: Any) -> Any:
     return struct.replace(declared, {key: _as_result(part) for key, part in struct.fields(declared).items()})
 
 
-def declared_result(f: Any, args: Any, kwargs: Any) -> Any:
+def declared_result(f: Primitive[..., Any], args: Arguments, kwargs: Keywords) -> Value:
     """What `f.out` says of the result, as a struct of arrays that take no memory."""
     declared = f.out(*args, **kwargs) if callable(f.out) and not isinstance(f.out, type) else f.out
     try:
@@ -50,7 +55,7 @@ def declared_result(f: Any, args: Any, kwargs: Any) -> Any:
         ) from None
 
 
-def require_fit(f: Any, ys: Arrays, specs: Sequence[Any]) -> None:
+def require_fit(f: Primitive[..., Any], ys: Arrays, specs: Sequence[Spec]) -> None:
     """A length of None in a spec fits any."""
     for y, spec in zip(ys, specs):
         fits = y.shape == spec.shape or (
@@ -68,13 +73,18 @@ def require_fit(f: Any, ys: Arrays, specs: Sequence[Any]) -> None:
             )
 
 
-def conform(f: Any, ys: Arrays, specs: Sequence[Any]) -> list[Any]:
+def conform(f: Primitive[..., Any], ys: Arrays, specs: Sequence[Spec]) -> list[Array]:
     """The results in the dtypes that the engine was promised. It raises if they don't fit."""
+    for y, spec in zip(ys, specs):
+        if y.dtype != spec.dtype or (y.shape != spec.shape and spec.shape != (None,) * y.ndim):
+            break
+    else:
+        return list(ys)
     require_fit(f, ys, specs)
     return [y if y.dtype == spec.dtype else y.astype(spec.dtype) for y, spec in zip(ys, specs)]
 
 
-def _sample(shape: tuple[int, ...], dtype: np.dtype[Any], attempt: int) -> Any:
+def _sample(shape: tuple[int, ...], dtype: DType, attempt: int) -> NDArray:
     """Values that most functions accept: increasing and in (0, 1) or above 1; positive definite if square."""
     if dtype.kind not in "fc":
         return np.full(shape, 1 - attempt, dtype)
@@ -85,13 +95,13 @@ def _sample(shape: tuple[int, ...], dtype: np.dtype[Any], attempt: int) -> Any:
 
 
 class Trial(NamedTuple):
-    """A run on sample values of these shapes and dtypes, and excerpts of what it gave."""
+    """A run on sample values of these shapes and dtypes, and digests of what it gave."""
 
     inputs: list[Spec]
     attempt: int
-    excerpts: Arrays = ()
+    digests: Arrays = ()
 
-    def run(self, evaluate: Flat) -> list[Any]:
+    def run(self, evaluate: Flat) -> list[Array]:
         with np.errstate(all="ignore"):
             return evaluate([_sample(x.shape, x.dtype, self.attempt) for x in self.inputs])
 
@@ -102,10 +112,10 @@ def _filled_in(inputs: Sequence[Spec], lengths: Iterable[int]) -> list[Spec]:
     return [Spec(tuple(next(filling) if n is None else n for n in x.shape), x.dtype) for x in inputs]
 
 
-def _guesses(inputs: Sequence[Spec], constants: Any) -> Iterator[tuple[int, ...]]:
+def _guesses(inputs: Sequence[Spec], constants: Value) -> Iterator[tuple[int, ...]]:
     """Values for the unknown lengths: first all alike, then mixes of the lengths of the other arrays."""
     unknown = sum(x.shape.count(None) for x in inputs)  # type: ignore[arg-type]
-    seen: list[Any] = [*inputs, *(leaf for _, leaf in leaves(constants) if isinstance(leaf, np.ndarray))]
+    seen: list[Array] = [*inputs, *(leaf for _, leaf in leaves(constants) if isinstance(leaf, np.ndarray))]
     lengths = sorted({n for x in seen for n in x.shape if n and n > 1} | {2, 3}, key=lambda n: (n != 3, n))
     guesses = itertools.chain(((n,) * unknown for n in lengths), itertools.product(lengths, repeat=unknown))
     for guess in dict.fromkeys(itertools.islice(guesses, _GUESSES)):
@@ -113,7 +123,7 @@ def _guesses(inputs: Sequence[Spec], constants: Any) -> Iterator[tuple[int, ...]
             yield guess
 
 
-def infer(f: Any, evaluate: Flat, inputs: Sequence[Spec], constants: Any) -> tuple[list[Spec], Trial]:
+def infer(f: Primitive[..., Any], evaluate: Flat, inputs: Sequence[Spec], constants: Value) -> tuple[list[Spec], Trial]:
     """The specs of what `evaluate` gives on sample values, and the run that found them."""
     failure = None
     for guess, attempt in itertools.product(_guesses(inputs, constants), range(2)):
@@ -129,7 +139,7 @@ def infer(f: Any, evaluate: Flat, inputs: Sequence[Spec], constants: Any) -> tup
             specs = _open_specs(evaluate, ys, Trial(_filled_in(inputs, [11 * n for n in guess]), attempt))
         else:
             specs = [Spec(y.shape, y.dtype) for y in ys]
-        return specs, trial._replace(excerpts=list(map(excerpt, ys)))
+        return specs, trial._replace(digests=digests(ys))
     exact = all(None not in x.shape for x in inputs)
     raise DifferentiationError(
         f"the shape of the result of {name_of(f)} is needed before its arguments have values, at {user_line()}, and "

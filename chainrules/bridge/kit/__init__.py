@@ -1,0 +1,13 @@
+"""What all bridges share. In reading order:
+
+bridge          what an engine's author defines, and how a call gets from the engine's values to `bind`
+operations      functions of a flat list of arrays, whose derivatives are again such functions
+call            one call of a primitive as an operation
+host            a call that runs in NumPy
+native          a call that runs in the engine itself, which `native_bridge` describes
+residuals       how a pullback gets from the forward pass to the backward pass
+shapes          the result's shapes and dtypes, before it has been computed
+reruns          the checks that a body gives the same result when it runs again
+pickling        the rules that travel with a pickled call
+borrowing       the other way: an engine's function as a primitive
+"""

@@ -1,0 +1,73 @@
+"""Checking that a body gives the same result when it runs again.
+
+Forward mode, higher orders, checkpoints and compiled code run a body later than its call. If it draws random numbers,
+or reads a global or an object that has changed meanwhile, the derivative would be that of another function.
+"""
+
+from __future__ import annotations
+
+import collections
+import zlib
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from ...core.errors import DifferentiationError, name_of
+from ...core.values.aliases import Array, Function, NDArray
+from ...core.values.arrays import numbers_of
+from ...tracing import reruns
+
+_BLOCK = 64
+_WEIGHTS = np.linspace(0.5, 1, _BLOCK, dtype=np.float32) * (-1) ** np.arange(_BLOCK, dtype=np.float32) / 8
+_recent: collections.deque[int] = collections.deque(maxlen=4096)
+"""Hashes of the last results of any body."""
+
+
+def digest(y: NDArray) -> NDArray:
+    """A flat copy of a small array. Of a large one, a weighted sum of each block of entries."""
+    flat = y.ravel()
+    if flat.size <= 32 * _BLOCK or flat.dtype.kind not in "fc":
+        return flat[: 32 * _BLOCK].copy()
+    end = flat.size - flat.size % _BLOCK
+    with np.errstate(all="ignore"):
+        return np.concatenate([flat[:end].reshape(-1, _BLOCK) @ _WEIGHTS, flat[end:]], dtype=y.dtype)
+
+
+def digests(ys: Iterable[Array]) -> list[NDArray]:
+    return [digest(y if type(y) is np.ndarray else np.asarray(numbers_of(y))) for y in ys]
+
+
+def agree(olds: Iterable[NDArray], news: Iterable[NDArray]) -> bool:
+    """Whether the digests of floats match. The margin allows for rounding, and for a solver that starts warm."""
+    for old, new in zip(olds, news):
+        if old.dtype.kind in "fc" and old.tobytes() != new.tobytes():
+            scale = reruns.largest(old)
+            margin = 1e-4 * scale + 100 * np.finfo(old.dtype).eps * (1 + scale)
+            if not reruns.agree(old, new, 0, margin):
+                return False
+    return True
+
+
+def _hash(found: Sequence[NDArray]) -> int:
+    return hash(tuple(map(zlib.crc32, found)))  # type: ignore[arg-type]
+
+
+def note(found: Sequence[NDArray]) -> None:
+    """Remember the digests of a run that a checkpoint may repeat."""
+    _recent.append(_hash(found))
+
+
+def was_noted(found: Sequence[NDArray]) -> bool:
+    return _hash(found) in _recent.copy()
+
+
+class ChangedResultError(DifferentiationError):
+    """A body is not a function of its arguments."""
+
+
+def changed_result(f: Function, when: str) -> ChangedResultError:
+    return ChangedResultError(
+        f"{name_of(f)} gave another result when it was run again {when}. It draws random numbers, or reads something "
+        "that has changed since it was called.\nMake it depend on its arguments alone: pass it the random numbers and "
+        "the values that change, and don't write to an argument after the call."
+    )
