@@ -20,6 +20,7 @@ from ..tracing.writes import assign
 from .blocks import arranged, block_dtype, is_complex, require_one_matrix
 from .directions import Floats, Pushes, floats_of, pull_many
 from .passes import Tape
+from .sparse_jacobians import sparse_hessian, sparse_jacobian
 from .transforms import Argnums, P, Transformed, grad
 
 Blocks = dict[tuple[Path, Path], Array]
@@ -182,14 +183,21 @@ def _jacobian(how: Transformed, f: Function, args: list[Value]) -> Value:
     return arranged(how, y if how.has_aux else (y, None), args, lambda out, path: blocks[out, path])
 
 
-def jacobian(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:
+def jacobian(
+    f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False, *, sparse: bool = False
+) -> Callable[P, Any]:
     """The function that gives the Jacobian of `f`, of shape `y.shape + x.shape`, in the cheaper direction.
 
-    For structs it has the result's structure, with the argument's structure at each of its floats.
+    For structs it has the result's structure, with the argument's structure at each of its floats. With `sparse`, each
+    block is a `scipy.sparse.csr_array` of shape `(y.size, x.size)`, whose pattern is found from `f` itself.
     """
-    return Transformed(_jacobian, f, argnums, has_aux)
+    return Transformed(sparse_jacobian if sparse else _jacobian, f, argnums, has_aux)
 
 
-def hessian(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:
-    """The function that gives the Hessian of `f`: the Jacobian of its gradient."""
+def hessian(
+    f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False, *, sparse: bool = False
+) -> Callable[P, Any]:
+    """The function that gives the Hessian of `f`: the Jacobian of its gradient. `sparse` is as for `jacobian`."""
+    if sparse:
+        return Transformed(sparse_hessian, f, argnums, has_aux)
     return jacobian(grad(f, argnums, has_aux), argnums, has_aux)

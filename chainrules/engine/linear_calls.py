@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.authoring.linear import LinearRule
-from ..core.dispatch.interception import ATOMS
+from ..core.dispatch.interception import ATOMS, dispatch
 from ..core.dispatch.lookup import find
 from ..core.dispatch.registry import registry_in_force
 from ..core.dispatch.rule import REVERSE, Match
@@ -39,7 +39,7 @@ def record_linear(
     if len(wanted) != 1 or wanted[0][0]:
         return NotImplemented
     rest = trace.kept(args[1:], values[1:])
-    y = f(values[0], *rest, **kwargs)
+    y = dispatch(f, (values[0], *rest), kwargs) if trace.nested else f(values[0], *rest, **kwargs)
     result = _record(trace, match, y, (wanted[0][3], *rest), kwargs, wanted)
     if type(result) is TracedArray and type(args[0]) is TracedArray:
         return trace.note_view(result, args[0], f, (*rest,), kwargs)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..dispatch.config import RuleConfig
+from ..dispatch.interception import dispatch
 from ..dispatch.registration import register
 from ..dispatch.rule import LeftOut, Match, Rule
 from ..errors import RuleError
@@ -62,7 +63,7 @@ class LinearRule(Rule):
         def linear_pullback(dy: AnyTangent) -> list[Any]:
             return [self.transpose(dy, *rest, **options), *(LeftOut(match, i) for i in others)]
 
-        return f(*args, **kwargs), linear_pullback
+        return dispatch(f, args, kwargs), linear_pullback  # a plain array can't take a traced index itself
 
     def forward(
         self,
@@ -77,10 +78,10 @@ class LinearRule(Rule):
         for i, t in enumerate(tangents[1:], 1):
             if not is_zero(t):
                 LeftOut(match, i).fail()
-        y, dx = f(*args, **kwargs), tangents[0]
+        y, dx = dispatch(f, args, kwargs), tangents[0]
         if isinstance(dx, Symbolic) or is_zero(dx):
             return y, dx if isinstance(dx, Symbolic) else ZERO
-        dy = f(_dense(dx, args[0]), *args[1:], **kwargs)
+        dy = dispatch(f, (_dense(dx, args[0]), *args[1:]), kwargs)
         return y, NO_TANGENT if is_array(y) and not is_inexact(y) and not is_inexact(dy) else dy
 
 
