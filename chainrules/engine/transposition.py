@@ -129,7 +129,7 @@ def pull_by_transposing(
         return [_needed(part_at(dy, path)) for path, leaf in leaves(y) if is_inexact(leaf)]
 
     pushed, transpose = _traced(match, push, seeds.values(), inputs)
-    (y,) = results
+    y = results[0]  # a rule that makes object arrays is run again, to check it
 
     def transposed_pullback(dy: AnyTangent) -> list[Any]:
         parts = [part_at(dy, path) for path, leaf in leaves(y) if is_inexact(leaf)]
