@@ -1,11 +1,11 @@
 """Time and memory of a value and gradient: chainrules against autograd, PyTorch and JAX.
 
-    python benchmarks/speed.py [-k NAME] [--seconds S] [--chart FILE]
+    python benchmarks/speed.py [-k NAME] [--peers A,B] [--seconds S] [--chart FILE]
 
 Each column is a ratio, so lower is better:
 
     eager       chainrules.value_and_grad over the faster of autograd and eager PyTorch
-    compiled    chainrules.compile of it over jax.jit, whose loops are lax.fori_loop
+    compiled    chainrules.compile of it over jax.jit, whose loops are lax.fori_loop and lax.scan
     first call  the same two, for wrapping the function and calling it once, after a start-up on another function
     memory      the peak that tracemalloc sees in one eager call, over autograd's
 
@@ -22,6 +22,7 @@ if __name__ == "__main__":  # the libraries read these when they are imported
 
 import argparse
 import contextlib
+import functools
 import gc
 import statistics
 import time
@@ -48,7 +49,7 @@ PEERS = {
 
 class Engine(NamedTuple):
     value_and_grad: Callable
-    library: Library = PLAIN
+    library: Library = PLAIN._replace(scan=cr.scan, grad=cr.grad)
     convert: Callable = lambda array: array
 
     def argument(self, x):
@@ -58,7 +59,7 @@ class Engine(NamedTuple):
 def autograd_engine():
     import autograd.numpy
 
-    return Engine(autograd.value_and_grad, Library(autograd.numpy))
+    return Engine(autograd.value_and_grad, Library(autograd.numpy, grad=autograd.grad))
 
 
 def torch_engine():
@@ -74,9 +75,11 @@ def torch_engine():
 
         return both
 
-    xp = types.SimpleNamespace(**{**vars(torch), "max": torch.amax})
+    xp = types.SimpleNamespace(**{**vars(torch), "max": torch.amax, "cross": torch.linalg.cross})
     return Engine(
-        value_and_grad, Library(xp, torch.from_numpy), lambda x: torch.tensor(np.array(x), requires_grad=True)
+        value_and_grad,
+        Library(xp, torch.from_numpy, grad=torch.func.grad),
+        lambda x: torch.tensor(np.array(x), requires_grad=True),
     )
 
 
@@ -96,15 +99,16 @@ def jax_engine():
 
         return finished
 
-    library = Library(jax.numpy, jax.numpy.asarray, lambda count, body, state: jax.lax.fori_loop(0, count, body, state))
+    library = Library(jax.numpy, jax.numpy.asarray, functools.partial(jax.lax.fori_loop, 0), jax.lax.scan, jax.grad)
     return Engine(value_and_grad, library, lambda x: jax.numpy.array(np.array(x)).block_until_ready())
 
 
-def started_engines():
+def started_engines(wanted):
     engines = {"eager": Engine(cr.value_and_grad), "compiled": Engine(lambda f: cr.compile(cr.value_and_grad(f)))}
     for name, load in {"autograd": autograd_engine, "torch": torch_engine, "jax": jax_engine}.items():
         with contextlib.suppress(ImportError):
-            engines[name] = load()
+            if name in wanted:
+                engines[name] = load()
     for engine in engines.values():
         xp = engine.library.xp
         engine.value_and_grad(lambda x, xp=xp: xp.sum(xp.cos(x) / x))(engine.argument(np.ones(2)))
@@ -184,6 +188,7 @@ def draw_chart(table, means, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("-k", default="", metavar="NAME", help="only the workloads whose names hold NAME")
+    parser.add_argument("--peers", default="autograd,torch,jax", help="the engines to compare with")
     parser.add_argument("--seconds", type=float, default=0.3, help="CPU time for each engine on each workload")
     parser.add_argument("--chart", type=Path, help="where to save the chart")
     options = parser.parse_args()
@@ -191,7 +196,7 @@ def main():
     if not chosen:
         parser.error(f"the workloads are {', '.join(WORKLOADS)}")
 
-    engines, table = started_engines(), {}
+    engines, table = started_engines(options.peers.split(",")), {}
     print(f"{'':16}{'microseconds a call':>{12 * len(engines)}}{'ratios':>{12 * len(PEERS)}}")
     print(f"{'':16}" + "".join(f"{name:>12}" for name in (*engines, *PEERS)))
     for name, make in chosen.items():
@@ -201,7 +206,7 @@ def main():
     means = {column: statistics.geometric_mean(ratios) for column, ratios in columns.items()}
     print_row("geometric mean", [""] * len(engines), means)
     print_row("worst", [""] * len(engines), {column: max(ratios) for column, ratios in columns.items()})
-    if means and (options.chart or not options.k):
+    if means and (options.chart or (not options.k and len(engines) == 5)):
         draw_chart(table, means, options.chart or CHART)
 
 

@@ -16,6 +16,13 @@ def unrolled(count, body, state):
     return state
 
 
+def stepwise(step, carry, xs):
+    """A scan whose steps give no y."""
+    for t in range(len(xs)):
+        carry, _ = step(carry, xs[t])
+    return carry, None
+
+
 class Library(NamedTuple):
     xp: Any
     """NumPy, or an engine's stand-in for it."""
@@ -23,6 +30,9 @@ class Library(NamedTuple):
     """Makes a NumPy array one of the engine's constants."""
     repeat: Callable = unrolled
     """`repeat(count, body, state)` is the engine's best loop."""
+    scan: Callable = stepwise
+    grad: Callable | None = None
+    """Gives a gradient that the engine can differentiate again."""
 
 
 PLAIN = Library(np)
@@ -118,6 +128,62 @@ def heat_equation(lib, rng):
     return lambda u: xp.sum(lib.repeat(40, step, u) ** 2), normal(500)
 
 
+# Long loops, by `scan`
+
+
+@workload
+def gated_cell(lib, rng):
+    """A gated recurrent cell of 24 units, over 1,000 steps."""
+    xp, inputs, start = lib.xp, lib.data(rng.normal(size=(1000, 6))), lib.data(np.zeros(24))
+
+    def f(weights):
+        gating, mixing, bias = weights
+
+        def step(h, x):
+            gates = 1 / (1 + xp.exp(-(gating @ xp.concatenate([h, x]) + bias)))
+            candidate = xp.tanh(mixing @ xp.concatenate([gates[:24] * h, x]))
+            return h + 0.1 * gates[24:] * (candidate - h), None
+
+        return xp.sum(lib.scan(step, start, inputs)[0] ** 2)
+
+    return f, normal((48, 30), (24, 30), 48, scale=0.3)
+
+
+@workload
+def rigid_body(lib, rng):
+    """500 steps of a spinning top, by its inertia: cross products, a norm and a small solve."""
+    xp, torques = lib.xp, lib.data(rng.normal(size=(500, 3)))
+    identity, start = lib.data(np.identity(3)), (lib.data(np.array([0.3, 1.0, -0.2])), lib.data(np.array([0.0, 0, 1])))
+
+    def f(root):
+        inertia = identity + root @ root.T
+
+        def step(state, torque):
+            spin, axis = state
+            spin = spin + 0.01 * xp.linalg.solve(inertia, torque - xp.cross(spin, inertia @ spin))
+            axis = axis + 0.01 * xp.cross(spin, axis)
+            return (spin, axis / xp.linalg.norm(axis)), None
+
+        spin, axis = lib.scan(step, start, torques)[0]
+        return spin @ axis
+
+    return f, normal((3, 3), scale=0.5)
+
+
+@workload
+def inner_descent(lib, rng):
+    """A validation loss after 100 steps of gradient descent, by the penalties of the inner problem."""
+    xp, rates, start = lib.xp, lib.data(np.linspace(0.2, 0.05, 100)), lib.data(np.zeros(10))
+    design, held_out = (lib.data(rng.normal(size=(40, 10))) for _ in range(2))
+
+    def f(logs):
+        slope = lib.grad(lambda w: xp.mean(xp.log1p(xp.exp(-(design @ w)))) + xp.sum(xp.exp(logs) * w * w))
+        w = lib.scan(lambda w, rate: (w - rate * slope(w), None), start, rates)[0]
+        return xp.mean((held_out @ w - 1) ** 2)
+
+    return f, normal(10, scale=0.3)
+
+
 # Small arrays, where the cost of each call counts
 
 
@@ -186,6 +252,23 @@ def soft_k_means(lib, rng):
         return -xp.mean(log_sum_exp(xp, -distances * xp.exp(-log_widths) - 3.0 * log_widths, 1))
 
     return f, normal((8, 6), 8, scale=0.5)
+
+
+@workload
+def mixture(lib, rng):
+    """Four Gaussians with full covariances, and 500 points in 3 dimensions."""
+    xp, points, identity = lib.xp, lib.data(rng.normal(size=(500, 3))), lib.data(np.identity(3))
+
+    def f(parameters):
+        means, roots = parameters
+        scores = []
+        for k in range(4):
+            covariance, gaps = identity + roots[k] @ roots[k].T, points - means[k]
+            distances = xp.sum((gaps @ xp.linalg.inv(covariance)) * gaps, axis=1)
+            scores.append(-0.5 * (distances + xp.linalg.slogdet(covariance)[1]))
+        return -xp.mean(log_sum_exp(xp, xp.stack(scores), 0))
+
+    return f, normal((4, 3), (4, 3, 3), scale=0.5)
 
 
 @workload

@@ -5,22 +5,24 @@ from __future__ import annotations
 import functools
 import sys
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable
+from contextvars import copy_context
 from types import FunctionType, MethodType
 from typing import Generic, NamedTuple, ParamSpec, TypeVar
 
-from ..core.dispatch.registry import registry_in_force, version
+from ..core.dispatch.registry import GLOBAL, registry_in_force, version
 from ..core.errors import DifferentiationError, name_of
 from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
 from ..tracing.debugging import is_debugging
 from ..tracing.running import running_traces
 from . import backends, process, report
-from .errors import TooLongError, Unrecordable
+from .errors import FAILED, TooLongError, Unrecordable
 from .graph import nodes_in
 from .recording.record import record
+from .shortcut import shortcut
 from .signature import Key, NotPlain, Seen, describe, sameness
 from .watching import floating_point
-from .watching.watch import users_rules
+from .watching.watch import Watch, users_rules
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -29,19 +31,28 @@ MAX_SIGNATURES = 32
 MAX_RECORDINGS = 8
 """For one signature. They differ in the branches that the function took."""
 _CALLS_PER_RECORDING = 50
+_CHEAP, _MISSES_PER_RECORDING = 2000, 100
+"""Once a signature's recordings have so many operations, another branch or count of turns is recorded only after so
+many plain calls, which take about as long as that recording."""
+_NO_SHORTCUT = None, 0
 _SIGNATURES_CHANGE = "the shapes, integers or objects among its arguments keep changing"
 _READS_CHANGE = "the variables, arrays or rules that it reads keep changing. Pass such values as arguments"
 
 
 class Replay(NamedTuple):
     run: Function
-    holds: Callable[[], bool]
-    """Whether all that the function reads from outside is unchanged."""
+    watch: Watch
+    """All that the function reads from outside."""
     version: int
     """Of the registered rules."""
     sameness: list[int] | None
-    """Which arguments must be one object, or one of those `outside`. None if the function can't tell."""
-    outside: Collection[int]
+    """Which arguments must be one object, or one that it watches. None if the function can't tell."""
+    shortcut: Function | None
+    size: int
+    """The number of its operations."""
+
+    def fits(self, inputs: list[Array], seen: dict[int, Seen]) -> bool:
+        return self.sameness is None or self.sameness == sameness(_objects(inputs, seen), self.watch.reached)
 
 
 class Budget:
@@ -68,13 +79,19 @@ class Entry:
         self.last_used = 0
         self.reason = ""
         """Why the last call was not replayed, for the warning."""
+        self.last_guard: str | None = None
+        self.misses = 0
+        """The calls since the last recording that have taken other branches than all of them."""
+
+    def valid_replays(self) -> list[Replay]:
+        return [replay for replay in self.replays if replay.version == version() and replay.watch.holds()]
 
 
 class Compiled(Generic[P, R]):
     """What `compile` returns. It keeps `f`'s signature, binds as a method, and pickles if `f` does."""
 
     # Slots keep the cache out of `__dict__`, which a decorator such as functools.wraps would copy.
-    __slots__ = ("__dict__", "__weakref__", "_budget", "_calls", "_entries", "_warned")
+    __slots__ = ("__dict__", "__weakref__", "_budget", "_calls", "_entries", "_shortcut", "_warned")
     __wrapped__: Function
     __qualname__: str
 
@@ -85,8 +102,19 @@ class Compiled(Generic[P, R]):
         self._entries: dict[Key, Entry] = {}
         self._budget = Budget(4 * MAX_SIGNATURES)
         self._calls, self._warned = 0, False
+        self._shortcut: tuple[Function | None, int] = _NO_SHORTCUT
+        """That of the last replay, and the version of the rules that it is for."""
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        # With no context variable set, there is no trace, scope, `debug()` or `np.errstate` to look for.
+        quick, rules = self._shortcut
+        if quick and not kwargs and not copy_context() and rules == version():
+            try:
+                if (y := quick(args)) is not FAILED:
+                    self._calls += 1
+                    return y
+            except Exception:  # the way below deals with it
+                self._shortcut = _NO_SHORTCUT
         traces = running_traces()
         # `debug()` and an outer recording must see each operation.
         if is_debugging() or (traces and any(trace.records for trace in traces)):
@@ -108,22 +136,26 @@ class Compiled(Generic[P, R]):
         entry = self._entries.get(key)
         if entry is not None:
             entry.last_used, rules = self._calls, version()
-            for run, holds, rules_then, same, outside in entry.replays:
-                if (
-                    rules_then == rules
-                    and holds()
-                    and (same is None or same == sameness(_objects(inputs, seen), outside))
-                ):
+            for replay in entry.replays:
+                if replay.version == rules and replay.watch.holds() and replay.fits(inputs, seen):
                     try:
-                        return run(*inputs)
+                        y = replay.run(*inputs)
                     except Exception:  # a guard failed, or an operation raised an error that the function may catch
                         continue
+                    if replay.shortcut and len(entry.replays) == 1:
+                        self._shortcut = replay.shortcut, rules
+                    return y
         return self._record(key, args, kwargs, _objects(inputs, seen))
 
     def _record(self, key: Key, args: Arguments, kwargs: Keywords, objects: list[object]) -> Value:
         entry = self._entry_for(key)
         if entry is None:
             return self._run_uncompiled(_SIGNATURES_CHANGE, args, kwargs)
+        self._shortcut = _NO_SHORTCUT
+        if sum(replay.size for replay in entry.valid_replays()) > _CHEAP and entry.misses < _MISSES_PER_RECORDING:
+            entry.misses += 1
+            reason = _values_change(entry.last_guard) if entry.misses > MAX_RECORDINGS else ""
+            return self._run_uncompiled(reason, args, kwargs)
         with process.LOCK:
             busy = process.is_recording(entry)
             allowed = not busy and entry.budget.take(self._calls)
@@ -152,10 +184,13 @@ class Compiled(Generic[P, R]):
             entry.reason = recording.flaw
             entry.budget.left /= 2
             return recording.value
-        valid = [replay for replay in entry.replays if replay.version == rules and replay.holds()]
+        valid = entry.valid_replays()
         entry.reason = _values_change(recording.last_guard) if valid else _READS_CHANGE
-        watch, run = recording.watch, backends.build(recording.graph, recording.result)
-        replay = Replay(run, watch.holds, rules, recording.sameness, watch.reached if recording.sameness else {})
+        entry.last_guard, entry.misses = recording.last_guard, 0
+        watch, same, run = recording.watch, recording.sameness, backends.build(recording.graph, recording.result)
+        ordinary = not kwargs and same is None and key[0] == (GLOBAL, False)
+        quick = shortcut(args, watch.snapshot, run) if ordinary else None
+        replay = Replay(run, watch, rules, same, quick, len(recording.graph.nodes))
         entry.replays = (replay, *valid)[:MAX_RECORDINGS]
         return recording.value
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..core.errors import DifferentiationError
 
 FAILED = object()
-"""The result of code that could not be recorded in line."""
+"""In place of a result, from an attempt that has a slower way to fall back on."""
 
 
 class Unrecordable(Exception):

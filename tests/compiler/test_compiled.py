@@ -1,5 +1,6 @@
 """What `compile` takes and returns, its limits, and how it mixes with the rest of the library."""
 
+import contextvars
 import copy
 import dataclasses
 import inspect
@@ -345,6 +346,38 @@ def test_a_long_recording_is_refused_with_advice(monkeypatch):
             compiled(1.0)
 
 
+def test_each_new_count_of_turns_is_not_recorded_at_once(monkeypatch):
+    def settle(x):
+        while x > 1:
+            x = x - cr.grad(lambda y: 0.25 * y * y)(x)
+        return x
+
+    sizes, record = [], cache.record
+    monkeypatch.setattr(cache, "_CHEAP", 50)
+    monkeypatch.setattr(cache, "record", lambda *args: sizes.append(0) or record(*args))
+    compiled = cr.compile(settle)
+    with pytest.warns(UserWarning, match="keep changing"):
+        assert [compiled(0.75 * 2.0**n) for n in range(30, 60)] == [0.75] * 30
+    assert len(sizes) == 1 and replayed(compiled, 0.8 * 2.0**30) == 0.8
+    for _ in range(cache._MISSES_PER_RECORDING):
+        compiled(2.0**40)
+    assert len(sizes) == 2 and replayed(compiled, 2.0**40) == 1.0
+
+
+def test_the_shortcut_tells_calls_apart():
+    def f(p, n):
+        return p["a"] * n + (p["a"] is p["b"][0]) + np.sum(p["b"][0]) * len(p["b"]) + len(next(iter(p)))
+
+    first = {"a": X, "b": [X + 1, 2.0]}, 2
+    changes = [{"a": X[::-1]}, {"a": X[:1]}, {"a": X.astype(np.float32)}, {"b": [X, 2.0]}, {"b": [X + 1]}, {"a": 1.0}]
+    for g in (f, lambda p, n: p["a"] * n + np.sum(p["b"][0]) * len(p["b"])):
+        compiled = cr.compile(g)
+        for args in [*((first[0] | change, 2) for change in changes), (first[0], 3), ({"cc": 1.0} | first[0], 2)]:
+            for call in (first, first, first, args):
+                assert_agree(contextvars.Context().run(compiled, *call), g(*call))
+    assert contextvars.Context().run(lambda: compiled(*first) is not None and compiled._shortcut[0])
+
+
 def test_the_cache_is_bounded(monkeypatch):
     monkeypatch.setattr(backends, "has_native_code", lambda: False)
     compiled = cr.compile(lambda x: x * int(x[0]))
@@ -399,8 +432,8 @@ def test_no_text_of_the_users_reaches_generated_source(backend, monkeypatch):
     monkeypatch.setattr(Source, "code", lambda self: texts.append("\n".join(self.lines)) or code(self))
     key = "odd'\"\nkey{}"
     check(lambda d: {key: np.einsum("q,q", d[key], d[key]), "label": key}, ({key: X},), ({key: X + 1},))
-    assert len(texts) == 1
-    assert not any(part in texts[0] for part in ("odd", "label", "q,q", "'", '"'))
+    assert texts
+    assert not any(part in "".join(texts) for part in ("odd", "label", "q,q", "'", '"'))
 
 
 def test_it_stands_in_for_the_function():

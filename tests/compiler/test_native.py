@@ -41,6 +41,7 @@ def python_steps(layout):
 def test_instructions_at_special_values(code, scalars, built):
     ufuncs = [f for name in INSTRUCTIONS[code] if isinstance(f := getattr(np, name, None), np.ufunc)]
     ufuncs = [f for f in ufuncs if not (f is np.conjugate or (f is np.positive and code == "b"))]
+    ufuncs = [f for f in ufuncs if code != "i" or f not in (np.remainder, np.floor_divide)]  # only by constants
     pairs = np.array(list(itertools.product(VALUES[code], repeat=2)))
 
     def f(a, b):
@@ -62,12 +63,13 @@ def test_instructions_at_special_values(code, scalars, built):
             np.testing.assert_array_equal(ours, theirs, err_msg=str(ufunc), strict=True)
 
 
-@pytest.mark.parametrize("name", ["exp", "log", "log1p", "tanh"])
+@pytest.mark.parametrize("name", ["exp", "log", "log1p", "tanh", "sin", "cos"])
 def test_vector_functions_are_accurate_everywhere(name):
     rng = np.random.default_rng(0)
     magnitudes = np.concatenate([10 ** rng.uniform(-320, 308, 5000), 10 ** rng.uniform(-3, 3, 20_000)])
     x = np.concatenate([magnitudes, -magnitudes, 1 + rng.normal(size=5000) * 1e-3, rng.uniform(-746, 710, 5000)])
-    domain = {"exp": x < 709.78, "log": x > 0, "log1p": x > -1, "tanh": x == x}[name]
+    x = np.concatenate([x, rng.uniform(-699, 699, 5000), np.arange(-300_000, 300_000, 7) * (np.pi / 2)])
+    domain = {"exp": x < 709.78, "log": x > 0, "log1p": x > -1}.get(name, x == x)
     x = x[domain]
     compiled = cr.compile(getattr(np, name))
     compiled(x)
@@ -174,8 +176,8 @@ def test_turns_of_a_loop_share_machine_code_and_writes_copy_nothing(built):
 
 def test_repeated_and_dead_work_is_dropped(built):
     def f(x):
-        np.cos(x)
-        return np.sin(x) + np.sin(x) * np.sin(np.ones_like(x))
+        np.cosh(x)
+        return np.tan(x) + np.tan(x) * np.tan(np.ones_like(x))
 
     check(f, (np.ones(1000),))
-    assert [node.option for node in python_steps(built[0])] == [np.sin]
+    assert [node.option for node in python_steps(built[0])] == [np.tan]

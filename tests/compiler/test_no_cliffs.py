@@ -55,6 +55,18 @@ def test_linear_algebra_of_each_size(shape, dtype):
     check(f, *[(RNG.normal(size=shape).astype(dtype),) for _ in range(3)], ulps=5000)
 
 
+@pytest.mark.parametrize("n", [1, 3, 40])
+def test_solving_with_a_cholesky_factor(n):
+    def f(a, b):
+        factor = linalg.cholesky(a @ a.T + np.eye(n))
+        return np.sum(linalg.solve(factor.T, linalg.solve(factor, b)) ** 2) + np.sum(linalg.solve(factor, b[:, 0]))
+
+    calls = [(RNG.normal(size=(n, n)), RNG.normal(size=(n, 9))) for _ in range(2)]
+    assert not any(
+        "solve" in call for call in check(cr.value_and_grad(f, (0, 1)), *calls, ulps=1e5).python_calls(*calls[0])
+    )
+
+
 @pytest.mark.parametrize("f", [linalg.inv, linalg.cholesky, lambda a: linalg.solve(a, a[0])[:0]])
 @pytest.mark.parametrize("a", [np.zeros((2, 2)), np.array([[1.0, 2.0], [2.0, 4.0]])])
 def test_a_singular_matrix_raises_numpys_error(f, a):

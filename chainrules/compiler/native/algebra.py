@@ -9,12 +9,26 @@ import math
 
 import numpy as np
 
-from ...core.values.aliases import Shape
-from ..graph import Node
+from ...core.values.aliases import Function, Shape, Value
+from ..graph import ALGEBRA, VIEW, Node
 from .emitting import BOOL, DOUBLE, Emitter
 from .statements import Procedure, Region
 
 _LARGEST, _WIDEST = 16, 64  # beyond so many rows or right-hand sides, LAPACK wins
+_MOST_SUBSTITUTED = 1 << 22  # multiplications
+_TRIANGLES = {"solve_lower": True, "solve_upper": False}
+
+
+def _is_lower(solve: Node) -> bool | None:
+    """Which triangle its matrix has, if it is known to have only one. NumPy's users solve with Cholesky factors."""
+    a, lower = solve.operands[0], True
+    while a.op is VIEW and _transposes(*a.option):
+        a, lower = a.operands[0], not lower
+    return _TRIANGLES.get(solve.option, lower if a.op is ALGEBRA and a.option == "cholesky" else None)
+
+
+def _transposes(f: Function, arguments: Value) -> bool:
+    return f in (np.transpose, np.matrix_transpose) and arguments in (((), ()), ((None,), ()))
 
 
 class Algebra:
@@ -23,12 +37,17 @@ class Algebra:
 
     def lower(self, node: Node, a: Region, b: Region | None = None) -> Region | None:
         name, n = node.option, a.shape[-1]
-        if n > _LARGEST or (b is not None and b.shape[-1] > _WIDEST):
+        lower = _is_lower(node)
+        if b is not None and lower is not None and len(a.shape) == 2 and len(b.shape) < 3:
+            if n * math.prod(b.shape) > _MOST_SUBSTITUTED:
+                return None
+            y = self._substitute(a, b, lower)
+        elif n > _LARGEST or (b is not None and len(b.shape) > 1 and b.shape[-1] > _WIDEST):
             return None
-        if name in ("solve_lower", "solve_upper"):
-            read = self.program.constant(np.tri(n, dtype=bool) if name == "solve_lower" else np.tri(n, dtype=bool).T)
-            a = self.program.elementwise("where", "d", DOUBLE, a.shape, [read, a, self.program.number(0, DOUBLE)])
-        if b is not None:
+        elif b is not None:
+            if name in _TRIANGLES:
+                read = self.program.constant(np.tri(n, dtype=bool) if lower else np.tri(n, dtype=bool).T)
+                a = self.program.elementwise("where", "d", DOUBLE, a.shape, [read, a, self.program.number(0, DOUBLE)])
             y = self._solve(a, b, node.shape)
         elif name == "cholesky":
             y = self.program.copy(a, Region.new(DOUBLE, a.shape))
@@ -54,6 +73,17 @@ class Algebra:
             self.program.copy(b, work.indexed((..., (n, None))))
         self._run("eliminate", work, n)
         return work
+
+    def _substitute(self, a: Region, b: Region, lower: bool) -> Region:
+        program, n = self.program, a.shape[0]
+        a, x = (
+            a if a.buffer.dtype == DOUBLE else program.copy(a, Region.new(DOUBLE, a.shape)),
+            program.copy(b, Region.new(DOUBLE, b.shape)),
+        )
+        width = x.buffer.count // n
+        program.may_give_up = True
+        program.items.append(Procedure("substitute", (n, width, lower, *a.strides), n * x.buffer.count, x, a))
+        return x
 
     def _solve(self, a: Region, b: Region, shape: Shape) -> Region:
         if len(b.shape) == 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Iterable, Iterator
 
@@ -11,6 +12,7 @@ from ...core.values.aliases import Shape
 from .statements import CODES, Access, Boundary, Buffer, Procedure, Region, Statement, Step
 
 _SHORTEST, _LONGEST = 24, 96  # statements in a kernel that is cut from a longer run
+_WORTH_SINKING = 256  # entries
 _CONTEXT = 8  # statements that are hashed to choose a cut
 
 
@@ -35,6 +37,12 @@ class Group:
             if source[0].written_in > self.place or self.writes.get(source[0], source) != source:
                 return False
         return self.writes.get(buffer, target) == target and self.reads.get(buffer, target) == target
+
+    def may_sink(self) -> bool:
+        """Whether it could run after all the later groups. That is worth asking only for a long loop."""
+        if math.prod(self.shape) < _WORTH_SINKING or any(buffer.read_in > self.place for buffer in self.writes):
+            return False
+        return all(buffer.written_in <= self.place for buffer in (*self.reads, *self.writes))
 
     def add(self, statement: Statement) -> None:
         self.statements.append(statement)
@@ -68,6 +76,12 @@ def fuse(items: Iterable[Statement | Step]) -> Iterator[list[Statement] | Step]:
             alone.add(item)
             continue
         group = latest.get(item.shape)
+        if group is not None and not group.admits(item) and group.place + 1 < len(order) and group.may_sink():
+            statements, group.statements = group.statements, []
+            group = latest[item.shape] = Group(item.shape, len(order))
+            order.append(group)
+            for statement in statements:
+                group.add(statement)
         if group is None or not group.admits(item):
             group = latest[item.shape] = Group(item.shape, len(order))
             order.append(group)
@@ -76,7 +90,7 @@ def fuse(items: Iterable[Statement | Step]) -> Iterator[list[Statement] | Step]:
         if isinstance(entry, Step):
             yield entry
             continue
-        for piece in _split(entry.statements):
+        for piece in _split(entry.statements) if entry.statements else ():
             for statement in piece:
                 initial = statement.target[0].initial
                 if (

@@ -139,6 +139,25 @@ def _eliminate(b: Looping, code: str, options: Options, array: str) -> None:
                 a.subtract(i, a[i, k], k, n)
 
 
+def _substitute(b: Looping, code: str, options: Options, array: str, triangle: str) -> None:
+    """Solve in place with one triangle of a matrix that has these strides. What is not finite is left to NumPy."""
+    n, width, lower, down, across = options
+    x = _Matrix(b, array, width)
+
+    def entry(i: str, j: str) -> str:
+        row = b.moved(triangle, "d", b.op("mul", "i", i, down))
+        return b.load(b.moved(row, "d", b.op("mul", "i", j, across)), "d", 1)
+
+    with b.loop(0, n) as step:
+        k = step if lower else b.op("sub", "i", n - 1, step)
+        pivot = entry(k, k)
+        for j in _across(b, 0, width):
+            x[k, j] = b.op("fdiv", "d", x[k, j], b.splat(pivot, "d"))
+        _require_pivot(b, b.intrinsic("fabs", "d", pivot), b.op("fmul", "d", x[k, "0"], 0))
+        with b.each(*((b.op("add", "i", k, 1), n) if lower else (0, k))) as i:
+            x.subtract(i, entry(i, k), k, 0)
+
+
 def _cholesky(b: Looping, code: str, options: Options, array: str) -> None:
     """Row by row, from the lower triangle alone."""
     n = options[1]
@@ -157,6 +176,6 @@ def _cholesky(b: Looping, code: str, options: Options, array: str) -> None:
 PROCEDURES: dict[str, Callable[..., None]] = {
     **{name: functools.partial(_rows, name) for name in ("gather", "scatter", "scatter_add")},
     **{f"running_{name}": functools.partial(_running, name) for name in ("add", "multiply")},
-    **{"eliminate": _eliminate, "cholesky": _cholesky},
+    **{"eliminate": _eliminate, "substitute": _substitute, "cholesky": _cholesky},
     **{"enter": _enter, "advance": _advance, "repeat": _repeat},
 }

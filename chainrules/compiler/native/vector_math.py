@@ -1,7 +1,8 @@
-"""exp, log and tanh of a vector of doubles, to about one unit in the last place. The C library has no such forms."""
+"""Functions of a vector of doubles, to one or two units in the last place. The C library has no such forms."""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -11,6 +12,8 @@ PREFIX = "chainrules_vector_"
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number, which the low bits of the sum then hold
 _LN2_HIGH = math.ldexp(round(math.ldexp(math.log(2), 32)), -32)  # its product with an exponent is exact
 _LN2_LOW = -4.2009150726810846e-11  # ln 2 - _LN2_HIGH
+_HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
+"""Its sum is pi / 2. The products of all parts but the last with a whole number below 2**20 are exact."""
 
 
 def _polynomial(b: Function, x: str, coefficients: list[float]) -> str:
@@ -43,7 +46,23 @@ def _reduced(b: Function, x: str) -> tuple[str, str]:
     return k, b.intrinsic("fmuladd", "d", b.op("fmul", "d", r, r), rest, r)
 
 
+def _unless_within(b: Function, x: str, limit: float, far: Callable[[], str]) -> None:
+    """Return what `far` computes if a lane of `x` lies beyond the limit. What follows is for the ordinary case."""
+    inside = b.op("fcmp olt", "d", b.intrinsic("fabs", "d", x), limit)
+    lanes = b.emit(f"bitcast {b.type('b')} {inside} to i{b.width}")
+    every = b.emit(f"icmp eq i{b.width} {lanes}, -1")
+    b.lines.append(f"br i1 {every}, label %near, label %far\nfar:")
+    b.lines.append(f"ret {b.type('d')} {far()}\nnear:")
+
+
 def _exp(b: Function, x: str) -> str:
+    _unless_within(b, x, 700, lambda: _far_exp(b, x))
+    k, p = _reduced(b, x)
+    scale = _power_of_two(b, k)
+    return b.intrinsic("fmuladd", "d", scale, p, scale)
+
+
+def _far_exp(b: Function, x: str) -> str:
     vanishes = b.op("fcmp olt", "d", x, -745.2)  # a product that underflows is very slow on many processors
     k, p = _reduced(b, _clamped(b, b.select("d", vanishes, 0.0, x), -746.0, 710.0))
     half = _whole(b, k, 0.5)  # 2**k itself may be out of range when the result is not
@@ -89,7 +108,37 @@ def _log1p(b: Function, x: str) -> str:
     )
 
 
-DEFINITIONS: dict[str, Callable[[Function, str], str]] = {"exp": _exp, "log": _log, "log1p": _log1p, "tanh": _tanh}
+def _by_lanes(b: Function, name: str, x: str) -> str:
+    y = "poison"
+    for lane in range(b.width):
+        entry = b.shuffle(x, "d", [lane])
+        with b.at_width(1):
+            entry = b.call(name, "d", entry)
+        y = b.emit(f"insertelement {b.type('d')} {y}, double {entry}, i32 {lane}")
+    return y
+
+
+def _sine(name: str, b: Function, x: str) -> str:
+    """With x = k pi / 2 + r, it is plus or minus sin(r) or cos(r), by k modulo 4. The C library takes large x."""
+    _unless_within(b, x, 2.0**19, lambda: _by_lanes(b, name, x))
+    shifted = b.intrinsic("fmuladd", "d", x, 2 / math.pi, _ROUNDER)
+    k, r = b.op("fsub", "d", shifted, _ROUNDER), x
+    for part in _HALF_PI:
+        r = b.intrinsic("fmuladd", "d", k, -part, r)
+    z = b.op("fmul", "d", r, r)
+    odd, even = ([(-1) ** (n // 2) / math.factorial(n) for n in range(first, 19, 2)] for first in (3, 2))
+    sine = b.intrinsic("fmuladd", "d", b.op("fmul", "d", r, z), _polynomial(b, z, odd), r)
+    cosine = b.intrinsic("fmuladd", "d", z, _polynomial(b, z, even), 1.0)
+    turns = b.op("add", "i", b.bits(shifted, "d", "i"), int(name == "cos"))
+    y = b.select("d", b.op("icmp eq", "i", b.op("and", "i", turns, 1), 0), sine, cosine)
+    y = b.bits(b.op("xor", "i", b.bits(y, "d", "i"), b.op("shl", "i", b.op("and", "i", turns, 2), 62)), "i", "d")
+    return y if name == "cos" else b.select("d", b.op("fcmp oeq", "d", x, 0.0), x, y)
+
+
+DEFINITIONS: dict[str, Callable[[Function, str], str]] = {
+    **{"exp": _exp, "log": _log, "log1p": _log1p, "tanh": _tanh},
+    **{name: functools.partial(_sine, name) for name in ("sin", "cos")},
+}
 
 
 def library_text() -> str:

@@ -60,12 +60,11 @@ def record(f: Function, args: Arguments, kwargs: Keywords, key: Key, objects: li
     captured = watch.reached if exact else {}
 
     def run() -> tuple[Value, Value]:
-        rule_runner.set(functools.partial(run_rule, recorder))
         checked = watch.impure or watch.type_tests
         with randomness.checking_calls(watch.hidden_names, watch.type_tests) if checked else contextlib.nullcontext():
             return recorder.run(lambda: _run(recorder, f, _traced(recorder, (args, kwargs), captured, exact), captured))
 
-    runner = rule_runner.get()
+    token = rule_runner.set(functools.partial(run_rule, recorder))
     try:
         result, value = run()
         if failure := recorder.graph.overflow or recorder.failure:
@@ -75,7 +74,7 @@ def record(f: Function, args: Arguments, kwargs: Keywords, key: Key, objects: li
     except Exception as error:
         _give_up(f, recorder.graph.overflow or recorder.failure or error, watch, randomness)
     finally:
-        rule_runner.set(runner)
+        rule_runner.reset(token)
         logged = watch.unwrap_logs()
 
     flaw = randomness.flaw() or recorder.flaw

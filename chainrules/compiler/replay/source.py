@@ -20,18 +20,18 @@ def require(value: Any, expected: Any) -> None:
 
 
 class Source:
-    def __init__(self, inputs: Iterable[Node]) -> None:
+    def __init__(self, inputs: Iterable[object]) -> None:
         self.namespace: dict[str, Any] = {}
         self.lines: list[str] = []
-        self._names: dict[Any, str] = {}
+        self._names: dict[object, str] = {}
         self._loops: list[int] = []
         self._returned: set[Node] = set()
         self._parameters = [self.variable(node) for node in inputs]
 
-    def variable(self, owner: Any) -> str:
+    def variable(self, owner: object) -> str:
         return self._names.setdefault(owner, f"v{len(self._names)}")
 
-    def refer(self, x: Any) -> str:
+    def refer(self, x: object) -> str:
         """A name for an object."""
         name = self._names.setdefault(id(x), f"k{len(self._names)}")
         self.namespace[name] = x

@@ -15,6 +15,7 @@ from ..graph import same_bits
 
 MAX_BYTES = 1 << 30
 ABSENT = object()
+_BUILT_IN = ("cell_contents", "__code__", "__defaults__", "__kwdefaults__", "__dict__", "__class__")
 _COMPARED_BY_VALUE = (float, int, complex, str, np.float64, np.float32, np.int64)
 
 
@@ -63,6 +64,23 @@ class Snapshot:
                 return False
         return True
 
+    def tests(self, refer: Callable[[object], str]) -> list[str]:
+        """Python expressions, all of which are true only if it `holds`. They may also raise if it doesn't."""
+        found = []
+        for get, owner, key, value in self._variables:
+            if get is getattr and key in _BUILT_IN and value is not ABSENT:
+                found.append(f"{refer(owner)}.{key} is {refer(value)}")
+            elif type(owner) is dict and type(key) is str:
+                held = (
+                    f"{refer(key)} not in {refer(owner)}"
+                    if value is ABSENT
+                    else f"{refer(owner)}[{refer(key)}] is {refer(value)}"
+                )
+                found.append(held)
+            else:
+                found.append(f"{refer(get)}({refer(owner)}, {refer(key)}, {refer(ABSENT)}) is {refer(value)}")
+        return found + [f"{refer(test)}()" for test in self._tests]
+
     def only_caches_filled(self) -> bool:
         """Whether nothing has changed, except that plain values were put where there was nothing, or None."""
         for get, owner, key, value in self._variables:
@@ -98,9 +116,9 @@ class Snapshot:
                 return False
             return all(map(operator.is_, items, known)) or all(map(_unchanged, items, known))
 
-        self._tests.append(test)
+        self._tests.append(test if known else lambda: not items)
         if isinstance(items, MappingView):
-            self._lenient[test] = lambda: _only_extended(list(items), known)
+            self._lenient[self._tests[-1]] = lambda: _only_extended(list(items), known)
         return known
 
     def keep_array(self, x: np.ndarray[Any, Any]) -> None:
