@@ -126,7 +126,7 @@ def test_containers_of_results_are_new():
     "f, x",
     [
         (lambda x: np.sum(np.where(x > 0, np.sqrt(x), 0.0)), [0.0, -1.0, 4.0]),
-        (lambda x: np.sum(np.sqrt(x) ** 2), [0.0, 1.0, 0.0]),
+        (lambda x: np.sum(np.sqrt(x) ** 3), [0.0, 1.0, 0.0]),
         (lambda x: np.sum(np.abs(x)) + np.max(x) + np.sum(np.maximum(x, 0)), [0.0, 0.0, -1.0]),
         (lambda x: np.linalg.norm(x), [0.0, 0.0, 0.0]),
         (lambda x: (np.outer(1 / x, x) @ x)[1], [0.0, 1.0, 2.0]),
@@ -135,7 +135,10 @@ def test_containers_of_results_are_new():
 )
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_strong_zeros_and_kinks(f, x, backend):
-    check(cr.grad(f), (np.array([1.0, 2.0, 3.0]),), (np.array(x),))
+    gradient, x = cr.grad(f), np.array(x)
+    compiled = check(gradient, (np.array([1.0, 2.0, 3.0]),))
+    assert_agree(compiled(x), gradient(x))  # a singular point may need a recording of its own
+    assert_agree(replayed(compiled, x), gradient(x))
 
 
 def test_a_users_pullback_is_skipped_for_a_zero_cotangent(backend):

@@ -14,6 +14,8 @@ from ...core.errors import user_line
 from ...core.values.aliases import Array, Value
 from ...core.values.arrays import as_array, is_array, shape_of
 from ...core.values.trees import Path, leaves, show_path
+from ...engine.pattern_trace import PatternTrace
+from ...tracing.running import running_traces
 from ..recording.looping import Manner, Scan
 from ..recording.recorder import running_recorder
 from ..signature import parts_of
@@ -52,7 +54,8 @@ def scan(
     shapes = _shapes(carry)
     if not count:
         return copied(carry), _no_results(f, carry, xs)
-    recorder = running_recorder()
+    finds_pattern = any(isinstance(trace, PatternTrace) for trace in running_traces())  # which needs every step
+    recorder = None if finds_pattern else running_recorder()
     ys: list[Value] = []
     for t in range(count):
         trial = Trial.of(recorder, f, carry) if recorder and t < _TRIALS and count - t > _SHORTEST else None

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ...core.authoring.overrides import ignore_derivatives
-from ...core.authoring.strong_zero import strong_multiply
+from ...core.authoring.strong_zero import checked_later, count_mends, strong_multiply
 from ...core.dispatch.interception import traced_in
 from ...core.dispatch.primitive import Primitive
 from ...core.errors import name_of, user_line
@@ -207,7 +207,10 @@ class Recorder(Trace):
             else:
                 return NotImplemented
         body = strong_multiply.body if f is strong_multiply else f
+        mends = count_mends()
         y = self.compute(body, *values) if varies else self.compute(folded, body, values)
+        if f is strong_multiply and checked_later.get() and count_mends() == mends:
+            f = name = np.multiply  # a replay that would need the strong zero fails the engine's guard
         if type(y) is not float64 and not is_numeric(y):
             return NotImplemented
         if not varies:
