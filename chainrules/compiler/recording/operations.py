@@ -148,7 +148,7 @@ def _real(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Array
 
 def _reduction(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Array) -> Node | None:
     options, x = _options(f, args, kwargs, ("axis", "keepdims")), node_of(graph, args[0])
-    if not x.shape and x.dtype.kind == "f":
+    if not x.shape and x.dtype.kind == ("b" if f in (np.any, np.all) else "f"):
         return _copy_or_cast(graph, f, args, kwargs, y)
     if not x.shape or 0 in x.shape or (f is np.mean and x.dtype.char not in "fd"):
         return None
