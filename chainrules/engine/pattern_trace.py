@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ..batching.values import Batched
 from ..core.authoring.linear import LinearRule
 from ..core.authoring.overrides import ignore_derivatives
 from ..core.authoring.scalar import ScalarRule
@@ -30,7 +31,7 @@ from ..patterns.call import Call, CannotTell, Moving, numbers, some_nonzero
 from ..patterns.graph import INDEX, Graph, Vertices
 from ..patterns.sparse_arrays import Stored, stored_with
 from ..patterns.table import READS_NO_NUMBERS, key_of, pattern_rule
-from ..tracing.boundary import leave
+from ..tracing.boundary import leave, projected_parts
 from ..tracing.inputs import Inputs, private_copy
 from ..tracing.traced_array import TracedArray
 from .call_config import CallConfig
@@ -56,10 +57,15 @@ class PatternTrace(Differentiation):
         """Whether anything without a derivative has been computed from its values."""
         self.steady = not following
         """Whether constants are likely to have the same zeros at other points: no mask has come from its values."""
-        self.users_rules = False
 
     def hold(self, node: Any) -> Any:
         return node.copy() if type(node) is np.ndarray else node
+
+    def apply(self, f: Function, args: Arguments, kwargs: Keywords, guarded: bool = False) -> Value:
+        outer = getattr(args[0], "value", None) if f is np.interp and args else None
+        if isinstance(outer, Batched):  # its definition indexes the tables by values, which a plain array would take
+            args = tuple(outer.owner.constant(x) if type(x) is np.ndarray else x for x in args)
+        return super().apply(f, args, kwargs, guarded)
 
     def compare(self, f: Function, left: Any, right: Any) -> Any:
         self.looked, self.steady = True, False
@@ -77,7 +83,6 @@ class PatternTrace(Differentiation):
         self, match: Match, f: Function, y: Array, operands: Sequence[Array], nodes: Sequence[Any], places: Any
     ) -> Value:
         rule: Any = match.rule
-        self.users_rules = self.users_rules or not rule.shipped
         parts = [x for x, i in zip(nodes, places) if x is not None and (type(i) is not int or rule.partials[i])]
         node = self.graph.union(parts, shape_of(y)) if parts else None
         if len(parts) == 1 and rule.shipped and rule.function in (np.multiply, strong_multiply):
@@ -92,7 +97,6 @@ class PatternTrace(Differentiation):
             nodes = {s.input: s.node for s in sources}
             placed = [nodes.get(i) for i in range(len(inputs.values))]
             return self._elementwise(match, f, rule.evaluate(f, args, kwargs), args, placed, match.layout.places)
-        self.users_rules = self.users_rules or not rule.shipped
         y: Value = NotImplemented
         if rule.shipped and (by_table := pattern_rule(rule.function)):
             y = f(*args, **kwargs)
@@ -112,6 +116,8 @@ class PatternTrace(Differentiation):
         found = rule(call, *given[:count], **dict(zip(kwargs, given[count:])))
         if not all(x.read for x in moving.values()):
             raise CannotTell
+        if type(found) is np.ndarray and not found.shape:
+            found = found[()]  # it may be a view, which a later write would change
         return (lambda path, leaf: found[path]) if type(found) is dict else (lambda path, leaf: found)
 
     def _by_forward_rule(
@@ -130,7 +136,7 @@ class PatternTrace(Differentiation):
         seeds = {(s.input, *s.path): trace.wrap(_seed(s.value), s.node) for s in sources}
 
         def forward() -> tuple[Value, Any]:
-            tangents = tangent_from_parts(values, seeds)
+            tangents = tangent_from_parts(values, projected_parts(values, seeds))
             y, dy = rule.forward(
                 match, CallConfig(inputs), tuple(tangents), _body(f, trace) if linear else f, args, options
             )
@@ -145,7 +151,6 @@ class PatternTrace(Differentiation):
         nodes = {leaf.path[0]: leaf.node for leaf in found}
         if trace.looked or trace.unpacked or len(nodes) < len(parts):
             return None
-        self.users_rules = self.users_rules or trace.users_rules
         return y, lambda path, leaf: nodes.get(path)
 
     def _all_to_all(self, f: Function, inputs: Inputs) -> Nodes:

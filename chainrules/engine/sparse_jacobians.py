@@ -7,6 +7,7 @@ is the same, and it and its colouring are used again.
 from __future__ import annotations
 
 import functools
+import math
 import warnings
 import weakref
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..batching.trace import BatchTrace
+from ..core.dispatch.registry import current_registry
 from ..core.errors import DifferentiationError, user_line
 from ..core.values.aliases import Arguments, Array, Function, Keywords, NDArray, Value
 from ..core.values.arrays import cast, deferred_kind, is_inexact, shape_of
@@ -23,7 +25,7 @@ from ..patterns.colouring import colour
 from ..patterns.graph import INDEX, Graph
 from ..patterns.reachability import Pattern, pattern_of
 from ..patterns.table import SHAPED_BY_NUMBERS, key_of
-from ..tracing.boundary import enter
+from ..tracing.boundary import enter, projected_parts
 from .blocks import arranged, block_dtype, require_one_matrix, with_aux
 from .compression import Compression
 from .directions import Floats, floats_of
@@ -61,10 +63,14 @@ def _trace(f: Function, args: list[Value]) -> _Run:
     spans = spans_of(xs)
     trace = PatternTrace(Graph(sum(span.stop - span.start for span in spans.values())))
 
-    def vertices(path: Path, x: Array) -> NDArray:
-        return np.arange(spans[path].start + 1, spans[path].stop + 1, dtype=INDEX).reshape(shape_of(x))
-
-    pair, outputs, again = _run(trace, f, args, enter(trace, args, vertices, lambda array: array)[0])
+    # A projection that an author has registered, such as that of a symmetric matrix, may mix the entries of a tangent.
+    seeds = {
+        path: trace.wrap(x, np.arange(spans[path].start + 1, spans[path].stop + 1, dtype=INDEX).reshape(shape_of(x)))
+        for path, x in xs.items()
+    }
+    projected = projected_parts(args, seeds)
+    traced, _ = enter(trace, args, lambda path, x: getattr(projected.get(path), "node", None), lambda array: array)
+    pair, outputs, again = _run(trace, f, args, traced)
     if again:
         return _trace(again, args)
     ys, nodes = _dense_floats(pair[0]), {leaf.path: leaf.node for leaf in outputs}
@@ -73,22 +79,24 @@ def _trace(f: Function, args: list[Value]) -> _Run:
 
 
 class _Plan:
-    """What is kept between calls: a run's graph, and a `Compression` for each float of the arguments."""
+    """What is kept between calls: a run's graph, and a `Compression` for each float of the arguments.
 
-    def __init__(self, run: _Run, hessian: bool) -> None:
+    `mirrored` says that the matrix is symmetric, so that a row can be read from its column.
+    """
+
+    def __init__(self, run: _Run, mirrored: bool) -> None:
         self.graph, self.results, self.spans = run.trace.graph, run.results, spans_of(run.xs)
-        self.users_rules = run.trace.users_rules
+        self.mirrored = mirrored
         pattern = pattern_of(self.graph, self.results)
-        # A user's rule may give a surrogate gradient, which is that of no function.
-        self.symmetric = hessian and len(run.xs) == 1 and not self.users_rules and not (pattern != pattern.T).nnz
+        self.symmetric = mirrored and len(run.xs) == 1 and not (pattern != pattern.T).nnz
         self.compressions: dict[Path, Compression] = {}
         for path, span in self.spans.items():
             part = pattern if len(self.spans) == 1 else pattern[:, span]
             self.compressions[path] = Compression(part, colour(part, symmetric=self.symmetric))
 
-    def serves(self, run: _Run) -> bool:
+    def serves(self, run: _Run, mirrored: bool) -> bool:
         return (
-            (self.spans, self.users_rules) == (spans_of(run.xs), run.trace.users_rules)
+            (self.spans, self.mirrored) == (spans_of(run.xs), mirrored)
             and np.array_equal(self.results, run.results)
             and self.graph.same_as(run.trace.graph)
         )
@@ -97,13 +105,15 @@ class _Plan:
 _plans: weakref.WeakKeyDictionary[Transformed, _Plan] = weakref.WeakKeyDictionary()
 
 
-def _sparse(how: Transformed, f: Function, args: list[Value], hessian: bool) -> Value:
+def _sparse(how: Transformed, f: Function, args: list[Value], mirrored: bool) -> Value:
     run = _trace(f, args)
     require_one_matrix(run.ys, run.xs)
     plan = _plans.get(how)
-    if plan is None or not plan.serves(run):
-        plan = _Plan(run, hessian)
-        if not plan.serves(_trace(f, args)):  # equal values would prove little: a random mask times 0 is always 0
+    if plan is None or not plan.serves(run, mirrored):
+        plan = _Plan(run, mirrored)
+        if not plan.serves(
+            _trace(f, args), mirrored
+        ):  # equal values would prove little: a random mask times 0 is always 0
             raise unrepeatable()
         _plans[how] = plan
     tape, rows, compressions = functools.cache(lambda: Tape(f, args)), spans_of(run.ys), plan.compressions
@@ -126,13 +136,14 @@ def _sparse(how: Transformed, f: Function, args: list[Value], hessian: bool) -> 
 
 
 def sparse_jacobian(how: Transformed, f: Function, args: list[Value]) -> Value:
-    return _sparse(how, with_aux(how, f), args, hessian=False)
+    return _sparse(how, with_aux(how, f), args, mirrored=False)
 
 
 def sparse_hessian(how: Transformed, f: Function, args: list[Value]) -> Value:
     """`f` is the scalar function itself."""
     gradient = grad(f, tuple(range(len(args))) if how.several else 0, how.has_aux)
-    return _sparse(how, with_aux(how, gradient), args, hessian=True)
+    *others, _ = current_registry().layers  # a rule that is not shipped may give a gradient that no function has
+    return _sparse(how, with_aux(how, gradient), args, mirrored=not any(layer.rules for layer in others))
 
 
 class _AnyPoint(BatchTrace):
@@ -163,14 +174,14 @@ def _sparsity(how: Transformed, f: Function, args: list[Value]) -> Value:
     if run is NotImplemented:
         run = _trace(f, args)
         batch.branch = batch.branch or (user_line() if run.trace.looked else "")
-    if batch.branch:
+    pattern, rows, columns = pattern_of(run.trace.graph, run.results), spans_of(run.ys), spans_of(run.xs)
+    if batch.branch and pattern.nnz < math.prod(pattern.shape):
         warnings.warn(
             f"a branch or a shape depends on the values of the argument, at {batch.branch}, so this pattern holds "
             "only where that stays the same. Choose with np.where, or use jacobian(f, sparse=True).",
             RuntimeWarning,
             stacklevel=4,
         )
-    pattern, rows, columns = pattern_of(run.trace.graph, run.results), spans_of(run.ys), spans_of(run.xs)
     return arranged(how, run.pair, args, lambda out, path: pattern[rows[out], columns[path]])
 
 

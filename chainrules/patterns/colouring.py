@@ -29,6 +29,9 @@ class Colouring(NamedTuple):
 
 def _greedy(members: Pattern) -> NDArray:
     """For each row, the first colour that no earlier row has which shares a column with it. -1 for an empty row."""
+    filled = np.diff(members.indptr) > 0
+    if np.bincount(members.indices).max(initial=0) == np.count_nonzero(filled):  # one column is in them all
+        return np.where(filled, np.cumsum(filled) - 1, -1).astype(INDEX)
     indices, bounds = members.indices.tolist(), members.indptr.tolist()
     taken, colours = [0] * members.shape[1], []  # the colours in each column, as the bits of an integer
     for start, stop in itertools.pairwise(bounds):
@@ -40,6 +43,16 @@ def _greedy(members: Pattern) -> NDArray:
             taken[column] |= free
         colours.append(free.bit_length() - 1 if columns else -1)
     return np.array(colours, INDEX)
+
+
+def _periodic(pattern: Pattern) -> NDArray | None:
+    """For a matrix of a few diagonals, the columns' numbers modulo a period that tells those apart, if one is short."""
+    lengths = np.diff(pattern.indptr)
+    diagonals = np.flatnonzero(np.bincount(pattern.indices + np.repeat(np.arange(len(lengths), 0, -1), lengths)))
+    for period in range(max(len(diagonals), 1), lengths.max(initial=0) + 2):
+        if len(np.unique(diagonals % period)) == len(diagonals) and period < pattern.shape[1]:
+            return np.arange(pattern.shape[1], dtype=INDEX) % period
+    return None
 
 
 def _only_rows(pattern: Pattern, chosen: NDArray) -> Pattern:
@@ -70,8 +83,8 @@ def _long_rows(pattern: Pattern) -> NDArray:
 def colour(pattern: Pattern, long: NDArray | None = None, symmetric: bool = False) -> Colouring:
     """`long` says which rows are found by reverse passes. By default that is chosen for the fewest passes."""
     long = _long_rows(pattern) if long is None else long
-    columns = np.full(pattern.shape[1], -1, INDEX)
-    if not long.all():
+    columns = None if long.any() or not pattern.nnz else _periodic(pattern)
+    if columns is None:
         by_columns = _only_rows(pattern, ~long).T.tocsr()
         columns = _greedy(_only_rows(by_columns, ~long) if symmetric else by_columns)
     rows = np.full(len(long), -1, INDEX)

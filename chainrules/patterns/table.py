@@ -23,6 +23,8 @@ from .call import Call, CannotTell, Moving, PatternRule, numbers, vertices
 from .graph import INDEX, Vertices
 
 Axis = int | Sequence[int] | None
+_LONG_LANE = 100
+"""Up to this length, one pattern for every order of a sorted lane is cheaper than a new one for each."""
 
 # Moving entries about
 
@@ -95,12 +97,22 @@ def cumulative(call: Call, x: Moving, axis: int | None = None, dtype: Any = None
     return call.graph.accumulate(np.ravel(vertices(x)) if flat else vertices(x), 0 if flat else numbers(axis))
 
 
+def _recurrence(call: Call, m: Moving | Array, b: Moving | Array) -> Vertices:
+    return call.graph.accumulate(call.graph.union([vertices(m), vertices(b)], call.shape), 0)
+
+
 def along(call: Call, x: Moving, axis: Axis = -1) -> Vertices:
     """Each entry depends on all of its lane. The result's lanes may have another length."""
     return np.broadcast_to(np.ravel(_lanes(call, x, None)) if axis is None else _lanes(call, x, axis), call.shape)
 
 
 def _fourier(call: Call, x: Moving, n: Any = None, axis: int = -1, norm: Any = None) -> Vertices:
+    return along(call, x, axis)
+
+
+def _sort(call: Call, x: Moving, axis: int | None = -1, *args: Any, **options: Any) -> Vertices:
+    if (math.prod(x.shape) if axis is None else x.shape[axis]) > _LONG_LANE:
+        raise CannotTell
     return along(call, x, axis)
 
 
@@ -118,20 +130,18 @@ def solve(call: Call, a: Moving | Array, b: Moving | Array, *options: Any) -> Ve
     return call.graph.union([matrices[..., 0] if vector else matrices, columns], call.shape)
 
 
-def each_matrix(call: Call, a: Moving, *args: Any, **options: Any) -> dict[Path, Vertices]:
-    matrices = call.graph.reduce(vertices(a), [-2, -1])[..., 0, 0]
+def each_matrix(call: Call, a: Moving | Array, *args: Any, **options: Any) -> dict[Path, Vertices]:
+    """The results, and any further arrays, begin with the axes of the stack `a`."""
+    stack, parts = a.shape[:-2], []
+    for x in (a, *args):
+        if isinstance(x, Moving):
+            if x.shape[: len(stack)] != stack or (x is not a and len(x.shape) <= len(stack)):
+                raise CannotTell
+            parts.append(np.reshape(call.graph.reduce(vertices(x), range(len(stack), len(x.shape))), stack))
+    matrices = np.asarray(call.graph.union(parts, stack))
     shapes = {path: shape_of(y) for path, y in leaves(call.y) if is_inexact(y)}
     return {path: np.broadcast_to(matrices.T, shape[::-1]).T for path, shape in shapes.items()}
 
-
-def _sort(call: Call, x: Moving, axis: int | None = -1, *args: Any, **options: Any) -> Vertices:
-    if (math.prod(x.shape) if axis is None else x.shape[axis]) > _LONG_LANE:
-        raise CannotTell
-    return along(call, x, axis)
-
-
-_LONG_LANE = 100
-"""Up to this length, one pattern for every order of a sorted lane is cheaper than a new one for each."""
 
 _FAMILIES: list[tuple[PatternRule, Sequence[Function | str]]] = [
     (selection, (operator.getitem, np.take, np.take_along_axis, np.delete, np.repeat, np.tile, np.resize)),
@@ -150,6 +160,7 @@ _FAMILIES: list[tuple[PatternRule, Sequence[Function | str]]] = [
     (norm, (np.linalg.norm,)),
     (trace, (np.trace, np.linalg.trace)),
     (cumulative, (np.cumsum, np.cumprod, "strong_cumprod")),
+    (_recurrence, ("recurrence",)),
     (_sort, (np.sort,)),
     (_fourier, (np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft)),
     (lambda call, x, name, s, axes, *options: along(call, x, axes), ("_fourier",)),
@@ -160,6 +171,7 @@ _FAMILIES: list[tuple[PatternRule, Sequence[Function | str]]] = [
     (each_matrix, (np.linalg.inv, np.linalg.det, np.linalg.slogdet, np.linalg.cholesky, np.linalg.svdvals)),
     (each_matrix, (np.linalg.eig, np.linalg.eigh, "strong_inv", "regular_inv", "pseudoinverse")),
     (each_matrix, ("qr_factors", "svd_factors", "_exponential", "_logarithm", "square_root")),
+    (each_matrix, ("cofactors", "aligned_eigh", "aligned_factors")),
     (products.matmul, (np.matmul, "strong_matmul")),
     (products.contract, ("contract", "strong_contract")),
     (products.convolve, (np.convolve,)),
