@@ -125,7 +125,7 @@ class PatternTrace(Differentiation):
     ) -> tuple[Value, Nodes] | None:
         """None if the rule can't be traced, or looks at its tangents: then it may hide what they reach."""
         rule, sources = match.rule, inputs.sources
-        linear = isinstance(rule, LinearRule) and isinstance(f, Primitive) and not rule.shipped
+        linear = isinstance(rule, LinearRule) and isinstance(f, Primitive) and not rule.shipped and len(sources) == 1
         if not (linear or isinstance(rule, WrittenRule)) or rule.function in self.following:
             return None
         if any(isinstance(s.node, Stored) for s in sources) or (len(sources) == 1 and not shape_of(sources[0].value)):
@@ -137,9 +137,10 @@ class PatternTrace(Differentiation):
 
         def forward() -> tuple[Value, Any]:
             tangents = tangent_from_parts(values, projected_parts(values, seeds))
-            y, dy = rule.forward(
-                match, CallConfig(inputs), tuple(tangents), _body(f, trace) if linear else f, args, options
-            )
+            if linear:  # it is its own forward rule, so its body is what runs on the tangent
+                y, dy = f(*args, **options), f.body(seeds[0,], *args[1:], **options)  # type: ignore[attr-defined]
+            else:
+                y, dy = rule.forward(match, CallConfig(inputs), tuple(tangents), f, args, options)
             dy = project_output(match, y, dy)
             parts = {path: part_at(dy, path) for path, leaf in leaves(y) if is_inexact(leaf) or not path}
             return y, leave(trace, {path: t for path, t in parts.items() if not isinstance(t, AbstractZero)})
@@ -183,13 +184,3 @@ def _seed(x: Array) -> Array:
     """A tangent with no zeros and no equal entries, at which a rule takes no short cut."""
     seed = generic_vector(np.size(example_of(x))).reshape(shape_of(x)).astype(dtype_of(x))
     return seed if isinstance(example_of(x), np.ndarray) else seed[()]
-
-
-def _body(f: Any, trace: PatternTrace) -> Function:
-    """A linear primitive is its own forward rule. Given the tangents of `trace`, this runs its body on them."""
-
-    def call(*args: Value, **kwargs: Value) -> Value:
-        traced = any(getattr(x, "owner", None) is trace for _, x in leaves(args[0]))
-        return (f.body if traced else f)(*args, **kwargs)
-
-    return call
