@@ -72,6 +72,8 @@ class Loop(NamedTuple):
     length: int
     reverse: bool
     """Whether it goes from the last row to the first."""
+    steps: int
+    """Fewer than `length` only while a recording looks for the step at which a guard fails."""
     carries: tuple[Node, ...] = ()
     slices: tuple[Node, ...] = ()
     stacks: tuple[Node, ...] = ()
@@ -106,7 +108,7 @@ def _closed(loop: Loop, body: list[Node]) -> list[Node]:
         depth += (node.op is LOOP) - (node.op is END)
         own += [] if depth else [node]
     carries, slices, stacks = (tuple([node for node in own if node.op is op]) for op in (CARRY, SLICE, STACK))
-    loop, inside = Loop(loop.length, loop.reverse, carries, slices, stacks), set(body)
+    loop, inside = Loop(*loop[:3], carries, slices, stacks), set(body)
     handed_on = [carry.option for carry in carries]
     outer = dict.fromkeys(x for x in (*handed_on, *(x for node in body for x in node.operands)) if x not in inside)
     return [Node(LOOP, None, (), loop, None), *body, Node(END, None, (*handed_on, *outer), loop, None)]
@@ -159,6 +161,7 @@ class Graph:
         if key is not None:
             key = op, key, operands
             if (node := self._known.get(key)) is not None:
+                self._discarded.discard(node)
                 return node
         node = Node(op, f, operands, option, like)
         if key is not None:

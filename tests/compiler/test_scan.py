@@ -142,7 +142,7 @@ def test_users_rules_and_primitives(backend, rolled):
     def f(k):
         with cr.rule_scope():
             cr.scalar_rule(np.floor, lambda y, x: 1.0)
-            return scan(lambda c, _: (c - 0.01 * erf(k * c) + 0.01 * np.floor(k), None), 1.0, length=100)[0]
+            return scan(lambda c, _: (erf(k * c) + 0.1 * np.floor(k), None), 1.0, length=100)[0]
 
     expected, compiled = cr.value_and_grad(f)(2.5), cr.compile(cr.value_and_grad(f))
     compiled(1.5)
@@ -242,6 +242,48 @@ def test_a_guard_is_checked_at_every_step_of_a_replay(backend):
     compiled = check(f, (xs,))
     xs[20] = -5
     assert compiled(xs) == 28
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("derivative", [cr.grad, lambda f: lambda k, xs: cr.jvp(lambda k: f(k, xs), (k,), (k,))])
+def test_masks_that_only_some_steps_need(derivative, backend, monkeypatch):
+    def f(k, xs):
+        def step(c, x):
+            c = np.where(np.isnan(x), c, c + k * (x - c))  # a missing reading
+            return c, np.where(x > 0, np.log(k * x), 0.0) + np.where(x < 3, np.log(k * (3 - x)), 0.0)
+
+        last, ys = scan(step, 0.0, xs)
+        return last + np.sum(ys)
+
+    monkeypatch.setattr(graph, "MAX_OPERATIONS", 4000)
+    xs = np.linspace(0.1, 2, 500)
+    odd = xs.copy()
+    odd[[100, 200, 300]] = 0, 3, np.nan
+    check(derivative(f), (0.3, odd), (0.5, odd[::-1].copy()), (0.4, xs))
+
+
+@uncompiled
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("first, second", [(np.sqrt, np.cos), (lambda c: c**3, np.cbrt), (np.abs, np.square)])
+@pytest.mark.parametrize("order", [1, 2])
+def test_a_singular_point_that_spans_two_steps(first, second, order):
+    def outcome(f):
+        try:
+            return f(0.0)
+        except cr.DifferentiationError:
+            return np.nan
+
+    def f(x):
+        def step(c, t):
+            one, two = first(np.where(t == 10, c, 1.0)), second(np.where(t == 11, c, 1.0))
+            return np.where(t == 10, one, np.where(t == 11, two, c)), None
+
+        return scan(step, x, np.arange(20))[0]
+
+    derivative = cr.grad(f) if order == 1 else cr.grad(cr.grad(f))
+    compiled = cr.compile(derivative)
+    compiled(0.5)
+    np.testing.assert_equal(outcome(compiled), outcome(derivative))
 
 
 def test_a_loop_that_is_too_long_says_why(rolled):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
@@ -9,11 +10,15 @@ import numpy as np
 
 from ...batching.mapping import vmap
 from ...batching.trace import BatchTrace
-from ...core import HasForwardMode, HasReverseMode, RuleConfig, frule, part_at, primitive, rrule
+from ...core import HasForwardMode, HasReverseMode, RuleConfig, frule, ignore_derivatives, part_at, primitive, rrule
+from ...core.authoring.strong_zero import count_mends
 from ...core.dispatch.terms import MACHINERY, declare_terms
 from ...core.values.aliases import AnyTangent, Array, Function, Pullback
-from ...core.values.arrays import PYTHON_DTYPES, dtype_of, example_of, is_inexact, shape_of
+from ...core.values.arrays import PYTHON_DTYPES, dtype_of, example_of, generic_vector, is_inexact, shape_of
+from ...core.values.trees import leaves
 from ...core.zeros import NO_TANGENT, ZERO, AbstractZero
+from ...engine.singular.masks import anywhere
+from ...engine.singular.probe import probing
 from ...engine.transforms import jvp, vjp
 from ...tracing.boundary import ordinary_leaf
 from ...tracing.traced import Traced
@@ -24,6 +29,8 @@ T = TypeVar("T")
 Results = tuple[Arrays, Arrays]
 Operands = Sequence[Arrays]
 """The carry, the `xs` or their rows, and the constants."""
+
+_SINGULAR = "a step of a scan is at a singular point"
 
 declare_terms(__name__, MACHINERY)
 
@@ -70,7 +77,11 @@ class Reach:
     def step(self, scan: Scan, operands: Operands) -> Callable[[list[Arrays]], Results]:
         """The step as a function of the reached operands alone."""
 
+        was_probing = probing.get()
+
         def partial_step(given: list[Arrays]) -> Results:
+            if probing.get() and not was_probing:  # only the whole function can tell whether the convention is right
+                the_recorder().abandon(_SINGULAR)
             carry, y = scan.step(*map(_replaced, operands, self.places, given))
             if more := [i for i in _moved_by(given, carry) if i not in self.places[0]]:
                 self.places[0] += more
@@ -186,7 +197,10 @@ def scan_rrule(config: HasReverseMode, f: Function, scan: Scan, *operands: Array
             if not all(map(_repeats, y + following, outcome)):
                 the_recorder().abandon("the step of a scan gives another result when it is run again")
             seeds = _replaced([ZERO] * count, reach.places[0], sums[:cut]), _replaced([ZERO] * len(y), used, dy)
+            mends = count_mends()
             ((dcarry, dx, dconstants),) = pullback(seeds)
+            if count_mends() != mends:
+                _require_no_steep_carry(pullback, following, reach.places[0], len(y))
             return dcarry + [_dense(*pair) for pair in zip(dconstants, map(np.add, sums[cut:], dconstants))], dx
 
         def attempt() -> Results:
@@ -201,6 +215,16 @@ def scan_rrule(config: HasReverseMode, f: Function, scan: Scan, *operands: Array
         return NO_TANGENT, NO_TANGENT, *(_replaced([ZERO] * len(group), at, new) for group, at, new in found)
 
     return (last, ys), scan_pullback
+
+
+def _require_no_steep_carry(pullback: Function, carry: Arrays, places: list[int], count: int) -> None:
+    """A step takes the zeros of its cotangent for strong ones, but those of the carry may have been computed."""
+    generic = [
+        generic_vector(math.prod(shape_of(x))).reshape(shape_of(x)).astype(dtype_of(x)) for x in _at(carry, places)
+    ]
+    slopes = pullback((_replaced([ZERO] * len(carry), places, generic), [ZERO] * count))
+    if any(anywhere(~np.isfinite(ignore_derivatives(slope))) for _, slope in leaves(slopes)):
+        the_recorder().abandon(_SINGULAR)
 
 
 def _repeats(now: Array, before: Array) -> bool:

@@ -52,8 +52,8 @@ class Loops:
         strides = [array.strides[0] * array.buffer.dtype.itemsize for array in arrays]
         first_rows = [stride * (loop.length - 1) * loop.reverse for stride in strides]
         starts = [Region(array.buffer, 0, (), ()) for array in arrays]
-        self.program.items.append(enter := Boundary("enter", (loop.length, *first_rows), 1, slots, *starts))
-        enter.length = loop.length
+        self.program.items.append(enter := Boundary("enter", (loop.steps, *first_rows), 1, slots, *starts))
+        enter.length = loop.steps
         self._loops.append((node, len(self.program.items), slots, tuple([-s if loop.reverse else s for s in strides])))
 
     def _end_loop(self, node: Node) -> None:

@@ -123,7 +123,7 @@ class _Writer(Source):
     def _step(self, step: Step) -> None:
         node, lifetimes = step.node, self.lowering.lifetimes
         if node is not None and node.op is LOOP:
-            self.begin_loop("_", range(node.option.length))
+            self.begin_loop("_", range(node.option.steps))
         elif node is not None and node.op is END:
             self.end_loop()
         elif node is not None:

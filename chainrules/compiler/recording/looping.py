@@ -14,10 +14,12 @@ from .. import backends
 from ..errors import Mismatch, Unrecordable
 from ..graph import CALL, CARRY, CONSTANT, END, FINAL, LOOP, LOOPING, SLICE, STACK, Graph, Loop, Node, needed_nodes
 from ..replay import numpy_calls
-from .recorder import Recorder, the_recorder
+from .recorder import Mended, Recorder, the_recorder
 from .values import Recorded
 
 Arrays = list[Array]
+Held = tuple[Array, Node]
+_DRAFTS = 5
 _WORTH_COMPILING = 5000  # operations; generated NumPy calls finish fewer before LLVM would
 
 
@@ -40,7 +42,7 @@ class Manner(NamedTuple):
     """Whether the step reaches code that might give another result if it were run again."""
 
 
-def _held(recorder: Recorder, x: Array) -> tuple[Array, Node]:
+def _held(recorder: Recorder, x: Array) -> Held:
     recorder.require_ours(x)
     value, node = x.held() if isinstance(x, Recorded) else (x, None)
     return value, node or recorder.graph.constant(value)
@@ -54,49 +56,95 @@ def _in_class_of(carry: Node, x: Array) -> Array:
     return x[...] if carry.kind is np.ndarray else x[()]
 
 
+class _Draft:
+    """The loop, with its step recorded on the values of step number `t`, whose carry is `example`."""
+
+    def __init__(
+        self, scan: Scan, first: list[Held], rows: list[Held], constants: Arrays, t: int, example: Arrays
+    ) -> None:
+        recorder, (length, reverse, python, _) = the_recorder(), scan.how
+        graph, at = recorder.graph, ~t if reverse else t
+        self.start = len(graph.nodes)
+        carries = [Node(CARRY, None, (node,), None, value) for value, node in first]
+        row = [value[at].item() if i in python else value[at] for i, (value, _) in enumerate(rows)]
+        slices = [Node(SLICE, None, (node,), None, value) for value, (_, node) in zip(row, rows)]
+        try:
+            new, y = scan.step(
+                list(map(recorder.wrap, example, carries)), list(map(recorder.wrap, row, slices)), constants
+            )
+            following, ys = ([_held(recorder, x) for x in group] for group in (map(_in_class_of, carries, new), y))
+            for node, (value, handed_on) in zip(carries, following, strict=True):
+                node.option = handed_on
+                if not node.describes(value):
+                    recorder.abandon("the class or dtype of a scan's carry keeps changing")
+        except BaseException as error:
+            graph.discard_since(self.start)
+            if isinstance(error, Exception):  # if the function caught it, that would stand for all the steps
+                recorder.failure = recorder.failure or error
+            raise
+        self.stacks = [Node(STACK, None, (node,), None, np.broadcast_to(y, (length, *node.shape))) for y, node in ys]
+        self.finals = [Node(FINAL, None, (), node, value) for node, (value, _) in zip(carries, first)]
+        before, body = _hoisted(graph.nodes[self.start :], {*carries, *slices})
+        begin, self.end = (Node(op, None, (), Loop(length, reverse, length), None) for op in (LOOP, END))
+        graph.nodes[self.start :] = [*before, begin, *carries, *slices, *body, *self.stacks, self.end, *self.finals]
+        self.checks = graph.may_raise(body)
+        given = [*first, *rows, *(x.held() for x in constants)]
+        self.inputs = {node: value for value, node in given if node is not None and node.op is not CONSTANT}
+
+    def run(self, steps: int) -> Arrays | None:
+        """The carry after so many steps, and then the stacks. None if a guard fails."""
+        recorder, part, results = the_recorder(), Graph(), [*self.finals, *self.stacks]
+        self.end.option = self.end.option._replace(steps=steps)
+        part.inputs = list(self.inputs)
+        part.nodes = needed_nodes(recorder.graph.nodes, [*results, *self.checks], self.inputs)
+        with recorder.suspended(always_replayed=True):
+            run = (backends.build if _operations(part) > _WORTH_COMPILING else numpy_calls.build)(part, results)
+            recorder.graph.programs.append(run)
+            try:
+                return run(*self.inputs.values())
+            except Mismatch:
+                return None
+            except Exception as error:
+                recorder.failure = error
+                raise
+
+    def first_failure(self, carry: Arrays, length: int) -> tuple[int, Arrays]:
+        """The first step whose guards fail, and its carry."""
+        good, bad = 0, length
+        while bad - good > 1:
+            steps = min(2 * good + 8, (good + bad) // 2)
+            if (values := self.run(steps)) is None:
+                bad = steps
+            else:
+                good, carry = steps, values[: len(carry)]
+        return good, carry
+
+
 def record_loop(scan: Scan, carry: Arrays, xs: Arrays, constants: Arrays) -> tuple[Arrays, Arrays]:
-    """The last carry and the stacked results. The arrays are the recorder's own, or plain."""
-    recorder, (length, reverse, python, _) = the_recorder(), scan.how
-    graph = recorder.graph
+    """The last carry and the stacked results. The arrays are the recorder's own, or plain.
+
+    A step that fails the guards may only need a strong zero, as a masked one does. Its recording then suits all steps.
+    """
+    recorder, length = the_recorder(), scan.how.length
     first, rows = ([_held(recorder, x) for x in group] for group in (carry, xs))
     constants = [x if isinstance(x, Recorded) else recorder.lift(x) for x in constants]
-    given = [*first, *rows, *(x.held() for x in constants)]
-    carries = [Node(CARRY, None, (node,), None, value) for value, node in first]
-    row = [value[-reverse].item() if i in python else value[-reverse] for i, (value, _) in enumerate(rows)]
-    slices = [Node(SLICE, None, (node,), None, value) for value, (_, node) in zip(row, rows)]
-    start, guard = len(graph.nodes), recorder.last_guard
-    try:
-        step_carry = [recorder.wrap(value, node) for (value, _), node in zip(first, carries)]
-        new, y = scan.step(step_carry, list(map(recorder.wrap, row, slices)), constants)
-        following, ys = ([_held(recorder, x) for x in group] for group in (map(_in_class_of, carries, new), y))
-    except BaseException as error:
-        graph.discard_since(start)
-        if isinstance(error, Exception):  # if the function caught it, that would stand for all the steps
-            recorder.failure = recorder.failure or error
-        raise
-    for node, (value, handed_on) in zip(carries, following, strict=True):
-        node.option = handed_on
-        if not node.describes(value):
-            graph.discard_since(start)
-            recorder.abandon("the class or dtype of a scan's carry keeps changing")
-
-    stacks = [Node(STACK, None, (node,), None, np.broadcast_to(y, (length, *node.shape))) for y, node in ys]
-    finals = [Node(FINAL, None, (), node, value) for node, (value, _) in zip(carries, first)]
-    before, body = _hoisted(graph.nodes[start:], {*carries, *slices})
-    begin, end = (Node(op, None, (), Loop(length, reverse), None) for op in (LOOP, END))
-    graph.nodes[start:] = [*before, begin, *carries, *slices, *body, *stacks, end, *finals]
-    inputs = {node: value for value, node in given if node is not None and node.op is not CONSTANT}
-    try:
-        values = _run(recorder, inputs, [*finals, *stacks], graph.may_raise(body))
-    except Mismatch:
-        where = "" if recorder.last_guard is guard else f", as at {recorder.last_guard}"
-        recorder.failure = Unrecordable(
-            f"the steps of a scan differ in their branches, shapes or plain numbers{where}. Use np.where for "
-            "branches, and pass what each step needs in xs"
-        )
-        raise recorder.failure from None
-    wrapped = list(map(recorder.wrap, values, [*finals, *stacks]))
-    return wrapped[: len(finals)], wrapped[len(finals) :]
+    start = example = [value for value, _ in first]
+    t, tried, mended, guard = 0, [], Mended(), recorder.last_guard
+    while t not in tried and len(tried) < _DRAFTS:
+        tried.append(t)
+        with recorder.remembering(mended):
+            draft = _Draft(scan, first, rows, constants, t, example)
+        if (values := draft.run(length)) is not None:
+            wrapped = list(map(recorder.wrap, values, [*draft.finals, *draft.stacks]))
+            return wrapped[: len(first)], wrapped[len(first) :]
+        t, example = draft.first_failure(start, length)
+        recorder.graph.discard_since(draft.start)
+    where = "" if recorder.last_guard is guard else f", as at {recorder.last_guard}"
+    recorder.failure = Unrecordable(
+        f"the steps of a scan differ in their branches, shapes or plain numbers{where}. Use np.where for branches, and "
+        "pass what each step needs in xs"
+    )
+    raise recorder.failure
 
 
 def _hoisted(nodes: Sequence[Node], varying: set[Node]) -> tuple[list[Node], list[Node]]:
@@ -129,7 +177,7 @@ def _operations(graph: Graph) -> int:
     lengths, count = [], 0
     for node in graph.nodes:
         if node.op is LOOP:
-            lengths.append(node.option.length)
+            lengths.append(node.option.steps)
         elif node.op is END:
             lengths.pop()
         count += math.prod(lengths)

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ...core.authoring.overrides import ignore_derivatives
-from ...core.authoring.strong_zero import checked_later, count_mends, strong_multiply
+from ...core.authoring.strong_zero import checked_later, count_mends, mend_product, strong_multiply
 from ...core.dispatch.interception import traced_in
 from ...core.dispatch.primitive import Primitive
 from ...core.errors import name_of, user_line
@@ -45,6 +45,13 @@ _TYPE_TESTS = ("isinstance", "hasattr", "getattr", "__class__")
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 
 
+class Mended:
+    """Which strong products of a loop's step have needed their zeros, by their order in the step."""
+
+    def __init__(self) -> None:
+        self.count, self.places = 0, set[int]()
+
+
 class Recorder(Trace):
     """`watch` and `randomness` are those of the function that it records."""
 
@@ -67,6 +74,7 @@ class Recorder(Trace):
         self._unwritable: list[tuple[TracedArray, int, Any, Any]] = []
         self._watches: dict[int, tuple[Any, Watch]] = {}
         self._suspended = self._state_changed = False
+        self._mended: list[Mended] = []
         self._filters = warnings.filters
 
     def wrap(self, value: Any, node: Any) -> Any:
@@ -209,7 +217,7 @@ class Recorder(Trace):
         body = strong_multiply.body if f is strong_multiply else f
         mends = count_mends()
         y = self.compute(body, *values) if varies else self.compute(folded, body, values)
-        if f is strong_multiply and checked_later.get() and count_mends() == mends:
+        if f is strong_multiply and checked_later.get() and not self._was_mended(count_mends() != mends):
             f = name = np.multiply  # a replay that would need the strong zero fails the engine's guard
         if type(y) is not float64 and not is_numeric(y):
             return NotImplemented
@@ -220,6 +228,25 @@ class Recorder(Trace):
         if type(y) in PYTHON_DTYPES and (name is np.power or (name in _DIVISIONS and isinstance(args[1], Recorded))):
             self._guard_python_arithmetic(name, args, result)
         return result
+
+    @contextlib.contextmanager
+    def remembering(self, mended: Mended) -> Iterator[None]:
+        mended.count = 0
+        self._mended.append(mended)
+        try:
+            yield
+        finally:
+            self._mended.pop()
+
+    def _was_mended(self, now: bool) -> bool:
+        """Whether a product needs its strong zero here, or has at another step of a loop. The engine is told so."""
+        for mended in self._mended:
+            mended.count += 1
+            mended.places.update([mended.count] if now else [])
+        if not now and any(mended.count in mended.places for mended in self._mended):
+            mend_product(np.nan, 0.0, np.inf)
+            return True
+        return now
 
     def _guard_python_arithmetic(self, name: Function, args: Arguments, result: Any) -> None:
         """Where NumPy's numbers give infinity or NaN, Python's raise an error or turn complex."""

@@ -61,7 +61,7 @@ def _begin_loop(source: Source, loop: Loop, step: str, name: Callable[[Node], st
         source.lines.append(f"{name(carry)} = {source.copy(first) if carry.kind is np.ndarray else first}")
     for stack in loop.stacks:
         source.lines.append(f"{name(stack)} = {source.call(np.empty, *map(source.refer, (stack.shape, stack.dtype)))}")
-    source.begin_loop(step, range(loop.length)[:: -1 if loop.reverse else 1])
+    source.begin_loop(step, range(loop.length)[:: -1 if loop.reverse else 1][: loop.steps])
 
 
 def _end_loop(source: Source, end: Node, operands: list[str], lifetimes: Lifetimes) -> None:
