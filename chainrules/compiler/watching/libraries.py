@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from ...core.dispatch.interception import ATOMS
+from ...core.hooks import known_packages
 from ...core.values.caching import cached_by_class
 from ...core.zeros import Symbolic
 
@@ -36,7 +37,7 @@ _INERT = (
     *(types.WrapperDescriptorType, types.ClassMethodDescriptorType, ctypes.CDLL),
     type(vars(collections.namedtuple("Any", "field"))["field"]),
 )
-_LIBRARIES = {"numpy", "scipy", "torch", "jax", "jaxlib", "autograd", "pytensor", "dask", "numba", "pandas"}
+_LIBRARIES = {"numpy", "scipy", "numba", "pandas", *known_packages()}
 _LIBRARIES |= {"matplotlib", "sympy", "mpmath", "attr", "pytest", "_pytest", "hypothesis", *sys.stdlib_module_names}
 
 # Packages whose functions read no clock, file or source of entropy, apart from those with the names below.
