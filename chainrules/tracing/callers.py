@@ -1,6 +1,9 @@
 """Where a tracer's answer depends on who is asking. Only the call stack tells.
 
-The main case is `A @ x`, `A * x` and `A / x` for a plain SciPy sparse array `A` and a traced `x`.
+To `isinstance`, a tracer is of its value's class, so that code takes the branch of a plain run. The exception is the
+code that must tell the two apart: ours, and that of packages which would reach for an ndarray's memory.
+
+The other main case is `A @ x`, `A * x` and `A / x` for a plain SciPy sparse array `A` and a traced `x`.
 Python asks `A` first, and SciPy's sparse operators ignore `__array_ufunc__` and `__array_priority__`. They return
 NotImplemented, which gives the tracer its turn, only if both of these hold:
 
@@ -15,19 +18,37 @@ the tracer to floats, which is an error and not a wrong number.
 from __future__ import annotations
 
 import abc
+import dis
+import functools
 import sys
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from ..core.errors import calling_frames
+from ..core.errors import TracerError, calling_frames, user_line
 from ..core.values.aliases import Value
-from ..core.values.arrays import example_of
+from ..core.values.arrays import TracerBase, example_of
 from .tracer import lost_derivative
 
 _ABC_CHECK = abc.ABCMeta.__instancecheck__.__code__
 _OPERATORS = frozenset({"__matmul__", "__mul__", "__truediv__", "dot"})
+_KNOWING = (
+    *("chainrules.", "numpy._core.", "numpy.ma.", "numpy.matrixlib.", "scipy.sparse.", "pandas.", "xarray.", "dask."),
+    *("torch.", "jax.", "autograd.", "pytensor.", "numba.", "tensorflow.", "mlx.", "casadi.", "abc.", "json."),
+)
+_SOLVERS = ("scipy.optimize.", *(f"scipy.integrate._{m}." for m in ("ivp", "bvp", "quad_vec", "tanhsinh", "cubature")))
+_STORE = dis.opmap["STORE_SUBSCR"]
+
+
+@functools.lru_cache(maxsize=1024)
+def _knows_tracers(module: object) -> bool:
+    return f"{module}.".startswith(_KNOWING)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_solver(module: object) -> bool:
+    return f"{module}.".startswith(_SOLVERS) and module != "scipy.optimize._numdiff"
 
 
 def _sparse_frames(frame: FrameType | None) -> list[FrameType]:
@@ -39,15 +60,51 @@ def _sparse_frames(frame: FrameType | None) -> list[FrameType]:
     return frames
 
 
-def is_sparse_operator() -> bool:
-    """Whether `x.__class__` is being read by `np.isscalar`, called by a sparse `*` or `/`."""
-    check = sys._getframe(2)
-    if check.f_code is not _ABC_CHECK:
-        return False
-    caller = check.f_back
-    if caller is None or caller.f_code.co_name != "isscalar":
-        return False
-    return any(frame.f_code.co_name in ("__mul__", "__truediv__") for frame in _sparse_frames(caller.f_back))
+def apparent_class(x: TracerBase) -> type:
+    """`x.__class__`, which `isinstance` reads once the true class has not matched."""
+    asker: Any = sys._getframe(1)
+    module = asker.f_globals.get("__name__")
+    if module == "functools":  # singledispatch asks for its caller
+        module = asker.f_back.f_globals.get("__name__")
+    if not _knows_tracers(module):
+        return type(example_of(x))
+    if module != "abc" and module != "scipy.sparse._base":
+        return type(x)
+    value = example_of(x)
+    if asker.f_code is _ABC_CHECK:
+        asker = asker.f_back
+        if isinstance(value, (np.generic, float, int, complex)):
+            operators = _sparse_frames(asker.f_back) if asker.f_code.co_name == "isscalar" else ()
+            return type(x if any(f.f_code.co_name in ("__mul__", "__truediv__") for f in operators) else value)
+    if asker.f_code.co_name.startswith(("issparse", "isspmatrix")):
+        asker = asker.f_back
+    return type(x if _knows_tracers(asker.f_globals.get("__name__")) else value)
+
+
+def require_no_solver(x: Any, other: Value) -> None:
+    """Refuse a comparison by which one of SciPy's solvers decides its next step, or that it has converged.
+
+    Its steps have a derivative, but not the solution's: golden sections ignore the size of values, and a good start
+    takes no step at all.
+    """
+    if not _is_solver(sys._getframe(2).f_globals.get("__name__")) or not x.owner.differentiates:
+        return
+    if x.node is not None or getattr(other, "node", None) is not None:
+        x.owner.refusal = lost_derivative(
+            "differentiating the iterations of one of SciPy's own solvers",
+            "Use a solver from chainrules.scipy, or give a function around this one a chainrules.implicit_rule.",
+        )
+        raise x.owner.refusal
+
+
+def require_no_shuffle() -> None:
+    """A row is being assigned a view that the last write changed. In a shuffle, that would repeat rows."""
+    caller = sys._getframe(2)
+    if caller.f_code.co_code[caller.f_lasti] != _STORE and caller.f_code.co_name != "__setitem__":
+        raise TracerError(
+            f"compiled code, such as rng.shuffle, swaps the rows of a traced array through views, at {user_line()}.\n"
+            "Write x = x[rng.permutation(len(x))]."
+        )
 
 
 def instead_of_array(x: Value) -> Any:

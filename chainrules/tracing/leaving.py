@@ -11,6 +11,7 @@ from ..core.errors import DifferentiationError, observers
 from ..core.hooks import Hook
 from ..core.values.aliases import Arguments, Array, Function, Keywords, NDArray, Value
 from .running import running_traces
+from .threads import traces_on_the_stack
 
 if TYPE_CHECKING:
     from .trace import Trace
@@ -46,8 +47,8 @@ is_checking = checking.get
 
 def _note(error: DifferentiationError) -> None:
     if is_checking():
-        for trace in running_traces():
-            if trace.differentiates:
+        for trace in running_traces() or traces_on_the_stack():  # the second is for a worker thread
+            if getattr(trace, "differentiates", False) and trace.live:
                 trace.errors = trace.errors or []
                 trace.errors.append(error)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.dispatch.registry import current_registry
+from ..core.dispatch.registry import GLOBAL, current_registry, registry_in_force
 from ..core.errors import DifferentiationError, TracerError, user_line
 from ..core.values.aliases import AnyTangent, Arguments, Function, Keywords, Value
 from ..core.values.arrays import deferred_kind, dtype_of, example_of
@@ -18,6 +18,7 @@ from .constants import Guard
 from .debugging import is_debugging
 from .running import running, running_traces
 from .sharing import overlap
+from .threads import sharing_scope
 from .traced import Traced
 from .traced_array import TracedArray, View
 from .traced_scalar import TracedComplex, TracedScalar
@@ -77,9 +78,14 @@ class Trace:
 
     def run(self, f: Callable[[], Any]) -> Any:
         """Call `f`, which uses this trace's values. They can't be used after it."""
-        token = running.set((*running_traces(), self))
+        outer = running_traces()
         try:
-            y = f()
+            running.set((*outer, self))  # inside the `try`, so that an interrupt can't leave it set
+            if registry_in_force() is GLOBAL:
+                y = f()
+            else:
+                with sharing_scope(self):
+                    y = f()
             if self.refusal is not None:
                 raise self.refusal
             return y
@@ -90,7 +96,7 @@ class Trace:
             raise
         finally:
             self.live = self.fast = False
-            running.reset(token)
+            running.set(outer)
 
     def meet(self, *values: object) -> DeferredKind | None:
         """The kind of the deferred arrays among the values, which it notes."""

@@ -13,7 +13,7 @@ from ..core.dispatch.primitive import Primitive
 from ..core.values.aliases import Arguments, Function, Keywords, Value
 from ..core.values.arrays import deferred_kind, example_of, numbers_of
 from ..core.values.spelling import BINARY, COMPARISONS, UNARY, is_dispatched
-from .callers import instead_of_array, is_dask_naming
+from .callers import apparent_class, instead_of_array, is_dask_naming, require_no_solver
 from .leaving import foreign
 from .tracer import Tracer, lost_derivative
 
@@ -29,6 +29,7 @@ class Traced(Tracer):
     """
 
     __slots__ = ("node", "owner", "value")
+    __class__ = property(apparent_class, vars(object)["__class__"].__set__)  # type: ignore[assignment]
 
     def __init__(self, trace: Trace, value: Value, node: Any) -> None:
         self.owner = trace
@@ -106,8 +107,24 @@ class Traced(Tracer):
         return self
 
     def read_memory(self, name: str) -> Any:
-        """One of the attributes through which compiled code reaches an array's bytes."""
-        raise lost_derivative(f"reading .{name}", "Mark the function with @chainrules.primitive and give it a rule.")
+        """An attribute of the plain value that no rule stands behind. Most reach its bytes, as compiled code does.
+
+        Code may catch an AttributeError, and nobody would know. So it is raised only where the plain value raises it.
+        """
+        value = example_of(self)
+        member = None if name == "_numba_type_" else getattr(value[...] if type(value) is np.ndarray else value, name)
+        if name in ("flags", "setflags", "__dlpack_device__"):  # of a view, so that the caller's array keeps its flags
+            return member
+        if name == "base" and not isinstance(value, np.generic):
+            return None if self.root is self else self.root  # type: ignore[attr-defined]
+        if name == "is_integer":
+            return lambda: bool(self % 1 == 0)  # type: ignore[operator]
+
+        def refuse(*args: Value, **kwargs: Value) -> NoReturn:
+            use = "handing it to another package's compiled code" if name.startswith("_") else f"using .{name}"
+            raise lost_derivative(use, "Mark a function around it with @chainrules.primitive, and give that a rule.")
+
+        return refuse if callable(member) else refuse()
 
 
 def _ufunc_method(ufunc: np.ufunc, x: Traced) -> Any:
@@ -117,7 +134,8 @@ def _ufunc_method(ufunc: np.ufunc, x: Traced) -> Any:
     return functools.partial(ufunc, x)
 
 
-for _name in ("strides", "data", "ctypes", "tobytes", "tofile"):
+_PUBLIC = {name for cls in (np.ndarray, np.float64) for name in dir(cls) if not name.startswith("_")}
+for _name in (*_PUBLIC.difference(dir(Traced)), "__dlpack__", "__dlpack_device__", "_numba_type_"):
     setattr(Traced, _name, property(operator.methodcaller("read_memory", _name)))
 for _name, _member in vars(np).items():
     if isinstance(_member, np.ufunc) and not hasattr(Traced, _name):
@@ -142,6 +160,7 @@ def _add_shortcuts(stem: str, python: Function) -> None:
         return reflected(self, other) if result is NotImplemented else result
 
     def compare(self: Traced, other: Value) -> Value:
+        require_no_solver(self, other)
         if self.owner.unpacked and isinstance(self, numbers.Real) and isinstance(other, numbers.Real):
             self.owner.unpacked.tied |= stem not in ("eq", "ne") and bool(np.any(numbers_of(self == other)))
         result = self.owner.compare(python, self, other)

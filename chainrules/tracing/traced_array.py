@@ -20,6 +20,7 @@ from ..core.errors import TracerError, name_of, user_line
 from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
 from ..core.values.arrays import Spec, as_array, deferred_kind, example_of, numbers_of
 from ..core.values.spelling import BINARY
+from .callers import require_no_shuffle
 from .traced import Traced
 
 if TYPE_CHECKING:
@@ -160,6 +161,10 @@ class TracedArray(Traced):
         return self.process(getitem, (self, index), {}) if result is NotImplemented else result
 
     def __setitem__(self, index: Any, value: Value) -> None:
+        view = value.view_of if type(value) is type(self) else None
+        memory = view and view.parent is self and type(index) is int and view.root.memory
+        if view and memory and view.writes != memory.writes:
+            require_no_shuffle()
         self.owner.store(self, _pinned(index), value)
 
     def fill(self, value: Value) -> None:

@@ -1,15 +1,14 @@
-"""Traced numbers, and how they pass for plain ones with NumPy, SciPy and Python's abstract classes."""
+"""Traced numbers, and how they pass for plain ones with NumPy and Python."""
 
 from __future__ import annotations
 
-import numbers
 import operator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..core.dispatch.interception import dispatch
 from ..core.values.aliases import Value
 from ..core.values.arrays import dtype_of, example_of
-from .callers import is_numpy_converting, is_sparse_operator
+from .callers import is_numpy_converting
 from .traced import Traced
 from .tracer import lost_derivative
 
@@ -43,19 +42,10 @@ class TracedScalar(Traced):
     __len__: Any = property(_no_length)
     __hash__: Any = _no_hash
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """Makes it a `numbers.Real`, except to SciPy's sparse `*` and `/`, as `callers` explains."""
-        return TracedScalar if is_sparse_operator() else _TracedReal
-
     @property
     def dtype(self) -> Any:
         dtype = dtype_of(example_of(self))
         return _PassingDtype(dtype) if self.owner.unpacked and is_numpy_converting() else dtype
-
-
-class _TracedReal(TracedScalar):
-    __slots__ = ()
 
 
 class _PassingDtype:
@@ -81,18 +71,6 @@ class TracedComplex(Traced):
     __hash__: Any = _no_hash
     dtype = TracedScalar.dtype
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return TracedComplex if is_sparse_operator() else _TracedNumber
-
     def __init__(self, trace: Trace, value: Value, node: Any) -> None:
         super().__init__(trace, value, node)
         trace.complex_scalars = True
-
-
-class _TracedNumber(TracedComplex):
-    __slots__ = ()
-
-
-numbers.Real.register(_TracedReal)
-numbers.Complex.register(_TracedNumber)

@@ -27,7 +27,7 @@ _UPDATES = {stem: getattr(operator, f"i{stem}") for stem in BINARY if stem != "d
 _COMMON_OPERANDS = frozenset({float, int, np.float64, np.ndarray, TracedScalar, TracedArray})
 NUMERIC = (float, complex, np.ndarray, np.generic)
 """The classes that a tracer may stand for."""
-_MEMORY_ATTRIBUTES = frozenset({"flags", "setflags", "base", "view", "strides", "data", "ctypes", "tobytes", "tofile"})
+_MEMORY_ATTRIBUTES = frozenset({"view", "strides", "data", "ctypes", "tobytes", "tofile"})
 
 
 callee = context.callee
@@ -68,15 +68,9 @@ def _tracer_attribute(x: Traced, name: str) -> Any:
     value = example_of(x)
     if name == "__class__" or (type(value) in (float, complex) and not hasattr(value, name)):
         return getattr(value, name)
-    if name == "is_integer" and hasattr(value, name):
-        return lambda: bool(undifferentiated(x) % 1 == 0)
     if name in _MEMORY_ATTRIBUTES and isinstance(x, TracedArray):
         if name == "view":
             return functools.partial(_view, x)
-        if name == "base":
-            return None if x.root is x else x.root
-        if name in ("flags", "setflags"):  # of a view, so that no flag of the caller's array is changed
-            return getattr(value[...], name)
         if is_constant_array(x):
             return getattr(np.asarray(x), name)
     return getattr(x, name)
