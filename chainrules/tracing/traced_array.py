@@ -208,8 +208,8 @@ class TracedArray(Traced):
         return self._current()
 
     def __bool__(self) -> bool:
-        self._in_memory()
-        return super().__bool__()
+        current = self._in_memory()
+        return bool(current) if self.owner.batches else super().__bool__()
 
     def __int__(self) -> int:
         return int(self._in_memory())
