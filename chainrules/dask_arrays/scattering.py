@@ -15,7 +15,7 @@ from ..core.authoring.linear import linear_rule
 from ..core.dispatch.primitive import primitive
 from ..core.dispatch.terms import RULE_SET, declare_terms
 from ..core.values.aliases import Array, Function, NDArray, Shape
-from ..rules.indexing import scatter, scatter_like
+from ..rules.indexing import along, flat_places, scatter, scatter_like
 from ..rules.overriding import override
 from .chunking import is_lazy
 from .guarded import guarded
@@ -30,13 +30,7 @@ Chunks = tuple[int, ...]
 def _place(values: Array, target: NDArray | list[tuple[int, Array]], axis: int) -> Array:
     """A block of zeros with `values` added in. `target` holds its length along the axis, and the places there."""
     ((length, places),) = target
-    block = np.zeros((*values.shape[:axis], length, *values.shape[axis + 1 :]), values.dtype)
-    index: Array = (*[slice(None)] * axis, places)
-    if isinstance(places, slice) or places.dtype == bool:
-        block[index] = values
-    else:
-        np.add.at(block, index, values)
-    return block
+    return scatter(values, (*values.shape[:axis], length, *values.shape[axis + 1 :]), along(axis, places))
 
 
 def _unmask(values: Array, mask: Array, axis: int) -> Array:
@@ -113,12 +107,6 @@ def _falses(chunks: Chunks) -> Array:
     return da.zeros(sum(chunks), chunks=(chunks,), dtype=bool)
 
 
-def _flat_places(shape: tuple[int, ...], index: Index) -> Array:
-    """The place in C order of each selected entry. Broadcasting keeps the memory to the size of the selection."""
-    coordinates = (np.broadcast_to(along_axis, shape)[index] for along_axis in np.indices(shape, sparse=True))
-    return np.ravel_multi_index(tuple(map(np.ravel, coordinates)), shape)
-
-
 def _is_integer(part: Part) -> bool:
     return isinstance(part, (int, np.integer)) and not isinstance(part, bool)
 
@@ -152,7 +140,7 @@ def scatter_lazily(values: Array, shape: Shape, index: Index, like: da.Array | N
     # Dask leaves each axis in its place. NumPy does too, unless an array meets an integer or another array.
     in_place = len(arrays) == 1 and arrays[0].ndim == 1 and (was_lazy or not any(map(_is_integer, parts)))
     if arrays and not in_place and not any(map(is_lazy, arrays)):
-        flat = _scatter_vector(np.ravel(values), 0, like.ravel().chunks[0], _flat_places(shape, index))
+        flat = _scatter_vector(np.ravel(values), 0, like.ravel().chunks[0], flat_places(shape, index))
         return np.reshape(guarded(flat), shape)
 
     at = next((i for i, part in enumerate(parts) if part is ...), len(parts))

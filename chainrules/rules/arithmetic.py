@@ -19,6 +19,7 @@ from ..core import (
     unbroadcast,
 )
 from .aliases import Array, Function, Tangents
+from .precision import is_long
 
 scalar_rule(np.positive, lambda y, x: 1)
 scalar_rule(np.negative, lambda y, x: -1)
@@ -51,13 +52,13 @@ def _slope_in_base(a: Array, b: Array) -> Array:
         return a + a
     if isinstance(b, (float, int, np.floating)) and math.isfinite(b):
         slope = _SLOPE_OF_POWER.get(b)  # type: ignore[arg-type]
-        return slope(a) if slope else b * a ** (b - 1)
+        return slope(a) if slope else b * a ** ((np.longdouble(b) if is_long(a) else b) - 1)
     return strong_multiply(b, a ** (b - 1))  # a ** 0 is constant, even at 0
 
 
 def _slope_in_exponent(y: Array, a: Array) -> Array:
     if isinstance(a, (float, int)) and 0 < a < math.inf and a != 1:
-        return y * math.log(a)
+        return y * (np.log(np.longdouble(a)) if is_long(y) else math.log(a))
     # 0 ** b is piecewise constant: where it is 0 the strong product gives 0, and elsewhere log(1) does.
     a = a + np.logical_and(a == 0, y != 0)
     return strong_multiply(y, np.log(a.astype(np.result_type(y), copy=False)))  # a negative base needs a complex log

@@ -42,7 +42,18 @@ def angle(z: Array, deg: bool = False) -> Array:
 
 @composite_rule(np.real_if_close, ArrayLike, view=True)
 def real_if_close(a: Array, tol: float = 100) -> Array:
-    return a if np.iscomplexobj(np.real_if_close(ignore_derivatives(a), tol)) else np.real(a)
+    return a if np.iscomplexobj(np.real_if_close(ignore_derivatives(a), tol)) else found_real(a)
+
+
+def found_real(z: Array) -> Array:
+    """The real part of `z`, where NumPy has dropped the imaginary part because it happens to be 0.
+
+    That is a special case, like `if x == 0`. The comparison shows it to the engine, which checks the derivative nearby.
+    """
+    if is_complex(z):
+        dropped = np.imag(z)
+        np.equal(dropped - ignore_derivatives(dropped), 0)
+    return np.real(z)
 
 
 @composite_rule(np.sign, ArrayLike)

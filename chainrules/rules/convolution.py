@@ -19,6 +19,7 @@ from ..core import (
     rrule,
 )
 from .aliases import Array, Function, Tangents
+from .precision import widened
 from .products import conj, contract_strongly
 
 
@@ -34,7 +35,9 @@ def convolve_part(a: Array, v: Array, start: int, size: int) -> Array:
         padded[max(-first, 0) : len(long) - first] = long[max(first, 0) : stop]
         return np.convolve(padded, short, "valid")
 
-    return contract_strongly(contract, (a, v) if len(a) >= len(v) else (v, a))
+    long, short = (a, v) if len(a) >= len(v) else (v, a)
+    y = contract_strongly(contract, (widened(long, len(short)), widened(short, len(short))))
+    return y.astype(np.result_type(a, v), copy=False)
 
 
 def _vector(x: Array) -> Array:

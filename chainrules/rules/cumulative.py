@@ -21,6 +21,7 @@ from ..core import (
 )
 from .aliases import Array, Axis, DType, Function, Tangents
 from .indexing import along
+from .precision import widened
 from .products import conj
 from .recurrence import delayed, recurrence, recurrence_transpose
 from .reduced_axes import as_rows, broadcast_like, from_rows, given, truncates, with_kept_axes
@@ -31,7 +32,7 @@ def cumsum_transpose(dy: Array, a: Array, axis: Axis = None, dtype: DType = None
         return ZeroTangent()
     axis = 0 if axis is None else axis % dy.ndim
     backwards = along(axis, slice(None, None, -1))
-    da = np.cumsum(dy[backwards], axis=axis)[backwards]
+    da = np.cumsum(widened(dy, dy.shape[axis])[backwards], axis=axis)[backwards]
     return da if da.shape == a.shape else np.reshape(da, a.shape)
 
 

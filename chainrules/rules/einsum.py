@@ -31,6 +31,7 @@ from ..core import (
 )
 from .aliases import Array, DType, Function, Tangents
 from .overriding import overridable
+from .precision import safe_terms, widened
 from .products import as_operand, conj, contract_strongly
 from .selecting import diagonal_transpose
 
@@ -68,6 +69,12 @@ def _is_heavy(subscripts: str, shapes: Shapes) -> bool:
     return math.prod(sizes.values()) > max(_WORTH_PLANNING, 4 * largest)
 
 
+def _terms(subscripts: str, shapes: Shapes) -> int:
+    """How many products make one entry of the result."""
+    inputs, output = subscripts.split("->")
+    return math.prod(n for label, n in _sizes(inputs.split(","), shapes).items() if label not in output)
+
+
 @primitive
 def contract(subscripts: str, *operands: Array) -> Array:
     """`einsum` for subscripts in which every label occurs in two or more terms, once in each, and isn't broadcast."""
@@ -78,7 +85,12 @@ def contract(subscripts: str, *operands: Array) -> Array:
 @overridable
 def strong_contract(subscripts: str, *operands: Array) -> Array:
     """`contract`, where an entry of exactly 0 contributes 0, even if it meets infinity or NaN."""
-    return contract_strongly(functools.partial(contract.body, subscripts), operands)
+    dtype, contraction = np.result_type(*operands), functools.partial(contract.body, subscripts)
+    if safe_terms(dtype) < math.inf and (terms := _terms(subscripts, tuple(map(np.shape, operands)))) > safe_terms(
+        dtype
+    ):
+        return contract_strongly(contraction, [widened(x, terms) for x in operands]).astype(dtype)
+    return contract_strongly(contraction, operands)
 
 
 @functools.lru_cache(maxsize=1024)

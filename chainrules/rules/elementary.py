@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from ..core import scalar_rule, strong_multiply
 from .aliases import Array
 from .complex_parts import is_complex
+from .precision import LN2, LN10, PI, constant
 from .slopes import (
     arccosh_slope,
     arcsin_slope,
@@ -23,19 +22,21 @@ from .slopes import (
     tanh_slope,
 )
 
-LN2, LN10 = math.log(2), math.log(10)
-
 scalar_rule(np.exp, lambda y, x: y)
-scalar_rule(np.exp2, lambda y, x: LN2 * y)
+scalar_rule(np.exp2, lambda y, x: constant(LN2, y) * y)
 scalar_rule(np.expm1, lambda y, x: np.exp(x))
 scalar_rule(np.log, lambda y, x: 1 / x)
-scalar_rule(np.log2, lambda y, x: (1 / LN2) / x)
-scalar_rule(np.log10, lambda y, x: (1 / LN10) / x)
+scalar_rule(np.log2, lambda y, x: constant(1 / LN2, y) / x)
+scalar_rule(np.log10, lambda y, x: constant(1 / LN10, y) / x)
 scalar_rule(np.log1p, lambda y, x: 1 / (1 + x))
 
 # exp(a - y) would inherit the rounding error of y, which is large when a and b are.
 scalar_rule(np.logaddexp, lambda y, a, b: logistic(gap(a, b)), lambda y, a, b: logistic(gap(b, a)))
-scalar_rule(np.logaddexp2, lambda y, a, b: logistic(LN2 * gap(a, b)), lambda y, a, b: logistic(LN2 * gap(b, a)))
+scalar_rule(
+    np.logaddexp2,
+    lambda y, a, b: logistic(constant(LN2, y) * gap(a, b)),
+    lambda y, a, b: logistic(constant(LN2, y) * gap(b, a)),
+)
 
 scalar_rule(np.sin, lambda y, x: np.cos(x))
 scalar_rule(np.cos, lambda y, x: -np.sin(x))
@@ -51,8 +52,8 @@ scalar_rule(np.arcsinh, lambda y, x: arcsinh_slope(x))
 scalar_rule(np.arccosh, lambda y, x: arccosh_slope(x))
 scalar_rule(np.arctanh, lambda y, x: arctanh_slope(x))
 
-scalar_rule(np.deg2rad, lambda y, x: math.pi / 180)
-scalar_rule(np.rad2deg, lambda y, x: 180 / math.pi)
+scalar_rule(np.deg2rad, lambda y, x: constant(PI / 180, y))
+scalar_rule(np.rad2deg, lambda y, x: constant(180 / PI, y))
 
 
 def _over_squared_length(a: Array, b: Array) -> Array:

@@ -12,6 +12,7 @@ from .. import Tracer
 from ..core import InplaceableThunk, Thunk, composite_rule, linear_rule, primitive
 from .aliases import Array
 from .overriding import overridable
+from .precision import safe_terms
 
 Shape = tuple[int, ...]
 
@@ -49,8 +50,33 @@ def _never_repeats(index: Any) -> bool:
     return all(type(part) in _BASIC or getattr(part, "dtype", None) == np.bool_ for part in parts)
 
 
+def flat_places(shape: Shape, index: Any) -> Array:
+    """The place in C order of each selected entry. Broadcasting keeps the memory to the size of the selection."""
+    coordinates = (np.broadcast_to(along_axis, shape)[index] for along_axis in np.indices(shape, sparse=True))
+    return np.ravel_multi_index(tuple(map(np.ravel, coordinates)), shape)
+
+
+def _most_repeats(index: Any) -> int:
+    """A bound on how often an index selects one entry."""
+    parts = [part for part in (index if isinstance(index, tuple) else (index,)) if type(part) not in _BASIC]
+    return math.prod(np.broadcast_shapes(*(np.shape(part) for part in parts if np.asarray(part).dtype != bool)))
+
+
+def _add_in_double(buffer: Array, index: Any, values: Array) -> None:
+    """`np.add.at` rounds after each term, so that a narrow float soon stops growing."""
+    wide = np.promote_types(buffer.dtype, np.float64)
+    if buffer.size <= 8 * values.size:
+        buffer += scatter(values.astype(wide), buffer.shape, index)
+    else:
+        places, groups = np.unique(flat_places(buffer.shape, index), return_inverse=True)
+        buffer.flat[places] += scatter(values.astype(wide).ravel(), places.shape, groups)
+
+
 def _add_at(buffer: Array, index: Any, values: Array) -> None:
-    if type(index) is np.ndarray and type(buffer) is np.ndarray and buffer.ndim > 1 and buffer.flags.c_contiguous:
+    limit = safe_terms(buffer.dtype)
+    if type(buffer) is type(values) is np.ndarray and values.size > limit and _most_repeats(index) > limit:
+        _add_in_double(buffer, index, values)
+    elif type(index) is np.ndarray and type(buffer) is np.ndarray and buffer.ndim > 1 and buffer.flags.c_contiguous:
         # np.add.at is several times quicker on vectors than on rows. A negative row gives negative places, rightly.
         width = math.prod(buffer.shape[1:])
         if index.size >= len(buffer):

@@ -22,7 +22,7 @@ def overridable(default: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(default)
     def step(*args: P.args, **kwargs: P.kwargs) -> R:
         for cls, own in overrides.items():
-            if any(isinstance(_under_tracers(x), cls) for x in args):
+            if any(isinstance(under_tracers(x), cls) for x in args):
                 return own(*args, **kwargs)  # type: ignore[no-any-return]
         return default(*args, **kwargs)
 
@@ -40,7 +40,8 @@ def override(step: Function, cls: type) -> Callable[[Callable[P, R]], Callable[P
     return register
 
 
-def _under_tracers(x: object) -> object:
+def under_tracers(x: object) -> object:
+    """A plain value of the class and layout that `x` stands for."""
     while isinstance(x, Tracer):
         x = x.value
     return x

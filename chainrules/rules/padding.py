@@ -12,7 +12,7 @@ from ..core import ArrayLike, as_array, composite_rule, strong_multiply
 from .aliases import Array
 from .indexing import along, scatter
 from .rearranging import on_axis
-from .shapes import converted
+from .shapes import converted, ordered_like
 
 # A margin is a function of (x, axis, side, widths, setting), where side 0 is before and side 1 is after.
 # Its result broadcasts to the margin's shape.
@@ -121,6 +121,10 @@ def _padded_by_function(x: Array, widths: list[list[int]], function: Any, kwargs
 
 @composite_rule(np.pad, ArrayLike)
 def pad(array: Array, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Array:
+    return ordered_like(_padded(array, pad_width, mode, kwargs), array)
+
+
+def _padded(array: Array, pad_width: Any, mode: Any, kwargs: dict[str, Any]) -> Array:
     widths = _widths(pad_width, getattr(array, "ndim", 0))
     if callable(mode):
         return _padded_by_function(array, widths, mode, kwargs)

@@ -20,6 +20,7 @@ from ..core import (
     strong_multiply,
 )
 from .aliases import Array, Function, Tangents
+from .complex_parts import found_real, is_complex
 from .exact_value import evaluate, untraced, with_value
 from .products import conj, strong_matmul
 
@@ -186,7 +187,7 @@ def poly(seq_of_zeros: Array) -> Array:
     p = np.ones(1)
     for factor in np.stack([np.ones(len(zeros)), -zeros], axis=1):
         p = np.convolve(p, factor)
-    return with_value(value, p)
+    return with_value(value, found_real(p) if is_complex(seq_of_zeros) and not is_complex(value) else p)
 
 
 @untraced

@@ -22,6 +22,9 @@ from ..core import (
 )
 from .aliases import Array, Function, Tangents
 from .overriding import overridable
+from .precision import safe_terms, widened
+
+_RUN = int(safe_terms(np.dtype(np.float32)))
 
 
 def conj(x: Array) -> Array:
@@ -57,11 +60,19 @@ def contract_strongly(contract: Function, operands: Sequence[Array]) -> Array:
     return mended[()] if isinstance(mended, np.ndarray) else mended
 
 
+def _matmul_in_runs(a: Array, b: Array) -> Array:
+    """BLAS adds single-precision terms one after another. Here it sums short runs, whose sums are added as doubles."""
+    runs = (slice(start, start + _RUN) for start in range(0, a.shape[-1], _RUN))
+    sums = (a[..., run] @ (b[run] if b.ndim == 1 else b[..., run, :]) for run in runs)
+    return sum(widened(part, a.shape[-1]) for part in sums).astype(np.result_type(a, b))  # type: ignore[union-attr]
+
+
 @primitive
 @overridable
 def strong_matmul(a: Array, b: Array) -> Array:
     """`a @ b`, where an entry of exactly 0 contributes 0, even if it meets infinity or NaN."""
-    return contract_strongly(np.matmul, (a, b))
+    is_long_sum = a.shape[-1] > _RUN and np.result_type(a, b).char in "fF"
+    return contract_strongly(_matmul_in_runs if is_long_sum else np.matmul, (a, b))
 
 
 def _rows(a: Array) -> Array:

@@ -10,7 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ..core import ArrayLike, composite_rule, linear_rule
 from .aliases import Array, Axis, Function
 from .indexing import along, positions, positions_in, scatter
-from .shapes import converted
+from .precision import widened
+from .shapes import converted, ordered_like
 
 
 def on_axis(vector: Array, axis: int, ndim: int) -> Array:
@@ -52,7 +53,7 @@ def _sum_copies(dy: Array, axis: int, length: int, adjacent: bool) -> Array:
         first, *others = (dy[along(axis, slice(k, None, count))] for k in range(count))
         return sum(others, first)
     split = (length, count) if adjacent else (count, length)
-    return np.sum(np.reshape(dy, (*dy.shape[:axis], *split, *dy.shape[axis + 1 :])), axis + adjacent)
+    return np.sum(np.reshape(widened(dy, count), (*dy.shape[:axis], *split, *dy.shape[axis + 1 :])), axis + adjacent)
 
 
 linear_rule(np.tile, tile_transpose)
@@ -79,4 +80,4 @@ def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Arra
     kept = positions_in(arr)
     sources = np.insert(kept, obj, positions(np.shape(values), kept.size), axis)
     entries = np.concatenate([np.ravel(arr), np.ravel(converted(values, np.result_type(arr)))])
-    return np.reshape(entries[sources.ravel()], sources.shape)
+    return ordered_like(np.reshape(entries[sources.ravel()], sources.shape), arr)

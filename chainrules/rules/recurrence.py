@@ -10,6 +10,7 @@ import numpy as np
 from ..core import NoTangent, Pullback, Thunk, frule, materialize, primitive, rrule, strong_multiply
 from .aliases import Array, Function, Tangents
 from .overriding import overridable
+from .precision import safe_terms, widened
 from .products import conj
 from .reduced_axes import broadcast_like
 
@@ -44,6 +45,8 @@ def recurrence(m: Array, b: Array) -> Array:
     """`z[0] = b[0]` and `z[k] = m[k] * z[k - 1] + b[k]`, with strong zeros. `m` and `b` have one shape."""
     dtype = np.result_type(m, b)
     m, b = np.asarray(m, dtype), np.asarray(b, dtype)
+    if len(b) > safe_terms(dtype):
+        return recurrence(widened(m, len(b)), widened(b, len(b))).astype(dtype)
     with np.errstate(all="ignore"):
         z = _by_pairs(m, b, np.multiply)
         if np.isfinite(z).all():

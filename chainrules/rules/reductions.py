@@ -25,6 +25,7 @@ from .quick_reductions import quick_extreme, quick_mean, quick_sum
 from .reduced_axes import broadcast_like, reduced_size, spread, truncates, with_kept_axes
 
 NONE = NoTangent()
+_HALF = np.dtype(np.float16)
 _EXTREMES: tuple[Function, ...] = (np.max, np.min, np.nanmax, np.nanmin)
 _SKIPPING_NAN = (np.nanmax, np.nanmin)
 
@@ -92,8 +93,8 @@ def count_selected(a: Array, axis: Axis, keepdims: bool, where: Array) -> Array:
 
 
 def divided(summed: Array, count: Array) -> Array:
-    """`summed / count` in the dtype of `summed`."""
-    quotient = summed / count
+    """`summed / count` in the dtype of `summed`, which may be too narrow for the count itself."""
+    quotient = summed / (np.intp(count) if summed.dtype == _HALF and type(count) is int else count)
     return quotient if quotient.dtype == summed.dtype else quotient.astype(summed.dtype)
 
 
@@ -108,9 +109,10 @@ def selected_mean(a: Array, axis: Axis, dtype: DType, keepdims: bool, where: Arr
 
 def _per_entry(t: Array, count: Array) -> Array:
     """`t / count`, in the precision of `t`. An empty slice passes on no derivative, so any divisor serves."""
-    if type(count) is int:
-        return t / (count or 1)
-    return np.divide(t, np.maximum(count, 1), dtype=np.result_type(t))
+    count = (count or 1) if type(count) is int else np.maximum(count, 1)
+    if hasattr(t, "dtype") and t.dtype == _HALF:
+        return divided(t, count)
+    return t / count if type(count) is int else np.divide(t, count, dtype=np.result_type(t))
 
 
 @frule.register(np.mean, ArrayLike)

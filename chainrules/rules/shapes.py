@@ -18,6 +18,7 @@ from ..core import (
     unbroadcast,
 )
 from .aliases import Array, Axis, DType, Function
+from .overriding import under_tracers
 
 
 def _in_shape_of(dy: Array, a: Array) -> Array:
@@ -109,6 +110,15 @@ def converted(x: Array, dtype: DType) -> Array:
     if not hasattr(x, "astype"):
         return np.asarray(x).astype(dtype)
     return x if x.dtype == dtype else x.astype(np.dtype(dtype))
+
+
+def ordered_like(y: Array, a: Array) -> Array:
+    """`y` in Fortran order if only that describes `a`, and otherwise in C order, as NumPy lays out a longer copy."""
+    given, found = under_tracers(a), under_tracers(y)
+    if not isinstance(given, np.ndarray) or not isinstance(found, np.ndarray):
+        return y
+    order = "F" if given.flags.fnc else "C"
+    return y if found.flags[order] else np.copy(y, order)  # type: ignore[call-overload, index]
 
 
 @composite_rule(np.rollaxis, ArrayLike, view=True)

@@ -20,6 +20,7 @@ from ..core import (
 from .aliases import Array, Function, Tangents
 from .exact_value import evaluate, with_value
 from .indexing import positions, scatter
+from .precision import widened
 from .rearranging import on_axis
 from .shapes import converted
 
@@ -30,7 +31,8 @@ def group_mean(x: Array, groups: Array) -> Array:
     counts = np.bincount(np.ravel(groups))
     if counts.max(initial=0) <= 1:
         return np.copy(x)
-    return scatter(x, counts.shape, groups)[groups] / counts[groups].astype(np.finfo(x.dtype).dtype)
+    totals = scatter(widened(x, counts.max()), counts.shape, groups)
+    return (totals[groups] / counts[groups]).astype(x.dtype)
 
 
 linear_rule(group_mean, lambda dy, x, groups: group_mean(dy, groups))

@@ -14,9 +14,10 @@ import numpy as np
 
 from ..core import as_array, composite_rule
 from .aliases import Array, Function
-from .exact_value import evaluate
+from .exact_value import evaluate, with_value
 from .indexing import Shape, positions, scatter
 from .inplace import require_traced
+from .precision import safe_terms
 from .shapes import converted
 from .sorting import share_ties
 
@@ -28,8 +29,17 @@ def _leaders(shape: Shape, index: Any, selected: Shape) -> Array:
     return np.ravel(scratch[index])
 
 
-def _summed(ufunc: np.ufunc, entries: Array, leaders: Array, operand: Array) -> Array:
-    return ufunc(entries, scatter(operand, entries.shape, leaders))
+def _applied(ufunc: np.ufunc, a: Array, index: Any, operand: Array) -> Array:
+    a = a.copy()
+    ufunc.at(a, index, operand)
+    return a
+
+
+def _summed(ufunc: np.ufunc, entries: Array, leaders: Any, operand: Array) -> Array:
+    total = ufunc(entries, scatter(operand, entries.shape, leaders))
+    if operand.size <= safe_terms(entries.dtype):
+        return total
+    return with_value(evaluate(_applied, ufunc, entries, leaders, operand), total)  # NumPy rounds after each term
 
 
 def _find_winners(ufunc: np.ufunc, candidates: Any, leaders: Array) -> tuple[Any, Any]:
@@ -85,7 +95,7 @@ def _at_rule(ufunc: np.ufunc) -> None:
         if combine is _summed:
             operands = [converted(operands[0], np.result_type(a, operands[0]))]
             if a.size <= _FEW_ENTRIES + 4 * math.prod(shape):
-                a[...] = ufunc(a, scatter(operands[0], a.shape, indices))
+                a[...] = _summed(ufunc, a, indices, operands[0])
                 return
         leaders = evaluate(_leaders, a.shape, indices, shape)
         final = combine(ufunc, np.ravel(entries), leaders, *map(np.ravel, operands))

@@ -219,7 +219,13 @@ def _reduceat(ufunc: np.ufunc, array: Array, indices: Any, axis: Axis = 0, dtype
         return _with_fold(ufunc, "reduceat", value, np.swapaxes(y, 0, axis))
 
 
+# Whether a Python number takes the other operand's precision depends on NumPy's version.
+_OUTER_IS_WEAK = np.multiply.outer(np.ones(1, np.float32), 2.0).dtype == np.float32
+
+
 def _outer(ufunc: np.ufunc, a: Array, b: Array, /, **options: Any) -> Any:
+    if _OUTER_IS_WEAK and not (np.ndim(a) and np.ndim(b)):
+        return ufunc(a, b, **options)
     b = b if hasattr(b, "ndim") and b.ndim else np.reshape(b, ())  # outer gives a Python number a dtype
     return ufunc(np.reshape(a, np.shape(a) + (1,) * b.ndim), b, **options)
 

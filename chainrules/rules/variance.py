@@ -73,14 +73,17 @@ class _Dispersion:
     @np.errstate(all="ignore")
     def factors(self) -> tuple[Array, Array]:
         """The slope and the deviations."""
+        freedom = self.freedom
+        if self.y.dtype.char in "eg":  # a Python number is too coarse for a long float, and overflows in a half
+            freedom = freedom * np.promote_types(self.y.dtype, np.float64).type(1)
         if not self.root:
-            return 2 / self.freedom, self.deviation
+            return 2 / freedom, self.deviation
         deviation = self.deviation
         if self.own_mean:  # 1 / std magnifies the rounding error of the mean, so take that out of the deviations
             error = selected_mean(deviation, self.axis, None, True, self.where)
             negligible = type(error) is np.ndarray and (abs(error.ravel()) <= 1e-14 * self.y.ravel()).all()
             deviation = deviation if negligible else self.selected(deviation - error)
-        return np.where(self.y == 0, 0, 1 / (self.freedom * self.y)), deviation  # at 0 it has a kink, as a norm does
+        return np.where(self.y == 0, 0, 1 / (freedom * self.y)), deviation  # at 0 it has a kink, as a norm does
 
 
 def dispersion_frule(

@@ -107,3 +107,15 @@ def test_what_numpy_refuses_is_refused(f, error):
         f(np.ones(3))
     with pytest.raises(error):
         cr.vjp(f, np.ones(3))
+
+
+@pytest.mark.parametrize("mode", [cr.grad, lambda f: lambda t: cr.jvp(f, (t,), (1.0,))[1]], ids=["reverse", "forward"])
+def test_a_result_that_only_happens_to_be_real(mode):
+    for f in (
+        lambda t: np.poly(np.stack([1 + 1j * t, 1 - 1j + 0 * t]))[1],
+        lambda t: np.real_if_close(t + 1j * (t - 1)),
+    ):
+        with pytest.raises(cr.DifferentiationError, match="special case"):
+            mode(lambda t, f=f: f(t).imag)(1.0)
+    np.testing.assert_allclose(mode(lambda t: np.poly(np.stack([1 + 1j * t, 1 - 1j * t]))[2])(1.0), 2)
+    assert mode(lambda t: np.real_if_close(t * t + 0j))(1.0) == 2

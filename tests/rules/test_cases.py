@@ -28,8 +28,9 @@ def under_both_engines(f, floats):
         return 0.0
 
     cr.vjp(observed, *floats)
+    first = len(seen)  # at a special case the engine runs the function again, nearby
     cr.jvp(observed, tuple(floats), tuple(floats))
-    return seen
+    return seen[0], seen[first]
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -353,7 +353,8 @@ def test_only_the_span_of_the_extra_columns_has_a_derivative():
     close(span, cr.grad(lambda a: -np.sum(weights * (a @ linalg.pinv(a))))(a))
     with pytest.raises(cr.DifferentiationError, match="full_matrices=False"):
         cr.grad(lambda a: np.sum(weights * linalg.svd(a).U))(a)
-    assert np.isnan(cr.jvp(lambda a: linalg.svd(a).U, (a,), (weights[:, :2],))[1][:, 2:]).all()
+    a = draw.real(6, 4)  # too square for LAPACK to start with a QR
+    assert np.isnan(cr.jvp(lambda a: linalg.svd(a).U, (a,), (a**2,))[1][:, 4:]).all()
 
 
 @pytest.mark.parametrize("rcond", [None, 1e-6])
@@ -418,3 +419,37 @@ def test_what_numpy_refuses_is_refused(call):
         call(x)
     with pytest.raises(plain.type):
         cr.vjp(call, x)
+
+
+@pytest.mark.parametrize("shape", [(2, 4), (5, 3), (2, 6, 2)])
+@pytest.mark.parametrize("imaginary", [0, 1j])
+def test_the_extra_vectors_of_a_full_svd_in_forward_mode(shape, imaginary):
+    a, da = (draw.real(*shape) + imaginary * draw.real(*shape) for _ in range(2))
+
+    def extra(a):
+        u, s, vh = linalg.svd(a)
+        return u[..., s.shape[-1] :] if shape[-2] > shape[-1] else vh[..., s.shape[-1] :, :]
+
+    np.testing.assert_allclose(cr.jvp(extra, (a,), (da,))[1], slope(extra, a, da), atol=1e-6)
+
+
+@pytest.mark.parametrize("uplo", "LU")
+def test_the_phases_of_a_block_diagonal_matrix_in_forward_mode(uplo):
+    a, da = (np.kron(np.eye(2), np.ones((2, 2))) * (draw.real(4, 4) + 1j * draw.real(4, 4)) for _ in range(2))
+
+    def vectors(a):
+        return linalg.eigh(a, uplo)[1]
+
+    np.testing.assert_allclose(cr.jvp(vectors, (a,), (da,))[1], slope(vectors, a, da), atol=1e-6)
+
+
+@pytest.mark.parametrize("order", [1.0, 2.0, 2.5])
+def test_the_derivative_of_a_norm_by_its_order(order):
+    x = np.array([0.0, -2.0, 3.0])
+    expected = slope(lambda p: linalg.norm(x, p), order, 1.0)
+    np.testing.assert_allclose(cr.grad(linalg.norm, (0, 1))(x, order)[1], expected, rtol=1e-6)
+    with pytest.raises(cr.DifferentiationError):  # NumPy hands over no call in which only `ord` is traced
+        cr.grad(lambda p: linalg.norm(x, p))(order)
+    for f in (linalg.norm, linalg.cond):
+        with pytest.raises(cr.DifferentiationError, match="order"):
+            cr.grad(f, (0, 1))(WEIGHTS, 2.0)

@@ -150,3 +150,12 @@ def test_what_numpy_refuses_is_refused(f):
         f(np.ones((2, 2)))
     with pytest.raises(refusal.type):
         cr.vjp(f, np.ones((2, 2)))
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    "longer", [lambda x: np.pad(x, 1), lambda x: np.pad(x, 1, "reflect"), lambda x: np.insert(x, 1, 7.0, 0)]
+)
+def test_a_longer_copy_keeps_the_memory_order(longer, order):
+    x = np.arange(6.0).reshape(2, 3).copy(order)
+    assert cr.vjp(lambda x: longer(x).ravel("K"), x)[0].tolist() == longer(x).ravel("K").tolist()

@@ -7,9 +7,22 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ...core import ArrayLike, NoTangent, Pullback, composite_rule, frule, ignore_derivatives, rrule, strong_multiply
+from ...core import (
+    ArrayLike,
+    NoTangent,
+    Pullback,
+    composite_rule,
+    frule,
+    ignore_derivatives,
+    not_implemented,
+    primitive,
+    rrule,
+    scalar_rule,
+    strong_multiply,
+)
 from ..aliases import Array, Axis, Function, Tangents
-from ..exact_value import evaluate, with_value
+from ..exact_value import evaluate, is_traced, with_value
+from ..precision import is_long
 from ..products import conj
 from ..reduced_axes import as_rows, kept_shape, with_kept_axes
 from .solving import strong_inv
@@ -62,11 +75,29 @@ def _vector_norm(x: Array, ord: Any, axis: int) -> Array:
         return np.sum(size != 0, axis=axis, dtype=size.dtype)
     if is_constant and ord == 1:
         return np.sum(size, axis=axis)
-    ord = ord.astype(size.dtype) if hasattr(ord, "astype") else ord
+    ord = ord.astype(size.dtype) if hasattr(ord, "astype") else np.longdouble(ord) if is_long(size) else ord
     return np.sum(size**ord, axis=axis) ** (1 / ord)
 
 
+@primitive
+def of_listed_order(y: Array, ord: float) -> Array:
+    """`y`, a norm that NumPy has for a few orders only."""
+    return y.copy()
+
+
+scalar_rule(
+    of_listed_order,
+    lambda y, x, ord: 1,
+    lambda y, x, ord: not_implemented("a matrix norm has no derivative by its order."),
+)
+
+
 def _matrix_norm(x: Array, ord: Any, axes: tuple[int, ...]) -> Array:
+    y = _listed_matrix_norm(x, ord, axes)
+    return of_listed_order(y, ord) if is_traced(ord) else y
+
+
+def _listed_matrix_norm(x: Array, ord: Any, axes: tuple[int, ...]) -> Array:
     if ord in (None, "fro", "f"):
         return np.linalg.norm(x, axis=axes)
     if ord in (2, -2, "nuc"):
@@ -113,4 +144,4 @@ def cond(x: Array, p: Any = None) -> Array:
         ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
     else:
         ratio = matrix_norm(x, ord=p) * matrix_norm(strong_inv(x), ord=p)
-    return with_value(value, ratio)
+    return with_value(value, of_listed_order(ratio, p) if is_traced(p) else ratio)

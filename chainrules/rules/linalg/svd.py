@@ -29,6 +29,7 @@ from ..aliases import Array, Function, Tangents
 from ..exact_value import untraced
 from ..products import adjoint, strong_matmul
 from .phases import phase_cotangent, phase_tangent, row_mask
+from .qr import qr_factors, qr_frule
 from .spectra import (
     aligning_rotation,
     arbitrary_columns,
@@ -127,7 +128,7 @@ def _tall_tangent(u: Array, s: Array, v: Array, da: Array, aligned: bool) -> tup
         du = du + strong_multiply(da_v - strong_matmul(u, x), reciprocals)
     if rest.shape[-1]:
         drest = -strong_matmul(u, strong_multiply(adjoint(reciprocals), strong_matmul(adjoint(da_v), rest)))
-        if not _is_real_basis(u, n + 1):  # LAPACK's choice among the bases of the complement has no formula
+        if not _is_real_basis(u, n + 1):  # these columns also mix, in a way that depends on LAPACK's path
             drest = strong_multiply(drest, np.nan)
         du = np.concatenate([du, drest], axis=-1)
     ds = diagonal_of(x).real if aligned else average_ties(diagonal_of(x).real, s)
@@ -213,10 +214,26 @@ def _tall_cotangent(u: Array, s: Array, v: Array, du: Array, ds: Array, dv: Arra
     return strong_matmul(da_v, adjoint(v))
 
 
+def _with_extra_columns(du: Array, u: Array, a: Array, da: Array) -> Array:
+    """`du`, with the tangent of the extra columns if they are those of `qr`, as LAPACK's are for a tall enough A."""
+    m, n = a.shape[-2:]
+    if _is_real_basis(u, n + 1) or not n or m < (17 * n // 9 if u.dtype.kind == "c" else 11 * n // 6):
+        return du
+    (q, _), (dq, _) = qr_frule((NoTangent(), da), qr_factors, a, "complete")
+    same = np.max(np.abs(q - u)[..., n:], axis=(-2, -1), keepdims=True) < precision(u) ** 0.5
+    return np.where(same & (np.arange(m) >= n), dq, du)
+
+
 @frule.register(svd_factors, ArrayLike)
 def factors_frule(tangents: Tangents, f: Function, a: Array, full_matrices: bool) -> tuple[Any, Any]:
     y = u, s, vh = f(a, full_matrices)
-    return y._replace(S=distinct_values(s)), _factors_tangent(u, s, vh, tangents[1], aligned=False)
+    da = tangents[1]
+    du, ds, dvh = _factors_tangent(u, s, vh, da, aligned=False)
+    if u.shape[-1] > s.shape[-1]:
+        du = _with_extra_columns(du, u, a, da)
+    elif vh.shape[-2] > s.shape[-1]:
+        dvh = adjoint(_with_extra_columns(adjoint(dvh), adjoint(vh), adjoint(a), adjoint(da)))
+    return y._replace(S=distinct_values(s)), (du, ds, dvh)
 
 
 @rrule.register(svd_factors, ArrayLike)

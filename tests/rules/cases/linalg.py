@@ -3,7 +3,18 @@
 import numpy as np
 from numpy import linalg
 
-from chainrules.rules.linalg import determinants, eigen, least_squares, phases, qr, solving, spectra, svd, triangular
+from chainrules.rules.linalg import (
+    determinants,
+    eigen,
+    least_squares,
+    norms,
+    phases,
+    qr,
+    solving,
+    spectra,
+    svd,
+    triangular,
+)
 from chainrules.testing import constant
 from tests.rules.case import Case
 from tests.rules.matrices import Draw
@@ -95,6 +106,7 @@ CASES = [
     Case(eigen.aligned_eigh, H(C(2, 2))).through(lambda f, a: abs(f(a, *linalg.eigh(a), True)[1])),
     Case(svd.aligned_factors, A(R(3, 2))).through(lambda f, a: f(a, *linalg.svd(a, False))),
     Case(spectra.aligning_rotation, H(R(3, 3)), VALUES).to_order(0),
+    Case(norms.of_listed_order, np.array([1.0, 2.0]), constant(2.0)),
     Case(spectra.distinct_values, np.array([1.0, 2.0])),
     Case(spectra.require_no_ties, R(3)).to_order(0),
     Case(eigen.eigvals_order, np.diag(VALUES), VALUES[::-1]).to_order(0),
