@@ -14,6 +14,7 @@ from .values.arrays import FLOAT64, as_array, shape_of
 from .zeros import Symbolic
 
 _ONES = np.ones(4096)
+_FEW_TERMS = {"e": 2, "f": 256, "F": 256}
 
 
 def sum_to(dx: AnyTangent, shape: tuple[int, ...]) -> AnyTangent:
@@ -24,7 +25,14 @@ def sum_to(dx: AnyTangent, shape: tuple[int, ...]) -> AnyTangent:
     axes, blocks = _broadcast_axes(have, shape)
     if not axes:  # the shapes differ only in the unknown lengths of a deferred array, which are NaN
         return dx
-    if type(dx) is not np.ndarray:
+    if (
+        dx.dtype is not FLOAT64
+        and getattr(dx.dtype, "char", "") in _FEW_TERMS
+        and not math.prod(have[i] for i in axes) <= _FEW_TERMS[dx.dtype.char]
+    ):
+        # NumPy sums pairwise along the last axis only, so the rounding error of a narrow sum grows with its length.
+        total = dx.sum(axis=axes, dtype=np.promote_types(dx.dtype, FLOAT64)).astype(dx.dtype)
+    elif type(dx) is not np.ndarray:
         total = dx.sum(axis=axes)
     elif blocks and dx.dtype is FLOAT64 and dx.flags.c_contiguous:
         # NumPy starts a sum, and sums over outer or short axes, several times slower than BLAS multiplies by ones.

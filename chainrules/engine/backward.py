@@ -21,6 +21,7 @@ from .reverse import ReverseTrace
 from .steps import Step
 
 ndarray, float64 = np.ndarray, np.float64
+_HALF = np.dtype(np.float16)
 _WRITABLE = (ndarray, np.generic, float, complex, Traced)
 
 
@@ -28,6 +29,7 @@ class BackwardPass:
     """The cotangent of each node, while they are being summed. It is None for as long as it is zero."""
 
     buffers = (ndarray, TracedArray)
+    wide: dict[int, tuple[Array, Array]] | None = None
     mends: Sequence[tuple[Step, int | None, AnyTangent, Array]] = ()
     """Each product that needed a strong zero: its step, and the operand, cotangent and partial if it is elementwise."""
 
@@ -47,6 +49,8 @@ class BackwardPass:
             self.cotangents[node] = dx
             if fresh:
                 self.owned.add(node)
+        elif getattr(have, "dtype", None) is _HALF:
+            self._add_half(node, have, dx)
         elif type(have) is not ndarray or type(dx) is not ndarray:
             self.cotangents[node] = have + dx
             self.owned.add(node)
@@ -55,6 +59,15 @@ class BackwardPass:
         else:
             self.cotangents[node] = np.add(have, dx, out=dx if fresh else None)
             self.owned.add(node)
+
+    def _add_half(self, node: int, have: Array, dx: Array) -> None:
+        """A running sum in float16 stops growing at 2048 equal terms, so a wider one is kept beside it."""
+        wide = self.wide = self.wide or {}
+        rounded, total = wide.get(node, (None, None))
+        total = (total if rounded is have else have.astype(np.float32)) + dx
+        self.cotangents[node] = total.astype(_HALF)
+        wide[node] = self.cotangents[node], total
+        self.owned.discard(node)
 
     def note_mend(self, step: Step, k: int | None, dy: AnyTangent, partial: Array) -> None:
         mends = self.mends = self.mends or []

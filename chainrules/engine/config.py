@@ -10,12 +10,14 @@ from ..core.tangent import tangent_from_parts
 from ..core.values.aliases import AnyTangent, Arguments, Function, Keywords, Pullback, Value
 from ..core.values.arrays import is_inexact
 from .passes import Tape, Wanted, push
+from .rule_checks import repeatable
 from .transposition import pull_by_transposing, push_by_transposing
 
 
 class EngineConfig(HasReverseMode, HasForwardMode):
     """The built-in engine, for a caller that hasn't said which derivatives it needs."""
 
+    repeatable = staticmethod(repeatable)
     pull_by_transposing = staticmethod(pull_by_transposing)
     push_by_transposing = staticmethod(push_by_transposing)
 

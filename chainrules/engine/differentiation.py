@@ -39,7 +39,10 @@ from ..tracing.trace import TRACER_CLASSES, Trace
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray, View
 from .elementwise_plan import NUMBERS, elementwise_plan
+from .lost_writes import lost_write, require_use
+from .rule_checks import require_traceable
 from .singular.lengths import SQUARES, Length, follow_lengths, is_root
+from .singular.masks import is_dense
 from .singular.probe import Doubt
 from .singular.ties import TESTS, look_for_tie
 
@@ -51,6 +54,8 @@ class Differentiation(Trace):
     direction: str
     doubt: Doubt | None = None
     """Set once it has met a singular step that may have given a wrong derivative."""
+    unused: dict[int, tuple[TracedArray, Function, str]] | None = None
+    """The results that stand for a write to an argument, while nothing has used them."""
     own_mends = 0
     """How many strong zeros its own rules needed while the function ran."""
     compared: tuple[object, ...] = ()
@@ -143,6 +148,9 @@ class Differentiation(Trace):
         if constant:
             return self.constant_result(f, f(*plain_args, **plain_kwargs), [value for _, value in inputs.shared])
         if inputs.sources:
+            if self.lengths is not None and not rule.traceable:
+                moving = [(source.input, *source.path) for source in inputs.sources]
+                require_traceable(match, f, plain_args, plain_kwargs, moving)
             y = self.derive(match, f, plain_args, plain_kwargs, inputs)
         else:
             y = self.attach(match, f(*plain_args, **plain_kwargs), lambda path, leaf: None)
@@ -170,14 +178,21 @@ class Differentiation(Trace):
         by_memory: dict[int, list[Any]] = {}
         for x, value in given:
             if isinstance(x, TracedArray) and x.owner is self:
+                if y is None and _differ(x, value):
+                    raise lost_write(f, user_line())
                 by_memory.setdefault(id(memory_of(value)), []).append((x, value))
         for _, leaf in leaves(y):
             if isinstance(leaf, TracedArray) and leaf.owner is self:
                 related = by_memory.get(id(memory_of(leaf.value)), ())
                 parent = next((x for x, value in related if overlap(leaf.value, value)), None)
+                written = (
+                    parent is not None and any(leaf.value is value for _, value in related) and _differ(leaf, parent)
+                )
                 leaf.value, leaf.node = private_copy(leaf.value), self.hold(leaf.node)
                 if parent is not None:
                     leaf.view_of = View(parent, f, None, {}, False)
+                if written:
+                    require_use(self, leaf, f)
         return y
 
     def attach(self, match: Match, y: Value, node_for: Callable[[Any, Any], Any]) -> Value:
@@ -293,6 +308,10 @@ class Differentiation(Trace):
             values.append(x)
             nodes.append(node)
         return (values, nodes) if self.fast else None
+
+
+def _differ(a: Array, b: Array) -> bool:
+    return is_dense(a) and not np.array_equal(example_of(a), example_of(b), equal_nan=True)
 
 
 def _numeric(x: Value) -> Any:

@@ -26,6 +26,7 @@ from ..core.unbroadcasting import sum_to
 from ..core.values.aliases import AnyTangent, Arguments, Array, Function, NDArray, Shape
 from ..core.values.arrays import FLOAT64, Spec, dtype_of, shape_of
 from ..core.zeros import Symbolic
+from ..tracing.inputs import private_copy
 from ..tracing.reporting import explain_rule_failure
 from ..tracing.traced_array import unrepeated
 from .steps import Operand, Step
@@ -47,7 +48,10 @@ def general_step(back: BackwardPass, step: Step, dy: Array) -> Step | None:
     rule, direct = match.rule, not rule_runner.get()
     for k, _, node, like in wanted:
         try:
-            partial = rule.partials[k](*values) if direct else rule.partial(k, values, {})
+            given = (
+                values if rule.pure or (len(wanted) == 1 and not back.trace.reused) else [*map(private_copy, values)]
+            )
+            partial = rule.partials[k](*given) if direct else rule.partial(k, given, {})
             usual = type(partial) is ndarray is type(dy) and partial.dtype is dy.dtype is like.dtype is FLOAT64
             if usual and partial.shape == dy.shape == like.shape and not has_nan(dx := dy * partial):
                 back.add(node, dx)
@@ -258,7 +262,7 @@ def _times_array(dy: Array, partial: NDArray, shape: Shape | None, temporary: bo
         if factor != 1 or partial.dtype is not dy.dtype:
             partial = np.multiply(partial, dy.dtype.type(factor), partial if temporary else None)
         return partial if shape is None else sum_to(partial, shape)
-    elif shape == () and dy.flags.c_contiguous and partial.flags.c_contiguous:
+    elif shape == () and dy.dtype is FLOAT64 and dy.flags.c_contiguous and partial.flags.c_contiguous:
         dx, shape = np.vdot(dy, partial), None
     else:
         dx = np.multiply(dy, partial, out=partial if temporary else None)

@@ -25,6 +25,7 @@ from ..tracing.traced_array import TracedArray
 from .backward import backward
 from .differentiation import Differentiation
 from .forward import ForwardTrace, as_node
+from .lost_writes import lost_write
 from .reverse import ReverseTrace
 from .singular.probe import probing
 from .singular.settling import backward_checked_later, guard_against_nan, settle_pull, settle_push
@@ -41,6 +42,8 @@ def _run(
         y, outputs = trace.run(lambda: leave(trace, f(*traced)))
     except Exception as error:
         return None, [], foreign.target.after_error(trace, f, xs, error)
+    if trace.unused:
+        raise lost_write(*next(iter(trace.unused.values()))[1:])
     if count_mends() - mends > trace.own_mends:  # a differentiation inside it needed a strong zero
         trace.note_doubt()
     return y, outputs, (trace.errors or trace.unpacked) and foreign.target.after_result(trace, f, xs, y)
@@ -70,6 +73,7 @@ class Tape:
     ) -> None:
         trace = self.trace = ReverseTrace()
         self.f, self.xs, self.once, self.writable = f, xs, once, writable
+        trace.reused = not once
         keep = trace.guard.keep if once else private_copy
 
         traced, self.inputs = [], []

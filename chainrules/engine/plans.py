@@ -34,6 +34,7 @@ from ..tracing.traced_scalar import TracedScalar
 from . import elementwise_steps, steps
 from .elementwise_plan import NUMBERS
 from .linear_calls import record_linear, record_sequence
+from .rule_checks import repeatable, require_traceable
 from .singular.lengths import SQUARES, is_root
 from .singular.ties import TESTS, look_for_tie
 from .steps import SCALAR, Operand
@@ -199,6 +200,8 @@ def _record_written(
             raise
         usual = type(result) is tuple and len(result) == 2 and callable(result[1]) and type(result[0]) is ndarray
         y, pullback = result if usual and not result[0].dtype.hasobject else rule.checked(match, result, True)
+        if trace.reused:
+            pullback = repeatable(match, pullback)
     if type(y) is float64:
         traced: Traced = TracedScalar(trace, y, n := trace.new_node())
     elif type(y) is ndarray and y.dtype.kind == "f" and (rule.pure or _is_apart(y, values)):
@@ -237,12 +240,12 @@ def _record_scalar_rule(
         traced = trace.record_elementwise(match, y, operands, [nodes.get(k) for k in range(len(args))])
         return trace.isolate(traced, f, zip(args, lent))
     reads, dtype = rule.all_reads, y.dtype
-    kept = [y.copy("K") if reads[0] else None]
+    kept = [y.copy() if reads[0] else None]
     for k, x in enumerate(values):
         if not reads[k + 1]:
             kept.append(None)
         elif type(x) is ndarray and x.dtype is dtype and x is not args[k]:
-            kept.append(x.copy("K"))
+            kept.append(x.copy())
         else:
             kept.append(rule.safe(k + 1, trace.lent(args[k : k + 1], [x])[0], dtype))
     trace.tape.append((elementwise_steps.general_step, n, match, kept, wanted))
@@ -261,6 +264,8 @@ def _record_copied(
     if not wanted:
         return NotImplemented
     values = trace.lent(args, values)
+    if trace.lengths is not None:
+        require_traceable(match, f, (*values,), kwargs, [(k,) for k, *_ in wanted])
     try:
         y, pullback = match.rule.reverse(match, None, f, (*values,), kwargs)
     except Exception as error:

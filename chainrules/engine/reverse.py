@@ -42,6 +42,8 @@ ndarray = np.ndarray
 class ReverseTrace(Differentiation):
     direction = REVERSE
     guard: Guard
+    reused = True
+    """Whether its tape may be walked more than once."""
     deferred_nodes: Any = frozenset()
     """The steps whose arguments or results were deferred arrays."""
 
@@ -88,15 +90,15 @@ class ReverseTrace(Differentiation):
         return values
 
     def lent(self, args: Arguments, values: list[Value]) -> list[Value]:
-        """The `values` of these arguments, as arrays that an impure rule may keep and overwrite."""
+        """The `values` of these arguments, as C-contiguous arrays that an impure rule may keep and overwrite."""
         lent = []
         for k, value in enumerate(values):
             if type(value) is not ndarray:
-                lent.append(value if type(value) in ATOMS else self.kept((value,), [value])[0])
-            elif args[k] is value and value.nbytes > COPY_LIMIT:
+                lent.append(value if type(value) in ATOMS else private_copy(value))
+            elif args[k] is value and value.nbytes > COPY_LIMIT and value.flags.c_contiguous:
                 lent.append(self.guard.watch(value))
             else:
-                lent.append(value.copy("K"))
+                lent.append(value.copy())
         return lent
 
     def _keep(self, constant: Any) -> Any:
@@ -111,6 +113,9 @@ class ReverseTrace(Differentiation):
         wanted = [
             (k, (), node, spec_of(operands[k])) for k, node in enumerate(nodes) if node is not None and rule.partials[k]
         ]
+        if isinstance(y, tuple):
+            held = [x if node is not None else self._keep(x) for x, node in zip(operands, nodes)]
+            return self.record(match, y, rule.pullback(match, y, held, {}), wanted, {})
         reads_y, *reads = rule.reads[wanted[0][0]] if len(wanted) == 1 else rule.all_reads
         kept = [
             None if not read else x if node is not None else self._keep(x)
@@ -119,7 +124,7 @@ class ReverseTrace(Differentiation):
 
         def node_for(path: Path, leaf: Value) -> Any:
             if path:
-                raise match.malformed("an elementwise function must return one number or array.")
+                raise match.malformed("an elementwise function must return a number, an array or a tuple of those.")
             if not wanted:
                 return None
             n = self.new_node()

@@ -41,7 +41,7 @@ def _traced(match: Match, f: Function, seeds: Collection[Any], inputs: Arguments
         return _pullback(f, seeds)
     except (MissingDerivativeError, RuleError, ArrayKindError):
         raise
-    except (TypeError, ValueError) as error:
+    except Exception as error:  # compiled code has errors of its own for a tracer
         failure = error
     if not traced_in(inputs):
         f(*seeds)  # if it fails untraced too, as for a singular matrix, that error is the one to show

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ..dispatch.config import RuleConfig
 from ..dispatch.expansion import ListsToArrays
 from ..dispatch.lookup import OptOut, find
@@ -24,8 +26,10 @@ from ..values.arrays import cast, deferred_kind, is_inexact
 from ..values.parameters import by_position
 from ..values.spelling import NUMPY_CALLABLES
 from ..values.structs import struct_of
-from ..values.trees import leaves
+from ..values.trees import Path, leaves, map_leaves
 from ..zeros import NO_TANGENT, ZERO, NotImplementedTangent
+from .linear import LinearRule
+from .scalar import ScalarRule
 from .written import WrittenRule
 
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
@@ -50,6 +54,8 @@ class RestatedCall:
         if isinstance(f, (Primitive, *NUMPY_CALLABLES)) or f is cast:
             args, kwargs = by_position(f, args, kwargs)
             self.match = find(direction, f, args, kwargs)
+        self.laid_out = _c_ordered if self.match and _may_read_memory(self.match.rule, direction) else lambda x: x
+        args, kwargs = self.laid_out(args), self.laid_out(kwargs)
         self.deferred = deferred_kind(*args)
         self.f, self.args, self.kwargs = f, self.deferred.unread(f, args) if self.deferred else args, kwargs
 
@@ -87,6 +93,23 @@ class RestatedCall:
         inputs = (*self.args, *self.kwargs.values())
         given = [*(given[::-1] if self.swapped else given), *(_zero(x) for x in inputs[len(given) :])]
         return tuple(force(project(x, unthunk(t), stated=True)) for x, t in zip(inputs, given))
+
+
+def _may_read_memory(rule: Rule, direction: str) -> bool:
+    """Whether an author's own code gets the arrays. A rule that calls back into an engine must get the very objects."""
+    written = isinstance(rule, WrittenRule) and direction in rule.directions and not rule.ability
+    return not rule.pure and (written or isinstance(rule, (ScalarRule, LinearRule)))
+
+
+def _c_ordered(x: Value) -> Value:
+    def visit(path: Path, leaf: Value) -> Value:
+        return (
+            leaf.copy()
+            if isinstance(leaf, np.ndarray) and not (leaf.flags.c_contiguous and leaf.flags.aligned)
+            else leaf
+        )
+
+    return map_leaves(visit, x)
 
 
 def _zero(x: Value) -> AnyTangent:
@@ -180,7 +203,7 @@ class RRule(_Direction):
             if is_zero(dy) or isinstance(dy, NotImplementedTangent):
                 zeros = [_zero(x) for x in wanted]
                 return call.to_consumer([dy if z is ZERO and not is_zero(dy) else z for z in zeros])
-            entries = raw(complete(y, dy))
+            entries = raw(call.laid_out(complete(y, dy)))
             return call.to_consumer([_checked(match, i, x, entries[i]) for i, x in enumerate(wanted)])
 
         def deferred_pullback(dy: AnyTangent) -> tuple[Any, ...]:
@@ -208,7 +231,7 @@ class FRule(_Direction):
         match = call.match
         if match is None:
             return None
-        tangents = call.from_consumer(tangents)
+        tangents = call.laid_out(call.from_consumer(tangents))
         if tangents and all(map(is_zero, tangents)):
             y = call.f(*call.args, **call.kwargs)
             return y, _zero(y)

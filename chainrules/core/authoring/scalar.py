@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import operator
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from ..dispatch.registration import register
 from ..dispatch.rule import LeftOut, Match, Rule, rule_runner, run_users_code
 from ..errors import RuleError, name_of
 from ..projection import is_zero
+from ..tangent import Tangent
 from ..thunks import Thunk, unthunk
 from ..unbroadcasting import sum_to
 from ..values.aliases import AnyTangent, Arguments, Array, DType, Function, Keywords, Value
@@ -30,6 +32,7 @@ from ..values.arrays import (
     shape_of,
 )
 from ..values.parameters import Parameters, parameters_of, read_parameters, signature
+from ..values.trees import map_leaves
 from ..values.variables import used_variables
 from ..zeros import NO_TANGENT, ZERO, Symbolic
 from .strong_zero import has_nan, mend_product, strong_multiply
@@ -120,6 +123,8 @@ class ScalarRule(Rule):
         return self.as_floats(f(*args, **kwargs), args)
 
     def as_floats(self, y: Value, args: Sequence[Value]) -> Value:
+        if isinstance(y, tuple):
+            return map_leaves(lambda path, part: self.as_floats(part, args), y)
         y = as_numbers(y)
         if is_array(y) and dtype_of(y).kind == "b" and any(self.partials):  # a step with a surrogate slope
             return cast(y, float)
@@ -149,6 +154,9 @@ class ScalarRule(Rule):
         self, tangents: Sequence[AnyTangent], y: Array, operands: Sequence[Value], options: Keywords
     ) -> AnyTangent:
         """The tangent of `y`, in its shape."""
+        if isinstance(y, tuple):
+            parts = (self._for_result(n, y).push(tangents, part, operands, options) for n, part in enumerate(y))
+            return Tangent(tuple, *parts)
         dy: Any = ZERO
         dtype = dtype_of(y)
         values = self.safe_values((y, *operands), dtype)
@@ -165,6 +173,31 @@ class ScalarRule(Rule):
             return dy + np.zeros_like(example_of(y), bool)
         return np.broadcast_to(dy, shape_of(y))
 
+    def _for_result(self, n: int, y: tuple[Array, ...]) -> ScalarRule:
+        """The rule of one of several results. Each partial gives a tuple, with a part for each."""
+
+        def part_of(partial: Partial) -> Partial:
+            def part(_: Array, *args: Value, **options: Value) -> AnyTangent:
+                parts = partial(y, *args, **options)
+                if not isinstance(parts, tuple) or len(parts) != len(y):
+                    raise RuleError(f"{self} must give a tuple of {len(y)} partial derivatives, one for each result.")
+                return 0 if parts[n] is None else parts[n]
+
+            return part
+
+        rule = copy.copy(self)
+        rule.partials = tuple(partial and part_of(partial) for partial in self.partials)
+        return rule
+
+    def pull(self, i: int, dy: AnyTangent, y: Value, operands: Sequence[Value], options: Keywords) -> AnyTangent:
+        """The cotangent of operand `i`."""
+        if isinstance(y, tuple):
+            used = [(n, part) for n, part in enumerate(dy) if not is_zero(part)]
+            return sum((self._for_result(n, y).pull(i, part, y[n], operands, options) for n, part in used), ZERO)
+        with np.errstate(all="ignore"):
+            dx = scale(dy, adjoint(self.partial(i, self.safe_values((y, *operands), dtype_of(dy)), options)))
+        return dx if isinstance(dx, Symbolic) else sum_to(dx, shape_of(operands[i]))
+
     def _operands(self, match: Match, args: Arguments, kwargs: Keywords) -> tuple[Any, Keywords]:
         operands, options = match.arrange(args, kwargs)
         if isinstance(self.function, np.ufunc):
@@ -172,7 +205,7 @@ class ScalarRule(Rule):
                 raise match.refusal("doesn't handle `where` without `out`, which leaves entries uninitialised")
             return operands, {}
         if not self.pure:  # the body may overwrite its own
-            operands = [x.copy("K") if isinstance(x, np.ndarray) else x for x in operands]
+            operands = [x.copy() if isinstance(x, np.ndarray) else x for x in operands]
         return operands, options
 
     def reverse(
@@ -181,20 +214,18 @@ class ScalarRule(Rule):
         operands, options = self._operands(match, args, kwargs)
         y = self.evaluate(f, args, kwargs)
 
-        def cotangent(i: int, dy: AnyTangent) -> AnyTangent:
-            with np.errstate(all="ignore"):
-                dx = scale(dy, adjoint(self.partial(i, self.safe_values((y, *operands), dtype_of(dy)), options)))
-            return dx if isinstance(dx, Symbolic) else sum_to(dx, shape_of(operands[i]))
+        return y, self.pullback(match, y, operands, options)
 
-        def scalar_pullback(dy: AnyTangent) -> list[Any]:
+    def pullback(self, match: Match, y: Value, operands: Sequence[Value], options: Keywords) -> Function:
+        def scalar_pullback(dy: AnyTangent) -> list[AnyTangent]:
             return [
                 LeftOut(match, n) if type(i) is not int
                 else NO_TANGENT if self.partials[i] is None
-                else Thunk(functools.partial(cotangent, i, dy))
+                else Thunk(functools.partial(self.pull, i, dy, y, operands, options))
                 for n, i in enumerate(match.layout.places)
             ]  # fmt: skip
 
-        return y, scalar_pullback
+        return scalar_pullback
 
     def forward(
         self,
@@ -220,7 +251,8 @@ def scalar_rule(f: Function, /, *partials: Partial | None) -> None:
     """Give an elementwise function both directions, from one `lambda y, *args: partial` for each argument.
 
     `None` marks an argument with no derivative. Broadcasting, conjugation and strong zeros are done for you. A partial
-    is the complex derivative; for a real result of a complex argument it is the `p` in `dy = Re(p * dx)`.
+    is the complex derivative; for a real result of a complex argument it is the `p` in `dy = Re(p * dx)`. If the function
+    returns a tuple, so does each partial.
 
     Examples:
         >>> softplus = primitive(lambda x: np.logaddexp(0, x))
@@ -237,7 +269,7 @@ def scalar_rule(f: Function, /, *partials: Partial | None) -> None:
 def _require_one_partial_each(f: Function, count: int) -> None:
     try:
         if isinstance(f, np.ufunc):
-            if f.nin != count or f.nout != 1 or f.signature:
+            if f.nin != count or f.signature:
                 raise TypeError
         else:
             signature(f).bind(*[None] * count)
@@ -245,6 +277,6 @@ def _require_one_partial_each(f: Function, count: int) -> None:
         return
     except TypeError:
         raise RuleError(
-            f"scalar_rule got {count} partial derivatives for {name_of(f)}. It needs an elementwise function with one "
-            "result, and one partial (or None) for each of its arguments."
+            f"scalar_rule got {count} partial derivatives for {name_of(f)}. It needs an elementwise "
+            "function, and one partial (or None) for each of its arguments."
         ) from None

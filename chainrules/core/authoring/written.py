@@ -71,7 +71,7 @@ class WrittenRule(Rule):
         y, pullback = self._call(match, config, None, f, *match.arrange(args, kwargs))
         if not (self.traceable or self.ability):
             pullback = functools.partial(run_users_code, pullback)
-        return y, self.for_callers(match, pullback)
+        return y, self.for_callers(match, pullback if self.pure else default_config().repeatable(match, pullback))
 
     def for_callers(self, match: Match, pullback: Function) -> Function:
         """The author's pullback, with its result checked and in the order of the call's inputs."""

@@ -11,7 +11,7 @@ from ..values.arrays import ArrayLike, TracerBase, acts_differently, example_of
 from ..values.parameters import by_position, parameters_of
 from ..values.spelling import PrimitiveBase, numpy_name
 from .expansion import ListsToArrays
-from .registry import Registry, current_registry
+from .registry import Registry, current_registry, registry_in_force
 from .rule import REVERSE, Match, Rule
 
 _UNKNOWN = object()
@@ -41,6 +41,10 @@ def find(direction: str, f: Function, args: Arguments, kwargs: Keywords) -> Matc
 
 def has_rule(f: Function, args: Arguments, kwargs: Keywords) -> bool:
     return find(REVERSE, f, *by_position(f, args, kwargs)) is not None
+
+
+def has_any_rule(f: Function) -> bool:
+    return any((rule_name(f), REVERSE) in layer.rules for layer in registry_in_force().layers)
 
 
 def rule_for(f: Function, *args: Value) -> Rule | None:

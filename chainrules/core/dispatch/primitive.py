@@ -15,10 +15,12 @@ from .. import hooks
 from ..errors import TracerError, name_of, user_line
 from ..values.aliases import Arguments, Function, Keywords, Value
 from ..values.arrays import TracerBase
+from ..values.caching import cached_by_class
 from ..values.parameters import parameters_of
 from ..values.spelling import PrimitiveBase, special_method
+from ..values.trees import search
 from .interception import ATOMS, hand_over, hides_tracer, traced_in
-from .lookup import has_rule
+from .lookup import has_any_rule, has_rule
 from .registry import forget_choices
 
 P = ParamSpec("P")
@@ -82,6 +84,7 @@ class Primitive(PrimitiveBase, Generic[P, R]):
                     if self.reflected is not None:
                         return hand_over(found, self.reflected, args[::-1], kwargs)
                     return hand_over(found, self, args, kwargs)
+                self._refuse_unbridged(inputs)
                 break
         y: Any = self.body(*args, **kwargs)
         cls = type(y)
@@ -96,11 +99,37 @@ class Primitive(PrimitiveBase, Generic[P, R]):
         if has_rule(self.reflected or self, args[::-1] if self.reflected else args, kwargs):
             raise hidden_tracer_error(self)
 
+    def _refuse_unbridged(self, inputs: Arguments) -> None:
+        """An engine that we don't know would differentiate the body, in place of the rule."""
+        for x in search(inputs, ATOMS):
+            if _is_tensor_class(type(x)) and type(x) is not self.owner and _is_tracked(x) and has_any_rule(self):
+                raise TracerError(
+                    f"{name_of(self)} has a rule, and was given a {type(x).__module__}.{type(x).__name__}, "
+                    f"at {user_line()}. That engine has no bridge, and would ignore the rule.\n"
+                    "Write a bridge with chainrules.bridge."
+                )
+
+    @property
+    def _numba_type_(self) -> object:
+        """Numba calls a marked kernel as it would the kernel."""
+        return self.body._numba_type_  # type: ignore[attr-defined]
+
     def __deepcopy__(self, memo: Any) -> Primitive[P, R]:
         return self
 
     def __repr__(self) -> str:
         return f"<primitive {name_of(self)}>"
+
+
+@cached_by_class
+def _is_tensor_class(cls: type) -> bool:
+    marks = ("backward", "requires_grad", "stop_gradient", "attach_grad", "derivatives")
+    return hasattr(cls, "__mul__") and any(hasattr(cls, name) for name in marks)
+
+
+def _is_tracked(x: object) -> bool:
+    flags = {"requires_grad": False, "constant": True, "stop_gradient": True}
+    return not any(getattr(x, name, None) is off for name, off in flags.items())
 
 
 class _Swapped:

@@ -13,6 +13,7 @@ import numpy as np
 from ..errors import RuleError, TracerError, calling_frames, name_of, user_line
 from ..values.aliases import Function
 from ..values.arrays import ArrayLike, ArrayStructBase, is_array_class
+from ..values.parameters import parameters_of
 from ..values.spelling import METHODS, NUMPY_CALLABLES, OPERATORS, PROPERTIES, is_dispatched, numpy_name
 from ..values.structs import struct_of
 from .primitive import Primitive
@@ -168,9 +169,22 @@ def require_no_bypass() -> None:
                     )
 
 
+def _require_same_order(rule: Rule, f: Function) -> None:
+    """Parameters are matched by name, so names in another order may be meant by position."""
+    theirs = parameters_of(f).positional
+    ours = [name for name in rule.parameters.positional if name in theirs]
+    if getattr(f, "reflected", None) is None and ours != sorted(ours, key=theirs.index):
+        raise RuleError(
+            f"{rule} has the parameters ({', '.join(rule.parameters.positional)}), and its function has "
+            f"({', '.join(theirs)}).\nGive the rule the same names in the same order."
+        )
+
+
 def register(rule: AnyRule, f: Any, types: Any) -> AnyRule:
     """Put `rule` in force for the calls of `f` whose leading arguments have these types."""
     rule.function, rule.types = target_of(f, types, rule.shipped)
+    if not rule.shipped:
+        _require_same_order(rule, f)
     add_rule(rule)
     if not rule.shipped and is_dispatched(rule.function) and rule.name != "opt_out":
         structs = tuple(

@@ -11,6 +11,7 @@ from ..errors import MissingDerivativeError, RuleError, name_of, user_line
 from ..values.aliases import AnyTangent, Arguments, Function, Keywords, Value
 from ..values.arrays import ArrayLike
 from ..values.parameters import Layout, Parameters
+from ..values.spelling import PrimitiveBase
 from ..zeros import NotImplementedTangent
 from .config import RuleConfig
 from .terms import registrant
@@ -93,7 +94,7 @@ class Match:
 
     def __init__(self, rule: Rule, function: Parameters, count: int, keywords: Sequence[str]) -> None:
         self.rule = rule
-        self.layout = Layout(function, rule.parameters, count, keywords)
+        self.layout = Layout(function, rule.parameters, count, keywords, isinstance(rule.function, PrimitiveBase))
 
     def arrange(self, args: Arguments, kwargs: Keywords) -> tuple[Any, Keywords]:
         return self.layout.arrange(args, kwargs, self.refusal)

@@ -81,8 +81,11 @@ class Layout:
     A parameter is matched by name where both functions use that name, and otherwise by position.
     """
 
-    def __init__(self, function: Parameters, rule: Parameters, count: int, keywords: Sequence[str]) -> None:
-        self.function = function
+    def __init__(
+        self, function: Parameters, rule: Parameters, count: int, keywords: Sequence[str], follow: bool = False
+    ) -> None:
+        """With `follow`, what the call leaves out has the function's default. NumPy's own are often placeholders."""
+        self.function, self.follow = function, follow
         called = [*(function.positional[i] if i < len(function.positional) else None for i in range(count)), *keywords]
         self.places = [self._place(function, rule, i if i < count else None, name) for i, name in enumerate(called)]
         """For each input: a position, a keyword, or None if the rule has no place for it."""
@@ -95,11 +98,17 @@ class Layout:
         self.width = max([len(rule.positional), *(place + 1 for place in taken)])
         self.missing: list[str] = []
         self.template = [None if i in taken else self._default(function, rule, i) for i in range(self.width)]
-        self.unchanged = not keywords and self.places == list(range(self.width))
+        left_out = [name for name in rule.keyword_only if follow and name in function.defaults and name not in called]
+        self.implied = {name: function.defaults[name] for name in left_out}
+        self.unchanged = not keywords and not self.implied and self.places == list(range(self.width))
         self.as_spelt = (
             self.places[:count] == list(range(count))
             and all(name in (*rule.positional[rule.positional_only :], *rule.keyword_only) for name in keywords)
-            and all(name in rule.defaults or name in keywords for name in rule.positional[count:])
+            and all(
+                name in keywords or rule.defaults.get(name, self) is self.template[i]
+                for i, name in enumerate(rule.positional[count:], count)
+            )
+            and all(rule.defaults.get(name, self) is value for name, value in self.implied.items())
         )
         """Whether the rule can take the call's arguments and keywords without `arrange`."""
 
@@ -123,7 +132,11 @@ class Layout:
     def _default(self, function: Parameters, rule: Parameters, position: int) -> Any:
         ours = rule.positional[position] if position < len(rule.positional) else None
         theirs = function.positional[position] if position < len(function.positional) else None
-        for defaults, name in ((rule.defaults, ours), (function.defaults, ours), (function.defaults, theirs)):
+        sources = [(function.defaults, ours), (function.defaults, theirs)]
+        if self.follow and ours in (*function.positional, *function.keyword_only):
+            del sources[1]
+        sources.insert(len(sources) if self.follow else 0, (rule.defaults, ours))
+        for defaults, name in sources:
             if name is not None and name in defaults:
                 return defaults[name]
         self.missing.append(ours or f"#{position}")
@@ -135,11 +148,11 @@ class Layout:
             return args, kwargs
         if self.missing:
             raise refuse(f"needs an argument for its parameter {self.missing[0]!r}, which the call doesn't give")
-        positional, named = self.template.copy(), {}
+        positional, named = self.template.copy(), self.implied.copy()
         for value, place, name in zip((*args, *kwargs.values()), self.places, self.called):
             if type(place) is int:
                 positional[place] = value
-            elif place is not None:
+            elif isinstance(place, str):
                 named[place] = value
             elif not self._is_default(name, value):
                 raise refuse(f"doesn't handle the argument {name!r}" if name else f"doesn't take {len(args)} arguments")

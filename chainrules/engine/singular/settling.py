@@ -111,8 +111,11 @@ def _retraced(tape: Tape, xs: Sequence[Value], seeds: Seeds) -> tuple[Tape, Seed
 
 def _locate(tape: Tape, seeds: Seeds) -> str:
     """The call in which a strong zero was needed last. Only a tape that is being debugged knows its lines."""
-    with debug():
-        other, seeds = _retraced(tape, tape.xs, seeds)
+    try:
+        with debug():
+            other, seeds = _retraced(tape, tape.xs, seeds)
+    except FloatingPointError as error:  # from a differentiation inside or around this one, which names the call
+        return str(error).partition(".\n")[0]
     back = BackwardPass(other.trace)
     back.run(seeds, True)
     return other.trace.calls.get(back.mends[-1][0][1], user_line()) if back.mends else user_line()

@@ -1,0 +1,207 @@
+"""Faults of an author's rule that show only when it is traced, or when its pullback is called again.
+
+Each check is made once for a rule, at the first call that can settle it.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import copy
+import math
+import weakref
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from ..core.accumulation import copy_tangent
+from ..core.authoring.scalar import ScalarRule
+from ..core.authoring.strong_zero import checked_later
+from ..core.authoring.transposition import UntraceableRuleError, untraceable
+from ..core.authoring.written import WrittenRule
+from ..core.dispatch.config import default_config
+from ..core.dispatch.interception import ATOMS, traced_in
+from ..core.dispatch.rule import REVERSE, Match, Rule, rule_runner
+from ..core.errors import DifferentiationError, RuleError, user_line
+from ..core.projection import materialize, project
+from ..core.tangent import Tangent, part_at, structural, tangent_from_parts
+from ..core.thunks import Thunk, unthunk
+from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Keywords, NDArray, Value
+from ..core.values.arrays import cast, deferred_kind, dtype_of, example_of, generic_vector, is_inexact, shape_of
+from ..core.values.trees import Path, leaves, map_leaves, search
+from ..core.zeros import ZERO, Symbolic
+from ..tracing.reruns import agree, largest
+from ..tracing.running import running
+from ..tracing.traced import Traced
+from .singular.masks import is_dense
+from .singular.probe import probing
+
+_traceable: weakref.WeakSet[Rule] = weakref.WeakSet()
+_repeatable: weakref.WeakSet[Rule] = weakref.WeakSet()
+
+
+def _generic(x: Array) -> Array:
+    """A tangent of `x` with unequal entries."""
+    entries = generic_vector(math.prod(shape_of(x))).reshape(shape_of(x))
+    return (entries * (1 + 0.7j if dtype_of(x).kind == "c" else 1)).astype(dtype_of(x))[()]
+
+
+def _dense_floats(x: Value) -> dict[Path, Array]:
+    return {path: leaf for path, leaf in leaves(x) if is_inexact(leaf) and is_dense(leaf)}
+
+
+def _inner(tangent: AnyTangent, weights: dict[Path, Array]) -> Array:
+    """The real inner product of a tangent, or of a value, with the weights."""
+    parts = ((part_at(tangent, path), w) for path, w in weights.items())
+    return sum((np.sum(np.real(part * np.conj(w))) for part, w in parts if not isinstance(part, Symbolic)), 0.0)
+
+
+class _Call:
+    """A rule's value and derivative, each reduced to a number, as the `moving` inputs go along one direction."""
+
+    def __init__(
+        self, match: Match, f: Function, inputs: Arguments, keywords: Keywords, moving: Collection[Path]
+    ) -> None:
+        self.match, self.f, self.keywords = match, f, tuple(keywords)
+        self.inputs = map_leaves(lambda path, x: example_of(x), inputs)
+        floats = {path: x for path, x in _dense_floats(self.inputs).items() if path in moving}
+        self.eps = max((float(np.finfo(dtype_of(x)).eps) for x in floats.values()), default=0.0)
+        self.direction = {
+            path: _generic(x) * np.where(x == 0, 1, abs(x)).astype(dtype_of(x))[()] for path, x in floats.items()
+        }
+
+    def __call__(self, t: Array) -> tuple[Array, Array]:
+        def moved(path: Path, x: Value) -> Value:
+            if path in self.direction:
+                return (
+                    cast(x + t * self.direction[path], dtype_of(x))
+                    if shape_of(x)
+                    else _like(x, x + t * self.direction[path])
+                )
+            return x.copy() if isinstance(x, np.ndarray) else x
+
+        inputs, rule = map_leaves(moved, self.inputs), self.match.rule
+        count = len(inputs) - len(self.keywords)
+        args, kwargs = inputs[:count], dict(zip(self.keywords, inputs[count:]))
+        if REVERSE in rule.directions:
+            y, pullback = rule.reverse(self.match, None, self.f, args, kwargs)
+            weights = {path: _generic(x) for path, x in _dense_floats(y).items()}
+            value = _inner(structural(y), weights)
+            entries = pullback(tangent_from_parts(y, copy.deepcopy(weights)))
+            used = {path[0] for path in self.direction}
+            found = [project(x, unthunk(dx)) if i in used else ZERO for i, (x, dx) in enumerate(zip(inputs, entries))]
+            return value, _inner(Tangent(tuple, *found), self.direction)
+        tangents = tuple(tangent_from_parts(inputs, copy.deepcopy(self.direction)))
+        y, dy = rule.forward(self.match, None, tangents, self.f, args, kwargs)
+        weights = {path: _generic(x) for path, x in _dense_floats(y).items()}
+        return _inner(structural(y), weights), _inner(project(y, unthunk(dy)), weights)
+
+
+def _like(x: Array, moved: Array) -> Array:
+    """A number in the form of `x`: a NumPy scalar, or an array of no dimensions."""
+    moved = cast(moved, dtype_of(x))
+    return np.reshape(moved[None], ()) if isinstance(x, np.ndarray) else moved
+
+
+def require_traceable(match: Match, f: Function, args: Arguments, kwargs: Keywords, moving: Collection[Path]) -> None:
+    """An outer differentiation is about to trace the rule. Raise if that would miss some of what it depends on."""
+    rule, inputs = match.rule, (*args, *kwargs.values())
+    if rule in _traceable or type(rule) not in (WrittenRule, ScalarRule) or deferred_kind(search(inputs, ATOMS)):
+        return
+    if any(isinstance(x, Traced) and x.owner.differentiates for x in traced_in(inputs)):
+        context = contextvars.copy_context()
+        for variable, value in ((running, ()), (rule_runner, None), (checked_later, False), (probing, True)):
+            context.run(variable.set, value)  # type: ignore[arg-type]
+        context.run(_compare, _Call(match, f, inputs, kwargs, moving))
+
+
+@np.errstate(all="ignore")
+def _compare(call: _Call) -> None:
+    match, step = call.match, call.eps ** (1 / 4)
+    try:
+        (value, slope), *sides = (np.array(call(np.float64(t)), float) for t in (0, step, -step, step / 3, -step / 3))
+    except Exception:  # the edge of its domain, say. If it fails at the point itself, so will the real call
+        return
+    if (traced := _slopes(call)) is None:
+        return
+    size = abs(slope) + abs(traced[0])
+    if abs(traced[0] - slope) > call.eps ** (1 / 4) * size + call.eps**0.75 * abs(value):
+        raise _hidden(match, "its value doesn't have the derivative that it states. Get the value by calling `f`")
+    coarse, fine = (sides[0] - sides[1]) / (2 * step), (sides[2] - sides[3]) / (2 * step / 3)
+    corner = abs(sides[2] + sides[3] - 2 * np.array([value, slope])) / (step / 3)
+    error = 10 * (abs(coarse - fine) + corner) + 1e-3 * abs(fine) + call.eps**0.5 * (abs(value) + abs(slope))
+    if not abs(fine[0] - slope) <= error[0] or not np.isfinite(error[1] + traced[1]):
+        return  # a surrogate, such as a straight-through estimator, or a kink: differences say nothing here
+    if abs(traced[1] - fine[1]) > error[1]:
+        raise _hidden(
+            match,
+            "it uses values that tracing doesn't see, such as those that the body saved. Compute them in the rule",
+        )
+    if abs(fine[1]) > error[1] or not (fine[1] or traced[1]):
+        _traceable.add(match.rule)
+
+
+def _slopes(call: _Call) -> NDArray | None:
+    """The derivatives of the call's two numbers, as the engine finds them."""
+    engine, zero = default_config(), np.float64(0)
+    try:
+        _, pullback = engine.rrule_of_arguments(lambda t: np.stack([x + 0 * t for x in call(t)]), zero)
+        return np.array([materialize(pullback(unit)[0], zero) for unit in np.eye(2)])
+    except DifferentiationError:  # the real call says more, if it fails too
+        return None
+    except Exception as error:  # it runs on plain values, so compiled code has refused a tracer
+        raise untraceable(call.match, error) from error
+
+
+def _hidden(match: Match, why: str) -> RuleError:
+    return UntraceableRuleError(
+        f"{match.rule} can't be traced, which higher orders need, at {user_line()}: {why}.\n"
+        "A part that leaves NumPy must be a primitive with a rule of its own."
+    )
+
+
+def repeatable(match: Match, pullback: Function) -> Function:
+    """`pullback`, made to raise at its second call if its first has used up something that it needs."""
+    return pullback if match.rule in _repeatable else _Repeatable(match, pullback)
+
+
+class _Repeatable:
+    def __init__(self, match: Match, pullback: Function) -> None:
+        self.match, self.pullback = match, pullback
+        self.first: AnyTangent = None
+        self.results: dict[int, AnyTangent] = {}
+        """Copies of the entries of the first result, as far as they were asked for."""
+
+    def __call__(self, dy: AnyTangent) -> Any:
+        if self.match.rule in _repeatable or traced_in((dy,)):
+            return self.pullback(dy)
+        if self.first is not None:
+            self._require_same()
+            return self.pullback(dy)
+        self.first = copy_tangent(dy)
+        entries = self.pullback(dy)
+        if not isinstance(entries, (tuple, list)):
+            return entries
+        return tuple(self._noted(i, dx) for i, dx in enumerate(entries))
+
+    def _noted(self, i: int, dx: AnyTangent) -> AnyTangent:
+        if type(dx) is Thunk:
+            return Thunk(lambda: self._noted(i, unthunk(dx)))
+        if type(dx) is np.ndarray or isinstance(dx, (float, np.inexact)):
+            self.results[i] = copy.copy(dx)
+        return dx
+
+    def _require_same(self) -> None:
+        """A unit cotangent may leave a buffer as it is, so another is pulled back in between."""
+        other = self.pullback(copy_tangent(self.first) * 1.5)
+        for i in self.results:
+            unthunk(other[i])
+        again = self.pullback(copy_tangent(self.first))
+        for i, before in self.results.items():
+            if not agree(unthunk(again[i]), before, 0, 1e-3 * largest(before)):
+                raise RuleError(
+                    f"the pullback of {self.match.rule} gave another result when it was called again, at "
+                    f"{user_line()}.\nIt must not use up what it holds: write to a copy of its buffer."
+                )
+        if any(map(largest, self.results.values())):
+            _repeatable.add(self.match.rule)
