@@ -251,8 +251,8 @@ def scalar_rule(f: Function, /, *partials: Partial | None) -> None:
     """Give an elementwise function both directions, from one `lambda y, *args: partial` for each argument.
 
     `None` marks an argument with no derivative. Broadcasting, conjugation and strong zeros are done for you. A partial
-    is the complex derivative; for a real result of a complex argument it is the `p` in `dy = Re(p * dx)`. If the function
-    returns a tuple, so does each partial.
+    is the complex derivative; for a real result of a complex argument it is the `p` in `dy = Re(p * dx)`. If the
+    function returns a tuple, so does each partial.
 
     Examples:
         >>> softplus = primitive(lambda x: np.logaddexp(0, x))
