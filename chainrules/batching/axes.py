@@ -66,6 +66,17 @@ def along_one_axis(call: Call, x: Batch, *args: Value, **kwargs: Value) -> Array
     return call.f(x.array, **{**options, "axis": from_end(options["axis"], x.ndim)})
 
 
+@batches(np.quantile, np.percentile, np.nanquantile, np.nanpercentile)
+def quantile(call: Call, x: Batch, q: Array, *args: Value, **kwargs: Value) -> Array:
+    """The axes of `q` come first."""
+    return np.moveaxis(reduction(call, x, q, *args, **kwargs), np.ndim(q), 0)
+
+
+@batches(np.gradient)
+def gradient(call: Call, x: Batch, *spacings: Array, axis: Axis = None, edge_order: int = 1) -> Value:
+    return call.f(x.array, *spacings, axis=from_end(axis, x.ndim), edge_order=edge_order)
+
+
 @batches(np.roll)
 def roll(call: Call, x: Batch, shift: Value, axis: Axis = None) -> Array:
     if axis is None:
@@ -87,8 +98,10 @@ def diagonal(call: Call, a: Batch, *args: Value, **kwargs: Value) -> Array:
     return call.f(a.array, **options | {name: from_end(options.get(name, k), a.ndim) for k, name in enumerate(names)})
 
 
-@batches(np.searchsorted, np.digitize, np.isin)
+@batches(np.searchsorted, np.digitize, np.isin, np.interp)
 def lookup(call: Call, *args: Value, **kwargs: Value) -> Array:
     """Each entry of one argument is looked up in the other, which must be the same for all examples."""
     k = int(call.f is np.searchsorted)
+    if call.f is np.isin:  # entries that are unique in each example need not be in the batch
+        return np.isin(args[0].array, **by_name(call.f, args[1:], kwargs) | {"assume_unique": False})
     return call.f(*args[:k], args[k].array, *args[k + 1 :], **kwargs)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import itertools
-import pickle
 import random
-import sysconfig
+import sys
 from collections.abc import Iterable, Iterator
 from types import BuiltinMethodType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -14,76 +13,107 @@ from typing import Any
 import numpy as np
 
 from ..core.dispatch.interception import ATOMS
+from ..core.dispatch.primitive import Primitive
+from ..core.dispatch.registry import registry_in_force
+from ..core.dispatch.rule import FORWARD, REVERSE
 from ..core.values.arrays import is_array
 from ..core.values.structs import contents_of, struct_of
-from .table import Batch
 
 _GENERATORS = (np.random.BitGenerator, np.random.RandomState, np.random.SeedSequence, random.Random)
+# Code that uses one of these names may make a generator of its own, or draw from one that has no state to read.
 _ENTROPY = {"default_rng", "RandomState", "SeedSequence", "PCG64", "Philox", "MT19937", "SFC64", "Random"}
 _ENTROPY |= {"SystemRandom", "urandom", "secrets", "uuid4", "torch"}
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-_MOST_OBJECTS, _MOST_ITEMS = 5000, 200
+_KNOWN = {"chainrules", "numpy", "scipy", "pandas", "dask", "torch", "jax", *sys.stdlib_module_names}
+"""The packages whose code is not followed."""
+_MOST_OBJECTS = 20_000
 
 
 class Draws:
     """The global generators and those that `roots` lead to, as they are now."""
 
     def __init__(self, roots: Iterable[object]) -> None:
-        self.names: set[str] = set()
+        self._names: set[str] = set()
+        self._namespaces: dict[int, dict[str, object]] = {}
+        self._unseen = False
+        """Whether there may have been a draw that no generator's state shows."""
         found = [np.random, random, *(x for x in self._reachable(list(roots)) if isinstance(x, _GENERATORS))]
         self._states = [(generator, _state_of(generator)) for generator in found]
 
-    @property
-    def may_seed_itself(self) -> bool:
-        """Whether the code may make a generator of its own, whose draws only a second run shows."""
-        return not _ENTROPY.isdisjoint(self.names) or any(state is None for _, state in self._states)
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Look at each call of a built-in function. That is slow, so it is only for code that may reach for entropy."""
+        needed = not _ENTROPY.isdisjoint(self._names) or any(state is None for _, state in self._states)
+        if not needed or sys.getprofile() is not None:
+            self._unseen |= needed
+            yield
+            return
+        sys.setprofile(self._note_call)
+        try:
+            yield
+        finally:
+            sys.setprofile(None)
+
+    def _note_call(self, frame: object, event: str, function: Any) -> None:
+        if event == "c_call" and ("rand" in function.__name__ or function.__name__ in ("seed", "normal", "bernoulli")):
+            self._unseen = True
 
     def undo(self) -> bool:
-        """Put the generators back. Returns whether any had moved."""
-        moved = [(g, state) for g, state in self._states if pickle.dumps(_state_of(g)) != pickle.dumps(state)]
+        """Put the generators back. Returns whether there was a draw."""
+        moved = [(generator, state) for generator, state in self._states if not _same(_state_of(generator), state)]
         for generator, state in moved:
             if isinstance(generator, np.random.BitGenerator):
                 generator.state = state
             elif not isinstance(generator, np.random.SeedSequence):
                 (generator.setstate if hasattr(generator, "setstate") else generator.set_state)(state)
-        return bool(moved)
+        return bool(moved) or self._unseen
 
     def _reachable(self, pending: list[Any]) -> Iterator[object]:
+        """Code doesn't say whose attribute a name is, so each name in any code is followed in every module."""
         seen: dict[int, object] = {}
-        namespaces: list[dict[str, object]] = []
-        while pending and len(seen) < _MOST_OBJECTS:
-            x = pending.pop()
-            if (type(x) not in ATOMS or isinstance(x, type)) and id(x) not in seen and not is_array(x):
-                seen[id(x)] = x
-                yield x
-                pending += self._parts(x, namespaces)
-            if not pending:
-                named = (space[name] for space in namespaces for name in self.names.intersection(space))
-                pending = [x for x in named if id(x) not in seen]
-                seen |= {id(x): x for x in pending if is_array(x) or (type(x) in ATOMS and not isinstance(x, type))}
+        while pending := [x for x in pending if _may_lead_on(x) and id(x) not in seen]:
+            seen |= {id(x): x for x in pending}
+            if len(seen) > _MOST_OBJECTS:
+                self._names |= _ENTROPY
+                return
+            yield from pending
+            pending = [part for x in pending for part in self._parts(x)]
+            pending += [space[name] for space in self._namespaces.values() for name in self._names if name in space]
 
-    def _parts(self, x: Any, namespaces: list[dict[str, object]]) -> Iterable[object]:
+    def _parts(self, x: Any) -> Iterable[object]:
         if isinstance(x, np.random.Generator):
             return x.bit_generator, x.bit_generator.seed_seq
-        if isinstance(x, (*_GENERATORS, Batch)):
+        if isinstance(x, _GENERATORS):
             return ()
         if isinstance(x, BuiltinMethodType):
+            self._names.add(x.__name__)
             return (x.__self__,)
         if isinstance(x, ModuleType):
-            namespaces += [] if _is_library(getattr(x, "__file__", None)) else [vars(x)]
+            if not _is_known(x.__name__):
+                self._namespaces[id(vars(x))] = vars(x)
             return ()
         if isinstance(x, type):
-            methods = (m for base in x.__mro__[:-1] for name, m in vars(base).items() if name != "__init__")
-            return () if x.__module__.startswith(("builtins", "numpy", "scipy", "chainrules")) else methods
-        if type(x) is FunctionType and not _is_library(x.__code__.co_filename):
-            self.names |= _names_in(x.__code__)
-            namespaces += [] if any(space is x.__globals__ for space in namespaces) else [x.__globals__]
+            bases = (base for base in x.__mro__ if not _is_known(base.__module__))
+            return [member for base in bases for name, member in vars(base).items() if name != "__init__"]
+        if isinstance(x, Primitive):
+            tables = (layer.rules.get((x.function, d), {}) for layer in _users_layers() for d in (REVERSE, FORWARD))
+            return x.body, *(rule for table in tables for rule in table.values())
+        if type(x) is FunctionType and not _is_known(x.__globals__.get("__name__")):
+            self._names |= _names_in(x.__code__)
+            self._namespaces[id(x.__globals__)] = x.__globals__
         struct = struct_of(type(x))
-        return type(x), *itertools.islice((struct.fields(x) if struct else contents_of(x)).values(), _MOST_ITEMS)
+        return type(x), *(struct.fields(x) if struct else contents_of(x)).values()
 
 
-def _is_library(file: str | None) -> bool:
-    return file is None or file.startswith((*_LIBRARIES, __file__.rpartition("batching")[0]))
+def _users_layers() -> Any:
+    return registry_in_force().layers[:-1]
+
+
+def _may_lead_on(x: object) -> bool:
+    return isinstance(x, type) or (type(x) not in ATOMS and not is_array(x))
+
+
+def _is_known(module: object) -> bool:
+    return str(module).partition(".")[0] in _KNOWN
 
 
 @functools.lru_cache(maxsize=1024)
@@ -100,3 +130,9 @@ def _state_of(generator: Any) -> Any:
     if isinstance(generator, random.SystemRandom):
         return None
     return generator.getstate() if hasattr(generator, "getstate") else generator.get_state(legacy=False)
+
+
+def _same(a: Any, b: Any) -> bool:
+    if isinstance(a, dict):
+        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
+    return a.tobytes() == b.tobytes() if isinstance(a, np.ndarray) else a == b

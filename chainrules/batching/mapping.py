@@ -21,16 +21,13 @@ from ..core.values.arrays import (
     dtype_of,
     example_of,
     is_array,
-    is_inexact,
-    numbers_of,
     shape_of,
 )
 from ..core.values.structs import contents_of, register_struct, struct_of
-from ..core.values.trees import Path, check_depth, leaves, search, show_path
+from ..core.values.trees import Path, check_depth, search, show_path
 from ..tracing.boundary import without_thunks
 from ..tracing.inputs import private_copy
 from ..tracing.reporting import with_short_traceback
-from ..tracing.reruns import same_floats
 from ..tracing.sharing import memory_of
 from ..tracing.traced import Traced
 from ..tracing.traced_array import is_broadcast
@@ -228,7 +225,8 @@ class Mapped:
         draws = Draws((f, args, kwargs))
         trace = BatchTrace(size)
         try:
-            y = self._run(trace, entrance, lambda: _call(f, entrance.traced(trace, given)))
+            with draws.watching():
+                y = self._run(trace, entrance, lambda: _call(f, entrance.traced(trace, given)))
         except Exception as error:  # if the fault is the function's own, the loop raises it again
             cause = trace.refusal or error
             if isinstance(error, (AxesError, MemoryError)):
@@ -238,7 +236,7 @@ class Mapped:
             draws.undo()
             problem = str(cause) if cause is trace.refusal else f"on a batch, the function raised {cause!r}."
         else:
-            if not draws.undo() and not (draws.may_seed_itself and self._varies(y, entrance, given)):
+            if not draws.undo():
                 return y
             problem = f"it draws random numbers, at {user_line()}.\nDraw them outside it, and pass them in."
         trace = BatchTrace(size)
@@ -250,12 +248,6 @@ class Mapped:
     def _run(self, trace: BatchTrace, entrance: _Entrance, call: Callable[[], Value]) -> Value:
         leave = functools.partial(_leave, trace, entrance.memory)
         return trace.run(lambda: _with_axes(leave, without_thunks(call()), self.out_axes, ("result",)))
-
-    def _varies(self, y: Value, entrance: _Entrance, given: Given) -> bool:
-        trace = BatchTrace(entrance.size())
-        again = self._run(trace, entrance, lambda: _call(self.__wrapped__, entrance.traced(trace, given)))
-        pairs = zip(*([numbers_of(x) for _, x in leaves(result) if is_array(x)] for result in (y, again)))
-        return not same_floats(y, again) or not all(is_inexact(a) or np.array_equal(a, b) for a, b in pairs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Function:
         return (
