@@ -45,7 +45,7 @@ def loop(trace: BatchTrace, f: Function, args: Arguments, kwargs: Keywords, run:
     for i in range(trace.size) or [None]:
         y = run(f, example_at(i, args), example_at(i, kwargs) if kwargs else kwargs)
         results.append(y if type(y) in ATOMS else map_leaves(_kept, y))
-    return _Stacking(trace, f, getattr(run, "func", None) is _call_first).of(results)
+    return _Stacking(trace, f, run).of(results)
 
 
 def _kept(path: object, leaf: Value) -> Value:
@@ -56,8 +56,8 @@ def _kept(path: object, leaf: Value) -> Value:
 class _Stacking:
     """Makes one value of the results of `f` for each example."""
 
-    def __init__(self, trace: BatchTrace, f: Function, of_rule: bool) -> None:
-        self.trace, self.f, self.of_rule = trace, f, of_rule
+    def __init__(self, trace: BatchTrace, f: Function, run: Function) -> None:
+        self.trace, self.f, self.run = trace, f, run
 
     def of(self, results: Sequence[Value]) -> Value:
         first = results[0]
@@ -67,7 +67,7 @@ class _Stacking:
             return self._arrays([zeros_for(array[0]) if isinstance(y, AbstractZero) else y for y in results])
         if all(y is first for y in results) or all(isinstance(y, Symbolic) and type(y) is type(first) for y in results):
             return first
-        if self.of_rule and callable(first):
+        if callable(first) and getattr(self.run, "func", None) is _call_first:  # a pullback
             return functools.partial(_call_each, self.trace, _Each(results))
         struct = struct_of(type(first))
         if struct is not None and all(type(y) is type(first) for y in results):
@@ -97,6 +97,8 @@ class _Stacking:
             return self.trace.wrap(example, results[:size])
         if acts_differently(type(example)) or any(dtype_of(y).kind not in "biufc" for y in results):
             raise self._unstackable(f"{type(example).__name__} of {dtype_of(first)}")
+        if self.run is dispatch and len({dtype_of(y).kind == "c" for y in results}) > 1:
+            raise self._refusal("real numbers for one example, and complex ones for another", "Pass it complex ones.")
         batch = np.stack(results) if traced_in(results) or shape_of(first) else np.array(results)
         example = np.asarray(example, batch.dtype) if isinstance(example, np.ndarray) else first_of(batch)
         return self.trace.wrap(example, batch if size else batch[:0])

@@ -40,7 +40,7 @@ class BatchedForward(ForwardTrace):
         return ours and type(node.node) is ndarray and self.fast and not (self.written or self.batch.written)
 
     def on_operands(self, f: Function, args: Arguments) -> Value:
-        plan: Any = type(f) is not Primitive and elementwise_plan(f, len(args))
+        plan: Any = type(f) is not Primitive and self.lengths is None and elementwise_plan(f, len(args))
         values: list[Array] = []
         tangents = []
         for x in args if plan else ():

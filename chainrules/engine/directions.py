@@ -74,7 +74,7 @@ def _alone(apply: Linear, seeds: Floats) -> Floats:
 
 def _fewest_cotangents(tape: Tape) -> float:
     """A batch of fewer is slower than the tape's fast paths, one cotangent at a time. Numbers have the quickest."""
-    if running_traces():  # an outer trace closes them
+    if running_traces() or tape.trace.doubt:  # an outer trace closes them, and a doubt has each pass probed
         return 2
     steps = tape.trace.tape
     return 8 + 60 * sum(step[0] in (unary_step, one_step, both_step) for step in steps) / max(len(steps), 1)
