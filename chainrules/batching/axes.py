@@ -103,5 +103,5 @@ def lookup(call: Call, *args: Value, **kwargs: Value) -> Array:
     """Each entry of one argument is looked up in the other, which must be the same for all examples."""
     k = int(call.f is np.searchsorted)
     if call.f is np.isin:  # entries that are unique in each example need not be in the batch
-        return np.isin(args[0].array, **by_name(call.f, args[1:], kwargs) | {"assume_unique": False})
+        return call.f(args[0].array, **by_name(call.f, args[1:], kwargs) | {"assume_unique": False})
     return call.f(*args[:k], args[k].array, *args[k + 1 :], **kwargs)

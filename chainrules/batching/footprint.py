@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..core.values.arrays import example_of
 
 _CACHE_BYTES = 1 << 20
 """NumPy's loops gain nothing from a larger batch, and lose the processor's cache."""
-_PRODUCT_ROWS, _ARRAY_BYTES = 16, 1 << 25
+_PRODUCT_ROWS, _ARRAY_BYTES = 32, 1 << 25
 """But a matrix product needs this many examples to run at speed. It gets them if they fit in that many bytes."""
 LIVE_BYTES = 1 << 28
 """The most for all the batches that are in use at one time."""
@@ -21,6 +22,15 @@ _WORTH_COUNTING = 1 << 12
 def fitting(example_bytes: int) -> int:
     """How many examples of this size to take at once."""
     return max(_CACHE_BYTES // (example_bytes or 1), min(_PRODUCT_ROWS, _ARRAY_BYTES // (example_bytes or 1)))
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """For a caller that runs many batches. Between them glibc would return its heap, and fault each page in again.
+
+    It keeps up to twice the size of the largest block that has been freed (see M_MMAP_THRESHOLD in mallopt(3)).
+    """
+    np.empty(_ARRAY_BYTES // 2, np.uint8)
 
 
 class TooManyExamples(BaseException):

@@ -71,10 +71,32 @@ def store(trace: BatchTrace, target: TracedArray, index: Value, value: Value) ->
 
 def update(trace: BatchTrace, target: TracedArray, python: Function, other: Value) -> TracedArray:
     """`target += other` and its kin."""
+    if python is operator.add and _added_in_place(trace, target, trace.opened(other)):
+        return target
     if not _has_moving_place(target):
         return writes.update(target, python, other)
     store(trace, target, ..., writes.update(target.frozen(), python, other))
     return target
+
+
+def _added_in_place(trace: BatchTrace, target: TracedArray, other: Operand) -> bool:
+    """`buffer[1:] += dy`, which a backward pass is full of, with no temporary. Returns whether it was that case."""
+    view, memory = target.view_of, target.root.memory
+    if not (trace.live and memory and target.refresh() and target.owner is trace and type(other) is Batch):
+        return False
+    if view and not (view.f is operator.getitem and view.parent is view.root and view.args and is_basic(view.args[0])):
+        return False
+    plain = type(target.node) is type(target.value) is type(other.array) is np.ndarray
+    if not plain or (other.shape, other.array.dtype) != (target.shape, target.dtype):
+        return False
+    if not np.may_share_memory(target.node, target.root.node):
+        return False
+    target.value += other.example
+    target.node += other.array
+    memory.writes += 1
+    if view:
+        view.writes = memory.writes
+    return True
 
 
 def _updated(x: Array, index: Value, value: Array) -> Array:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from ..batching.footprint import Footprint, TooManyExamples, fitting
+from ..batching.footprint import Footprint, TooManyExamples, fitting, keep_freed_memory
 from ..batching.table import spread
 from ..batching.trace import BatchTrace
 from ..core.authoring.strong_zero import has_nan
@@ -51,6 +51,7 @@ def _fitting(*floats: Floats) -> int:
 
 def _together(apply: Linear, seeds: Floats, size: int, watch_memory: bool) -> Floats | None:
     """`apply` on a batch, or None if only single directions will do."""
+    keep_freed_memory()
     trace = BatchTrace(size, Footprint(size) if watch_memory else None)
 
     def run() -> Floats:
