@@ -10,25 +10,27 @@ import functools
 import math
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from ..core.authoring.calling import frule, rrule
 from ..core.authoring.linear import linear_rule
 from ..core.authoring.overrides import ignore_derivatives
-from ..core.dispatch.config import HasReverseMode
+from ..core.dispatch.config import HasReverseMode, RuleConfig
 from ..core.dispatch.primitive import primitive
 from ..core.dispatch.terms import MACHINERY, declare_terms
 from ..core.errors import user_line
 from ..core.projection import is_zero
-from ..core.values.aliases import AnyTangent, DType, Function, Value
+from ..core.values.aliases import AnyTangent, Array, DType, Function, NDArray, Pullback, Value
 from ..core.values.arrays import Spec, acts_differently, dtype_of, has_unknown_size, is_inexact, shape_of
 from ..core.zeros import NO_TANGENT, ZERO
 from ..engine.transforms import jvp, vjp
 from ..tracing.reruns import not_repeatable, same_floats
 from .chunking import is_lazy, rechunk
 from .delivery import Delivery
+from .row_mixing import MixedRowsError, mixes_rows
+
+Results = tuple[Array, ...]
 
 declare_terms(__name__, MACHINERY)
 linear_rule(rechunk, lambda dy, x, *args, **options: dy)  # projection restores the chunks
@@ -46,8 +48,20 @@ class Plan:
         self, name: str, function: Function, ndim: int, cut: Sequence[bool], results: Sequence[tuple[bool, Spec]]
     ) -> None:
         self.name, self.function, self.ndim, self.cut, self.results = name, function, ndim, cut, results
+        self.line = user_line()
 
-    def __call__(self, *blocks: Any) -> list[Any]:
+    def __call__(self, *blocks: Value) -> list[NDArray]:
+        ys, by_rows = self._run(*blocks), [cut for cut, _ in self.results]
+        blocks = tuple(map(_unnested, blocks))
+        has_rows = self.ndim and all(0 not in x.shape[: self.ndim] for x, cut in zip(blocks, self.cut) if cut)
+        if has_rows and mixes_rows(self._run, self.ndim, self.cut, blocks, ys, by_rows):
+            raise MixedRowsError(
+                f"the blockwise function {self.name}, called at {self.line}, mixes rows: what it gives for one row "
+                "depends on the others in its block.\nReduce over the rows outside it, and pass that in as an argument."
+            )
+        return ys
+
+    def _run(self, *blocks: Value) -> list[NDArray]:
         blocks = tuple(map(_own, blocks))
         grid = next((x.shape[: self.ndim] for x, cut in zip(blocks, self.cut) if cut), ())
         wanted = [(grid * cut + spec.shape, spec.dtype) for cut, spec in self.results]
@@ -67,14 +81,20 @@ class Plan:
         return y.astype(dtype, copy=False)
 
 
-def _own(block: Any) -> Any:
-    """A copy, as the function may overwrite what other tasks read. Dask nests it in a list for each whole axis."""
+def _unnested(block: Value) -> Value:
+    """Dask nests a block in a list for each whole axis."""
     while type(block) is list:
         (block,) = block
+    return block
+
+
+def _own(block: Value) -> Value:
+    """A copy, as the function may overwrite what other tasks read."""
+    block = _unnested(block)
     return block.copy("K") if isinstance(block, np.ndarray) else block
 
 
-def _whole_rows(x: Value, ndim: int) -> Any:
+def _whole_rows(x: Value, ndim: int) -> Array:
     """`x` with one chunk along each axis after the first `ndim`, in blocks of about their present size."""
     chunks: dict[int, int] = dict.fromkeys(range(ndim, x.ndim), -1)
     merged = math.prod(x.numblocks[ndim:])
@@ -85,17 +105,17 @@ def _whole_rows(x: Value, ndim: int) -> Any:
     return x.rechunk(chunks)
 
 
-def _pick(results: list[Any], k: int, new_axes: int) -> Any:
+def _pick(results: list[NDArray], k: int, new_axes: int) -> NDArray:
     return results[k][(*[None] * new_axes, ...)]
 
 
 @primitive
-def on_blocks(plan: Plan, *operands: Any) -> tuple[Any, ...]:
+def on_blocks(plan: Plan, *operands: Array) -> Results:
     """The lazy results of the plan. One task a block computes a list of them all, and further tasks pick each out."""
     import dask.array as da
 
     ndim, grid = plan.ndim, tuple(f"row{axis}" for axis in range(plan.ndim))
-    indexed: list[Any] = []
+    indexed: list[Value] = []
     for i, (x, cut) in enumerate(zip(operands, plan.cut)):
         if is_lazy(x) or isinstance(x, np.ndarray):
             x = _whole_rows(x if is_lazy(x) else da.from_array(x, chunks=-1), ndim * cut)
@@ -124,7 +144,7 @@ def restricted_to(
 ) -> Function:
     """The `used` results, as a function of the `varied` operands."""
 
-    def restricted(*xs: Value) -> Any:
+    def restricted(*xs: Value) -> Results:
         given = dict(zip(varied, xs))
         results = function(*(given.get(i, x) for i, x in enumerate(operands)))
         return tuple(results[k] for k in used)
@@ -132,7 +152,7 @@ def restricted_to(
     return restricted
 
 
-def _push(plan: Plan, varied: Sequence[int], *blocks: Any) -> Any:
+def _push(plan: Plan, varied: Sequence[int], *blocks: Array) -> Results:
     """The results within a block, then their tangents. `blocks` are the operands, then the `varied` ones' tangents."""
     operands, tangents = blocks[: len(plan.cut)], blocks[len(plan.cut) :]
     f = restricted_to(plan.function, operands, varied, range(len(plan.results)))
@@ -140,7 +160,7 @@ def _push(plan: Plan, varied: Sequence[int], *blocks: Any) -> Any:
     return *ys, *dys
 
 
-def _pull(plan: Plan, varied: Sequence[int], used: Sequence[int], line: str, *blocks: Any) -> Any:
+def _pull(plan: Plan, varied: Sequence[int], used: Sequence[int], line: str, *blocks: Array) -> Value:
     """The cotangents of the `varied` operands within a block.
 
     `blocks` are the operands, then the cotangents of the `used` results, then the values of those that are cut.
@@ -157,7 +177,9 @@ def _pull(plan: Plan, varied: Sequence[int], used: Sequence[int], line: str, *bl
 
 
 @frule.register(on_blocks)
-def on_blocks_frule(tangents: Sequence[AnyTangent], f: Function, plan: Plan, *operands: Any) -> Any:
+def on_blocks_frule(
+    tangents: Sequence[AnyTangent], f: Function, plan: Plan, *operands: Array
+) -> tuple[Results, AnyTangent]:
     if any(spec.dtype.kind not in "fc" for _, spec in plan.results):  # only a plan with one result has such a dtype
         return f(plan, *operands), NO_TANGENT
     dxs = {i: dx for i, dx in enumerate(tangents[2:]) if not is_zero(dx)}
@@ -170,7 +192,7 @@ def on_blocks_frule(tangents: Sequence[AnyTangent], f: Function, plan: Plan, *op
 
 
 @rrule.register(on_blocks, config=HasReverseMode)
-def on_blocks_rrule(config: Any, f: Function, plan: Plan, *operands: Any) -> Any:
+def on_blocks_rrule(config: RuleConfig, f: Function, plan: Plan, *operands: Array) -> tuple[Results, Pullback]:
     ys, line = f(plan, *operands), user_line()
     with_present_rules = Delivery(f)  # the call's rule_scope may end before the backward pass
     wants = getattr(config, "wants", is_inexact)
@@ -179,7 +201,7 @@ def on_blocks_rrule(config: Any, f: Function, plan: Plan, *operands: Any) -> Any
         (plan.cut[i], Spec(shape_of(operands[i])[plan.ndim * plan.cut[i] :], dtype_of(operands[i]))) for i in varied
     ]
 
-    def on_blocks_pullback(dys: Any) -> Any:
+    def on_blocks_pullback(dys: AnyTangent) -> tuple[AnyTangent, ...]:
         used = [k for k in range(len(plan.results)) if not is_zero(dys[k])]
         values = [ignore_derivatives(ys[k]) for k in used if plan.results[k][0]]
         function = functools.partial(_pull, plan, varied, used, line)

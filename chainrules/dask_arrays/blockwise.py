@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,13 +12,23 @@ from ..core.authoring.overrides import ignore_derivatives
 from ..core.dispatch.interception import pack_object_arrays
 from ..core.dispatch.primitive import hidden_tracer_error
 from ..core.errors import name_of, user_line
-from ..core.values.aliases import DType, Function, Value
-from ..core.values.arrays import Spec, TracerBase, dtype_of, example_of, is_array, same_lengths, shape_of
+from ..core.values.aliases import Array, DType, Function, Value
+from ..core.values.arrays import (
+    Spec,
+    TracerBase,
+    dtype_of,
+    example_of,
+    generic_vector,
+    is_array,
+    same_lengths,
+    shape_of,
+)
 from ..core.values.trees import Path
 from ..engine.transforms import vjp
 from ..tracing.templates import as_it_is_now, extract, insert
 from .blocks import Plan, on_blocks, restricted_to
 from .chunking import is_lazy
+from .row_mixing import MixedRowsError
 
 _TRIAL_ROWS = 2
 
@@ -30,12 +39,14 @@ class _Call:
     def __init__(self, template: Value) -> None:
         self.template = as_it_is_now(template)
 
-    def __call__(self, *operands: Any) -> tuple[Any]:
+    def __call__(self, *operands: Array) -> tuple[Value]:
         f, args, kwargs = insert(self.template, operands)
         return (f(*args, **kwargs),)
 
 
-def blockwise(f: Function, argnums: int | Sequence[int] | None = None, *, ndim: int = 1, like: Any = None) -> Function:
+def blockwise(
+    f: Function, argnums: int | Sequence[int] | None = None, *, ndim: int = 1, like: Array = None
+) -> Function:
     """`f`, applied to Dask arrays a block of rows at a time. It sees NumPy arrays, and so do its rules.
 
     `f` must treat each row on its own, and return an array with one result for each. Without a Dask array among the
@@ -66,7 +77,7 @@ def blockwise(f: Function, argnums: int | Sequence[int] | None = None, *, ndim: 
         return path[0] == 1 and path[1] in positions
 
     @functools.wraps(f, updated=())
-    def by_blocks(*args: Value, **kwargs: Value) -> Any:
+    def by_blocks(*args: Value, **kwargs: Value) -> Value:
         operands: list[Value] = []
         template, paths = extract(pack_object_arrays((f, args, kwargs)), _is_operand, operands)
         cut = list(map(has_rows, paths, operands))
@@ -78,7 +89,10 @@ def blockwise(f: Function, argnums: int | Sequence[int] | None = None, *, ndim: 
         if row.dtype.kind in "iu" and any(isinstance(x, TracerBase) for x in operands):
             row = Spec(row.shape, _traced_dtype(call, operands, cut, ndim))
         name = re.sub(r"\W", "", name_of(f).rpartition(".")[2])
-        return on_blocks(Plan(name, call, ndim, cut, [(True, row)]), *operands)[0]
+        plan = Plan(name, call, ndim, cut, [(True, row)])
+        if like is None:
+            _try_for_mixing(plan, _samples(operands, cut, ndim))
+        return on_blocks(plan, *operands)[0]
 
     return by_blocks
 
@@ -95,10 +109,10 @@ def _require_same_rows(f: Function, shapes: list[tuple[int, ...]], ndim: int) ->
         )
 
 
-def _samples(operands: list[Value], cut: list[bool], ndim: int) -> list[Any]:
+def _samples(operands: list[Value], cut: list[bool], ndim: int) -> list[Array]:
     """Small plain arrays to try the function on."""
 
-    def sample(x: Value, rows: bool) -> Any:
+    def sample(x: Value, rows: bool) -> Array:
         if not rows and not is_lazy(x):
             x = ignore_derivatives(x)
             return x.copy() if isinstance(x, np.ndarray) else example_of(x)
@@ -129,6 +143,19 @@ def _try_out(f: Function, call: _Call, operands: list[Value], cut: list[bool], n
             f"{name_of(f)} returned {got}, at {user_line()}.\nReduce over the rows outside it."
         )
     return Spec(y.shape[ndim:], y.dtype)
+
+
+def _try_for_mixing(plan: Plan, samples: list[Array]) -> None:
+    """Each task checks its own block too, but the rows of a block may all be alike, and there may be only one."""
+    for x in (x for x, rows in zip(samples, plan.cut) if rows and x.dtype.kind in "fc"):
+        x *= generic_vector(x.size).reshape(x.shape) / 2
+    try:
+        with np.errstate(all="ignore"):
+            plan(*samples)
+    except MixedRowsError:
+        raise
+    except Exception:  # these rows are outside its domain
+        return
 
 
 def _traced_dtype(call: _Call, operands: list[Value], cut: list[bool], ndim: int) -> DType:

@@ -7,7 +7,6 @@ import importlib
 import io
 import pickle
 import sys
-from typing import Any
 
 from ..core.dispatch import registry
 from ..core.dispatch.pickling import receiving, reduce_primitive
@@ -18,6 +17,9 @@ from ..core.errors import RuleError, name_of
 from ..core.values.aliases import Function, Value
 
 _RULE_PACKAGES = ("chainrules.scipy", "chainrules.bijectors")
+Key = tuple[Value, ...]
+"""Of a table of rules. It starts with their function."""
+Table = dict[Value, Rule]
 
 
 def _label(f: Function) -> str:
@@ -31,7 +33,7 @@ def _dumps(x: Value) -> bytes:
     cloudpickle = importlib.import_module("cloudpickle")  # Dask requires it
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc, name-defined]
-        def reducer_override(self, x: Value) -> Any:
+        def reducer_override(self, x: Value) -> Value:
             if isinstance(x, Primitive) and x.__module__ == "__main__":
                 return reduce_primitive(x)
             return super().reducer_override(x)
@@ -49,7 +51,7 @@ class Delivery:
         *own, shipped = current_registry().layers
         self.registry = Registry(*(layer.copy() for layer in own), shipped)
 
-    def __call__(self, *args: Value) -> Any:
+    def __call__(self, *args: Value) -> Value:
         with registry.in_force(self.registry):
             return self.function(*args)
 
@@ -59,7 +61,7 @@ class Delivery:
     @functools.cached_property
     def _contents(self) -> bytes:
         layers = self.registry.layers[:-1]
-        rules: dict[str, list[tuple[int, Any, Any]]] = {}
+        rules: dict[str, list[tuple[int, Key, Table]]] = {}
         for depth, layer in enumerate(layers):
             for key, table in layer.rules.items():
                 rules.setdefault(_label(key[0]), []).append((depth, key, table))
@@ -81,7 +83,7 @@ class _Parcel:
     def __init__(self, contents: bytes) -> None:
         self.contents = contents
 
-    def __call__(self, *args: Value) -> Any:
+    def __call__(self, *args: Value) -> Value:
         function, rules = _open(self.contents)
         with registry.in_force(rules):
             return function(*args)
@@ -103,7 +105,7 @@ class _Unpacker:
     def __init__(self, packed: dict[str, bytes | str], layers: list[Layer]) -> None:
         self.packed, self.layers = packed, layers
 
-    def load(self, data: bytes) -> Any:
+    def load(self, data: bytes) -> Value:
         """Modules that are imported on the way register their rules for the whole process, as they would otherwise."""
         with registry.LOCK, registry.in_force(registry.GLOBAL), receiving(self.layers):
             return pickle.loads(data)
@@ -118,7 +120,7 @@ class _Unpacker:
                 raise _undelivered(f, data)
             del self.packed[label]  # loading may look the function up again
             try:
-                tables: list[tuple[int, Any, dict[Any, Rule]]] = self.load(data)
+                tables: list[tuple[int, Key, Table]] = self.load(data)
             except Exception as error:
                 self.packed[label] = f"{type(error).__name__}: {error}"
                 raise _undelivered(f, str(self.packed[label])) from error
@@ -126,13 +128,13 @@ class _Unpacker:
                 self.layers[depth].rules.setdefault(key, {}).update(table)
 
 
-class _OnDemand(dict[Any, Any]):
+class _OnDemand(dict[Key, Table]):
     """A layer's tables. A function's rules are unpickled when they are first looked for."""
 
     def __init__(self, unpacker: _Unpacker) -> None:
         self.unpacker = unpacker
 
-    def __contains__(self, key: Any) -> bool:
+    def __contains__(self, key: Value) -> bool:
         if not super().__contains__(key):
             self.unpacker.unpack_rules_of(key[0])
         return super().__contains__(key)

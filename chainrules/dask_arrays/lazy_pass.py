@@ -8,14 +8,14 @@ function with a rule, even one that Dask lacks, before they meet the data.
 from __future__ import annotations
 
 import collections
-from typing import Any
 
 import numpy as np
 
 from ..core.dispatch.rule import Match
 from ..core.thunks import InplaceableThunk
-from ..core.values.aliases import AnyTangent
+from ..core.values.aliases import AnyTangent, Array, Value
 from ..core.values.arrays import Spec, TracerBase, dtype_of, shape_of
+from ..core.values.trees import Path
 from ..engine import steps
 from ..engine.backward import BackwardPass, DebuggingPass
 from ..engine.linear_calls import transpose_step
@@ -23,16 +23,19 @@ from .blocks import Plan, on_blocks
 from .chunking import is_lazy
 from .staying_lazy import StayingLazy
 
+Step = tuple[Value, ...]
+"""An entry of the tape: its pullback's function, its node, and what that function needs."""
+
 
 class LazyPass(BackwardPass):
     on_lazy_values = False
     """Whether the present step's own arguments or result were lazy."""
 
-    def add_in_place(self, node: int, dx: InplaceableThunk, like: Any, dy: AnyTangent) -> bool:
+    def add_in_place(self, node: int, dx: InplaceableThunk, like: Spec, dy: AnyTangent) -> bool:
         in_memory = not (is_lazy(dy) or is_lazy(self.cotangents[node]) or self.on_lazy_values)
         return in_memory and super().add_in_place(node, dx, like, dy)
 
-    def _walk(self, tape: list[Any]) -> None:
+    def _walk(self, tape: list[Step]) -> None:
         while tape:
             step = tape.pop()
             dy = self.cotangents[step[1]]
@@ -48,7 +51,7 @@ class LazyPass(BackwardPass):
                 if self.on_lazy_values or not self._defer(step, parts):
                     super()._walk([step])
 
-    def _defer(self, step: Any, parts: dict[Any, Any]) -> bool:
+    def _defer(self, step: Step, parts: dict[Path | None, AnyTangent]) -> bool:
         """Make the step a task, unless an outer differentiation has to follow it."""
         if self.trace.nested or any(isinstance(dy, TracerBase) for dy in parts.values()):
             return False
@@ -79,12 +82,12 @@ class _Deferred(BackwardPass):
 
     plain = True
 
-    def __init__(self, step: Any, paths: list[Any], targets: dict[int, Spec]) -> None:
+    def __init__(self, step: Step, paths: list[Path | None], targets: dict[int, Spec]) -> None:
         # An unpickled primitive registers its rules, so it must be met before the rule inside the step is.
         self.function = step[2].rule.function if isinstance(step[2], Match) else None
         self.step, self.paths, self.targets = step, paths, targets
 
-    def __call__(self, *parts: Any) -> list[Any]:
+    def __call__(self, *parts: Array) -> list[Array]:
         back = _Deferred(self.step, self.paths, self.targets)  # the task may run twice at once
         back.cotangents, back.owned = collections.defaultdict(lambda: None), set()  # type: ignore[assignment]
         dy = {path: part if np.ndim(part) else np.asarray(part)[()] for path, part in zip(self.paths, parts)}

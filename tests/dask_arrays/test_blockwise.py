@@ -182,3 +182,16 @@ def test_masked_blocks_may_come_in_but_not_go_out():
     assert_close(computed(gradient), np.sum(X * (X <= 1), axis=0))
     with pytest.raises(ValueError, match="MaskedArray"):
         computed(cr.blockwise(np.exp)(rows))
+
+
+@pytest.mark.parametrize("mix", [lambda z: z - z.mean(), np.cumsum, lambda z: z[::-1]])
+@pytest.mark.parametrize(("chunks", "like"), [(1, None), (4, None), (4, 0.0)])
+@pytest.mark.parametrize("w", [0.0, 1.0])
+def test_a_function_that_mixes_rows_is_refused(mix, chunks, like, w):
+    data = da.from_array(np.cos(np.arange(8.0)), chunks=chunks)
+
+    def loss(w):
+        return np.sum(cr.blockwise(mix, like=like)(w * data) * data**2)
+
+    with pytest.raises(cr.DifferentiationError, match="mixes rows"):
+        computed(cr.grad(loss)(w))

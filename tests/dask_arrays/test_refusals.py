@@ -1,6 +1,9 @@
 """What would compute a Dask array raises, says so, and leaves Dask as it was."""
 
 import math
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -135,3 +138,21 @@ def test_masked_blocks_are_not_taken_for_plain_ones():
 def test_a_jacobian_needs_known_lengths():
     with pytest.raises(cr.DifferentiationError, match="jacobian can't stay lazy"):
         cr.jacobian(lambda x: x[x > 2])(uneven(X))
+
+
+def test_query_planning_is_refused_by_name():
+    code = "import dask.array as da, chainrules as cr; cr.grad(lambda w: (w * da.ones(2)).sum())(1.0)"
+    environment = {**os.environ, "DASK_ARRAY__QUERY_PLANNING": "True"}
+    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+    assert "DifferentiationError: Dask's query-planning arrays" in done.stderr
+
+
+def test_a_later_write_to_an_array_in_memory_changes_nothing():
+    def loss(w):
+        return np.sum((uneven(X) * w * scale) ** 2) + np.sum(cr.blockwise(np.multiply)(uneven(X)[:, None] * w, scale))
+
+    w, scale = np.ones(6), np.ones(6)
+    lazy = cr.value_and_grad(loss)(w)
+    expected = computed(lazy)
+    w[:], scale[:] = 2, 3
+    assert_close(computed(lazy), expected)
