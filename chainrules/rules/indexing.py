@@ -40,8 +40,9 @@ def _is_basic(index: Any) -> bool:
     return type(index) in _BASIC or (type(index) is tuple and _BASIC.issuperset(map(type, index)))
 
 
-def _is_traced(index: Any) -> bool:
-    return any(isinstance(part, Tracer) for part in (index if type(index) is tuple else (index,)))
+def _level(x: Any) -> int:
+    """That of the innermost tracer in an array or an index; -1 if there is none."""
+    return max((part.level for part in (x if type(x) is tuple else (x,)) if isinstance(part, Tracer)), default=-1)
 
 
 def _never_repeats(index: Any) -> bool:
@@ -108,8 +109,8 @@ def scatter_like(values: Array, x: Array, index: Any) -> Array:
 
 def getitem_transpose(dy: Array, x: Array, index: Any) -> InplaceableThunk:
     def add_to(buffer: Array) -> Array:
-        plain = isinstance(dy, _NUMPY) and (type(index) in _BASIC or not _is_traced(index))
-        if not plain and not isinstance(buffer, Tracer):  # a plain buffer can't hold this cotangent
+        held = isinstance(dy, _NUMPY) or isinstance(buffer, Tracer)
+        if not held or (type(index) not in _BASIC and _level(index) > _level(buffer)):  # it can't take this write
             return buffer + scatter_like(dy, x, index)
         if type(index) in _BASIC or _is_basic(index) or _never_repeats(index):
             buffer[index] += dy
