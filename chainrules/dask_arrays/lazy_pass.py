@@ -15,7 +15,7 @@ from ..core.dispatch.rule import Match
 from ..core.thunks import InplaceableThunk
 from ..core.values.aliases import AnyTangent, Array, Value
 from ..core.values.arrays import Spec, TracerBase, dtype_of, shape_of
-from ..core.values.trees import Path
+from ..core.values.trees import Path, map_leaves
 from ..engine import steps
 from ..engine.backward import BackwardPass, DebuggingPass
 from ..engine.linear_calls import transpose_step
@@ -66,11 +66,22 @@ class LazyPass(BackwardPass):
         if not all(type(like) is Spec for like in targets.values()):
             return False
         results = [(False, like) for like in targets.values()]
-        plan = Plan("pullback", _Deferred(step, list(parts), targets), 0, [False] * len(parts), results)
+        plan = Plan(
+            "pullback",
+            _Deferred(map_leaves(_as_it_is_now, step), list(parts), targets),
+            0,
+            [False] * len(parts),
+            results,
+        )
         self.cotangents[step[1]] = None
         for node, dx in zip(targets, on_blocks(plan, *parts.values())):
             self.add(node, dx)
         return True
+
+
+def _as_it_is_now(path: Path, x: Value) -> Value:
+    """The tape holds a large constant without copying it, and its owner may write to it before the task runs."""
+    return x.copy("K") if type(x) is np.ndarray else x
 
 
 class LazyDebuggingPass(LazyPass, DebuggingPass):

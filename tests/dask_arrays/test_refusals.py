@@ -147,6 +147,13 @@ def test_query_planning_is_refused_by_name():
     assert "DifferentiationError: Dask's query-planning arrays" in done.stderr
 
 
+def test_a_later_write_to_a_large_constant_changes_nothing():
+    matrix, w = np.ones((6, 200_000)), np.ones(200_000)
+    gradient = cr.grad(lambda w: np.sum(uneven(X) * (matrix @ (w * matrix[0]))))(w)
+    matrix[:] = 2
+    assert np.all(computed(gradient) == X.sum())
+
+
 def test_a_later_write_to_an_array_in_memory_changes_nothing():
     def loss(w):
         return np.sum((uneven(X) * w * scale) ** 2) + np.sum(cr.blockwise(np.multiply)(uneven(X)[:, None] * w, scale))
