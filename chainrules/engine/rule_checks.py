@@ -27,13 +27,13 @@ from ..core.projection import materialize, project
 from ..core.tangent import Tangent, part_at, structural, tangent_from_parts
 from ..core.thunks import Thunk, unthunk
 from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Keywords, NDArray, Value
-from ..core.values.arrays import cast, deferred_kind, dtype_of, example_of, generic_vector, is_inexact, shape_of
+from ..core.values.arrays import deferred_kind, dtype_of, example_of, generic_vector, is_inexact, shape_of
 from ..core.values.trees import Path, leaves, map_leaves, search
 from ..core.zeros import ZERO, Symbolic
 from ..tracing.reruns import agree, largest
 from ..tracing.running import running
 from ..tracing.traced import Traced
-from .singular.masks import is_dense
+from .singular.masks import is_dense, shifted
 from .singular.probe import probing
 
 _traceable: weakref.WeakSet[Rule] = weakref.WeakSet()
@@ -73,11 +73,7 @@ class _Call:
     def __call__(self, t: Array) -> tuple[Array, Array]:
         def moved(path: Path, x: Value) -> Value:
             if path in self.direction:
-                return (
-                    cast(x + t * self.direction[path], dtype_of(x))
-                    if shape_of(x)
-                    else _like(x, x + t * self.direction[path])
-                )
+                return shifted(x, t * self.direction[path])
             return x.copy() if isinstance(x, np.ndarray) else x
 
         inputs, rule = map_leaves(moved, self.inputs), self.match.rule
@@ -95,12 +91,6 @@ class _Call:
         y, dy = rule.forward(self.match, None, tangents, self.f, args, kwargs)
         weights = {path: _generic(x) for path, x in _dense_floats(y).items()}
         return _inner(structural(y), weights), _inner(project(y, unthunk(dy)), weights)
-
-
-def _like(x: Array, moved: Array) -> Array:
-    """A number in the form of `x`: a NumPy scalar, or an array of no dimensions."""
-    moved = cast(moved, dtype_of(x))
-    return np.reshape(moved[None], ()) if isinstance(x, np.ndarray) else moved
 
 
 def require_traceable(match: Match, f: Function, args: Arguments, kwargs: Keywords, moving: Collection[Path]) -> None:

@@ -1,7 +1,8 @@
 """Random NumPy programs with views, writes, broadcasting, branches, containers and mixed dtypes.
 
 `program(seed)` gives a scalar function and its arguments. `check(seed)` compares NumPy's value, both modes, second
-order and finite differences. For a long run, with every tenth at second order:
+order and finite differences. Every seventh program starts from zeros, ones and ties, and has smooth functions with a
+singular step. For a long run, with every tenth at second order:
 `python tests/engine/random_programs.py FIRST COUNT`.
 """
 
@@ -35,6 +36,19 @@ UNARY = [
     lambda a: a.flatten(),
     lambda a: cr.checkpoint(lambda b: np.sin(b) * b)(a),
     lambda a: cr.checkpoint(lambda b: operator.imul(b, np.cos(b)))(a),
+]
+SQUARED_LENGTHS = [
+    lambda a: np.abs(a) ** 2 / 2,
+    lambda a: np.linalg.norm(a) ** 2 / np.size(a),
+    lambda a: np.square(np.std(a)),
+    lambda a: np.sqrt(np.sum(np.real(a) ** 2, axis=-1)) ** 2 / 4,
+]
+MAY_BE_REFUSED = [
+    lambda a: np.cos(np.linalg.norm(a)),
+    lambda a: np.sign(np.real(a)) * np.abs(np.real(a)),
+    lambda a: np.maximum(np.real(a), 0) + np.log1p(np.exp(-np.abs(np.real(a)))),
+    lambda a: np.mean(np.sort(np.real(a), axis=None) ** 2),
+    lambda a: 1 * a if np.any(a) else 0 * a,
 ]
 VIEWS = [
     np.transpose,
@@ -97,11 +111,11 @@ def random_index(pick, shape):
     return tuple(part(n) for n in shape[: pick.randint(1, len(shape))])
 
 
-def random_step(pick, pool):
+def random_step(pick, pool, unaries):
     """A function of the pool of values and a scratch array. What it returns joins the pool."""
     i, j = (pick.randrange(len(pool)) if pick.random() < 0.5 else len(pool) - 1 for _ in range(2))
     index, kind, k = random_index(pick, np.shape(pool[i])), pick.random(), pick.uniform(0.5, 1)
-    unary, view, binary, update = map(pick.choice, (UNARY, VIEWS, BINARY, UPDATES))
+    unary, view, binary, update = map(pick.choice, (unaries, VIEWS, BINARY, UPDATES))
 
     def assign(pool, scratch):
         # NumPy garbles a vector that overlaps its target, through a mask or with another stride. We copy it first.
@@ -117,7 +131,7 @@ def random_step(pick, pool):
         scratch[:] = k * np.arange(1, 5) / 4
         return pool[i] * scratch
 
-    if kind < 0.15:
+    if kind < 0.15 or (unaries is not UNARY and kind > 0.96):
         return lambda pool, scratch: unary(pool[i])
     if kind < 0.3:
         return lambda pool, scratch: view(pool[i])
@@ -149,6 +163,10 @@ def execute(steps, arguments):
     return pool
 
 
+def is_special(seed):
+    return seed % 7 == 6
+
+
 def program(seed):
     """`(f, arguments)`. `f` writes to its argument, so give plain calls `fresh(arguments)`."""
     pick, rng = random.Random(seed), np.random.default_rng(seed)
@@ -156,10 +174,14 @@ def program(seed):
     shape = pick.choice(SHAPES)
     shapes = [shape, pick.choice([shape, shape[1:]]), pick.choice(SHAPES)]
     first, *rest = (_draw(rng, shape, dtype) for shape, dtype in zip(shapes, dtypes))
+    unaries = UNARY
+    if is_special(seed):
+        first, *rest = (np.array(np.round(x * pick.choice([0, 1, 1]))) for x in (first, *rest))
+        unaries = UNARY[:5] + SQUARED_LENGTHS * 2 + MAY_BE_REFUSED * (seed % 2)
     arguments, steps = {"first": first, "rest": rest}, []
     pool = execute(steps, fresh(arguments))
     for _ in range(pick.randint(4, 24)):
-        step = random_step(pick, pool)
+        step = random_step(pick, pool, unaries)
         try:  # a step that NumPy refuses is dropped
             with warnings.catch_warnings():
                 warnings.simplefilter("error")
@@ -187,6 +209,15 @@ def _draw(rng, shape, dtype):
 
 def check(seed, order=2):
     """Returns whether finite differences could take part."""
+    try:
+        return _check(seed, order)
+    except cr.DifferentiationError as error:
+        if not (is_special(seed) and seed % 2 and "singular here" in str(error)):
+            raise
+        return False
+
+
+def _check(seed, order):
     f, arguments = program(seed)
     x, unflatten = cr.flatten(arguments)
     before, direction = x.copy(), np.random.default_rng(seed).uniform(-1, 1, x.size)

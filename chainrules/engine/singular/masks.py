@@ -6,7 +6,7 @@ import numpy as np
 
 from ...core.dispatch.rule import Rule
 from ...core.values.aliases import Array, Value
-from ...core.values.arrays import example_of
+from ...core.values.arrays import cast, dtype_of, example_of
 from ...tracing.traced import Traced
 
 
@@ -29,3 +29,9 @@ def is_steep(rule: Rule, exponent: Array) -> bool:
     if rule.function in (np.power, np.float_power):
         return not isinstance(exponent, (int, float)) or (exponent < 1 and exponent != 0.5)
     return rule.function is np.cbrt
+
+
+def shifted(x: Array, change: Array) -> Array:
+    """`x + change` in the dtype of `x`. An array of no dimensions stays one, as it may be written to."""
+    near = cast(x + change, dtype_of(x))
+    return np.reshape(near[None], ()) if isinstance(example_of(x), np.ndarray) and not x.shape else near

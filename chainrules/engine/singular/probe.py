@@ -17,9 +17,9 @@ import numpy as np
 from ...core.authoring.overrides import ignore_derivatives
 from ...core.errors import DifferentiationError
 from ...core.values.aliases import Array, Function, Value
-from ...core.values.arrays import cast, dtype_of, example_of, generic_vector, is_inexact, shape_of
+from ...core.values.arrays import dtype_of, generic_vector, is_inexact, shape_of
 from ...core.values.trees import Path, leaves, map_leaves
-from .masks import anywhere, is_dense
+from .masks import anywhere, is_dense, shifted
 
 Again = Callable[[list[Value]], tuple[Value, Value]]
 """The value and the derivative, at other arguments."""
@@ -76,8 +76,7 @@ class _Probe:
             at, size = ignore_derivatives(x), math.prod(shape_of(x))
             direction: Array = (generic_vector(size) * (1 + math.sqrt(next(count)) % 0.3)).reshape(shape_of(x))
             direction = direction * (1 + 0.7j if dtype_of(x).kind == "c" else 1)
-            near = cast(x + step * side(at) * direction * np.where(at == 0, 1, abs(at)), dtype_of(x))
-            return np.reshape(near, ()) if isinstance(example_of(x), np.ndarray) and not x.shape else near
+            return shifted(x, step * side(at) * direction * np.where(at == 0, 1, abs(at)))
 
         try:
             y, found = self.again(map_leaves(move, self.xs))
@@ -111,7 +110,7 @@ class _Probe:
                 break
             size, open_ = abs(now[1]), np.isnan(limit)
             limit = np.where(open_ & (abs(now[1] - before[1]) < size / 10), now[1], limit)
-            limit = np.where(open_ & ((size <= self.noise) | (2.5 * size <= abs(before[1]))), 0, limit)
+            limit = np.where(open_ & ((size <= self.noise) | ((_SHRINK - 1) * size <= abs(before[1]))), 0, limit)
             change = _largest(now[0])
             jumps = (
                 (change > self.eps**0.5 * _largest(self.y))
@@ -176,4 +175,4 @@ def _is_wrong(doubt: Doubt, probe: _Probe) -> bool:
     wrong = agree & (abs(one) > 0)
     if doubt.products or len(limits) == 1:
         return anywhere(wrong)
-    return anywhere(np.any(wrong) & np.all(agree | np.isnan(one)) & probe.is_smooth(first))
+    return anywhere(np.any(wrong) & (_largest(one - other) <= _largest(one) / 4) & probe.is_smooth(first))

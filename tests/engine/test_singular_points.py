@@ -1,0 +1,233 @@
+"""Where one step is singular, a smooth function's derivative is right or loud, and a kink keeps its convention."""
+
+import numpy as np
+import pytest
+
+import chainrules as cr
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+norm = np.linalg.norm
+O1, O2, ONES, EYE = np.zeros(1), np.zeros(2), np.ones(2), np.eye(2)
+POINTS = np.array([0.0, 0.0, 3.0, 4.0])
+
+
+def forward(f):
+    return lambda x: np.array([cr.jvp(f, (x,), (e,))[1] for e in np.eye(len(x), dtype=x.dtype)])
+
+
+def compiled(g):
+    def call(x):
+        fast = cr.compile(g)
+        fast(x + np.linspace(0.25, 0.5, len(x)))  # the recording is made at an ordinary point
+        return fast(x)
+
+    return call
+
+
+def mapped(g):
+    return lambda x: cr.vmap(g)(np.stack([x + 0.25, x]))[1]
+
+
+GRADIENTS = {
+    "grad": cr.grad,
+    "forward": forward,
+    "vjp": lambda f: lambda x: cr.vjp(f, x)[1](1.0)[0],
+    "compiled": lambda f: compiled(cr.grad(f)),
+}
+HESSIANS = {
+    "hessian": cr.hessian,
+    "hvp": lambda f: lambda x: np.array([cr.hvp(f, x, e) for e in np.eye(len(x))]),
+    "reverse": lambda f: lambda x: np.array([cr.grad(lambda x, i=i: cr.grad(f)(x)[i])(x) for i in range(len(x))]),
+}
+
+
+def each(name, table):
+    return pytest.mark.parametrize(name, table.values(), ids=table)
+
+
+def assert_right_or_loud(compute, want, tolerance=1e-6):
+    try:
+        got = compute()
+    except cr.DifferentiationError as error:
+        assert "test_singular_points.py" in str(error)
+    else:
+        np.testing.assert_allclose(np.where(np.isnan(got), want, got), want, tolerance, tolerance)
+
+
+def distances(p):
+    p = p.reshape(-1, 2)
+    return np.sqrt(np.sum((p[:, None] - p) ** 2, axis=-1))
+
+
+def matrix_log(t):
+    values, vectors = np.linalg.eigh(EYE + t[0] * (1 - EYE))
+    return ((vectors * np.log(values)) @ vectors.T)[0, 1]
+
+
+def rotated(w):
+    angle = norm(w)
+    return (w[0] * np.sin(angle) / angle if angle > 0 else 0.0) + w[1]
+
+
+root = cr.primitive(lambda x: np.sqrt(x))
+cr.rrule.register(root)(lambda f, x: (f(x), lambda dy: (cr.NoTangent(), dy / (2 * f(x)))))
+
+SMOOTH = {
+    "cosine of a root": (lambda x: np.cos(np.sqrt(x[0])), O1, [-0.5]),
+    "square of a root": (lambda x: np.sum(np.sqrt(x) ** 2), np.array([0.0, 2.0]), [1, 1]),
+    "an author's root": (lambda x: np.cos(root(x[0])), O1, [-0.5]),
+    "saturation": (lambda x: np.sum(1 / (1 + 2 / x)), O2, [0.5, 0.5]),
+    "product by logs": (lambda x: np.exp(np.sum(np.log(x))), np.array([0.0, 2.0]), [2, 0]),
+    "cube root of a cube": (lambda x: np.cbrt(x[0] ** 3), O1, [1]),
+    "overflow": (lambda x: np.log(1 + np.exp(x[0])), np.array([800.0]), [1]),
+    "beside a mask": (lambda x: np.sum(np.cos(np.sqrt(x)) + np.where(x > 0, np.sqrt(x), 0) * 0), O2, [-0.5, -0.5]),
+    "beside a kink": (lambda x: np.cos(np.sqrt(x[0])) + abs(x[1]), O2, [-0.5, 0]),
+    "signed log": (lambda x: np.sum(np.sign(x) * np.log1p(abs(x))), O2, [1, 1]),
+    "copied sign": (lambda x: np.sum(np.copysign(np.expm1(abs(x)), x)), O2, [1, 1]),
+    "patched": (lambda x: np.sum(np.where(x == 0, 1, np.expm1(x) / x)), O2, [0.5, 0.5]),
+    "threshold": (lambda x: 1.0 if abs(x[0]) < 1e-8 else np.expm1(x[0]) / x[0], O1, [0.5]),
+    "three ways": (lambda x: np.sum(np.where(x > 0, x, np.where(x < 0, np.sin(x), 0))), O2, [1, 1]),
+    "truth": (lambda x: x[0] * x[1] if x[0] else 0, np.array([0.0, 3.0]), [3, 0]),
+    "no entry": (lambda x: np.sum(x) if x.any() else 0.0, O2, [1, 1]),
+    "zero angle": (rotated, O2, [1, 1]),
+    "repeated eigenvalue": (matrix_log, O1, [1]),
+}
+
+
+@each("way", GRADIENTS)
+@each("f, x, want", SMOOTH)
+def test_a_smooth_gradient_is_right_or_loud(way, f, x, want):
+    assert_right_or_loud(lambda: way(f)(x), want)
+
+
+@pytest.mark.parametrize("name", ["square of a root", "saturation", "signed log", "patched"])
+def test_the_same_in_a_batch_in_float32_and_on_large_arrays(name):
+    f, x, want = SMOOTH[name]
+    assert_right_or_loud(lambda: mapped(cr.grad(f))(x), want)
+    assert_right_or_loud(lambda: cr.grad(f)(x.astype("f4")), want, 1e-4)
+    assert_right_or_loud(lambda: cr.grad(f)(np.tile(x, 3000)), np.tile(want, 3000))
+    assert_right_or_loud(lambda: cr.jacobian(lambda x: np.arange(6) * f(x))(x)[1], want)
+
+
+def test_a_logarithm_of_an_underflow_is_loud():
+    assert np.isnan(cr.grad(lambda x: np.log(np.exp(x)))(-800.0))
+
+
+def test_the_error_names_the_singular_line():
+    def f(x):
+        y = np.sqrt(x)
+        return np.cos(y)
+
+    with pytest.raises(cr.DifferentiationError, match=rf"numpy.sqrt, called at .*:{f.__code__.co_firstlineno + 1}:"):
+        cr.grad(f)(0.0)
+
+
+RIGHT = {
+    "power by a root": (lambda x: np.sum(x * np.sqrt(x)), O2, [0, 0]),
+    "both ends": (lambda x: x[0] * np.sqrt(x[0]) + np.sqrt(1 - x[1]) ** 3, np.array([0.0, 1.0]), [0, 0]),
+    "saturated sigmoid": (lambda x: np.sum(1 / (1 + np.exp(-x))), np.array([-800.0, 0.0]), [0, 0.25]),
+    "harmless test": (lambda x: 3 * x[0] if x[0] == 0 else 3 * np.sin(x[0]), O1, [3]),
+    "jump": (lambda x: np.sum(np.where(x == 0, 5, x)), O2, [0, 0]),
+    "fine scale": (lambda x: np.tanh(1e5 * x[0]) + (x[0] == 0) * 0, O1, [1e5]),
+    "tie beside a test": (lambda x: np.max(x) + 0 * np.sum(x == 1), np.ones(3), [1 / 3] * 3),
+    "exact fit": (lambda x: norm(x - 1) ** 2, ONES, [0, 0]),
+}
+
+
+@each("way", GRADIENTS)
+@each("f, x, want", RIGHT)
+def test_a_doubt_that_proves_harmless_changes_nothing(way, f, x, want):
+    np.testing.assert_allclose(way(f)(x), want, atol=1e-12)
+
+
+MASKS = {
+    "discarded branch": (lambda x: np.sum(np.where(x > 0, np.sqrt(x), 0)), np.array([-1.0, 0, 4]), [0, 0, 0.25]),
+    "entropy": (lambda p: np.sum(np.where(p > 0, p * np.log(p), 0)) ** 2, np.array([0.0, 1.0]), [0, 0]),
+    "constant mask": (lambda x: np.array([0.0, 1.0]) @ np.sqrt(x), np.array([0.0, 4.0]), [0, 0.25]),
+    "dropped entry": (lambda x: np.sum(np.cos(np.sqrt(x))[1:] * 0 + np.log(x)[1:]), np.array([0.0, 4.0]), [0, 0.25]),
+    "clamped log": (lambda x: np.sum(np.maximum(np.log(x), -9)), np.array([0.0, 4.0]), [0, 0.25]),
+    "own distance": (lambda p: np.sum(distances(p)), POINTS, [-1.2, -1.6, 1.2, 1.6]),
+    "kernel": (lambda p: np.sum(distances(p) ** 2), POINTS, [-12, -16, 12, 16]),
+    "tested distance": (lambda p: np.sum(np.where((r := distances(p)) > 0, 125 / r, 0)), POINTS, [6, 8, -6, -8]),
+    "lasso": (lambda x: np.sum(abs(x)) + norm(x), O2, [0, 0]),
+    "rectifier": (lambda x: np.sum(np.where(x > 0, x, 0) + np.maximum(x, 0)), O2, [0.5, 0.5]),
+    "python's max": (lambda x: max(x[0], 0.0), O1, [1]),
+    "own maximum": (lambda x: np.sum(x * (x == x.max())), np.array([1.0, 2.0]), [0, 1]),
+}
+
+
+@each("f, x, want", MASKS)
+def test_masks_and_kinks_keep_their_convention_in_one_run(f, x, want):
+    runs = []
+    np.testing.assert_allclose(cr.grad(lambda x: (runs.append(1), f(x))[1])(x), want, atol=1e-12)
+    assert len(runs) == 1
+    for way in (forward, lambda f: compiled(cr.grad(f))):
+        np.testing.assert_allclose(way(f)(x), want, atol=1e-12)
+
+
+def test_a_large_masked_diagonal_takes_one_run():
+    runs, p = [], np.random.default_rng(0).normal(size=200)
+
+    def energy(p):
+        runs.append(1)
+        r = distances(p)
+        return np.sum(np.where(np.eye(100) == 0, 1 / r, 0)) + np.sum((1 + r) * np.exp(-r))
+
+    assert np.isfinite(cr.grad(energy)(p)).all() and len(runs) == 1
+
+
+SQUARES = {
+    "norm": (lambda w: norm(w) ** 2, O2, 2 * EYE),
+    "norm of order 2": (lambda w: norm(w, 2, 0, True)[0] ** 2.0, O2, 2 * EYE),
+    "rows": (lambda w: np.sum(np.linalg.vector_norm(np.stack([w, w + 1]), axis=1) ** 2), O2, 4 * EYE),
+    "matrix": (lambda w: np.square(np.linalg.matrix_norm(np.outer(w, ONES))), O2, 4 * EYE),
+    "scaled": (lambda w: np.exp(-0.5 * (r := norm(w) / 2) * r), O2, -EYE / 4),
+    "hypot": (lambda w: np.hypot(w[0], w[1]) ** 2, O2, 2 * EYE),
+    "half power": (lambda w: ((w @ w) ** 0.5) ** 2, O2, 2 * EYE),
+    "spectrum": (lambda w: np.sum(abs(np.fft.fft(w)) ** 2), ONES, 4 * EYE),
+    "std": (lambda w: w.std(ddof=1) ** 2, ONES, 2 * EYE - 1),
+    "shifted": (lambda w: (norm(w - [3, 4]) + 0) ** 2 + norm(w) ** 4, O2, 2 * EYE),
+}
+
+
+@each("way", HESSIANS)
+@each("f, x, want", SQUARES)
+def test_the_square_of_a_length_is_exact(way, f, x, want):
+    np.testing.assert_allclose(way(f)(x), want, atol=1e-12)
+
+
+def test_to_fourth_order_and_for_an_authors_length():
+    length = cr.primitive(lambda x: abs(x))
+    cr.scalar_rule(length, lambda y, x: np.sign(x))
+    cr.length_rule(length, lambda x: x * x)
+    assert cr.grad(cr.grad(cr.grad(cr.grad(lambda x: np.exp(length(x) ** 2)))))(0.0) == 12
+
+
+def test_a_users_rule_for_a_length_is_not_bypassed():
+    with cr.rule_scope():
+        cr.scalar_rule(np.absolute, lambda y, x: 3)
+        assert cr.grad(cr.grad(lambda x: abs(x) ** 2))(0.0) == 18
+
+
+@each("way", HESSIANS)
+@each(
+    "f, x, want",
+    {
+        "cosine of a length": (lambda w: np.cos(norm(w)), O2, -EYE),
+        "cosine of hypot": (lambda w: np.cos(np.hypot(w[0], w[1])), O2, -EYE),
+        "softplus": (lambda x: np.sum(np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))), O2, EYE / 4),
+        "sorted tie": (lambda x: np.sum(np.sort(x) ** 2), ONES, 2 * EYE),
+        "both extremes": (lambda x: np.max(x) * np.min(x), ONES, 1 - EYE),
+        "patched": (lambda x: np.sum(np.where(x == 0, 0.5, (1 - np.cos(x)) / x**2)), O2, -EYE / 12),
+    },
+)
+def test_a_smooth_hessian_is_right_or_loud(way, f, x, want):
+    assert_right_or_loud(lambda: way(f)(x), want)
+
+
+@each("way", HESSIANS)
+def test_a_true_kink_keeps_its_hessian(way):
+    np.testing.assert_allclose(way(lambda x: np.sum(np.exp(abs(x)) + x * x))(O2), 2 * EYE)
+    np.testing.assert_allclose(way(lambda x: np.max(x) ** 2)(np.ones(3)), np.full((3, 3), 2 / 9))
+    np.testing.assert_allclose(way(lambda x: np.sum(np.maximum(x, 0) ** 2))(O2), EYE / 2)
