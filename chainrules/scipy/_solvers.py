@@ -14,12 +14,13 @@ from .. import (
     DifferentiationError,
     TracerError,
     composite_rule,
+    ignore_derivatives,
     implicit_rule,
     is_differentiating,
     non_differentiable,
     primitive,
 )
-from ._mirrors import Function, mirror, register_mirror
+from ._mirrors import Array, Function, mirror, register_mirror
 from ._tracers import holds_tracer
 
 
@@ -41,6 +42,7 @@ def _run_checked(original: Function, given: dict[str, Any]) -> Any:
     """A tracer in what the user's function returns came by a route that `call_untraced` could not see."""
     name, f = next(iter(given.items()))
 
+    @functools.wraps(f, updated=())  # curve_fit counts its parameters
     def checked(*args: Any, **kwargs: Any) -> Any:
         value = f(*args, **kwargs)
         if holds_tracer(value):
@@ -78,9 +80,19 @@ def mirrored_solver(original: Function) -> Callable[[Function], Any]:
 
 
 def with_arguments(f: Function, args: Any) -> Function:
-    """`f` with SciPy's `args` appended to each call."""
+    """`f` with SciPy's `args` appended to each call. Most solvers take anything but a tuple as one argument."""
     args = args if isinstance(args, tuple) else (args,)
     return (lambda *leading: f(*leading, *args)) if args else f
+
+
+def perturbation(x: Any) -> Any:
+    """Zero, with the derivatives of `x`."""
+    return x - ignore_derivatives(x)
+
+
+def irregular(size: int) -> Array:
+    """Weights between 1 and 2 with no pattern that a model could share."""
+    return 1 + np.modf(np.sqrt(np.arange(size) + 2.3) * 97)[0]
 
 
 def not_converged(name: str, reason: Any) -> DifferentiationError:

@@ -4,8 +4,9 @@
 import scipy.integrate
 
 from .._mirrors import fall_through
+from ._bvp import solve_bvp
 from ._ivp import odeint, solve_ivp
-from ._quad import quad
+from ._quad import dblquad, quad
 from ._samples import cumulative_simpson, cumulative_trapezoid, romb, simpson, trapezoid
 
 __getattr__, __dir__ = fall_through(__name__, scipy.integrate)

@@ -14,7 +14,6 @@ import numpy as np
 
 from ... import DifferentiationError, Tracer, ignore_derivatives, jvp, map_leaves
 from .._mirrors import Array, Function
-from .._solvers import call_untraced
 from .._tracers import tracer_depth
 from ..sparse._pattern import assemble, is_sparse, stored
 
@@ -45,14 +44,14 @@ class Family:
     template: Any
     owner: object
 
-    def at(self, theta: Array) -> Function:
+    def at(self, theta: Array) -> Any:
         def filled(path: Any, leaf: Any) -> Any:
             return leaf.read(theta) if type(leaf) is _Slot and leaf.owner is self.owner else leaf
 
         return map_leaves(filled, self.template)
 
 
-def parametrise(f: Function) -> tuple[Family, Array]:
+def parametrise(f: object) -> tuple[Family, Array]:
     """A family and the vector `theta` such that `family.at(theta)` is `f`."""
     owner, pieces, size = object(), [np.zeros(0)], 0
     slots: dict[int, _Slot] = {}
@@ -79,29 +78,6 @@ def as_complex(x: Array) -> Array:
     return x[..., :half] + 1j * x[..., half:]
 
 
-def change_detector(family: Any, theta: Array, *point: Any) -> Function:
-    """Sample the function now, and return a check that it still gives that value. A global may have changed."""
-
-    def sample(family: Any, theta: Array, *point: Any) -> Array:
-        with np.errstate(all="ignore"):
-            return family.at(theta)(*point)
-
-    def require_same(now: Array, before: Array) -> None:
-        if not np.allclose(now, before, rtol=1e-12, atol=0, equal_nan=True):
-            raise DifferentiationError(
-                "a solver's function gives other values in the backward pass than it gave the solver: a global or an "
-                "attribute has changed since, or it draws random numbers.\nPass what varies through `args`."
-            )
-
-    before = call_untraced(sample, family, theta, *point)
-    return lambda: call_untraced(require_same, call_untraced(sample, family, theta, *point), before)
-
-
-def perturbation(t: Any) -> Any:
-    """Zero, with the derivatives of `t`."""
-    return t - ignore_derivatives(t)
-
-
 def advance(rate: Function, t: Any, y: Array, dt: Any) -> Array:
     """The solution of y' = rate(t, y) a vanishing time `dt` later, by as many Taylor terms as are differentiated."""
 
@@ -118,3 +94,11 @@ def advance(rate: Function, t: Any, y: Array, dt: Any) -> Array:
             )
         total, term = total + weight * slope, along(term)
     return total
+
+
+def retreat(rate: Function, t: Any, y: Array, dt: Any) -> Array:
+    """The state at `t` from which `advance` arrives at `y`. Each correction gains an order."""
+    start = y
+    for _ in range(tracer_depth(dt)):
+        start = start + (y - advance(rate, t, start, dt))
+    return start

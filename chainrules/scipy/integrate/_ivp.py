@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,103 +12,97 @@ from scipy import integrate
 
 from ... import Tracer, as_array, ignore_derivatives
 from .._mirrors import Array, Function, unsupported
-from .._solvers import at_root, call_untraced, mirrored_solver, not_converged, run_solver, with_arguments, with_fields
-from ._families import advance, as_complex, as_real, parametrise, perturbation
-from ._flow import Schedule, flow
-from ._jumps import require_no_jump_on_solution
-
-_EARLY = 1e-9
-"""An event is approached from this fraction of the time before it, as the equation may change at the event."""
-
-
-class _PlainSolution:
-    """SciPy's own solution. It is not a struct, so engines leave it alone."""
-
-    def __init__(self, result: Any, given: dict[str, Any]) -> None:
-        self.interpolant, self.start, self.end = result.sol, float(result.sol.ts[0]), float(result.sol.ts[-1])
-        self.options = {name: x for name, x in given.items() if name in ("method", "rtol", "atol", "max_step")}
-        self.direction = 1.0 if self.end >= self.start else -1.0
-
-    def inside(self, t: float) -> float:
-        """`t`, moved off the ends of the interval, at which the equation may jump."""
-        return float(np.nextafter(t, (self.start + self.end) / 2)) if t in (self.start, self.end) else t
-
-    def before(self, t: Any) -> Any:
-        """Just before an event at `t`."""
-        return t - _EARLY * (t - self.start)
+from .._solvers import (
+    at_root,
+    call_untraced,
+    mirrored_solver,
+    not_converged,
+    perturbation,
+    run_solver,
+    with_arguments,
+    with_fields,
+)
+from .._tracers import tracer_depth
+from .._values import valued
+from ._families import advance, as_complex, as_real, parametrise, retreat
+from ._flow import flow
+from ._path import Path
+from ._replaying import remembered
 
 
 @dataclass(eq=False)
 class Solution:
     """What `dense_output=True` gives under differentiation: the solution at any times, traced or not."""
 
-    family: Any
+    recall: Callable[[], Any]
+    """Gives the family as it was during the solve."""
     theta: Array
     y0: Array
-    plain: _PlainSolution
+    path: Path
     is_complex: bool
 
-    t_min = property(lambda self: self.plain.interpolant.t_min)
-    t_max = property(lambda self: self.plain.interpolant.t_max)
+    t_min = property(lambda self: self.path.result.sol.t_min)
+    t_max = property(lambda self: self.path.result.sol.t_max)
 
     def __call__(self, t: Any) -> Array:
         t = as_array(t)
         times = np.ravel(ignore_derivatives(t))
         if np.ndim(t) > 1 or np.any((times < self.t_min) | (times > self.t_max)):
             raise ValueError(f"t must be a number or a vector, between {self.t_min} and {self.t_max}.")
-        states = self.states(times)
+        family = self.recall()
+        states = self.states(family, times)
         if isinstance(t, Tracer):
-            states = np.stack([self.advanced(*row) for row in zip(times, states, perturbation(np.ravel(t)))])
-        return self.as_given(states).T if np.ndim(t) else self.as_given(states)[0]
+            delays = perturbation(np.ravel(t))
+            states = np.stack([self.advanced(family, *row) for row in zip(times, states, delays)])
+        ys = valued(self.as_given(states), self.path.result.sol(times).T) if times.size else self.as_given(states)
+        return ys.T if np.ndim(t) else ys[0]
 
-    def states(self, times: Array, known: Array | None = None) -> Array:
-        """The real states at plain times, one in each row. `known` has SciPy's values for the first of them."""
-        plain = self.plain
+    def states(self, family: Any, times: Array) -> Array:
+        """The real states at plain times, one in each row. The solve starts afresh after each switch that moves."""
+        path, y, start = self.path, self.y0, self.path.start
         if not times.size:
-            return np.zeros((0, self.y0.size))
-        values = as_real(plain.interpolant(times).T)
-        if known is not None:
-            values[: len(known)] = as_real(known)
-        distinct, first, again = np.unique(plain.direction * times, return_index=True, return_inverse=True)
-        schedule = Schedule(plain.start, plain.direction * distinct, plain.options)
-        return flow(self.family, self.theta, self.y0, schedule, values[first])[again]
+            return np.zeros((0, y.size))
+        within = [path.start if t == path.start else path.inside(t) for t in times]
+        distinct, again = np.unique(path.sign * np.array(within), return_inverse=True)
+        pending, rows = path.sign * distinct, []
+        for crossing in (*path.moving, None):
+            end = crossing.before if crossing else pending[-1]
+            count = np.sum(path.sign * (pending - end) <= 0)
+            wanted = pending if count == pending.size else np.append(pending[:count], end)
+            wanted = wanted[:-1] if wanted.size > 1 and wanted[-1] == wanted[-2] else wanted
+            schedule = path.schedule(start, wanted, isinstance(y, Tracer))
+            found = flow(family, self.theta, y, schedule, path.survey.state(wanted).T)
+            rows.append(found[:count])
+            if crossing is None or count == pending.size:
+                break
+            f, dt = family.at(self.theta), path.survey.delay(crossing, family, self.theta, found[-1])
+            y = valued(advance(f, crossing.before, found[-1], dt), path.survey.state(crossing.after))
+            y, start, pending = retreat(f, crossing.after, y, dt), crossing.after, pending[count:]
+        return np.concatenate(rows)[again]
 
-    def advanced(self, t: float, y: Array, dt: Any) -> Array:
+    def advanced(self, family: Any, t: float, y: Array, dt: Any) -> Array:
         """The state `y` at `t`, a vanishing time `dt` later."""
-        return advance(self.family.at(self.theta), self.plain.inside(t), y, dt)
+        t = self.path.inside(t)
+        return advance(family.at(self.theta), t, valued(y, self.path.survey.state(t)), dt)
 
     def as_given(self, states: Array) -> Array:
         """Real states, made complex again if the user's are."""
         return as_complex(states) if self.is_complex else states
 
-    def event(self, condition: Function, t: float, y: Array) -> tuple[Any, Array]:
-        """The time and state of the event at `t`, from the state `y` just before it."""
-        early = self.plain.before(t)
+    def event(self, family: Any, condition: Function, t: float, y: Array) -> tuple[Any, Array]:
+        """The delay and the state of the event at `t`, where the state is `y`."""
 
         def residual(dt: Any) -> Any:
-            return condition(early + dt, self.as_given(self.advanced(early, y, dt)))
+            return condition(self.path.inside(t) + dt, self.as_given(self.advanced(family, t, y, dt)))
 
-        dt = at_root(residual, np.float64(t - early))
-        return t + perturbation(dt), self.advanced(early, y, dt)
-
-
-def _solve_plain(given: dict[str, Any], family: Any, theta: Array) -> tuple[Any, _PlainSolution]:
-    result = run_solver(integrate.solve_ivp, given, dense_output=True)
-    if not result.success:
-        raise not_converged("integrate.solve_ivp", result.message)
-    plain = _PlainSolution(result, given)
-    if plain.start != plain.end:
-        times = np.array(result.sol.ts)
-        times[-1] = plain.before(times[-1]) if result.status == 1 else times[-1]
-        require_no_jump_on_solution(family, theta, times, as_real(result.sol(times).T), kink=False)
-    return result, plain
+        miss = call_untraced(residual, 0.0)
+        dt = at_root(lambda dt: residual(dt) - miss, np.float64(0))
+        return dt, self.advanced(family, t, y, dt)
 
 
-@mirrored_solver(integrate.solve_ivp)
-def solve_ivp(given: dict[str, Any]) -> Any:
-    args, vectorized = tuple(() if given.get("args") is None else given["args"]), given.get("vectorized")
-    fun, y0, (start, end) = with_arguments(given["fun"], args), as_array(given["y0"]), given["t_span"]
-    is_complex = np.result_type(y0).kind == "c"
+def _solution(given: dict[str, Any], args: tuple[Any, ...]) -> tuple[Solution, Any]:
+    fun, y0, start = with_arguments(given["fun"], args), as_array(given["y0"]), given["t_span"][0]
+    is_complex, vectorized = np.result_type(y0).kind == "c", given.get("vectorized")
 
     def rate(t: Any, state: Array) -> Array:
         y = as_complex(state) if is_complex else state
@@ -116,62 +112,71 @@ def solve_ivp(given: dict[str, Any]) -> Any:
         return as_real(value + 0j) if is_complex else value if value.dtype == float else value.astype(float)
 
     family, theta = parametrise(rate)
-    result, plain = call_untraced(_solve_plain, given, family, theta)
     y0 = as_real(y0).astype(float)
+    order = tracer_depth(np.concatenate([theta, np.ravel(y0), np.ravel(as_array(start))]))
+    path = call_untraced(Path, given, family, theta, order)
+    theta = theta + path.survey.shift
     if isinstance(start, Tracer):  # step back from the traced start to the plain one
-        delay = perturbation(start)
-        y0 = advance(rate, plain.inside(plain.start) + delay, y0, -delay)
-    solution = Solution(family, theta, y0, plain, is_complex)
+        moved = retreat(family.at(theta), path.first, valued(y0, path.survey.state(path.first)), perturbation(start))
+        y0 = valued(moved, path.interpolated(path.start))
+    return Solution(remembered(family, theta, path.points), theta, y0, path, is_complex), family
+
+
+@mirrored_solver(integrate.solve_ivp)
+def solve_ivp(given: dict[str, Any]) -> Any:
+    args = tuple(() if given.get("args") is None else given["args"])
+    solution, family = _solution(given, args)
+    result, fine, (start, end) = solution.path.result, solution.path.fine, given["t_span"]
 
     # One solve of the sensitivity equations serves the output times and the events.
-    t, conditions = np.asarray(result.t, float), given.get("events")
+    t, conditions, t_eval = np.asarray(result.t, float), given.get("events"), given.get("t_eval")
     conditions = [] if conditions is None else [conditions] if callable(conditions) else list(conditions)
-    event_times = result.t_events or []
-    known = np.reshape(np.transpose(result.y), (t.size, y0.size // (1 + is_complex)))
-    states = solution.states(np.concatenate([t, *map(plain.before, event_times)]), known)
+    times = t if t_eval is not None else np.append(t[:-1], solution.path.end)
+    states = solution.states(family, np.concatenate([times, *(fine.t_events or ())]))
     rows = iter(range(t.size, len(states)))
     events = [
-        [solution.event(with_arguments(condition, args), time, states[next(rows)]) for time in times]
-        for condition, times in zip(conditions, event_times)
+        [solution.event(family, with_arguments(condition, args), time, states[next(rows)]) for time in some]
+        for condition, some in zip(conditions, fine.t_events or ())
     ]
 
-    if given.get("t_eval") is None:  # only the first and last times can be traced
+    if t_eval is not None:
+        moving = dict(zip(range(t.size), as_array(t_eval))) if isinstance(as_array(t_eval), Tracer) else {}
+    else:  # only the first and last times can be traced
         if result.status == 1:
-            end = next(time for some in events for time, _ in some if time == plain.end)
-        traced_times = {0: start, t.size - 1: end}
-    else:
-        t_eval = as_array(given["t_eval"])
-        traced_times = dict(zip(range(t.size), t_eval)) if isinstance(t_eval, Tracer) else {}
-    from_before = result.status == 1 and given.get("t_eval") is None
-    t, ys = _at_traced_times(solution, t, states[: t.size], traced_times, from_before)
+            ends = (dt for some, ts in zip(events, fine.t_events) for (dt, _), at in zip(some, ts) if at == times[-1])
+            end = next(ends)
+        moving = {0: start, t.size - 1: end}
+    states = states[: t.size]
+    delays = {i: perturbation(time) for i, time in moving.items() if isinstance(time, Tracer)}
+    if delays:
+        order = np.arange(t.size)
+        order[list(delays)] = t.size + np.arange(len(delays))
+        later = [solution.advanced(family, times[i], states[i], dt) for i, dt in delays.items()]
+        states = np.concatenate([states, np.stack(later)])[order]
+        t = np.concatenate([t, np.stack([t[i] + dt for i, dt in delays.items()])])[order]
 
-    fields = {"t": t, "y": solution.as_given(ys).T, "sol": solution if given.get("dense_output") else None}
+    known = np.reshape(np.transpose(result.y), (t.size, solution.y0.size // (1 + solution.is_complex)))
+    fields = {
+        "t": t,
+        "y": valued(solution.as_given(states), known).T,
+        "sol": solution if given.get("dense_output") else None,
+    }
     if conditions:
-        fields["t_events"] = [as_array([time for time, _ in some]) for some in events]
-        fields["y_events"] = [as_array([solution.as_given(y) for _, y in some]) for some in events]
+        fields["t_events"] = [ts + as_array([dt for dt, _ in some]) for some, ts in zip(events, result.t_events)]
+        fields["y_events"] = [
+            valued(solution.as_given(as_array([y for _, y in some])), ys) if some else ys
+            for some, ys in zip(events, result.y_events)
+        ]
     return with_fields(result, **fields)
 
 
-def _at_traced_times(solution: Solution, t: Array, ys: Array, times: dict[int, Any], from_before: bool) -> Any:
-    """`t` and the states `ys`, with the derivatives that come from the traced `times[i]` for which `t[i]` stands.
-
-    With `from_before` the equation is read just before each time, as it may change at a terminal event.
-    """
-    shifts = {i: perturbation(time) for i, time in times.items() if isinstance(time, Tracer)}
-    if not shifts:
-        return t, ys
-
-    def shifted(t: float, y: Array, dt: Any) -> Array:
-        if not from_before:
-            return solution.advanced(t, y, dt)
-        early = solution.plain.before(t)
-        offset = as_real(solution.plain.interpolant(early)) - ignore_derivatives(y)
-        return solution.advanced(early, y + offset, dt) - offset
-
-    order = np.arange(t.size)
-    order[list(shifts)] = t.size + np.arange(len(shifts))
-    ys = np.concatenate([ys, np.stack([shifted(t[i], ys[i], dt) for i, dt in shifts.items()])])[order]
-    return np.concatenate([t, np.stack([t[i] + dt for i, dt in shifts.items()])])[order], ys
+def _plain_odeint(given: dict[str, Any]) -> Array:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", integrate.ODEintWarning)
+        ys, report = run_solver(integrate.odeint, given, full_output=True)
+    if report["message"] != "Integration successful." and np.ptp(given["t"]):
+        raise not_converged("integrate.odeint", report["message"])
+    return ys
 
 
 @mirrored_solver(integrate.odeint)
@@ -179,9 +184,10 @@ def odeint(given: dict[str, Any]) -> Array:
     for name in ("full_output", "tcrit"):
         if given.get(name) is not None and np.any(given[name]):
             raise unsupported(f"integrate.odeint with {name}", "Use solve_ivp.")
+    ys = call_untraced(_plain_odeint, given)
     func, t = with_arguments(given["func"], given.get("args", ())), as_array(given["t"])
     options = {name: 1.49012e-8 if given.get(name) is None else given[name] for name in ("rtol", "atol")}
     rate, y0 = func if given.get("tfirst") else lambda t, y: func(y, t), np.atleast_1d(as_array(given["y0"]))
-    options.update(method="LSODA", max_step=given.get("hmax") or np.inf)
-    # Unlike t_eval, the dense solution takes repeated times.
-    return solve_ivp(rate, (t[0], ignore_derivatives(t[-1])), y0, t_eval=(), dense_output=True, **options).sol(t).T
+    options.update(fun=rate, t_span=(t[0], ignore_derivatives(t[-1])), y0=y0, method="LSODA")
+    solution, _ = _solution({"fun": rate, **options, "max_step": given.get("hmax") or np.inf}, ())
+    return valued(solution(t).T, ys)

@@ -1,82 +1,111 @@
-"""Finding a discontinuity that moves. Its motion adds a term to a derivative that no sensitivity equation has.
+"""Finding, from a function's values alone, a jump that moves and that no watched switch accounts for.
 
-A kink is a jump of the first derivative, so the same search runs on a derivative before that is differentiated again.
+One inside a primitive is of this kind. A kink is a jump of the first derivative, so for higher orders the same search
+runs on the derivatives.
 """
 
 from __future__ import annotations
 
+import itertools
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ... import DifferentiationError
+from ... import DifferentiationError, jvp
 from .._mirrors import Array, Function
+from .._solvers import irregular
 
+_EIGHTH = np.array([1.0, -8, 28, -56, 70, -56, 28, -8, 1])
+_SMALLEST = 5e-7  # of the function's size. A smaller jump may be float32's rounding, or an inner solver's tolerance
 _FIXES = {
     "quad": "Split the integral there: the limits of quad can be traced.",
+    "solve_bvp": "Make each side a system of its own on [0, 1], and join them by boundary conditions.",
     "solve_ivp": "Solve up to it and again from it: t_span can be traced, and so can the time of a terminal event.",
 }
 
 
-def _jump_between(f: Function, ends: list[Array], values: list[Array]) -> bool:
-    """Bisect towards the greater change of `f`. A smooth function's change soon halves with each step; a jump stays."""
-    change = first = np.max(np.abs(values[1] - values[0]))
-    for step in range(80):
-        if not change > max(1e-6, first / 20):
-            return False
-        middle = ends[0] + 0.4937 * (ends[1] - ends[0])  # off centre, so as not to land on a jump at a round number
-        if any(np.array_equal(middle, end) for end in ends):
+def refusal(name: str, at: float, fault: str) -> DifferentiationError:
+    return DifferentiationError(
+        f"no derivative for scipy.integrate.{name}: its function {fault} at {at:.6g}, a place that depends on traced "
+        f"values.\n{_FIXES[name]}"
+    )
+
+
+def _jump_between(f: Function, left: Array, right: Array) -> tuple[Array, Array] | None:
+    """Two points close on each side of a jump of `f`, if one is found between these.
+
+    It keeps the half with the greater eighth difference. For a smooth function that falls 256 times; a jump's stays.
+    """
+    points = np.linspace(left, right, 9)
+    values, steps = np.array([f(point) for point in points]), []
+    for _ in range(45):
+        if not np.abs(_EIGHTH @ values).max() > _SMALLEST:
+            return None
+        steps.append(np.abs(np.diff(values, axis=0)).max())
+        if abs(points[1, 0] - points[0, 0]) < 4 * np.spacing(abs(points[0, 0])):
             break
-        value = f(middle)
-        halves = [np.max(np.abs(value - known)) for known in values]
-        if not max(halves) > 0.6 * change:
-            # The last steps may land on the jump itself, where np.sign and the slope of a kink are halfway.
-            return step > 0 and abs(ends[1][0] - ends[0][0]) < 1e-10 * abs(middle[0])
-        nearer = int(halves[1] < halves[0])
-        ends[nearer], values[nearer], change = middle, value, max(halves)
-    return True
+        middles = (points[1:] + points[:-1]) / 2
+        points = np.insert(points, range(1, 9), middles, axis=0)
+        values = np.insert(values, range(1, 9), [f(point) for point in middles], axis=0)
+        first = 8 * int(np.abs(_EIGHTH @ values[8:]).max() > np.abs(_EIGHTH @ values[:9]).max())
+        points, values = points[first : first + 9], values[first : first + 9]
+    lasting = steps[-1] > max(_SMALLEST, 0.3 * steps[len(steps) // 2])  # unlike the step at a cusp
+    return (points[0], points[-1]) if lasting else None
 
 
 def _nudges(x: Array) -> list[Array]:
     """Points near `x`: a relative and an absolute step each way, in an irregular direction."""
-    weights = 1e-6 * (1.5 + np.sin(np.arange(x.size) ** 2.0))
+    weights = 1e-6 * irregular(x.size)
     return [x + sign * weights * size for size in (np.abs(x), 1.0) for sign in (1, -1)]
 
 
-def require_no_moving_jump(family: Any, theta: Array, path: Array, floor: Any, name: str, kink: bool) -> None:
-    """Look for a jump of `family.at(theta)(t, y)` along `path`, whose rows (t, *y) are the solver's own nodes.
+@dataclass(eq=False)
+class _Slope:
+    """The family of a function's derivative in an irregular direction."""
 
-    It moves if a small change of `theta` or of y takes a point to its other side. Changes that are negligible beside
-    the function's size, or beside `floor`, count as rounding. `kink` says that `family` is a derivative.
+    family: Any
+    scale: Array
+
+    def at(self, theta: Array) -> Function:
+        direction = irregular(theta.size + self.scale.size)
+        tangents = direction[: theta.size], direction[theta.size :] * self.scale
+        return lambda t, y: jvp(lambda theta, y: self.family.at(theta)(t, y), (theta, y), tangents)[1]
+
+
+def require_no_moving_jump(name: str, family: Any, theta: Array, pieces: list[Array], order: int) -> None:
+    """Look for a jump of `family.at(theta)(t, y)`, or of its derivatives below `order`, along pieces of rows (t, *y).
+
+    It moves if a small change of `theta` or of y takes it from between two close points.
     """
+    rows = np.concatenate(pieces)
+    scale, span = np.max(np.abs(rows[:, 1:]), axis=0), np.ptp(rows[:, 0])
+    for taken in range(order):
+        with np.errstate(all="ignore"):
+            at = _moving_jump(family, theta, pieces, scale / span if scale.size else 0.0)
+        if at is not None:
+            raise refusal(name, at, "has a kink, which higher derivatives feel," if taken else "jumps")
+        family = _Slope(family, scale)
+
+
+def _moving_jump(family: Any, theta: Array, pieces: list[Array], floor: Any) -> float | None:
+    """Changes that are negligible beside the function's size, or beside `floor`, count as rounding."""
 
     def evaluated(f: Function, point: Array) -> Array:
         try:
-            return f(float(point[0]), point[1:])
+            return f(float(point[0]), point[1:].copy())
         except (ArithmeticError, ValueError):  # a singularity, or a point outside the domain
-            return np.array([np.nan])
+            return np.nan * unit
 
-    f = family.at(theta)
-    with np.errstate(all="ignore"):
-        known = [f(float(point[0]), point[1:]) for point in path]
-        unit = np.max(np.abs(known), axis=0) + floor + np.finfo(float).tiny
-        for i in range(len(path) - 1):
-            ends, values = [path[i], path[i + 1]], [known[i] / unit, known[i + 1] / unit]
-            if not _jump_between(lambda point: evaluated(f, point) / unit, ends, values):
-                continue
-            at, jump = np.argmax(np.abs(values[1] - values[0])), np.max(np.abs(values[1] - values[0]))
-            trials = [evaluated(family.at(moved), ends[0]) for moved in _nudges(theta)]
-            trials += [evaluated(f, np.concatenate([ends[0][:1], moved])) for moved in _nudges(ends[0][1:])]
-            if any(abs((trial / unit - values[1])[at]) < jump / 4 for trial in trials):
-                order, fault = ("higher derivative", "has a kink") if kink else ("derivative", "jumps")
-                raise DifferentiationError(
-                    f"no {order} for scipy.integrate.{name}: its function {fault} at {ends[0][0]:.6g}, a place that "
-                    f"depends on traced values.\n{_FIXES[name]}"
-                )
-
-
-def require_no_jump_on_solution(family: Any, theta: Array, times: Array, states: Array, kink: bool) -> None:
-    """The same search, along the solution of a differential equation. Each row of `states` is for one time."""
-    floor = np.max(np.abs(states), axis=0) / abs(times[-1] - times[0])
-    times = np.nextafter(times, np.mean(times[[0, -1]]))  # a jump at an end does no harm
-    require_no_moving_jump(family, theta, np.column_stack([times, states]), floor, "solve_ivp", kink)
+    f, unit = family.at(theta), np.ones(1)
+    pieces = [np.concatenate([piece[:-1:4], piece[-1:]]) for piece in pieces]
+    known = np.array(np.broadcast_arrays(*(evaluated(f, point) for piece in pieces for point in piece)))
+    unit = np.max(np.abs(known), axis=0, where=np.isfinite(known), initial=0) + floor + np.finfo(float).tiny
+    for left, right in (pair for piece in pieces for pair in itertools.pairwise(piece)):
+        if ends := _jump_between(lambda point: evaluated(f, point) / unit, left, right):
+            trials = [(f, 0), *((family.at(moved), 0) for moved in _nudges(theta))]
+            trials += [(f, np.append(0, moved - ends[0][1:])) for moved in _nudges(ends[0][1:])]
+            jump, *nudged = (np.abs((evaluated(g, ends[1] + h) - evaluated(g, ends[0] + h)) / unit) for g, h in trials)
+            if any(other[jump.argmax()] < jump.max() / 2 for other in nudged):
+                return ends[0][0]
+    return None

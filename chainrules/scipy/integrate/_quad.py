@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,45 +25,77 @@ from ... import (
     vjp,
 )
 from .._mirrors import Array, Function, unsupported
-from .._solvers import Withheld, call_untraced, mirrored_solver, not_converged, run_solver, with_arguments
+from .._solvers import Withheld, call_untraced, mirrored_solver, not_converged, perturbation, run_solver, with_arguments
 from .._tracers import tracer_depth, tracers_in
-from ._families import advance, as_complex, as_real, change_detector, parametrise, perturbation
-from ._jumps import require_no_moving_jump
+from .._values import valued
+from ._crossings import Survey
+from ._families import advance, as_complex, as_real, parametrise
+from ._replaying import Replayed, quietly, remembered
 from ._singularities import require_bounded, require_integrable
 
 _TOLERANCE = 1.49e-8
 
 
 class Interval:
-    """The limits and options of a call of `quad`, and the `nodes` at which it evaluated the integrand."""
+    """The limits and options of a call of `quad`, the `nodes` at which it read the integrand, and where to cut it.
 
-    def __init__(self, a: float, b: float, nodes: list[float], options: dict[str, Any]) -> None:
-        self.a, self.b, self.inside, self.path = a, b, nodes[len(nodes) // 2], np.unique(nodes)[:, None]
+    The `cuts` are those of the value's own subdivision. At `points` the integrand may jump, kink or be singular.
+    """
+
+    def __init__(
+        self, a: float, b: float, nodes: Any, options: dict[str, Any], cuts: Any = (), points: Any = ()
+    ) -> None:
+        self.samples = [(x,) for x in np.unique(nodes)[:: len(nodes) // 16 + 1].tolist()]
+        self.inside, self.sign = nodes[len(nodes) // 2], 1 if a <= b else -1
         self.tolerance = float(np.clip(options.get("epsrel") or 1e-11, 1e-12, _TOLERANCE))
-        kept = ("points", "weight", "wvar", "maxp1", "limlst")
-        self.options = {name: options[name] for name in kept if name in options}
+        self.options: dict[str, Any] = {
+            name: options[name] for name in ("weight", "wvar", "maxp1", "limlst") if name in options
+        }
         self.options.update(limit=4 * options.get("limit", 50), full_output=1)
+        low, high = sorted((float(a), float(b)))
+        weight = self.options.get("weight")
+        if weight and (weight not in ("sin", "cos") or np.isinf(high - low)):  # it refers to the limits
+            cuts = points = ()
+        self.points = _apart([low, high], points)
+        self.pieces = list(itertools.pairwise(_apart(self.points, cuts)))
 
     def integrate(self, f: Function) -> float:
         """The tolerance is relative to the integral of |f|: a tangent can have any scale, and may cancel."""
-        weighted, points = self.options.get("weight"), self.options.get("points")
-        if not weighted:
-            require_integrable(f, float(self.a), float(self.b), points)
-        if weighted and np.isinf(self.b - self.a):  # |f| need not be integrable
+        if not self.options.get("weight"):
+            require_integrable(f, self.points)
+        if self.options.get("weight") and np.isinf(self.points[-1] - self.points[0]):  # |f| need not be integrable
             scale = max(abs(f(self.inside + x)) for x in np.sign(self.inside) * np.geomspace(1e-2, 1e2, 9))
         else:
-            points = None if weighted else points
-            rough = {"epsabs": 0, "epsrel": 0.1, "full_output": 1, "points": points, "limit": self.options["limit"]}
-            scale = abs(integrate.quad(lambda x: abs(f(x)), self.a, self.b, **rough)[0])
-        epsabs = max(self.tolerance * scale, np.finfo(float).tiny)
-        value, error, _, *failure = integrate.quad(
-            f, self.a, self.b, epsabs=epsabs, epsrel=self.tolerance, **self.options
-        )
-        if not np.isfinite(value + scale) or (failure and error > 1e-6 * abs(value) and scale > 1e-14):
-            raise not_converged(
-                "integrate.quad", f"in the integral of the derivative. {(*failure, 'It is not finite.')[0]}"
-            )
-        return value
+            rough = {"epsabs": 0, "epsrel": 0.1, "full_output": 1, "limit": self.options["limit"]}
+            scale = sum(abs(integrate.quad(lambda x: abs(f(x)), *piece, **rough)[0]) for piece in self.pieces)
+        epsabs = max(self.tolerance * scale / max(len(self.pieces), 1), np.finfo(float).tiny)
+        parts = [
+            integrate.quad(f, *piece, epsabs=epsabs, epsrel=self.tolerance, **self.options) for piece in self.pieces
+        ]
+        value, failed = sum(part[0] for part in parts), [part for part in parts if len(part) > 3]
+        if not np.isfinite(value + scale) or (sum(part[1] for part in failed) > 1e-6 * abs(value) and scale > 1e-14):
+            reason = failed[0][3] if failed else "It is not finite."
+            raise not_converged("integrate.quad", f"in the integral of the derivative. {reason}")
+        return self.sign * value
+
+
+def _apart(edges: list[float], more: Any) -> list[float]:
+    """The sorted `edges`, and those of `more` that lie between them and don't all but repeat one."""
+    edges = list(edges)
+    for x in more:
+        i = bisect.bisect(edges, x)
+        if 0 < i < len(edges) and min(x - edges[i - 1], edges[i] - x) > 1e-13 * abs(x):
+            edges.insert(i, float(x))
+    return edges if edges[0] < edges[-1] else edges[:1]
+
+
+def _subdivision(info: dict[str, Any], a: float, b: float) -> Array:
+    """Where QUADPACK cut the interval. It maps an infinite one to (0, 1]."""
+    cuts = np.asarray(info.get("alist", ()))[: info.get("last", 0)]
+    if np.isfinite(a) and np.isfinite(b):
+        return cuts
+    distances = 1 / cuts[cuts > 0] - 1
+    return next((x for x in (a, b) if np.isfinite(x)), 0) + np.concatenate([distances, -distances])
 
 
 @dataclass(eq=False)
@@ -89,10 +123,10 @@ def integral(family: Any, theta: Array, interval: Interval, known: Array | None 
     """The integral of the vector `family.at(theta)(x)`, unless it is `known`. Its entries share their evaluations."""
     if known is not None:
         return known.copy()
-    if isinstance(family, Derivatives) and isinstance(family.family, Derivatives):
-        require_no_moving_jump(family.family, theta[: family.size], interval.path, 0.0, "quad", kink=True)
-    f = functools.cache(family.at(theta))
-    return np.array([interval.integrate(lambda x, i=i: f(x)[i]) for i in range(f(interval.inside).size)])
+    replayed = Replayed(lambda theta, x: family.at(theta)(x))
+    f = functools.cache(lambda x: replayed(theta, float(x)))
+    with quietly():
+        return np.array([interval.integrate(lambda x, i=i: f(x)[i]) for i in range(f(interval.inside).size)])
 
 
 @frule.register(integral)
@@ -107,17 +141,16 @@ def integral_frule(tangents: Any, f: Function, family: Any, theta: Array, interv
 def integral_rrule(
     f: Function, family: Any, theta: Array, interval: Interval, known: Any = None
 ) -> tuple[Array, Pullback]:
-    require_unchanged = change_detector(family, theta, interval.inside)
+    recall = remembered(family, theta, interval.samples)
 
     def integral_pullback(dy: Array) -> Any:
-        require_unchanged()
-        dtheta = f(Derivatives(family, theta.size, False), np.concatenate([theta, dy]), interval)
+        dtheta = f(Derivatives(recall(), theta.size, False), np.concatenate([theta, dy]), interval)
         return NoTangent(), NoTangent(), dtheta, NoTangent(), NoTangent()
 
     return f(family, theta, interval, known), integral_pullback
 
 
-def _integrate_plain(given: dict[str, Any], family: Any, theta: Array) -> Any:
+def _integrate_plain(given: dict[str, Any], family: Any, theta: Array, order: int) -> Any:
     """SciPy's answer, once it is known to be one that can be differentiated."""
     nodes: list[float] = []
 
@@ -126,13 +159,18 @@ def _integrate_plain(given: dict[str, Any], family: Any, theta: Array) -> Any:
         return given["func"](x, *args)
 
     value, error, *rest = run_solver(integrate.quad, given, func=noting, full_output=1)
-    for _, *failure in rest[0].values() if given.get("complex_func") and "real" in rest[0] else [rest]:
+    a, b, cuts = float(given["a"]), float(given["b"]), []
+    for info, *failure in rest[0].values() if given.get("complex_func") and "real" in rest[0] else [rest]:
         if failure and not ("roundoff" in str(failure[0]).lower() and abs(error) <= _TOLERANCE * abs(value)):
             raise not_converged("integrate.quad", failure[0])
-    interval = Interval(given["a"], given["b"], nodes, given) if nodes else None
-    if interval and theta.size:
-        require_no_moving_jump(family, theta, interval.path, 0.0, "quad", kink=False)
-    return value, error, rest, interval
+        cuts.extend(_subdivision(info, a, b))
+    if not (nodes and theta.size):
+        return value, error, rest, Interval(a, b, nodes or [a], {}), None
+    ends = [np.nextafter(x, other) for x, other in ((a, b), (b, a)) if np.isfinite(x)]
+    survey = Survey("quad", family, theta, lambda x: np.zeros((0, *np.shape(x))), np.unique(nodes + ends), order)
+    points = [crossing.at for crossing in (*survey.moving, *survey.breaks)]
+    points += [] if given.get("points") is None else np.ravel(given["points"]).tolist()
+    return value, error, rest, Interval(a, b, nodes, given, cuts, points), survey
 
 
 @mirrored_solver(integrate.quad)
@@ -149,16 +187,40 @@ def quad(given: dict[str, Any]) -> tuple[Any, ...]:
         return as_real(value + 0j) if is_complex else value * 1.0
 
     family, theta = parametrise(integrand)
-    value, error, rest, interval = call_untraced(_integrate_plain, given, family, theta)
+    value, error, rest, interval, survey = call_untraced(_integrate_plain, given, family, theta, tracer_depth(theta))
     total = as_real(np.reshape(value + 0j if is_complex else value, 1))
-    if theta.size and (interval or tracers_in(limits)):
-        a, b = ignore_derivatives(limits)
-        total = integral(family, theta, interval or Interval(a, b, [a], {}), total)
+    theta = theta + survey.shift if survey else theta
+    f, nothing = family.at(theta), np.zeros(total.size)
+    if theta.size:
+        total = integral(family, theta, interval, total)
+    for crossing in survey.moving if survey else ():
+        if given.get("weight"):
+            raise unsupported(
+                "integrate.quad with a weight, and a switch that moves", "Put the weight in the integrand."
+            )
+        dx = survey.delay(crossing, family, theta, np.zeros(0))
+        jump = advance(f, crossing.before, nothing, dx) - advance(f, crossing.after, nothing, dx)
+        total = total + interval.sign * jump
     for limit, other, sign in zip(limits, limits[::-1], (-1, 1)):
         if isinstance(limit, Tracer) and np.isfinite(limit):
             ends = [float(x) for x in ignore_derivatives((limit, other))]
-            call_untraced(require_bounded, integrand, *ends, tracer_depth(limit))
-            inside = np.nextafter(ends[0], ends[1])  # the integrand may jump at a limit
-            total = total + sign * advance(integrand, inside, np.zeros(total.size), perturbation(limit))
+            call_untraced(require_bounded, f, *ends, tracer_depth(limit))
+            inside = float(np.nextafter(ends[0], ends[1]))  # the integrand may jump at a limit
+            inside = survey.first if survey and inside == survey.nodes[0] else inside
+            total = total + sign * advance(f, inside, nothing, perturbation(limit))
     details = [Withheld("the full output of quad", rest[0]), *rest[1:]] if given.get("full_output") else []
     return (as_complex(total) if is_complex else total)[0], Withheld("the error estimate of quad", error), *details
+
+
+@mirrored_solver(integrate.dblquad)
+def dblquad(given: dict[str, Any]) -> tuple[Any, Withheld]:
+    func, args, edges = given["func"], tuple(given.get("args", ())), (given["gfun"], given["hfun"])
+    options = {name: given[name] for name in ("epsabs", "epsrel") if name in given}
+
+    def section(x: Any) -> Any:
+        limits = (edge(x) if callable(edge) else edge for edge in edges)
+        return quad(lambda y: func(y, x, *args), *limits, **options)[0]
+
+    value, error = run_solver(integrate.dblquad, given)
+    total = quad(section, given["a"], given["b"], **options)[0]
+    return valued(total, value), Withheld("the error estimate of dblquad", error)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from typing import Any
 
 import numpy as np
 
@@ -37,10 +36,9 @@ def _refusal(reason: str) -> DifferentiationError:
     )
 
 
-def require_integrable(derivative: Function, a: float, b: float, points: Any) -> None:
+def require_integrable(derivative: Function, points: list[float]) -> None:
     """The derivative of an integrand must grow more slowly than 1 / distance at the limits and break points."""
-    inner = [] if points is None else [x for x in points if min(a, b) < x < max(a, b)]
-    for piece in itertools.pairwise(sorted({a, b, *inner})):
+    for piece in itertools.pairwise(points):
         for end, other in (piece, piece[::-1]):
             if np.isfinite(end) and _blows_up(derivative, end, other, 0.998):
                 raise _refusal(f"the derivative of its integrand is not integrable at {end:.6g}")
