@@ -217,3 +217,68 @@ def test_refusals(f, message):
     for differentiate in (cr.grad(f), lambda a: cr.jvp(f, (a,), (1.0,))):
         with pytest.raises(cr.DifferentiationError, match=message):
             differentiate(2.0)
+
+
+def test_args_are_unpacked_as_each_solver_does():
+    agrees(lambda p: optimize.newton(lambda x, a, b: x * x - a * b, 1.0, args=p), lambda p: np.sqrt(np.prod(p)), P)
+    agrees(lambda p: optimize.brentq(lambda x, q: x - q[0] * q[1], 0, 99, args=list(p)), np.prod, P)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_limits_that_repeat_each_other(seed):
+    """A projection onto the simplex, with its bounds again as constraints, and looser copies of them."""
+
+    def solved(p):
+        again = [{"type": "ineq", "fun": lambda x: np.concatenate([x + 5e-4, 2 * x])}]
+        constraints = [{"type": "eq", "fun": lambda x: x.sum() - 1}, *again]
+        return optimize.minimize(
+            lambda x: np.sum((x - p) ** 2), np.full(4, 0.25), bounds=[(0, 1)], constraints=constraints, tol=1e-12
+        ).x
+
+    p = np.random.default_rng(seed).normal(size=4)
+    support = solved(p) > 1e-6
+    expected = np.diag(support) - np.outer(support, support) / support.sum()
+    np.testing.assert_allclose(cr.jacobian(solved)(p), expected, atol=1e-8)
+
+
+def test_a_linear_program_at_a_vertex_where_too_many_limits_meet():
+    def cost(prices):
+        budget = optimize.LinearConstraint(np.ones(3), 1, 1)
+        return optimize.minimize(lambda w: prices @ w, np.ones(3) / 3, bounds=[(0, 1)], constraints=budget).fun
+
+    np.testing.assert_allclose(cr.grad(cost)(np.array([2.0, 1.0, 3.0])), [0, 1, 0], atol=1e-9)
+
+
+X, Y = np.array([0.0, 1.0, 2.0, 3.5]), np.array([1.0, 2.1, 2.9, 5.0])
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+@pytest.mark.parametrize("matrix", [False, True])
+def test_curve_fit_and_its_covariance(absolute, matrix):
+    def data(p):
+        variances = np.diag(p[0] + X) + 0.1 * matrix
+        return X * p[1], Y + p[0] * X**2, variances
+
+    def solved(p):
+        x, y, variances = data(p)
+        sigma = variances if matrix else np.sqrt(np.diag(variances))
+        return np.append(*optimize.curve_fit(lambda x, a, b: a + b * x, x, y, sigma=sigma, absolute_sigma=absolute))
+
+    def exact(p):
+        x, y, variances = data(p)
+        design, weights = np.stack([x**0, x], axis=1), np.linalg.inv(variances)
+        covariance = np.linalg.inv(design.T @ weights @ design)
+        line = covariance @ design.T @ weights @ y
+        misses = design @ line - y
+        return np.append(line, covariance * (1 if absolute else misses @ weights @ misses / 2))
+
+    agrees(solved, exact, P, 1e-5, order=1 + (matrix and not absolute))
+
+
+def test_curve_fit_through_adapt_with_bounds_and_gaps():
+    def solved(y):
+        options = {"bounds": ([-9, -9], [9, 1]), "nan_policy": "omit"}
+        return scipy.optimize.curve_fit(lambda x, a, b: a + b * x, list(X), y, **options)[0]
+
+    found = cr.jacobian(cr.adapt(solved))(np.array([1.0, np.nan, 4, 7]))
+    np.testing.assert_allclose(found, [[1 / 3, 0, 1 / 3, 1 / 3], [0, 0, 0, 0]], atol=1e-9)

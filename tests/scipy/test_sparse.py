@@ -351,3 +351,45 @@ def test_a_sparse_argument_is_a_separate_copy():
 def test_a_quotient_by_a_number_has_scipys_dtype(dtype):
     a, s = (3 * CSR).astype(dtype), np.float32(2)
     assert cr.vjp(lambda s: a / s, s)[0].dtype == (a / s).dtype
+
+
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+@pytest.mark.parametrize("cls", ["csr_array", "csc_array"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda a: a.sort_indices(),
+        lambda a: a.sum_duplicates(),
+        lambda a: a.sorted_indices(),
+        lambda a: sparse.linalg.spsolve(a, np.ones(2)),
+        lambda a: sparse.linalg.splu(a),
+        lambda a: sparse.linalg.norm(a, 1),
+        lambda a: a.astype(np.float32),
+        lambda a: a.sum(),
+        lambda a: a.mean(),
+        lambda a: a**2,
+        lambda a: -a,
+        abs,
+    ],
+)
+def test_entries_are_sorted_in_place_when_scipy_sorts_them(cls, use):
+    def f(values):
+        a = getattr(sparse, cls)((values.copy(), [1, 0, 1, 0], [0, 2, 4]))
+        before = a @ np.array([1.0, 2.0])
+        use(a)
+        return np.concatenate([before, a.data * (1 + a.indices), a @ before])
+
+    values = np.array([1.0, 4.0, 3.0, 2.0])
+    np.testing.assert_array_equal(cr.vjp(f, values)[0], f(values))
+    exact = np.transpose([(f(values + d) - f(values - d)) / 2 for d in np.eye(4)])  # f is quadratic
+    np.testing.assert_allclose(cr.jacobian(f)(values), exact)
+    np.testing.assert_allclose(cr.grad(lambda x: f(x) @ np.arange(8))(values), np.arange(8) @ exact)
+
+
+def test_repeated_entries_are_merged_in_place():
+    def f(values):
+        a = sparse.coo_array((values, ([0, 0, 0], [1, 0, 1])))
+        a.sum_duplicates()
+        return a.data
+
+    np.testing.assert_array_equal(cr.jacobian(f)(np.ones(3)), [[0, 1, 0], [1, 0, 1]])

@@ -196,3 +196,26 @@ def test_expm_multiply():
 def test_options_without_a_rule(f):
     with pytest.raises(cr.NoRuleError):
         cr.vjp(f, A)
+
+
+@pytest.mark.parametrize("name", ["cg", "gmres", "bicgstab"])
+@pytest.mark.parametrize(("dtype", "size"), [(np.float32, 1e-25), (np.float32, 1e25), (float, 1e-200)])
+def test_a_cotangent_whose_square_is_out_of_range(name, dtype, size):
+    a, b = (laplacian(20) + scipy.sparse.eye_array(20)).astype(dtype), np.ones(20, dtype)
+    found = cr.grad(lambda b: size * getattr(linalg, name)(a, b)[0].sum())(b)
+    np.testing.assert_allclose(found, size * np.linalg.solve(a.toarray(), b), rtol=1e-3)
+
+
+def test_a_preconditioners_transpose_is_used_or_asked_for():
+    line = scipy.sparse.diags_array([-1.8, 2.0, -0.2], offsets=[-1, 0, 1], shape=(20, 20))
+    a = scipy.sparse.kronsum(line, line).tocsc()
+    factors = scipy.sparse.linalg.splu(a)
+
+    def slope(*transpose):
+        m = scipy.sparse.linalg.LinearOperator(a.shape, factors.solve, *transpose)
+        return cr.grad(lambda b: linalg.gmres(a, b, M=m, restart=2, maxiter=3)[0].sum())(np.ones(400))
+
+    exact = np.linalg.solve(a.toarray().T, np.ones(400))
+    np.testing.assert_allclose(slope(lambda x: factors.solve(x, "H")), exact, rtol=1e-4)
+    with pytest.raises(cr.DifferentiationError, match="Give M an rmatvec"):
+        slope()

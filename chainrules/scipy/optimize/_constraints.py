@@ -18,6 +18,7 @@ register_struct(optimize.LinearConstraint, ["A", "lb", "ub"])
 register_struct(optimize.NonlinearConstraint, ["fun", "lb", "ub", "jac", "hess"])
 
 _NEAR = 1e-3  # a limit within this relative distance may be one that binds
+_PARALLEL = 1e-7  # a unit normal this close to the span of others repeats them
 _MANY_UNKNOWNS = 200  # beyond this, a dense Hessian is avoided
 
 
@@ -86,6 +87,21 @@ class Problem:
         return at_root(conditions, (x, multipliers[active]))[0]
 
 
+def _independent(sides: Array, units: Array, fixed: Array, g: Array) -> Array:
+    """`sides` without the limits that repeat others. Equations stay first, then limits that hold the gradient `g`."""
+    at = np.flatnonzero(sides)
+    if not at.size or np.linalg.matrix_rank(units[at], _PARALLEL) == at.size:
+        return sides
+    pushes = np.concatenate([-sides[at, None] * units[at], (sides * fixed)[at, None] * units[at]])
+    weights = optimize.nnls(pushes.T, g)[0][: at.size]
+    kept, basis = np.zeros_like(sides), np.zeros((0, units.shape[1]))
+    for i in at[np.lexsort((-weights, ~fixed[at]))]:
+        rest = units[i] - (basis @ units[i]) @ basis
+        if (length := np.linalg.norm(rest)) > _PARALLEL:
+            kept[i], basis = sides[i], np.vstack([basis, rest / length])
+    return kept
+
+
 def _active_set(problem: Problem, name: str, x: Array, failure: Any) -> tuple[Array, Array]:
     """For each constrained value: -1 if its lower limit binds, 1 if its upper one does, else 0. And the multipliers."""
     (values, lower, upper), size = problem.constrained(x), x.size
@@ -105,9 +121,12 @@ def _active_set(problem: Problem, name: str, x: Array, failure: Any) -> tuple[Ar
     normals = jacobian(lambda x: problem.constrained(x)[0])(x)
     lengths = np.maximum(np.linalg.norm(normals, axis=1), np.finfo(float).tiny)
     sides = nearer * ((distance <= _NEAR * scale * lengths) | (lower == upper))
+    units, fixed = normals / lengths[:, None], lower == upper
+    sides = _independent(sides, units, fixed, g)
     multipliers = np.zeros(values.size)
     multipliers[sides != 0] = np.linalg.lstsq(normals[sides != 0].T, g)[0]
     hessian = jacobian(problem.stationarity)(x, multipliers)
+    hopeless = np.zeros(values.size, bool)
     for _ in range(2 * values.size + 2):
         at = np.flatnonzero(sides)
         system = np.block([[hessian, -normals[at].T], [normals[at], np.zeros((at.size, at.size))]])
@@ -120,14 +139,26 @@ def _active_set(problem: Problem, name: str, x: Array, failure: Any) -> tuple[Ar
             solution = np.linalg.lstsq(system, wanted)[0]  # if it stays singular, the derivative's own solve says so
         step, multipliers[:] = solution[:size], 0
         multipliers[at] = solution[size:]
-        pulling = sides * multipliers * lengths * (lower != upper)
+        pulling = sides * multipliers * lengths * ~fixed
         moved = values + normals @ step
         beyond = np.where(sides == 0, np.maximum(lower - moved, moved - upper) / lengths, 0)
-        if pulling.max() > 0:  # a multiplier has the wrong sign: release that limit
+        beyond[fixed | hopeless] = 0  # an equation that is not bound follows from the others
+        if pulling.max() > 1e-13 * np.max(np.abs(g)):  # a multiplier has the wrong sign: release that limit
             sides[pulling.argmax()] = 0
         elif beyond.max() > 1e-12 * scale:  # the step crosses a limit: bind it
             i = beyond.argmax()
-            sides[i] = -1 if moved[i] < lower[i] else 1
+            side = -1 if moved[i] < lower[i] else 1
+            shares = np.linalg.lstsq(units[at].T, units[i])[0]
+            if np.linalg.norm(shares @ units[at] - units[i]) < _PARALLEL:
+                # It repeats others, and replaces the first whose multiplier it uses up (Goldfarb and Idnani, 1983).
+                shares = side * sides[at] * shares * ~fixed[at]
+                if not np.any(shares > _PARALLEL):
+                    hopeless[i] = True
+                    continue
+                sides[
+                    at[np.argmin(np.where(shares > _PARALLEL, -pulling[at] / np.maximum(shares, _PARALLEL), np.inf))]
+                ] = 0
+            sides[i] = side
         elif failure is None or np.max(np.abs(step)) <= CLOSE * np.max(np.abs(x)):
             return sides, multipliers
         else:
@@ -135,6 +166,5 @@ def _active_set(problem: Problem, name: str, x: Array, failure: Any) -> tuple[Ar
     if failure is not None:
         raise not_converged(name, failure)
     raise DifferentiationError(
-        f"no derivative for scipy.{name}: it is unclear which constraints bind at its result.\n"
-        "Tighten its tolerance, and remove constraints that others imply."
+        f"no derivative for scipy.{name}: it is unclear which constraints bind at its result.\nTighten its tolerance."
     )

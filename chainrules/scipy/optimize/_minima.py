@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from ... import as_array, grad
+from ... import Tracer, as_array, grad, jvp
 from .._mirrors import Array, Function, unsupported
-from .._solvers import mirrored_solver, run_solver, with_arguments, with_fields
+from .._solvers import Withheld, mirrored_solver, run_solver, with_arguments, with_fields
+from .._values import valued
 from ._constraints import Problem, bounds_of
 
 # SciPy's other methods warn of bounds and constraints, and then ignore them.
@@ -66,22 +67,60 @@ def minimize_scalar(given: dict[str, Any]) -> Any:
     return with_fields(result, x=x, fun=fun(x))
 
 
-@mirrored_solver(optimize.least_squares)
-def least_squares(given: dict[str, Any]) -> Any:
+def _fitting(name: str, residual: Function, size: int, given: dict[str, Any]) -> tuple[Function, Problem]:
+    """The cost of a least-squares fit with the `given` loss and bounds, and the problem of minimising it."""
     if callable(given.get("loss")):
-        raise unsupported("optimize.least_squares with a function as its loss", "Name a loss, or use minimize.")
-    result = run_solver(optimize.least_squares, given)
-    fun, args, kwargs = given["fun"], given.get("args", ()), given.get("kwargs") or {}
+        raise unsupported(f"optimize.{name} with a function as its loss", "Name a loss, or use minimize.")
     loss, scale, bounds = _LOSSES[given.get("loss", "linear")], given.get("f_scale", 1.0), given.get("bounds")
-
-    def residual(x: Array) -> Array:
-        return np.ravel(as_array(fun(x, *args, **kwargs)))
 
     def cost(x: Array) -> Array:
         return scale**2 / 2 * np.sum(loss((residual(x) / scale) ** 2))
 
     if bounds is not None and not isinstance(bounds, optimize.Bounds):
         bounds = optimize.Bounds(*map(as_array, bounds))
-    problem = Problem(grad(cost), bounds_of(bounds, result.x.size), [])
+    return cost, Problem(grad(cost), bounds_of(bounds, size), [])
+
+
+@mirrored_solver(optimize.least_squares)
+def least_squares(given: dict[str, Any]) -> Any:
+    fun, args, kwargs = given["fun"], given.get("args", ()), given.get("kwargs") or {}
+
+    def residual(x: Array) -> Array:
+        return np.ravel(as_array(fun(x, *args, **kwargs)))
+
+    cost, problem = _fitting("least_squares", residual, np.size(as_array(given["x0"])), given)
+    result = run_solver(optimize.least_squares, given)
     x = problem.minimum("optimize.least_squares", result.x, _failure(result))
     return with_fields(result, x=x, fun=residual(x), cost=cost(x), grad=problem.gradient(x))
+
+
+def _floats(x: Any) -> Array:
+    x = as_array(x)
+    return x.astype(float) if isinstance(x, Tracer) else np.asarray(x, float)
+
+
+@mirrored_solver(optimize.curve_fit)
+def curve_fit(given: dict[str, Any]) -> tuple[Any, ...]:
+    fitted, covariance, info, *report = run_solver(optimize.curve_fit, given, full_output=True)
+    f, x, y, sigma = given["f"], given["xdata"], _floats(given["ydata"]), given.get("sigma")
+    x = _floats(x) if isinstance(x, (list, tuple, np.ndarray, Tracer)) else x
+    sigma = np.ones(1) if sigma is None else np.atleast_1d(_floats(sigma))
+    if given.get("nan_policy") == "omit":
+        kept = ~(np.isnan(y) | np.any(np.isnan(x), axis=tuple(range(np.ndim(x) - 1))))
+        x, y = x[..., kept], y[kept]
+        sigma = sigma if sigma.size == 1 else sigma[kept] if sigma.ndim == 1 else sigma[np.ix_(kept, kept)]
+    factor = np.linalg.cholesky(sigma) if sigma.ndim == 2 and sigma.size > 1 else None
+
+    def residual(p: Array) -> Array:
+        misses = np.ravel(as_array(f(x, *p)) - y)
+        return misses / np.ravel(sigma) if factor is None else np.linalg.solve(factor, misses)
+
+    p = _fitting("curve_fit", residual, fitted.size, given)[1].minimum("optimize.curve_fit", fitted)
+    misses = residual(p)
+    if given.get("loss", "linear") == "linear" and np.all(np.isfinite(covariance)):
+        slopes = np.stack([jvp(residual, (p,), (unit,))[1] for unit in np.eye(p.size)])
+        spread = 1 if given.get("absolute_sigma") else misses @ misses / (misses.size - p.size)
+        covariance = valued(spread * np.linalg.inv(slopes @ slopes.T), covariance)
+    else:
+        covariance = Withheld("the covariance of a robust or singular fit", covariance)
+    return (p, covariance, with_fields(info, fvec=misses), *report) if given.get("full_output") else (p, covariance)

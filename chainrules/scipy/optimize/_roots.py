@@ -38,7 +38,8 @@ def _of_one_variable(original: Function, name: str = "f") -> Any:
         report = found[1]
         if not np.all(getattr(report, "converged", report)):  # Newton's method on an array reports an array
             raise not_converged(f"optimize.{original.__name__}", getattr(report, "flag", "not in every entry."))
-        x = at_root(with_arguments(given[name], given.get("args", ())), found[0] * 1.0)
+        args = given.get("args", ())
+        x = at_root(with_arguments(given[name], tuple(args) if original is optimize.newton else args), found[0] * 1.0)
         if not given.get("full_output"):
             return x
         return (x, with_fields(report, root=x)) if len(found) == 2 else found._replace(root=x)

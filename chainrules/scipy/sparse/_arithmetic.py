@@ -14,7 +14,7 @@ from scipy import sparse
 from ... import ArrayLike, composite_rule, register_array
 from .._mirrors import Array, Function, unsupported
 from .._tracers import underlying
-from ._pattern import SPARSE, Pattern, assemble, densified, entries, is_sparse, pattern_of, stored
+from ._pattern import SPARSE, Pattern, assemble, densified, entries, is_sparse, pattern_of, stored, tidy, tidy_like
 from ._products import is_spmatrix, matmul
 from ._structure import converted, map_values, np_matrix_error
 
@@ -77,6 +77,7 @@ def dot(a: Any, b: Any) -> Any:
 def _entry_power(a: Any, n: Any, dtype: Any = None) -> Any:
     if np.ndim(n) or not np.real(n) > 0:
         raise unsupported("sparse powers that don't keep zeros", "Use a positive number, or call .toarray() first.")
+    tidy_like(lambda trial: trial.power(2), a)
     return map_values(lambda values: (values if dtype is None else values.astype(dtype)) ** n, a)
 
 
@@ -110,8 +111,17 @@ _KEEP_ZEROS = (
     np.expm1,
     np.log1p,
 )
-for _f in (*_KEEP_ZEROS, np.negative, np.positive, np.absolute, np.conjugate, np.real, np.imag):
-    composite_rule(_f, SPARSE)(functools.partial(map_values, _f))
+
+
+def _nonlinear(f: Function, a: Any) -> Any:
+    tidy_like(abs, a)
+    return map_values(f, a)
+
+
+for _f in (*_KEEP_ZEROS, np.absolute):
+    composite_rule(_f, SPARSE)(functools.partial(_nonlinear, _f))
+for _linear in (np.negative, np.positive, np.conjugate, np.real, np.imag):
+    composite_rule(_linear, SPARSE)(functools.partial(map_values, _linear))
 
 
 def _axes(a: Any, axis: Any) -> tuple[int, ...]:
@@ -122,6 +132,7 @@ def _axes(a: Any, axis: Any) -> tuple[int, ...]:
 def total(a: Any, axis: Any = None, dtype: Any = None) -> Any:
     axes = _axes(a, axis)
     if len(axes) == a.ndim:
+        tidy_like(lambda trial: trial.sum(), a)
         return np.sum(stored(a)[0], dtype=dtype)
     if is_spmatrix(a):
         raise np_matrix_error("sum along an axis")
@@ -133,7 +144,8 @@ def total(a: Any, axis: Any = None, dtype: Any = None) -> Any:
 
 @composite_rule(np.mean, SPARSE)
 def mean(a: Any, axis: Any = None, dtype: Any = None) -> Any:
-    return total(a, axis, dtype) / math.prod(a.shape[i] for i in _axes(a, axis))
+    tidy_like(lambda trial: trial.mean(), a)
+    return total(a * 1, axis, dtype) / math.prod(a.shape[i] for i in _axes(a, axis))
 
 
 @composite_rule(np.trace, SPARSE)
@@ -144,7 +156,10 @@ def trace(a: Any, offset: int = 0) -> Any:
 def _data(a: Any) -> Array:
     values, pattern = stored(a)
     if not pattern.matches(underlying(a)):
-        raise unsupported("sparse's .data with repeated entries, or in this format", "Take it from a.tocsr().")
+        raise unsupported(
+            "sparse's .data with repeated entries, or in this format",
+            "Take it from a.tocsr(), after a.sum_duplicates().",
+        )
     return np.broadcast_to(values, values.shape)  # read-only, as a write could not reach the sparse array
 
 
@@ -197,6 +212,9 @@ _ATTRIBUTES: dict[str, Function] = {
     **{str(f.__name__): _method(f) for f in _KEEP_ZEROS},
     "data": _data,
     "free_entries": _free_entries,
+    "sort_indices": _method(lambda a: tidy(a, "sort_indices")),
+    "sum_duplicates": _method(tidy),
+    "sorted_indices": _method(lambda a: converted(a, lambda mask: mask.sorted_indices())),
     "toarray": _method(_toarray),
     "todense": _method(_todense),
     "asformat": _method(_asformat),

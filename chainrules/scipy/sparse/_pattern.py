@@ -7,6 +7,7 @@ happens to be 0 stays stored, as its derivative need not be 0.
 from __future__ import annotations
 
 import functools
+import warnings
 import weakref
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from ... import ProjectTo, Tracer, as_array, linear_rule, primitive
-from .._mirrors import Array, unsupported
+from .._mirrors import Array, Function, unsupported
 from .._tracers import underlying
 
 SPARSE = (sparse.sparray, sparse.spmatrix)
@@ -118,6 +119,27 @@ def pattern_of(a: Any) -> Pattern:
     if pattern is None or not pattern.matches(a):
         pattern = _in_use[key] = Pattern(_with_own_indices(a))
     return pattern
+
+
+def tidy(a: Any, method: str = "sum_duplicates") -> None:
+    """Sort or merge the entries of `a` in place. That is the same matrix, so a traced one keeps its derivative."""
+    a = underlying(a)
+    twin = a.copy()  # a pattern or a tape may share the old arrays
+    getattr(twin, method)()
+    a.__dict__.update(twin.__dict__)
+
+
+def tidy_like(call: Function, a: Any) -> None:
+    """Sort and merge the entries of `a` if SciPy's `call(a)` would. That varies with the format and the release."""
+    plain = underlying(a)
+    if sparse.issparse(plain) and plain.format in FORMATS and not plain.has_canonical_format:
+        places = [([1, 0, 1, 0], [0, 0, 1, 1])] if plain.format == "coo" else [[1, 0, 1, 0], [0, 2, 4]]
+        trial = type(plain)((np.array([0.1, 0.4, 0.3, 0.2]), *places))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            call(trial)
+        if trial.has_canonical_format:
+            tidy(a)
 
 
 @primitive

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from ... import Tracer, as_array, composite_rule, map_leaves
 from .._mirrors import Array, Function, mirror, mirror_class, mirrored, unsupported
-from ._pattern import FORMATS, SPARSE, Pattern, assemble, entries, is_sparse, pattern_of, stored
+from ._pattern import FORMATS, SPARSE, Pattern, assemble, entries, is_sparse, pattern_of, stored, tidy_like
 
 
 def rearranged(move: Function, operands: Any) -> Any:
@@ -175,4 +175,5 @@ def diagonal(a: Any, offset: int = 0) -> Any:
 
 @composite_rule(np.astype, SPARSE)
 def astype(x: Any, dtype: Any, copy: bool = True) -> Any:
+    tidy_like(lambda trial: trial.astype(float if x.dtype == dtype else complex), x)
     return _cast(x, dtype)

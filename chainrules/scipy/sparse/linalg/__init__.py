@@ -8,6 +8,7 @@ from ._direct import inv as inv
 from ._direct import splu as splu
 from ._direct import spsolve as spsolve
 from ._direct import spsolve_triangular as spsolve_triangular
+from ._eigen import eigsh as eigsh
 from ._functions import expm_multiply as expm_multiply
 from ._functions import norm as norm
 from ._iterative import bicgstab as bicgstab

@@ -14,7 +14,7 @@ from .... import as_array, is_differentiating
 from ..._arrays import conj
 from ..._mirrors import Array, Function, mirrored, register_mirror, unsupported
 from ..._tracers import tracers_in
-from .._pattern import densified, is_sparse, pattern_of, stored
+from .._pattern import densified, is_sparse, pattern_of, stored, tidy_like
 from .._structure import as_sparse, map_values
 from ._operators import MatrixOperator
 from ._solve_rule import require_system, singular, solve
@@ -77,6 +77,7 @@ def _dense(b: Any) -> Array:
 
 @mirrored(linalg.spsolve)
 def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = True) -> Array:
+    tidy_like(lambda trial: linalg.spsolve(trial, np.ones(2)), A)
     b = _dense(b)
     a = _matrix(A, np.result_type(b))
     require_system("spsolve", a.shape, b)
@@ -154,6 +155,7 @@ def _splu(
     panel_size: Any = None,
     options: Any = None,
 ) -> Factorisation:
+    tidy_like(linalg.splu, A)
     matrix = _matrix(A)
     tuning = {"diag_pivot_thresh": diag_pivot_thresh, "relax": relax, "panel_size": panel_size, "options": options}
     return Factorisation(MatrixOperator(matrix.values.copy(), matrix.pattern), LU(permc_spec=permc_spec, **tuning))

@@ -11,7 +11,7 @@ from scipy.sparse import linalg
 
 from .... import as_array, checkpoint, ignore_derivatives
 from ..._mirrors import Array, mirrored, unsupported
-from .._pattern import is_sparse, stored
+from .._pattern import is_sparse, stored, tidy_like
 from ._operators import MatrixOperator, as_operator
 from ._solve_rule import require_system
 
@@ -23,6 +23,7 @@ _STEP_NORM, _TERMS = 3, 32
 def norm(x: Any, ord: Any = None, axis: Any = None) -> Array:
     if not is_sparse(x):
         raise TypeError("scipy.sparse.linalg.norm needs a sparse array. Use np.linalg.norm for a dense one.")
+    tidy_like(lambda trial: linalg.norm(trial, ord, axis if x.ndim == 2 else None), x)
     values, pattern = stored(x)
     axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
 

@@ -10,7 +10,7 @@ from scipy.sparse import linalg
 
 from .... import DifferentiationError, as_array, ignore_derivatives, vjp
 from ..._mirrors import Array, Function, mirrored
-from ._operators import MatrixOperator, MatvecOperator, Operator, ScipyOperator, as_operator
+from ._operators import MatrixOperator, MatvecOperator, Operator, ScipyOperator, as_operator, as_scipy, is_hermitian
 from ._solve_rule import require_system, solve
 
 _LOOSEST = 1e-5
@@ -32,53 +32,50 @@ class Krylov:
         return Krylov(self.iterate, options)
 
     def __call__(self, a: Any, b: Array, adjoint: bool) -> Array:
-        dtype, size = np.result_type(a.dtype, b.dtype, 1.0), np.linalg.norm(b)
-        options = dict(self.options)
+        dtype, options = np.result_type(a.dtype, b.dtype, 1.0), dict(self.options)
         if isinstance(a, ScipyOperator):
             a.require_unchanged()
-        if size:
+        # SciPy's norms underflow, and its tests for breakdown are absolute. A power of 2 scales b and changes no digit.
+        largest = np.max(np.abs(b), initial=0)
+        unit = float(2.0 ** np.floor(np.log2(largest))) if 0 < largest < np.inf else 1.0
+        if largest:
+            size = float(np.linalg.norm(b / unit)) * unit
             self.accuracy = max(options.get("rtol", _LOOSEST), options.get("atol", 0.0) / size)
+        if options.get("atol") or options["x0"] is not None or options.get("callback"):
+            unit = 1.0
+        choices, fix = [None], "Raise maxiter, give a preconditioner M, or check that A is not singular."
         if options.get("M") is not None:
-            options["M"] = self._preconditioner(as_operator(options["M"]), adjoint, dtype)
-        # SciPy's tests for breakdown are absolute, so a tiny tangent is scaled. A power of 2 changes no digit.
-        scalable = size and options.get("atol") == 0 and options["x0"] is None and options.get("callback") is None
-        unit = float(2.0 ** np.round(np.log2(size))) if scalable else 1.0
-        x, info = self.iterate(self._plain(a, adjoint, dtype), b / unit, **options)
-        if info or not np.all(np.isfinite(x)):
-            raise DifferentiationError(
-                f"no derivative for {self.iterate.__name__}: {'its adjoint solve' if adjoint else 'it'} did not "
-                f"converge (info={info}).\nRaise maxiter, give a preconditioner M, or check that A is not singular."
-            )
-        return x * unit
+            m = as_operator(options["M"])
+            if adjoint and not _has_adjoint(m) and not is_hermitian(m, dtype):
+                # Any preconditioner gives the same solution, and that of A may suit its adjoint too.
+                choices = [None, as_scipy(m, dtype)]
+                fix = "Give M an rmatvec. For factors from spilu or splu, it is lambda x: factors.solve(x, 'H')."
+            else:
+                choices, fix = [self._plain(m, adjoint, dtype)], "Raise maxiter, or check that A is not singular."
+        plain = self._plain(a, adjoint, dtype)
+        for options["M"] in choices:
+            x, info = self.iterate(plain, b / unit, **options)
+            if not info and np.all(np.isfinite(x)):
+                return x * unit
+        raise DifferentiationError(
+            f"no derivative for {self.iterate.__name__}: {'its adjoint solve' if adjoint else 'it'} did not converge "
+            f"(info={info}).\n{fix}"
+        )
 
     def _plain(self, a: Operator, adjoint: bool, dtype: Any) -> Any:
         """The operator or its adjoint, as SciPy takes it."""
-        if isinstance(a, MatrixOperator):
-            matrix = a.pattern.view_with(a.values) if a.pattern else a.values
-            return matrix.conj().T if adjoint else matrix
-        adjoint = adjoint and not _is_hermitian(a, dtype)
-        if adjoint and isinstance(a, MatvecOperator) and a.backward is None:
+        if adjoint and isinstance(a, MatrixOperator):
+            return as_scipy(a, dtype).conj().T
+        if not adjoint or is_hermitian(a, dtype):  # `cg` assumes that it is, but may converge otherwise
+            return as_scipy(a, dtype)
+        if isinstance(a, MatvecOperator) and a.backward is None:
             pullback = vjp(a, np.ones(a.shape[1], dtype))[1]
             return linalg.LinearOperator(a.shape, lambda x: pullback(np.ravel(x))[0], dtype=dtype)
-        if adjoint and isinstance(a, ScipyOperator) and not _has_adjoint(a):
+        if not _has_adjoint(a):
             raise DifferentiationError(
                 f"the gradient of {self.iterate.__name__} needs the adjoint of its LinearOperator.\nGive it an rmatvec."
             )
-        return linalg.LinearOperator(a.shape, lambda x: a(np.ravel(x), adjoint), dtype=dtype)
-
-    def _preconditioner(self, m: Operator, adjoint: bool, dtype: Any) -> Any:
-        """Any preconditioner gives the same solution, so one whose adjoint is unknown is left out."""
-        if adjoint and not _has_adjoint(m) and not _is_hermitian(m, dtype):
-            return None
-        return self._plain(m, adjoint, dtype)
-
-
-def _is_hermitian(a: Operator, dtype: Any) -> bool:
-    """Whether <u, A v> = <A u, v> for two generic vectors. `cg` assumes it, but may converge without it."""
-    u, v = np.random.default_rng(0).normal(size=(2, a.shape[0])).astype(dtype)
-    u = u + 1j * v[::-1] if u.dtype.kind == "c" else u
-    au, av = a(u), a(v)
-    return abs(u.conj() @ av - au.conj() @ v) <= 1e3 * np.finfo(dtype).eps * np.linalg.norm(av)
+        return linalg.LinearOperator(a.shape, lambda x: a(np.ravel(x), True), dtype=dtype)
 
 
 def _has_adjoint(a: Operator) -> bool:

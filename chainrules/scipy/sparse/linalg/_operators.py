@@ -102,6 +102,21 @@ def as_operator(a: Any) -> Operator:
     return ScipyOperator(linalg.aslinearoperator(a)) if hasattr(a, "matvec") else MatrixOperator(as_array(a), None)
 
 
+def as_scipy(a: Operator, dtype: Any) -> Any:
+    """A plain operator, as SciPy takes it."""
+    if isinstance(a, MatrixOperator):
+        return a.pattern.view_with(a.values) if a.pattern else a.values
+    return linalg.LinearOperator(a.shape, lambda x: a(np.ravel(x)), dtype=dtype)
+
+
+def is_hermitian(a: Operator, dtype: Any) -> bool:
+    """Whether <u, A v> = <A u, v> for two generic vectors."""
+    u, v = np.random.default_rng(0).normal(size=(2, a.shape[0])).astype(dtype)
+    u = u + 1j * v[::-1] if u.dtype.kind == "c" else u
+    au, av = a(u), a(v)
+    return abs(u.conj() @ av - au.conj() @ v) <= 1e3 * np.finfo(dtype).eps * np.linalg.norm(av)
+
+
 @mirrored(linalg.aslinearoperator)
 def aslinearoperator(A: Any) -> Operator:
     return as_operator(A)
