@@ -207,15 +207,14 @@ def test_a_cotangent_whose_square_is_out_of_range(name, dtype, size):
 
 
 def test_a_preconditioners_transpose_is_used_or_asked_for():
-    line = scipy.sparse.diags_array([-1.8, 2.0, -0.2], offsets=[-1, 0, 1], shape=(20, 20))
-    a = scipy.sparse.kronsum(line, line).tocsc()
+    a = (scipy.sparse.eye_array(400, k=1) + scipy.sparse.eye_array(400, k=-399)).tocsc()  # no Krylov space is small
     factors = scipy.sparse.linalg.splu(a)
 
     def slope(*transpose):
         m = scipy.sparse.linalg.LinearOperator(a.shape, factors.solve, *transpose)
-        return cr.grad(lambda b: linalg.gmres(a, b, M=m, restart=2, maxiter=3)[0].sum())(np.ones(400))
+        return cr.grad(lambda b: linalg.gmres(a, b, M=m, restart=2, maxiter=3)[0][0])(np.ones(400))
 
-    exact = np.linalg.solve(a.toarray().T, np.ones(400))
-    np.testing.assert_allclose(slope(lambda x: factors.solve(x, "H")), exact, rtol=1e-4)
+    exact = np.linalg.inv(a.toarray())[0]
+    np.testing.assert_allclose(slope(lambda x: factors.solve(x, "H")), exact, atol=1e-9)
     with pytest.raises(cr.DifferentiationError, match="Give M an rmatvec"):
         slope()
