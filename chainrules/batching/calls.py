@@ -24,7 +24,7 @@ from ..tracing.traced_array import TracedArray, View
 from . import axes, indexing, products, rule_primitives, shapes  # noqa: F401  # they fill the table
 from .checkpoints import checkpointed
 from .entrywise import call_once, entrywise, is_entrywise
-from .looping import example_at, loop
+from .looping import call_author, example_at, loop
 from .table import Batch, Call, batching_rule, table_name
 from .values import CLASSES
 from .writing import is_writer, write_by
@@ -110,7 +110,9 @@ class Application:
         return y if self.rule.view else independent(y, self.args)
 
     def _looped(self) -> Value:
-        y = loop(self.trace, self.f, self.opened, self.options)
+        y = loop(
+            self.trace, self.f, self.opened, self.options, call_author if isinstance(self.name, Primitive) else dispatch
+        )
         if getattr(self.rule, "view", False) and self.rule.shipped:  # the loop's examples are copies, and show no views
             for (_, leaf), (_, example) in zip(leaves(y), leaves(self._result_of_one())):
                 if isinstance(leaf, TracedArray) and leaf.node is not None and leaf.dtype == example.dtype:

@@ -17,7 +17,8 @@ from ..core.values.spelling import numpy_name
 from ..core.values.trees import leaves, map_leaves, search
 from ..tracing.inputs import private_copy
 from ..tracing.reruns import same_floats
-from .looping import example_at
+from .footprint import LIVE_BYTES
+from .looping import call_author, example_at, lent
 from .table import Batch, Call, Operand, aligned, batches, spread
 
 if TYPE_CHECKING:
@@ -59,7 +60,16 @@ def call_once(trace: BatchTrace, f: Function, rule: Rule, args: Arguments, kwarg
         expand = functools.partial(aligned, rank=len(shape))
     else:  # every array gets the axis, so that those of nested maps can't be mistaken for each other
         shape, doubtful, expand = None, len(arrays) > 1, functools.partial(spread, size=trace.size)
-    given, options = map_leaves(lambda path, x: private_copy(expand(x)) if _has_axes(x) else x, (args, kwargs))
+        if trace.size * sum(x.nbytes for x in arrays if type(x) is not Batch) > LIVE_BYTES:
+            return NotImplemented
+
+    def given_for(path: object, x: Value) -> Value:
+        if not _has_axes(x):
+            return x
+        array = expand(x)
+        return private_copy(array) if type(array) is not np.ndarray else lent(x) if array is x else array.copy()
+
+    given, options = map_leaves(given_for, (args, kwargs))
     y = f(*given, **options)
 
     def unstacked(path: object, leaf: Value) -> Value:
@@ -87,7 +97,7 @@ def _require_same_for_last(f: Function, i: int, args: Arguments, kwargs: Keyword
         return Batch(example_of(x.array), x.example) if type(x) is Batch else example_of(x)
 
     args, kwargs = example_at(i, map_leaves(lambda path, x: plain(x), (args, kwargs)))
-    expected = [x for _, x in leaves(f(*args, **kwargs)) if is_array(x)]
+    expected = [x for _, x in leaves(call_author(f, args, kwargs)) if is_array(x)]
     found = [example_of(x)[i] for _, x in leaves(y) if is_array(x)]
     if list(map(np.shape, found)) != list(map(np.shape, expected)) or not same_floats(found, expected, normwise=True):
         raise NotImplementedError("the function doesn't take a batch.")

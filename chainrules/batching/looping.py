@@ -19,6 +19,7 @@ from ..core.values.arrays import PYTHON_DTYPES, TracerBase, acts_differently, dt
 from ..core.values.structs import struct_of
 from ..core.values.trees import map_leaves
 from ..core.zeros import AbstractZero, Symbolic
+from ..tracing.constants import COPY_LIMIT
 from ..tracing.inputs import private_copy
 from .table import Batch, first_of
 
@@ -37,6 +38,19 @@ def example_at(i: int | None, x: Value) -> Value:
     if type(x) is tuple:
         return tuple([example_at(i, part) for part in x])
     return map_leaves(lambda path, leaf: example_at(i, leaf) if type(leaf) is Batch else leaf, x)
+
+
+def lent(x: Value) -> Value:
+    """An argument as an author's body or rule gets it: C-contiguous, and a copy unless it is large."""
+    if type(x) is np.ndarray:
+        return x if x.nbytes > COPY_LIMIT and x.flags.c_contiguous else x.copy()
+    if type(x) in ATOMS or callable(x):  # what a function captures may be its workspace
+        return x
+    return map_leaves(lambda path, leaf: lent(leaf) if type(leaf) is np.ndarray else leaf, x)
+
+
+def call_author(f: Function, args: Arguments, kwargs: Keywords) -> Value:
+    return dispatch(f, tuple(map(lent, args)), {name: lent(x) for name, x in kwargs.items()})
 
 
 def loop(trace: BatchTrace, f: Function, args: Arguments, kwargs: Keywords, run: Function = dispatch) -> Value:
@@ -97,7 +111,7 @@ class _Stacking:
             return self.trace.wrap(example, results[:size])
         if acts_differently(type(example)) or any(dtype_of(y).kind not in "biufc" for y in results):
             raise self._unstackable(f"{type(example).__name__} of {dtype_of(first)}")
-        if self.run is dispatch and len({dtype_of(y).kind == "c" for y in results}) > 1:
+        if self.run in (dispatch, call_author) and len({dtype_of(y).kind == "c" for y in results}) > 1:
             raise self._refusal("real numbers for one example, and complex ones for another", "Pass it complex ones.")
         batch = np.stack(results) if traced_in(results) or shape_of(first) else np.array(results)
         example = np.asarray(example, batch.dtype) if isinstance(example, np.ndarray) else first_of(batch)
@@ -125,14 +139,18 @@ def _call_each(trace: BatchTrace, each: _Each, /, *args: Value, **kwargs: Value)
 
 
 def _call_first(trace: BatchTrace, f: Function, args: Arguments, kwargs: Keywords) -> Value:
-    return trace.outer_runner(*args, **kwargs) if trace.outer_runner else args[0](*args[1:], **kwargs)
+    return _run_outside(trace, *map(lent, args), **kwargs)
+
+
+def _run_outside(trace: BatchTrace, f: Function, /, *args: Value, **kwargs: Value) -> Value:
+    return trace.outer_runner(f, *args, **kwargs) if trace.outer_runner else f(*args, **kwargs)
 
 
 def run_rule(trace: BatchTrace, f: Function, /, *args: Value, **kwargs: Value) -> Value:
     """Run a user's rule, pullback or thunk on the batch. If it leaves NumPy or branches, run it on each example."""
     levels = [getattr(x, "level", -1) for x in traced_in((f, *args, *kwargs.values()))]
     if max(levels, default=-1) != trace.level or not trace.live:
-        return _call_first(trace, f, (f, *args), kwargs)
+        return _run_outside(trace, f, *args, **kwargs)
     before, options = trace.opened((f, *args), held=True), trace.opened(kwargs, held=True)
     y = trace.attempt(lambda: f(*args, **kwargs))
     if y is NotImplemented:

@@ -24,7 +24,7 @@ if importlib.util.find_spec("scipy"):
     CASES.update({f"scipy-{name}": case for name, case in scipy_cases().items()})
 NAMES = [name for name, case in CASES.items() if case.order]
 if not os.environ.get("CHAINRULES_ALL_CASES"):
-    NAMES = sorted(random.Random(0).sample(NAMES, 400))
+    NAMES = sorted(random.Random(0).sample(NAMES, 500))
 
 
 def like(x, values):
