@@ -35,7 +35,7 @@ class Inputs:
     """The inputs of one call, with the tracers of `trace` replaced by their values.
 
     `hold` says whether the rule may keep the values; if so, later writes must not reach them, and `guard`, if given,
-    protects the constants too. `private` gives a user's rule arrays of its own, so that it may overwrite them.
+    protects the constants too. `private` gives a user's rule C-contiguous arrays of its own, which it may overwrite.
     """
 
     __slots__ = ("ancestors", "guard", "hold", "private", "shared", "sources", "trace", "values")
@@ -85,22 +85,25 @@ class Inputs:
         if not isinstance(x, TracedArray):
             if x.owner is not self.trace:
                 return x
-            self.sources.append(Source(len(self.values), path, x.node, x.value))
+            if x.node is not None:
+                self.sources.append(Source(len(self.values), path, x.node, x.value))
             return x.value
         owned = x.refresh()
         if x.owner is not self.trace:
             return x.frozen() if self.guard is not None or self.private else x
         value, node = x.value, x.node
-        if (self.hold and owned) or self.private:
-            value, node = private_copy(value) if self.private else snapshot(value), self.trace.hold(node)
+        if self.private:
+            value, node = (a.copy() if isinstance(a, np.ndarray) else private_copy(a) for a in (value, node))
+        elif self.hold and owned:
+            value, node = snapshot(value), self.trace.hold(node)
         self.shared.append((x, value))
         if node is not None:
             self.sources.append(Source(len(self.values), path, node, value))
         return value
 
     def _constant(self, x: NDArray, captured: bool) -> Value:
-        if self.private and not captured and x.nbytes <= COPY_LIMIT:
-            return x.copy("K")
+        if self.private and not captured and (x.nbytes <= COPY_LIMIT or not x.flags.c_contiguous):
+            return x.copy()
         if x.dtype.hasobject and not self.private and not captured:
             x = as_numbers(x)
         if self.guard is None:
