@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
@@ -12,15 +13,17 @@ from ..core import HasForwardMode, HasReverseMode, NoTangent, frule, primitive, 
 from ..core.dispatch.interception import traced_in
 from ..core.dispatch.registry import in_force, registry_in_force
 from ..core.dispatch.terms import MACHINERY, declare_terms
-from ..core.errors import DifferentiationError, name_of, user_line
+from ..core.errors import DifferentiationError, TracerError, name_of, user_line
 from ..core.tangent import tangent_from_parts
 from ..core.values.aliases import AnyTangent, Function, Keywords, Value
-from ..core.values.arrays import deferred_kind, is_inexact
+from ..core.values.arrays import deferred_kind, dtype_of, example_of, is_inexact
 from ..core.values.trees import Path, leaves, map_leaves
 from ..tracing.boundary import enter, leave
+from ..tracing.draws import Draws, replaying
 from ..tracing.reruns import not_repeatable, same_floats
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray, View
+from ..tracing.traced_scalar import TracedComplex, TracedScalar
 from .forward import ForwardTrace
 from .passes import Tape, push
 
@@ -41,7 +44,7 @@ def _with_writes(call: Any) -> tuple[Any, dict[int, Any], dict[Path, tuple[int, 
     array's new value, and `views` maps the path of each result that aliases an array to its place, and to whether the
     result is that very array.
     """
-    f, args, kwargs = call
+    f, args, kwargs = call[:3]
     given = dict(leaves(call))
     arrays = {i: leaf for i, leaf in enumerate(_floats(call)) if isinstance(leaf, TracedArray)}
     before = {i: x.memory and x.memory.writes for i, x in arrays.items()}
@@ -76,11 +79,32 @@ class _Rehearsal(ForwardTrace):
     def _after_the_end(self, f: Function, args: Any, kwargs: Keywords) -> Value:
         self.require_live()
 
+    def require_live(self) -> None:
+        if not self.live:
+            raise TracerError(
+                f"a value that a checkpointed function stored has escaped from it, and was used at {user_line()}.\n"
+                "Return it, or store chainrules.ignore_derivatives(x)."
+            )
+
+    release_constant = require_live
+
+    def wrap(self, value: Value, node: Any) -> Value:
+        wrapped = super().wrap(value, node)
+        if wrapped is not value:
+            return wrapped
+        return (TracedComplex if dtype_of(value).kind == "c" else TracedScalar)(self, value, None)
+
 
 @primitive
 def checkpointed_call(call: Any) -> Any:
-    trace = _Rehearsal()
-    traced, _ = enter(trace, call, lambda path, leaf: None, lambda array: array)
+    """After `(f, args, kwargs)`, `call` has the places of the numbers that were traced. The others stay plain."""
+    trace, places, moving = _Rehearsal(), itertools.count(), set(call[3:])
+
+    def node_for(path: Path, leaf: Value) -> Any:
+        is_number = isinstance(example_of(leaf), (float, complex, np.generic))
+        return False if next(places) not in moving and is_number else None
+
+    traced, _ = enter(trace, call, node_for, lambda array: array)
     return trace.run(lambda: leave(trace, _with_writes(traced)))[0]
 
 
@@ -108,7 +132,8 @@ class WithPresentRules:
 
 @rrule.register(checkpointed_call, config=HasReverseMode)
 def checkpointed_rrule(config: Any, f: Function, call: Any) -> Any:
-    y, line = f(call), user_line()
+    draws = Draws((call,))
+    y, line, drawn, unseen = f(call), user_line(), draws.moved(), draws.may_seed_itself
     constants = [x for x in _floats(call) if not getattr(config, "wants", is_inexact)(x)]
 
     @WithPresentRules
@@ -117,10 +142,14 @@ def checkpointed_rrule(config: Any, f: Function, call: Any) -> Any:
         return Tape(_run_again, (call,), [lambda x: is_inexact(x) and id(x) not in idle], once=True, writable=True)
 
     def recomputing_pullback(dy: AnyTangent) -> Any:
-        tape = record()
-        if not same_floats(tape.y, y):
-            raise not_repeatable(f"the checkpointed function {name_of(call[0])}", line)
-        return NoTangent(), *tape.tangents(dy)
+        found = []
+        for _ in range(2 if unseen else 1):  # fresh noise times 0 shows only in the derivative
+            with replaying(drawn):
+                tape = record()
+            found.append(tape.tangents(dy))
+            if not same_floats(tape.y, y) or (len(found) == 2 and not same_floats(*found)):
+                raise not_repeatable(f"the checkpointed function {name_of(call[0])}", line)
+        return NoTangent(), *found[0]
 
     return y, recomputing_pullback
 
@@ -135,7 +164,8 @@ def _may_overlap(a: Any, b: Any) -> bool:
 def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
     """`f`, but reverse mode keeps only its arguments and result, and runs it again in the backward pass.
 
-    `f` must give the same result each time, and hand its floats back as results or by writing to arrays.
+    Its draws from the generators that it can reach are repeated. Apart from that, `f` must give the same result
+    each time, and hand its floats back as results or by writing to arrays.
     """
     if not callable(f):
         raise TypeError(f"checkpoint takes a function, not a {type(f).__name__}.")
@@ -148,7 +178,8 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
         arrays = _floats(call)
         if deferred_kind(arrays):  # its tape holds no data to free, and two runs of it can't be compared
             return f(*args, **kwargs)
-        y, written, views = checkpointed_call(call)
+        moving = (i for i, x in enumerate(arrays) if isinstance(x, Traced) and not isinstance(x, TracedArray))
+        y, written, views = checkpointed_call((*call, *moving))
         if deferred_kind(_floats(y)):  # from a global
             return f(*args, **kwargs)
         for place in written:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +12,17 @@ import numpy as np
 from ..core.errors import DifferentiationError, user_line
 from ..core.thunks import Thunk
 from ..core.values.aliases import Value
-from ..core.values.arrays import acts_differently, as_array, attributes_of, dtype_of, example_of, is_inexact
+from ..core.values.arrays import (
+    acts_differently,
+    as_array,
+    attributes_of,
+    cast,
+    dtype_of,
+    example_of,
+    is_array,
+    is_inexact,
+)
+from ..core.values.structs import struct_of
 from ..core.values.trees import Path, map_leaves, show_path
 from ..core.zeros import ZeroTangent
 from ..tracing.boundary import differentiable
@@ -21,6 +33,8 @@ def flatten(x: Value) -> tuple[Any, Callable[[Any], Any]]:
     """`(vector, unflatten)`: the floats of `x` in one float64 vector, and the function that turns a vector back.
 
     A complex array gives its real parts, then its imaginary parts. A sparse array gives its stored entries.
+    A Python int counts as a float in a field that is declared `float`, and stays as it is in any other declared field.
+    Elsewhere it could be either, so it stays, with a warning.
     A gradient flattens in its argument's order. Both functions can be differentiated.
 
     Examples:
@@ -33,13 +47,16 @@ def flatten(x: Value) -> tuple[Any, Callable[[Any], Any]]:
 
     def take_out(path: Path, leaf: Value) -> Any:
         _require_flattenable(leaf, path)
+        if is_array(leaf) and dtype_of(leaf).kind in "iu" and _is_parameter(x, path):
+            leaf = float(leaf) if type(leaf) is int else cast(leaf, float)
         if not is_inexact(leaf):
             return leaf
         free_entries = attributes_of(leaf).get("free_entries")
         entries[path], rebuilders[path] = free_entries(leaf) if free_entries else (leaf, lambda dense: dense)
         return ...
 
-    template = map_leaves(take_out, differentiable(x, "the argument of flatten"))  # later changes to x don't reach it
+    x = differentiable(x, "the argument of flatten")
+    template = map_leaves(take_out, x)  # later changes to x don't reach it
     vector, to_entries = as_vector(entries)
 
     def unflatten(vector: Any) -> Any:
@@ -50,6 +67,27 @@ def flatten(x: Value) -> tuple[Any, Callable[[Any], Any]]:
         return map_leaves(lambda path, leaf: rebuilders[path](new[path]) if path in new else leaf, template)
 
     return vector, unflatten
+
+
+def _is_parameter(x: Value, path: Path) -> bool:
+    """Whether the integer at this path was meant as a float: `500` for `500.0`."""
+    declared = None
+    for key in path:
+        if callable(x):  # what a function captures was not written down as a start
+            return False
+        struct: Any = struct_of(type(x))
+        annotations = [getattr(base, "__annotations__", {}) for base in type(x).__mro__] if struct.names else []
+        declared = next((str(found[key]) for found in annotations if key in found), declared)
+        x = struct.fields(x)[key]
+    if declared is not None and re.search(r"\b(float|u?int)", declared):
+        return not re.search(r"\bu?int", declared)
+    warnings.warn(
+        f"flatten leaves out x{show_path(path)}, since it is an integer, at {user_line()}. If it is a start value, "
+        "write it as a float. If not, keep it outside the struct, or in a field of a dataclass that is declared `int`.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+    return False
 
 
 def _require_flattenable(leaf: Value, path: Path) -> None:

@@ -25,7 +25,7 @@ def note_errors(trace: Trace) -> None:
     record.refused, record.caught = True, caught[0]
 
 
-def swallowed(error: Exception, problem: str) -> LeftNumPyError:
+def swallowed(error: BaseException, problem: str) -> LeftNumPyError:
     """The error to raise in place of one that was caught."""
     assert error.__traceback__ is not None
     line = line_of(error.__traceback__.tb_frame, error.__traceback__.tb_lineno)

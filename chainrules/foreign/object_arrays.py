@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 
 from ..core.authoring.overrides import as_constant
+from ..core.dispatch.interception import ATOMS, dispatch
 from ..core.dispatch.primitive import Primitive
 from ..core.dispatch.registration import require_no_bypass
 from ..core.dispatch.registry import registry_in_force
 from ..core.dispatch.rule import Rule
 from ..core.errors import LeftNumPyError, name_of, user_line
-from ..core.values.aliases import Value
+from ..core.values.aliases import Arguments, Function, Keywords, Value
 from ..core.values.arrays import numbers_of
-from ..tracing.leaving import checking, is_checking
+from ..core.values.trees import map_leaves, search
+from ..tracing.leaving import checking, is_checking, is_labelled, without_labels
 from ..tracing.trace import Trace
 from ..tracing.traced import Traced
 from ..tracing.traced_array import Memory, TracedArray
@@ -52,8 +54,12 @@ class Unpacked:
         """Whether any object array was made."""
         self.refused = False
         """Whether we raised an error, as for `float(x)`. If the function returns all the same, it has caught it."""
-        self.caught: Exception | None = None
-        """The first of our errors that other Python code is known to have caught."""
+        self.caught: BaseException | None = None
+        """The first error about a tracer that other Python code is known to have caught."""
+        self.constant = False
+        """Whether a function that catches errors gave a result with no derivative."""
+        self.labelled = False
+        """Whether a pandas or xarray object was taken for its numbers, although it aligns labels and skips NaN."""
         self.tied = False
         """Whether two equal values were compared since. NumPy then picks one, whereas rules share the derivative."""
         self.warned = False
@@ -96,6 +102,14 @@ def note_refusal(trace: Trace) -> None:
     record_of(trace).refused = True
 
 
+def call_without_labels(trace: Trace, f: Function, args: Arguments, kwargs: Keywords) -> Value:
+    if isinstance(f, Primitive) or not trace.differentiates or not any(map(is_labelled, search((args, kwargs), ATOMS))):
+        return NotImplemented
+    record_of(trace).labelled = True
+    args, kwargs = map_leaves(lambda path, leaf: without_labels(leaf), (args, kwargs))
+    return dispatch(f, args, kwargs)
+
+
 def note_alias(x: TracedArray, copy: Any) -> None:
     """Other code holds `copy`, where it would have held `x` itself."""
     record, root = record_of(x.owner), x.root
@@ -127,6 +141,7 @@ def unpack(x: Traced, dtype: Any, copy: bool | None) -> Any:
     value, node = x.held()
     trace = x.owner
     if node is None:
+        trace.release_constant()
         result = np.array(np.asarray(value, dtype))
     elif dtype is not None and np.dtype(dtype).kind in "iub":
         return np.asarray(as_constant(value), dtype)  # piecewise constant, like int(x)

@@ -2,7 +2,18 @@
 
 from .creation import make_like
 from .namespace import namespace_of
-from .object_arrays import note_refusal, unpack
+from .object_arrays import call_without_labels, note_refusal, unpack
 from .rechecking import after_error, after_result
+from .unseen import check_aliases, run_watched
 
-__all__ = ["after_error", "after_result", "make_like", "namespace_of", "note_refusal", "unpack"]
+__all__ = [
+    "after_error",
+    "after_result",
+    "call_without_labels",
+    "check_aliases",
+    "make_like",
+    "namespace_of",
+    "note_refusal",
+    "run_watched",
+    "unpack",
+]

@@ -26,15 +26,19 @@ from ..core.errors import (
     user_line,
 )
 from ..core.values.aliases import Function, Value
-from ..core.values.arrays import holds_objects, is_array, is_inexact, numbers_of
+from ..core.values.arrays import dtype_of, example_of, generic_vector, holds_objects, is_array, is_inexact, numbers_of
 from ..core.values.trees import Path, leaves, map_leaves
-from ..tracing.boundary import without_thunks
+from ..engine.forward import ForwardTrace
+from ..engine.reverse import ReverseTrace
+from ..tracing.boundary import enter, leave, without_thunks
 from ..tracing.inputs import private_copy
+from ..tracing.leaving import without_labels
 from ..tracing.reruns import agree, largest
 from ..tracing.running import running_traces
 from ..tracing.trace import Trace
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
+from ..tracing.traced_scalar import UnsizedError
 from .adapting.calls import adapted_function
 from .caught_errors import note_errors, swallowed
 from .mirrors import mirror_named_in
@@ -67,7 +71,7 @@ class Repeat:
             if not self.optional:
                 raise
             y = self.f(*xs)
-        _require_same(_numbers(y), self.expected, self.record)
+        _require_same(numbers_in(y), self.expected, self.record)
         return y
 
     def _require_same_failure(self, failure: Exception, xs: Sequence[Value]) -> None:
@@ -95,11 +99,10 @@ def _copies(xs: Sequence[Value], traced: bool = True) -> Any:
     return map_leaves(copy, tuple(xs))
 
 
-def _numbers(y: Value) -> list[Any]:
+def numbers_in(y: Value) -> list[Any]:
     """The leaves of a result, as plain numeric arrays."""
-    found = (
-        numbers_of(private_copy(leaf)) for _, leaf in leaves(pack_object_arrays(without_thunks(y))) if is_array(leaf)
-    )
+    y = pack_object_arrays(map_leaves(lambda path, leaf: without_labels(leaf), without_thunks(y)))
+    found = (numbers_of(private_copy(leaf)) for _, leaf in leaves(y) if is_array(leaf))
     arrays = (x.toarray() if hasattr(x, "toarray") else np.asarray(x) for x in found)
     return [np.array(x.tolist()) if holds_objects(x) else x for x in arrays]
 
@@ -112,15 +115,58 @@ def _agree(a: Any, b: Any, record: Unpacked) -> bool:
     return agree(a, b, 0, eps**0.5 * largest(b) + eps**0.75 * record.scale)
 
 
+def same_numbers(got: list[Any], expected: list[Any], record: Unpacked) -> bool:
+    return len(got) == len(expected) and all(_agree(a, b, record) for a, b in zip(got, expected))
+
+
 def _require_same(got: list[Any], expected: list[Any], record: Unpacked) -> None:
-    if len(got) != len(expected) or not all(_agree(a, b, record) for a, b in zip(got, expected)):
+    if not same_numbers(got, expected, record):
         if record.caught is not None:
             raise swallowed(record.caught, "it gave another result when it was run again on plain values")
+        if record.labelled:
+            raise _labels_matter(record, "the function gave another result when it was run again on plain values")
+        if record.constant and not (record.entries or record.refused):
+            raise LeftNumPyError(
+                f"the function that is differentiated at {record.line} gave a constant, but another result on plain "
+                f"values: one of its `except` blocks has hidden an error about a traced value.\nTake it out to see "
+                f"the error. {_OPT_OUT}"
+            )
         raise LeftNumPyError(
             f"traced values left NumPy's protocols at {record.line}, and the function gave another result when it was "
             "run again on plain values. NumPy gets some results wrong for object arrays, and code that catches our "
             f"errors, such as that of float(x), takes another path.\n{_FIX} {_OPT_OUT}"
         )
+
+
+def _labels_matter(record: Unpacked, problem: str) -> LeftNumPyError:
+    return LeftNumPyError(
+        f"a pandas or xarray object met a traced value at {record.line}, which gives an array without labels, and "
+        f"{problem}.\nConvert it with .to_numpy() first, once it is aligned and free of NaN."
+    )
+
+
+def _nudged(path: Path, x: Value) -> Value:
+    if not is_inexact(x) or hasattr(example_of(x), "tocoo"):
+        return x
+    step = (1e-2 * generic_vector(np.size(x))).astype(np.finfo(dtype_of(x)).dtype).reshape(np.shape(x))
+    return x + (x + (x == 0)) * (step if step.ndim else float(step))
+
+
+@np.errstate(all="ignore")
+def _require_same_nearby(trace: Trace, f: Function, xs: Sequence[Value], record: Unpacked) -> None:
+    """Equal values at one point say little of the slopes: a term that was dropped or misaligned may be 0 just there."""
+    xs = map_leaves(_nudged, _copies(xs, traced=False))
+    probe: Any = ReverseTrace() if isinstance(trace, ReverseTrace) else ForwardTrace()
+    node_for = (lambda path, x: probe.new_node()) if isinstance(trace, ReverseTrace) else lambda path, x: x * 1
+    try:
+        traced, _ = enter(probe, xs, node_for, private_copy)
+        got = numbers_in(probe.run(lambda: leave(probe, f(*traced)))[0])
+        expected = numbers_in(f(*xs))
+    except (*_REFUSALS, ArithmeticError, AssertionError, RuntimeError):  # the point lies outside the function's domain
+        return
+    _require_same(got, expected, record)
+    if isinstance(record.caught, DifferentiationError) and not probe.errors:
+        raise swallowed(record.caught, "remembered that, so that no later run shows what it does with plain values")
 
 
 def _doubt(trace: Trace, record: Unpacked) -> Exception | None:
@@ -143,12 +189,16 @@ def after_result(trace: Trace, f: Function, xs: Sequence[Value], y: Value) -> Re
     record: Unpacked | None = trace.unpacked
     if record is None or not record.checked:
         return None
-    for outer in running_traces() if record.refused else ():
-        outer.distrust("it catches an error that only traced values cause, so each result must be checked")
+    for outer in running_traces() if record.refused or record.labelled else ():
+        cause = "catches an error that only traced values cause" if record.refused else "computes with pandas objects"
+        outer.distrust(f"it {cause}, so each result must be checked")
     doubt = _doubt(trace, record)
     if isinstance(f, Repeat) and doubt is not None:
         raise doubt
-    if isinstance(f, Repeat) or not (record.entries or record.refused or doubt is not None):
+    if isinstance(f, Repeat) and record.labelled:
+        _require_same_nearby(trace, adapted_function(f.f), xs, record)
+    suspect = record.entries or record.refused or record.labelled or (record.constant and not trace.deferred)
+    if isinstance(f, Repeat) or not (suspect or doubt is not None):
         return None
     if trace.deferred and record.caught is not None:
         raise swallowed(record.caught, "checking its result would compute a deferred array")
@@ -158,13 +208,15 @@ def after_result(trace: Trace, f: Function, xs: Sequence[Value], y: Value) -> Re
             f"array.\n{_FIX}"
         )
     try:
-        expected = _numbers(f(*_copies(xs, traced=False)))
+        expected = numbers_in(f(*_copies(xs, traced=False)))
     except Exception as error:
         raise LeftNumPyError(
             f"traced values left NumPy's protocols at {record.line}, and the function failed when it was run again "
             f"on plain values to check the result: {error!r}\n{_FIX} {_OPT_OUT}"
         ) from error
-    _require_same(_numbers(y), expected, record)
+    _require_same(numbers_in(y), expected, record)
+    if record.caught is not None or record.labelled:
+        _require_same_nearby(trace, f, xs, record)
     if doubt is not None or (record.tied and record.entries):
         return Repeat(f, expected, record, optional=doubt is None)
     return None
@@ -191,6 +243,18 @@ def after_error(trace: Trace, f: Function, xs: Sequence[Value], error: Exception
         if ours or (record and not record.checked) or _plain_result(f, xs) is not None:
             raise _use_mirror(error, mirror) from None
         raise error
+    if record and record.labelled and not (ours or record.entries) and _plain_result(f, xs) is not None:
+        raise _labels_matter(record, f"the code that got it failed at {_called_at(error)}: {error!r}") from error
+    if (
+        not ours
+        and not (record and (record.entries or record.aliased))
+        and _refuses_a_tracer(error)
+        and _plain_result(f, xs) is not None
+    ):
+        raise LeftNumPyError(
+            f"compiled code refused a traced value at {_called_at(error)}: {error}\n"
+            "Mark a function around it with @chainrules.primitive, and give that a rule."
+        ) from error
     if record is None or not record.checked or (ours and not _arose_in_numpy(error)):
         raise error
     if not (record.entries or record.aliased or "namespaces" in str(error)):
@@ -201,6 +265,10 @@ def after_error(trace: Trace, f: Function, xs: Sequence[Value], error: Exception
     if expected is None:
         raise error
     return Repeat(f, expected, record, error)
+
+
+def _refuses_a_tracer(error: Exception) -> bool:
+    return isinstance(error, UnsizedError) or (isinstance(error, TypeError) and "Traced" in str(error))
 
 
 def _is_from_solver(error: Exception) -> bool:
@@ -241,6 +309,6 @@ def _arose_in_numpy(error: Exception) -> bool:
 def _plain_result(f: Function, xs: Sequence[Value]) -> list[Any] | None:
     """The plain result, or None if that run fails too: then the fault is the function's own."""
     try:
-        return _numbers((f.f if isinstance(f, Repeat) else f)(*_copies(xs, traced=False)))
+        return numbers_in((f.f if isinstance(f, Repeat) else f)(*_copies(xs, traced=False)))
     except _REFUSALS:
         return None

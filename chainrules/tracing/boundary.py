@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from types import ModuleType
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +12,16 @@ from ..core.errors import DifferentiationError, user_line
 from ..core.projection import force, has_custom_projections, project
 from ..core.tangent import build_tangent, part_at, tangent_from_parts, zeros_for
 from ..core.thunks import Thunk
-from ..core.values.aliases import AnyTangent, Value
+from ..core.values.aliases import AnyTangent, Function, Value
 from ..core.values.arrays import Spec, acts_differently, cast, dtype_of, example_of, is_array, is_inexact, spec_of
-from ..core.values.structs import contents_of, is_registered, state_of, struct_of
-from ..core.values.trees import Path, leaves, map_leaves, search, show_path
+from ..core.values.structs import is_registered, state_of, struct_of
+from ..core.values.trees import Path, leaves, map_leaves, show_path
 from ..core.zeros import NO_TANGENT, Symbolic
+from .callers import tracers_inside
+from .habits import KNOWN, Habits, learn
 from .hidden_floats import holds_floats, require_known, unknown_struct
 from .inputs import private_copy
+from .leaving import foreign, without_labels
 from .trace import Trace
 from .traced import Traced
 from .traced_scalar import TracedScalar
@@ -120,6 +122,25 @@ def _map_flat(visit: Callable[[Path, Any], Any], x: Value) -> Any:
     return type(x)([visit((i,), leaf) for i, leaf in enumerate(x)])
 
 
+def run_function(trace: Trace, f: Function, xs: Sequence[Value], traced: Sequence[Value]) -> tuple[Any, list[Leaf]]:
+    """`f` of the `traced` arguments, which stand for `xs`, as `leave` gives it."""
+    if habits := _habits_of(f, (f, xs), 4):
+        return foreign.target.run_watched(trace, f, xs, traced, habits)
+    result = trace.run(lambda: leave(trace, f(*traced)))
+    if trace.written:
+        foreign.target.check_aliases(trace, f, xs, traced, result[0])
+    return result
+
+
+def _habits_of(f: Any, roots: tuple[object, ...], depth: int) -> tuple[Habits, ...]:
+    origin = getattr(f, "__code__", None) or type(f)
+    habits, inner, _ = KNOWN.get(id(origin)) or learn(f, origin, roots)
+    for get in inner if depth else ():
+        if callable(part := get(f)):
+            habits += _habits_of(part, roots, depth - 1)
+    return habits
+
+
 def leave(trace: Trace, y: Value) -> tuple[Any, list[Leaf]]:
     """`y` without this trace's tracers, and the leaves that have a derivative. Its arrays are the caller's own."""
     if type(y) is TracedScalar and y.owner is trace:
@@ -128,9 +149,11 @@ def leave(trace: Trace, y: Value) -> tuple[Any, list[Leaf]]:
 
     def visit(path: Path, leaf: Value) -> Value:
         if not isinstance(leaf, Traced):
-            if type(leaf) not in ATOMS and not is_array(leaf) and _hides_tracer(leaf, trace):
-                raise unknown_struct(leaf, "the result", path)
-            return leaf
+            if type(leaf) in ATOMS or is_array(leaf) or not _hides_tracer(leaf, trace):
+                return leaf
+            hiding, leaf = leaf, pack_object_arrays(without_labels(leaf))
+            if not isinstance(leaf, Traced):
+                raise unknown_struct(hiding, "the result", path)
         value, node = leaf.held()
         if leaf.owner is not trace:
             leaf.owner.require_live()
@@ -150,8 +173,7 @@ def without_thunks(y: Value) -> Value:
 
 
 def _hides_tracer(x: Value, trace: Trace) -> bool:
-    parts = () if isinstance(x, (type, ModuleType)) else search(contents_of(x), ATOMS)
-    return any(isinstance(part, Traced) and part.owner is trace for part in parts)
+    return any(isinstance(part, Traced) and part.owner is trace for part in tracers_inside(x))
 
 
 def ordinary_leaf(x: Value, dx: AnyTangent) -> AnyTangent:

@@ -1,4 +1,4 @@
-"""Where a tracer's answer depends on who is asking. Only the call stack tells.
+"""What only the interpreter can tell: who is asking a tracer, what code does, and what an object holds.
 
 To `isinstance`, a tracer is of its value's class, so that code takes the branch of a plain run. The exception is the
 code that must tell the two apart: ours, and that of packages which would reach for an ndarray's memory.
@@ -18,15 +18,19 @@ the tracer to floats, which is an error and not a wrong number.
 from __future__ import annotations
 
 import abc
+import contextlib
 import dis
 import functools
+import gc
+import itertools
 import sys
-from types import FrameType
+from collections.abc import Iterator
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from ..core.errors import TracerError, calling_frames, user_line
+from ..core.errors import TracerError, calling_frames, is_internal, user_line
 from ..core.values.aliases import Value
 from ..core.values.arrays import TracerBase, example_of
 from .tracer import lost_derivative
@@ -135,3 +139,62 @@ def is_numpy_converting() -> bool:
 def is_dask_naming() -> bool:
     """Whether the caller runs because Dask is making up a name for a part of a graph."""
     return any(frame.f_globals.get("__name__") == "dask.tokenize" for frame in calling_frames())
+
+
+def is_our_branch() -> bool:
+    """Whether the `bool(x)` that is being answered is in chainrules' own code, such as a rule, and not the user's."""
+    frames = itertools.dropwhile(lambda frame: frame.f_code.co_name != "__bool__", calling_frames())
+    return is_internal(next(frame for frame in frames if frame.f_code.co_name != "__bool__"))
+
+
+Step = tuple[str, str]
+"""An instruction's name, and its operator or the name that it uses."""
+
+
+def steps_of(code: CodeType) -> list[Step]:
+    found = (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
+    return [(step.opname, step.argval if type(step.argval) is str else step.argrepr) for step in found]
+
+
+@contextlib.contextmanager
+def watching_errors() -> Iterator[list[BaseException]]:
+    """A list of the errors that pass through code other than ours in the block. A debugger keeps its place, though."""
+    raised: list[BaseException] = []
+
+    def on_call(frame: FrameType, event: str, argument: Any) -> Any:
+        if is_internal(frame) or str(frame.f_globals.get("__name__")).startswith("numpy."):
+            return None
+        frame.f_trace_lines = False
+        return on_event
+
+    def on_event(frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "exception":
+            raised.append(argument[1].with_traceback(argument[2]))
+        return on_event
+
+    before = sys.gettrace()
+    try:
+        sys.settrace(before or on_call)
+        yield raised
+    finally:
+        if before is None:
+            sys.settrace(None)
+
+
+def tracers_inside(x: object) -> Iterator[Any]:
+    """The tracers at any depth inside an object of any class. Modules, classes and globals are not searched."""
+    pending, seen = [x], {}
+    while pending:
+        x = pending.pop()
+        cls = type(x)
+        if cls in (float, int, str) or id(x) in seen or issubclass(cls, (type, ModuleType)):
+            continue
+        seen[id(x)] = x
+        if issubclass(cls, TracerBase):
+            yield x
+        elif isinstance(x, FunctionType):
+            pending += x.__closure__ or ()
+        elif isinstance(x, np.ndarray) and x.dtype.hasobject:
+            pending += x.ravel().tolist()
+        elif cls is not FrameType and not (isinstance(x, dict) and "__builtins__" in x):
+            pending += gc.get_referents(x)

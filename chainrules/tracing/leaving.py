@@ -14,6 +14,8 @@ from .running import running_traces
 from .threads import traces_on_the_stack
 
 if TYPE_CHECKING:
+    from .boundary import Leaf
+    from .habits import Habits
     from .trace import Trace
     from .traced import Traced
 
@@ -31,6 +33,17 @@ class Foreign(Protocol):
     def note_refusal(self, trace: Trace) -> None:
         """A conversion is about to be refused, and compiled code may swallow the error."""
 
+    def call_without_labels(self, trace: Trace, f: Function, args: Arguments, kwargs: Keywords) -> Value:
+        """A call that has no rule, on the numbers of its pandas objects; NotImplemented if it has none."""
+
+    def run_watched(
+        self, trace: Trace, f: Function, xs: Sequence[Value], traced: Sequence[Value], habits: Sequence[Habits]
+    ) -> tuple[Value, list[Leaf]]:
+        """`run_function`, for code with these habits."""
+
+    def check_aliases(self, trace: Trace, f: Function, xs: Sequence[Value], traced: Sequence[Value], y: Value) -> None:
+        """Check `y`, if `f` wrote to an argument that it also reaches under another name."""
+
     def after_result(self, trace: Trace, f: Function, xs: Sequence[Value], y: Value) -> Function | None:
         """Check `y = f(*xs)`. Returns the function to trace in place of `f`, if there is one."""
 
@@ -43,6 +56,19 @@ foreign: Hook[Foreign] = Hook("foreign code")
 checking: ContextVar[bool] = ContextVar("chainrules.check_foreign_code", default=True)
 """False inside `unchecked_object_arrays`."""
 is_checking = checking.get
+
+
+def is_labelled(x: Value) -> bool:
+    """Whether `x` is one array with labels: a Series, DataFrame or Index of pandas, or a DataArray of xarray."""
+    return hasattr(type(x), "to_numpy") and any(
+        base.__module__.startswith(("pandas", "xarray")) for base in type(x).__mro__
+    )
+
+
+def without_labels(x: Value) -> Value:
+    if not is_labelled(x):
+        return x
+    return x.data if hasattr(type(x), "dims") else x.to_numpy()
 
 
 def _note(error: DifferentiationError) -> None:

@@ -111,6 +111,9 @@ class Trace:
                 f"{user_line()}.\nReturn it (with has_aux=True, say), or store chainrules.ignore_derivatives(x)."
             )
 
+    def release_constant(self) -> None:
+        """A value with no node is about to be converted to a plain one."""
+
     def wrap(self, value: Value, node: Any) -> Value:
         """`value` as a tracer. A constant scalar needs none."""
         cls = TRACER_CLASSES.get(type(value))

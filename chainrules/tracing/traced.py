@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from ..core.dispatch.primitive import Primitive
+from ..core.errors import NoRuleError
 from ..core.values.aliases import Arguments, Function, Keywords, Value
 from ..core.values.arrays import deferred_kind, example_of, numbers_of
 from ..core.values.spelling import BINARY, COMPARISONS, UNARY, is_dispatched
@@ -47,7 +48,12 @@ class Traced(Tracer):
     def process(self, f: Function, args: Arguments, kwargs: Keywords) -> Value:
         trace = self.owner
         result = trace.call(f, args, kwargs) if type(f) is Primitive else NotImplemented
-        return trace.apply(f, args, kwargs) if result is NotImplemented else result
+        try:
+            return trace.apply(f, args, kwargs) if result is NotImplemented else result
+        except NoRuleError:
+            if (result := foreign.target.call_without_labels(trace, f, args, kwargs)) is NotImplemented:
+                raise
+            return result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Value, **kwargs: Value) -> Any:
         if method == "__call__" and not kwargs:
@@ -93,6 +99,7 @@ class Traced(Tracer):
     def __float__(self) -> float:
         value, node = self.held()
         if node is None:
+            self.owner.release_constant()
             return float(value)
         foreign.target.note_refusal(self.owner)
         return super().__float__()

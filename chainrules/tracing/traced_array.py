@@ -15,7 +15,6 @@ import numpy as np
 
 from ..core.dispatch.interception import dispatch
 from ..core.dispatch.lookup import rule_for
-from ..core.dispatch.primitive import Primitive
 from ..core.errors import TracerError, name_of, user_line
 from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
 from ..core.values.arrays import Spec, as_array, deferred_kind, example_of, numbers_of
@@ -95,8 +94,7 @@ class TracedArray(Traced):
     def process(self, f: Function, args: Arguments, kwargs: Keywords) -> Value:
         if self.view_of is not None and self.owner is not self.view_of.root.owner:
             self.refresh()
-        result = self.owner.call(f, args, kwargs) if type(f) is Primitive else NotImplemented
-        return self.owner.apply(f, args, kwargs) if result is NotImplemented else result
+        return Traced.process(self, f, args, kwargs)
 
     def refresh(self) -> bool:
         """Catch up with the writes to the root. Returns whether the root's buffer may yet change in place."""

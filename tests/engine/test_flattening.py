@@ -1,6 +1,7 @@
 """What `flatten` must not get silently wrong."""
 
 import collections
+import dataclasses
 
 import numpy as np
 import pytest
@@ -30,3 +31,21 @@ def test_a_leaf_that_would_be_dropped_or_changed_is_refused(leaf):
 def test_a_tangent_is_laid_out_in_the_order_of_its_struct():
     Point = collections.namedtuple("Point", "a b")
     np.testing.assert_array_equal(cr.flatten(cr.Tangent(Point, b=2.0, a=1.0))[0], cr.flatten(Point(1.0, 2.0))[0])
+
+
+@dataclasses.dataclass
+class Start:
+    height: float
+    rate: float
+    steps: int
+
+
+def test_an_integer_in_a_field_counts_as_declared():
+    vector, unflatten = cr.flatten(Start(500, 0.5, 3))
+    assert unflatten(vector / 8) == Start(62.5, 0.0625, 3)
+
+
+@pytest.mark.parametrize("start", [{"b": 500, "c": 0.5}, [500, 0.5], [np.array([500]), 0.5]])
+def test_any_other_integer_is_not_left_out_silently(start):
+    with pytest.warns(RuntimeWarning, match=r"leaves out x(\.b|\[0\]), .*test_flattening.py:\d+"):
+        assert cr.flatten(start)[0].tolist() == [0.5]

@@ -119,7 +119,8 @@ def test_jacobian_and_hessian_of_structs():
 
 def test_flatten_round_trips_and_matches_gradients():
     x = {"m": Model(X.astype(np.float32), 2.0), "z": 1 + 2j, "n": 3}
-    vector, unflatten = cr.flatten(x)
+    with pytest.warns(RuntimeWarning, match="leaves out x.n"):
+        vector, unflatten = cr.flatten(x)
     back = unflatten(vector)
     assert (back["m"].w.dtype, back["z"], back["n"], vector.shape) == (np.float32, 1 + 2j, 3, (6,))
 
@@ -146,9 +147,9 @@ def test_checkpoint_runs_again_with_the_variables_that_it_first_saw():
 
 
 def test_checkpoint_refuses_a_function_that_changes():
-    rng = np.random.default_rng(0)
+    factors = iter([1, 2])
     with pytest.raises(cr.DifferentiationError, match="another result"):
-        cr.grad(cr.checkpoint(lambda x: x * rng.normal()))(1.0)
+        cr.grad(cr.checkpoint(lambda x: x * next(factors)))(1.0)
 
 
 def test_is_differentiating_ends_with_the_function():

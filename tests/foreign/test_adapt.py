@@ -554,3 +554,36 @@ def test_scipys_functions_get_their_mirrors():
 def test_it_takes_a_function():
     with pytest.raises(TypeError, match="takes a function"):
         cr.adapt(X)
+
+
+ONES = np.ones(3)
+
+
+def add_into(total, x):
+    total += x
+
+
+def test_a_helpers_write_to_its_callers_array_is_not_lost():
+    def f(x):
+        total = ONES * 2
+        add_into(total, x)
+        return np.sum(total * x)
+
+    with pytest.raises(cr.TracerError, match="other code can see"):
+        cr.grad(cr.adapt(f))(ONES)
+
+
+def test_a_sole_local_takes_a_write_however_python_loads_it():
+    def in_a_branch(x):
+        if len(x):
+            total = ONES * 2
+        total += x
+        return np.sum(total * x)
+
+    def in_a_cell(x):
+        total = ONES * 2
+        total += x
+        return (lambda: np.sum(total * x))()
+
+    for f in (in_a_branch, in_a_cell):
+        np.testing.assert_allclose(cr.grad(cr.adapt(f))(ONES), 4)

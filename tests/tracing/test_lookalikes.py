@@ -144,7 +144,7 @@ def test_made_from_a_traced_array(kind, transform):
     assert None not in done[:3]
 
 
-@pytest.mark.parametrize("kind", ["matrix", "masked", "DataFrame"])
+@pytest.mark.parametrize("kind", ["matrix", "masked"])
 def test_the_error_names_the_type_and_the_way_round(kind):
     data = KINDS[kind](DATA)
     with pytest.raises(cr.NoRuleError, match=rf"A {type(data).__name__} has arithmetic of its own.*np\.asarray"):

@@ -15,6 +15,7 @@ from ...core.values.aliases import Value
 from ...core.values.arrays import TracerBase, example_of
 from ...core.values.caching import cached_by_class
 from ...core.values.spelling import BINARY
+from ...tracing.leaving import is_labelled
 from ...tracing.traced import Traced
 from ...tracing.traced_array import TracedArray
 from ...tracing.traced_scalar import TracedScalar
@@ -126,6 +127,8 @@ def binary(stem: str, left: Value, right: Value) -> Value:
                 method = special(x, name) or (getattr(x, name) if hasattr(type(x), name) else None)
                 if method is not None and (result := method(other)) is not NotImplemented:
                     return result
+    elif stem == "matmul" and isinstance(right, Traced) and is_labelled(left):  # pandas would make an object array
+        return right.__rmatmul__(left)  # type: ignore[attr-defined]
     elif type(left) is str and stem == "mod":  # formatting
         right = undifferentiated(right)
     return _OPERATORS[stem](left, right)
@@ -156,26 +159,32 @@ def pattern(cls: Any) -> Any:
     return _pattern_for(cls) if isinstance(cls, type) and issubclass(cls, NUMERIC) else cls
 
 
-def claim(x: Value) -> Any:
-    """A local variable is about to be written to. If nothing else can see its plain array, a traced one replaces it."""
-    if type(x) is np.ndarray and sys.getrefcount(x) <= _SOLE_COUNT and x.flags.writeable:
-        base = x.base
-        if x.flags.owndata or (
-            type(base) is np.ndarray and base.flags.owndata and sys.getrefcount(base) <= _SOLE_BASE_COUNT
-        ):
-            return writable(context.current_trace(), x)
+def own(x: Value) -> Value:
+    """From Python 3.14 on, a parameter may borrow the caller's reference. Assigning this to it makes it count."""
     return x
 
 
-def _counts(x: Value) -> tuple[int, int]:
-    base = x.base
-    return sys.getrefcount(x), sys.getrefcount(base)
+def claim(box: list[Value]) -> Any:
+    """A local variable is about to be written to. If nothing else can see its plain array, a traced one replaces it.
+
+    The value comes in a list, whose reference counts however Python loaded the variable.
+    """
+    if type(box[0]) is not np.ndarray:
+        return box[0]
+    count, base_count = _counts(box)
+    x = box[0]
+    sole = x.flags.owndata or (type(x.base) is np.ndarray and x.base.flags.owndata and base_count <= _SOLE_BASE_COUNT)
+    return writable(context.current_trace(), x) if sole and count <= _SOLE_COUNT and x.flags.writeable else x
+
+
+def _counts(box: list[Value]) -> tuple[int, int]:
+    return sys.getrefcount(box[0]), sys.getrefcount(box[0].base)
 
 
 def _calibrate() -> tuple[int, int]:
-    """The reference counts that `claim` sees for an array that one variable holds. They vary with Python's release."""
+    """The reference counts that `claim` sees for an array that one variable holds."""
     local = np.empty(1)[:]
-    return _counts(local)
+    return _counts([local])
 
 
 _SOLE_COUNT, _SOLE_BASE_COUNT = _calibrate()

@@ -10,6 +10,7 @@ import __future__
 import ast
 import functools
 import linecache
+import os
 import threading
 import warnings
 from collections.abc import Iterator
@@ -26,6 +27,8 @@ _STEMS = {
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _CACHE_LIMIT = 4096
 _lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 # By id, because equal code objects may come from different files. Holding the original keeps its id its own.
 _cache: dict[int, tuple[CodeType, CodeType | None]] = {}
 
@@ -120,14 +123,19 @@ class _Rewriter(ast.NodeTransformer):
         return _hook("binary", node, _STEMS[type(node.op)], node.left, node.right)
 
     def _claims(self, node: ast.stmt, targets: list[Any]) -> list[ast.stmt]:
-        """`a = claim(a)` for each local variable whose array the statement writes to."""
+        """`a = own(a); a = claim([a])` for each local variable whose array the statement writes to."""
         names = []
         for target in targets:
             while isinstance(target, ast.Subscript):
                 target = target.value
             if isinstance(target, ast.Name) and target.id in self.locals:
                 names.append(target.id)
-        return [_assign(node, name, _hook("claim", node, ast.Name(name, ast.Load()))) for name in names]
+        statements = []
+        for name in names:
+            statements.append(_assign(node, name, _hook("own", node, ast.Name(name, ast.Load()))))
+            box = ast.List([ast.Name(name, ast.Load())], ast.Load())
+            statements.append(_assign(node, name, _hook("claim", node, box)))
+        return statements
 
     def visit_Assign(self, node: ast.Assign) -> Any:
         targets = [x for target in node.targets for x in getattr(target, "elts", [target])]

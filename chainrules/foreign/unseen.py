@@ -1,0 +1,158 @@
+"""Running a function whose code may treat tracers differently without their knowledge, as `tracing.habits` finds.
+
+Each argument is traced as a copy, so that each has a derivative of its own. If one is also reached under another
+name, `a is b` or a write can tell. Neither Python's own errors about a tracer nor `type(x)` call any method of it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.errors import DifferentiationError, TracerError, user_line
+from ..core.values.aliases import Function, Value
+from ..core.values.arrays import is_inexact
+from ..core.values.structs import Fields, Struct
+from ..core.values.trees import Path, fold, leaves
+from ..tracing.boundary import Leaf, leave
+from ..tracing.callers import watching_errors
+from ..tracing.constants import COPY_LIMIT
+from ..tracing.habits import Habits
+from ..tracing.leaving import is_checking
+from ..tracing.reach import Reach
+from ..tracing.trace import Trace
+from ..tracing.traced_array import TracedArray
+from .adapting.calls import adapted_function
+from .object_arrays import Unpacked, record_of
+from .rechecking import numbers_in, same_numbers
+
+_AS_FOR_PLAIN_VALUES = re.compile("iterable|callable|subscriptable|unhashable|integer|unsupported operand|mapping")
+
+
+class Contents:
+    """What the plain arrays and the changeable structs in `xs` hold now."""
+
+    def __init__(self, xs: Sequence[Value], largest: float = np.inf) -> None:
+        self.arrays: list[tuple[Any, Any]] = []
+        self.structs: list[tuple[Any, Struct, Fields]] = []
+
+        def visit(path: Path, x: Value) -> bool:
+            if type(x) is np.ndarray and x.dtype.kind in "fc":
+                self.arrays.append((x, x.copy("K") if x.nbytes <= largest else None))
+            return is_inexact(x)
+
+        def join(path: Path, x: Value, struct: Struct, fields: Fields, floats: Fields) -> bool:
+            if any(floats.values()) and not isinstance(x, tuple) and not callable(x):  # the others aren't copied
+                self.structs.append((x, struct, dict(fields)))
+            return any(floats.values())
+
+        for x in xs:
+            fold(x, visit, join, lambda path, x, ancestors: False)
+
+    def changed_structs(self) -> Iterator[tuple[Any, Fields]]:
+        for x, struct, old in self.structs:
+            new = struct.fields(x)
+            if len(new) != len(old) or not all(map(operator.is_, new.values(), old.values())):
+                yield x, old
+
+    def changed_arrays(self) -> Iterator[tuple[Any, Any]]:
+        return ((x, old) for x, old in self.arrays if old is not None and x.tobytes() != old.tobytes())
+
+    def changed(self) -> bool:
+        return any(self.changed_structs()) or any(self.changed_arrays())
+
+    def restore(self) -> None:
+        for x, old in self.changed_arrays():
+            x[...] = old
+        for x, old in self.changed_structs():
+            if isinstance(x, (list, dict)):
+                x.clear()
+                x.update(old) if isinstance(x, dict) else x.extend(old.values())
+            else:
+                for name, value in old.items():
+                    object.__setattr__(x, name, value)
+
+    def is_shared(self, f: Function) -> bool:
+        """Whether any of it is there twice, or `f` can also reach it."""
+        own, reached = [x for x, _ in self.arrays], Reach((f,)).objects
+        structs = {id(x) for x, _, _ in self.structs}
+        if len(structs) < len(self.structs) or not structs.isdisjoint(reached):
+            return True
+        by_memory: dict[int, list[Any]] = {}
+        for x in reached.values():
+            if type(x) is np.ndarray:
+                by_memory.setdefault(id(x if x.base is None else x.base), []).append(x)
+        for x in own:
+            related = by_memory.setdefault(id(x if x.base is None else x.base), [])
+            if any(np.may_share_memory(x, other) for other in related):
+                return True
+            related.append(x)
+        return False
+
+
+def run_watched(
+    trace: Trace, f: Function, xs: Sequence[Value], traced: Sequence[Value], habits: Sequence[Habits]
+) -> tuple[Value, list[Leaf]]:
+    run = adapted_function(f) if any(h.tests_type for h in habits) else f
+    if not is_checking():
+        return trace.run(lambda: leave(trace, run(*traced)))
+    writes = any(h.writes for h in habits)
+    plain, given = Contents(xs if writes else (), COPY_LIMIT), Contents(traced if writes else (), 0)
+    unproven = [h for h in habits if h.catches and not h.ran_cleanly]
+    with contextlib.ExitStack() as stack:
+        raised = stack.enter_context(watching_errors()) if unproven else []
+        y, outputs = trace.run(lambda: leave(trace, run(*traced)))
+    caught = [error for error in raised if _is_about_a_tracer(error)]
+    for h in unproven:
+        h.ran_cleanly = not caught
+    if caught:
+        record_of(trace).refused, trace.unpacked.caught = True, caught[0]
+    elif any(h.catches for h in habits) and all(leaf.path[:1] == (1,) and type(y) is tuple for leaf in outputs):
+        record_of(trace).constant = True  # as after `except Exception: return 1e10`
+    if plain.changed():
+        _require_plain_result(f, xs, y, plain)
+    else:
+        check_aliases(trace, f, xs, traced, y, given.changed() or any(h.compares_identity for h in habits))
+    return y, outputs
+
+
+def _is_about_a_tracer(error: BaseException) -> bool:
+    if isinstance(error, (DifferentiationError, AttributeError)):  # a tracer lacks only what its value lacks
+        return False
+    return "Traced" in str(error) and not _AS_FOR_PLAIN_VALUES.search(str(error))
+
+
+def check_aliases(
+    trace: Trace, f: Function, xs: Sequence[Value], traced: Sequence[Value], y: Value, can_tell: bool = False
+) -> None:
+    """If the function could tell that an argument and its other name had become two objects, check its result."""
+    written = trace.written and any(
+        isinstance(x, TracedArray) and x.memory and x.memory.writes for _, x in leaves(tuple(traced))
+    )
+    if (can_tell or written) and is_checking() and not trace.deferred and Contents(xs, 0).is_shared(f):
+        _require_plain_result(f, xs, y, Contents(()))
+
+
+def _require_plain_result(f: Function, xs: Sequence[Value], y: Value, start: Contents) -> None:
+    """Only the caller's own objects have all their names, so `f` runs on those, and they are put back afterwards."""
+    got, end = numbers_in(y), Contents(xs)
+    try:
+        start.restore()
+        expected = numbers_in(f(*xs))
+    except ValueError:
+        if all(x.flags.writeable for x, _ in end.arrays):
+            raise
+        return  # no plain run can write to a read-only argument
+    finally:
+        end.restore()
+    if not same_numbers(got, expected, Unpacked()):
+        raise TracerError(
+            f"an argument that is differentiated is also reached under another name, at {user_line()}. It is traced as "
+            "a separate copy, and a write or an `is` test makes the result differ from that of a plain run.\n"
+            "Pass a copy if the two are meant to be independent. If not, pass it once, and use it twice inside."
+        )

@@ -1,0 +1,50 @@
+"""`checkpoint` of functions that draw or store."""
+
+import random
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import chainrules as cr
+
+X = np.array([1.0, 2.0, 3.0])
+
+
+@pytest.mark.parametrize("at", [0.0, 2.0])
+@pytest.mark.parametrize("source", ["own", "global", "stdlib"])
+def test_draws_are_repeated(source, at):
+    def run(wrap):
+        rng, other = np.random.default_rng(0), random.Random(0)
+        draw = {"own": rng.normal, "global": np.random.normal, "stdlib": other.random}[source]
+        np.random.seed(0)
+        noisy = wrap(lambda s: s * draw())
+        return cr.grad(lambda s: noisy(s) + 3 * noisy(s))(at), draw()
+
+    assert run(cr.checkpoint) == run(lambda f: f)
+
+
+def test_a_generator_that_it_makes_itself():
+    seeded = cr.checkpoint(lambda s: s * np.random.default_rng(0).normal())
+    assert cr.grad(seeded)(0.0) == np.random.default_rng(0).normal()
+    with pytest.raises(cr.DifferentiationError, match="another result"):
+        cr.grad(cr.checkpoint(lambda s: s * np.random.default_rng().normal()))(0.0)
+
+
+@pytest.mark.parametrize("use", [lambda v: v, float])
+@pytest.mark.parametrize("x", [X, 2.0])
+def test_a_stored_scalar_is_not_taken_for_a_constant(x, use):
+    class Net:
+        @cr.checkpoint
+        def layer(self, x):
+            self.penalty = np.sum(x**2)
+            return 2 * x
+
+    net = Net()
+    assert_allclose(cr.grad(lambda x: np.sum(net.layer(x)))(x), 2)
+    with pytest.raises(cr.TracerError, match=r"checkpointed function stored .*test_checkpoint_state.py:\d+"):
+        cr.grad(lambda x: np.sum(net.layer(x)) + use(net.penalty))(x)
+
+
+def test_plain_numbers_stay_plain():
+    assert cr.grad(lambda x: cr.checkpoint(lambda x, key: x * {0.5: 3}[key])(x, 0.5))(1.0) == 3
