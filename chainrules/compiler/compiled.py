@@ -106,9 +106,8 @@ class Compiled(Generic[P, R]):
         """That of the last replay, and the version of the rules that it is for."""
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        # With no context variable set, there is no trace, scope, `debug()` or `np.errstate` to look for.
         quick, rules = self._shortcut
-        if quick and not kwargs and not copy_context() and rules == version():
+        if quick and not kwargs and (not copy_context() or _is_ordinary_context()) and rules == version():
             try:
                 if (y := quick(args)) is not FAILED:
                     self._calls += 1
@@ -252,6 +251,13 @@ def _values_change(guard: str | None) -> str:
     return (
         f"it needs the actual values of its arguments{where}, and they keep changing. Use np.where for branches and "
         "masks, NumPy's functions for math's, and np.stack for np.array([a, b])"
+    )
+
+
+def _is_ordinary_context() -> bool:
+    """Whether no trace, scope, `debug()` or strict `np.errstate` is in force. Each sets a context variable."""
+    return (
+        not (running_traces() or is_debugging() or floating_point.errors_are_raised()) and registry_in_force() is GLOBAL
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.errors import user_line
+from ..core.values.aliases import Array, NDArray, Value
 from ..core.values.arrays import PYTHON_DTYPES
 from ..core.values.trees import leaves
 from ..tracing.traced_array import unrepeated
@@ -50,7 +51,7 @@ class Node:
 
     __slots__ = ("dtype", "f", "kind", "op", "operands", "option", "shape")
 
-    def __init__(self, op: str, f: Any, operands: tuple[Node, ...], option: Any, like: Any) -> None:
+    def __init__(self, op: str, f: Any, operands: tuple[Node, ...], option: Any, like: Array) -> None:
         self.op, self.f, self.operands, self.option = op, f, operands, option
         self.kind = kind = type(like)
         self.dtype: Any
@@ -60,7 +61,7 @@ class Node:
         else:
             self.shape, self.dtype = like.shape, like.dtype
 
-    def describes(self, value: Any) -> bool:
+    def describes(self, value: Array) -> bool:
         if type(value) is not self.kind:
             return False
         return self.kind is not np.ndarray or (value.shape == self.shape and value.dtype == self.dtype)
@@ -114,11 +115,11 @@ def _closed(loop: Loop, body: list[Node]) -> list[Node]:
     return [Node(LOOP, None, (), loop, None), *body, Node(END, None, (*handed_on, *outer), loop, None)]
 
 
-def nodes_in(result: Any) -> list[Node]:
+def nodes_in(result: Value) -> list[Node]:
     return [leaf for _, leaf in leaves(result) if type(leaf) is Node]
 
 
-def same_bits(a: Any, b: Any) -> bool:
+def same_bits(a: Array, b: Array) -> bool:
     """Whether two numbers or arrays are equal, where NaN equals NaN and 0.0 differs from -0.0."""
     a, b = np.asarray(a), np.asarray(b)
     if a.shape != b.shape or a.dtype != b.dtype:
@@ -128,7 +129,7 @@ def same_bits(a: Any, b: Any) -> bool:
     return bool((a.view(f"u{a.itemsize}") == b.view(f"u{a.itemsize}")).all())
 
 
-def compact(x: Any) -> Any:
+def compact(x: Array) -> Array:
     """The smallest part of an array that broadcasts to all of it, as far as a quick look can tell."""
     if type(x) is not np.ndarray or x.size <= 1:
         return x
@@ -148,15 +149,15 @@ class Graph:
         """What to do about an overflow."""
         self.programs: list[object] = []
         """Those that ran its loops while it was recorded. While they live, its own can share their machine code."""
-        self._known: dict[Any, Node] = {}
+        self._known: dict[object, Node] = {}
         self._discarded: set[Node] = set()
-        self._originals: list[tuple[Node, Any]] = []
+        self._originals: list[tuple[Node, Array]] = []
 
-    def input(self, like: Any) -> Node:
+    def input(self, like: Array) -> Node:
         self.inputs.append(Node(INPUT, None, (), None, like))
         return self.inputs[-1]
 
-    def add(self, op: str, f: Any, operands: tuple[Node, ...], option: Any, like: Any, key: Any = None) -> Node:
+    def add(self, op: str, f: Any, operands: tuple[Node, ...], option: Any, like: Array, key: object = None) -> Node:
         """A node for `f(*operands)`. With a `key` that identifies `f`, an equal earlier node is reused."""
         if key is not None:
             key = op, key, operands
@@ -175,10 +176,10 @@ class Graph:
             raise self.overflow
         return node
 
-    def constant(self, value: Any) -> Node:
+    def constant(self, value: Array) -> Node:
         """A node for the present contents of a number or an array."""
         kind = type(value)
-        key: Any
+        key: object
         if kind is not np.ndarray:  # `==` is wrong for NaN and for the sign of a zero, in either part
             key = kind, value if value and value == value and not value.imag else repr(value)
         elif value.nbytes <= _SMALL_BYTES:
@@ -193,7 +194,7 @@ class Graph:
                 self._originals.append((node, value))
         return node
 
-    def share_constants(self, watched: Iterable[np.ndarray[Any, Any]]) -> None:
+    def share_constants(self, watched: Iterable[NDArray]) -> None:
         """Use the user's own arrays as constants, not copies, where those are checked before each replay anyway."""
         ours = {id(array) for array in watched}
         for node, original in self._originals:
@@ -216,7 +217,7 @@ class Graph:
         self._known.clear()
 
 
-def _private_constant(value: Any) -> Any:
+def _private_constant(value: Array) -> Array:
     """A copy that stores a repeated number only once."""
     if type(value) is not np.ndarray:
         return value

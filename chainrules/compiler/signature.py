@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 from types import FunctionType
-from typing import Any
 
 import numpy as np
 
@@ -32,7 +31,7 @@ class ByIdentity:
 
     __slots__ = ("target",)
 
-    def __init__(self, target: Any) -> None:
+    def __init__(self, target: object) -> None:
         self.target = target
 
     def __hash__(self) -> int:
@@ -84,7 +83,7 @@ def parts_of(cls: type) -> Struct | None:
     return None if cls is FunctionType else struct_of(cls)
 
 
-def _static(x: Any) -> Any:
+def _static(x: Value) -> object:
     """What stands in the key for a value that is not an input."""
     cls = type(x)
     if cls in _FLOATS or cls is slice:
@@ -96,27 +95,27 @@ def _static(x: Any) -> Any:
     return ByIdentity(x)
 
 
-def roots_in(key: Any) -> list[Any]:
+def roots_in(key: Value) -> list[object]:
     """The objects and classes in a key. The key doesn't describe their state, so it must be watched."""
     if type(key) is tuple:
         return [root for part in key for root in roots_in(part)]
     return [key.target if type(key) is ByIdentity else key]
 
 
-def is_input(x: Any) -> bool:
+def is_input(x: Value) -> bool:
     return type(x) is ndarray or type(x) in _FLOATS
 
 
 def rebuilt(
-    visit: Callable[[Value], Value], x: Value, copies: dict[int, tuple[Value, Value]] | None, kept: Collection[int] = ()
+    visit: Callable[[Value], Value], x: Value, copies: dict[int, tuple[Value, Value]], kept: Collection[int] = ()
 ) -> Value:
     """`x` with `visit(leaf)` for each leaf, in the order of `describe`. Unlike `map_leaves`, it copies every struct.
 
-    `copies`, if given, holds each array and mutable struct with its replacement, so that one object stays one object.
+    `copies` holds each array and mutable struct with its replacement, so that one object stays one object.
     The structs whose ids are `kept` are visited, but stay as they are.
     """
     cls = type(x)
-    if copies and id(x) in copies:
+    if id(x) in copies:
         return copies[id(x)][1]
     struct = parts_of(cls)
     if struct is None:
@@ -124,7 +123,7 @@ def rebuilt(
     else:
         parts = {key: rebuilt(visit, part, copies, kept) for key, part in struct.fields(x).items()}
         new = x if id(x) in kept else struct.replace(x, parts)
-    if copies is not None and (cls is ndarray or (struct and cls is not tuple)):
+    if cls is ndarray or (struct and cls is not tuple):
         copies[id(x)] = x, new
     return new
 
@@ -135,7 +134,7 @@ def sameness(objects: list[object], outside: Collection[int]) -> list[int]:
     return [-id(x) if id(x) in outside else first.setdefault(id(x), i) for i, x in enumerate(objects)]
 
 
-def identities(x: Any, closures: bool = False, ignored: frozenset[int] = frozenset()) -> list[Any]:
+def identities(x: Value, closures: bool = False, ignored: frozenset[int] = frozenset()) -> list[object]:
     """The keys and objects in a struct, to tell later whether it was changed. It skips the parts with `ignored` ids."""
     struct = None if id(x) in ignored or (type(x) is FunctionType and not closures) else struct_of(type(x))
     if struct is None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType, ModuleType
 
 import numpy as np
@@ -17,8 +17,8 @@ from ...core.dispatch.registry import in_force, registry_in_force
 from ...core.errors import user_line
 from ...core.values.aliases import Array, Function, Value
 from ...core.values.arrays import dtype_of, example_of, is_array, shape_of
-from ...core.values.structs import struct_of
-from ...core.values.trees import leaves
+from ...core.values.structs import Fields, Struct, struct_of
+from ...core.values.trees import Path, fold, leaves
 from ...core.values.variables import assigned_variables
 from ...tracing.inputs import private_copy
 from ...tracing.traced import Traced
@@ -27,7 +27,7 @@ from ..errors import Unrecordable
 from ..recording.looping import Arrays
 from ..recording.opaque import is_numeric
 from ..recording.recorder import Recorder, count_writes, the_recorder
-from ..signature import identities, rebuilt
+from ..signature import identities
 from ..watching.libraries import hides_state, is_immutable, is_library
 from ..watching.randomness import Randomness
 from ..watching.watch import Watch
@@ -37,19 +37,21 @@ _CHANGES_STATE = "changes state outside itself, or draws random numbers. Keep st
 
 
 def arrays_in(x: Value) -> Arrays:
-    found: Arrays = []
-    rebuilt(lambda leaf: found.append(leaf) if is_array(leaf) else None, x, None)
-    return found
+    return [leaf for _, leaf in leaves(x) if is_array(leaf)]
 
 
-def with_arrays(like: Value, arrays: Arrays) -> Value:
+def with_arrays(like: Value, arrays: Iterable[Array]) -> Value:
     """A new struct like this one, with these for its arrays."""
-    rest: Iterator[Array] = iter(arrays)
-    return rebuilt(lambda leaf: next(rest) if is_array(leaf) else leaf, like, None)
+    rest = iter(arrays)
+    return fold(like, lambda path, leaf: next(rest) if is_array(leaf) else leaf, _anew, lambda path, x, ancestors: x)
 
 
 def copied(x: Value) -> Value:
-    return rebuilt(private_copy, x, None)
+    return fold(x, lambda path, leaf: private_copy(leaf), _anew, lambda path, x, ancestors: x)
+
+
+def _anew(path: Path, x: Value, struct: Struct, fields: Fields, parts: Fields) -> Value:
+    return x if callable(x) and not fields else struct.replace(x, parts)
 
 
 def take_step(f: Function, carry: Value, x: Value) -> tuple[Value, Value]:
@@ -174,7 +176,7 @@ class Body:
             recorder.abandon("a global or an object that the step of a scan reads is changed before its derivative")
         f, draws, writes = self._with(given[len(x) :]), Randomness(self.watch.generators), _writes(given)
         contents = identities(f, True, recorder.tallies)
-        with recorder.standing_for_all_steps(), in_force(self.rules):
+        with _standing_for_all_steps(recorder), in_force(self.rules):
             result = take_step(f, with_arrays(self.carry, carry), with_arrays(self.xs, given[: len(x)]))
         changed = _writes(given) != writes or identities(f, True, recorder.tallies) != contents
         if changed or draws.flaw() or not self.watch.holds():
@@ -182,6 +184,20 @@ class Body:
         if _forms(_types(result)) != _forms(self.types):
             recorder.abandon("the steps of a scan differ in the form of their results")
         return arrays_in(result[0]), arrays_in(result[1])
+
+
+@contextlib.contextmanager
+def _standing_for_all_steps(recorder: Recorder) -> Iterator[None]:
+    """For the step of a loop, where a flaw spoils this run's result too."""
+    before = recorder.flaw, recorder.randomness.impure_call
+    recorder.flaw = recorder.randomness.impure_call = None
+    try:
+        yield
+        if flaw := recorder.flaw or recorder.randomness.impure_call:
+            recorder.failure = Unrecordable(flaw)
+            raise recorder.failure
+    finally:
+        recorder.flaw, recorder.randomness.impure_call = before
 
 
 def _forms(types: list[Value]) -> list[object]:

@@ -72,7 +72,7 @@ def routines_for(uses: Mapping[Code, int]) -> list[Routine]:
         while _unused:
             for part in _unused.pop():  # the engine must be closed before its context
                 part.close()
-        found: dict[Any, Any] = {key: _routines.get(key) for key in keys}
+        found: dict[tuple[Code, bool], Any] = {key: _routines.get(key) for key in keys}
         for hot in (False, True):
             if missing := [key for key in keys if found[key] is None and key[1] == hot]:
                 module = Module(module_text([code for code, _ in missing]), hot)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
 from ...core.dispatch.interception import traced_in
 from ...core.dispatch.primitive import Primitive
 from ...core.errors import name_of
-from ...core.values.aliases import Arguments, Function, Keywords
+from ...core.values.aliases import Arguments, Array, Function, Keywords, Value
 from ...core.values.parameters import parameters_of
-from ...core.values.trees import leaves, map_leaves
+from ...core.values.trees import Path, leaves, map_leaves
 from ...tracing.constants import COPY_LIMIT
 from ...tracing.inputs import private_copy
 from ...tracing.traced_array import TracedArray, View
@@ -29,13 +29,13 @@ if TYPE_CHECKING:
     from .recorder import Recorder
 
 # The results of these follow from the shapes, dtypes and layouts of the arguments.
-_SHAPE_QUERIES: set[Any] = {np.shape, np.ndim, np.size, np.result_type, np.common_type, np.can_cast, np.einsum_path}
+_SHAPE_QUERIES: set[object] = {np.shape, np.ndim, np.size, np.result_type, np.common_type, np.can_cast, np.einsum_path}
 _SHAPE_QUERIES |= {np.iscomplexobj, np.isrealobj, np.diag_indices_from, np.tril_indices_from, np.triu_indices_from}
 _SHAPE_QUERIES |= {"reading_order"}
 _NEW_ARRAYS = {np.zeros_like, np.ones_like, np.empty_like}
 
 
-def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywords, rule: bool = False) -> Any:
+def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywords, rule: bool = False) -> Value:
     """Run a call and record it. With `rule`, `f` is a part of a user's rule, and may overwrite its traced arrays."""
     template, graph = Template(args, kwargs, recorder.tallies), recorder.graph
     operands, template.operands = template.operands, []
@@ -105,7 +105,7 @@ def _watch_surroundings(recorder: Recorder, f: Function, template: Template, use
         recorder.require_constant(function, id(function.__code__))
 
 
-def _passing(operand: Any, given: Any, rule: bool) -> Passing:
+def _passing(operand: Array, given: Array, rule: bool) -> Passing:
     """Large constants are neither copied nor checked: that could cost more than the call."""
     copied = type(given) is np.ndarray and (isinstance(operand, TracedArray) or given.nbytes <= COPY_LIMIT)
     return Passing(getattr(given, "strides", None), always_copy=copied, checked=copied and not rule)
@@ -121,14 +121,14 @@ def _may_overwrite(f: Function, args: Arguments, kwargs: Keywords) -> bool:
     return bool(given.get("overwrite_input") or (f is np.nan_to_num and not given.get("copy", True)))
 
 
-def _as_constant(recorder: Recorder, y: Any) -> Any:
+def _as_constant(recorder: Recorder, y: Value) -> Value:
     """A constant result stays traced, so that it can be indexed by a traced index, or written to."""
     if is_numeric(y):
         return recorder.wrap(y, None)
     return map_leaves(lambda path, x: recorder.wrap(x, None) if type(x) is np.ndarray and is_numeric(x) else x, y)
 
 
-def _expected_result(recorder: Recorder, f: Function, y: Any, rule: bool) -> tuple[list[Any], list[Any]]:
+def _expected_result(recorder: Recorder, f: Function, y: Value, rule: bool) -> tuple[list[object], list[Value]]:
     """The `form` and `expected` of a `Call`."""
     form, found = take_apart(y)
     for leaf in found:
@@ -140,21 +140,23 @@ def _expected_result(recorder: Recorder, f: Function, y: Any, rule: bool) -> tup
     return form, [Node(PART, None, (), None, leaf) if is_numeric(leaf) else leaf for leaf in found]
 
 
-def _opaque(recorder: Recorder, call: Call, operands: tuple[Node, ...], y: Any) -> Any:
+def _opaque(recorder: Recorder, call: Call, operands: tuple[Node, ...], y: Value) -> Value:
     add = recorder.graph.add
     own = private_copy if call.passing else lambda x: x  # the user's code may reuse the array that it returned
     if is_numeric(y):
         return recorder.wrap(own(y), add(CALL, call.run, operands, bool(call.passing), y))
     whole, places = add(CALL, call.run, operands, bool(call.passing), []), iter(range(len(call.expected)))
 
-    def part(path: Any, leaf: Any) -> Any:
+    def part(path: Path, leaf: Value) -> Value:
         pick = operator.itemgetter(next(places))
         return recorder.wrap(own(leaf), add(PART, pick, (whole,), None, leaf)) if is_numeric(leaf) else leaf
 
     return map_leaves(part, y)
 
 
-def _note_views(recorder: Recorder, result: Any, f: Function, args: Arguments, kwargs: Keywords, operands: Any) -> None:
+def _note_views(
+    recorder: Recorder, result: Value, f: Function, args: Arguments, kwargs: Keywords, operands: list[Array]
+) -> None:
     """A result that shares memory with an operand must see later writes. If it can't, a write ends the recording."""
     for _, view in leaves(result):
         for x in operands if isinstance(view, TracedArray) else ():

@@ -6,7 +6,7 @@ If that code branches on a value or leaves NumPy, the attempt is discarded, and 
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ...core.authoring.scalar import ScalarRule
 from ...core.dispatch.interception import traced_in
@@ -15,7 +15,7 @@ from ...core.dispatch.primitive import Primitive
 from ...core.dispatch.rule import REVERSE
 from ...core.projection import force
 from ...core.thunks import InplaceableThunk, Thunk
-from ...core.values.aliases import Arguments, Function
+from ...core.values.aliases import Arguments, Function, Value
 from ...core.values.trees import map_leaves
 from ...tracing.inputs import private_copy
 from ..errors import FAILED
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _TYPE_TESTS = {"isinstance", "type", "hasattr", "getattr"}
 
 
-def inline(recorder: Recorder, f: Primitive[..., Any], args: Arguments) -> Any:
+def inline(recorder: Recorder, f: Primitive[..., Value], args: Arguments) -> Value:
     """Try to record the body of a shipped primitive, if it is elementwise and doesn't test its arguments' types."""
     match, code = find(REVERSE, f, args, {}), getattr(f.body, "__code__", None)
     if not (match and type(match.rule) is ScalarRule and code and _TYPE_TESTS.isdisjoint(code.co_names)):
@@ -36,7 +36,7 @@ def inline(recorder: Recorder, f: Primitive[..., Any], args: Arguments) -> Any:
     return recorder.attempt(f.body, *map(private_copy, args))
 
 
-def run_rule(recorder: Recorder, f: Function, /, *args: Any, **kwargs: Any) -> Any:
+def run_rule(recorder: Recorder, f: Function, /, *args: Value, **kwargs: Value) -> Value:
     """Run a user's rule, pullback or thunk. If it stays a call, the values that it has captured are operands too."""
     traced = traced_in((f, *args, *kwargs.values()))
     if not traced or not all(isinstance(x, Recorded) and x.owner is recorder for x in traced):
@@ -57,5 +57,5 @@ def _deferred(recorder: Recorder, t: Thunk) -> Thunk:
     return t if t._fn is None else Thunk(functools.partial(run_rule, recorder, t._fn))
 
 
-def _forced(f: Function, /, *args: Any, **kwargs: Any) -> Any:
+def _forced(f: Function, /, *args: Value, **kwargs: Value) -> Value:
     return map_leaves(lambda path, t: force(t), f(*args, **kwargs))

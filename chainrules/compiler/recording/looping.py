@@ -14,7 +14,8 @@ from .. import backends
 from ..errors import Mismatch, Unrecordable
 from ..graph import CALL, CARRY, CONSTANT, END, FINAL, LOOP, LOOPING, SLICE, STACK, Graph, Loop, Node, needed_nodes
 from ..replay import numpy_calls
-from .recorder import Mended, Recorder, the_recorder
+from .mending import Mended
+from .recorder import Recorder, the_recorder
 from .values import Recorded
 
 Arrays = list[Array]
@@ -129,11 +130,15 @@ def record_loop(scan: Scan, carry: Arrays, xs: Arrays, constants: Arrays) -> tup
     first, rows = ([_held(recorder, x) for x in group] for group in (carry, xs))
     constants = [x if isinstance(x, Recorded) else recorder.lift(x) for x in constants]
     start = example = [value for value, _ in first]
-    t, tried, mended, guard = 0, [], Mended(), recorder.last_guard
+    t, tried, mended, guard = 0, list[int](), Mended(), recorder.last_guard
     while t not in tried and len(tried) < _DRAFTS:
         tried.append(t)
-        with recorder.remembering(mended):
+        mended.count = 0
+        recorder.loop_steps.append(mended)
+        try:
             draft = _Draft(scan, first, rows, constants, t, example)
+        finally:
+            recorder.loop_steps.pop()
         if (values := draft.run(length)) is not None:
             wrapped = list(map(recorder.wrap, values, [*draft.finals, *draft.stacks]))
             return wrapped[: len(first)], wrapped[len(first) :]

@@ -2,37 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ...core.dispatch.interception import ATOMS
-from ...core.values.aliases import Arguments, Function, Keywords
+from ...core.values.aliases import Arguments, Array, Function, Keywords, NDArray, Value
 from ...core.values.arrays import PYTHON_DTYPES
-from ...core.values.structs import struct_of
-from ...core.values.trees import map_leaves
+from ...core.values.structs import Fields, Struct, struct_of
+from ...core.values.trees import Path, fold
 from ...core.values.variables import assigned_variables
 from ...core.zeros import Symbolic
+from ...tracing.templates import Slot, insert
 from ..errors import Mismatch
 from ..graph import Node, same_bits
 from .values import Recorded
 
 
-def is_numeric(x: Any) -> bool:
+def is_numeric(x: Value) -> bool:
     """Whether this is a plain number or array, of the sort that a node can stand for."""
     cls = type(x)
     return cls in PYTHON_DTYPES or ((cls is np.ndarray or issubclass(cls, np.generic)) and x.dtype.kind in "fciub")
-
-
-class Slot:
-    """The place of an operand among the arguments of a call."""
-
-    __slots__ = ("number",)
-
-    def __init__(self, number: int) -> None:
-        self.number = number
 
 
 class Template:
@@ -42,17 +34,17 @@ class Template:
     """
 
     def __init__(self, args: Arguments, kwargs: Keywords, shared: frozenset[int] = frozenset()) -> None:
-        self.operands: list[Any] = []
-        self.others: list[Any] = []
+        self.operands: list[Array] = []
+        self.others: list[object] = []
         """The leaves that could be neither copied nor replaced."""
         self.functions: list[FunctionType] = []
         self._shared = shared
         self.args = tuple([self._outline(x, ()) for x in args])
         self.kwargs = {name: self._outline(x, ()) for name, x in kwargs.items()}
-        self._places = [(i, x.number) for i, x in enumerate(self.args) if type(x) is Slot]
+        self._places = [(i, int(x)) for i, x in enumerate(self.args) if type(x) is Slot]
         self._flat = len(self._places) == len(self.operands)
 
-    def _outline(self, x: Any, ancestors: tuple[int, ...]) -> Any:
+    def _outline(self, x: Value, ancestors: tuple[int, ...]) -> Value:
         cls = type(x)
         if cls in ATOMS or id(x) in ancestors or id(x) in self._shared:
             return x
@@ -71,36 +63,29 @@ class Template:
             self.functions.append(copy)
         return copy
 
-    def filled(self, values: Sequence[Any]) -> tuple[Sequence[Any], Keywords]:
+    def filled(self, values: Sequence[Array]) -> tuple[Sequence[Value], Keywords]:
         """The arguments, with these values for the operands."""
         if self._flat:
             args = list(self.args)
             for place, number in self._places:
                 args[place] = values[number]
             return args, self.kwargs
-        return map_leaves(lambda path, x: values[x.number] if type(x) is Slot else x, (self.args, self.kwargs))
+        return insert((self.args, self.kwargs), values)
 
-    def call(self, f: Function, values: Sequence[Any]) -> Any:
+    def call(self, f: Function, values: Sequence[Array]) -> Value:
         args, kwargs = self.filled(values)
         return f(*args, **kwargs)
 
 
-def take_apart(y: Any) -> tuple[list[Any], list[Any]]:
+def take_apart(y: Value) -> tuple[list[object], list[Value]]:
     """The form of a struct (its classes, keys and the code of its functions), and its leaves."""
-    form: list[Any] = []
-    found: list[Any] = []
+    form: list[object] = []
+    found: list[Value] = []
 
-    def visit(x: Any, ancestors: tuple[int, ...]) -> None:
-        struct = struct_of(type(x))
-        if struct is None:
-            found.append(x)
-        elif id(x) not in ancestors:
-            fields = struct.fields(x)
-            form.append((getattr(x, "__code__", None) if type(x) is FunctionType else type(x), *fields))
-            for part in fields.values():
-                visit(part, (*ancestors, id(x)))
+    def join(path: Path, x: Value, struct: Struct, fields: Fields, parts: Fields) -> None:
+        form.append((x.__code__ if type(x) is FunctionType else type(x), *fields))
 
-    visit(y, ())
+    fold(y, lambda path, leaf: found.append(leaf), join, lambda path, x, ancestors: None)
     return form, found
 
 
@@ -113,10 +98,10 @@ class Passing(NamedTuple):
     """Whether a replay must fail if the call has written to it."""
 
 
-def _passed(x: Any, passing: Passing) -> Any:
+def _passed(x: Array, passing: Passing) -> Array:
     if type(x) is not np.ndarray or (x.strides == passing.strides and not passing.always_copy):
         return x
-    copy: Any = np.ndarray(x.shape, x.dtype, strides=passing.strides)
+    copy: NDArray = np.ndarray(x.shape, x.dtype, strides=passing.strides)
     copy[...] = x
     return copy
 
@@ -126,16 +111,16 @@ class Call(NamedTuple):
 
     f: Function
     template: Template
-    form: list[Any]
+    form: list[object]
     """Of the result, from `take_apart`."""
-    expected: list[Any]
+    expected: list[Value]
     """For each leaf of the result, a node that describes it; or the leaf itself, if it isn't numeric."""
     passing: tuple[Passing, ...]
     """If `f` is not trusted with shared memory, how it must get each operand. Its results are then copied too."""
 
     name: str
 
-    def run(self, *values: Any) -> Any:
+    def run(self, *values: Array) -> Value:
         given = tuple(map(_passed, values, self.passing)) if self.passing else values
         y = self.template.call(self.f, given)
         if self.passing and any(how.checked and not same_bits(a, b) for a, b, how in zip(given, values, self.passing)):
@@ -147,7 +132,7 @@ class Call(NamedTuple):
             raise Mismatch
         return [self._checked(leaf, like, given) for leaf, like in zip(found, self.expected)]
 
-    def _checked(self, y: Any, like: Any, values: Sequence[Any]) -> Any:
+    def _checked(self, y: Value, like: Value, values: Sequence[Array]) -> Value:
         if type(like) is not Node:
             if type(y) is not type(like) or not (isinstance(y, Symbolic) or y == like):
                 raise Mismatch
@@ -160,7 +145,7 @@ class Call(NamedTuple):
         return y
 
 
-def after_write(write: Callable[..., Any], target: Any, /, *args: Any, **kwargs: Any) -> Any:
+def after_write(write: Function, target: NDArray, /, *args: Value, **kwargs: Value) -> Value:
     """What `target` would be after `write(target, ...)`."""
     target = target.copy("K")
     write(target, *args, **kwargs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Collection
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from ...core.errors import DifferentiationError, name_of
 from ...core.tangent import Tangent
 from ...core.thunks import Thunk
 from ...core.values.aliases import Arguments, Function, Keywords, Value
-from ...core.values.structs import state_of, struct_of
-from ...core.values.trees import check_depth, map_leaves
+from ...core.values.structs import Fields, Struct, state_of
+from ...core.values.trees import Path, fold, map_leaves
 from ...tracing.inputs import private_copy
 from ..errors import TooLongError, Unrecordable
 from ..graph import Graph, nodes_in
@@ -31,12 +31,12 @@ from .values import Recorded
 
 
 class Recording(NamedTuple):
-    value: Any
+    value: Value
     """What the function returned."""
     flaw: str | None
     """Why it can't be replayed, if it can't."""
     graph: Graph
-    result: Any
+    result: Value
     """`value`, with a node for each of its arrays."""
     watch: Watch
     sameness: list[int] | None
@@ -133,31 +133,34 @@ def _run(
     if identities(call, ignored=watched) != before:
         raise Unrecordable("it changes a list, dict or object among its arguments. Return the new one instead")
     recorder.check_unchanged()
-    _require_plain_data(y, ())
+    _require_plain_data(y)
 
-    def as_node(leaf: Any) -> Any:
+    def as_node(leaf: Value) -> Value:
         if not isinstance(leaf, Recorded):
             return recorder.graph.constant(leaf) if type(leaf) is np.ndarray else leaf
         recorder.require_ours(leaf)
         value, node = leaf.held()
         return node if node and leaf.owner is recorder else recorder.graph.constant(value)
 
-    def value(path: Any, leaf: Any) -> Any:
+    def value(path: Path, leaf: Value) -> Value:
         return private_copy(leaf.value if isinstance(leaf, Recorded) else leaf)
 
     return rebuilt(as_node, y, {}), map_leaves(value, y)
 
 
-def _require_plain_data(y: Any, path: tuple[Any, ...]) -> None:
+def _require_plain_data(y: Value) -> None:
     """A replay can only return arrays, numbers, immutable objects, and structs of those."""
-    cls = type(y)
-    if issubclass(cls, Recorded) or is_numeric(y) or is_immutable(y):
-        return
-    struct = None if callable(y) or issubclass(cls, Thunk) else struct_of(cls)
-    fields = struct.fields(y) if struct else {}
-    others = [] if cls is Tangent else [value for name, value in state_of(y).items() if name not in fields]
-    if struct is None or not all(map(is_immutable, others)):
-        raise Unrecordable(f"it returns a {cls.__name__}, which is not made of numbers and arrays alone")
-    check_depth(path)
-    for key, part in fields.items():
-        _require_plain_data(part, (*path, key))
+
+    def refuse(path: Path, x: Value, *around: object) -> NoReturn:
+        raise Unrecordable(f"it returns a {type(x).__name__}, which is not made of numbers and arrays alone")
+
+    def visit(path: Path, leaf: Value) -> None:
+        if not (issubclass(type(leaf), Recorded) or is_numeric(leaf) or is_immutable(leaf)):
+            refuse(path, leaf)
+
+    def join(path: Path, x: Value, struct: Struct, fields: Fields, parts: Fields) -> None:
+        others = [] if type(x) is Tangent else [value for name, value in state_of(x).items() if name not in fields]
+        if callable(x) or isinstance(x, Thunk) or not all(map(is_immutable, others)):
+            refuse(path, x)
+
+    fold(y, visit, join, refuse)

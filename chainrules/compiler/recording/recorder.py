@@ -8,17 +8,17 @@ from __future__ import annotations
 import contextlib
 import operator
 import warnings
-from collections.abc import Iterator
-from typing import Any, NoReturn
+from collections.abc import Iterator, Mapping
+from typing import NoReturn
 
 import numpy as np
 
 from ...core.authoring.overrides import ignore_derivatives
-from ...core.authoring.strong_zero import checked_later, count_mends, mend_product, strong_multiply
+from ...core.authoring.strong_zero import checked_later, count_mends, strong_multiply
 from ...core.dispatch.interception import traced_in
 from ...core.dispatch.primitive import Primitive
 from ...core.errors import name_of, user_line
-from ...core.values.aliases import Arguments, Function, Keywords, Value
+from ...core.values.aliases import Arguments, Array, Function, Keywords, NDArray, Value
 from ...core.values.arrays import PYTHON_DTYPES, dtype_of, is_array
 from ...core.values.parameters import by_position
 from ...tracing.inputs import private_copy
@@ -26,13 +26,14 @@ from ...tracing.running import running_traces
 from ...tracing.trace import Trace
 from ...tracing.traced_array import TracedArray
 from ..errors import FAILED, Unrecordable
-from ..graph import CONSTANT, GUARD, Graph, same_bits
+from ..graph import CONSTANT, GUARD, Graph, Node, same_bits
 from ..watching import floating_point
 from ..watching.randomness import Randomness
 from ..watching.watch import Watch
 from .calls import record_call
 from .indexing import basic_index, indexed, updated
 from .inlining import inline
+from .mending import Mended, was_mended
 from .opaque import Template, after_write, is_numeric
 from .operations import elementwise_name, folded, mapped, shipped_name
 from .values import CLASSES, DISGUISED_CLASSES, Recorded, node_of
@@ -45,13 +46,6 @@ _TYPE_TESTS = ("isinstance", "hasattr", "getattr", "__class__")
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 
 
-class Mended:
-    """Which strong products of a loop's step have needed their zeros, by their order in the step."""
-
-    def __init__(self) -> None:
-        self.count, self.places = 0, set[int]()
-
-
 class Recorder(Trace):
     """`watch` and `randomness` are those of the function that it records."""
 
@@ -61,7 +55,9 @@ class Recorder(Trace):
         super().__init__()
         self.watch, self.randomness, self.tallies = watch, randomness, frozenset(watch.tallies)
         self.graph = Graph()
-        self.classes: Any = CLASSES if watch.names.keys().isdisjoint(_TYPE_TESTS) else DISGUISED_CLASSES
+        self.classes: Mapping[Value, Function] = (
+            CLASSES if watch.names.keys().isdisjoint(_TYPE_TESTS) else DISGUISED_CLASSES
+        )
         self.flaw: str | None = None
         """Why the graph must not be replayed, even if this run's result is right."""
         self.failure: Exception | None = None
@@ -71,13 +67,14 @@ class Recorder(Trace):
         """Whether it is trying to record a rule's code, in which no guard is allowed."""
         self.unexpandable: set[object] = set()
         """The forms of call whose definitions have failed to stay in native code, or are being tried."""
-        self._unwritable: list[tuple[TracedArray, int, Any, Any]] = []
-        self._watches: dict[int, tuple[Any, Watch]] = {}
+        self._unwritable: list[tuple[TracedArray, int, NDArray | None, NDArray | None]] = []
+        self._watches: dict[int, tuple[object, Watch]] = {}
         self._suspended = self._state_changed = False
-        self._mended: list[Mended] = []
+        self.loop_steps: list[Mended] = []
+        """One for each loop whose step is being recorded."""
         self._filters = warnings.filters
 
-    def wrap(self, value: Any, node: Any) -> Any:
+    def wrap(self, value: Array, node: Node | None) -> Array:
         cls = type(value)
         if node is not None and node.op is CONSTANT:
             node = None
@@ -85,7 +82,7 @@ class Recorder(Trace):
         x.shape, x.dtype = ((), PYTHON_DTYPES[cls]) if cls in PYTHON_DTYPES else (value.shape, value.dtype)
         return x
 
-    def lift(self, x: Any) -> Any:
+    def lift(self, x: Value) -> Value:
         return self.wrap(private_copy(x), None) if is_numeric(x) and not self._suspended else x
 
     def abandon(self, reason: str) -> NoReturn:
@@ -109,12 +106,12 @@ class Recorder(Trace):
             self.randomness.impure_call = impure_call
         return FAILED if failed else y
 
-    def require_ours(self, x: Any) -> None:
+    def require_ours(self, x: Value) -> None:
         for value in traced_in((x,)):
             if not isinstance(value, Recorded) or (value.owner is not self and value.owner.live):
                 self.abandon("it mixes its arguments with values that another engine is tracing")
 
-    def concretise(self, x: Recorded) -> Any:
+    def concretise(self, x: Recorded) -> Value:
         value, node = x.held()
         if node is not None and self.live:
             if self.inlining:
@@ -137,20 +134,7 @@ class Recorder(Trace):
             if always_replayed:
                 self.randomness.impure_call = impure_call
 
-    @contextlib.contextmanager
-    def standing_for_all_steps(self) -> Iterator[None]:
-        """For the step of a loop, where a flaw spoils this run's result too."""
-        before = self.flaw, self.randomness.impure_call
-        self.flaw = self.randomness.impure_call = None
-        try:
-            yield
-            if flaw := self.flaw or self.randomness.impure_call:
-                self.failure = Unrecordable(flaw)
-                raise self.failure
-        finally:
-            self.flaw, self.randomness.impure_call = before
-
-    def require_constant(self, x: Any, key: int, everything: bool = False) -> None:
+    def require_constant(self, x: Value, key: int, everything: bool = False) -> None:
         """An opaque call is about to read `x`. Its replays will see the final state, so `x` may not change from now."""
         if key not in self._watches:
             try:
@@ -162,7 +146,7 @@ class Recorder(Trace):
         elif not self._watches[key][1].holds():
             self._state_changed = True
 
-    def forbid_writes(self, x: TracedArray, alias: Any = None) -> None:
+    def forbid_writes(self, x: TracedArray, alias: NDArray | None = None) -> None:
         """In a plain run `x` would share memory with the caller's array, or with `alias`, so neither may change."""
         self._unwritable.append((x.root, count_writes(x.root), alias, private_copy(alias)))
 
@@ -177,8 +161,8 @@ class Recorder(Trace):
     def distrust(self, reason: str) -> None:
         self.flaw = reason
 
-    def compute(self, f: Function, *args: Any) -> Any:
-        if floating_point.errors_are_raised() or (warnings.filters is not self._filters and self._catches_warnings()):
+    def compute(self, f: Function, *args: Value) -> Value:
+        if floating_point.errors_are_raised() or floating_point.warnings_are_raised(self._filters):
             self.flaw = f"{floating_point.REASON}, at {user_line()}"
         try:
             return f(*args)
@@ -186,16 +170,13 @@ class Recorder(Trace):
             self.flaw = f"it catches {type(error).__name__} from {user_line()}"
             raise
 
-    def _catches_warnings(self) -> bool:
-        return any(entry[0] == "error" and entry not in self._filters for entry in warnings.filters)
-
-    def unary(self, f: Function, x: Any) -> Any:
+    def unary(self, f: Function, x: Value) -> Value:
         return self._elementwise(f, (x,))
 
-    def binary(self, f: Function, left: Any, right: Any) -> Any:
+    def binary(self, f: Function, left: Array, right: Array) -> Value:
         return self._elementwise(f, (left, right))
 
-    def _elementwise(self, f: Function, args: Arguments) -> Any:
+    def _elementwise(self, f: Function, args: Arguments) -> Value:
         """The result, or NotImplemented if this is not an elementwise call on numbers and arrays."""
         name = elementwise_name(f)
         if name is None or not self.live:
@@ -217,7 +198,7 @@ class Recorder(Trace):
         body = strong_multiply.body if f is strong_multiply else f
         mends = count_mends()
         y = self.compute(body, *values) if varies else self.compute(folded, body, values)
-        if f is strong_multiply and checked_later.get() and not self._was_mended(count_mends() != mends):
+        if f is strong_multiply and checked_later.get() and not was_mended(self.loop_steps, count_mends() != mends):
             f = name = np.multiply  # a replay that would need the strong zero fails the engine's guard
         if type(y) is not float64 and not is_numeric(y):
             return NotImplemented
@@ -229,33 +210,14 @@ class Recorder(Trace):
             self._guard_python_arithmetic(name, args, result)
         return result
 
-    @contextlib.contextmanager
-    def remembering(self, mended: Mended) -> Iterator[None]:
-        mended.count = 0
-        self._mended.append(mended)
-        try:
-            yield
-        finally:
-            self._mended.pop()
-
-    def _was_mended(self, now: bool) -> bool:
-        """Whether a product needs its strong zero here, or has at another step of a loop. The engine is told so."""
-        for mended in self._mended:
-            mended.count += 1
-            mended.places.update([mended.count] if now else [])
-        if not now and any(mended.count in mended.places for mended in self._mended):
-            mend_product(np.nan, 0.0, np.inf)
-            return True
-        return now
-
-    def _guard_python_arithmetic(self, name: Function, args: Arguments, result: Any) -> None:
+    def _guard_python_arithmetic(self, name: Function, args: Arguments, result: Array) -> None:
         """Where NumPy's numbers give infinity or NaN, Python's raise an error or turn complex."""
         if not np.isfinite(result):  # which adds a guard
             self.flaw = f"its arithmetic on Python floats is not finite at {user_line()}"
         if name is np.power and type(args[1]) is not int and dtype_of(args[0]).kind != "c":
             bool(args[0] < 0)  # for its guard
 
-    def read(self, f: Function, x: TracedArray, index: Any) -> Any:
+    def read(self, f: Function, x: TracedArray, index: Value) -> Value:
         basic = basic_index(index) if self.live else None
         if basic is None:
             return NotImplemented
@@ -266,7 +228,7 @@ class Recorder(Trace):
             self.note_view(result, x, f, (index,), {})
         return result
 
-    def write(self, root: TracedArray, index: Any, value: Any, node: Any) -> Any:
+    def write(self, root: TracedArray, index: Value, value: Array, node: Node | None) -> Array:
         if node is None and root.node is None:
             return None
         graph, basic = self.graph, basic_index(index)
@@ -280,7 +242,7 @@ class Recorder(Trace):
         after = updated(graph, root.node or graph.constant(before), basic, node or graph.constant(value), before)
         return None if after.op is CONSTANT else after
 
-    def apply(self, f: Function, args: Arguments, kwargs: Keywords, guarded: bool = False) -> Any:
+    def apply(self, f: Function, args: Arguments, kwargs: Keywords, guarded: bool = False) -> Value:
         if not self.live:
             template = Template(args, kwargs)
             return template.call(f, [x.held()[0] if isinstance(x, Recorded) else x for x in template.operands])

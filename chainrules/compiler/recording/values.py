@@ -6,13 +6,14 @@ import math
 import numbers
 import operator
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, SupportsIndex
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ...core.dispatch.interception import dispatch, traced_in
 from ...core.errors import is_internal
+from ...core.values.aliases import Array, Function, NDArray, Value
 from ...core.values.arrays import PYTHON_DTYPES
 from ...tracing import writes
 from ...tracing.trace import note_subclass
@@ -36,16 +37,16 @@ class Recorded(Traced):
     __slots__ = ()
     owner: Recorder
 
-    def concrete(self) -> Any:
+    def concrete(self) -> Array:
         """The plain value. A guard limits the recording to calls that compute the same one."""
         return self.owner.concretise(self)
 
-    def _rounded(self, rounding: np.ufunc) -> Any:
+    def _rounded(self, rounding: np.ufunc) -> Array:
         """Guarding the whole number, not the float, lets nearby values share a recording."""
         return (rounding(self) if self.dtype.kind == "f" and self.owner.live else self).concrete()  # type: ignore[union-attr]
 
     def __bool__(self) -> bool:
-        truth: Any = self if self.dtype.kind == "b" or not self.owner.live else self != 0
+        truth: Array = self if self.dtype.kind == "b" or not self.owner.live else self != 0
         return bool(truth.concrete())
 
     def __int__(self) -> int:
@@ -59,7 +60,7 @@ class Recorded(Traced):
     def __ceil__(self) -> int:
         return math.ceil(self._rounded(np.ceil))
 
-    def __round__(self, ndigits: int | None = None) -> Any:
+    def __round__(self, ndigits: int | None = None) -> Value:
         return round(self._rounded(np.rint)) if ndigits is None else round(self.concrete(), ndigits)
 
     def __index__(self) -> int:
@@ -72,7 +73,7 @@ class Recorded(Traced):
     def __complex__(self) -> complex:
         return complex(self.concrete())
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray:
         array = np.array(self.concrete(), dtype)
         if not copy and self.owner.live and isinstance(self, RecordedArray):
             self.owner.forbid_writes(self, array)
@@ -87,40 +88,40 @@ class Recorded(Traced):
     def __format__(self, spec: str) -> str:
         return format(self.concrete(), spec)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:  # type: ignore[misc]
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Value:  # type: ignore[misc]
         return self.concrete().__reduce_ex__(protocol)
 
-    def tolist(self) -> Any:
+    def tolist(self) -> Value:
         return [part.tolist() for part in self] if self.shape else self.item()
 
-    def item(self, *index: Any) -> Any:
+    def item(self, *index: Array) -> Value:
         if type(self.value) is np.float64 and not index and self.node and self.owner.live:  # it stays in native code
             y = self.value.item()
             return self.owner.wrap(y, self.owner.graph.add(MAP, float, (self.node,), np.positive, y, float))
         return self.process(_item, (self, *index), {})
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Value:
         if not name.startswith("_") and name not in Traced.__slots__ and hasattr(self.value, name):
             if not self.owner.live:
                 return getattr(self.value, name)
             self.owner.abandon(f"it reads .{name} of a value that depends on the arguments")
         raise AttributeError(f"a recorded value has no attribute {name!r}.")
 
-    def read_memory(self, name: str) -> Any:
+    def read_memory(self, name: str) -> Value:
         return self.__getattr__(name)
 
-    def __invert__(self) -> Any:
+    def __invert__(self) -> Value:
         return dispatch(operator.invert, (self,), {})
 
 
-def node_of(graph: Graph, x: Any) -> Node:
+def node_of(graph: Graph, x: Array) -> Node:
     """The node of a tracer, or a constant node for a plain value."""
     if isinstance(x, Recorded):
         return x.node or graph.constant(x.value)
     return graph.constant(x)
 
 
-def _item(x: Any, *index: Any) -> Any:
+def _item(x: Array, *index: Array) -> Value:
     return np.asarray(x).item(*index)
 
 
@@ -131,13 +132,13 @@ class RecordedArray(Recorded, TracedArray):
         copy = super().frozen()
         return self.owner.wrap(copy.value, copy.node)
 
-    def conjugate(self, *out: Any) -> Any:
+    def conjugate(self, *out: Value) -> Value:
         """NumPy's method returns an array of integers or booleans itself. Only a recording traces those."""
         return self if self.dtype.kind in "biu" and not out else super().conjugate(*out)
 
     conj = conjugate
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: Array, value: Value) -> None:
         if not self.owner.live:
             self.value[index] = value
             return
@@ -156,7 +157,7 @@ class _Number(Recorded):
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(self.concrete())
 
-    def copy(self, order: Any = "C") -> Any:
+    def copy(self, order: str = "C") -> Value:
         return self
 
 
@@ -186,7 +187,7 @@ def _disguised_class(self: Recorded) -> type:
     return type(self.value) if _asked_by_user() else type(self)
 
 
-def _disguised_attribute(self: Recorded, name: str) -> Any:
+def _disguised_attribute(self: Recorded, name: str) -> Value:
     value = object.__getattribute__(self, "value")
     if name == "__class__":
         return type(value) if _asked_by_user() else type(self)
@@ -200,7 +201,7 @@ def _disguised(cls: type[Recorded], python: bool) -> type[Recorded]:
     return type(cls.__name__, (cls,), {"__slots__": (), "__module__": __name__, **disguise})
 
 
-CLASSES: dict[Any, type[Recorded]] = {
+CLASSES: dict[type | str, type[Recorded]] = {
     np.ndarray: RecordedArray,
     **dict.fromkeys(("c", complex), RecordedComplex),
     **dict.fromkeys(("f", "b", float, bool), RecordedScalar),
@@ -217,8 +218,8 @@ def _add_operator(stem: str) -> None:
     setattr(Recorded, f"__r{stem}__", lambda self, other: dispatch(python, (other, self), {}))
 
 
-def _in_place(stem: str) -> Callable[..., Any]:
-    def update(self: RecordedArray, other: Any) -> Any:
+def _in_place(stem: str) -> Function:
+    def update(self: RecordedArray, other: Array) -> Value:
         if not self.owner.live:
             return getattr(operator, f"__i{stem}__")(self.value, other)
         self.owner.require_ours(other)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from ...core.values.aliases import Function, Value
 from ..graph import CONSTANT, END, FINAL, GUARD, LOOP, LOOPING, MAP, SLICE, STACK, UPDATE, Graph, Loop, Node, nodes_in
 from .lifetimes import Lifetimes
 from .source import Source, define, require
@@ -15,7 +15,7 @@ from .source import Source, define, require
 _LARGE = 4096  # smaller arrays cost too little to allocate for reuse to pay
 
 
-def build(graph: Graph, result: Any) -> Callable[..., Any]:
+def build(graph: Graph, result: Value) -> Function:
     """A function of the graph's inputs that returns `result`, with a value for each node in it."""
     source, lifetimes = Source(graph.inputs), Lifetimes(graph, nodes_in(result))
 

@@ -5,23 +5,24 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable, Iterable
 from types import CodeType
-from typing import Any
 
 import numpy as np
 
-from ...core.values.structs import struct_of
+from ...core.values.aliases import Array, Function, Value
+from ...core.values.structs import Fields, Struct
+from ...core.values.trees import Path, fold
 from ..errors import Mismatch
 from ..graph import Node, same_bits
 
 
-def require(value: Any, expected: Any) -> None:
+def require(value: Array, expected: Array) -> None:
     if value is not expected and not same_bits(value, expected):
         raise Mismatch
 
 
 class Source:
     def __init__(self, inputs: Iterable[object]) -> None:
-        self.namespace: dict[str, Any] = {}
+        self.namespace: dict[str, Value] = {}
         self.lines: list[str] = []
         self._names: dict[object, str] = {}
         self._loops: list[int] = []
@@ -37,7 +38,7 @@ class Source:
         self.namespace[name] = x
         return name
 
-    def call(self, f: Callable[..., Any], *operands: str) -> str:
+    def call(self, f: Function, *operands: str) -> str:
         return f"{self.refer(f)}({', '.join(operands)})"
 
     def begin_loop(self, variable: str, steps: range) -> None:
@@ -61,24 +62,28 @@ class Source:
             return value
         return self.call(np.asarray if fresh else np.array, value, "None", f"order={self.refer('C')}")
 
-    def build(self, result: Any, leaf: Callable[[Node], str]) -> str:
+    def build(self, result: Value, leaf: Callable[[Node], str]) -> str:
         """An expression for a new struct like `result`, with `leaf(node)` for each node in it."""
-        cls = type(result)
-        struct = struct_of(cls)
-        if struct is None:
-            return leaf(result) if cls is Node else self.refer(result)
-        parts = {key: self.build(part, leaf) for key, part in struct.fields(result).items()}
-        if cls is tuple or cls is list:
-            return ("({})" if cls is tuple else "[{}]").format("".join(f"{part}, " for part in parts.values()))
-        fields = "{" + ", ".join(f"{self.refer(key)}: {part}" for key, part in parts.items()) + "}"
-        return fields if cls is dict else self.call(struct.replace, self.refer(result), fields)
+
+        def join(path: Path, x: Value, struct: Struct, _: Fields, parts: Fields) -> str:
+            if type(x) is tuple or type(x) is list:
+                return ("({})" if type(x) is tuple else "[{}]").format("".join(f"{part}, " for part in parts.values()))
+            fields = "{" + ", ".join(f"{self.refer(key)}: {part}" for key, part in parts.items()) + "}"
+            return fields if type(x) is dict else self.call(struct.replace, self.refer(x), fields)
+
+        return fold(
+            result,
+            lambda path, x: leaf(x) if type(x) is Node else self.refer(x),
+            join,
+            lambda path, x, _: self.refer(x),
+        )
 
     def code(self) -> CodeType:
         text = "\n    ".join([f"def replay({', '.join(self._parameters)}):", *self.lines])
         return builtins.compile(text, "<chainrules.compile>", "exec")
 
 
-def define(code: CodeType, namespace: dict[str, Any], quiet: bool) -> Callable[..., Any]:
+def define(code: CodeType, namespace: dict[str, Value], quiet: bool) -> Function:
     """The function that a `Source` defines. `quiet` turns off NumPy's warnings, since infinite partials are normal."""
     exec(code, namespace)
     replay = namespace.pop("replay")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Sequence
 from contextvars import copy_context
 
 import numpy as np
@@ -13,3 +15,8 @@ _ACTING = frozenset({"raise", "call"})
 def errors_are_raised() -> bool:
     """NumPy keeps its settings in a context variable, and asking for them costs as much as a small replay."""
     return bool(copy_context()) and not _ACTING.isdisjoint(np.geterr().values())
+
+
+def warnings_are_raised(before: Sequence[object]) -> bool:
+    """Whether code has turned warnings into errors since the filters were as `before`."""
+    return warnings.filters is not before and any(f[0] == "error" and f not in before for f in warnings.filters)

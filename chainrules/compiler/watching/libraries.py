@@ -17,7 +17,6 @@ import sys
 import sysconfig
 import threading
 import types
-from typing import Any
 
 import numpy as np
 
@@ -47,12 +46,12 @@ _PURE |= {"itertools", "collections", "dataclasses", "typing", "abc", "copy", "n
 _IMPURE_NAMES = re.compile(r"random|^open$|^input$|^load|^genfromtxt$|^fromfile$|^memmap$|^io$|^stats$")
 
 
-def is_immutable(x: Any) -> bool:
+def is_immutable(x: object) -> bool:
     cls = type(x)
     return cls in ATOMS or cls is object or issubclass(cls, _IMMUTABLE)
 
 
-def is_inert(x: Any) -> bool:
+def is_inert(x: object) -> bool:
     return issubclass(type(x), _INERT) or (issubclass(type(x), io.TextIOBase) and x in (sys.stdout, sys.stderr))
 
 
@@ -62,7 +61,7 @@ def _library_folders() -> tuple[str, ...]:
     return tuple(folder + os.sep for folder in folders)
 
 
-def is_library(module: Any) -> bool:
+def is_library(module: object) -> bool:
     """Whether the module of this name is one whose own variables are taken not to change."""
     package = module.partition(".")[0] if isinstance(module, str) else ""
     if package == "chainrules" or package in sys.builtin_module_names:
@@ -73,7 +72,7 @@ def is_library(module: Any) -> bool:
     return package not in sys.stdlib_module_names or file is None or file.startswith(_library_folders())
 
 
-def is_pure(module: Any, name: Any) -> bool:
+def is_pure(module: object, name: object) -> bool:
     """Whether this function or module of a library is sure to read no clock, file or source of entropy."""
     parts = [*str(module).split("."), str(name)]
     return parts[0] in _PURE and not any(map(_IMPURE_NAMES.search, parts))

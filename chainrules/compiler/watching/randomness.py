@@ -9,7 +9,7 @@ import random
 import sys
 from collections.abc import Callable, Iterable, Iterator, Set
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from ..errors import Unrecordable
 from .libraries import is_library
 
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence, random.Random)
+Generator: TypeAlias = Any
+"""One of `GENERATORS`, the module `random` or `np.random`, or PyTorch's generator."""
 # Built-in functions whose results differ from call to call: by name, and by module apart from a few.
 _IMPURE_FUNCTIONS = {"seed", "now", "today", "utcnow", "input", "fromfile"}
 _IMPURE_MODULES = {"time", "posix", "nt", "io", "_io", "_socket"}
@@ -29,7 +31,7 @@ TYPE_TEST = "it tests `type(x)`, which is a tracer's while it is recorded. Use i
 _is_library = functools.lru_cache(maxsize=1024)(is_library)
 
 
-def _save(generator: Any) -> tuple[Any, Callable[[], Any] | None]:
+def _save(generator: Generator) -> tuple[object, Callable[[], object] | None]:
     """The state of a generator, in a form that `==` compares, and a function that restores it if one can."""
     if isinstance(generator, np.random.Generator):
         generator = generator.bit_generator
@@ -50,14 +52,14 @@ def _save(generator: Any) -> tuple[Any, Callable[[], Any] | None]:
 class Randomness:
     """The global generators and those that a function can reach, as they were before it ran."""
 
-    def __init__(self, generators: Iterable[Any]) -> None:
+    def __init__(self, generators: Iterable[Generator]) -> None:
         torch = getattr(sys.modules.get("torch"), "default_generator", None)
-        self._saved: list[tuple[Any, Any, Callable[[], Any] | None]] = []
+        self._saved: list[tuple[Generator, object, Callable[[], object] | None]] = []
         self.impure_call: str | None = None
         """A description of the first call whose result could be different next time."""
         self.include([np.random, random, *generators, *([torch] if torch else [])])
 
-    def include(self, generators: Iterable[Any]) -> None:
+    def include(self, generators: Iterable[Generator]) -> None:
         self._saved += [(generator, *_save(generator)) for generator in generators]
 
     def flaw(self) -> str | None:

@@ -5,32 +5,35 @@ from __future__ import annotations
 import operator
 import pickle
 from collections.abc import Callable, Collection, MappingView
-from typing import Any
+from types import CellType
 
 import numpy as np
 
 from ...core.dispatch.interception import traced_in
+from ...core.values.aliases import NDArray, Value
 from ..errors import Unrecordable
 from ..graph import same_bits
 
+Getter = Callable[[Value, Value, object], Value]
+"""`get(owner, key, default)`."""
 MAX_BYTES = 1 << 30
 ABSENT = object()
 _BUILT_IN = ("cell_contents", "__code__", "__defaults__", "__kwdefaults__", "__dict__", "__class__")
 _COMPARED_BY_VALUE = (float, int, complex, str, np.float64, np.float32, np.int64)
 
 
-def _unchanged(now: Any, then: Any) -> bool:
+def _unchanged(now: object, then: object) -> bool:
     return now is then or (type(now) is type(then) and type(now) in _COMPARED_BY_VALUE and same_bits(now, then))
 
 
-def _cell_contents(cell: Any, _: Any, default: Any) -> Any:
+def _cell_contents(cell: CellType, _: Value, default: object) -> Value:
     try:
         return cell.cell_contents
     except ValueError:  # not assigned yet
         return default
 
 
-def _stored_attribute(owner: Any, name: str, default: Any) -> Any:
+def _stored_attribute(owner: Value, name: str, default: object) -> Value:
     """`getattr`, without the class's own `__getattr__` or `__getattribute__`."""
     try:
         return object.__getattribute__(owner, name)
@@ -38,7 +41,7 @@ def _stored_attribute(owner: Any, name: str, default: Any) -> Any:
         return default
 
 
-def _only_extended(now: list[Any], then: list[Any]) -> bool:
+def _only_extended(now: list[Value], then: list[Value]) -> bool:
     return len(now) >= len(then) and all(map(_unchanged, now, then)) and not traced_in(now[len(then) :])
 
 
@@ -46,11 +49,11 @@ class Snapshot:
     """Each `keep_` method remembers one piece of state, and returns the objects that it holds."""
 
     def __init__(self) -> None:
-        self.arrays: list[np.ndarray[Any, Any]] = []
-        self._variables: list[tuple[Callable[[Any, Any, Any], Any], Any, Any, Any]] = []
+        self.arrays: list[NDArray] = []
+        self._variables: list[tuple[Getter, Value, Value, Value]] = []
         """`(get, owner, key, value)`, where `get(owner, key, ABSENT)` gave `value`."""
         self._tests: list[Callable[[], bool]] = []
-        self._lenient: dict[Any, Callable[[], bool]] = {}
+        self._lenient: dict[object, Callable[[], bool]] = {}
         """For some of the tests, a version that allows a cache to be filled."""
         self._bytes = 0
 
@@ -89,25 +92,25 @@ class Snapshot:
                 return False
         return all(self._lenient.get(test, test)() for test in self._tests)
 
-    def _keep(self, get: Callable[[Any, Any, Any], Any], owner: Any, key: Any) -> Any:
+    def _keep(self, get: Getter, owner: Value, key: Value) -> Value:
         value = get(owner, key, ABSENT)
         self._variables.append((get, owner, key, value))
         return value
 
-    def keep_entry(self, namespace: Any, name: str) -> Any:
+    def keep_entry(self, namespace: Value, name: str) -> Value:
         return self._keep(dict.get if isinstance(namespace, dict) else type(namespace).get, namespace, name)
 
-    def keep_attribute(self, owner: Any, name: str) -> Any:
+    def keep_attribute(self, owner: Value, name: str) -> Value:
         """For a slot or a built-in attribute, which no Python code computes."""
         plain = type(owner).__getattribute__ is object.__getattribute__ and not hasattr(type(owner), "__getattr__")
         return self._keep(getattr if plain or type(owner).__module__ == "builtins" else _stored_attribute, owner, name)
 
-    def keep_cell(self, cell: Any) -> Any:
+    def keep_cell(self, cell: CellType) -> Value:
         if _cell_contents(cell, None, ABSENT) is ABSENT:
             return self._keep(_cell_contents, cell, None)
         return self.keep_attribute(cell, "cell_contents")
 
-    def keep_items(self, items: Collection[Any]) -> list[Any]:
+    def keep_items(self, items: Collection[Value]) -> list[Value]:
         """For a list, a set, or a live view of a dict."""
         known = list(items)
 
@@ -121,26 +124,26 @@ class Snapshot:
             self._lenient[self._tests[-1]] = lambda: _only_extended(list(items), known)
         return known
 
-    def keep_array(self, x: np.ndarray[Any, Any]) -> None:
+    def keep_array(self, x: NDArray) -> None:
         self._bytes += x.nbytes
         if self._bytes > MAX_BYTES:
             raise Unrecordable(f"it reads over {MAX_BYTES >> 30} GiB of arrays that aren't arguments. Pass them in")
         self.arrays.append(x)
         shape, dtype, plain = x.shape, x.dtype, np.ndarray.view(x, np.ndarray)
-        rows: Any = plain.T if plain.flags.f_contiguous else plain
+        rows: Value = plain.T if plain.flags.f_contiguous else plain
         known = rows.tobytes()
         if rows.flags.c_contiguous and dtype.kind in "fciub":  # startswith compares the two buffers in place
             self._tests.append(lambda: x.shape == shape and x.dtype is dtype and known.startswith(rows))
         else:
             self._tests.append(lambda: x.shape == shape and x.dtype is dtype and known == rows.tobytes())
 
-    def keep_cache(self, cached: Any) -> None:
+    def keep_cache(self, cached: Value) -> None:
         """For a function under `functools.lru_cache`."""
         misses = cached.cache_info().misses
         self._tests.append(lambda: cached.cache_info().misses == misses)
         self._lenient[self._tests[-1]] = lambda: True
 
-    def keep_pickle(self, x: Any) -> None:
+    def keep_pickle(self, x: Value) -> None:
         """For an object whose state is not in its attributes."""
         try:
             known = pickle.dumps(x)

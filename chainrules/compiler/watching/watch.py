@@ -20,11 +20,9 @@ from types import (
     CodeType,
     FunctionType,
     MappingProxyType,
-    MemberDescriptorType,
     MethodType,
     ModuleType,
 )
-from typing import Any
 
 import numpy as np
 
@@ -34,7 +32,7 @@ from ...core.dispatch.primitive import Primitive
 from ...core.dispatch.registry import current_registry
 from ...core.dispatch.rule import Rule
 from ...core.projection import custom_projections
-from ...core.values.aliases import Value
+from ...core.values.aliases import Function, Value
 from ...core.values.arrays import TracerBase
 from ...core.values.structs import struct_of
 from ...core.values.trees import map_leaves
@@ -42,6 +40,7 @@ from ...tracing.debugging import debug
 from ..errors import Unrecordable
 from ..recording.values import Recorded
 from .bytecode import formatted_attributes, reads_of
+from .classes import extends_library, inherits, is_made_dataclass, slots_of
 from .extensions import may_hide_state
 from .libraries import hides_state, is_immutable, is_inert, is_library, is_pure
 from .randomness import GENERATORS
@@ -53,7 +52,6 @@ _REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "__getattribute__", "At
 _REFLECTION |= {"attrgetter", "methodcaller", "getmembers"}
 _DYNAMIC_CODE = (globals, eval, exec, __import__, importlib.import_module)
 _FLOATING_POINT_CHECKS = (debug, FloatingPointError, RuntimeWarning)
-_PLAIN_BASES = ("builtins", "abc", "typing", "types")
 _CACHE = type(functools.cache(len))
 _METHODS = (FunctionType, Primitive, staticmethod, classmethod)
 _CONSTRUCTION = {"type", "__class__", "replace", "evolve"}  # these make an instance without naming its class
@@ -70,14 +68,14 @@ class Watch:
 
     def __init__(
         self,
-        roots: Iterable[Any],
+        roots: Iterable[object],
         outer: Watch | None = None,
         everything: bool = False,
         tracers: list[Value] | None = None,
     ) -> None:
         self.snapshot = Snapshot()
         self.holds = self.snapshot.holds
-        self.generators: list[Any] = []
+        self.generators: list[Value] = []
         self.impure = False
         """Whether it can reach a library function that may read a clock, a file or a source of entropy."""
         self.names: dict[str, bool] = {"getattr": True} if everything else {}
@@ -93,13 +91,13 @@ class Watch:
         """The variables and attributes that the code reads, with their values. A primitive's body has no name."""
         self._hidden: set[int] = set()
         self._outer, self._tracers = outer, tracers
-        self._constructors: list[Any] = []
+        self._constructors: list[Value] = []
         """Those of classes that the code doesn't name. They are visited only if it uses one of `_CONSTRUCTION`."""
         self._assigned: set[str] = set()
-        self._logs: list[tuple[list[Any], int]] = []
+        self._logs: list[tuple[list[Value], int]] = []
         """Each list that is only appended to, and its length."""
-        self._seen: dict[Any, Any] = {}
-        self._namespaces: list[tuple[Any, dict[str, bool]]] = []
+        self._seen: dict[object, object] = {}
+        self._namespaces: list[tuple[Value, dict[str, bool]]] = []
         """Each object that has attributes, and the names that have been followed on it."""
         self._pending = list(roots)
         self._rules = {} if outer else users_rules()
@@ -134,7 +132,7 @@ class Watch:
             log[length:] = map_leaves(lambda path, x: x.held()[0] if isinstance(x, Recorded) else x, log[length:])
         return bool(traced)
 
-    def _first_time(self, key: Any, owner: Any) -> bool:
+    def _first_time(self, key: object, owner: object) -> bool:
         if key in self._seen:
             return False
         self._seen[key] = owner  # which keeps its id from being used again
@@ -142,7 +140,7 @@ class Watch:
             raise Unrecordable(f"it can reach more than {MAX_OBJECTS:,} objects. Pass in the ones that it needs")
         return True
 
-    def _is_tally(self, value: Any, holder: Any) -> bool:
+    def _is_tally(self, value: Value, holder: object) -> bool:
         """Whether `value`, which the code only counts up or appends to, can be left unwatched."""
         if type(value) not in (int, float, list, dict, collections.Counter, collections.defaultdict):
             return False
@@ -154,12 +152,12 @@ class Watch:
             self._logs.append((value, len(value)))
         return True
 
-    def _note_library_use(self, module: Any, name: str) -> None:
+    def _note_library_use(self, module: object, name: str) -> None:
         self.impure |= not is_pure(module, name)
         if name in _REFLECTION:
             self.names[name] = True
 
-    def _visit(self, x: Any) -> None:
+    def _visit(self, x: Value) -> None:
         cls = type(x)
         self.reached[id(x)] = x
         if may_hide_state(x):
@@ -220,7 +218,7 @@ class Watch:
         else:
             self._visit_instance(x, cls)
 
-    def _visit_compiled_callable(self, x: Any) -> None:
+    def _visit_compiled_callable(self, x: Value) -> None:
         module, owner = getattr(x, "__module__", None), getattr(x, "__self__", None)
         self._note_library_use(module or type(owner).__module__, str(getattr(x, "__name__", type(x).__name__)))
         if not isinstance(owner, ModuleType):
@@ -279,7 +277,7 @@ class Watch:
         self._visit_class(type(cls), constructed=False)
         below: list[type] = []
         for base in cls.__mro__:
-            if is_library(base.__module__) and not _is_made_dataclass(base):
+            if is_library(base.__module__) and not is_made_dataclass(base):
                 self._note_library_use(base.__module__, base.__name__)
                 continue
             self._namespaces.append((base, {}))
@@ -287,12 +285,12 @@ class Watch:
             # Python calls the special methods without naming them, and a library's base class may call any method.
             for name, member in vars(base).items():
                 if not name.startswith("__"):
-                    self.names.update({name: True} if _extends_library(cls) else {})
+                    self.names.update({name: True} if extends_library(cls) else {})
                 elif isinstance(member, _METHODS):
                     found = self._constructors if name in _CONSTRUCTORS and not constructed else self._pending
                     found += [self.snapshot.keep_entry(vars(owner), name) for owner in below]  # each may override it
 
-    def _visit_instance(self, x: Any, cls: type) -> None:
+    def _visit_instance(self, x: Value, cls: type) -> None:
         keep = self.snapshot
         if issubclass(cls, np.ndarray):
             keep.keep_array(x)
@@ -314,7 +312,7 @@ class Watch:
                 keep.keep_attribute(x, "__dict__")
             keep.keep_attribute(x, "__class__")
 
-    def _visit_names(self, owner: Any, done: dict[str, bool]) -> None:
+    def _visit_names(self, owner: Value, done: dict[str, bool]) -> None:
         """Follow the attributes that have been named since the last visit. `done` holds those from before."""
         cls, table, keep = type(owner), getattr(owner, "__dict__", {}), self.snapshot
         if issubclass(cls, ModuleType) and is_library(owner.__name__):
@@ -327,8 +325,8 @@ class Watch:
             return
         instance = not issubclass(cls, (type, ModuleType, FunctionType))
         reflected = not _REFLECTION.isdisjoint(self.names)
-        slots = _slots(cls) if instance else []
-        if instance and _extends_library(cls):  # code that we don't read may read any attribute
+        slots = slots_of(cls) if instance else []
+        if instance and extends_library(cls):  # code that we don't read may read any attribute
             names = dict.fromkeys((*table, *slots), True)
         elif reflected or (instance and struct_of(cls)):
             names = {**{name: True for name in (*table, *slots) if not name.startswith("__")}, **self.names}
@@ -338,7 +336,7 @@ class Watch:
             keep.keep_items(table.keys())
         for name, matters in names.items():
             # An absent attribute is watched too if the code sets it, or if setting it would hide an inherited one.
-            counts = name in table or name in slots or name in self._assigned or _inherits(owner, name)
+            counts = name in table or name in slots or name in self._assigned or inherits(owner, name)
             if counts and done.get(name) not in (True, matters):
                 done[name] = matters
                 if matters or not self._is_tally(table.get(name), owner):
@@ -346,28 +344,9 @@ class Watch:
                     self._follow(name, value)
 
 
-def _is_made_dataclass(cls: type) -> bool:
-    """Before Python 3.12, `make_dataclass` gives the user's class the module `types`."""
-    return cls.__module__ == "types" and "__dataclass_fields__" in vars(cls)
-
-
-def _extends_library(cls: type) -> bool:
-    return any(is_library(base.__module__) and base.__module__ not in _PLAIN_BASES for base in cls.__mro__)
-
-
-def _inherits(owner: Any, name: str) -> bool:
-    cls = owner if issubclass(type(owner), type) else type(owner)
-    return not name.startswith("__") and any(name in vars(base) for base in cls.__mro__)
-
-
-def _slots(cls: type) -> list[str]:
-    bases = [base for base in cls.__mro__ if "__slots__" in vars(base)]
-    return [name for base in bases for name, slot in vars(base).items() if type(slot) is MemberDescriptorType]
-
-
-def users_rules() -> dict[Any, list[Rule]]:
+def users_rules() -> dict[Function, list[Rule]]:
     """The rules in force that didn't come with chainrules, by their function."""
-    found: dict[Any, list[Rule]] = {}
+    found: dict[Function, list[Rule]] = {}
     for layer in current_registry().layers[:-1]:
         for (function, _), table in list(layer.rules.items()):
             found.setdefault(function, []).extend(table.values())
