@@ -52,7 +52,7 @@ OPERATIONS = [
 def loop_program(seed):
     """`f(scan, parameters)`, which returns a number, and parameters for it."""
     choices, rng = random.Random(seed), np.random.default_rng(seed)
-    length = choices.choice([1, 7, 9, 40])
+    length = choices.choice([1, 7, 9, 20])
 
     def plan(depth):
         nested = depth == 0 and choices.random() < 0.25

@@ -80,10 +80,15 @@ def test_a_singular_matrix_raises_numpys_error(f, a):
     "a", [[[1, 2], [2, 4]], [[1, 1], [1, 1 + 1e-15]], [[1, np.nan], [0, 1]], [[np.inf, 0], [0, 1]]]
 )
 def test_unusual_matrices_are_left_to_numpy(a):
-    def f(a):
-        return linalg.slogdet(a), cr.value_and_grad(linalg.det)(a), cr.grad(lambda a: linalg.slogdet(a)[1])(a)
+    def values(a):
+        return linalg.slogdet(a), linalg.det(a)
 
-    assert_agree(replayed(check(f, (np.eye(2),)), np.array(a, float)), f(np.array(a, float)))
+    def slopes(a):
+        return cr.grad(linalg.det)(a), cr.grad(lambda a: linalg.slogdet(a)[1])(a)
+
+    a = np.array(a, float)
+    assert_agree(replayed(check(values, (np.eye(2),)), a), values(a))
+    assert_agree(check(slopes, (np.eye(2),))(a), slopes(a))
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

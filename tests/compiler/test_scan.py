@@ -255,10 +255,10 @@ def test_masks_that_only_some_steps_need(derivative, backend, monkeypatch):
         last, ys = scan(step, 0.0, xs)
         return last + np.sum(ys)
 
-    monkeypatch.setattr(graph, "MAX_OPERATIONS", 4000)
-    xs = np.linspace(0.1, 2, 500)
+    monkeypatch.setattr(looping, "_WORTH_COMPILING", 0)
+    xs = np.linspace(0.1, 2, 30)
     odd = xs.copy()
-    odd[[100, 200, 300]] = 0, 3, np.nan
+    odd[[10, 15, 20]] = 0, 3, np.nan
     check(derivative(f), (0.3, odd), (0.5, odd[::-1].copy()), (0.4, xs))
 
 

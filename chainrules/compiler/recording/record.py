@@ -151,16 +151,22 @@ def _run(
 def _require_plain_data(y: Value) -> None:
     """A replay can only return arrays, numbers, immutable objects, and structs of those."""
 
-    def refuse(path: Path, x: Value, *around: object) -> NoReturn:
-        raise Unrecordable(f"it returns a {type(x).__name__}, which is not made of numbers and arrays alone")
+    odd: dict[int, Value] = {}  # by depth
+
+    def note(path: Path, x: Value, *around: object) -> None:
+        odd[len(path)] = x
 
     def visit(path: Path, leaf: Value) -> None:
         if not (issubclass(type(leaf), Recorded) or is_numeric(leaf) or is_immutable(leaf)):
-            refuse(path, leaf)
+            note(path, leaf)
 
     def join(path: Path, x: Value, struct: Struct, fields: Fields, parts: Fields) -> None:
         others = [] if type(x) is Tangent else [value for name, value in state_of(x).items() if name not in fields]
         if callable(x) or isinstance(x, Thunk) or not all(map(is_immutable, others)):
-            refuse(path, x)
+            note(path, x)
 
-    fold(y, visit, join, refuse)
+    fold(y, visit, join, note)
+    if odd:
+        raise Unrecordable(
+            f"it returns a {type(odd[min(odd)]).__name__}, which is not made of numbers and arrays alone"
+        )
