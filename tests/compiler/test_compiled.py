@@ -141,6 +141,27 @@ def test_strong_zeros_and_kinks(f, x, backend):
     assert_agree(replayed(compiled, x), gradient(x))
 
 
+def test_a_body_and_a_rule_get_arrays_in_c_order(backend):
+    @cr.primitive
+    def first_row(a, b):
+        return np.frombuffer(a.data.cast("B"))[:3] * np.frombuffer(b.data.cast("B"))[:3]
+
+    @cr.rrule.register(first_row)
+    def first_row_rrule(f, a, b):
+        weights = np.frombuffer(b.data.cast("B"))[:3]
+        return f(a, b), lambda dy: (
+            cr.NoTangent(),
+            np.outer([1, 0, 0], np.frombuffer(dy.data) * weights),
+            cr.ZeroTangent(),
+        )
+
+    table = np.arange(9.0).reshape(3, 3)
+    compiled = cr.compile(cr.value_and_grad(lambda a: np.sum(first_row(a.T, table.T)[::-1] * X)))
+    expected = np.sum(table[:, 0] ** 2 * X[::-1]), np.outer(table[:, 0] * X[::-1], [1, 0, 0])
+    assert_agree(compiled(table.copy()), expected)
+    assert_agree(replayed(compiled, table.copy()), expected)
+
+
 def test_a_users_pullback_is_skipped_for_a_zero_cotangent(backend):
     root = cr.primitive(np.sqrt)
 

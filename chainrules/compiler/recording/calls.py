@@ -16,6 +16,7 @@ from ...core.values.parameters import parameters_of
 from ...core.values.trees import Path, leaves, map_leaves
 from ...tracing.constants import COPY_LIMIT
 from ...tracing.inputs import private_copy
+from ...tracing.running import running_traces
 from ...tracing.traced_array import TracedArray, View
 from ..graph import CALL, PART, Node, same_bits
 from ..signature import identities
@@ -53,7 +54,8 @@ def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywor
 
     users_code = rule or (isinstance(f, Primitive) and not shipped_name(f))
     may_write = users_code or _may_overwrite(f, args, kwargs)
-    given = list(map(private_copy, values)) if may_write else values
+    for_rule = users_code and (rule or recorder.inlining or any(trace.differentiates for trace in running_traces()))
+    given = list(map(_in_c_order if for_rule else private_copy, values)) if may_write else values
     count = len(graph.nodes)
     _watch_surroundings(recorder, body, template, users_code)
     filled = template.filled(given)
@@ -103,6 +105,11 @@ def _watch_surroundings(recorder: Recorder, f: Function, template: Template, use
         recorder.require_constant(f, id(f))
     for function in template.functions:  # their closures are copied, which leaves their globals
         recorder.require_constant(function, id(function.__code__))
+
+
+def _in_c_order(x: Array) -> Array:
+    """As engines give arrays to an author. A plain call of a primitive leaves them in their own layout."""
+    return x.copy("C") if type(x) is np.ndarray else x
 
 
 def _passing(operand: Array, given: Array, rule: bool) -> Passing:
