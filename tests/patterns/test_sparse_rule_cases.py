@@ -1,0 +1,70 @@
+"""Sparse against dense, on the checker cases of the shipped rules and on random programs.
+
+A run takes a fixed sample of each. Set CHAINRULES_ALL_CASES=1 to take them all.
+"""
+
+import os
+import random
+
+import numpy as np
+import pytest
+
+import chainrules as cr
+from chainrules.testing.tree import Tree
+from tests.engine.random_programs import program
+from tests.rules.case import all_cases
+
+pytest.importorskip("scipy")
+from tests.scipy.case import all_cases as scipy_cases
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::numpy.exceptions.ComplexWarning")
+EVERYTHING = bool(os.environ.get("CHAINRULES_ALL_CASES"))
+CASES = {**all_cases(), **{f"scipy-{name}": case for name, case in scipy_cases().items()}}
+
+
+def sample(order, count):
+    names = [name for name, case in CASES.items() if case.order >= order]
+    return names if EVERYTHING else sorted(random.Random(order).sample(names, count))
+
+
+def on_vectors(f, arguments):
+    """`f` from one real vector to another, the vector of its arguments, and the least precision among them."""
+    x, unflatten = cr.flatten(arguments)
+    single = any(np.result_type(a).char in "efF" for a in arguments if not isinstance(a, (dict, list, tuple)))
+    return lambda v: cr.flatten([f(*unflatten(v))])[0], x, 1e-3 if single else 1e-9
+
+
+def case_on_vectors(name):
+    tree = Tree(CASES[name].args, str)
+    return on_vectors(lambda *xs: CASES[name].call(*tree.assemble(xs)), list(tree.parts_of_value(tree.value)))
+
+
+def agrees(transform, f, x, tolerance):
+    """Returns the dense result, or None if an argument has no derivative."""
+    try:
+        dense = transform(f)(x)
+    except cr.DifferentiationError:
+        return None
+    scale = np.max(np.abs(dense), where=np.isfinite(dense), initial=1e-3)
+    np.testing.assert_allclose(transform(f, sparse=True)(x).toarray(), dense, tolerance, tolerance * scale)
+    return dense
+
+
+@pytest.mark.parametrize("name", sample(1, 400))
+def test_jacobian(name):
+    agrees(cr.jacobian, *case_on_vectors(name))
+
+
+@pytest.mark.parametrize("name", sample(2, 80))
+def test_hessian(name):
+    f, x, tolerance = case_on_vectors(name)
+    agrees(cr.hessian, lambda v: np.sum(np.sin(f(v))), x, tolerance)
+
+
+@pytest.mark.parametrize("seed", range(400 if EVERYTHING else 15))
+def test_random_program(seed):
+    f, arguments = program(seed)
+    g, x, _ = on_vectors(f, [arguments])
+    tolerance = 1e-5  # some of their steps are in single precision
+    assert agrees(cr.jacobian, g, x, tolerance) is not None
+    assert agrees(cr.hessian, lambda v: g(v)[0], x, tolerance) is not None
