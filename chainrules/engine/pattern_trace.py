@@ -53,8 +53,8 @@ class PatternTrace(Differentiation):
     def __init__(self, graph: Graph, following: frozenset[Function] = frozenset()) -> None:
         super().__init__()
         self.graph, self.following = graph, following
-        self.looked = False
-        """Whether anything without a derivative has been computed from its values."""
+        self.leaked = False
+        """Whether floats without a derivative have been computed from its values."""
         self.steady = not following
         """Whether constants are likely to have the same zeros at other points: no mask has come from its values."""
 
@@ -62,18 +62,21 @@ class PatternTrace(Differentiation):
         return node.copy() if type(node) is np.ndarray else node
 
     def apply(self, f: Function, args: Arguments, kwargs: Keywords, guarded: bool = False) -> Value:
+        if f is ignore_derivatives and self.following:  # what a rule makes of the result still depends on its tangent
+            return map_leaves(lambda path, x: self.wrap(*x.held()) if getattr(x, "owner", 0) is self else f(x), args[0])
         outer = getattr(args[0], "value", None) if f is np.interp and args else None
         if isinstance(outer, Batched):  # its definition indexes the tables by values, which a plain array would take
             args = tuple(outer.owner.constant(x) if type(x) is np.ndarray else x for x in args)
         return super().apply(f, args, kwargs, guarded)
 
     def compare(self, f: Function, left: Any, right: Any) -> Any:
-        self.looked, self.steady = True, False
+        self.steady = False
         return super().compare(f, left, right)
 
     def constant_result(self, f: Function, y: Any, arguments: list[Any]) -> Any:
         if key_of(f) not in READS_NO_NUMBERS:
-            self.looked, self.steady = True, self.steady and f is ignore_derivatives  # rules ask it what is traced
+            self.leaked = self.leaked or any(is_inexact(leaf) for _, leaf in leaves(y))
+            self.steady = self.steady and f is ignore_derivatives  # rules use it to ask what is traced
         return super().constant_result(f, y, arguments)
 
     def scalar_call(self, match: Match, f: Function, operands: list[Any], nodes: Any) -> Any:
@@ -123,7 +126,7 @@ class PatternTrace(Differentiation):
     def _by_forward_rule(
         self, match: Match, f: Function, count: int, kwargs: Keywords, inputs: Inputs
     ) -> tuple[Value, Nodes] | None:
-        """None if the rule can't be traced, or looks at its tangents: then it may hide what they reach."""
+        """None if the rule can't be traced, or hides its tangents from the trace."""
         rule, sources = match.rule, inputs.sources
         linear = isinstance(rule, LinearRule) and isinstance(f, Primitive) and not rule.shipped and len(sources) == 1
         if not (linear or isinstance(rule, WrittenRule)) or rule.function in self.following:
@@ -150,7 +153,7 @@ class PatternTrace(Differentiation):
         except Exception:  # if the derivative fails too, its own pass will say why
             return None
         nodes = {leaf.path[0]: leaf.node for leaf in found}
-        if trace.looked or trace.unpacked or len(nodes) < len(parts):
+        if trace.leaked or trace.unpacked or len(nodes) < len(parts):
             return None
         return y, lambda path, leaf: nodes.get(path)
 

@@ -117,10 +117,12 @@ def _sparse(how: Transformed, f: Function, args: list[Value], mirrored: bool) ->
             raise unrepeatable()
         _plans[how] = plan
     tape, rows, compressions = functools.cache(lambda: Tape(f, args)), spans_of(run.ys), plan.compressions
-    entries = {
-        path: SparsePasses(f, args, path, run.ys, tape).entries(compression, plan.symmetric)
-        for path, compression in compressions.items()
-    }
+    entries = {}
+    for path, compression in compressions.items():
+        passes = SparsePasses(f, args, path, run.ys, tape)
+        if run.trace.doubt:
+            passes.settle_doubt()
+        entries[path] = passes.entries(compression, plan.symmetric)
 
     def block(out: Path, path: Path) -> Array:
         pattern, data, dtype = compressions[path].pattern, entries[path], block_dtype(run.ys[out], run.xs[path])
@@ -152,9 +154,6 @@ class _AnyPoint(BatchTrace):
     branch = ""
     """The first line that took a value itself."""
 
-    def __init__(self) -> None:
-        super().__init__(2)  # what a loop finds for a single example would count as a constant
-
     def distrust(self, reason: str) -> None:
         self.branch = self.branch or user_line()
 
@@ -169,11 +168,11 @@ class _AnyPoint(BatchTrace):
 
 def _sparsity(how: Transformed, f: Function, args: list[Value]) -> Value:
     _dense_floats(args)
-    batch, f = _AnyPoint(), with_aux(how, f)
+    batch, f = _AnyPoint(2), with_aux(how, f)  # what a loop finds for a single example would count as a constant
     run = batch.attempt(lambda: batch.run(lambda: _trace(f, map_leaves(batch.copies, args))))
     if run is NotImplemented:
         run = _trace(f, args)
-        batch.branch = batch.branch or (user_line() if run.trace.looked else "")
+        batch.branch = batch.branch or (user_line() if run.trace.leaked or not run.trace.steady else "")
     pattern, rows, columns = pattern_of(run.trace.graph, run.results), spans_of(run.ys), spans_of(run.xs)
     if batch.branch and pattern.nnz < math.prod(pattern.shape):
         warnings.warn(

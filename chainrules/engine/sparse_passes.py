@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..core.errors import DifferentiationError, user_line
+from ..core.errors import DifferentiationError, RuleError, user_line
 from ..core.values.aliases import Array, Function, NDArray, Value
-from ..core.values.arrays import dtype_of, numbers_of, shape_of
+from ..core.values.arrays import dtype_of, generic_vector, numbers_of, shape_of
 from ..core.values.trees import Path
 from ..patterns.colouring import colour
 from ..tracing.reruns import not_repeatable, same_floats
@@ -74,6 +74,17 @@ class SparsePasses:
         self._require_same(self.tape().y[0])
         for start, stop, found in pull_many(self.tape(), count, cotangents):
             yield start, stop, _joined(found, {self.path: self.xs[self.path]}, stop - start)
+
+    def settle_doubt(self) -> None:
+        """A special case, such as `if x == 0`, may drop entries of the pattern. A pass that seeds all refuses it."""
+
+        def everywhere(floats: Floats) -> Seeds:
+            return lambda start, stop: generic_vector(sum(map(np.size, floats.values())))[None]
+
+        try:
+            list(self._push(1, everywhere({self.path: self.xs[self.path]})))
+        except RuleError:
+            list(self._pull(1, everywhere(self.ys)))
 
     def _entries(self, compression: Compression, symmetric: bool) -> Array:
         push = _of_complex(self._push) if is_complex(self.xs[self.path]) else self._push

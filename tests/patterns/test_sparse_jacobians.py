@@ -334,6 +334,15 @@ def test_a_surrogate_gradient_is_not_taken_for_symmetric():
         assert not np.allclose(dense, dense.T)
 
 
+def test_a_special_case_that_drops_entries_is_refused_as_it_is_when_dense():
+    def f(u):
+        return np.stack([0.0 if x == 0 else np.sin(x) for x in u]) + np.zeros_like(u)
+
+    for way in (False, True):
+        with pytest.raises(cr.DifferentiationError, match="test_sparse_jacobians"):
+            cr.jacobian(f, sparse=way)(np.zeros(3))
+
+
 def test_an_infinite_partial_stays_in_its_own_entry():
     with np.errstate(all="ignore"):
         got, _ = agrees(lambda u: np.sqrt(u[1:]) + u[:-1], np.where(EVEN, 0, X))

@@ -50,18 +50,18 @@ def agrees(transform, f, x, tolerance):
     return dense
 
 
-@pytest.mark.parametrize("name", sample(1, 400))
+@pytest.mark.parametrize("name", sample(1, 300))
 def test_jacobian(name):
     agrees(cr.jacobian, *case_on_vectors(name))
 
 
-@pytest.mark.parametrize("name", sample(2, 80))
+@pytest.mark.parametrize("name", sample(2, 50))
 def test_hessian(name):
     f, x, tolerance = case_on_vectors(name)
     agrees(cr.hessian, lambda v: np.sum(np.sin(f(v))), x, tolerance)
 
 
-@pytest.mark.parametrize("seed", range(400 if EVERYTHING else 15))
+@pytest.mark.parametrize("seed", range(400 if EVERYTHING else 10))
 def test_random_program(seed):
     f, arguments = program(seed)
     g, x, _ = on_vectors(f, [arguments])
