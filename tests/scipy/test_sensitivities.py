@@ -62,7 +62,7 @@ MODELS = {  # a function, a point, and its derivative there
         0.0,
         np.sin(1),
     ),
-    "decayed": (lambda k, zero: end(lambda t, y: -k * y, zero, 20, [1.0], atol=1e-30)[0], 2.0, -20 * np.exp(-40)),
+    "decayed": (lambda k, zero: end(lambda t, y: -k * y, zero, 15, [1.0], atol=1e-30)[0], 2.0, -15 * np.exp(-30)),
 }
 
 

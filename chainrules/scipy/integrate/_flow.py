@@ -52,7 +52,7 @@ class Schedule:
         layers = _layers(family)
         key = f, id(layers[-1]), *(layer.count for layer in layers[:-1])
         if key not in self._replays:
-            self._replays[key] = Replayed(functools.partial(f, family))
+            self._replays[key] = Replayed(functools.partial(f, family), patience=1)  # a solve takes hundreds of calls
         return self._replays[key]
 
 

@@ -18,17 +18,17 @@ _CALLS_PER_RECORDING = 50  # a recording costs about as much as this many plain 
 
 
 class Replayed:
-    """`f`, compiled once it has been called often enough to pay for that, and for as long as recordings stay rare."""
+    """`f`, compiled after `patience` calls, and for as long as recordings stay rare."""
 
-    def __init__(self, f: Function) -> None:
-        self._f, self._calls = f, 0
+    def __init__(self, f: Function, patience: int = 2 * _CALLS_PER_RECORDING) -> None:
+        self._f, self._calls = f, -patience
         # A replay repeats the serial number of its recording, so each new number is one more run of `f` itself.
         self._compiled: Function | None = compile(lambda *args: (f(*args), Tracer.new_level()))
         self._runs: set[int] = set()
 
     def __call__(self, *args: Any) -> Any:
         self._calls += 1
-        if self._compiled and self._calls > _CALLS_PER_RECORDING // 5:
+        if self._compiled and self._calls > 0:
             if len(self._runs) <= 2 + self._calls // _CALLS_PER_RECORDING:
                 try:
                     y, run = self._compiled(*args)
