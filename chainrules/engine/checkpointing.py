@@ -133,7 +133,9 @@ class WithPresentRules:
 @rrule.register(checkpointed_call, config=HasReverseMode)
 def checkpointed_rrule(config: Any, f: Function, call: Any) -> Any:
     draws = Draws((call,))
-    y, line, drawn, unseen = f(call), user_line(), draws.moved(), draws.may_seed_itself
+    with draws.watching():
+        y = f(call)
+    line, drawn, unseen = user_line(), draws.moved(), draws.unseen
     constants = [x for x in _floats(call) if not getattr(config, "wants", is_inexact)(x)]
 
     @WithPresentRules

@@ -8,21 +8,20 @@ from __future__ import annotations
 
 import contextlib
 import operator
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..core.errors import DifferentiationError, TracerError, user_line
+from ..core.dispatch.interception import ATOMS
+from ..core.errors import TracerError, user_line
 from ..core.values.aliases import Function, Value
 from ..core.values.arrays import is_inexact
 from ..core.values.structs import Fields, Struct
-from ..core.values.trees import Path, fold, leaves
+from ..core.values.trees import Path, fold, search
 from ..tracing.boundary import Leaf, leave
-from ..tracing.callers import watching_errors
 from ..tracing.constants import COPY_LIMIT
-from ..tracing.habits import Habits
+from ..tracing.habits import Habits, catching_watched
 from ..tracing.leaving import is_checking
 from ..tracing.reach import Reach
 from ..tracing.trace import Trace
@@ -31,7 +30,7 @@ from .adapting.calls import adapted_function
 from .object_arrays import Unpacked, record_of
 from .rechecking import numbers_in, same_numbers
 
-_AS_FOR_PLAIN_VALUES = re.compile("iterable|callable|subscriptable|unhashable|integer|unsupported operand|mapping")
+_NOTHING: Any = contextlib.nullcontext()
 
 
 class Contents:
@@ -39,11 +38,15 @@ class Contents:
 
     def __init__(self, xs: Sequence[Value], largest: float = np.inf) -> None:
         self.arrays: list[tuple[Any, Any]] = []
+        self.tracers: list[tuple[TracedArray, int, Any]] = []
+        """The arrays of outer traces, each with its count of writes and a copy."""
         self.structs: list[tuple[Any, Struct, Fields]] = []
 
         def visit(path: Path, x: Value) -> bool:
             if type(x) is np.ndarray and x.dtype.kind in "fc":
                 self.arrays.append((x, x.copy("K") if x.nbytes <= largest else None))
+            elif isinstance(x, TracedArray):
+                self.tracers.append((x, _writes_to(x), x.frozen() if largest == np.inf else None))
             return is_inexact(x)
 
         def join(path: Path, x: Value, struct: Struct, fields: Fields, floats: Fields) -> bool:
@@ -52,7 +55,7 @@ class Contents:
             return any(floats.values())
 
         for x in xs:
-            fold(x, visit, join, lambda path, x, ancestors: False)
+            visit((), x) if type(x) is np.ndarray else fold(x, visit, join, lambda path, x, ancestors: False)
 
     def changed_structs(self) -> Iterator[tuple[Any, Fields]]:
         for x, struct, old in self.structs:
@@ -69,6 +72,9 @@ class Contents:
     def restore(self) -> None:
         for x, old in self.changed_arrays():
             x[...] = old
+        for x, writes, old in self.tracers:
+            if old is not None and _writes_to(x) != writes:
+                x[...] = old
         for x, old in self.changed_structs():
             if isinstance(x, (list, dict)):
                 x.clear()
@@ -80,8 +86,8 @@ class Contents:
     def is_shared(self, f: Function) -> bool:
         """Whether any of it is there twice, or `f` can also reach it."""
         own, reached = [x for x, _ in self.arrays], Reach((f,)).objects
-        structs = {id(x) for x, _, _ in self.structs}
-        if len(structs) < len(self.structs) or not structs.isdisjoint(reached):
+        ids = [id(x) for x, _, _ in (*self.structs, *self.tracers)]
+        if len(set(ids)) < len(ids) or not reached.keys().isdisjoint(ids):
             return True
         by_memory: dict[int, list[Any]] = {}
         for x in reached.values():
@@ -95,6 +101,10 @@ class Contents:
         return False
 
 
+def _writes_to(x: TracedArray) -> int:
+    return x.root.memory.writes if x.root.memory else 0
+
+
 def run_watched(
     trace: Trace, f: Function, xs: Sequence[Value], traced: Sequence[Value], habits: Sequence[Habits]
 ) -> tuple[Value, list[Leaf]]:
@@ -102,38 +112,29 @@ def run_watched(
     if not is_checking():
         return trace.run(lambda: leave(trace, run(*traced)))
     writes = any(h.writes for h in habits)
-    plain, given = Contents(xs if writes else (), COPY_LIMIT), Contents(traced if writes else (), 0)
-    unproven = [h for h in habits if h.catches and not h.ran_cleanly]
-    with contextlib.ExitStack() as stack:
-        raised = stack.enter_context(watching_errors()) if unproven else []
+    plain = Contents(xs if writes else (), COPY_LIMIT)
+    given = Contents(traced, 0) if plain.structs else None
+    catches, caught = any(h.catches for h in habits), list[BaseException]()
+    with catching_watched(habits, caught) if catches else _NOTHING:
         y, outputs = trace.run(lambda: leave(trace, run(*traced)))
-    caught = [error for error in raised if _is_about_a_tracer(error)]
-    for h in unproven:
-        h.ran_cleanly = not caught
     if caught:
         record_of(trace).refused, trace.unpacked.caught = True, caught[0]
-    elif any(h.catches for h in habits) and all(leaf.path[:1] == (1,) and type(y) is tuple for leaf in outputs):
+    elif catches and all(leaf.path[:1] == (1,) and type(y) is tuple for leaf in outputs):
         record_of(trace).constant = True  # as after `except Exception: return 1e10`
     if plain.changed():
         _require_plain_result(f, xs, y, plain)
     else:
-        check_aliases(trace, f, xs, traced, y, given.changed() or any(h.compares_identity for h in habits))
+        check_aliases(
+            trace, f, xs, traced, y, bool(given and given.changed()) or any(h.compares_identity for h in habits)
+        )
     return y, outputs
-
-
-def _is_about_a_tracer(error: BaseException) -> bool:
-    if isinstance(error, (DifferentiationError, AttributeError)):  # a tracer lacks only what its value lacks
-        return False
-    return "Traced" in str(error) and not _AS_FOR_PLAIN_VALUES.search(str(error))
 
 
 def check_aliases(
     trace: Trace, f: Function, xs: Sequence[Value], traced: Sequence[Value], y: Value, can_tell: bool = False
 ) -> None:
     """If the function could tell that an argument and its other name had become two objects, check its result."""
-    written = trace.written and any(
-        isinstance(x, TracedArray) and x.memory and x.memory.writes for _, x in leaves(tuple(traced))
-    )
+    written = trace.written and any(isinstance(x, TracedArray) and _writes_to(x) for x in search(traced, ATOMS))
     if (can_tell or written) and is_checking() and not trace.deferred and Contents(xs, 0).is_shared(f):
         _require_plain_result(f, xs, y, Contents(()))
 

@@ -124,7 +124,7 @@ def _map_flat(visit: Callable[[Path, Any], Any], x: Value) -> Any:
 
 def run_function(trace: Trace, f: Function, xs: Sequence[Value], traced: Sequence[Value]) -> tuple[Any, list[Leaf]]:
     """`f` of the `traced` arguments, which stand for `xs`, as `leave` gives it."""
-    if habits := _habits_of(f, (f, xs), 4):
+    if habits := habits_of(f, (f, xs)):
         return foreign.target.run_watched(trace, f, xs, traced, habits)
     result = trace.run(lambda: leave(trace, f(*traced)))
     if trace.written:
@@ -132,12 +132,13 @@ def run_function(trace: Trace, f: Function, xs: Sequence[Value], traced: Sequenc
     return result
 
 
-def _habits_of(f: Any, roots: tuple[object, ...], depth: int) -> tuple[Habits, ...]:
+def habits_of(f: Any, roots: tuple[object, ...], depth: int = 4) -> tuple[Habits, ...]:
+    """Those of `f`, and of the functions that it wraps. `roots` are the whole call."""
     origin = getattr(f, "__code__", None) or type(f)
     habits, inner, _ = KNOWN.get(id(origin)) or learn(f, origin, roots)
     for get in inner if depth else ():
         if callable(part := get(f)):
-            habits += _habits_of(part, roots, depth - 1)
+            habits += habits_of(part, roots, depth - 1)
     return habits
 
 

@@ -24,7 +24,7 @@ import functools
 import gc
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -179,6 +179,19 @@ def watching_errors() -> Iterator[list[BaseException]]:
     finally:
         if before is None:
             sys.settrace(None)
+
+
+@contextlib.contextmanager
+def watching_builtins(note: Callable[[str], None]) -> Iterator[bool]:
+    """Pass `note` the name of each built-in function that the block calls. False if a profiler has that place."""
+    if sys.getprofile() is not None:
+        yield False
+        return
+    try:
+        sys.setprofile(lambda frame, event, function: event == "c_call" and note(function.__name__))
+        yield True
+    finally:
+        sys.setprofile(None)
 
 
 def tracers_inside(x: object) -> Iterator[Any]:

@@ -5,20 +5,24 @@ Most functions do none of it, and pay only for a look-up. `foreign.unseen` watch
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
+from ..core.errors import DifferentiationError
 from ..core.values.aliases import Function
-from .callers import Step, steps_of
+from .callers import Step, steps_of, watching_errors
 from .reach import Reach, is_library
 
 _BROAD = {"Exception", "BaseException", "TypeError", "AttributeError", "ValueError", "BufferError", "suppress"}
 _WRITERS = {"append", "pop", "update", "insert", "extend", "clear", "setattr", "fill", "sort", "copyto"}
 _NUMERIC = {"ndarray", "float", "complex", "float64", "float32", "complex128"}
+_AS_FOR_PLAIN_VALUES = re.compile("iterable|callable|subscriptable|unhashable|integer|unsupported operand|mapping")
 _IDENTITY_TESTS = {"is_", "is_not", "shares_memory", "may_share_memory"}
 
 
@@ -30,6 +34,27 @@ class Habits:
     tests_type: bool
     ran_cleanly: bool = False
     """Whether a watched run has caught no error about a tracer."""
+
+
+@contextlib.contextmanager
+def catching_watched(habits: Sequence[Habits], caught: list[BaseException]) -> Iterator[None]:
+    """Add to `caught` those of Python's own errors about tracers that are caught in the block.
+
+    Watching slows Python down, so it stops once a run of this code has had none.
+    """
+    unproven = [h for h in habits if h.catches and not h.ran_cleanly]
+    with contextlib.ExitStack() as stack:
+        raised = stack.enter_context(watching_errors()) if unproven else []
+        yield
+    caught += filter(_is_about_a_tracer, raised)
+    for h in unproven:
+        h.ran_cleanly = not caught
+
+
+def _is_about_a_tracer(error: BaseException) -> bool:
+    if isinstance(error, (DifferentiationError, AttributeError)):  # a tracer lacks only what its value lacks
+        return False
+    return bool(re.search("Traced|Batched", str(error))) and not _AS_FOR_PLAIN_VALUES.search(str(error))
 
 
 class Known(NamedTuple):

@@ -15,6 +15,7 @@ from ..core.values.arrays import is_array, is_inexact
 from ..core.values.structs import contents_of
 from ..core.values.trees import Path, search, show_path
 from ..core.zeros import Symbolic
+from .leaving import is_labelled
 
 _NEVER_PARAMETERS = (type, ModuleType, enum.Enum, Primitive, Symbolic, Thunk)
 
@@ -35,9 +36,10 @@ def _may_hide(x: Value) -> bool:
 
 def unknown_struct(x: Value, what: str, path: Path) -> DifferentiationError:
     name = type(x).__name__
+    fix = f"Make {name} a dataclass, or name its fields with chainrules.register_struct({name}, [...])."
     return DifferentiationError(
         f"{what}{show_path(path)} is a {name}, which is not a number, an array or a struct, at {user_line()}.\n"
-        f"Make {name} a dataclass, or name its fields with chainrules.register_struct({name}, [...])."
+        + ("Convert it with .to_numpy()." if is_labelled(x) else fix)
     )
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import random
+import sys
 from collections.abc import Iterable, Mapping
 from types import BuiltinMethodType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -12,71 +12,84 @@ from typing import Any
 import numpy as np
 
 from ..core.dispatch.interception import ATOMS
+from ..core.dispatch.primitive import Primitive
+from ..core.dispatch.registry import registry_in_force
+from ..core.dispatch.rule import FORWARD, REVERSE
 from ..core.errors import _PACKAGE, _libraries
 from ..core.values.arrays import is_array
 from ..core.values.structs import contents_of, struct_of
 
 GENERATORS = (np.random.BitGenerator, np.random.RandomState, np.random.SeedSequence, random.Random)
-_MOST_OBJECTS, _MOST_ITEMS = 5000, 200
+_KNOWN = {"chainrules", "numpy", "scipy", "pandas", "dask", "torch", "jax", *sys.stdlib_module_names}
+_MOST_OBJECTS = 20_000
 
 
 class Reach:
-    """What `roots` lead to. The search is bounded, and doesn't enter the globals of installed packages."""
+    """What `roots` lead to. With `everything`, that includes users' rules, and installed packages other than `_KNOWN`.
 
-    def __init__(self, roots: Iterable[object]) -> None:
+    Code doesn't say whose attribute a name is, so each name in any code is followed in every module.
+    """
+
+    def __init__(self, roots: Iterable[object], everything: bool = False) -> None:
         self.objects: dict[int, Any] = {}
         self.codes: list[CodeType] = []
         self.names: set[str] = set()
         """Of all the globals and attributes that the code mentions."""
         self.array_names: set[object] = set()
         """Of those that hold an ndarray."""
-        self._namespaces: dict[int, Mapping[str, object]] = {}
+        self._everything, self._namespaces = everything, dict[int, Mapping[str, object]]()
         pending = list(roots)
-        while pending and len(self.objects) < _MOST_OBJECTS:
-            x = pending.pop()
-            if self._is_new(x):
-                self.objects[id(x)] = x
-                pending += self._parts(x)
-            if not pending:
-                named = ({k: space[k] for k in self.names.intersection(space)} for space in self._namespaces.values())
-                pending = [x for fields in named for x in self._values(fields) if self._is_new(x)]
+        while (new := {id(x): x for x in pending if self._is_new(x)}) and len(self.objects) < _MOST_OBJECTS:
+            self.objects |= new
+            pending = [part for x in new.values() for part in self._parts(x)]
+            for space in self._namespaces.values():
+                pending += self._values({name: space[name] for name in self.names if name in space})
+        self.complete = not new
 
     def _is_new(self, x: object) -> bool:
         return (type(x) not in ATOMS or type(x) is type) and id(x) not in self.objects
 
-    def _values(self, fields: Mapping[Any, object]) -> list[object]:
-        items = list(itertools.islice(fields.items(), _MOST_ITEMS))
-        self.array_names.update(key for key, x in items if type(x) is np.ndarray)
-        return [x for _, x in items]
+    def _follows(self, module: Mapping[str, Any]) -> bool:
+        known = str(module.get("__name__")).partition(".")[0] in _KNOWN
+        return not (known if self._everything else is_library(module.get("__file__") or ("<frozen" if known else "")))
+
+    def _values(self, fields: Mapping[Any, object]) -> Iterable[object]:
+        self.array_names.update(key for key, x in fields.items() if type(x) is np.ndarray)
+        return fields.values()
 
     def _parts(self, x: Any) -> Iterable[object]:
+        if type(x) in (list, tuple):
+            return () if ATOMS.issuperset(map(type, x)) and type not in map(type, x) else x
         if is_array(x) or isinstance(x, GENERATORS):
             return ()
         if isinstance(x, np.random.Generator):
             return x.bit_generator, x.bit_generator.seed_seq
         if isinstance(x, BuiltinMethodType):
+            self.names.add(x.__name__)
             return (x.__self__,)
         if isinstance(x, ModuleType):
-            if not is_library(vars(x).get("__file__")):
+            if self._follows(vars(x)):
                 self._namespaces[id(vars(x))] = vars(x)
             return ()
         if isinstance(x, type):
-            methods = (m for base in x.__mro__[:-1] for name, m in vars(base).items() if name != "__init__")
-            return () if str(x.__module__).startswith(("builtins", "numpy", "scipy", "chainrules")) else methods
-        if type(x) is FunctionType and not is_library(x.__code__.co_filename):
+            bases = (base for base in x.__mro__ if str(base.__module__).partition(".")[0] not in _KNOWN)
+            return [member for base in bases for name, member in vars(base).items() if name != "__init__"]
+        if isinstance(x, Primitive):
+            layers = registry_in_force().layers[:-1] if self._everything else ()
+            tables = (layer.rules.get((x.function, d), {}) for layer in layers for d in (REVERSE, FORWARD))
+            return x.body, *(rule for table in tables for rule in table.values())
+        if type(x) is FunctionType and self._follows(x.__globals__):
             self.codes += (codes := _codes_in(x.__code__))
             self.names.update(*(code.co_names for code in codes))
             self._namespaces[id(x.__globals__)] = x.__globals__
-        if type(x) in (list, tuple):
-            return x[:_MOST_ITEMS]
         if isinstance(x, (property, staticmethod, classmethod)):
             return (x.fget if isinstance(x, property) else x.__func__,)
         struct = struct_of(type(x))
         return type(x), *self._values(struct.fields(x) if struct else contents_of(x))
 
 
-def is_library(file: str | None) -> bool:
-    return file is None or file.startswith((*_libraries(), _PACKAGE, "<frozen"))
+def is_library(file: str) -> bool:
+    return file.startswith((*_libraries(), _PACKAGE, "<frozen"))
 
 
 @functools.lru_cache(maxsize=1024)
