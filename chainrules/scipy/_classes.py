@@ -66,15 +66,35 @@ def _untraced(x: Any, call: str) -> Any:
     return x.as_scipys()
 
 
-def _mirror_in(stand_in: type, original: Function, name: str, adopt: Function) -> Any:
+def _holds_twin(x: Any) -> bool:
+    return isinstance(x, Twin) or (type(x) in (list, tuple) and any(map(_holds_twin, x)))
+
+
+def _member(home: str, name: str, original: Function, definition: Function | None, adopt: Function) -> Function:
+    """The mirror of a constructor or a method.
+
+    Its primitive serves plain values and other engines. Tracers go straight to the definition, since `vmap` and
+    `compile` need a primitive's result to have one structure, and that of plain values is SciPy's object.
+    """
+
     @functools.wraps(original, updated=())
     def body(*args: Any, **kwargs: Any) -> Any:
         return adopt(
             original(*(_untraced(x, name) for x in args), **{k: _untraced(x, name) for k, x in kwargs.items()})
         )
 
-    body.__module__, body.__qualname__ = stand_in.__module__, name
-    return opaque(body)
+    body.__module__, body.__qualname__ = home, name
+    f = opaque(body)
+    if definition is None:
+        return f
+    composite_rule(f)(definition)
+
+    @functools.wraps(f, updated=())
+    def member(*args: Any, **kwargs: Any) -> Any:
+        given = (*args, *kwargs.values())
+        return (definition if holds_tracer(given) or _holds_twin(given) else f)(*args, **kwargs)
+
+    return member
 
 
 def mirror_with_twin(
@@ -90,27 +110,18 @@ def mirror_with_twin(
     def plain(*args: Any, **kwargs: Any) -> Any:
         return type.__call__(stand_in, *args, **kwargs)
 
-    def call(*args: Any, **kwargs: Any) -> Any:  # `compile` could not record a call that returns SciPy's object
-        return (build if holds_tracer((args, kwargs)) else construct)(*args, **kwargs)
-
-    stand_in = mirror_class(original, call)
-    construct = _mirror_in(stand_in, plain, original.__name__, lambda x: x)
-    composite_rule(construct)(build)
+    stand_in = mirror_class(original, lambda *args, **kwargs: construct(*args, **kwargs))
+    construct = _member(stand_in.__module__, original.__name__, plain, build, adopt)
     type(stand_in).__signature__ = inspect.signature(build)
-    methods = {}
-    for name in (*_formulas(twin), *others, *(name for name, x in vars(twin).items() if isinstance(x, staticmethod))):
-        method = _mirror_in(stand_in, getattr(original, name), f"{original.__name__}.{name}", adopt)
+    methods = {name: _by_twin(twin, name) for name in _formulas(twin)}
+    constructors = {name: getattr(twin, name) for name, x in vars(twin).items() if isinstance(x, staticmethod)}
+    for name, definition in {**methods, **constructors, **dict.fromkeys(others)}.items():
+        member = _member(stand_in.__module__, f"{original.__name__}.{name}", getattr(original, name), definition, adopt)
         static = isinstance(inspect.getattr_static(original, name), (staticmethod, classmethod))
-        setattr(stand_in, name, staticmethod(method) if static else method)
-        if name in others:
-            continue
-        if static:
-            composite_rule(method)(getattr(twin, name))
-            register_mirror(getattr(original, name), method)
-        else:
-            composite_rule(method)(_by_twin(twin, name))
-            methods[name] = method
-    register_methods(original, methods)
+        setattr(stand_in, name, staticmethod(member) if static else member)
+        if name in constructors:
+            register_mirror(getattr(original, name), member)
+    register_methods(original, {name: getattr(stand_in, name) for name in methods})
     return stand_in
 
 

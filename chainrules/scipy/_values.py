@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import as_array, scalar_rule
+from .. import as_array, ignore_derivatives, scalar_rule
 from ._mirrors import Array, Function, opaque, opaque_constant
 
 
@@ -32,12 +32,29 @@ def valued(formula: Array, value: Array) -> Array:
     return _second(formula if np.shape(formula) == np.shape(value) else np.reshape(formula, np.shape(value)), value)
 
 
-def in_double(x: Any) -> Array:
-    """`x` as an array of float64, or of complex128."""
+def in_floats(x: Any) -> Array:
+    """`x` as an array of its own precision. Integers become float64."""
     x = as_array(x)
     x = np.asarray(x) if type(x) in (bool, int, float, complex) else x
+    return x if x.dtype.kind in "fc" else x.astype(float)
+
+
+def in_double(x: Any) -> Array:
+    """`x` as an array of float64, or of complex128."""
+    x = in_floats(x)
     dtype = np.result_type(x.dtype, np.float64)
     return x if x.dtype == dtype else x.astype(dtype)
+
+
+def is_zero(x: Array) -> Array:
+    """For a formula that has the right derivative at this special case, so that the engine need not probe it."""
+    return ignore_derivatives(x) == 0
+
+
+def within(x: Array, low: Array, high: Array) -> Array:
+    """False for NaN. An end counts as inside, and has the derivative from there."""
+    x, low, high = ignore_derivatives((x, low, high))
+    return (x >= low) & (x <= high)
 
 
 def known_false(mask: Array) -> bool:

@@ -101,3 +101,13 @@ def test_adapt_follows_scipys_filters_that_are_made_of_these():
         return scipy.ndimage.rotate(scipy.ndimage.sobel(image), angle, mode="mirror")[1:3, 2]
 
     cr.testing.test_grads(cr.adapt(f), IMAGE[:3, :3], 20.0)
+
+
+def test_under_adapt_a_filter_of_constants_is_scipys():
+    def f(gain):
+        counts, smooth = scipy.ndimage.convolve(np.eye(3, dtype=int), np.ones((2, 2))), np.zeros(IMAGE.shape)
+        scipy.ndimage.gaussian_filter(IMAGE, 1, output=smooth)
+        smooth[0, 0] = gain
+        return gain * np.sum(counts) + np.sum(smooth)
+
+    np.testing.assert_allclose(cr.value_and_grad(cr.adapt(f))(2.0), [f(2.0), f(1.0) - f(0.0)])

@@ -8,6 +8,7 @@ import scipy.stats
 import chainrules as cr
 from chainrules.scipy import signal, special, stats
 from chainrules.scipy.spatial import distance
+from tests.scipy.case import since
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 TAPS = np.array([0.5, -0.3, 0.2])
@@ -31,7 +32,7 @@ SLOPES = {
     "tricomi": (lambda z: special.hyperu(-1.5, -1, z) / z**2, 0.5, -0.5 * special.hyperu(1.5, 4, 0.5)),
     "zero_of_beta": (lambda a: special.beta(a, 0.5), -1.5, -4 * np.pi / 3),
     "zero_of_beta_in_b": (lambda b: special.beta(-0.5, b), 0.5, -2 * np.pi),
-    "betainc_at_a_shape_of_0": (lambda a: special.betainc(a, 1, 0.5), 0.0, np.log(0.5)),
+    **dict(since((1, 17), ("betainc_at_a_shape_of_0", (lambda a: special.betainc(a, 1, 0.5), 0.0, np.log(0.5))))),
     "betainc_mixed_on_the_edge": (lambda x: cr.grad(special.betainc)(2.0, 1.0, x), 1.0, 1),
     "agm": (lambda a: special.agm(a, 0), 2.0, 0),
     "chebyu": (lambda x: special.eval_chebyu(-1, x), 0.5, 0),

@@ -11,6 +11,7 @@ from scipy.spatial import transform
 import chainrules as cr
 from chainrules.scipy import integrate, interpolate
 from chainrules.scipy.spatial.transform import Rotation
+from tests.scipy.case import since
 
 X, Y, AT = np.array([0.0, 0.7, 1.5, 2.1, 3.0, 4.0]), np.array([0.3, -1, 0.4, 2, 1.1, 0.3]), np.array([0.3, 1.9, 3.6])
 V = np.array([0.1, 0.4, 0.7])
@@ -102,6 +103,21 @@ def test_on_a_knot_the_slopes_of_a_linear_table_count_equally():
         np.testing.assert_array_equal(cr.grad(lambda at, f=table: np.sum(f(at)))(np.arange(3.0)), [1, 2, 3])
 
 
+@pytest.mark.parametrize("fill", ["extrapolate", 0.0])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_linear_table_with_repeated_knots_reads_the_entries_that_scipy_does(dtype, fill):
+    x, at = np.array([0, 1, 1, 2, 3, 3], dtype), np.array([0, 0.5, 1, 2, 3], dtype)
+    assert_scipys_value(lambda m, y: [m.interp1d(x, y, fill_value=fill)(at)], np.arange(6, dtype=dtype))
+    jacobian = cr.jacobian(lambda y: interpolate.interp1d(x, y, fill_value=fill)(at))(Y.astype(dtype))
+    np.testing.assert_array_equal(
+        jacobian @ np.arange(6), scipy.interpolate.interp1d(x, np.arange(6, dtype=dtype), fill_value=fill)(at)
+    )
+
+
+def test_a_gap_in_a_linear_table_spares_its_neighbours():
+    assert_scipys_value(lambda m, y: [m.interp1d(X, y)(X)], np.where(X == 1.5, np.nan, Y))
+
+
 def test_a_small_integral_far_along_keeps_its_digits():
     x = np.arange(60.0)
     found = cr.vjp(lambda y: interpolate.PchipInterpolator(x, y).integrate(50.5, 53), np.exp(-x))[0]
@@ -123,7 +139,17 @@ def test_adapt_takes_scipys_own_objects():
     assert np.isclose(
         cr.grad(cr.adapt(lambda t: spline(t) + spline.integrate(0, t)))(1.9), spline(1.9, 1) + spline(1.9)
     )
-    cr.testing.test_grads(cr.adapt(lambda v: (turn * transform.Rotation.from_rotvec(v)).apply(turn.apply(v))), V)
+    cr.testing.test_grads(cr.adapt(lambda v: (transform.Rotation.from_rotvec(v) * turn).apply(turn.apply(v))), V)
+    for product in since((1, 17), lambda v: (turn * transform.Rotation.from_rotvec(v)).as_quat()):
+        cr.testing.test_grads(cr.adapt(product), V)
+
+
+def test_under_adapt_a_traced_object_is_of_scipys_class_and_a_constant_one_has_all_its_methods():
+    def f(y):
+        assert isinstance(scipy.interpolate.CubicSpline(X, y), scipy.interpolate.PPoly)
+        return y[0] * scipy.interpolate.CubicSpline(np.array(X), np.array(Y)).roots()[1]
+
+    assert cr.grad(cr.adapt(f))(Y)[0] == scipy.interpolate.CubicSpline(X, Y).roots()[1]
 
 
 def test_a_traced_object_names_a_method_that_has_no_rule():
@@ -174,6 +200,17 @@ def test_a_compiled_table_follows_its_query_into_other_cells():
     compiled = cr.compile(slope)
     for at in (AT, 4 - AT):
         np.testing.assert_allclose(compiled(Y, at), slope(Y, at))
+
+
+def test_a_batch_of_rotations_is_a_rotation_for_each():
+    vectors = np.stack([V, -2 * V])
+    found = cr.vmap(lambda v: (Rotation.identity() * Rotation.from_rotvec(v)).apply(AT))(vectors)
+    np.testing.assert_allclose(found, Rotation.from_rotvec(vectors).apply(AT))
+
+
+def test_a_rule_for_a_method_is_refused_since_a_traced_object_would_bypass_it():
+    with pytest.raises(cr.RuleError), cr.rule_scope():
+        cr.non_differentiable(Rotation.apply)
 
 
 @pytest.mark.parametrize("seq", ["xyz", "zyx", "YXZ", "XYZ", "zxz", "zyz", "XYX"])

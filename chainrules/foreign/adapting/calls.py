@@ -29,10 +29,10 @@ from ...tracing.traced_array import TracedArray
 from ...tracing.traced_scalar import TracedScalar
 from ..creation import MAKERS, holds_tracer, is_constant_array
 from ..mirrors import load_scipy_rules, mirror_of
-from . import hooks, rebinding, stand_ins
+from . import draws, hooks, jitted, rebinding, stand_ins
 from .context import CACHED, ROUTINES, adapting_for, current_trace, with_code
 from .rewriting import is_rewritten, rewritten
-from .unfollowed import follows, unfollowed
+from .unfollowed import call_mirror, follows, is_mirror, unfollowed
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -45,8 +45,8 @@ def adapt(f: Callable[P, R]) -> Callable[P, R]:
     """`f`, made traceable where it leaves NumPy's protocols.
 
     While it is being differentiated, `f` and the Python code that it calls get traceable stand-ins for `np.zeros`,
-    `np.asarray` and their kin, `math`, `float`, type tests and SciPy's functions. No module is changed. At other
-    times it is just `f`.
+    `np.asarray` and their kin, `math`, `float`, type tests, random draws and SciPy's functions. A Numba function is
+    followed to its source. No module is changed. At other times it is just `f`.
 
     Examples:
         >>> import math, chainrules
@@ -112,8 +112,11 @@ def adapted_callee(f: Any) -> Any:
         return _ufunc(f)
     if kind is MethodType and isinstance(f.__self__, TracerBase):
         return stand_ins.tracer_method(f)
-    if (mirror := mirror_of(f)) is not None:
-        return _with_adapted_callbacks(mirror)
+    if (mirror := f if is_mirror(f) else mirror_of(f)) is not None:
+        adapted = _with_adapted_callbacks(mirror)
+        return functools.partial(call_mirror, adapted) if is_mirror(mirror) else adapted
+    if kind in (MethodType, BuiltinFunctionType) and draws.is_draw(f):
+        return functools.partial(draws.reparameterised, f)
     if kind is FunctionType:
         return _function(f)
     if kind is MethodType:
@@ -138,6 +141,8 @@ def adapted_callee(f: Any) -> Any:
         return functools.partial(_construct, f) if in_python and follows(f.__module__) else f
     if kind is Transformed:
         return Transformed(f.run, adapted_function(f.__wrapped__), f.argnums, f.has_aux)
+    if jitted.is_jitted(f):
+        return functools.partial(jitted.followed, f)
     return hooks.special(f, "__call__") or unfollowed(f)
 
 
@@ -187,10 +192,11 @@ def _with_adapted_callbacks(f: Any) -> Any:
         f, (FunctionType, Primitive)
     ):
         return f
-    return lambda *args, **kwargs: f(
-        *[_adapted_callback(x) if isinstance(x, ROUTINES) else x for x in args],
-        **{key: _adapted_callback(x) if isinstance(x, ROUTINES) else x for key, x in kwargs.items()},
-    )
+
+    def given(x: Value) -> Value:
+        return _adapted_callback(x) if isinstance(x, ROUTINES) or jitted.is_jitted(x) else x
+
+    return lambda *args, **kwargs: f(*map(given, args), **{key: given(x) for key, x in kwargs.items()})
 
 
 @functools.lru_cache(maxsize=1024)

@@ -17,7 +17,7 @@ from ...core.values.aliases import Function, Value
 from ...core.values.arrays import TracerBase, as_array, cast, dtype_of, example_of
 from ...tracing.traced import Traced
 from ..creation import asarray, holds_tracer, undifferentiated, writable
-from ..mirrors import load_scipy_rules
+from ..mirrors import load_scipy_rules, mirror_of
 from . import context, hooks
 
 
@@ -26,7 +26,7 @@ def _value(x: Value) -> Any:
     return example_of(x.held()[0]) if isinstance(x, Traced) else x
 
 
-def _python_number(x: Value) -> Any:
+def python_number(x: Value) -> Any:
     """`x.item()`, still traced. Unlike NumPy's scalars, Python's raise on `1 / x` at 0, and compare to a `bool`."""
     if not isinstance(x, Traced):
         return x.item() if isinstance(x, (np.generic, np.ndarray)) and not x.ndim else x
@@ -36,14 +36,14 @@ def _python_number(x: Value) -> Any:
     if not x.owner.differentiates:  # `compile` records the conversion, and a batch keeps NumPy's numbers
         return x.item()
     if issubclass(kind, np.ndarray):
-        return _python_number(x.item())
+        return python_number(x.item())
     if kind is not np.float64 and kind is not np.complex128:
         x = cast(x, complex if x.dtype.kind == "c" else float)
-    return x.owner.wrap(_python_number(x.value), x.node)
+    return x.owner.wrap(python_number(x.value), x.node)
 
 
 def _python_numbers(y: Value) -> Any:
-    return type(y)(map(_python_numbers, y)) if type(y) in (list, tuple) else _python_number(y)
+    return type(y)(map(_python_numbers, y)) if type(y) in (list, tuple) else python_number(y)
 
 
 def tracer_method(method: Any) -> Function:
@@ -63,7 +63,7 @@ def _stand_in(original: Function, formula: Function) -> Function:
             original(*map(_value, args), **{key: _value(x) for key, x in kwargs.items()})
         except (ValueError, ArithmeticError):  # again, so that `compile` knows which values raise
             return original(*undifferentiated(args), **undifferentiated(kwargs))
-        y = _python_numbers(formula(*map(_python_number, args), **kwargs))
+        y = _python_numbers(formula(*map(python_number, args), **kwargs))
         if isinstance(y, Traced) and isinstance(recorded := undifferentiated(y), Traced):
             bool(np.isfinite(recorded))  # a guard: a replay of `compile` must not go on where `original` would raise
         return y
@@ -103,8 +103,8 @@ def _log(x: Value, base: Any = None) -> Any:
 def _dist(p: Any, q: Any) -> Any:
     p, q = list(p), list(q)
     y = math.dist(map(_value, p), map(_value, q))
-    differences = (_python_number(a) - _python_number(b) for a, b in zip(p, q))
-    return _python_number(_norm(*differences)) if holds_tracer(p, q) else y
+    differences = (python_number(a) - python_number(b) for a, b in zip(p, q))
+    return python_number(_norm(*differences)) if holds_tracer(p, q) else y
 
 
 def _remainder(x: Value, y: Value) -> Any:
@@ -121,7 +121,7 @@ def _fsum(terms: Any) -> Any:
     terms = list(terms)
     if not holds_tracer(terms):
         return math.fsum(terms)
-    total = _python_number(np.sum(as_array([_python_number(term) for term in terms])))
+    total = python_number(np.sum(as_array([python_number(term) for term in terms])))
     if not np.isfinite(total):
         return total
     # The correction is rounding error, with no derivative.
@@ -185,10 +185,11 @@ def _converter(cls: type, formula: Function) -> Function:
 
 
 def _isinstance(x: Value, classes: Any) -> bool:
-    """A tracer is an instance of its value's classes, and of `Tracer`."""
+    """A tracer is an instance of its value's classes, and of `Tracer`. A traced spline is one of SciPy's class."""
+    options = classes if type(classes) is tuple else getattr(classes, "__args__", (classes,))
     if not isinstance(x, TracerBase):
-        return isinstance(x, classes)
-    options = classes if type(classes) is tuple else (classes,)
+        ours = str(type(x).__module__).startswith("chainrules.scipy.")
+        return isinstance(x, classes) or (ours and any(isinstance(x, mirror_of(cls) or ()) for cls in options))
     tracers = tuple(cls for cls in options if isinstance(cls, type) and issubclass(cls, TracerBase))
     return isinstance(example_of(x), classes) or isinstance(x, tracers)
 
@@ -236,7 +237,7 @@ def _vectorized(self: Any, /, *args: Value, **kwargs: Value) -> Any:
         return self(*undifferentiated(args), **undifferentiated(kwargs))
     f, operands, results = context.callee(self.pyfunc), [np.broadcast_to(x, shape) for x in operands], []
     for index in np.ndindex(shape):
-        entries = [_python_number(x[index]) for x in operands]
+        entries = [python_number(x[index]) for x in operands]
         results.append(f(*entries[: len(args)], **dict(zip(kwargs, entries[len(args) :]))))
     several = isinstance(results[0], tuple)
     columns = list(zip(*results)) if several else [results]

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import sys
 import weakref
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
+from ...core.dispatch.interception import traced_in
+from ...core.dispatch.primitive import Primitive
 from ...core.errors import DifferentiationError, LeftNumPyError, name_of, user_line
-from ...core.values.aliases import Value
+from ...core.values.aliases import Function, Value
+from ...core.values.trees import map_leaves
 from ...tracing.traced import Traced
-from ..creation import is_constant_array
+from ..creation import holds_tracer, is_constant_array, undifferentiated, writable
 from ..object_arrays import note_alias
+from .context import current_trace
 
 # These have arrays or tracing of their own, or compute nothing.
 _LEFT_ALONE = {"chainrules", "pandas", "xarray", "torch", "jax", "autograd", "pytensor", "dask", "numba", "matplotlib"}
@@ -34,6 +40,26 @@ def unfollowed(f: Any) -> Any:
     package = str(module).partition(".")[0]
     takes_tracers = package == "chainrules" or package in sys.stdlib_module_names or isinstance(f, type)
     return f if takes_tracers or not callable(f) else functools.partial(_call_compiled, f)
+
+
+def only_constants(*values: Value) -> bool:
+    """Whether all that is traced in the values is arrays that have no derivative, and plain values under them."""
+    return all(is_constant_array(x) and type(x.value) is np.ndarray for x in traced_in(values))
+
+
+def is_mirror(f: Any) -> bool:
+    """Whether `f` mirrors a function or class of SciPy's. A sparse array keeps its data, so that must stay traced."""
+    inner = getattr(f, "__wrapped__", None) if type(f) is FunctionType else f  # as that of a class's constructor
+    module = str(f.__module__) if isinstance(inner, (Primitive, type)) else ""
+    return module.startswith("chainrules.scipy.") and follows(module.removeprefix("chainrules."))
+
+
+def call_mirror(f: Function, /, *args: Value, **kwargs: Value) -> Value:
+    """With nothing to differentiate, SciPy's own code runs, with all of its options and methods."""
+    if not holds_tracer(args, kwargs) or not only_constants(args, kwargs) or any(map(callable, args)):
+        return f(*args, **kwargs)
+    args = tuple(copy.deepcopy(undifferentiated(x)) if type(x) in (list, tuple) else x for x in args)
+    return map_leaves(lambda path, y: writable(current_trace(), y), _call_compiled(f, *args, **kwargs))
 
 
 def _call_compiled(f: Any, /, *args: Value, **kwargs: Value) -> Any:

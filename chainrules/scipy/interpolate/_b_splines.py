@@ -14,7 +14,7 @@ from .._arrays import resized
 from .._classes import Twin, mirror_with_twin
 from .._mirrors import Array, mirror, register_mirror
 from .._stencils import interpolated
-from .._values import in_double, replaced
+from .._values import in_double, replaced, within
 from ._collocation import basis, default_knots, end_conditions, fitted, fitted_periodic
 from ._queries import arranged, check, column, extrapolation, in_one_period
 
@@ -64,7 +64,7 @@ class Spline(Twin):
         if extrapolate == "periodic":
             at = in_one_period(at, start, stop)[1]
         y = interpolated(self.c, [basis(self.t, self.k, at, nu)])
-        missing = at != at if extrapolate else ~((at >= start) & (at <= stop))
+        missing = at != at if extrapolate else ~within(at, start, stop)
         return arranged(replaced(y, column(missing, y.ndim), np.nan), x.shape, self.axis)
 
     def derivative(self, nu: int = 1) -> Spline:

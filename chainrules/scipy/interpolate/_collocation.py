@@ -10,7 +10,7 @@ import numpy as np
 
 from .._mirrors import Array
 from .._stencils import Stencil
-from .._values import in_double, replaced
+from .._values import in_double, is_zero, replaced
 from ..linalg import solve_banded
 from ._queries import interval_of
 
@@ -26,7 +26,7 @@ def basis(t: Array, k: int, at: Array, nu: int = 0) -> Stencil:
     weights = zero + (nu <= k)
     for degree in range(1, k + 1):
         low, high = knots[k - degree : k], knots[k : k + degree]
-        scaled = weights / replaced(high - low, high == low, np.inf)
+        scaled = weights / replaced(high - low, is_zero(high - low), np.inf)
         falling, rising = (high - at, at - low) if degree <= k - nu else (-degree, degree)
         weights = np.concatenate([scaled * falling, zero]) + np.concatenate([zero, scaled * rising])
     return Stencil(first + np.arange(k + 1)[:, None], weights)

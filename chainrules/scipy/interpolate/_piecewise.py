@@ -11,7 +11,7 @@ import scipy.interpolate
 
 from .._classes import Twin, mirror_with_twin
 from .._mirrors import Array, mirror_of
-from .._values import in_double, replaced
+from .._values import in_double, replaced, within
 from ._queries import arranged, check, column, extrapolation, in_one_period, interval_of
 
 
@@ -63,7 +63,7 @@ class Pieces(Twin):
         """Each point's interval, its offset in that, and whether it has no value."""
         x, s = (self.x, at) if self.rising else (-self.x, -at)
         interval = interval_of(x, s)
-        return interval, at - self.x[interval], s != s if extrapolate else ~((s >= x[0]) & (s <= x[-1]))
+        return interval, at - self.x[interval], s != s if extrapolate else ~within(s, x[0], x[-1])
 
     def __call__(self, x: Array, nu: int = 0, extrapolate: Any = None) -> Array:
         if nu < 0:

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import scipy.interpolate
 
-from ... import as_array, ignore_derivatives
+from ... import ignore_derivatives
 from .._classes import Twin, mirror_with_twin
 from .._mirrors import Array, mirrored, unsupported
 from .._stencils import Stencil, interpolated, linear_stencil
-from .._values import constant_call, in_double, replaced, valued
+from .._values import constant_call, in_double, in_floats, is_zero, replaced, valued, within
 from ._b_splines import Spline
 from ._collocation import basis
 from ._queries import arranged, check, column, interval_of
@@ -22,14 +22,19 @@ from ._queries import arranged, check, column, interval_of
 _DEGREES = {"zero": 0, "slinear": 1, "quadratic": 2, "cubic": 3, "quintic": 5}
 
 
-def _linear(x: Array, at: Array) -> Stencil:
+def _linear(x: Array, at: Array, leftmost: bool = False) -> Stencil:
+    """On a knot that repeats, it reads the last of those values, or with `leftmost` the first."""
     if len(x) == 1:
         return Stencil(np.zeros((1, len(at)), int), np.ones((1, len(at))))
     cell = interval_of(x, at)
+    if leftmost:
+        before = interval_of(x, at, "left")
+        cell = np.where(is_zero(x[np.minimum(before + 2, len(x) - 1)] - at), before, cell)
     knot = x[cell]
-    offset, gap = at - knot, knot - x[np.maximum(cell - 1, 0)]
-    behind = -offset / replaced(gap, gap == 0, np.inf)
-    return linear_stencil(cell, offset / (x[cell + 1] - knot), behind, (offset == 0) & (gap > 0))
+    offset, gap, width = at - knot, knot - x[np.maximum(cell - 1, 0)], x[cell + 1] - knot
+    no_gap, no_width = is_zero(gap), is_zero(width)
+    ahead = replaced(offset / replaced(width, no_width, np.inf), no_width, 1)
+    return linear_stencil(cell, ahead, -offset / replaced(gap, no_gap, np.inf), is_zero(offset) & ~no_gap)
 
 
 def _step(x: Array, at: Array, kind: str) -> Array:
@@ -37,13 +42,18 @@ def _step(x: Array, at: Array, kind: str) -> Array:
     x, at = ignore_derivatives((x, at))
     if kind == "previous" or kind == "next":
         return np.searchsorted(x[1:], at, "right") if kind == "previous" else np.searchsorted(x[:-1], at, "left")
-    return np.searchsorted(x[:-1] / 2 + x[1:] / 2, at, "left" if kind == "nearest" else "right")
+    cell = interval_of(x, at, "left" if kind == "nearest" else "right")
+    after = np.minimum(cell + 1, len(x) - 1)
+    middle = x[cell] / 2 + x[after] / 2
+    return np.where(at <= middle if kind == "nearest" else at < middle, cell, after)
 
 
 def _filled(y: Array, outside: Array, bounds_error: bool, fill: Any) -> Array:
     if bounds_error and np.any(outside):
         raise ValueError("a point is out of the table's bounds. To allow that, pass bounds_error=False.")
-    return y if bounds_error else replaced(y, column(outside, y.ndim), np.nan if fill is None else as_array(fill))
+    if bounds_error:
+        return y
+    return replaced(y, column(outside, y.ndim), in_floats(np.nan if fill is None else fill).astype(y.dtype))
 
 
 @dataclass(eq=False, repr=False)
@@ -65,19 +75,31 @@ class Line(Twin):
         options = theirs.axis, theirs._kind, spline, theirs.bounds_error, theirs.fill_value
         return cls(theirs.x, theirs.y, *options, like=scipy.interpolate.interp1d)
 
+    def _straight(self, table: Array, at: Array) -> Array:
+        """SciPy has `np.interp` do what it can, which shows beside a NaN and where knots repeat."""
+        if (
+            table.ndim == 1
+            and table.dtype == float
+            and self.x.dtype in (float, int)
+            and not isinstance(self.fill_value, str)
+        ):
+            return valued(interpolated(table, [_linear(self.x, at)]), constant_call(np.interp, at, self.x, table))
+        return interpolated(table, [_linear(self.x, at, leftmost=True)])
+
     def __call__(self, x: Array) -> Array:
-        x, table = in_double(x), np.moveaxis(self.y, self.axis, 0)
+        x, table = in_floats(x), np.moveaxis(self.y, self.axis, 0)
         at = np.ravel(x)
         if self.spline is not None:
             y = np.reshape(self.spline(at), at.shape + table.shape[1:])
         elif self.kind == "linear":
-            y = interpolated(table, [_linear(self.x, at)])
+            y = self._straight(table, at)
         else:
             y = table[_step(self.x, at, self.kind)]
         if not isinstance(self.fill_value, str):
             pair = isinstance(self.fill_value, tuple) and len(self.fill_value) == 2
             below, above = self.fill_value if pair else [self.fill_value] * 2
-            y = _filled(_filled(y, at < self.x[0], self.bounds_error, below), at > self.x[-1], self.bounds_error, above)
+            at, knots = ignore_derivatives((at, self.x))
+            y = _filled(_filled(y, at < knots[0], self.bounds_error, below), at > knots[-1], self.bounds_error, above)
         return arranged(y, x.shape, self.axis)
 
 
@@ -91,7 +113,7 @@ def _line(
     fill_value: Any = np.nan,
     assume_sorted: bool = False,
 ) -> Line:
-    x, y, like = in_double(x), in_double(y), scipy.interpolate.interp1d
+    x, y, like = in_floats(x), in_floats(y), scipy.interpolate.interp1d
     check(like, x, y, kind, axis, copy, bounds_error, fill_value, assume_sorted)
     if not assume_sorted:
         order = np.argsort(x, kind="stable")
@@ -99,7 +121,9 @@ def _line(
     elif copy:
         x, y = x.copy(), y.copy()
     degree = _DEGREES.get(kind, kind)
-    spline = None if isinstance(degree, str) else Spline.through(x, np.moveaxis(y, axis, 0), degree)
+    spline = (
+        None if isinstance(degree, str) else Spline.through(in_double(x), np.moveaxis(in_double(y), axis, 0), degree)
+    )
     extrapolates = isinstance(fill_value, str)
     if extrapolates and kind in ("previous", "next"):
         fill_value = (np.nan, np.take(y, -1, axis)) if kind == "previous" else (np.take(y, 0, axis), np.nan)
@@ -187,7 +211,7 @@ class Grid(Twin):
         else:
             taps = [_linear(*ignore_derivatives(pair)) for pair in zip(self.grid, points)]
             y = self.values[tuple(np.where(weights[-1] > 0.5, at[-1], at[0]) for at, weights, _ in taps)]
-        outside = functools.reduce(np.logical_or, (~((at >= x[0]) & (at <= x[-1])) for x, at in zip(self.grid, points)))
+        outside = functools.reduce(np.logical_or, (~within(at, x[0], x[-1]) for x, at in zip(self.grid, points)))
         if self.bounds_error or self.fill_value is not None:
             y = _filled(y, outside, self.bounds_error, self.fill_value)
         missing = functools.reduce(np.logical_or, (at != at for at in points))
@@ -216,7 +240,7 @@ def _grid(
     solver: Any = None,
     solver_args: Any = None,
 ) -> Grid:
-    grid, values, like = [in_double(x) for x in points], in_double(values), scipy.interpolate.RegularGridInterpolator
+    grid, values, like = [in_double(x) for x in points], in_floats(values), scipy.interpolate.RegularGridInterpolator
     options = {"solver": solver, "solver_args": solver_args}
     check(like, grid, values, "linear", bounds_error, fill_value, **({} if _degree(method) else options))
     for axis, x in enumerate(grid):

@@ -12,7 +12,7 @@ import scipy.ndimage
 from ... import checkpoint
 from .._mirrors import Array, mirrored
 from .._stencils import interpolated
-from .._values import constant_call, in_double, replaced, valued
+from .._values import constant_call, in_double, replaced, valued, within
 from ._arguments import delivered, per_axis
 from ._splines import coefficients, prefiltered, stencil
 
@@ -25,7 +25,7 @@ def _read(table: Array, points: Sequence[Array], cval: Any, order: int, mode: st
     y = interpolated(table, [stencil(at, size, order, mode) for at, size in zip(points, table.shape)])
     if mode != "constant":
         return y
-    inside = functools.reduce(np.logical_and, ((at >= 0) & (at <= size - 1) for at, size in zip(points, table.shape)))
+    inside = functools.reduce(np.logical_and, (within(at, 0, size - 1) for at, size in zip(points, table.shape)))
     return replaced(y, np.reshape(~inside, (-1,) + (1,) * (y.ndim - 1)), cval)
 
 

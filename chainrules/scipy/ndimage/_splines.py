@@ -13,7 +13,7 @@ from ... import ignore_derivatives, linear_rule
 from .._arrays import bordered
 from .._mirrors import Array, opaque, opaque_constant
 from .._stencils import Stencil, linear_stencil
-from .._values import replaced
+from .._values import is_zero, replaced, within
 
 _SHORT = 48
 """Along a shorter axis, the way in which SciPy starts its recursion spoils the symmetry of the prefilter."""
@@ -84,15 +84,15 @@ def stencil(at: Array, size: int, order: int, mode: str) -> Stencil:
     if not order:
         return Stencil(_nearest_entries(at, size, mode)[None], np.ones((1, len(at))))
     if mode == "wrap" and size > 1:  # the two end points coincide
-        laps = np.trunc(ignore_derivatives(at) / (size - 1))
-        at = replaced(at, (at < 0) | (at > size - 1), at - (laps - (at < 0)) * (size - 1))
+        place = ignore_derivatives(at)
+        at = replaced(at, ~within(at, 0, size - 1), at - (np.trunc(place / (size - 1)) - (place < 0)) * (size - 1))
     moved = at if order % 2 else at + 0.5
     cell = np.floor(ignore_derivatives(moved))
     if order == 1:
         inner = True
         if mode in ("constant", "wrap"):  # the image jumps at its edges, so only the inner slope counts there
             cell, inner = np.minimum(cell, size - 2), cell > 0
-        taps = linear_stencil(cell, at - cell, cell - at, (at == cell) & inner)
+        taps = linear_stencil(cell, at - cell, cell - at, is_zero(at - cell) & inner)
     else:
         powers = [np.ones(len(at)), moved - cell]
         while len(powers) <= order:

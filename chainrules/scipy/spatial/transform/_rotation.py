@@ -107,7 +107,11 @@ class Turn(Twin):
         return _turn(np.concatenate([np.atleast_2d(rotation.as_quat()) for rotation in rotations]))
 
     @staticmethod
-    def align_vectors(a: Array, b: Array, weights: Array = None) -> tuple[Turn, Array]:
+    def align_vectors(
+        a: Array, b: Array, weights: Array = None, return_sensitivity: bool = False
+    ) -> tuple[Turn, Array]:
+        if return_sensitivity:
+            raise unsupported("spatial.transform.Rotation.align_vectors with `return_sensitivity`", "Leave it out.")
         a, b = np.atleast_2d(in_double(a), in_double(b))
         weights = np.ones(len(a)) if weights is None else in_double(weights)
         value, distance = constant_call(_best_fit, a, b, weights)
