@@ -124,9 +124,8 @@ def run_watched(
     if plain.changed():
         _require_plain_result(f, xs, y, plain)
     else:
-        check_aliases(
-            trace, f, xs, traced, y, bool(given and given.changed()) or any(h.compares_identity for h in habits)
-        )
+        can_tell = bool(given and given.changed()) or any(h.compares_identity for h in habits)
+        check_aliases(trace, f, xs, traced, y, can_tell)
     return y, outputs
 
 
