@@ -69,11 +69,22 @@ class Application:
             return self._defined() if several_views else self._with_views(y)
         if self.name == "checkpointed_call":
             return checkpointed(trace, f, *self.args)
-        if isinstance(self.name, Primitive) or (self.rule and not self.rule.shipped and self._is_traced()):
+        if self._changes_rule():
+            y = NotImplemented
+        elif isinstance(self.name, Primitive) or (self.rule and not self.rule.shipped and self._is_traced()):
             y = trace.attempt(self._for_user)
         else:
             y = self._by_shipped_means()
         return self._with_views(self._looped()) if y is NotImplemented else y
+
+    def _changes_rule(self) -> bool:
+        """Whether a user's rule tells a number from an array, so that a batch of numbers would get another rule."""
+        numbers = any(type(x) is Batch and type(x.example) is not ndarray for x in self.opened)
+        if not numbers or not self._is_traced():
+            return False
+        batches = tuple(x.array if type(x) is Batch else x for x in self.opened)
+        other = getattr(find(REVERSE, self.f, batches, self.kwargs), "rule", None)
+        return other is not self.rule and not all(rule.shipped for rule in (other, self.rule) if rule)
 
     def _for_user(self) -> Value:
         """A user's rule is for one example, unless it is elementwise or its primitive says that it takes a batch."""

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import random
 import sys
+import sysconfig
 from collections.abc import Iterable, Iterator
 from types import BuiltinMethodType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -25,6 +26,7 @@ _ENTROPY = {"default_rng", "RandomState", "SeedSequence", "PCG64", "Philox", "MT
 _ENTROPY |= {"SystemRandom", "urandom", "secrets", "uuid4", "torch"}
 _KNOWN = {"chainrules", "numpy", "scipy", "pandas", "dask", "torch", "jax", *sys.stdlib_module_names}
 """The packages whose code is not followed."""
+_INSTALLED = sysconfig.get_path("purelib"), sysconfig.get_path("platlib")
 _MOST_OBJECTS = 20_000
 
 
@@ -36,6 +38,10 @@ class Draws:
         self._namespaces: dict[int, dict[str, object]] = {}
         self._unseen = False
         """Whether there may have been a draw that no generator's state shows."""
+        self._package: str | None = None
+        """That of the first function that is not of a known package. Other installed packages are not followed."""
+        self.from_iterator = False
+        """Whether a function calls `next`, and names an iterator from outside itself. Its items can't be put back."""
         found = [np.random, random, *(x for x in self._reachable(list(roots)) if isinstance(x, _GENERATORS))]
         self._states = [(generator, _state_of(generator)) for generator in found]
 
@@ -88,7 +94,7 @@ class Draws:
             self._names.add(x.__name__)
             return (x.__self__,)
         if isinstance(x, ModuleType):
-            if not _is_known(x.__name__):
+            if self._follows(vars(x)):
                 self._namespaces[id(vars(x))] = vars(x)
             return ()
         if isinstance(x, type):
@@ -97,11 +103,23 @@ class Draws:
         if isinstance(x, Primitive):
             tables = (layer.rules.get((x.function, d), {}) for layer in _users_layers() for d in (REVERSE, FORWARD))
             return x.body, *(rule for table in tables for rule in table.values())
-        if type(x) is FunctionType and not _is_known(x.__globals__.get("__name__")):
-            self._names |= _names_in(x.__code__)
-            self._namespaces[id(x.__globals__)] = x.__globals__
         struct = struct_of(type(x))
-        return type(x), *(struct.fields(x) if struct else contents_of(x)).values()
+        parts = (struct.fields(x) if struct else contents_of(x)).values()
+        if type(x) is FunctionType and self._follows(x.__globals__):
+            self._names |= (names := _names_in(x.__code__))
+            self._namespaces[id(x.__globals__)] = x.__globals__
+            if "next" in names:
+                self.from_iterator |= any(
+                    isinstance(part, Iterator) for part in (*parts, *map(x.__globals__.get, names))
+                )
+        return type(x), *parts
+
+    def _follows(self, namespace: dict[str, Any]) -> bool:
+        package = str(namespace.get("__name__")).partition(".")[0]
+        if package in _KNOWN:
+            return False
+        self._package = self._package or package
+        return package == self._package or not str(namespace.get("__file__")).startswith(_INSTALLED)
 
 
 def _users_layers() -> Any:

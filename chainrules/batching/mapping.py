@@ -222,28 +222,31 @@ class Mapped:
             _with_axes(entrance.find, kwargs, 0, ("args",)),
         )
         size, f = entrance.size(), self.__wrapped__
-        draws = Draws((f, args, kwargs))
-        trace = BatchTrace(size)
-        try:
-            with draws.watching():
-                y = self._run(trace, entrance, lambda: _call(f, entrance.traced(trace, given)))
-        except Exception as error:  # if the fault is the function's own, the loop raises it again
-            cause = trace.refusal or error
-            if isinstance(error, (AxesError, MemoryError)):
-                raise
-            if trace.refusal is not None and not isinstance(cause, LeftNumPyError):
-                raise cause from None
-            draws.undo()
-            problem = str(cause) if cause is trace.refusal else f"on a batch, the function raised {cause!r}."
-        else:
-            if not draws.undo():
-                return y
-            problem = f"it draws random numbers, at {user_line()}.\nDraw them outside it, and pass them in."
+        y, problem = self._in_one_run(entrance, given, Draws((f, args, kwargs)))
+        if problem is None:
+            return y
         trace = BatchTrace(size)
         y = self._run(trace, entrance, lambda: loop(trace, f, given, {}, _call_on_one))
         if size > WARN_ABOVE:
             warnings.warn(f"vmap looped over {size} examples, which is slow: {problem}", RuntimeWarning, stacklevel=3)
         return y
+
+    def _in_one_run(self, entrance: _Entrance, given: Given, draws: Draws) -> tuple[Value, str | None]:
+        """The result, or why only a loop can give it."""
+        if draws.from_iterator:
+            return None, f"it may take items from an iterator, at {user_line()}.\nMap over them."
+        trace = BatchTrace(entrance.size())
+        try:
+            with draws.watching():
+                y = self._run(trace, entrance, lambda: _call(self.__wrapped__, entrance.traced(trace, given)))
+        except (AxesError, MemoryError):
+            raise
+        except Exception as error:  # if the fault is the function's own, the loop raises it again
+            if trace.refusal is not None and not isinstance(trace.refusal, LeftNumPyError):
+                raise trace.refusal from None
+            draws.undo()
+            return None, str(trace.refusal or f"on a batch, the function raised {error!r}.")
+        return y, f"it draws random numbers, at {user_line()}.\nDraw them outside it." if draws.undo() else None
 
     def _run(self, trace: BatchTrace, entrance: _Entrance, call: Callable[[], Value]) -> Value:
         leave = functools.partial(_leave, trace, entrance.memory)

@@ -66,9 +66,20 @@ def contract(call: Call, subscripts: str, *operands: Operand) -> Array:
 
 
 @batches(*(getattr(np.linalg, name) for name in ("inv", "det", "slogdet", "cholesky", "qr", "svd", "svdvals", "pinv")))
-@batches(*(getattr(np.linalg, name) for name in ("eig", "eigh", "eigvals", "eigvalsh", "matrix_power", "matrix_norm")))
+@batches(*(getattr(np.linalg, name) for name in ("eigh", "eigvalsh", "matrix_power", "matrix_norm")))
 @batches(
     np.matrix_transpose, np.linalg.matrix_transpose, np.linalg.trace, np.linalg.diagonal, "strong_inv", "pseudoinverse"
 )
 def on_stack(call: Call, a: Batch, *args: Value, **kwargs: Value) -> Value:
     return call.f(a.array, *args, **kwargs)
+
+
+@batches(np.linalg.eig, np.linalg.eigvals)
+def eig(call: Call, a: Batch) -> Value:
+    """A real matrix has a real result if its eigenvalues are real. In a stack, the others would make it complex."""
+    y = call.f(a.array)
+    w = y[0] if isinstance(y, tuple) else y
+    promoted = w.dtype.kind != a.example.dtype.kind == "f" and not np.all(
+        np.any(np.imag(w) != 0, axis=tuple(range(1, w.ndim)))
+    )
+    return None if promoted else y

@@ -166,7 +166,7 @@ class BatchTrace(Trace):
                 operands[k] = padded(operands[k], rank)
         try:
             y = getattr(f, "body", f)(*operands)
-        except ValueError:  # the general way raises it again, with the shapes of one example
+        except Exception:  # the general way raises it again, with the shapes of one example
             return NotImplemented
         return self.batched(y) if type(y) is ndarray and y.dtype.kind != "O" else NotImplemented
 
@@ -194,4 +194,8 @@ class BatchTrace(Trace):
         return writing.write_batch(buffer, index, value if node is None else Batch(node, example_of(value)))
 
     def apply(self, f: Function, args: Arguments, kwargs: Keywords, guarded: bool = False) -> Value:
-        return Application(self, f, args, kwargs).result()
+        try:
+            return Application(self, f, args, kwargs).result()
+        except Exception as error:  # if the function catches it, the examples that didn't fail must not follow
+            self.refusal = self.refusal or LeftNumPyError(f"a call raised {error!r}, at {user_line()}.")
+            raise

@@ -13,7 +13,7 @@ from ..core.dispatch.interception import dispatch
 from ..core.errors import LeftNumPyError, TracerError, user_line
 from ..core.values.aliases import Array, NDArray
 from ..core.values.arrays import attributes_of, numbers_of
-from ..tracing.callers import instead_of_array
+from ..tracing.callers import instead_of_array, is_our_branch
 from ..tracing.trace import note_subclass
 from ..tracing.traced import Traced
 from ..tracing.traced_array import Memory, TracedArray
@@ -49,7 +49,7 @@ class Batched(Traced):
         return self.value if batch is None else batch
 
     def _agreed(
-        self, convert: Callable[[Array], Array], use: str, fix: str, error: type[TracerError] = TracerError
+        self, convert: Callable[[Array], Array], use: str, fix: str, error: type[TracerError] = LeftNumPyError
     ) -> Array:
         """What all examples convert to, if that is the same."""
         value, batch = self.parts()
@@ -74,15 +74,16 @@ class Batched(Traced):
         )
 
     def __bool__(self) -> bool:
-        return bool(self._agreed(lambda x: x != 0, *_BRANCH))
+        """The user can mend a branch of their own. For one in our code, `vmap` loops."""
+        return bool(self._agreed(lambda x: x != 0, *_BRANCH, LeftNumPyError if is_our_branch() else TracerError))
 
     def __int__(self) -> int:
-        return int(self._agreed(np.trunc if self.dtype.kind == "f" else np.real, *_INTEGER, LeftNumPyError))
+        return int(self._agreed(np.trunc if self.dtype.kind == "f" else np.real, *_INTEGER))
 
     def __index__(self) -> int:
         if self.shape or self.dtype.kind not in "iu":  # NumPy tries this on every index, and then goes on
             raise TypeError("only integer scalars can be converted to an index.")
-        return operator.index(self._agreed(np.real, *_INTEGER, LeftNumPyError))
+        return operator.index(self._agreed(np.real, *_INTEGER))
 
     def __float__(self) -> float:
         value, batch = self.parts()
@@ -97,7 +98,7 @@ class Batched(Traced):
             return super().__array__(dtype, copy)
         if self.dtype.kind in "fc" and self.parts()[1] is not None:
             raise self._left_numpy("a plain array, as np.array and np.asarray make,")
-        array = np.asarray(self._agreed(np.real, *_INDEX, LeftNumPyError), dtype, copy=copy or None)[...]
+        array = np.asarray(self._agreed(np.real, *_INDEX), dtype, copy=copy or None)[...]
         if not copy and isinstance(self, TracedArray):  # neither sees a write to the other
             array.flags.writeable = False
             memory = self.root.memory = self.root.memory or Memory()

@@ -181,6 +181,21 @@ def stale_copy(row):
     return plain
 
 
+def with_fallback(row):
+    try:
+        return np.linalg.cholesky(np.diag(row + 1))
+    except np.linalg.LinAlgError:
+        return np.eye(3)
+
+
+@np.errstate(invalid="raise")
+def with_trap(row):
+    try:
+        return np.sqrt(row[0])
+    except FloatingPointError:
+        return 0 * row[0]
+
+
 def doubled_where_negative(row):
     row = row.copy()
     row[row < 0] *= 2
@@ -202,6 +217,11 @@ def doubled_where_negative(row):
         cr.grad(lambda row: np.sum(row * np.asarray(3 * row, int))),
         cr.grad(lambda row: np.array([row[0] * row[1], row[2]]).sum()),
         lambda row: np.emath.sqrt(row[0]) + 0j,
+        lambda row: np.isrealobj(np.linalg.eigvals(np.stack([row[:2], row[1:]]))) * row,
+        lambda row: np.isrealobj(np.linalg.eigvals(np.stack([row[:2], -row[1:]]))) * row,
+        cr.grad(lambda row: np.sum(np.linalg.lstsq(A, row)[0]) * len(np.trim_zeros(np.maximum(row, 0)))),
+        with_fallback,
+        with_trap,
         stale_copy,
         doubled_where_negative,
     ],
@@ -249,6 +269,11 @@ def test_each_example_gets_its_own_draw(f):
 
 def test_a_coin_from_a_new_generator_is_tossed_for_each_example():
     assert len(set(cr.vmap(lambda x: x * (np.random.default_rng().random() < 0.5))(np.ones(100)))) == 2
+
+
+def test_each_example_gets_its_own_item_of_an_iterator():
+    items = iter(W)
+    assert_agree(cr.vmap(lambda x: x * next(items))(W), W * W)
 
 
 def test_the_draws_are_those_of_a_loop():
@@ -334,6 +359,13 @@ def test_a_users_rule_for_a_numpy_function_sees_one_example():
     with cr.rule_scope():
         rrule.register(np.multiply)(lambda f, a, b: (f(a, b), lambda dy: (NoTangent(), dy * len(dy), dy * 0)))
         assert_agree(cr.grad(lambda rows: cr.vmap(lambda row: row * W)(rows).sum())(ROWS), np.full((6, 3), 3.0))
+
+
+@pytest.mark.parametrize(("cls", "slope"), [(float, 7.0), (np.ndarray, 1.0)])
+def test_a_rule_for_numbers_or_for_arrays_alone_goes_by_the_example(cls, slope):
+    with cr.rule_scope():
+        rrule.register(np.positive, cls)(lambda f, x: (f(x), lambda dy: (NoTangent(), 7 * dy)))
+        assert_agree(cr.grad(lambda x: cr.vmap(np.positive)(x).sum())(W), np.full(3, slope))
 
 
 @pytest.mark.parametrize(("body", "calls"), [(np.sin, 1), (math.sin, 7)])
