@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.dispatch.interception import ATOMS, pack_object_arrays
+from ..core.dispatch.interception import pack_object_arrays
 from ..core.errors import DifferentiationError, LeftNumPyError, name_of, user_line
 from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
 from ..core.values.arrays import (
@@ -23,15 +23,16 @@ from ..core.values.arrays import (
     is_array,
     shape_of,
 )
-from ..core.values.structs import contents_of, register_struct, struct_of
-from ..core.values.trees import Path, check_depth, search, show_path
+from ..core.values.structs import register_struct, struct_of
+from ..core.values.trees import Path, check_depth, show_path
 from ..tracing.boundary import without_thunks
+from ..tracing.callers import tracers_inside
 from ..tracing.inputs import private_copy
 from ..tracing.reporting import with_short_traceback
 from ..tracing.sharing import memory_of
 from ..tracing.traced import Traced
 from ..tracing.traced_array import is_broadcast
-from .draws import Draws
+from .draws import SharedDraws
 from .looping import loop
 from .table import Batch, first_of
 from .trace import BatchTrace
@@ -167,14 +168,13 @@ def _call_on_one(f: Function, given: Arguments, _: Keywords) -> Value:
     return pack_object_arrays(_call(f, _with_axes(shielded, given, None, ())))
 
 
-def _leave(trace: BatchTrace, taken: list[object], path: Path, y: Value, axis: int | None) -> Value:
+def _leave(trace: BatchTrace, taken: list[object], path: Path, result: Value, axis: int | None) -> Value:
     """The results of all examples, in memory that is not `taken`."""
-    y = trace.opened(y, held=True)
+    y = trace.opened(result, held=True)
     if isinstance(y, Traced):
         y.owner.require_live()
     if type(y) is not Batch and not is_array(y):
-        hidden = search((y, {} if type(y) in ATOMS or isinstance(y, type) else contents_of(y)), ATOMS)
-        if any(type(x) is Batch or getattr(x, "owner", None) is trace for x in hidden):
+        if any(getattr(x, "owner", None) is trace for x in tracers_inside(result)):
             raise DifferentiationError(
                 f"{_place(path)} is a {type(y).__name__} that holds batched values, at {user_line()}.\n"
                 "Return them as arrays, in a tuple, a dict or a dataclass."
@@ -222,7 +222,7 @@ class Mapped:
             _with_axes(entrance.find, kwargs, 0, ("args",)),
         )
         size, f = entrance.size(), self.__wrapped__
-        y, problem = self._in_one_run(entrance, given, Draws((f, args, kwargs)))
+        y, problem = self._in_one_run(entrance, given, SharedDraws((f, args, kwargs)))
         if problem is None:
             return y
         trace = BatchTrace(size)
@@ -231,7 +231,7 @@ class Mapped:
             warnings.warn(f"vmap looped over {size} examples, which is slow: {problem}", RuntimeWarning, stacklevel=3)
         return y
 
-    def _in_one_run(self, entrance: _Entrance, given: Given, draws: Draws) -> tuple[Value, str | None]:
+    def _in_one_run(self, entrance: _Entrance, given: Given, draws: SharedDraws) -> tuple[Value, str | None]:
         """The result, or why only a loop can give it."""
         if draws.from_iterator:
             return None, f"it may take items from an iterator, at {user_line()}.\nMap over them."
