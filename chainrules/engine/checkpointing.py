@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
@@ -26,6 +25,7 @@ from ..tracing.traced_array import TracedArray, View
 from ..tracing.traced_scalar import TracedComplex, TracedScalar
 from .forward import ForwardTrace
 from .passes import Tape, push
+from .wrappers import Wrapper
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -171,9 +171,12 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
     """
     if not callable(f):
         raise TypeError(f"checkpoint takes a function, not a {type(f).__name__}.")
+    return Checkpointed(f)
 
-    @functools.wraps(f)
-    def checkpointed(*args: P.args, **kwargs: P.kwargs) -> R:
+
+class Checkpointed(Wrapper):
+    def __call__(self, /, *args: Value, **kwargs: Value) -> Value:
+        f = self.__wrapped__
         call = (f, args, kwargs)
         if not any(isinstance(x, Traced) for x in traced_in(call)):
             return f(*args, **kwargs)
@@ -199,5 +202,3 @@ def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
             return result
 
         return map_leaves(with_aliasing, y) if views else y
-
-    return checkpointed

@@ -39,7 +39,7 @@ from ..tracing.trace import Trace
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
 from ..tracing.traced_scalar import UnsizedError
-from .adapting.calls import adapted_function
+from .adapting.calls import Adapted
 from .caught_errors import note_errors, swallowed
 from .mirrors import mirror_named_in
 from .object_arrays import Unpacked, bypass_error, users_array_rule
@@ -66,7 +66,7 @@ class Repeat:
         if self.failure is not None:
             self._require_same_failure(self.failure, xs)
         try:
-            y = adapted_function(self.f)(*_copies(xs) if self.optional else xs)
+            y = Adapted(self.f)(*_copies(xs) if self.optional else xs)
         except _REFUSALS:
             if not self.optional:
                 raise
@@ -196,7 +196,7 @@ def after_result(trace: Trace, f: Function, xs: Sequence[Value], y: Value) -> Re
     if isinstance(f, Repeat) and doubt is not None:
         raise doubt
     if isinstance(f, Repeat) and record.labelled:
-        _require_same_nearby(trace, adapted_function(f.f), xs, record)
+        _require_same_nearby(trace, Adapted(f.f), xs, record)
     suspect = record.entries or record.refused or record.labelled or (record.constant and not trace.deferred)
     if isinstance(f, Repeat) or not (suspect or doubt is not None):
         return None

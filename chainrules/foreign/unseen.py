@@ -26,7 +26,7 @@ from ..tracing.leaving import is_checking
 from ..tracing.reach import Reach
 from ..tracing.trace import Trace
 from ..tracing.traced_array import TracedArray
-from .adapting.calls import adapted_function
+from .adapting.calls import Adapted
 from .object_arrays import Unpacked, record_of
 from .rechecking import numbers_in, same_numbers
 
@@ -108,7 +108,7 @@ def _writes_to(x: TracedArray) -> int:
 def run_watched(
     trace: Trace, f: Function, xs: Sequence[Value], traced: Sequence[Value], habits: Sequence[Habits]
 ) -> tuple[Value, list[Leaf]]:
-    run = adapted_function(f) if any(h.tests_type for h in habits) else f
+    run = Adapted(f) if any(h.tests_type for h in habits) else f
     if not is_checking():
         return trace.run(lambda: leave(trace, run(*traced)))
     writes = any(h.writes for h in habits)

@@ -1,5 +1,6 @@
-"""`checkpoint` of functions that draw or store."""
+"""`checkpoint` of functions that draw or store, and the pickling of wrapped functions."""
 
+import pickle
 import random
 
 import numpy as np
@@ -48,3 +49,18 @@ def test_a_stored_scalar_is_not_taken_for_a_constant(x, use):
 
 def test_plain_numbers_stay_plain():
     assert cr.grad(lambda x: cr.checkpoint(lambda x, key: x * {0.5: 3}[key])(x, 0.5))(1.0) == 3
+
+
+def quartic(x):
+    return np.sum(x**4)
+
+
+@cr.adapt
+@cr.checkpoint
+def decorated(x):
+    return np.sum(x**4)
+
+
+@pytest.mark.parametrize("f", [cr.adapt(quartic), cr.checkpoint(quartic), cr.adapt(cr.checkpoint(quartic)), decorated])
+def test_gradient_functions_pickle(f):
+    assert_allclose(pickle.loads(pickle.dumps(cr.grad(f)))(X), 4 * X**3)

@@ -20,8 +20,9 @@ from ...core.values.aliases import Function, Value
 from ...core.values.arrays import TracerBase
 from ...core.values.spelling import is_dispatched
 from ...core.values.trees import map_leaves, search
-from ...engine.checkpointing import _with_writes, checkpoint
+from ...engine.checkpointing import Checkpointed, _with_writes
 from ...engine.transforms import Transformed
+from ...engine.wrappers import Wrapper
 from ...tracing.running import running_traces
 from ...tracing.trace import Trace
 from ...tracing.traced import Traced
@@ -55,28 +56,27 @@ def adapt(f: Callable[P, R]) -> Callable[P, R]:
     """
     if not callable(f):
         raise TypeError(f"adapt takes a function, not a {type(f).__name__}.")
-    return adapted_function(f)
+    return Adapted(f)
 
 
-def adapted_function(f: Callable[P, R]) -> Callable[P, R]:
-    @functools.wraps(f, updated=())
-    def adapted(*args: P.args, **kwargs: P.kwargs) -> R:
+class Adapted(Wrapper):
+    def __call__(self, /, *args: Value, **kwargs: Value) -> Value:
+        f = self.__wrapped__
         given = _differentiating(x.owner for x in traced_in((f, args, kwargs)) if isinstance(x, Traced))
         traces = given or _differentiating(running_traces())
         if not traces:
             return f(*args, **kwargs)
-        token = adapting_for.set(max(traces, key=lambda trace: trace.level))
+        outer = current_trace()
         try:
+            adapting_for.set(max(traces, key=lambda trace: trace.level))
             y = adapted_callee(f)(*args, **kwargs)
         except (LeftNumPyError, ValueError) as error:
             _say_why_adapt_did_not_help(error)
             raise
         finally:
-            adapting_for.reset(token)
+            adapting_for.set(outer)
         # A call on plain values may come from a rule or from compiled code, which want plain arrays back.
         return y if given else map_leaves(lambda path, x: x.held()[0] if is_constant_array(x) else x, y)
-
-    return adapted
 
 
 def _differentiating(traces: Iterable[Trace]) -> list[Trace]:
@@ -139,8 +139,12 @@ def adapted_callee(f: Any) -> Any:
     if isinstance(f, type) and type(f).__call__ is type.__call__:
         in_python = any(type(getattr(f, name)) is FunctionType for name in ("__new__", "__init__"))
         return functools.partial(_construct, f) if in_python and follows(f.__module__) else f
+    if kind is Adapted:
+        return adapted_callee(f.__wrapped__)
+    if kind is Checkpointed:
+        return Checkpointed(Adapted(f.__wrapped__))
     if kind is Transformed:
-        return Transformed(f.run, adapted_function(f.__wrapped__), f.argnums, f.has_aux)
+        return Transformed(f.run, Adapted(f.__wrapped__), f.argnums, f.has_aux)
     if jitted.is_jitted(f):
         return functools.partial(jitted.followed, f)
     return hooks.special(f, "__call__") or unfollowed(f)
@@ -149,11 +153,6 @@ def adapted_callee(f: Any) -> Any:
 def _function(f: FunctionType) -> Any:
     code, module = f.__code__, f.__globals__.get("__name__")
     if not follows(module) and not _is_engine_wrapper(f):
-        wrapped: Any = getattr(f, "__wrapped__", None)
-        if code is _ADAPTED:
-            return adapted_callee(wrapped)
-        if code is _CHECKPOINTED:
-            return checkpoint(adapted_function(wrapped))
         return _with_adapted_callbacks(f) if str(module).startswith("chainrules.") else f
     new = rewritten(code, f.__globals__, hooks)
     if new is code:  # adapted code defined it
@@ -183,7 +182,7 @@ def _is_plain_call(f: FunctionType, args: tuple[Any, ...]) -> bool:
 def _adapted_callback(x: Value) -> Any:
     """`x` adapted, if it is there to be called. Rules need primitives and ufuncs as they are; an np.poly1d is data."""
     is_callback = callable(x) and not isinstance(x, (type, Primitive, np.ufunc)) and not hasattr(type(x), "__len__")
-    return adapted_function(x) if is_callback else x
+    return Adapted(x) if is_callback else x
 
 
 def _with_adapted_callbacks(f: Any) -> Any:
@@ -254,6 +253,3 @@ def _construct(cls: Any, /, *args: Value, **kwargs: Value) -> Any:
     if isinstance(instance, cls) and type(instance).__init__ is not object.__init__:
         adapted_callee(type(instance).__init__)(instance, *args, **kwargs)
     return instance
-
-
-_ADAPTED, _CHECKPOINTED = adapted_function(len).__code__, checkpoint(len).__code__

@@ -12,6 +12,7 @@ import numpy as np
 
 from ...core.dispatch.primitive import Primitive
 from ...core.hooks import Hook, providers
+from ...engine.wrappers import Wrapper
 from ...tracing.trace import Trace
 
 CACHED = type(functools.cache(len))
@@ -24,6 +25,7 @@ ROUTINES = (
     Primitive,
     functools.partial,
     CACHED,
+    Wrapper,
 )
 adapting_for: ContextVar[Trace | None] = ContextVar("chainrules.adapt", default=None)
 current_trace = adapting_for.get
