@@ -110,7 +110,8 @@ class _Probe:
                 break
             size, open_ = abs(now[1]), np.isnan(limit)
             limit = np.where(open_ & (abs(now[1] - before[1]) < size / 10), now[1], limit)
-            limit = np.where(open_ & ((size <= self.noise) | ((_SHRINK - 1) * size <= abs(before[1]))), 0, limit)
+            shrinks = ((_SHRINK - 1) * size <= abs(before[1])) & (np.real(now[1] * np.conj(before[1])) >= 0)
+            limit = np.where(open_ & ((size <= self.noise) | shrinks), 0, limit)
             change = _largest(now[0])
             jumps = (
                 (change > self.eps**0.5 * _largest(self.y))
