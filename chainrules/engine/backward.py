@@ -76,7 +76,7 @@ class BackwardPass:
     def take(self, node: int) -> Array:
         """The cotangent, in memory that nothing else holds."""
         dx = self.cotangents[node]
-        return dx if node in self.owned else private_copy(dx)
+        return dx if node in self.owned else dx.copy("K") if type(dx) is ndarray else private_copy(dx)
 
     def receive(self, node: int, dx: AnyTangent) -> None:
         """Add a forced, projected cotangent, which may be symbolic."""

@@ -63,12 +63,6 @@ class Differentiation(Trace):
     lengths: dict[int, Length] | None = None
     """Its lengths that are 0 somewhere. None unless it runs inside another differentiation."""
 
-    def __init__(self) -> None:
-        Trace.__init__(self)
-        for trace in running_traces():
-            if trace.differentiates:
-                self.lengths = {}
-
     @property
     def is_outer(self) -> bool:
         """Whether it is differentiating the rules of a differentiation inside it."""

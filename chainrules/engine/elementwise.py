@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import mul
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
 from ..tracing.traced_scalar import TracedScalar
 from .elementwise_plan import NUMBERS, Elementwise, elementwise_plan
-from .elementwise_steps import LARGE, both_step, large_step, one_step, small_step, sum_step, unary_step
+from .elementwise_steps import LARGE, both_step, large_step, one_step, small_step, sum_step, traced_step, unary_step
+from .singular.lengths import is_root
 
 if TYPE_CHECKING:
     from .reverse import ReverseTrace
@@ -31,7 +33,8 @@ def unary(trace: ReverseTrace, f: Function, x: Traced) -> Array:
         return NotImplemented
     kind = type(a)
     if kind not in _OPERANDS:
-        return trace.on_operands(f, (x,))
+        result = _on_tracers(trace, plan, f, [a], (i, None))
+        return trace.on_operands(f, (x,)) if result is None else result
     y = f(a)
     if kind is not ndarray:
         if type(y) is float64 or type(y) is float:
@@ -62,7 +65,10 @@ def binary(trace: ReverseTrace, f: Function, left: Array, right: Array) -> Array
     else:
         b, j = (right, None) if kind is not TracedArray else _held(trace, right)
     if type(a) not in NUMBERS or type(b) not in NUMBERS:
-        result = _on_arrays(trace, plan, f, a, b, i, j)
+        if type(a) in _OPERANDS and type(b) in _OPERANDS:
+            result = _on_arrays(trace, plan, f, a, b, i, j)
+        else:
+            result = _on_tracers(trace, plan, f, [a, b], (i, j))
         return trace.on_operands(f, (left, right)) if result is None else result
 
     y = f(a, b)
@@ -142,6 +148,35 @@ def _on_arrays(
     n = trace.new_node()
     trace.tape.append((small_step if y.size < LARGE else large_step, n, plan, values, i, shape_a, j, shape_b))
     return TracedArray(trace, y, n)
+
+
+def _on_tracers(
+    trace: ReverseTrace, plan: Elementwise, f: Function, operands: list[Array], nodes: tuple[int | None, int | None]
+) -> Array | None:
+    """Record a call on values that an outer trace follows too, if all stand for float64."""
+    i, j = nodes
+    if (i is None and j is None) or (trace.lengths is not None and is_root(plan.rule.function, operands)):
+        return None
+    for x, node in zip(operands, nodes):
+        example = x
+        while type(example) not in _OPERANDS:
+            if not isinstance(example, Traced) or (node is None and example.level >= trace.level):
+                return None
+            example = example.value
+        if getattr(example, "dtype", _DOUBLE if example is x else None) is not _DOUBLE:
+            return None
+    y = f(*operands)
+    if not isinstance(y, Traced) or not (registry_in_force().cache.get(mul) or elementwise_plan(mul, 2)):
+        return trace.record_elementwise(plan.match, y, operands, nodes[: len(operands)])
+    reads = plan.first_reads if j is None else plan.second_reads if i is None else plan.all_reads
+    values, shapes, shape = [y if reads[0] else None], [None, None], y.shape
+    for k, x in enumerate(operands):
+        if nodes[k] is not None and (own := getattr(x, "shape", ())) != shape:
+            shapes[k] = own  # type: ignore[call-overload]
+        values.append(None if not reads[k + 1] else x if nodes[k] is not None else trace.keep_constant(x))
+    n = trace.new_node()
+    trace.tape.append((traced_step, n, plan, values, i, shapes[0], j, shapes[1]))
+    return trace.wrap(y, n)
 
 
 def _suits(x: Array, node: int | None, dtype: DType) -> bool:

@@ -24,7 +24,7 @@ from ..core.dispatch.rule import rule_runner
 from ..core.projection import project
 from ..core.unbroadcasting import sum_to
 from ..core.values.aliases import AnyTangent, Arguments, Array, Function, NDArray, Shape
-from ..core.values.arrays import FLOAT64, Spec, dtype_of, shape_of
+from ..core.values.arrays import FLOAT64, Spec, dtype_of, numbers_of, shape_of
 from ..core.zeros import Symbolic
 from ..tracing.inputs import private_copy
 from ..tracing.reporting import explain_rule_failure
@@ -89,7 +89,7 @@ def elementwise_parts(step: Step) -> tuple[ScalarRule, Arguments, list[Operand]]
     shapes: Sequence[Shape | None] = (None, None)
     if kind is general_step:
         return plan.rule, rest[0], rest[1]
-    if kind is small_step or kind is large_step:
+    if kind is small_step or kind is large_step or kind is traced_step:
         values, nodes, shapes = rest[0], rest[1::2], rest[2::2]
     elif kind is unary_step:
         values, nodes = rest[:2], rest[2:]
@@ -207,8 +207,31 @@ def large_step(back: BackwardPass, step: Step, dy: Array) -> Step | None:
     for k, formula, node, shape in ((0, plan.first, i, shape_a), (1, plan.second, j, shape_b)):
         if node is not None and not (type(dy) is ndarray and _add_large(back, formula, values, node, shape, dy, spare)):
             _carefully(back, step, k, dy)
-    constants = [None, *(x if node is None else None for x, node in zip(values[1:], (i, j)))]
+    return _with_constants_only(back, step)
+
+
+def _with_constants_only(back: BackwardPass, step: Step) -> Step | None:
+    constants = [None, *(x if node is None else None for x, node in zip(step[3][1:], step[4::2]))]
     return None if back.mends else (*step[:3], constants, *step[4:])
+
+
+def traced_step(back: BackwardPass, step: Step, dy: Array) -> Step | None:
+    """Float64 values that an outer trace follows, as it will the product."""
+    _, _, plan, values, i, shape_a, j, shape_b = step
+    for k, formula, node, shape in ((0, plan.first, i, shape_a), (1, plan.second, j, shape_b)):
+        if node is None:
+            continue
+        try:
+            dx = dy if formula is None else dy * formula(*values)
+        except _PYTHON_ERRORS:
+            dx = None
+        numbers = numbers_of(dx)
+        usual = type(numbers) is float64 or (type(numbers) is ndarray and numbers.dtype is FLOAT64)
+        if usual and (dx is dy or not has_nan(numbers)):
+            back.add(node, dx if shape is None else sum_to(dx, shape))
+        else:
+            _carefully(back, step, k, dy)
+    return _with_constants_only(back, step) if getattr(dy, "size", 1) >= LARGE else None
 
 
 def _add_large(

@@ -7,17 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from ..core.authoring.linear import LinearRule
 from ..core.authoring.overrides import ignore_derivatives
 from ..core.authoring.scalar import ScalarRule
 from ..core.authoring.strong_zero import checked_later, count_mends, has_nan
 from ..core.dispatch.interception import ATOMS
+from ..core.dispatch.lookup import find
+from ..core.dispatch.registry import registry_in_force
 from ..core.dispatch.rule import FORWARD, Match, rule_runner
 from ..core.dispatch.rule_results import project_output
 from ..core.errors import user_line
 from ..core.projection import force, has_custom_projections, project
 from ..core.tangent import part_at, tangent_from_parts
 from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Keywords, Value
-from ..core.values.arrays import FLOAT64, dtype_of, is_array, is_inexact, shape_of
+from ..core.values.arrays import FLOAT64, dtype_of, is_array, is_inexact
 from ..core.values.structs import struct_of
 from ..core.values.trees import Path, leaves
 from ..core.zeros import NO_TANGENT, ZERO, AbstractZero, NotImplementedTangent
@@ -25,11 +28,13 @@ from ..tracing.debugging import describe_call, require_finite
 from ..tracing.inputs import Inputs, private_copy
 from ..tracing.reporting import explain_rule_failure
 from ..tracing.traced import Traced
-from ..tracing.traced_array import TracedArray
+from ..tracing.traced_array import TracedArray, is_basic
+from ..tracing.traced_scalar import TracedScalar
 from ..tracing.writes import assign
 from .call_config import CallConfig
 from .differentiation import Differentiation
-from .elementwise_plan import NUMBERS
+from .elementwise_plan import NUMBERS, Elementwise, elementwise_plan, is_option
+from .singular.lengths import is_root
 from .singular.masks import anywhere, is_dense, is_steep
 
 
@@ -39,32 +44,25 @@ def as_node(tangent: AnyTangent) -> AnyTangent:
     return None if isinstance(tangent, AbstractZero) else tangent
 
 
-_PLAIN = NUMBERS | {np.ndarray}
+ndarray, float64 = np.ndarray, np.float64
 
 
 @np.errstate(all="ignore")
-def _push_real(partials: Any, nodes: Any, y: Value, operands: Sequence[Value]) -> Any:
-    """The tangent of an elementwise result, if everything is plain float64 and no strong zero is needed; else None."""
-    dy = None
-    for x, partial, node in zip(operands, partials, nodes):
-        if getattr(x, "dtype", FLOAT64) is not FLOAT64 or (
-            node is not None and (partial is None or type(node) not in _PLAIN)
-        ):
-            return None
+def _push_real(plan: Elementwise, y: Array, operands: list[Array], da: Array | None, db: Array | None) -> Array | None:
+    """The tangent of an elementwise result in float64; None if it needs a strong zero or a conversion."""
     try:
-        for partial, node in zip(partials, nodes):
-            if node is not None:
-                slope = partial(y, *operands)
-                term = (
-                    node
-                    if type(slope) is int and slope == 1
-                    else (np.float64(node) if type(node) is float else node) * slope
-                )
-                dy = term if dy is None else dy + term
+        if da is not None and plan.first is not None:
+            da = da * plan.first(y, *operands)
+        if db is not None and plan.second is not None:
+            db = db * plan.second(y, *operands)
+        dy = db if da is None else da if db is None else da + db
     except (ArithmeticError, AttributeError):  # Python's numbers, which the general way converts
         return None
-    fits = type(dy) in _PLAIN and dtype_of(dy) is FLOAT64 is dtype_of(y) and shape_of(dy) == shape_of(y)
-    return dy if fits and not has_nan(dy) else None
+    if type(dy) is float64:
+        return None if dy != dy else dy if type(y) is not ndarray else np.broadcast_to(dy, y.shape)
+    if type(dy) is not ndarray or dy.dtype is not FLOAT64 or type(y) is not ndarray or has_nan(dy):
+        return None
+    return dy if dy.shape == y.shape else np.broadcast_to(dy, y.shape)
 
 
 class ForwardTrace(Differentiation):
@@ -89,12 +87,59 @@ class ForwardTrace(Differentiation):
     def hold(self, node: Any) -> Any:
         return private_copy(node)
 
-    def scalar_call(self, match: Match, f: Function, operands: list[Value], nodes: Any) -> Value:
-        rule: Any = match.rule
+    def unary(self, f: Function, x: Traced) -> Value:
+        return self._on_doubles(f, (x,))
+
+    def binary(self, f: Function, left: Value, right: Value) -> Value:
+        return self._on_doubles(f, (left, right))
+
+    def _on_doubles(self, f: Function, args: Arguments) -> Value:
+        """An elementwise call on plain float64 values and tangents."""
+        plan = registry_in_force().cache.get(f) or elementwise_plan(f, len(args))
+        if not plan or not self.fast or (self.lengths is not None and is_root(plan.rule.function, args)):
+            return self.on_operands(f, args)
+        operands, tangents = [], [None, None]
+        for k, x in enumerate(args):
+            if (type(x) is TracedScalar or type(x) is TracedArray) and x.owner is self:
+                if self.written and x.level != self.level:  # a write has handed its root to another trace
+                    return NotImplemented
+                x, t = x.held() if self.written else (x.value, x.node)
+                if type(t) is float:
+                    t = float64(t)
+                elif t is not None and type(t) is not float64 and type(t) is not ndarray:
+                    return self.on_operands(f, args)
+                tangents[k] = t
+            if type(x) not in NUMBERS and (type(x) is not ndarray or x.dtype is not FLOAT64):
+                return self.on_operands(f, args)
+            operands.append(x)
         y = f(*operands)
-        dy = _push_real(rule.partials, nodes, y, operands) if type(y) in _PLAIN else None
-        if dy is not None:
-            return self.wrap(y, dy)
+        real = type(y) is float64 or type(y) is float or (type(y) is ndarray and y.dtype is FLOAT64)
+        if real and (dy := _push_real(plan, y, operands, *tangents)) is not None:
+            return (TracedArray if type(y) is ndarray else TracedScalar)(self, y, dy)
+        return self._pushed(plan.match, y, operands, tangents[: len(args)])
+
+    def read(self, f: Function, x: TracedArray, index: Value) -> Value:
+        return self.call(f, (x, index), {}) if type(index) is not tuple or is_basic(index) else NotImplemented
+
+    def call(self, f: Function, args: Arguments, kwargs: Keywords) -> Value:
+        """A pure linear function of one plain array, with options for its other arguments, is its own pushforward."""
+        x = args[0] if args else None
+        if type(x) is TracedArray and x.owner is self and self.fast and not kwargs and all(map(is_option, args[1:])):
+            x.refresh()
+            match = x.owner is self and type(x.node) is ndarray is type(x.value) and find(FORWARD, f, args, kwargs)
+            if match and type(match.rule) is LinearRule and match.rule.pure and match.layout.as_spelt:
+                y = f(x.value, *args[1:])
+                if type(y) is float64:
+                    return TracedScalar(self, y, f(x.node, *args[1:]))
+                if type(y) is ndarray and y.dtype is x.dtype:
+                    return self.note_view(TracedArray(self, y, f(x.node, *args[1:])), x, f, args[1:], kwargs)
+        return super().call(f, args, kwargs)
+
+    def scalar_call(self, match: Match, f: Function, operands: list[Value], nodes: Sequence[Array | None]) -> Value:
+        return self._pushed(match, f(*operands), operands, nodes)
+
+    def _pushed(self, match: Any, y: Array, operands: list[Value], nodes: Sequence[Array | None]) -> Value:
+        rule = match.rule
         tangents = [ZERO if node is None else node for node in nodes]
         dy = self._push(match, tangents, operands[-1], rule.push, tangents, y, operands, {})
         return self.attach(match, y, lambda path, leaf: as_node(project_output(match, leaf, dy)))

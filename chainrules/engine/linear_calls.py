@@ -15,6 +15,7 @@ from ..core.projection import project
 from ..core.thunks import InplaceableThunk, unthunk
 from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Keywords, Value
 from ..core.values.arrays import Spec
+from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray, View
 from ..tracing.traced_scalar import TracedScalar
 from .elementwise_plan import NUMBERS
@@ -90,6 +91,9 @@ def _record(
     trace: ReverseTrace, match: Any, y: Value, args: Arguments, kwargs: Keywords, wanted: list[Operand]
 ) -> Value:
     """`args` and `kwargs` are what the transpose takes after the cotangent."""
+    if type(y) is not ndarray and isinstance(y, Traced) and y.dtype.kind == "f":
+        trace.tape.append((transpose_step, (n := trace.new_node()), match, (args, kwargs), wanted))
+        return trace.wrap(y, n)
     if type(y) is not ndarray or y.dtype.kind != "f":
         return trace.record(match, y, lambda dy: [match.rule.transpose(dy, *args, **kwargs)], wanted, {})
     n = trace.new_node()

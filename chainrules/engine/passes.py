@@ -20,6 +20,7 @@ from ..core.zeros import Symbolic
 from ..tracing.boundary import Leaf, enter, leave, ordinary, projected_parts
 from ..tracing.inputs import private_copy
 from ..tracing.leaving import foreign
+from ..tracing.running import running_traces
 from ..tracing.trace import for_recording
 from ..tracing.traced_array import TracedArray
 from .backward import backward
@@ -37,6 +38,9 @@ def _run(
     trace: Differentiation, f: Function, xs: Sequence[Value], traced: Sequence[Any]
 ) -> tuple[Any, list[Leaf], Any]:
     """The result and its leaves; or, if object arrays got in the way, the function to start again with."""
+    for outer in running_traces():
+        if outer.differentiates:
+            trace.lengths = {}
     mends = count_mends()
     try:
         y, outputs = trace.run(lambda: leave(trace, f(*traced)))

@@ -32,7 +32,7 @@ from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
 from ..tracing.traced_scalar import TracedScalar
 from . import elementwise_steps, steps
-from .elementwise_plan import NUMBERS
+from .elementwise_plan import NUMBERS, is_option
 from .linear_calls import record_linear, record_sequence
 from .rule_checks import repeatable, require_traceable
 from .singular.lengths import SQUARES, is_root
@@ -48,7 +48,7 @@ _PLAIN = ATOMS | {ndarray, tuple, list}
 
 def call(trace: ReverseTrace, f: Function, args: Arguments, kwargs: Keywords) -> Value:
     """Sort the arguments into traced values, options, constant arrays and a leading list; then follow their plan."""
-    if not trace.fast or (kwargs and not all(map(_is_option, kwargs.values()))):
+    if not trace.fast or (kwargs and not all(map(is_option, kwargs.values()))):
         return NotImplemented
     values = [*args]
     key: list[object] = [f, None]  # the second entry is the class of a leading list
@@ -112,13 +112,8 @@ def _plan(f: Function, values: Arguments, kwargs: Keywords, sequence: bool) -> t
     return record is not None and (record, match)
 
 
-def _is_option(x: object) -> bool:
-    """Whether `x` is like an axis or a shape: it holds no tracer, and can't be changed later."""
-    return type(x) in ATOMS or (type(x) is tuple and ATOMS.issuperset(map(type, x)))
-
-
 def _is_constant(x: Value) -> bool:
-    return not x.dtype.hasobject if type(x) is ndarray else _is_option(x)
+    return not x.dtype.hasobject if type(x) is ndarray else is_option(x)
 
 
 # Each function below takes the call both as it was made (`args`) and without this trace's tracers (`values`).
@@ -145,7 +140,7 @@ def _record_nothing(
 ) -> Value:
     y = f(*values, **kwargs)
     discrete = type(y) is ndarray and y.dtype.kind in "biu" and y.base is None
-    return y if discrete or _is_option(y) else trace.constant_result(f, y, values)
+    return y if discrete or is_option(y) else trace.constant_result(f, y, values)
 
 
 def _expand(

@@ -101,7 +101,7 @@ class ReverseTrace(Differentiation):
                 lent.append(value.copy())
         return lent
 
-    def _keep(self, constant: Any) -> Any:
+    def keep_constant(self, constant: Any) -> Any:
         return self.guard.keep(constant) if isinstance(constant, np.ndarray) else private_copy(constant)
 
     def scalar_call(self, match: Match, f: Function, operands: list[Value], nodes: Any) -> Value:
@@ -114,11 +114,11 @@ class ReverseTrace(Differentiation):
             (k, (), node, spec_of(operands[k])) for k, node in enumerate(nodes) if node is not None and rule.partials[k]
         ]
         if isinstance(y, tuple):
-            held = [x if node is not None else self._keep(x) for x, node in zip(operands, nodes)]
+            held = [x if node is not None else self.keep_constant(x) for x, node in zip(operands, nodes)]
             return self.record(match, y, rule.pullback(match, y, held, {}), wanted, {})
         reads_y, *reads = rule.reads[wanted[0][0]] if len(wanted) == 1 else rule.all_reads
         kept = [
-            None if not read else x if node is not None else self._keep(x)
+            None if not read else x if node is not None else self.keep_constant(x)
             for x, node, read in zip(operands, nodes, reads)
         ]
 
@@ -155,7 +155,7 @@ class ReverseTrace(Differentiation):
     def _call(self, match: Match, f: Function, args: Arguments, kwargs: Keywords, inputs: Inputs) -> Value:
         rule = match.rule
         if type(rule) is ScalarRule and not kwargs:  # its constants came unguarded, for the way above
-            args = tuple(self._keep(x) for x in args)
+            args = tuple(self.keep_constant(x) for x in args)
         try:
             y, pullback = rule.reverse(match, CallConfig(inputs), f, args, kwargs)
         except Exception as error:
