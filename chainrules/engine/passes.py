@@ -17,7 +17,7 @@ from ..core.values.aliases import AnyTangent, Function, Value
 from ..core.values.arrays import cast, is_inexact, tangent_dtype
 from ..core.values.trees import Path, leaves
 from ..core.zeros import Symbolic
-from ..tracing.boundary import Leaf, enter, leave, ordinary, projected_parts
+from ..tracing.boundary import Leaf, enter, ordinary, projected_parts, run_function
 from ..tracing.inputs import private_copy
 from ..tracing.leaving import foreign
 from ..tracing.running import running_traces
@@ -43,7 +43,7 @@ def _run(
             trace.lengths = {}
     mends = count_mends()
     try:
-        y, outputs = trace.run(lambda: leave(trace, f(*traced)))
+        y, outputs = run_function(trace, f, xs, traced)
     except Exception as error:
         return None, [], foreign.target.after_error(trace, f, xs, error)
     if trace.unused:

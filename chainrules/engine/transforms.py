@@ -47,8 +47,10 @@ class Transformed:
                 f"with {count} of them, at {user_line()}."
             )
 
+        others = [None if i in positions else x for i, x in enumerate(args)]  # so that `of_chosen` can't reach its own
+
         def of_chosen(*xs: Value) -> Any:
-            given = list(args)
+            given = others.copy()
             for i, x in zip(positions, xs):
                 given[i] = x
             result = self.__wrapped__(*given, **kwargs)

@@ -1,0 +1,211 @@
+"""Aliases, and Python's own errors about tracers: no method of a tracer is told of either."""
+
+import contextlib
+import dataclasses
+import decimal
+import json
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import chainrules as cr
+
+HERE = r"test_unseen.py:\d+"
+ANOTHER_NAME = rf"another name, at .*{HERE}"
+X = np.array([1.0, 2.0, 3.0])
+MODES = pytest.mark.parametrize("run", [cr.vjp, lambda f, *xs: cr.jvp(f, xs, xs)], ids=["reverse", "forward"])
+
+
+def kernel(a, b):
+    return np.sum(a * b) + (0.5 if a is b else 0)
+
+
+def writes_first(a, b):
+    a[0] = 7.0
+    return np.sum(a * b)
+
+
+def writes_second(a, b):
+    b += 1
+    return np.sum(a * b)
+
+
+def writes_through_out(a, b):
+    return np.sum(np.multiply(a, 2, out=a) * b)
+
+
+@MODES
+@pytest.mark.parametrize("f", [kernel, writes_first, writes_second, writes_through_out])
+def test_an_array_that_is_passed_twice(f, run):
+    x = X.copy()
+    with pytest.raises(cr.TracerError, match=ANOTHER_NAME):
+        run(f, x, x)
+    assert_allclose(x, X)
+    assert run(f, x, x.copy())[0] == f(X.copy(), X.copy())
+
+
+@pytest.mark.parametrize("f", [kernel, writes_first, writes_second])
+def test_an_argument_that_is_also_data(f):
+    x = X.copy()
+    with pytest.raises(cr.TracerError, match=ANOTHER_NAME):
+        cr.grad(f)(x, x)
+    with pytest.raises(cr.TracerError, match=ANOTHER_NAME):
+        cr.grad(lambda a: f(a, x))(x)
+
+
+def test_a_global_and_a_view():
+    with pytest.raises(cr.TracerError, match=ANOTHER_NAME):
+        cr.grad(lambda a: np.sum(a) * (2 if a is X else 3))(X)
+    with pytest.raises(cr.TracerError, match=ANOTHER_NAME):
+        cr.grad(lambda a: writes_first(a, X[::-1]))(X[:])
+    assert_allclose(X, [1, 2, 3])
+
+
+def test_aliases_that_make_no_difference():
+    x = X.copy()
+    assert_allclose(cr.grad(lambda a, b: np.sum(a * b**2), (0, 1))(x, x), [x**2, 2 * x**2])
+    assert_allclose(cr.grad(lambda a: writes_first(a, np.ones(len(x))))(x), [0, 1, 1])
+    assert_allclose(x, X)
+
+
+def test_a_function_that_only_writes_to_its_argument_runs_once():
+    runs = []
+    cr.grad(lambda a, b: runs.append(1) or writes_first(a, b))(X.copy(), X.copy())
+    assert len(runs) == 1
+
+
+@dataclasses.dataclass
+class Cell:
+    content: float
+
+
+@MODES
+def test_a_struct_that_is_there_twice(run):
+    def f(cells):
+        cells[0]["a"] = 3 * cells[0]["a"]
+        return cells[1]["a"] ** 2
+
+    shared = {"a": 2.0}
+    with pytest.raises(cr.TracerError, match=ANOTHER_NAME):
+        run(f, [shared, shared])
+    assert shared == {"a": 2.0}
+    assert run(f, [shared, dict(shared)])[0] == 4
+
+
+def test_a_struct_that_is_also_captured():
+    def f(cell):
+        cell.content *= 3
+        return cell.content * shared.content
+
+    shared = Cell(2.0)
+    with pytest.raises(cr.TracerError, match=ANOTHER_NAME):
+        cr.grad(f)(shared)
+    assert shared == Cell(2.0)
+
+
+def exact(x):
+    return np.sum(x) * (2 if type(x) is np.ndarray else 5) * (3 if type(x[0]) in (float, np.float64) else 7)
+
+
+def test_an_exact_type_test():
+    assert_allclose(cr.grad(exact)(X), 6)
+    assert_allclose(cr.grad(lambda a, x: a * exact(x), 1)(1.0, X), 6)
+    assert cr.jvp(exact, (X,), (X,)) == (36, 36)
+
+
+def test_duck_typing_takes_no_second_run():
+    runs = []
+
+    def f(x):
+        runs.append(1)
+        with contextlib.suppress(AttributeError):
+            x = x.values
+        with contextlib.suppress(TypeError):
+            x = next(iter(x))
+        return 2 * x
+
+    assert cr.grad(f)(1.0) == 2 and len(runs) == 1
+
+
+REFUSED = {
+    "json": lambda x: json.dumps(x[0]),
+    "memoryview": memoryview,
+    "Decimal": lambda x: decimal.Decimal(x[0]),
+}
+
+
+@MODES
+@pytest.mark.parametrize("touch", REFUSED.values(), ids=REFUSED)
+def test_a_penalty_for_one_of_pythons_errors(touch, run):
+    def f(x):
+        try:
+            if x[0] < 5:
+                touch(x)
+            return np.sum(x**2)
+        except Exception:
+            return 1e10
+
+    assert run(f, X + 5)[0] == f(X + 5)
+    with pytest.raises(cr.TracerError, match=HERE):
+        run(f, X)
+
+
+@pytest.mark.skipif(sys.gettrace() is not None, reason="a debugger or coverage has the trace function")
+def test_a_term_that_one_of_pythons_errors_drops():
+    def f(x):
+        total = np.sum(x)
+        with contextlib.suppress(Exception):
+            total = total + len(memoryview(x)) * np.sum(x - X)
+        return total
+
+    for _ in range(2):
+        with pytest.raises(cr.TracerError, match=rf"caught an error at .*{HERE}"):
+            cr.grad(f)(X)
+    assert sys.gettrace() is None
+
+
+def test_handlers_that_hide_nothing():
+    runs = []
+
+    def f(x):
+        runs.append(1)
+        try:
+            return np.sum(np.linalg.cholesky(np.diag(x)) ** 2)
+        except Exception:
+            return 1e10
+
+    assert_allclose(cr.grad(f)(X), 1)
+    assert len(runs) == 1
+    assert_allclose(cr.grad(f)(-X), 0)
+
+
+@MODES
+def test_a_dropped_float_that_is_zero_here(run):
+    def f(x):
+        with contextlib.suppress(TypeError):
+            return np.sum(x) + float(x[0] - 1)
+        return np.sum(x)
+
+    with pytest.raises(cr.TracerError, match="another result"):
+        run(f, X)
+
+
+def test_a_fallback_that_is_remembered():
+    failed = []
+
+    def f(x):
+        try:
+            return np.sum(x) + (0 if failed else float(x[0]))
+        except TypeError:
+            failed.append(True)
+            return np.sum(x)
+
+    with pytest.raises(cr.TracerError, match="remembered"):
+        cr.grad(f)(X)
+
+
+def test_an_error_of_compiled_code_is_explained():
+    with pytest.raises(cr.TracerError, match=rf"(?s)refused a traced value at .*{HERE}.*primitive"):
+        cr.grad(lambda x: len(memoryview(x)) * x[0])(X)
