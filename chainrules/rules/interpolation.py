@@ -17,8 +17,8 @@ def slope_at_kink(left: Array, right: Array) -> Array:
     """Of all slopes from `left` to `right`, the one nearest to 0: the subgradient of least norm."""
     if left.dtype.kind == "c":
         return slope_at_kink(left.real, right.real) + 1j * slope_at_kink(left.imag, right.imag)
-    turns = np.sign(left) * np.sign(right) < 0
-    return np.where(turns, 0, np.where(np.abs(left) < np.abs(right), left, right))
+    a, b = ignore_derivatives((left, right))  # flat data is no singular point of what is chosen
+    return np.where(np.sign(a) * np.sign(b) < 0, 0, np.where(np.abs(a) < np.abs(b), left, right))
 
 
 def _locate(x: Array, xp: Array) -> tuple[Array, Array]:
