@@ -19,6 +19,6 @@ plugins:
 nav:
   - Overview: index.md
   - For authors: [rules.md, checking.md, custom-types.md, black-boxes.md, engines.md, migrating.md]
-  - For users: [differentiating.md, foreign-code.md, scipy.md, solvers.md, bijectors.md, compile.md, scan.md, dask.md]
+  - For users: [differentiating.md, vmap.md, sparsity.md, foreign-code.md, scipy.md, solvers.md, bijectors.md, compile.md, scan.md, dask.md]
   - For engine builders: [engine-builders.md]
   - Reference: [conventions.md, limits.md, performance.md, coverage.md, api.md]
