@@ -11,6 +11,7 @@ import numpy as np
 from ..core.authoring.constant import ConstantRule
 from ..core.authoring.linear import LinearRule
 from ..core.authoring.scalar import ScalarRule
+from ..core.authoring.strong_zero import count_mends, strong_multiply
 from ..core.dispatch.expansion import CompositeRule
 from ..core.dispatch.interception import traced_in
 from ..core.dispatch.lookup import find
@@ -56,8 +57,6 @@ class Differentiation(Trace):
     """Set once it has met a singular step that may have given a wrong derivative."""
     unused: dict[int, tuple[TracedArray, Function, str]] | None = None
     """The results that stand for a write to an argument, while nothing has used them."""
-    own_mends = 0
-    """How many strong zeros its own rules needed while the function ran."""
     compared: tuple[object, ...] = ()
     """The last inequality that it was asked."""
     lengths: dict[int, Length] | None = None
@@ -111,14 +110,17 @@ class Differentiation(Trace):
         function = match.rule.function
         if function in TESTS and not self.deferred:
             look_for_tie(self, function, args)
+        mends = count_mends()
         y = self._by_rule(match, f, args, kwargs)
+        if function is strong_multiply and count_mends() != mends:  # a differentiation inside it needed a strong zero
+            self.note_doubt()
         if self.lengths is not None and (self.lengths or function in SQUARES) and not self.deferred:
             y = follow_lengths(self.lengths, match.rule, args, kwargs, y)
-            if self.lengths and self.fast:
-                self.fast = False
-                for trace in running_traces()[:-1]:
-                    if isinstance(trace, Differentiation):
-                        trace.note_doubt()
+            if isinstance(y, Traced) and id(y.value) in self.lengths:
+                self.fast, outer = False, y.value
+                while isinstance(outer, Traced):
+                    outer.owner.note_zero(outer)
+                    outer = outer.value
         return y
 
     def _by_rule(self, match: Match, f: Function, args: Arguments, kwargs: Keywords) -> Value:
@@ -270,7 +272,11 @@ class Differentiation(Trace):
             return NotImplemented
         if self.lengths is not None and is_root(plan.rule.function, args):
             return NotImplemented
-        return self.scalar_call(plan.match, f, *opened)
+        mends = count_mends()
+        y = self.scalar_call(plan.match, f, *opened)
+        if f is strong_multiply and count_mends() != mends:
+            self.note_doubt()
+        return y
 
     def compare(self, f: Function, left: Value, right: Value) -> Value:
         opened = self._open((left, right))

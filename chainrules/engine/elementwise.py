@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.dispatch.registry import registry_in_force
-from ..core.values.aliases import Array, DType, Function
+from ..core.values.aliases import Array, DType, Function, Shape
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
 from ..tracing.traced_scalar import TracedScalar
@@ -169,10 +169,11 @@ def _on_tracers(
     if not isinstance(y, Traced) or not (registry_in_force().cache.get(mul) or elementwise_plan(mul, 2)):
         return trace.record_elementwise(plan.match, y, operands, nodes[: len(operands)])
     reads = plan.first_reads if j is None else plan.second_reads if i is None else plan.all_reads
-    values, shapes, shape = [y if reads[0] else None], [None, None], y.shape
+    shapes: list[Shape | None] = [None, None]
+    values, shape = [y if reads[0] else None], y.shape
     for k, x in enumerate(operands):
         if nodes[k] is not None and (own := getattr(x, "shape", ())) != shape:
-            shapes[k] = own  # type: ignore[call-overload]
+            shapes[k] = own
         values.append(None if not reads[k + 1] else x if nodes[k] is not None else trace.keep_constant(x))
     n = trace.new_node()
     trace.tape.append((traced_step, n, plan, values, i, shapes[0], j, shapes[1]))

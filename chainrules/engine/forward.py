@@ -79,7 +79,6 @@ class ForwardTrace(Differentiation):
         finally:
             checked_later.reset(token)
             if count_mends() != mends:
-                self.own_mends += count_mends() - mends
                 infinite = (anywhere(~np.isfinite(t)) for _, t in leaves(tuple(tangents)) if is_dense(t))
                 if type(match.rule) is not ScalarRule or is_steep(match.rule, exponent) or any(infinite):
                     self.note_doubt().products = True

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ..core.authoring.strong_zero import count_mends
 from ..core.dispatch.rule import rule_runner
 from ..core.projection import project
 from ..core.tangent import part_at, tangent_from_parts
@@ -34,22 +33,19 @@ from .singular.settling import backward_checked_later, guard_against_nan, settle
 Wanted = Callable[[Any], bool]
 
 
-def _run(
+def run_traced(
     trace: Differentiation, f: Function, xs: Sequence[Value], traced: Sequence[Any]
 ) -> tuple[Any, list[Leaf], Any]:
     """The result and its leaves; or, if object arrays got in the way, the function to start again with."""
     for outer in running_traces():
         if outer.differentiates:
             trace.lengths = {}
-    mends = count_mends()
     try:
         y, outputs = run_function(trace, f, xs, traced)
     except Exception as error:
         return None, [], foreign.target.after_error(trace, f, xs, error)
     if trace.unused:
         raise lost_write(*next(iter(trace.unused.values()))[1:])
-    if count_mends() - mends > trace.own_mends:  # a differentiation inside it needed a strong zero
-        trace.note_doubt()
     return y, outputs, (trace.errors or trace.unpacked) and foreign.target.after_result(trace, f, xs, y)
 
 
@@ -89,7 +85,7 @@ class Tape:
                 x, found = enter(trace, x, functools.partial(_node, trace, wanted and wanted[i], writable), keep)
             traced.append(x)
             self.inputs.append(found)
-        self.y, self.outputs, again = _run(trace, f, xs, traced)
+        self.y, self.outputs, again = run_traced(trace, f, xs, traced)
         if again:
             Tape.__init__(self, again, xs, wanted, once, writable)
         elif trace.doubt:  # a special case may return a constant where the function has a slope
@@ -151,7 +147,7 @@ def push(
         x, found = enter(trace, x, node_for, lambda array: array)
         traced.append(x)
         moved.append(found)
-    y, outputs, again = _run(trace, f, xs, traced)
+    y, outputs, again = run_traced(trace, f, xs, traced)
     if again:
         return push(again, xs, dxs, new_trace)
     parts = {leaf.path: private_copy(leaf.node) for leaf in outputs}

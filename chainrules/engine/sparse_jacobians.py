@@ -29,7 +29,7 @@ from ..tracing.boundary import enter, projected_parts
 from .blocks import arranged, block_dtype, require_one_matrix, with_aux
 from .compression import Compression
 from .directions import Floats, floats_of
-from .passes import Tape, _run
+from .passes import Tape, run_traced
 from .pattern_trace import PatternTrace, is_sparse
 from .sparse_passes import SparsePasses, spans_of, unrepeatable
 from .sparse_results import csr_of
@@ -70,7 +70,7 @@ def _trace(f: Function, args: list[Value]) -> _Run:
     }
     projected = projected_parts(args, seeds)
     traced, _ = enter(trace, args, lambda path, x: getattr(projected.get(path), "node", None), lambda array: array)
-    pair, outputs, again = _run(trace, f, args, traced)
+    pair, outputs, again = run_traced(trace, f, args, traced)
     if again:
         return _trace(again, args)
     ys, nodes = _dense_floats(pair[0]), {leaf.path: leaf.node for leaf in outputs}

@@ -80,7 +80,12 @@ def follow_lengths(known: dict[int, Length], rule: Rule, args: Arguments, kwargs
     a, b = ([known.get(id(x.value)) if isinstance(x, Traced) else None for x in args[:2]] + [None])[:2]
     found = None
     if is_root(function, args):
-        if anywhere(ignore_derivatives(y) == 0) and (square := SQUARES[function](*args, **kwargs)) is not None:
+        outer = isinstance(y.value, Traced)
+        if (
+            outer
+            and anywhere(ignore_derivatives(y) == 0)
+            and (square := SQUARES[function](*args, **kwargs)) is not None
+        ):
             found = Length(y.value, private_copy(square), 1)
     elif a and function in _SELECTIONS:
         square, factor = (function(np.broadcast_to(x, args[0].shape), *args[1:], **kwargs) for x in a[1:])

@@ -28,6 +28,8 @@ probing: ContextVar[bool] = ContextVar("chainrules.probing", default=False)
 
 _SHRINK = 8
 _RUNGS = 4
+_TOLERANCE = 1e-3
+"""A solver's derivative is good only to its tolerance, so a steady gap below this share of an entry is let pass."""
 
 
 @dataclasses.dataclass
@@ -62,7 +64,7 @@ class _Probe:
         floats = [x for _, x in leaves((xs, y)) if _is_float(x)]
         self.eps = max((float(np.finfo(dtype_of(x)).eps) for x in floats), default=0.0)
         scale = _largest(self.y)
-        self.noise = self.eps**0.5 * _largest(self.found) + 100 * self.eps * np.where(scale == 0, 1, scale)
+        self.noise = max(self.eps**0.5, 1e-6) * _largest(self.found) + 100 * self.eps * np.where(scale == 0, 1, scale)
         self.failure: DifferentiationError | None = None
         self.errors = functools.cache(self._errors)
 
@@ -119,7 +121,7 @@ class _Probe:
                 & (change > self.noise)
             )
             before = now
-        limit = np.where(jumps, 0, limit)
+        limit = np.where(jumps | (abs(limit) < _TOLERANCE * abs(self.found)), 0, limit)
         if last and anywhere(abs(limit) > 0) and (nearest := self.errors(side, last)) is not None:
             limit = np.where(abs(nearest[1]) < abs(limit) / 10, 0, limit)  # the function varies on a finer scale
         return limit
