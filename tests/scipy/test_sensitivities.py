@@ -51,6 +51,11 @@ MODELS = {  # a function, a point, and its derivative there
         0.886227,
     ),
     "idle for a moment": (lambda k, zero: end(lambda t, y: [k * (5 < t < 5.001)], zero, 20, [1.0])[0], 0.0, 1e-3),
+    "idle around a time": (
+        lambda k, zero: end(lambda t, y: [k * (abs(t - 3.3) < 0.01)], zero, 20, [1.0])[0],
+        0.0,
+        0.02,
+    ),
     "atoms": (
         lambda k, zero: end(lambda t, y: [-k * y[0], 1e-23 * y[0]], zero, 3, [1e23, 0.0], method="BDF")[1],
         1.0,

@@ -47,6 +47,8 @@ SPELLINGS = {  # an integrand on (0, 2), and the derivative of its integral at a
     "searchsorted": (lambda x, a: np.array([1.0, 3.0])[np.searchsorted(np.stack([a]), x)], -2),
     "pulse": (lambda x, a: x if a < x < a + 1e-3 else 0.0, 1e-3),
     "on a fixed switch": (lambda x, a: (x > a) + 5.0 * (x > 0.7), -1),
+    "after a fixed switch": (lambda x, a: 5.0 * (x > 0.7) + (x > a), -1),
+    "after a fixed branch": (lambda x, a: (1.0 * (x < 9) if x > 0.7 else 0.0) + (x > a), -1),
     "beside math": (lambda x, a: math.cos(x) * (1 if x < a else 0.999), 1e-3 * math.cos(0.7)),
     "object array": (lambda x, a: np.sin(3 * x) + 1e-6 * np.sum(np.array([a, 2 * a]) < x), -3e-6),
     "fixed, with a traced threshold": (lambda x, a: 1.0 * (a > (0 if x < 1.1 else 1)), 0),
@@ -57,7 +59,7 @@ SPELLINGS = {  # an integrand on (0, 2), and the derivative of its integral at a
 @pytest.mark.parametrize(
     ("name", "solver"),
     [(name, by_quad) for name in SPELLINGS]
-    + [(name, by_ivp) for name in ("tiny", "int", "pulse", "on a fixed switch", "root")],
+    + [(name, by_ivp) for name in ("tiny", "int", "pulse", "after a fixed branch", "root")],
 )
 def test_a_moving_jump_adds_its_term(name, solver):
     f, exact = SPELLINGS[name]

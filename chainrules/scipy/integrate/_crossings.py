@@ -18,7 +18,7 @@ from .._mirrors import Array, Function
 from .._solvers import irregular, perturbation
 from ._families import advance
 from ._jumps import refusal, require_no_moving_jump
-from ._switches import WAYS, Switch, Watch, Way
+from ._switches import STATE, TIME, WAYS, Switch, Watch, Way
 
 _WINDOW = 1e-11  # of the time: the two sides of a switch are read this far from it
 _NUDGE = 1e-9  # relative: enough to part switches that coincide by chance, as they do at round numbers
@@ -67,15 +67,15 @@ class Survey:
         require_no_moving_jump(name, family, theta + self.shift, self._pieces(), order)
 
     def _sort(self, search: _Search) -> bool:
-        """File the crossings. False if one moves, and nothing has been nudged yet."""
+        """File the crossings. False if one may move, and nothing has been nudged yet."""
         self.breaks = []
         for crossing in search.crossings():
             if crossing.before == self.nodes[0]:
                 self.first = crossing.after
-            elif crossing.switch and (self.order > 1 or search.jumps(crossing)):
+            elif search.may_move(crossing) and (self.order > 1 or search.jumps(crossing)):
                 if not self._nudge:
                     return False
-                crossing = search.measured(crossing)
+                crossing = search.measured(crossing) if crossing.switch else crossing
             (self.moving if crossing.speed else self.breaks).append(crossing)
         return True
 
@@ -135,8 +135,12 @@ class _Search:
             raise _UnwatchableError from error
 
     def _counts(self, switch: Switch) -> bool:
-        """A kink only matters to higher orders, and to quadrature, whose rules can overlook one."""
-        return not switch.kink or (switch.moves and (self.survey.order > 1 or self.survey.name == "quad"))
+        """A kink that moves matters to higher orders, and to quadrature, whose rules can overlook it. One in the time
+        may mark a short pulse.
+        """
+        if not switch.kink or (switch.moves < STATE and not switch.table):
+            return True
+        return switch.moves > TIME and (self.survey.order > 1 or self.survey.name == "quad")
 
     def _sides(self, t: float, y: Array = None) -> list[bytes] | None:
         switches = self._switches(t, y)
@@ -156,8 +160,8 @@ class _Search:
                 before, here, count = self._inside(at - window), self._inside(at + window), count + 1
                 if count > _MOST_IN_A_STEP:
                     raise _UnwatchableError
-                switch, moves = next(self._passed(before, here), (None, False))
-                yield Crossing(before, at, here, switch if moves else None)
+                moving = (switch for switch, moves in self._passed(before, here) if moves)
+                yield Crossing(before, at, here, next(moving, None))
                 sides = self._sides(here)
 
     def _first_change(self, left: float, right: float, sides: Any, resolution: float) -> float:
@@ -176,7 +180,11 @@ class _Search:
                 known = call < len(far) and far[call].side.shape == a.side.shape
                 approach = np.abs(a.height - far[call].height) if known else np.inf
                 for entry in np.flatnonzero((a.side != b.side) & ~(np.abs(b.height - a.height) > approach)):
-                    yield (call, int(entry)), a.moves
+                    yield (call, int(entry)), a.moves > TIME
+
+    def may_move(self, crossing: Crossing) -> bool:
+        """A fixed switch can hide one that moves and coincides with it."""
+        return any(switch.moves > TIME for t in (crossing.before, crossing.after) for switch in self._switches(t) or ())
 
     def _changes(self, crossing: Crossing, near: float, far: float) -> Array:
         """How much f changes on the two sides, between these multiples of the window."""

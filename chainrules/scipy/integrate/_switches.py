@@ -11,6 +11,8 @@ import numpy as np
 from ... import Tracer, as_array, ignore_derivatives, map_leaves
 from .._mirrors import Array, Function
 
+TIME, PARAMETERS, STATE = range(3)
+
 
 class Switch(NamedTuple):
     """One call, entry by entry. The formula changes where `side` does, which is at a constant value of `height`."""
@@ -19,8 +21,10 @@ class Switch(NamedTuple):
     side: Array
     kink: bool
     """Whether the call's result is continuous there."""
-    moves: bool
-    """Whether it may depend on the state or the parameters, and not only on the time."""
+    moves: int
+    """What it may depend on: TIME alone, PARAMETERS too, or the STATE too."""
+    table: bool
+    """Whether it is a look-up among knots, which may be many."""
     doubtful: bool
     """Whether a value had gone unwatched by then, so that `height` may lack a derivative."""
 
@@ -96,20 +100,20 @@ class Watch:
         self.switches: list[Switch] = []
         self.blind = False
         """Whether any call so far may have had a switch that moves and was not seen."""
-        self.lost: set[bool] = set()
+        self.lost: set[int] = set()
         """`moves`, for each value that has gone unwatched."""
-        self._f = family.at(Watched(self, theta.copy(), True))
+        self._f = family.at(Watched(self, theta.copy(), PARAMETERS))
 
     def __call__(self, t: Any, y: Array) -> list[Switch]:
         self.switches, self.lost = [], set()
         with np.errstate(all="ignore"):
-            self._f(Watched(self, t, False) if self.way.time else t, Watched(self, y.copy(), True))
+            self._f(Watched(self, t, TIME) if self.way.time else t, Watched(self, y.copy(), STATE))
         return self.switches
 
-    def note(self, f: Function, args: Any, moves: bool) -> None:
+    def note(self, f: Function, args: Any, moves: int) -> None:
         height, side = (_JUMPS.get(f) or _KINKS[f])(*args)
-        side, moves = np.asarray(ignore_derivatives(side)), moves or True in self.lost
-        self.switches.append(Switch(height, side, f in _KINKS, moves, bool(self.lost)))
+        side, moves = np.asarray(ignore_derivatives(side)), max([moves, *self.lost])
+        self.switches.append(Switch(height, side, f in _KINKS, moves, f is np.interp, bool(self.lost)))
 
 
 class Watched(Tracer):
@@ -117,7 +121,7 @@ class Watched(Tracer):
 
     __slots__ = ("level", "moves", "value", "watch")
 
-    def __init__(self, watch: Watch, value: Any, moves: bool) -> None:
+    def __init__(self, watch: Watch, value: Any, moves: int) -> None:
         self.watch, self.level, self.value, self.moves = watch, watch.level, value, moves
 
     def _opened(self, x: Any, found: list[Watched]) -> Any:
@@ -135,16 +139,16 @@ class Watched(Tracer):
     def process(self, f: Function, args: Any, kwargs: Any) -> Any:
         found: list[Watched] = []
         args = [self._opened(x, found) for x in args]
-        y, moves = f(*args, **(kwargs and self._opened(kwargs, found))), any(x.moves for x in found)
+        y, moves = f(*args, **(kwargs and self._opened(kwargs, found))), max((x.moves for x in found), default=TIME)
         real = not any(type(x) is complex or getattr(getattr(x, "dtype", None), "kind", "") == "c" for x in args)
         switch = real and (f in _JUMPS or f in _KINKS)
         if switch:
             self.watch.note(f, args, moves)
         seen = (switch and len(args) + len(kwargs) <= 3) or (real and f in _SMOOTH)  # np.interp jumps to its `left`
-        self.watch.blind |= moves and not seen
+        self.watch.blind |= moves > TIME and not seen
         return map_leaves(lambda path, x: self._like(x, moves), y)
 
-    def _like(self, x: Any, moves: bool) -> Any:
+    def _like(self, x: Any, moves: int) -> Any:
         is_float = isinstance(x, (np.ndarray, np.generic, Tracer)) and x.dtype.kind in "fc"
         return Watched(self.watch, x, moves) if is_float or type(x) in (float, complex) else x
 
@@ -152,7 +156,9 @@ class Watched(Tracer):
         return self._like(self.value[index], self.moves) if type(index) is int else super().__getitem__(index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self.value[index] = self._opened(as_array(value), [])
+        found = [self]
+        self.value[index] = self._opened(as_array(value), found)
+        self.moves = max(x.moves for x in found)
 
     def __int__(self) -> int:
         self.watch.note(np.trunc, [self.value], self.moves)
@@ -160,7 +166,7 @@ class Watched(Tracer):
 
     def _unwatched(self) -> Any:
         self.watch.lost.add(self.moves)
-        self.watch.blind |= self.moves
+        self.watch.blind |= self.moves > TIME
         return ignore_derivatives(self.value)
 
     def __float__(self) -> float:
@@ -194,7 +200,7 @@ def _add_operator(stem: str) -> None:
 
     def left(self: Watched, other: Any) -> Any:
         if type(other) is Watched and other.watch is self.watch:
-            return Watched(self.watch, op(self.value, other.value), self.moves or other.moves)
+            return Watched(self.watch, op(self.value, other.value), max(self.moves, other.moves))
         return (
             Watched(self.watch, op(self.value, other), self.moves) if type(other) in _NUMBERS else general(self, other)
         )
