@@ -145,7 +145,7 @@ class DebuggingPass(BackwardPass):
 
 
 def backward(trace: ReverseTrace, seeds: list[tuple[int, AnyTangent]], consume: bool) -> BackwardPass:
-    deferred = trace.deferred or deferred_kind(seeds)
+    deferred = trace.deferred or (None if len(seeds) == 1 and type(seeds[0][1]) is float64 else deferred_kind(seeds))
     cls = deferred.backward_pass(bool(trace.calls)) if deferred else DebuggingPass if trace.calls else BackwardPass
     back = cls(trace)
     back.run(seeds, consume)

@@ -65,9 +65,8 @@ def binary(trace: ReverseTrace, f: Function, left: Array, right: Array) -> Array
     else:
         b, j = (right, None) if kind is not TracedArray else _held(trace, right)
     if type(a) not in NUMBERS or type(b) not in NUMBERS:
-        if type(a) in _OPERANDS and type(b) in _OPERANDS:
-            result = _on_arrays(trace, plan, f, a, b, i, j)
-        else:
+        result = _on_arrays(trace, plan, f, a, b, i, j)
+        if result is None:
             result = _on_tracers(trace, plan, f, [a, b], (i, j))
         return trace.on_operands(f, (left, right)) if result is None else result
 

@@ -30,7 +30,8 @@ class Struct(NamedTuple):
 def state_of(x: Value) -> dict[str, Any]:
     """All instance attributes, from `__dict__` and slots, apart from those that a cached property derives."""
     cls = type(x)
-    state = dict(getattr(x, "__dict__", ()))
+    own = getattr(x, "__dict__", None)
+    state = dict(own) if isinstance(own, Mapping) else {}  # a __getattr__ may answer anything
     for base in cls.__mro__:
         if "__slots__" in vars(base):
             for name, slot in vars(base).items():
