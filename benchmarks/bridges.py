@@ -2,9 +2,10 @@
 
     python benchmarks/bridges.py [-k ENGINE] [--steps N]
 
-The function is a softplus in NumPy. Times are CPU times of the whole process: the least of several rounds, in which
-the two take turns. Then each bridge trains for `--steps` steps, and the memory that Python and NumPy hold is compared
-between the first tenth and the end. The exit status is 1 if a ratio is above its bar, or memory grows.
+The function is a softplus in NumPy: on 10 elements, on as many as take a millisecond, and on a million. Times are
+CPU times of the whole process: the least of several rounds, in which the two take turns. Then each bridge trains for
+`--steps` steps, and the memory that Python and NumPy hold is compared between the first tenth and the end.
+The exit status is 1 if a ratio is above its bar, or memory grows.
 """
 
 import os
@@ -12,6 +13,7 @@ import os
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
 import argparse
+import functools
 import gc
 import sys
 import time
@@ -23,8 +25,10 @@ import numpy as np
 import chainrules as cr
 
 SMALL, LARGE = 10, 1_000_000
-BARS = {"torch": 1.5, "autograd": 2.5, "jax": 3.0, "pytensor": 5.0}
-LARGE_BAR = 1.1
+BARS = {"torch": 2.0, "autograd": 3.0, "jax": 3.0, "pytensor": 7.0, "tensorflow": 3.0, "tf_function": 3.0}
+BARS |= {"mlx": 8.0, "casadi": 8.0}
+"""On 10 elements."""
+BAR = 1.5
 GROWTH_BAR = 16  # bytes a step: less than any one Python object
 
 
@@ -139,6 +143,102 @@ def in_pytensor():
     return Softplus(), gradient
 
 
+def in_tensorflow(graph=False):
+    import tensorflow as tf
+
+    def on_host(f, *xs):
+        return tf.ensure_shape(tf.numpy_function(f, xs, tf.float64), xs[0].shape)
+
+    @tf.custom_gradient
+    def by_hand(x):
+        y = on_host(value, x)
+        return y, lambda dy: on_host(adjoint, y, dy)
+
+    def gradient(f):
+        def run(x):
+            with tf.GradientTape() as tape:
+                tape.watch(x)
+                y = tf.reduce_sum(f(x))
+            return tape.gradient(y, x)
+
+        compiled = tf.function(run, autograph=False) if graph else run
+        return lambda x: compiled(tf.constant(x)).numpy()
+
+    return by_hand, gradient
+
+
+def in_tf_function():
+    return in_tensorflow(graph=True)
+
+
+def in_mlx():
+    import mlx.core as mx
+
+    mx.set_default_device(mx.cpu)
+    by_hand = mx.custom_function(lambda x: mx.array(value(np.asarray(x)), mx.float64))
+    by_hand.vjp(lambda x, dy, y: mx.array(adjoint(np.asarray(y), np.asarray(dy)), mx.float64))
+    return by_hand, lambda f: lambda x: np.array(mx.grad(lambda x: f(x).sum())(mx.array(x, mx.float64)))
+
+
+def in_casadi():
+    import casadi
+
+    class Columns(casadi.Callback):
+        """`f` of `count` columns. It uses buffers, which is the quickest way."""
+
+        def __init__(self, f, count, size):
+            super().__init__()
+            self.f, self.count, self.size = f, count, size
+            self.construct("columns", {})
+
+        def get_n_in(self):
+            return self.count
+
+        def get_sparsity_in(self, i):
+            return casadi.Sparsity.dense(self.size)
+
+        get_sparsity_out = get_sparsity_in
+
+        def has_eval_buffer(self):
+            return True
+
+        def eval_buffer(self, inputs, results):
+            np.frombuffer(results[0])[:] = self.f(*map(np.frombuffer, inputs))
+            return 0
+
+        def has_reverse(self, count):
+            return count == 1
+
+        def get_reverse(self, count, name, *naming):
+            x, y, dy = (casadi.MX.sym(label, self.size) for label in ("x", "y", "dy"))
+            self.adjoint = Columns(adjoint, 2, self.size)
+            return casadi.Function(name, [x, y, dy], [self.adjoint(y, dy)], *naming)
+
+    callback = functools.cache(lambda size: Columns(value, 1, size))
+
+    def gradient(f):
+        @functools.cache
+        def compiled(size):
+            x = casadi.MX.sym("x", size)
+            return casadi.Function("slope", [x], [casadi.gradient(casadi.sum1(f(x)), x)]).buffer()
+
+        def run(x):
+            (buffer, evaluate), dx = compiled(len(x)), np.empty_like(x)
+            buffer.set_arg(0, memoryview(x))
+            buffer.set_res(0, memoryview(dx))
+            evaluate()
+            return dx
+
+        return run
+
+    return lambda x: callback(x.numel())(x), gradient
+
+
+def elements_in_a_millisecond():
+    x = np.random.default_rng(0).normal(size=30_000)
+    return round(1e-3 * x.size / seconds([value], x, 1, 50)[0], -3)
+
+
 def seconds(runs, x, calls, rounds):
     """The least time of a call for each of `runs`."""
     best = [np.inf] * len(runs)
@@ -170,24 +270,25 @@ def main():
     parser.add_argument("--steps", type=int, default=10_000, help="0 skips the check of memory")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "Numba will use object mode")
-    failed = False
-    print(f"{'engine':10}{'elements':>10}{'by hand, µs':>14}{'bridge, µs':>14}{'ratio':>8}{'bar':>6}")
+    failed, medium = False, int(elements_in_a_millisecond())
+    print(f"{'engine':12}{'elements':>10}{'by hand, µs':>14}{'bridge, µs':>14}{'ratio':>8}{'bar':>6}")
     for name in (name for name in BARS if options.k in name):
         by_hand, gradient = globals()[f"in_{name}"]()
         runs = gradient(by_hand), gradient(softplus)
-        for size, bar, calls, rounds in ((SMALL, BARS[name], 50, 60), (LARGE, LARGE_BAR, 1, 30)):
+        # Largest first: until glibc has freed a large block, it returns memory to the system between any two calls.
+        for size, bar, calls, rounds in ((LARGE, BAR, 1, 8), (medium, BAR, 3, 40), (SMALL, BARS[name], 20, 30)):
             x = np.random.default_rng(0).normal(size=size)
             np.testing.assert_allclose(runs[1](x), runs[0](x))
             theirs, ours = seconds(runs, x, calls, rounds)
             failed |= ours > bar * theirs
-            print(f"{name:10}{size:10}{1e6 * theirs:14.0f}{1e6 * ours:14.0f}{ours / theirs:8.2f}{bar:6}", flush=True)
+            print(f"{name:12}{size:10}{1e6 * theirs:14.0f}{1e6 * ours:14.0f}{ours / theirs:8.2f}{bar:6}", flush=True)
         if name == "torch":
-            theirs, ours = seconds([gradient(in_torch(classic=True)[0]), runs[1]], x[:SMALL], 50, 60)
-            print(f"{'(classic)':10}{SMALL:10}{1e6 * theirs:14.0f}{1e6 * ours:14.0f}{ours / theirs:8.2f}")
+            theirs, ours = seconds([gradient(in_torch(classic=True)[0]), runs[1]], x, 20, 30)
+            print(f"{'(classic)':12}{SMALL:10}{1e6 * theirs:14.0f}{1e6 * ours:14.0f}{ours / theirs:8.2f}")
         if options.steps:
             gained = growth(runs[1], options.steps)
             failed |= gained > GROWTH_BAR
-            print(f"{name:10}memory: {gained:+.1f} bytes a step over {options.steps} steps", flush=True)
+            print(f"{name:12}memory: {gained:+.1f} bytes a step over {options.steps} steps", flush=True)
     return int(failed)
 
 

@@ -49,6 +49,17 @@ class _Callback(casadi.Callback):
     def get_sparsity_out(self, k: int) -> Sparsity:
         return Sparsity.dense(self.outputs[k].size)
 
+    def has_jac_sparsity(self, k: int, i: int) -> bool:
+        return True
+
+    def get_jac_sparsity(self, k: int, i: int, symmetric: bool) -> Sparsity:
+        x, y = self.inputs[i], self.outputs[k]
+        if x.dtype.kind != "f" or y.dtype.kind != "f":
+            return Sparsity(y.size, x.size)
+        shapes = {z.shape for z in (*self.inputs, *self.outputs) if z.dtype.kind == "f"} - {()}  # none is broadcast
+        is_diagonal = shapes == {x.shape} == {y.shape} and self.plain.is_elementwise(self.inputs)
+        return Sparsity.diag(x.size) if is_diagonal else Sparsity.dense(y.size, x.size)
+
     def has_eval_buffer(self) -> bool:
         return True
 

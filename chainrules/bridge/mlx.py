@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from types import SimpleNamespace
 
@@ -21,25 +22,18 @@ def _is_float(x: mx.array) -> bool:
     return mx.issubdtype(x.dtype, mx.inexact)
 
 
-def _numpy_dtype(x: mx.array) -> np.dtype[np.generic]:
-    return np.dtype(str(x.dtype).rpartition(".")[2])
+@functools.cache
+def _numpy_dtype(dtype: mx.Dtype) -> np.dtype[np.generic]:
+    return np.dtype(str(dtype).rpartition(".")[2])
 
 
+@functools.cache
 def _dtype(dtype: np.dtype[np.generic]) -> mx.Dtype:
     return {"b": mx.bool_, "c": mx.complex64}.get(dtype.kind) or getattr(mx, dtype.name)
 
 
-def _is_traced(x: mx.array) -> bool:
-    """Whether it depends on the input of a transformation. MLX doesn't tell a custom function, but it refuses this."""
-    try:
-        mx.async_eval(mx.stop_gradient(x))
-    except ValueError:
-        return True
-    return False
-
-
-def _read(xs: Arrays) -> list[NDArray] | None:
-    """None under `vmap` and `compile`, where arrays have no entries."""
+def _entries(xs: Arrays) -> list[NDArray] | None:
+    """None under `vmap` and `compile`, where arrays have none."""
     try:
         mx.eval(*xs)
     except ValueError as error:
@@ -49,67 +43,131 @@ def _read(xs: Arrays) -> list[NDArray] | None:
     return [np.asarray(x) for x in xs]
 
 
+def _read(xs: Arrays) -> list[NDArray] | None:
+    """`_entries`, with no harm to the graph.
+
+    Evaluating an array cuts it from its graph, unless it is marked as traced, and an inner transformation clears the
+    marks of an outer one. But in a vjp rule every array counts as marked.
+    """
+    found: list[list[NDArray] | None] = []
+    identity = mx.custom_function(lambda x: x)
+    identity.vjp(lambda x, dy, y: found.append(_entries(xs)) or dy)  # type: ignore[func-returns-value]
+    mx.vjp(identity, [_ZERO], [_ZERO])
+    return found[0]
+
+
+def _placeholder(shape: Sequence[int], dtype: mx.Dtype) -> mx.array:
+    """An array that can never be evaluated."""
+    seen: list[mx.array] = []
+    mx.vmap(lambda x: seen.append(x) or x)(mx.zeros((1, *shape), dtype))  # type: ignore[func-returns-value]
+    return seen[0]
+
+
 def _unknown(spec: Spec) -> mx.array:
-    """An array that can never be evaluated. `vmap` discards it for the rule's result, and `compile` refuses it."""
-    placeholders: list[mx.array] = []
-    mx.vmap(lambda x: placeholders.append(x) or x)(mx.zeros((1, 1, *spec.shape), _dtype(spec.dtype)))  # type: ignore[func-returns-value]
-    return placeholders[0].squeeze(0)
+    """A result for inputs that have no entries. `vmap` discards it for the rule's, and `compile` refuses it."""
+    return _placeholder((1, *spec.shape), _dtype(spec.dtype)).squeeze(0)
+
+
+_ZERO, _UNMARKED = mx.array(0.0), _placeholder((), mx.float32)
+
+
+def _is_marked(x: mx.array) -> bool:
+    """Whether `x` is marked as traced, while a transformation is at work. MLX tells only by what it refuses first."""
+    try:
+        mx.async_eval(mx.depends([_UNMARKED], [x]))
+    except (ValueError, RuntimeError) as error:
+        return "inside a graph transformation" in str(error)
+    return False
 
 
 def _listed(xs: Value) -> list[mx.array]:
     return list(xs) if isinstance(xs, (tuple, list)) else [xs]
 
 
-def _bind(op: Operation, xs: Arrays) -> Arrays:
-    wanted = tuple(i for i, x in enumerate(xs) if _is_float(x) and _is_traced(x))
-    recording = op if op.native or not wanted else op.recording(wanted)
-    keys: list[NDArray] = []
+def _bind(op: Operation, xs: Arrays, in_vjp: bool = False) -> Arrays:
+    return _Application(op, xs, in_vjp).results()
 
-    @mx.custom_function
-    def forward(*xs: mx.array) -> list[mx.array]:
-        if op.native:
-            return [y if isinstance(y, mx.array) else mx.array(y) for y in op.stage(xs)]
-        arrays = _read(xs)
-        if arrays is None:
-            return list(map(_unknown, recording.specs([Spec(x.shape, _numpy_dtype(x)) for x in xs])))
-        ys = recording.evaluate(arrays)
-        recording.note_specs(*[[Spec(x.shape, x.dtype) for x in side] for side in (arrays, ys)])
-        keys.extend(ys[-1:] if recording.gives_residuals else ())
-        return [mx.array(np.asarray(y), _dtype(y.dtype)) for y in ys]
 
-    def with_key(ys: Arrays) -> Arrays:
-        """MLX has only a copy of the key, so its rules keep the original alive."""
-        return [mx.array(np.asarray(keys[0]))] if keys else ys
+def _from_numpy(ys: Sequence[NDArray]) -> list[mx.array]:
+    return [mx.array(np.asarray(y), _dtype(y.dtype)) for y in ys]
 
-    @forward.vjp
-    def _(primals: Value, dys: Arrays, ys: Arrays) -> tuple[mx.array, ...]:
-        xs, cotangents = _listed(primals), {k: dys[k] for k, y in enumerate(ys) if _is_float(y)}
-        dxs = recording.pull_back(_bind, xs, with_key(ys), cotangents, wanted)
-        return tuple(dxs[i] if i in dxs else mx.zeros_like(x) for i, x in enumerate(xs))
 
-    @forward.jvp
-    def _(primals: Value, dxs: Value) -> list[mx.array]:
-        tangents = {i: dx for i, dx in enumerate(_listed(dxs)) if dx is not None and i in wanted}
-        floats = tuple(k for k, y in enumerate(results) if _is_float(y))
-        dys = recording.push_forward(_bind, _listed(primals), with_key(results), tangents, floats)
-        return [dys[k] if k in dys else mx.zeros_like(y) for k, y in enumerate(results)]
+class _Application:
+    """An operation on some arrays. MLX doesn't tell a vjp rule which cotangents it needs.
 
-    @forward.vmap
-    def _(inputs: Value, axes: Value) -> tuple[Arrays, list[int]]:
-        axes = _listed(axes)
+    The inputs that are marked as traced get theirs together. Each of the others is most likely a constant, and adds a
+    zero to the results, whose rule MLX calls only if it is not.
+    """
+
+    def __init__(self, op: Operation, xs: Arrays, in_vjp: bool) -> None:
+        self.op, self.floats = op, [i for i, x in enumerate(xs) if _is_float(x)]
+        self.xs, self.arrays = xs, None if op.native else _entries(xs) if in_vjp else _read(xs)
+        self.wanted = tuple(i for i in self.floats if in_vjp or _is_marked(xs[i]))
+        self.recording = op if op.native else op.recording(self.wanted)
+        self.key: NDArray | None = None
+        """MLX has only a copy of it."""
+        self.is_mapped = False
+
+    def results(self) -> Arrays:
+        function = mx.custom_function(self.compute)
+        function.vjp(self.vjp)
+        function.jvp(self.jvp)
+        function.vmap(self.vmap)
+        ys = function(*self.xs)
+        xs, self.xs, self.arrays = self.xs, (), None
+        self.like = [mx.zeros(y.shape, y.dtype) for y in ys]
+        for i in {*self.floats} - {*self.wanted}:
+            zeros = self._zeros(i, xs, ys)
+            ys = [y + zero if _is_float(y) else y for y, zero in zip(ys, zeros)]
+        return ys[:-1] if self.recording.gives_residuals and not self.op.gives_residuals else ys
+
+    def compute(self, *xs: mx.array) -> list[mx.array]:
+        if self.op.native:
+            return [y if isinstance(y, mx.array) else mx.array(y) for y in self.op.stage(xs)]
+        inputs = [Spec(x.shape, _numpy_dtype(x.dtype)) for x in xs]
+        if self.arrays is None:
+            return list(map(_unknown, self.recording.specs(inputs)))
+        ys = self.recording.evaluate(self.arrays)
+        self.recording.note_specs(inputs, [Spec(y.shape, y.dtype) for y in ys])
+        self.key = ys[-1] if self.recording.gives_residuals else None
+        return _from_numpy(ys)
+
+    def _with_key(self, ys: Arrays) -> Arrays:
+        return ys if self.key is None else _from_numpy([self.key])
+
+    def _pull(self, xs: Arrays, ys: Arrays, dys: Arrays, wanted: tuple[int, ...]) -> list[mx.array]:
+        cotangents = {k: dy for k, dy in enumerate(dys) if _is_float(dy)}
+        dxs = self.recording.pull_back(
+            functools.partial(_bind, in_vjp=True), xs, self._with_key(ys), cotangents, wanted
+        )
+        return [dxs[i] if i in dxs else mx.zeros_like(x) for i, x in enumerate(xs)]
+
+    def _zeros(self, i: int, xs: Arrays, ys: Arrays) -> Arrays:
+        function = mx.custom_function(lambda x: [mx.zeros_like(y) for y in self.like])
+        function.vjp(lambda x, dys, _: mx.zeros_like(x) if self.is_mapped else self._pull(xs, ys, dys, (i,))[i])
+        function.jvp(lambda x, dx: self.like)
+        return function(xs[i])
+
+    def vjp(self, primals: Value, dys: Arrays, ys: Arrays) -> tuple[mx.array, ...]:
+        return tuple(self._pull(_listed(primals), ys, dys, self.wanted))
+
+    def jvp(self, primals: Value, dxs: Value) -> list[mx.array]:
+        tangents = {i: dx for i, dx in enumerate(_listed(dxs)) if dx is not None and i in self.floats}
+        floats = tuple(k for k, y in enumerate(self.like) if _is_float(y))
+        dys = self.recording.push_forward(_bind, _listed(primals), self._with_key(self.like), tangents, floats)
+        return [dys.get(k, zero) for k, zero in enumerate(self.like)]
+
+    def vmap(self, inputs: Value, axes: Value) -> tuple[Arrays, list[int]]:
+        """The mapped operation takes this one's place, with derivatives for all its inputs."""
+        axes, self.is_mapped = _listed(axes), True
         rows = [x if axis is None else mx.moveaxis(x, axis, 0) for x, axis in zip(_listed(inputs), axes)]
         size = next(x.shape[0] for x, axis in zip(rows, axes) if axis is not None)
-        ys = _bind(recording.mapped(size, [axis is not None for axis in axes]), rows)
+        ys = _bind(self.recording.mapped(size, [axis is not None for axis in axes]), rows)
         return ys, [0] * len(ys)
-
-    ys = forward(*xs)
-    results = [mx.zeros(y.shape, y.dtype) for y in ys]  # for forward mode; the true ones would make a cycle
-    return ys[:-1] if recording.gives_residuals and not op.gives_residuals else ys
 
 
 class _Mlx(NativeBridge):
     arrays, bind, detach = (mx.array,), staticmethod(_bind), staticmethod(mx.stop_gradient)
-    tracks = staticmethod(_is_traced)
     xp = SimpleNamespace(
         asarray=mx.array,
         conj=mx.conjugate,
@@ -120,6 +178,9 @@ class _Mlx(NativeBridge):
         if x.dtype == mx.bfloat16 and not op.native:
             raise op.dtype_error("bfloat16")
         return x
+
+    def tracks(self, x: mx.array) -> bool:  # type: ignore[override]
+        return _is_marked(x)
 
     def kind(self, x: mx.array) -> str:
         return "c" if x.dtype == mx.complex64 else "f" if _is_float(x) else "i"

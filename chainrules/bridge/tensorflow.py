@@ -20,6 +20,7 @@ Tensors = Sequence[tf.Tensor]
 Flat = Callable[[Tensors], list[tf.Tensor]]
 _NAME = "chainrules_runs_NumPy_which_XLA_cannot_compile_without_native_True"
 """When XLA refuses the callback, the name of its node is all that the error shows."""
+_DROPPED = "tf.vectorized_map drops the rule of a chainrules primitive. Take the gradient inside it, or use tf.map_fn."
 
 
 class _TensorLike(abc.ABC):  # noqa: B024
@@ -69,6 +70,8 @@ def _bind(op: Operation, xs: Tensors, needed: Callable[[int], bool] = lambda k: 
         else:
             results = _callback(op, recording, xs, asked, needed)
         ys = [tf.stop_gradient(y) if op.native else tf.convert_to_tensor(y) for y in results]
+        if not eager:  # a gradient gets here only if the custom one has been dropped
+            ys = [tf.raw_ops.PreventGradient(input=y, message=_DROPPED) if _is_float(y) else y for y in ys]
 
         def gradient(*dys: tf.Tensor, variables: Value = None) -> list[tf.Tensor | None]:
             if variables:
@@ -136,7 +139,10 @@ def _is_nan(x: tf.Tensor) -> tf.Tensor:
 
 
 class _TensorFlow(NativeBridge):
-    arrays, detach = (tf.Tensor, tf.Variable, _TensorLike), staticmethod(tf.stop_gradient)
+    arrays, detach = (
+        (tf.Tensor, tf.Variable, _TensorLike, tf.SparseTensor, tf.RaggedTensor),
+        staticmethod(tf.stop_gradient),
+    )
     handle = tf.autograph.experimental.do_not_convert(NativeBridge.handle)
     xp = SimpleNamespace(
         asarray=tf.convert_to_tensor,
@@ -157,6 +163,8 @@ class _TensorFlow(NativeBridge):
         return _bind(op, xs)
 
     def adopt(self, op: Operation, x: Array) -> tf.Tensor:
+        if isinstance(x, (tf.SparseTensor, tf.RaggedTensor)):
+            raise op.refusal(f"was given a {type(x).__name__}", "Pass a dense tensor, or its values and indices.")
         x = tf.convert_to_tensor(x)
         dtype = np.dtype(x.dtype.as_numpy_dtype if x.dtype.is_numpy_compatible else object)
         if not op.native and (dtype.isbuiltin == 2 or dtype.kind not in "fciub"):
@@ -185,10 +193,16 @@ class _TensorFlow(NativeBridge):
         xs = [tf.identity(x) for x in xs]
         with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
             tape.watch(xs)
-            ys, others = f(xs)
+            (ys, others), witness = f(xs), tf.identity(xs[0])
+
+        def in_a_graph(xs: Tensors, dys: Tensors) -> list[tf.Tensor]:
+            return tf.gradients(f(xs)[0], xs, dys, unconnected_gradients="zero")
 
         def pullback(dys: Tensors) -> list[tf.Tensor]:
-            dxs = tape.gradient(ys, xs, list(dys), tf.UnconnectedGradients.ZERO)
+            if tape.gradient(witness, xs[0]) is None:  # no tape records while forward mode transposes a gradient
+                dxs = tf.function(in_a_graph, autograph=False)(xs, list(dys))
+            else:
+                dxs = tape.gradient(ys, xs, list(dys), "zero")
             return [tf.convert_to_tensor(dx) for dx in dxs]
 
         return ys, pullback, others

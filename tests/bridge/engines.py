@@ -19,6 +19,7 @@ class Torch:
 
     def __init__(self):
         self.xp = pytest.importorskip("torch")
+        self.array_class = self.xp.Tensor
 
     def tensors(self, xs, **options):
         return [self.xp.tensor(x, **options) for x in arrays(xs)]
@@ -56,7 +57,7 @@ class Jax:
     def __init__(self):
         self.jax = pytest.importorskip("jax")
         self.jax.config.update("jax_enable_x64", True)
-        self.xp = self.jax.numpy
+        self.xp, self.array_class = self.jax.numpy, self.jax.Array
 
     def run(self, f, *xs):
         return self.jax.tree.map(np.asarray, f(*map(self.xp.asarray, arrays(xs))))
@@ -134,8 +135,8 @@ class TensorFlow:
 
     def __init__(self):
         tf = self.tf = pytest.importorskip("tensorflow")
-        self.xp = types.SimpleNamespace(**vars(tf.math), argsort=tf.argsort, sum=tf.reduce_sum, asarray=tf.constant)
-        self.xp.roll = lambda x, shift: tf.roll(x, shift, 0)
+        self.xp = types.SimpleNamespace(sum=tf.reduce_sum)
+        self.array_class = tf.Tensor
 
     def run(self, f, *xs):
         return self.tf.nest.map_structure(np.asarray, f(*map(self.tf.constant, arrays(xs))))
@@ -177,6 +178,7 @@ class Mlx:
 
     def __init__(self):
         self.xp = pytest.importorskip("mlx.core")
+        self.array_class = self.xp.array
         self.xp.set_default_device(self.xp.cpu)  # only it has float64
 
     def inputs(self, xs):

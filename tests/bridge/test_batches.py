@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose
 
 import chainrules as cr
 from chainrules import NoTangent
-from chainrules.batching import footprint
 from tests.bridge.engines import among
 
 ROWS = np.random.default_rng(0).uniform(0.5, 1.5, (4, 5, 3))
@@ -84,12 +83,11 @@ def test_a_jacobian_does_not_run_the_body_for_each_column(engine, direction):
 
 
 @among("torch.func")
-def test_columns_that_do_not_fit_go_in_several_batches(engine, monkeypatch):
-    monkeypatch.setattr(footprint, "ARRAY_BYTES", 1000)
-    f, runs = counted(lambda x: np.outer(x, x).sum(0))
-    x = ROWS.ravel()[:20]
-    assert_allclose(engine.value(engine.xp.func.jacfwd(f), x), x.sum() * np.eye(20) + x[:, None])
-    assert 2 < len(runs) < 8
+def test_columns_that_do_not_fit_go_in_several_batches(engine):
+    f, runs = counted(lambda x: np.sin(np.outer(x, np.ones(1000))).mean(1))
+    x = ROWS.ravel()[:40]
+    assert_allclose(engine.value(engine.xp.func.jacfwd(f), x), np.diag(np.cos(x)))
+    assert 2 < len(runs) < 10
 
 
 @among("jax")

@@ -391,3 +391,59 @@ def test_a_sparse_constant_may_change_after_the_call(engine):
         return y
 
     assert_derivatives(engine, f, np.exp(X), np.diag(np.exp(X)))
+
+
+@pytest.mark.parametrize("rows", [2, 20_000])
+@among("torch", "torch.func", "jax", "jax.jit", "autograd", "pytensor", "mlx")
+def test_every_array_arrives_in_one_layout(engine, rows):
+    layouts, weights = set(), np.ones((rows, 3))
+
+    def noted(x):
+        if type(x) is np.ndarray:
+            layouts.add((x.flags.c_contiguous, x.flags.aligned, x.flags.writeable))
+        return x
+
+    f = cr.primitive(lambda x, w: noted(x) * noted(w), out=lambda x, w: x)
+    cr.rrule.register(f)(lambda f, x, w: (f(noted(x), w), lambda dy: (NoTangent(), noted(dy) * w, NoTangent())))
+    cr.frule.register(f)(lambda t, f, x, w: (f(x, w), noted(t[1]) * w))
+    x = np.ones((3, rows))
+    for _ in range(2):
+        assert_allclose(engine.grad(lambda x: f(x.T, weights).T.sum(), x)[0], 1)
+    assert_allclose(engine.jvp(lambda x: f(x.T, weights), [x], [x]), 1)
+    assert layouts == {(True, True, True)}
+
+
+@among("jax.jit", "pytensor")
+def test_compiled_code_notices_a_body_that_overwrites_a_large_constant(engine):
+    f = cr.primitive(lambda x, data: x * np.multiply(data, 2, out=data)[0], out=lambda x, data: x)
+    data = np.ones(40_000)
+    with pytest.raises(Exception, match="changed in place"):
+        engine.value(lambda x: f(x, data), X)
+    assert data[0] == 1
+
+
+@among("torch", "jax")
+def test_a_change_to_one_entry_of_a_large_result_is_noticed(engine):
+    scale = types.SimpleNamespace(by=np.ones(10_000))
+
+    def f(x):
+        y = cr.primitive(lambda x: scale.by * x)(x)
+        scale.by[4321] += 1
+        return (y**2).sum()
+
+    with pytest.raises(cr.DifferentiationError, match="another result"):
+        engine.hessian(f, np.ones(1))
+
+
+@among("jax.jit", "pytensor")
+def test_state_that_changes_between_two_calls_with_a_declared_result(engine):
+    state = types.SimpleNamespace()
+    scaled = cr.primitive(lambda x: state.gain * x, out=lambda x: x)
+
+    def f(x):
+        for state.gain in (1.0, 2.0):
+            x = scaled(x)
+        return x
+
+    with pytest.raises(Exception, match="has changed"):
+        engine.value(f, X)

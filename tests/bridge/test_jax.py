@@ -4,6 +4,8 @@ import sys
 import textwrap
 import tracemalloc
 import types
+import weakref
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -197,6 +199,17 @@ def test_two_devices():
             split = jax.shard_map(f, mesh=Mesh(jax.devices(), "i"), in_specs=(P(), P("i")), out_specs=P("i"))
             dw, dx = jax.jit(jax.grad(lambda w, x: split(w, x).sum(), (0, 1)))(3.0, x)
             assert (dw, dx.tolist()) == (6, [3] * 4)
+
+        total = cr.primitive(lambda x: jax.lax.psum(x, "i"), native=True)
+        cr.rrule.register(total)(lambda f, x: (f(x), lambda dy: (cr.NoTangent(), 7 * dy + 0 * x)))
+        summed = jax.shard_map(total, mesh=Mesh(jax.devices(), "i"), in_specs=P("i"), out_specs=P())
+        y, dx = jax.jit(jax.value_and_grad(lambda x: summed(x).sum()))(x)
+        assert (y, dx.tolist()) == (6, [7] * 4)
+
+        with jax.set_mesh(jax.make_mesh((2,), ("i",), axis_types=(jax.sharding.AxisType.Explicit,))):
+            x = jax.device_put(x, P("i"))
+            for g in (lambda x: f(x, x), jax.grad(lambda x: f(x, x).sum())):
+                assert jax.jit(g)(x).sharding.spec == g(x).sharding.spec == P("i")
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(code)], check=True, cwd=Path(cr.__file__).parents[1])
 
@@ -211,3 +224,77 @@ def test_dtypes_that_numpy_lacks():
     for x in (jnp.ones(3, jnp.bfloat16), jnp.ones(3, jnp.float8_e5m2), jax.random.key(0)):
         with pytest.raises(cr.DifferentiationError, match="which NumPy lacks"):
             growth(x)
+
+
+@eager_and_compiled
+def test_a_linear_rule_is_known_to_be_linear(wrap):
+    sums = cr.primitive(lambda v, gain: gain * np.cumsum(v))
+    cr.linear_rule(sums, lambda dy, v, gain: np.conj(gain) * np.cumsum(dy[::-1])[::-1])
+    z, gain = jnp.asarray(X + 1j * V), jnp.asarray(2 + 1j)
+    found, expected = (
+        wrap(jax.linear_transpose(jax.vmap(lambda v, g=g: g(v, gain)), z[None]))(z[None])
+        for g in (sums, lambda v, gain: gain * jnp.cumsum(v))
+    )
+    assert_allclose(found, expected)
+    with pytest.raises(cr.DifferentiationError, match="not known to be linear"):
+        jax.linear_transpose(lambda gain: sums(z, gain), gain)(z)
+
+
+def test_gmres_and_its_gradient():
+    sums = cr.primitive(np.cumsum)
+    cr.linear_rule(sums, lambda dy, v: np.cumsum(dy[::-1])[::-1])
+    y, dx = jax.value_and_grad(lambda b: jax.scipy.sparse.linalg.gmres(sums, b)[0][1])(jnp.asarray(X))
+    assert_allclose([y, *dx], [X[1] - X[0], -1, 1, 0], atol=1e-8)
+
+
+@eager_and_compiled
+def test_a_random_body_under_a_checkpoint(wrap):
+    random = np.random.default_rng(0)
+    noisy = cr.primitive(lambda x: random.uniform(1, 2) * x, out=lambda x: x)
+    with pytest.raises(Exception, match="by a checkpoint"):
+        jax.block_until_ready(wrap(jax.value_and_grad(jax.checkpoint(noisy)))(1.0))
+
+
+@pytest.mark.parametrize("held", [lambda: np.empty(1 << 17), lambda: zlib.compressobj()], ids=["array", "opaque"])
+def test_pullbacks_that_are_never_called_do_not_pile_up(held, monkeypatch):
+    monkeypatch.setattr(residuals, "WAITING_LIMIT", 5 << 20)
+    f, pullbacks = cr.primitive(lambda x: x * x), weakref.WeakSet()
+
+    @cr.rrule.register(f)
+    def heavy_rrule(f, x):
+        def heavy_pullback(dy, factor=held()):  # noqa: B008
+            return NoTangent(), 2 * x * dy
+
+        pullbacks.add(heavy_pullback)
+        return f(x), heavy_pullback
+
+    compiled = jax.jit(f)
+    for step in range(20):
+        y, pullback = jax.vjp(compiled, float(step))
+        y.block_until_ready()
+    assert 1 < len(pullbacks) <= 6
+    assert pullback(1.0) == (38,)
+
+
+def test_compiled_native_code_follows_a_new_rule():
+    f = cr.primitive(lambda x: 2 * x, native=True)
+    slope = jax.jit(jax.grad(f))
+    assert slope(1.0) == 2
+    cr.scalar_rule(f, lambda y, x: 7.0)
+    assert slope(1.0) == 7
+
+
+def test_native_code_keeps_weak_types_effects_and_named_axes():
+    log = []
+    f = cr.primitive(lambda x, s: jax.debug.callback(log.append, s, ordered=True) or x * s, native=True)
+    cr.scalar_rule(f, lambda y, x, s: s, lambda y, x, s: x)
+    assert jax.jit(f)(jnp.ones(2, jnp.bfloat16), 2.0).dtype == jnp.bfloat16
+    jax.jit(lambda s: (f(s, s), None)[1])(3.0)
+    jax.effects_barrier()
+    assert log == [2, 3]
+    assert jax.jit(jax.grad(f))(1.0, 5.0) == 5
+
+    total = cr.primitive(lambda x: jax.lax.psum(x, "rows"), native=True)
+    cr.rrule.register(total)(lambda f, x: (f(x), lambda dy: (NoTangent(), 7 * f(dy))))
+    y, dx = jax.jit(jax.vmap(jax.value_and_grad(total), axis_name="rows"))(X)
+    assert_allclose([y, dx], [[X.sum()] * 3, [21] * 3])

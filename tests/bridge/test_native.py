@@ -1,5 +1,7 @@
 """`native=True`: the body and rule see the engine's own arrays."""
 
+import types
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -35,14 +37,53 @@ RULES = {
 }
 
 
-@natively
+in_all_four = among("torch", "torch.func", "jax", "jax.jit", "tensorflow", "mlx")
+
+
+@in_all_four
 @pytest.mark.parametrize("rule", RULES)
 def test_a_rule_holds_at_every_order(engine, rule):
     f = native(lambda x: x**2)
     RULES[rule](f)
-    assert_allclose(engine.grad(lambda x: f(x).sum(), X)[0], X**3)
+    assert_rule_holds(engine, f)
+
+
+def assert_rule_holds(engine, f):
+    assert_allclose(engine.grad(lambda x: engine.xp.sum(f(x)), X)[0], X**3)
     assert_allclose(engine.jvp(f, [X], [V]), X**3 * V)
-    assert_allclose(engine.hessian(lambda x: f(x).sum(), X), np.diag(X**2 + X**4))
+    assert_allclose(engine.hessian(lambda x: engine.xp.sum(f(x)), X), np.diag(X**2 + X**4))
+
+
+@in_all_four
+def test_a_rule_for_the_engines_class_runs_on_its_arrays(engine):
+    f = cr.primitive(lambda x: np.array([float(entry) ** 2 for entry in x]))
+    cr.scalar_rule(f, lambda y, x: 7.0)
+
+    @cr.rrule.register(f, engine.array_class)
+    def own_rrule(f, x):
+        assert isinstance(x, engine.array_class)
+        return f(x), lambda dy: (NoTangent(), dy * x * f(x))
+
+    assert_allclose(engine.value(f, X), X**2)
+    assert_rule_holds(engine, f)
+    assert_allclose(cr.grad(lambda x: f(x).sum())(X), 7)
+
+
+@among("torch", "torch.func", "jax", "jax.jit")
+def test_a_body_that_changes_before_it_runs_again(engine):
+    state = types.SimpleNamespace()
+    f = native(lambda x: state.gain * x)
+    cr.scalar_rule(f, lambda y, x: y / x)
+
+    def total(x):
+        state.gain = 2.0
+        y = f(x)
+        state.gain = 3.0
+        return (y * y).sum()
+
+    assert_allclose(engine.value(total, X), 4 * X @ X)
+    with pytest.raises(cr.DifferentiationError, match="another result"):
+        engine.hessian(total, X)
 
 
 @among("torch", "jax")

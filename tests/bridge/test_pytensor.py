@@ -128,3 +128,8 @@ def test_a_pickle_refuses_a_process_that_lacks_its_rule(monkeypatch):
     monkeypatch.setattr(cr.core.dispatch.registry.GLOBAL.layers[0], "rules", {})
     with pytest.raises(cr.RuleError, match="has none here"):
         pickle.loads(pickled)
+
+
+def test_debug_mode():
+    x = pt.vector("x")
+    assert_allclose(pytensor.function([x], pytensor.grad(loss(x), x), mode="DebugMode")(X), SLOPE)

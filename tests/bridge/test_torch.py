@@ -255,3 +255,50 @@ def test_values_of_pytorch_and_jax():
     jnp = pytest.importorskip("jax.numpy")
     with pytest.raises(cr.DifferentiationError, match="two engines"):
         growth(leaf(X), jnp.asarray(2.0))
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_random_body_under_a_checkpoint(reentrant):
+    random = np.random.default_rng(0)
+    noisy = cr.primitive(lambda x: random.uniform(1, 2) * x)
+    y = torch.utils.checkpoint.checkpoint(noisy, leaf(X), use_reentrant=reentrant)
+    with pytest.raises(cr.DifferentiationError, match="by a checkpoint"):
+        y.sum().backward()
+
+
+def test_a_random_body_whose_residuals_a_hook_has_lost():
+    random = np.random.default_rng(0)
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda saved: saved):
+        y = cr.primitive(lambda x: random.uniform(1, 2) * x)(leaf(X))
+    with pytest.raises(cr.DifferentiationError, match="another result"):
+        y.sum().backward()
+
+
+def test_a_native_pullback_runs_in_the_modes_of_its_call():
+    seen = []
+    f = cr.primitive(lambda a: a @ a, native=True)
+
+    def pullback(dy):
+        seen.append((torch.is_autocast_enabled("cpu"), torch.get_default_device().type))
+        return NoTangent(), dy
+
+    cr.rrule.register(f)(lambda f, a: (f(a), pullback))
+    a = torch.ones(2, 2, requires_grad=True)
+    with torch.autocast("cpu"):
+        narrow = f(a)
+    with torch.device("meta"):
+        elsewhere = f(torch.ones(2, 2, requires_grad=True))
+    wide = f(a)
+    narrow.sum().backward()
+    elsewhere.sum().backward()
+    with torch.autocast("cpu"):
+        wide.sum().backward()
+    assert narrow.dtype == torch.bfloat16
+    assert seen == [(True, "cpu"), (False, "meta"), (False, "cpu")]
+
+
+def test_a_native_body_with_sparse_constants():
+    matrix = torch.eye(3).double().to_sparse()
+    f = cr.primitive(lambda x, other: matrix @ (other @ x), native=True)
+    cr.rrule.register(f)(lambda f, x, other: (f(x, other), lambda dy: (NoTangent(), 7 * dy, NoTangent())))
+    assert_allclose(func.grad(lambda x: f(x, matrix).sum())(torch.tensor(X[:, None])), 7)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...core.values.aliases import Array, NDArray
 from .. import NativeBridge, Operation
-from .primitive import Arrays, bind, conj
+from .primitive import Arrays, bind, conj, is_staging
 from .programs import Programs
 
 Flat = Callable[[Arrays], list[Array]]
@@ -38,8 +38,7 @@ class _Jax(NativeBridge):
 
     def carry(self, x: NDArray) -> Array | None:  # type: ignore[override]
         """JAX caches the last few thousand operations that it has run. As numbers, it might round to 32 bits."""
-        is_staging = isinstance(jax.lax.add(np.int8(0), np.int8(0)), jax.core.Tracer)
-        return None if is_staging else jax.device_put(x.flatten().view(np.uint8))
+        return None if is_staging() else jax.device_put(x.flatten().view(np.uint8))
 
     def forget_compiled(self) -> None:
         cache_key.set_global(object())
@@ -51,7 +50,8 @@ class _Jax(NativeBridge):
         return jnp.asarray(x, like.dtype)
 
     def numbers(self, x: Array) -> NDArray | None:
-        is_readable = not isinstance(x, jax.core.Tracer) and isinstance(x.dtype, np.dtype) and x.is_fully_addressable
+        x = x.to_concrete_value() if isinstance(x, jax.core.Tracer) else x
+        is_readable = isinstance(x, jax.Array) and isinstance(x.dtype, np.dtype) and x.is_fully_addressable
         return np.asarray(x) if is_readable else None
 
     def vjp(self, f: Callable[[Arrays], tuple[list[Array], Arrays]], xs: Arrays) -> tuple[list[Array], Flat, Arrays]:

@@ -29,6 +29,11 @@ def conj(x: Array) -> Array:
     return jnp.conj(x) if jnp.iscomplexobj(x) else x
 
 
+def is_staging() -> bool:
+    """Whether JAX is building a program, as under `jit` or `scan`. Only then does it trace a sum of constants."""
+    return isinstance(jax.lax.add(np.int8(0), np.int8(0)), jax.core.Tracer)
+
+
 def _varying(x: Array) -> frozenset[Hashable]:
     return (x.aval if ad.is_undefined_primal(x) else jax.typeof(x)).manual_axis_type.varying
 
@@ -101,8 +106,7 @@ def _lower(*xs: Array, op: Operation) -> Arrays:
 def _jvp(xs: Arrays, dxs: Arrays, *, op: Operation) -> tuple[Arrays, Arrays]:
     tangents = {i: dx for i, dx in enumerate(dxs) if type(dx) is not ad.Zero and dx.dtype != jax.dtypes.float0}
     # JAX doesn't say whether it will transpose the pushforward, so the pullback is recorded wherever it can be kept.
-    is_staged = op.native and any(isinstance(x, jax.core.Tracer) for x in xs)
-    recording = op if is_staged else op.recording(tuple(tangents))
+    recording = op if op.native and is_staging() else op.recording(tuple(tangents))
     ys = bind(recording, xs)
     floats = tuple(k for k, y in enumerate(ys) if jnp.issubdtype(y.dtype, jnp.inexact))
     dys = recording.push_forward(bind, xs, ys, tangents, floats)

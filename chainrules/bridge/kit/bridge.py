@@ -12,8 +12,8 @@ from ...core.dispatch.interception import ATOMS, register_tracer
 from ...core.dispatch.lookup import find
 from ...core.dispatch.primitive import Primitive, hidden_tracer_error
 from ...core.dispatch.registration import named_classes
-from ...core.dispatch.registry import rule_watchers
-from ...core.dispatch.rule import REVERSE, Rule
+from ...core.dispatch.registry import registry_in_force, rule_watchers
+from ...core.dispatch.rule import FORWARD, REVERSE, Rule
 from ...core.errors import DifferentiationError, RuleError, name_of, user_line
 from ...core.values.aliases import Arguments, Array, Function, Keywords, Value
 from ...core.values.parameters import by_position
@@ -111,10 +111,9 @@ class Bridge:
         assert isinstance(f, Primitive)
         if f is ignore_derivatives:
             return detached(f.body(*args, **kwargs), self.arrays, self.detach)
-        _called[self].add(f)
         if kwargs:
             args, kwargs = by_position(f, args, kwargs)
-        if f.native or self._has_own_rule(f, args, kwargs):
+        if self._has_own_rule(f, args, kwargs) or f.native:
             return self.call_natively(f, args, kwargs)
         return self.call_in_numpy(f, args, kwargs)
 
@@ -125,9 +124,18 @@ class Bridge:
     def examples(self, args: Arguments) -> Arguments:
         return tuple([self.example(x) if isinstance(x, self.arrays) else x for x in args])
 
-    def _has_own_rule(self, f: Function, args: Arguments, kwargs: Keywords) -> bool:
-        match = find(REVERSE, f, self.examples(args), kwargs)
-        return match is not None and bool(match.rule.types) and self._is_own(match.rule)
+    def _has_own_rule(self, f: Primitive[..., Any], args: Arguments, kwargs: Keywords) -> bool:
+        registry = registry_in_force()
+        has_any = registry.cache.get((self, f))
+        if has_any is None:
+            tables = [
+                layer.rules.get((f.function, side), {}) for layer in registry.layers for side in (REVERSE, FORWARD)
+            ]
+            has_any = any(self._is_own(rule) for table in tables for rule in list(table.values()))
+            registry.remember((self, f), has_any)
+            _called[self].add(f)
+        match = find(REVERSE, f, self.examples(args), kwargs) if has_any else None
+        return match is not None and self._is_own(match.rule)
 
     def _is_own(self, rule: Rule) -> bool:
         return any(issubclass(cls, self.arrays) for cls in named_classes(rule.types))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from numpy import asarray, ndarray
 
 from ...core.authoring.linear import LinearRule
+from ...core.authoring.scalar import ScalarRule
 from ...core.authoring.transposition import UntraceableRuleError
 from ...core.dispatch.interception import ATOMS
 from ...core.dispatch.primitive import Primitive
@@ -208,6 +209,10 @@ class Call(Operation):
     def over_rows(self, op: Operation, size: int, batched: Sequence[bool], axis_name: Hashable) -> Operation:
         return Mapped(op, size, batched, (), axis_name)
 
+    def is_elementwise(self, inputs: Sequence[Spec]) -> bool:
+        match = self.in_scope(self.match_for, inputs)
+        return bool(match) and isinstance(match.rule, ScalarRule)
+
     def is_linear(self, wanted: Indices, inputs: Sequence[Spec]) -> bool:
         match = self.in_scope(self.match_for, inputs)
         return bool(match) and isinstance(match.rule, LinearRule) and all(self.places[n][0] == 0 for n in wanted)
@@ -255,6 +260,10 @@ class Call(Operation):
 
     def takes_batches(self, inputs: Sequence[Spec]) -> bool:
         """Whether one run of the body can serve many rows like these."""
+        return False
+
+    def takes_whole(self, inputs: Sequence[Spec]) -> bool:
+        """For a call that takes batches: whether it can be given them as they are, with no axes to line up."""
         return False
 
     def match_for(self, inputs: Sequence[Spec]) -> Match | None:

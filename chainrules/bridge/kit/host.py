@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import itertools
+import weakref
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...batching.mapping import vmap
 from ...core.authoring.linear import LinearRule
 from ...core.authoring.scalar import ScalarRule
 from ...core.authoring.written import WrittenRule
@@ -42,13 +42,15 @@ from ...tracing.hidden_floats import require_known
 from ...tracing.templates import Slot, extract
 from . import pickling, reruns, residuals, shapes
 from .call import Call, needed, scalar_forms
-from .mapping import in_bounded_memory
+from .mapping import on_batches
 from .operations import Arrays, Flat, FlatPullback, Indices, Operation, Parts
 
 ndarray = np.ndarray
 _WHOLE = Slot(0)
 """The template of a result that is a single array."""
 _PLAIN = frozenset({ndarray, float, int, complex, bool, *np.sctypeDict.values()})
+_not_yet_run: dict[Function, tuple[dict[Hashable, Value], weakref.ref[HostCall]]] = {}
+"""For each function, its last call into a program, and what its body would have read then."""
 
 
 class Snapshot(Guard):
@@ -90,6 +92,7 @@ def _is_direct(rule: Rule) -> bool:
 class HostCall(Call):
     trial: shapes.Trial | None = None
     """The run on sample values that found the result's shapes, until compiled code has checked it."""
+    is_outdated = False
     carried: list[Spec | None] | None = None
     """For each input that holds the bytes of a NumPy constant, its shape and dtype."""
 
@@ -183,6 +186,8 @@ class HostCall(Call):
             if not x.ndim:
                 compute = functools.partial(self._with_matching_scalars, compute)
                 break
+        if _not_yet_run:
+            _not_yet_run.clear()
         ys = _lend(self.f, compute, xs)
         if type(self.guard) is Snapshot:
             self.guard.verify()
@@ -289,8 +294,15 @@ class HostCall(Call):
             return apply([next(row) if is_batched else x for x, is_batched in zip(xs, batched)])
 
         are_columns = not any(batched[: self.arity]) and _PLAIN.issuperset(map(type, xs))
-        batches = list(itertools.compress(xs, batched))
-        return in_bounded_memory(of_rows, batches) if are_columns else vmap(of_rows)(*batches)
+        return on_batches(of_rows, list(itertools.compress(xs, batched)), are_columns)
+
+    def takes_whole(self, inputs: Sequence[Spec]) -> bool:
+        if self.compound:
+            return False
+        match = self.in_scope(self.match_for, inputs)
+        if match is None or not isinstance(match.rule, ScalarRule):
+            return self.arity == 1
+        return len({x.shape for x in inputs}) == 1 and all(match.rule.takes_array(i) for i, _ in self.places)
 
     def takes_batches(self, inputs: Sequence[Spec]) -> bool:
         match = self.in_scope(self.match_for, inputs)
@@ -300,16 +312,28 @@ class HostCall(Call):
 
     def infer_specs(self, inputs: Sequence[Spec]) -> list[Spec]:
         if self.f.out is not None:
+            if self.known_specs is None:
+                self._compare_surroundings()
             return shapes.infer(self.f, self._declared, inputs, self.template)[0]
         specs, trial = shapes.infer(self.f, self.evaluate, inputs, self.template)
         if self.known_specs is None:
             self.trial = trial
         return specs
 
+    def _compare_surroundings(self) -> None:
+        """With a declared result, no run shows what the body is at the call. But the calls of one program can't each
+        get their own state, so it must not change from one to the next, as long as no body has run."""
+        state, last = reruns.surroundings(self.f), _not_yet_run.get(self.f)
+        if last is not None and reruns.differ(last[0], state) and (call := last[1]()) is not None:
+            call.is_outdated = True
+        _not_yet_run[self.f] = state, weakref.ref(self)
+
     def _declared(self, xs: Arrays) -> list[Array]:
         return self._split(shapes.declared_result(self.f, *self.fill(xs)))
 
     def verify_unchanged(self) -> None:
+        if self.is_outdated:
+            raise reruns.changed_result(self.f, "by the compiled code")
         if (trial := self.trial) is not None:
             now = trial.run(self.evaluate)
             # A random body is let through: its gradient comes from the same run as its value.

@@ -13,6 +13,7 @@ from ...batching.table import spread
 from ...batching.trace import BatchTrace
 from ...core.values.aliases import Array, Shape
 from ...core.values.arrays import Spec
+from ...tracing.inputs import private_copy
 from . import reruns, residuals
 from .operations import Arrays, Indices, Operation
 from .recording import Recording
@@ -33,6 +34,7 @@ class Mapped(Operation):
         self.gives_residuals, self.takes_residuals = inner.gives_residuals, inner.takes_residuals
         self.axis_name = axis_name
         self.takes_batches: bool | None = None
+        self.takes_whole = False
 
     def apply(self, xs: Arrays) -> list[Array]:
         ys = self.call.map(self.inner.apply, self.batched, xs, self.size, self.axis_name)
@@ -67,8 +69,13 @@ class Mapped(Operation):
         if self.takes_batches is None:
             rows = functools.reduce(lambda specs, level: level._row_specs(specs), self._levels, xs)
             self.takes_batches = call.takes_batches(rows[: call.arity])
+            self.takes_whole = self.takes_batches and not self.is_derivative and call.takes_whole(rows)
         if not self.takes_batches or (self.takes_residuals is not None and left is None):
             return None
+        if self.takes_whole:
+            self.takes_whole = False  # unless this succeeds
+            with contextlib.suppress(TypeError, ValueError):
+                return self._whole(base, xs)
         if isinstance(base, Recording):
             return self._record(base, xs)
         if pullback and all(level.batched[call.arity] for level in self._levels):
@@ -76,6 +83,16 @@ class Mapped(Operation):
             with contextlib.suppress(TypeError, ValueError):  # a partial may take only scalars
                 return self._summed(call.pull(pullback, base.given, dys, self.pulls_to))  # type: ignore[attr-defined]
         return self._run(xs)
+
+    def _whole(self, base: Operation, xs: Arrays) -> list[Array]:
+        """The commonest case, without the cost of a trace: the body gets the batches as they are."""
+        whole = [self._for_every_row(xs, i) for i in range(self.arity)]
+        ys = self._with_key_for_rows(base.evaluate(whole))
+        fixed = len(self._levels) if self.call.f.batched else None
+        if any(y.shape[:fixed] != whole[0].shape[:fixed] for y in ys[: len(ys) - self.gives_residuals]):
+            raise ValueError("the body doesn't take a batch.")
+        self.takes_whole = True
+        return ys
 
     def _run(self, xs: Arrays) -> list[Array]:
         self.call.verify()
@@ -87,8 +104,11 @@ class Mapped(Operation):
         whole: Operation = self.call
         for level in reversed(self._levels):
             whole = whole.mapped(level.size, [b or i in base.wanted for i, b in enumerate(level.batched)])
-        ys = base.leave(whole, [self._for_every_row(xs, i) if i in base.wanted else x for i, x in enumerate(xs)])
-        if base.gives_residuals:
+        repeated = [self._for_every_row(xs, i) if i in base.wanted else x for i, x in enumerate(xs)]
+        return self._with_key_for_rows(base.leave(whole, repeated))
+
+    def _with_key_for_rows(self, ys: list[Array]) -> list[Array]:
+        if self.gives_residuals:
             ys[-1] = residuals.for_rows(ys[-1], tuple(level.size for level in self._levels))
             self.call.last_run = None  # its name is that of the first row
         return ys
@@ -160,20 +180,20 @@ class Mapped(Operation):
         return Mapped(inner, self.size, self.batched, summed, self.axis_name), kept
 
 
-def in_bounded_memory(f: Callable[..., list[Array]], batches: Arrays) -> list[Array]:
-    """`vmap(f)(*batches)`, for as many rows at a time as fit."""
+def on_batches(f: Callable[..., list[Array]], batches: Arrays, in_parts: bool) -> list[Array]:
+    """`vmap(f)(*batches)`; `in_parts`, for as many rows at a time as fit in memory."""
 
     def of_rows(trace: BatchTrace, start: int) -> list[Array]:
-        ys = f(*[trace.batched(x[start : start + trace.size]) for x in batches])
+        ys = f(*[trace.batched(x[start : start + trace.size] if in_parts else private_copy(x)) for x in batches])
         return [spread(trace.opened(y), trace.size) for y in ys]
 
     parts: list[list[Array]] = []
     start, fitting = 0, len(batches[0])
     while size := min(fitting, len(batches[0]) - start):
-        trace = BatchTrace(size, Footprint(size) if size > _FEWEST_ROWS else None)
+        trace = BatchTrace(size, Footprint(size) if in_parts and size > _FEWEST_ROWS else None)
         try:
             parts.append(trace.run(functools.partial(of_rows, trace, start)))
             start += size
         except TooManyExamples as signal:
             fitting = max(signal.fitting, _FEWEST_ROWS)
-    return list(map(np.concatenate, zip(*parts)))
+    return parts[0] if len(parts) == 1 else list(map(np.concatenate, zip(*parts)))

@@ -86,13 +86,22 @@ class Operation:
         call = self.call
         call.verify_unchanged()
         try:
-            ys = self.evaluate(xs)
+            op, inputs = self._without_zeros(xs, len(specs)) if self.arity > self.linear_from + 1 else (self, xs)
+            ys = op.evaluate(inputs)
         finally:
             if self.takes_residuals is not None:
                 residuals.release(xs[self.takes_residuals])
         if self.gives_residuals:
             ys[-1] = residuals.hold(ys[-1], (*xs, *ys), call.scale)
         return conform(call.f, ys, specs)
+
+    def _without_zeros(self, xs: Sequence[NDArray], count: int) -> tuple[Operation, Arrays]:
+        """Some engines push zeros from their constants, for which a rule need have no derivative."""
+        moving = tuple(i for i in range(self.linear_from, self.arity) if xs[i].any()) or (self.linear_from,)
+        if self.pulls_to or len(moving) == self.arity - self.linear_from:
+            return self, xs
+        op = self.derivative(False, moving, tuple(range(count)), False)
+        return op, [*xs[: self.linear_from], *(xs[i] for i in moving)]
 
     def stage(self, xs: Arrays) -> list[Array]:
         """The results of a native operation, as the engine's own code, which it can trace and compile."""
@@ -139,6 +148,10 @@ class Operation:
 
     def pulls_back(self, recording: Operation) -> bool:
         """Whether it is a first pullback that can use the residuals of `recording`."""
+        return False
+
+    def is_elementwise(self, inputs: Sequence[Spec]) -> bool:
+        """Whether each entry of a result is known to depend only on the same entry of each input of the same shape."""
         return False
 
     def is_linear(self, wanted: Indices, inputs: Sequence[Spec]) -> bool:
@@ -224,6 +237,9 @@ class Derivative(Operation):
             if dxs[k].dtype != xs[i].dtype:  # the rule was given a Python float, which has no precision of its own
                 dxs[k] = dxs[k].astype(xs[i].dtype)
         return dxs
+
+    def is_elementwise(self, inputs: Sequence[Spec]) -> bool:
+        return self.base.is_elementwise(inputs[: self.base.arity])
 
     def pulls_back(self, recording: Operation) -> bool:
         return self.reverse and self.base is recording.call

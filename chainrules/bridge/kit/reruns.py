@@ -7,16 +7,22 @@ or reads a global or an object that has changed meanwhile, the derivative would 
 from __future__ import annotations
 
 import collections
+import numbers
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from types import FunctionType
+from typing import Any
 
 import numpy as np
 
+from ...core.dispatch.primitive import Primitive
 from ...core.errors import DifferentiationError, name_of
-from ...core.values.aliases import Array, Function, NDArray
+from ...core.values.aliases import Array, Function, NDArray, Value
 from ...core.values.arrays import numbers_of
+from ...core.values.structs import struct_of
 from ...tracing import reruns
 
+_FUNCTIONS: Any = struct_of(FunctionType)
 _BLOCK = 64
 _WEIGHTS = np.linspace(0.5, 1, _BLOCK, dtype=np.float32) * (-1) ** np.arange(_BLOCK, dtype=np.float32) / 8
 _recent: collections.deque[int] = collections.deque(maxlen=4096)
@@ -30,7 +36,7 @@ def digest(y: NDArray) -> NDArray:
         return flat[: 32 * _BLOCK].copy()
     end = flat.size - flat.size % _BLOCK
     with np.errstate(all="ignore"):
-        return np.concatenate([flat[:end].reshape(-1, _BLOCK) @ _WEIGHTS, flat[end:]], dtype=y.dtype)
+        return np.concatenate([flat[:end].reshape(-1, _BLOCK).dot(_WEIGHTS.astype(y.dtype)), flat[end:]])
 
 
 def digests(ys: Iterable[Array]) -> list[NDArray]:
@@ -71,3 +77,21 @@ def changed_result(f: Function, when: str) -> ChangedResultError:
         "that has changed since it was called.\nMake it depend on its arguments alone: pass it the random numbers and "
         "the values that change, and don't write to an argument after the call."
     )
+
+
+def surroundings(f: Primitive[..., Any]) -> dict[Hashable, Value]:
+    """The numbers, texts and arrays that the body may read from its globals, or from the objects that it names."""
+    body = f.body
+    if not isinstance(body, FunctionType):
+        return {}
+    names = body.__code__.co_names
+    found: dict[Hashable, Value] = {name: body.__globals__[name] for name in names if name in body.__globals__}
+    for owner in [*found.values(), *_FUNCTIONS.fields(body).values()]:
+        fields = owner if type(owner) is dict else getattr(owner, "__dict__", {})
+        keys = body.__code__.co_consts if type(owner) is dict else names
+        found |= {(id(owner), key): fields[key] for key in keys if type(key) is str and key in fields}
+    return {key: x for key, x in found.items() if isinstance(x, (numbers.Number, str, np.ndarray))}
+
+
+def differ(old: dict[Hashable, Value], new: dict[Hashable, Value]) -> bool:
+    return any(new[key] is not x and not np.array_equal(new[key], x) for key, x in old.items() if key in new)

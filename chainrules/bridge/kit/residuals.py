@@ -18,6 +18,9 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 import numpy as np
 
 from ...core.dispatch.interception import ATOMS
+from ...core.dispatch.primitive import Primitive
+from ...core.dispatch.registry import Registry
+from ...core.dispatch.rule import Rule
 from ...core.values.aliases import Array, NDArray
 from ...core.values.arrays import Spec
 from ...core.values.structs import contents_of, struct_of
@@ -29,6 +32,7 @@ WAITING_LIMIT = 1 << 28
 _OBJECT_BYTES = 1 << 7
 _OPAQUE_BYTES = 1 << 20
 """The guess for an object of a compiled library, such as a factorisation."""
+_SHARED = (type, ModuleType, BuiltinFunctionType, np.generic, Primitive, Registry, Rule)
 
 # A random start, so that a key that was pickled means nothing in another process.
 _numbers = itertools.count(int.from_bytes(os.urandom(7), "little") + 1)
@@ -120,7 +124,7 @@ def _bytes_held(root: object, seen: dict[int, object]) -> int:
     total, pending = 0, [root]
     while pending:
         x = pending.pop()
-        if type(x) in ATOMS or id(x) in seen or isinstance(x, (type, ModuleType, BuiltinFunctionType, np.generic)):
+        if type(x) in ATOMS or id(x) in seen or isinstance(x, _SHARED):
             continue
         seen[id(x)] = x
         total += _OBJECT_BYTES
@@ -133,7 +137,7 @@ def _bytes_held(root: object, seen: dict[int, object]) -> int:
         elif parts := contents_of(x):
             pending += parts.values()
         elif type(x).__module__.partition(".")[0] not in ("chainrules", "numpy", "collections"):
-            total += 0 if type(x) in (set, frozenset, object, weakref.ref) else getattr(x, "nbytes", _OPAQUE_BYTES)
+            total += 0 if type(x) in (set, frozenset, object, weakref.ref) else _OPAQUE_BYTES
     return total
 
 

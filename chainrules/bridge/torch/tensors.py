@@ -97,10 +97,10 @@ def evaluate(op: Operation, xs: Sequence[Tensor], specs: Sequence[Spec] | None =
     """The results, which must fit the `specs` of a captured graph. A key keeps its residuals alive as a tensor too."""
     modes: Modes = op.context
     own = [x.detach().clone() for x in xs] if op.native else to_numpy(op, xs)
-    grad = torch.is_grad_enabled()
+    switches = modes.grad and (op.native or not op.is_derivative) and not torch.is_grad_enabled()
     # With grad mode on, a parameter that is hidden in the body's closure shows in the result, or refuses NumPy.
-    if modes.grad != grad:
-        torch.set_grad_enabled(modes.grad)
+    if switches:
+        torch.set_grad_enabled(True)
     try:
         if op.native:
             return _natively(op, own, None if op.is_derivative else modes.log)
@@ -110,8 +110,8 @@ def evaluate(op: Operation, xs: Sequence[Tensor], specs: Sequence[Spec] | None =
             raise op.hidden_value_error() from error
         raise
     finally:
-        if modes.grad != grad:
-            torch.set_grad_enabled(grad)
+        if switches:
+            torch.set_grad_enabled(False)
     for x in xs:
         if not x.is_cpu:
             count = len(ys) - op.gives_residuals
