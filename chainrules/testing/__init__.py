@@ -7,7 +7,8 @@ A check starts in `checks`, and goes through these modules:
 3. `behaviour` checks the rule's value, side effects and linearity.
 4. `comparison` holds the rule against finite differences, a block of the Jacobian at a time (`probes`, `cells`).
 5. `diagnosis` turns a wrong entry into a likely cause.
-6. `nesting` repeats the comparison on the derivative itself, for each higher order.
+6. `ties` checks the sum of the shares at a tie, and `declarations` what else engines assume of a primitive.
+7. `nesting` repeats the comparison on the derivative itself, for each higher order.
 """
 
 from .bridges import test_bridge

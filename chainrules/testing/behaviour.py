@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from ..core.authoring.calling import rrule
 from ..core.authoring.written import WrittenRule
 from ..core.thunks import InplaceableThunk, unthunk
-from ..core.values.arrays import dtype_of, is_array, shape_of
+from ..core.values.aliases import AnyTangent, Array, Value
+from ..core.values.arrays import dtype_of, is_array, is_inexact, shape_of
 from ..core.values.structs import struct_of
-from ..core.values.trees import Path, leaves
+from ..core.values.trees import Path, leaves, map_leaves
 from ..core.zeros import Symbolic
 from .linearisation import Linearisation, RuleCall, unforced_part
 from .program import Program, Settings, name_result
@@ -32,16 +35,18 @@ def check_behaviour(subject: RuleCall, program: Program, settings: Settings) -> 
         behaviour.check_repetition()
         behaviour.check_linearity()
         if subject.reverse:
+            if not subject.rule.pure:
+                behaviour.check_other_constants()
             behaviour.check_unchecked_entries()
             behaviour.check_in_place_forms()
     return behaviour.rule
 
 
-def _dense(x: Any) -> Any:
+def _dense(x: Array) -> np.ndarray:
     return x.toarray() if is_sparse(x) else np.asarray(x)
 
 
-def _same(a: Any, b: Any) -> bool:
+def _same(a: Value, b: Value) -> bool:
     if not (is_array(a) or is_sparse(a)):
         return not isinstance(a, (str, bytes, type(None))) or a == b
     if is_sparse(a) and is_sparse(b):
@@ -50,7 +55,7 @@ def _same(a: Any, b: Any) -> bool:
     return np.array_equal(_dense(a), _dense(b), equal_nan=dtype_of(a).kind in "fc")
 
 
-def _changed(before: Any, after: Any) -> Path | None:
+def _changed(before: Value, after: Value) -> Path | None:
     """Where an array or a float in `before` differs from that in `after`. A rule may count its calls in an int."""
     for path, leaf in leaves(before):
         if isinstance(leaf, np.ndarray) or varies(leaf) or is_sparse(leaf):
@@ -60,6 +65,17 @@ def _changed(before: Any, after: Any) -> Path | None:
             except (KeyError, AttributeError, TypeError):
                 return path
     return None
+
+
+def _other_constant(x: Value) -> Array | None:
+    """Scaling keeps floats sorted or symmetric, and reversal keeps indices in range. One integer may be a length."""
+    if isinstance(x, np.ndarray) and x.dtype.kind in "biu":
+        return np.flip(x).copy() if x.size > 1 else None
+    return x * (63 / 64) if is_inexact(x) or (is_sparse(x) and x.dtype.kind in "fc") else None
+
+
+def _replaced(where: Path, other: Value, path: Path, x: Value) -> Value:
+    return other if path == where else x
 
 
 class Behaviour:
@@ -81,7 +97,7 @@ class Behaviour:
         if path is not None:
             raise CheckError(f"{who} changed its argument {self.subject.tree.name(path)}.\n{_COPY}")
 
-    def _require_seed_unchanged(self, parts: Sequence[Any], seed: np.ndarray) -> None:
+    def _require_seed_unchanged(self, parts: Sequence[AnyTangent], seed: np.ndarray) -> None:
         for leaf, part, fresh in zip(self.rule.seeds.leaves, parts, self.rule.seeds.tangents(seed)):
             if not _same(fresh, part):
                 kind = "cotangent" if self.subject.reverse else "tangent"
@@ -144,11 +160,10 @@ class Behaviour:
         lazy, forced, y = rule.run(parts), rule.leaves(parts), rule.y
         y_before = copy_of(y)
         rule(self._random_seed())
-        try:
-            nearby = inputs.values(inputs.point + inputs.random(self.settings.rng, scaled=True) / 64)
-            Linearisation(self.subject, self.program, nearby)(self._random_seed())
-        except CheckError:  # that point may lie outside the domain
-            pass
+        with contextlib.suppress(CheckError):  # that point may lie outside the domain
+            Linearisation(self.subject, self.program, inputs.values(inputs.nearby(self.settings.rng)))(
+                self._random_seed()
+            )
         for what, late in (("an earlier answer", forced), ("an earlier thunk", rule.force(lazy, parts))):
             if found := self._difference(rule.read(late), [self.answer]):
                 raise CheckError(f"{self.title} overwrites {what} when it is called again: {found}.\n{_FRESH}")
@@ -156,6 +171,22 @@ class Behaviour:
             raise CheckError(f"Another call of {self.subject.rule} overwrites {name_result(path)}.\n{_FRESH}")
         if found := self._difference(rule(self.seed), [self.answer]):
             raise CheckError(f"{self.title} is spoilt by a later call of the rule: {found}.\n{_FRESH}")
+
+    def check_other_constants(self) -> None:
+        """A plan or a workspace that is set from a constant must not be shared with a later call."""
+        rule, varied = self.rule, set(self.subject.tree.paths)
+        for path, x in leaves(self.pristine):
+            if path in varied or (other := _other_constant(x)) is None:
+                continue
+            f, *args, kwargs = map_leaves(functools.partial(_replaced, path, other), copy_of(self.pristine))
+            with contextlib.suppress(Exception):  # that constant may make no sense
+                rrule(f, *args, **kwargs)
+            if found := self._difference(rule(self.seed), [self.answer]):
+                raise CheckError(
+                    f"{self.title} is spoilt by a later call with another {self.subject.tree.name(path)}: {found}.\n"
+                    "Likely cause: a plan or a workspace shared between calls. Make one for each call, or set it "
+                    "again in the pullback."
+                )
 
     def check_linearity(self) -> None:
         rule, seed = self.rule, self.seed

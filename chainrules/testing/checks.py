@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..core.authoring.written import WrittenRule
 from ..core.errors import name_of
+from ..core.values.aliases import Array, Function, Keywords, Value
 from ..core.values.parameters import read_parameters
 from ..core.values.trees import Path, show_path
 from .behaviour import check_behaviour
+from .declarations import check_batches, check_layouts, check_square
 from .linearisation import Linearisation, RuleCall
 from .nesting import by_engine, check_higher_orders, engine_maps
 from .program import LinearMap, Program, Settings, name_result, verify
@@ -22,9 +24,9 @@ from .unimplemented import find_unimplemented
 
 @not_a_test
 def test_rrule(
-    f: Any,
-    *args: Any,
-    fkwargs: dict[str, Any] | None = None,
+    f: Function,
+    *args: Value,
+    fkwargs: Keywords | None = None,
     order: int = 1,
     rtol: float | None = None,
     atol: float | None = None,
@@ -50,9 +52,9 @@ def test_rrule(
 
 @not_a_test
 def test_frule(
-    f: Any,
-    *args: Any,
-    fkwargs: dict[str, Any] | None = None,
+    f: Function,
+    *args: Value,
+    fkwargs: Keywords | None = None,
     order: int = 1,
     rtol: float | None = None,
     atol: float | None = None,
@@ -76,9 +78,9 @@ def test_scalar(f: Any, x: complex, **options: Any) -> None:
 
 @not_a_test
 def test_grads(
-    f: Callable[..., Any],
-    *args: Any,
-    fkwargs: dict[str, Any] | None = None,
+    f: Function,
+    *args: Value,
+    fkwargs: Keywords | None = None,
     order: int = 1,
     rtol: float | None = None,
     atol: float | None = None,
@@ -92,7 +94,7 @@ def test_grads(
     report(lambda: _check_function(f, args, dict(fkwargs or {}), Settings(order, rtol, atol, seed)))
 
 
-def _check_function(f: Any, args: Sequence[Any], kwargs: dict[str, Any], settings: Settings) -> None:
+def _check_function(f: Function, args: Sequence[Value], kwargs: Keywords, settings: Settings) -> None:
     names, title = read_parameters(f).positional, name_of(f)
 
     def name(path: Path) -> str:
@@ -100,7 +102,7 @@ def _check_function(f: Any, args: Sequence[Any], kwargs: dict[str, Any], setting
 
     tree = Tree((*args, constant(kwargs)), name)
 
-    def evaluate(*leaves: Any) -> Any:
+    def evaluate(*leaves: Array) -> Value:
         *args, kwargs = tree.assemble(leaves)
         return f(*args, **kwargs)
 
@@ -113,7 +115,7 @@ def _check_function(f: Any, args: Sequence[Any], kwargs: dict[str, Any], setting
         check_higher_orders(wide, by_engine(wide, modes[0]), modes, title, settings, given.eps)
 
 
-def _program(function: Callable[..., Any], tree: Tree, name: str, ignored: Sequence[Path] = ()) -> Program:
+def _program(function: Function, tree: Tree, name: str, ignored: Sequence[Path] = ()) -> Program:
     if not tree.paths:
         raise CheckError(
             f"There is nothing to check in this call of {name}: no argument can be perturbed.\nIntegers, constant() "
@@ -133,11 +135,12 @@ def _require_a_float(program: Program, name: str) -> None:
         )
 
 
-def _check_rule(reverse: bool, f: Any, args: Sequence[Any], kwargs: dict[str, Any], settings: Settings) -> None:
+def _check_rule(reverse: bool, f: Function, args: Sequence[Value], kwargs: Keywords, settings: Settings) -> None:
     subject = RuleCall(reverse, f, args, kwargs)
     given = _program(subject.evaluate, subject.tree, subject.function)
     if isinstance(subject.rule, WrittenRule):  # a non_differentiable or composite rule may give only integers
         _require_a_float(given, subject.function)
+    check_layouts(subject, given, settings)
     frozen, ignored = find_unimplemented(subject, given, settings.rng)
     if frozen or ignored:
         subject.freeze(frozen)
@@ -149,8 +152,10 @@ def _check_rule(reverse: bool, f: Any, args: Sequence[Any], kwargs: dict[str, An
 
     claims = settings.claims(given, wide, maps)
     verify(wide, claims, settings, first_order=True, note=lambda: _ignored_keywords(subject, wide, settings.rng))
+    check_batches(subject, wide, settings)
+    check_square(subject, wide, settings)
 
-    def derivative(point: Sequence[Any], seed: Sequence[Any]) -> Any:
+    def derivative(point: Sequence[Array], seed: Sequence[Value]) -> tuple[Sequence[Array], Sequence[Array]]:
         rule = Linearisation(subject, wide, point)
         parts = rule.leaves(seed)
         return wide.result.parts_of_value(rule.y), parts

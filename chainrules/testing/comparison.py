@@ -67,6 +67,12 @@ class Reference:
         self._examine(claim, self._first, np.arange(self.outputs.size), sizes, verdict, top=0.0)
         return verdict
 
+    @property
+    def kinked(self) -> np.ndarray:
+        """The outputs in which a check has found a corner."""
+        assert self._first is not None
+        return np.any(self._first.slope.kinked, axis=0)
+
     def _column_sizes(self, claim: Claim) -> np.ndarray:
         """How much each input matters, going by the claim itself where that is cheap."""
         inputs = self.inputs

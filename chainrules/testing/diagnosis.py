@@ -13,6 +13,8 @@ from .space import Leaf, Space
 
 _BLOCK = 48
 _BLOCK_OF_LARGE = 8
+_SMALL = 2e-3
+"""An error below this share of the slopes may be the function's own."""
 
 
 def explain(reference: Reference, claim: Claim, wrong: Mismatch) -> str:
@@ -46,6 +48,11 @@ def shape_cause(given: tuple[int, ...], wanted: tuple[int, ...], reverse: bool) 
     if _broadcasts(given, wanted):
         return "a missing np.broadcast_to: a tangent has the full shape of its value, even where its entries are equal."
     return "swapped arguments, or a missing transpose." if reverse else "a missing transpose, or a wrong axis."
+
+
+def _above(error: float) -> str:
+    """A power of ten with some room over `error`."""
+    return f"{10 ** np.ceil(np.log10(4 * error)):.0e}"
 
 
 def _broadcasts(small: tuple[int, ...], large: tuple[int, ...]) -> bool:
@@ -119,6 +126,7 @@ class Block:
         yield from self._symmetry()
         bad = ~self._close(got, expected, self.error)
         busy = np.abs(expected) > self.error
+        yield from self._tolerance(bad)
         if not got[bad].any():
             shared = (busy.sum(axis=0) > 1)[bad.any(axis=0)].all()
             yield (
@@ -129,13 +137,8 @@ class Block:
             )
         if not busy[bad].any():
             yield "a missing mask, or a wrong index: the rule gives a derivative where the function has none."
-        small = abs(wrong.got - wrong.expected) < 1e-3 * abs(wrong.expected)
-        if not small and np.allclose(
-            np.sort(got, axis=None), np.sort(expected, axis=None), rtol=1e-4, atol=self.error.max()
-        ):
+        if np.allclose(np.sort(got, axis=None), np.sort(expected, axis=None), rtol=1e-4, atol=self.error.max()):
             yield "the right numbers in the wrong places: a wrong axis or order, or a permutation not inverted."
-        if small:
-            yield "a rounded constant, an approximation or a small missing term. If that is intended, pass rtol."
         wrong_columns = int(bad.any(axis=0).sum())
         if 0 < wrong_columns <= len(self.columns) / 2:
             yield (
@@ -143,6 +146,22 @@ class Block:
                 f"examined, {wrong_columns} {'is' if wrong_columns == 1 else 'are'} wrong."
             )
         yield "a wrong formula. It is not just a sign, a factor, a transpose or a conjugate."
+
+    def _tolerance(self, bad: np.ndarray) -> Iterator[str]:
+        """A solver's error is small beside the largest slope, though not always beside the entry that it lands in."""
+        off = np.append(np.abs(self.got - self.expected)[bad], abs(self.wrong.got - self.wrong.expected))
+        share = np.max(off / np.abs(np.append(self.expected[bad], self.wrong.expected)))
+        top = np.abs(self.expected).max()
+        if share < _SMALL:
+            options = f"rtol={_above(share)}"
+        elif off.max() < _SMALL * top:
+            options = f"rtol={_above(off.max() / top)}, atol={_above(off.max())}"
+        else:
+            return
+        yield (
+            "a solver's tolerance, a rounded constant, an approximation or a small missing term. If the function is "
+            f"only that accurate, pass {options}; or tighten the solver, and see whether the error shrinks."
+        )
 
     def _conjugates(self) -> Iterator[str]:
         # Conjugating a complex vector negates every other coordinate.
@@ -171,7 +190,7 @@ class Block:
             return
         simple = Fraction(factor).limit_denominator(64)
         exact = abs(float(simple) / factor - 1) < 1e-5
-        if (several or exact) and abs(factor - 1) > 1e-5:
+        if (several or exact) and abs(factor - 1) > _SMALL:
             sizes = self.x.size / self.y.size
             counted = sizes != 1 and any(abs(factor * ratio - 1) < 1e-5 for ratio in (sizes, 1 / sizes))
             yield (

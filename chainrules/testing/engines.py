@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from ..core.dispatch.registry import rule_scope
+from ..core.values.aliases import Function
 from .promises import FIRST_ORDER, SECOND_ORDER, Engine
 from .reporting import CheckError, not_a_test, report
 
 
 @not_a_test
-def test_engine(
-    grad: Callable[..., Any] | None = None, *, jvp: Callable[..., Any] | None = None, order: int = 1
-) -> None:
+def test_engine(grad: Function | None = None, *, jvp: Function | None = None, order: int = 1) -> None:
     """Check that an engine keeps its promises to the authors of rules. The `AssertionError` lists those it breaks.
 
     The functions that it is given call only `@primitive` functions, so its values need not support NumPy.
@@ -38,8 +34,8 @@ def test_engine(
     report(lambda: _check(engines, order))
 
 
-def _from_jvp(jvp: Callable[..., Any]) -> Engine:
-    def grad(f: Callable[..., Any]) -> Callable[..., Any]:
+def _from_jvp(jvp: Function) -> Engine:
+    def grad(f: Function) -> Function:
         return lambda x: np.array([jvp(f, (x,), (dx,))[1] for dx in np.eye(len(x), dtype=x.dtype)])
 
     return Engine(grad, lambda f, x: jvp(f, (x,), (np.ones(x.shape),))[1], reverse=False)

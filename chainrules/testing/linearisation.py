@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from ..core.dispatch.rule import FORWARD, REVERSE, LeftOut
 from ..core.errors import RuleError, name_of
 from ..core.tangent import fields_given, structural
 from ..core.thunks import unthunk
+from ..core.values.aliases import AnyTangent, Array, Function, Keywords, Value
 from ..core.values.arrays import example_of, is_array, shape_of
 from ..core.values.structs import struct_of
 from ..core.values.trees import Path, show_path
@@ -27,7 +27,7 @@ from .tree import Tree, constant
 class RuleCall:
     """A call whose rule is to be checked. Its `tree` holds `(f, *args, kwargs)`."""
 
-    def __init__(self, reverse: bool, f: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    def __init__(self, reverse: bool, f: Function, args: Sequence[Value], kwargs: Keywords) -> None:
         self.reverse = reverse
         self._given = (f, *args, constant(kwargs))
         self.names = ["f", *(f"args[{i}]" for i in range(len(args)))]
@@ -63,11 +63,11 @@ class RuleCall:
             return f"fkwargs{show_path(path[1:])}"
         return self.names[path[0]] + show_path(path[2:] if path[:2] == (0, "__self__") else path[1:])
 
-    def restated(self, call: Any) -> RestatedCall:
+    def restated(self, call: Value) -> RestatedCall:
         """`(f, *args, kwargs)` as the core sees it, with the rule that it matches."""
         return RestatedCall(REVERSE if self.reverse else FORWARD, call[0], tuple(call[1:-1]), call[-1])
 
-    def evaluate(self, *leaves: Any) -> Any:
+    def evaluate(self, *leaves: Array) -> Value:
         f, *args, kwargs = self.tree.assemble(leaves)
         return f(*args, **kwargs)
 
@@ -78,19 +78,19 @@ class Linearisation:
     It maps `seeds` to `targets`: cotangents of the result to those of the arguments, or tangents the other way.
     """
 
-    def __init__(self, subject: RuleCall, program: Program, leaves: Sequence[Any] | None = None) -> None:
+    def __init__(self, subject: RuleCall, program: Program, leaves: Sequence[Array] | None = None) -> None:
         self.subject, self.program = subject, program
         inputs = program.inputs
         self.call = subject.tree.assemble(inputs.values(inputs.point) if leaves is None else leaves)
         sides = ((program.result, program.outputs), (subject.tree, inputs))
         (self._seeded, self.seeds), (self._reached, self.targets) = sides if subject.reverse else sides[::-1]
-        self.y: Any = None
+        self.y: Value = None
         if subject.reverse:
             f, *args, kwargs = self.call
             with blaming(_capital(str(subject.rule))):
                 self.y, self._pullback = rrule(f, *args, **kwargs)
 
-    def run(self, parts: Sequence[Any]) -> Any:
+    def run(self, parts: Sequence[AnyTangent]) -> AnyTangent:
         """The tangent that a seed with these leaves leads to. Its thunks are not forced."""
         seed = self._seeded.tangent(parts)
         with blaming(self.subject.title, lambda error: self._advice(error, parts)):
@@ -100,15 +100,15 @@ class Linearisation:
             self.y, dy = frule(tuple(seed)[:-1], f, *args, **kwargs)
             return dy
 
-    def force(self, tangent: Any, parts: Sequence[Any]) -> list[Any]:
+    def force(self, tangent: AnyTangent, parts: Sequence[AnyTangent]) -> list[AnyTangent]:
         """The leaves of what `run(parts)` returned."""
         with blaming(self.subject.title, lambda error: self._advice(error, parts)):
             return self._reached.parts_of_tangent(tangent)
 
-    def leaves(self, parts: Sequence[Any]) -> list[Any]:
+    def leaves(self, parts: Sequence[AnyTangent]) -> list[AnyTangent]:
         return self.force(self.run(parts), parts)
 
-    def read(self, leaves: Sequence[Any]) -> np.ndarray:
+    def read(self, leaves: Sequence[Array]) -> np.ndarray:
         for leaf, part in zip(self.targets.leaves, leaves):
             if isinstance(part, LeftOut):
                 raise CheckError(
@@ -121,7 +121,7 @@ class Linearisation:
     def __call__(self, vector: np.ndarray) -> np.ndarray:
         return self.read(self.leaves(self.seeds.tangents(vector)))
 
-    def unprojected(self, parts: Sequence[Any]) -> tuple[Any, Any]:
+    def unprojected(self, parts: Sequence[AnyTangent]) -> tuple[AnyTangent, AnyTangent]:
         """The tangent before the core projects it, and exactly what the author's pullback returned, if there is one."""
         call = self.subject.restated(self.call)
         match, seed, seen = call.match, self._seeded.tangent(parts), [None]
@@ -133,10 +133,10 @@ class Linearisation:
         if isinstance(rule, WrittenRule) and rule.directions == (REVERSE,) and rule.style != "call":
             written, rule = rule.implementation, copy.copy(rule)
 
-            def recording(*args: Any, **kwargs: Any) -> Any:
+            def recording(*args: Value, **kwargs: Value) -> Value:
                 y, pullback = written(*args, **kwargs)
 
-                def recorded(dy: Any) -> Any:
+                def recorded(dy: AnyTangent) -> AnyTangent:
                     seen[0] = pullback(dy)
                     return seen[0]
 
@@ -147,7 +147,7 @@ class Linearisation:
         entries = list(pullback(complete(y, seed)))[: call.count + call.bound]
         return (*call.to_consumer(entries), NO_TANGENT), seen[0]
 
-    def _advice(self, error: Exception, parts: Sequence[Any]) -> str:
+    def _advice(self, error: Exception, parts: Sequence[AnyTangent]) -> str:
         if isinstance(error, RuleError):
             return self._misshapen(parts)
         unused = [leaf.name for leaf, part in zip(self.seeds.leaves, parts) if isinstance(part, Symbolic)]
@@ -158,7 +158,7 @@ class Linearisation:
             "Test for it with isinstance(t, chainrules.AbstractZero), or make it dense with chainrules.materialize."
         )
 
-    def _misshapen(self, parts: Sequence[Any]) -> str:
+    def _misshapen(self, parts: Sequence[AnyTangent]) -> str:
         try:
             tangent, _ = self.unprojected(parts)
             found = [unthunk(unforced_part(tangent, self._reached.value, path)) for path in self._reached.paths]
@@ -171,7 +171,7 @@ class Linearisation:
         return ""
 
 
-def unforced_part(tangent: Any, x: Any, path: Path) -> Any:
+def unforced_part(tangent: AnyTangent, x: Value, path: Path) -> AnyTangent:
     """The part of a tangent of `x`, projected or not, that belongs to the leaf at `path`."""
     for key in path:
         tangent = unthunk(tangent)

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from ..core.projection import materialize
+from ..core.values.aliases import Array
 from ..core.values.trees import Path
 from ..engine.transforms import jvp, vjp
 from .program import LinearMap, Program, Settings, verify
 from .reporting import blaming
 from .space import Leaf, Space
 
-Derivative = Callable[[Sequence[Any], Sequence[Any]], tuple[Sequence[Any], Sequence[Any]]]
+Derivative = Callable[[Sequence[Array], Sequence[Array]], tuple[Sequence[Array], Sequence[Array]]]
 """From the leaves of a point and of a seed, to the leaves of the result and of the pulled or pushed seed."""
 
 _ORDINALS = ("first", "second", "third", "fourth", "fifth")
@@ -50,7 +50,7 @@ def engine_maps(program: Program, subject: str, advice: str = "") -> list[Linear
 def by_engine(program: Program, reverse: bool) -> Derivative:
     """The built-in engine's derivative of `program`, in one mode."""
 
-    def pulled(point: Sequence[Any], seed: Sequence[Any]) -> Any:
+    def pulled(point: Sequence[Array], seed: Sequence[Array]) -> tuple[Sequence[Array], Sequence[Array]]:
         y, pullback = vjp(program.on_leaves, *point)
         return y, pullback(list(seed))
 
@@ -97,7 +97,7 @@ def _derived(
     seeds = [Leaf(prefix + leaf.name, part) for leaf, part in zip(seeded.leaves, seeded.dense_tangents(vector))]
     count = len(program.inputs.leaves)
 
-    def function(*leaves: Any) -> list[Any]:
+    def function(*leaves: Array) -> list[Array]:
         y, parts = derivative(leaves[:count], leaves[count:])
         return [*y, *(materialize(part, leaf.like) for part, leaf in zip(parts, reached.leaves))]
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
 
 import numpy as np
 
+from ..core.values.aliases import Array, Function, Value
 from ..core.values.trees import Path, show_path
 from .cells import Claim
 from .comparison import FEW_GROUPS, Reference
 from .diagnosis import explain
 from .reporting import CheckError
 from .space import Space, largest
+from .ties import find_ties
 from .tree import Tree
 
 _DOUBLE = float(np.finfo(float).eps)
@@ -29,7 +30,7 @@ class Program:
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Function,
         inputs: Space,
         name: Callable[[Path], str] = name_result,
         ignored: Collection[Path] = (),
@@ -39,7 +40,7 @@ class Program:
         self.outputs = self.result.space
         self.eps = max([_DOUBLE, *(leaf.eps for leaf in (*inputs.leaves, *self.outputs.leaves))])
 
-    def on_leaves(self, *leaves: Any) -> list[Any]:
+    def on_leaves(self, *leaves: Array) -> list[Value]:
         return self.result.parts_of_value(self.function(*leaves))
 
     def __call__(self, vector: np.ndarray) -> np.ndarray:
@@ -123,13 +124,18 @@ def verify(
         for name, span in spans.items():
             if not claim.slack and not verdict.resolved[span].any():
                 raise CheckError(_inconclusive(claim, name if first_order else "any argument", reference))
+    if first_order and (ties := find_ties(reference)):
+        for claim in claims:
+            if not claim.slack:
+                ties.check(claim)
     if reference.flat:
         settings.least_scale = 1.0
 
 
 def _inconclusive(claim: Claim, name: str, reference: Reference) -> str:
     reason = (
-        "At this point the function jumps, its derivative is infinite or NaN, or rounding swamps its changes."
+        "At this point the function jumps, its derivative is infinite or NaN, or rounding or a solver's tolerance "
+        "swamps its changes."
         if reference.defined.any()
         else "The function's result is not finite at this point."
     )

@@ -32,6 +32,7 @@ from ..core import (
     rule_scope,
     scalar_rule,
 )
+from ..core.values.aliases import AnyTangent, Array, Function
 from .reporting import CheckError
 
 _X = np.array([0.5, -1.0, 2.0])
@@ -43,12 +44,12 @@ _times = primitive(lambda a, b: a * b)
 
 
 class Engine(NamedTuple):
-    grad: Callable[..., Any]
+    grad: Function
     # The engine's own result, for nesting: the gradient of `f` at `x`, or in forward mode the sum of its entries.
-    derivative: Callable[[Any, Any], Any]
+    derivative: Callable[[Array, Array], Array]
     reverse: bool
 
-    def expect(self, f: Callable[..., Any], wanted: Any) -> Any:
+    def expect(self, f: Function, wanted: Array) -> Array:
         """The gradient of the sum of `f(x)` must be `wanted`."""
         x = _X.copy()
         got = self.grad(lambda x: _total(f(x)))(x)
@@ -58,7 +59,7 @@ class Engine(NamedTuple):
             raise CheckError(f"it gave {got}, not {np.broadcast_to(wanted, x.shape)}.")
         return got
 
-    def expect_or_error(self, f: Callable[..., Any], wanted: Any) -> None:
+    def expect_or_error(self, f: Function, wanted: Array) -> None:
         """An error will do too. With `wanted` NaN, only an error will."""
         try:
             self.expect(f, wanted)
@@ -74,7 +75,7 @@ def _ruled(body: Callable[..., Any], pull: Callable[..., tuple[Any, ...]], *type
     return f
 
 
-def _sevenfold() -> Any:
+def _sevenfold() -> Function:
     return _ruled(lambda x: 2 * x, lambda dy, x: (7 * dy,))
 
 
@@ -128,7 +129,7 @@ def _accumulates(engine: Engine) -> None:
     """A value that is used twice gets both contributions, even from a pullback that hands one array to both."""
     plus, f = _ruled(lambda a, b: a + b, lambda dy, a, b: (dy, dy)), _sevenfold()
 
-    def program(x: Any) -> Any:
+    def program(x: Array) -> Array:
         a, b = f(x), f(f(x))
         return plus(plus(plus(a, b), a), plus(x, x))
 
@@ -139,9 +140,9 @@ def _leaves_cotangents_alone(engine: Engine) -> None:
     """An array that a pullback returns is never written to, nor handed to the caller: the rule may keep it."""
     if not engine.reverse:
         return
-    kept: list[tuple[Any, Any]] = []
+    kept: list[tuple[Array, Array]] = []
 
-    def pull(dy: Any, x: Any) -> tuple[Any, ...]:
+    def pull(dy: AnyTangent, x: Array) -> tuple[AnyTangent, ...]:
         kept.append((7 * dy, 7 * dy))
         return (kept[-1][0],)
 
@@ -177,9 +178,9 @@ def _handles_zeros(engine: Engine) -> None:
 
 
 class _Split(NamedTuple):
-    first: Any
-    second: Any
-    order: Any
+    first: Array
+    second: Array
+    order: Array
 
 
 def _handles_several_results(engine: Engine) -> None:
@@ -191,10 +192,10 @@ def _handles_several_results(engine: Engine) -> None:
 
 @dataclasses.dataclass
 class _Gain:
-    factor: Any
+    factor: Array
 
     @primitive
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Array) -> Array:
         return self.factor * x
 
 
@@ -217,7 +218,7 @@ def _passes_keywords(engine: Engine) -> None:
     engine.expect_or_error(lambda x: f(x, shift=x), 4)
 
 
-def _fit(dx: Any, x: Any) -> Any:
+def _fit(dx: AnyTangent, x: Array) -> Array:
     return dx if np.ndim(x) else np.sum(dx)
 
 
@@ -225,11 +226,13 @@ def _offers_a_config(engine: Engine) -> None:
     """A rule that asks for a `RuleConfig` gets one, and can differentiate a closure with it."""
     apply = primitive(lambda g, x: g(x))
 
-    def pulled(config: RuleConfig, f: Any, g: Any, x: Any) -> Any:
+    def pulled(config: RuleConfig, f: Function, g: Function, x: Array) -> tuple[Array, Function]:
         y, pullback = rrule_via_ad(config, g, x)
         return y, lambda dy: (_NO, *pullback(7 * dy))
 
-    def pushed(config: RuleConfig, tangents: Any, f: Any, g: Any, x: Any) -> Any:
+    def pushed(
+        config: RuleConfig, tangents: AnyTangent, f: Function, g: Function, x: Array
+    ) -> tuple[Array, AnyTangent]:
         y, dy = frule_via_ad(config, tangents[1:], g, x)
         return y, 7 * dy
 
@@ -268,7 +271,7 @@ def _takes_long_programs(engine: Engine) -> None:
     step = primitive(lambda x: x + 1)
     scalar_rule(step, lambda y, x: 1.0)
 
-    def program(x: Any) -> Any:
+    def program(x: Array) -> Array:
         for _ in range(1100):
             x = step(x)
         return x

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
+from ..core.values.aliases import AnyTangent, Array
 from ..core.values.arrays import dtype_of, shape_of
 from ..core.zeros import ZERO, AbstractZero
 
 
-def is_sparse(x: Any) -> bool:
+def is_sparse(x: Array) -> bool:
     return hasattr(x, "tocoo") and hasattr(x, "asformat")
 
 
 class Leaf:
     """One number or array. A complex entry has two coordinates, and a sparse array only those that it stores."""
 
-    def __init__(self, name: str, like: Any) -> None:
+    def __init__(self, name: str, like: Array) -> None:
         self.name, self.like = name, like
         self.shape, self.dtype = shape_of(like), dtype_of(like)
         self.parts = 2 if self.dtype.kind == "c" else 1
@@ -36,7 +36,7 @@ class Leaf:
         narrow = self.dtype.itemsize < self._wide.itemsize
         return Leaf(self.name, self.like.astype(self._wide)) if narrow else self
 
-    def make(self, coordinates: np.ndarray) -> Any:
+    def make(self, coordinates: np.ndarray) -> Array:
         """A new value of the same class, dtype and memory order."""
         like, entries = self.like, coordinates.view(self._wide)
         if isinstance(like, np.ndarray):
@@ -51,12 +51,12 @@ class Leaf:
         new.data[...] = entries
         return new.asformat(like.format)
 
-    def make_tangent(self, coordinates: np.ndarray) -> Any:
+    def make_tangent(self, coordinates: np.ndarray) -> Array:
         if isinstance(self.like, np.ndarray):
             return coordinates.view(self._wide).reshape(self.shape).astype(self.dtype)
         return self.make(coordinates)
 
-    def read(self, x: Any) -> np.ndarray:
+    def read(self, x: Array) -> np.ndarray:
         """The coordinates of a value or a tangent. They are NaN if it has another shape, or has turned complex."""
         if isinstance(x, AbstractZero):
             return np.zeros(self.size)
@@ -110,22 +110,26 @@ class Space:
 
         return Space([*self.leaves, *other.leaves], project if self.constrained or other.constrained else None)
 
-    def values(self, vector: np.ndarray) -> list[Any]:
+    def values(self, vector: np.ndarray) -> list[Array]:
         return [leaf.make(vector[leaf.span]) for leaf in self.leaves]
 
-    def tangents(self, vector: np.ndarray) -> list[Any]:
+    def tangents(self, vector: np.ndarray) -> list[AnyTangent]:
         """A tangent for each leaf: `ZeroTangent()` for those that `vector` doesn't touch, as engines would pass."""
         return [leaf.make_tangent(vector[leaf.span]) if vector[leaf.span].any() else ZERO for leaf in self.leaves]
 
-    def dense_tangents(self, vector: np.ndarray) -> list[Any]:
+    def dense_tangents(self, vector: np.ndarray) -> list[Array]:
         return [leaf.make_tangent(vector[leaf.span]) for leaf in self.leaves]
 
-    def read(self, parts: Sequence[Any]) -> np.ndarray:
+    def read(self, parts: Sequence[Array]) -> np.ndarray:
         return _joined([leaf.read(part) for leaf, part in zip(self.leaves, parts, strict=True)])
 
     def random(self, rng: np.random.Generator, scaled: bool) -> np.ndarray:
         """A random tangent with no entry near zero. If `scaled`, its entries are as large as those of the point."""
         return self.project(weights(rng, self.size) * (self.scale if scaled else 1))
+
+    def nearby(self, rng: np.random.Generator) -> np.ndarray:
+        """A random point close to this one."""
+        return self.point + self.random(rng, scaled=True) / 64
 
     def leaf_of(self, coordinate: int) -> Leaf:
         return next(leaf for leaf in self.leaves if coordinate < leaf.span.stop)

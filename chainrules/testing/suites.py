@@ -11,10 +11,11 @@ from typing import Any
 from ..core.authoring.calling import frule, rrule
 from ..core.authoring.constant import ConstantRule
 from ..core.errors import name_of
+from ..core.values.aliases import Keywords, Value
 from .checks import test_frule, test_rrule
 from .tree import copy_of
 
-Call = tuple[Any, Sequence[Any], dict[str, Any]]
+Call = tuple[Value, Sequence[Value], Keywords]
 
 
 def rule_tests(
@@ -60,7 +61,7 @@ def rule_tests(
     return test_rules
 
 
-def _call(case: Any) -> Call:
+def _call(case: Value) -> Call:
     if isinstance(case, functools.partial):
         return case.func, case.args, case.keywords
     if not isinstance(case, (tuple, list)) or not case or not callable(copy_of(case[0])):

@@ -10,30 +10,31 @@ import numpy as np
 
 from ..core.projection import custom_projection, project
 from ..core.tangent import part_at, tangent_from_parts
+from ..core.values.aliases import AnyTangent, Value
 from ..core.values.arrays import is_array, is_inexact
 from ..core.values.structs import struct_of
 from ..core.values.trees import Path, check_depth
 from .space import Leaf, Space, is_sparse
 
-Builder = Callable[[Sequence[Any]], Any]
+Builder = Callable[[Sequence[Value]], Value]
 
 
 class Constant:
     """What `constant` returns."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Value) -> None:
         self.value = value
 
     def __repr__(self) -> str:
         return f"constant({self.value!r})"
 
 
-def constant(x: Any) -> Any:
+def constant(x: Value) -> Value:
     """Mark an argument, or a part of one, that the checker is not to perturb. Its derivative is not checked."""
     return Constant(x)
 
 
-def varies(x: Any) -> bool:
+def varies(x: Value) -> bool:
     """Whether the checker can perturb this leaf."""
     return is_inexact(x) or (is_sparse(x) and x.dtype.kind in "fc" and custom_projection(type(x)) is not None)  # type: ignore[arg-type]
 
@@ -46,12 +47,12 @@ class Tree:
     """
 
     def __init__(
-        self, value: Any, name: Callable[[Path], str], frozen: Collection[Path] = (), result: bool = False
+        self, value: Value, name: Callable[[Path], str], frozen: Collection[Path] = (), result: bool = False
     ) -> None:
         self.name, self._frozen, self._result = name, frozen, result
         self.paths: list[Path] = []
         self.marked: list[Path] = []
-        self._found: list[Any] = []
+        self._found: list[Value] = []
         self._constrained = False
         self.assemble = self._plan(value, (), False, set()) or (lambda parts: value)
         """A copy of the value, from one part for each leaf that varies."""
@@ -59,7 +60,7 @@ class Tree:
         self.space = Space(leaves, self._project if self._constrained else None)
         self.value = self.at(self.space.point)
 
-    def _plan(self, x: Any, path: Path, fixed: bool, ancestors: set[int]) -> Builder | None:
+    def _plan(self, x: Value, path: Path, fixed: bool, ancestors: set[int]) -> Builder | None:
         """How to copy `x`, or None if it can be shared."""
         if isinstance(x, Constant):
             self.marked.append(path)
@@ -86,17 +87,17 @@ class Tree:
             return None
         return lambda parts: struct.replace(x, {key: plan(parts) for key, plan in changes})
 
-    def at(self, vector: np.ndarray) -> Any:
+    def at(self, vector: np.ndarray) -> Value:
         return self.assemble(self.space.values(vector))
 
-    def parts_of_value(self, other: Any) -> list[Any]:
+    def parts_of_value(self, other: Value) -> list[Value]:
         """The leaves of another value with the same structure."""
         return [value_at(other, path) for path in self.paths]
 
-    def tangent(self, parts: Sequence[Any]) -> Any:
+    def tangent(self, parts: Sequence[AnyTangent]) -> AnyTangent:
         return tangent_from_parts(self.value, dict(zip(self.paths, parts)))
 
-    def parts_of_tangent(self, tangent: Any) -> list[Any]:
+    def parts_of_tangent(self, tangent: AnyTangent) -> list[AnyTangent]:
         """The leaves of a projected tangent. Thunks are forced only on the way to them."""
         return [part_at(tangent, path) for path in self.paths]
 
@@ -106,18 +107,18 @@ class Tree:
         return self.space.read(self.parts_of_tangent(project(self.value, self.tangent(parts), stated=not self._result)))
 
 
-def copy_of(x: Any) -> Any:
+def copy_of(x: Value) -> Value:
     """`x` with containers and arrays of its own."""
     return Tree(Constant(x), str).value
 
 
-def value_at(x: Any, path: Path) -> Any:
+def value_at(x: Value, path: Path) -> Value:
     for key in path:
         x = struct_of(type(x)).fields(x)[key]  # type: ignore[arg-type, union-attr]
     return x
 
 
-def _copy(x: Any) -> Any:
+def _copy(x: Value) -> Value:
     if isinstance(x, np.ndarray):
         return x.copy("K")
     return x.copy() if is_sparse(x) or (is_array(x) and hasattr(x, "copy")) else x

@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from ..core.dispatch.rule import LeftOut
 from ..core.errors import NoRuleError
+from ..core.values.aliases import AnyTangent
 from ..core.values.trees import Path
 from ..core.zeros import ZERO, NotImplementedTangent
 from .linearisation import Linearisation, RuleCall
@@ -42,7 +42,7 @@ def _missing(subject: RuleCall, program: Program, rng: np.random.Generator) -> n
     rule = Linearisation(subject, program)
     seed = rule.seeds.tangents(rule.seeds.random(rng, scaled=not subject.reverse))
 
-    def gaps(parts: Sequence[Any]) -> list[bool]:
+    def gaps(parts: Sequence[AnyTangent]) -> list[bool]:
         # An entry that was merely left off is an oversight, not a declaration.
         return [isinstance(t, NotImplementedTangent) and not isinstance(t, LeftOut) for t in rule.leaves(parts)]
 
