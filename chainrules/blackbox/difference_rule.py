@@ -17,7 +17,7 @@ from ..core.errors import DifferentiationError, name_of, user_line
 from ..core.projection import materialize
 from ..core.tangent import part_at, tangent_from_parts
 from ..core.thunks import Thunk
-from ..core.values.aliases import AnyTangent, Arguments, Function, Keywords, Value
+from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Keywords, Value
 from ..core.values.arrays import is_inexact
 from ..core.values.trees import Path, leaves, map_leaves
 from ..core.zeros import AbstractZero
@@ -32,7 +32,7 @@ _USABLE = 1e-3
 class _Call:
     """A function, its keywords' names, and the paths of the inputs to vary. Engines don't look inside it."""
 
-    def __init__(self, f: Function, keywords: Keywords, floats: dict[Path, Any]) -> None:
+    def __init__(self, f: Function, keywords: Keywords, floats: dict[Path, Array]) -> None:
         self.f, self.keywords, self.paths = f, tuple(keywords), frozenset(floats)
 
 
@@ -90,7 +90,7 @@ def _slope(curve: Curve, centre: Vector, eps: float, smallest: float) -> Vector 
     return value if np.all(careful.error <= allowed) else None
 
 
-def _floats(inputs: Arguments, wanted: Callable[[Path, Any], bool]) -> dict[Path, Any]:
+def _floats(inputs: Arguments, wanted: Callable[[Path, Array], bool]) -> dict[Path, Array]:
     return {path: leaf for path, leaf in leaves(inputs) if is_inexact(leaf) and wanted(path, leaf)}
 
 
@@ -104,7 +104,7 @@ class DifferenceRule(Rule):
         y, wants = call_on_copies(f, inputs, kwargs), getattr(config, "wants", is_inexact)
 
         @functools.cache
-        def columns(i: int) -> Any:
+        def columns(i: int) -> Array:
             floats = _floats(inputs, lambda path, leaf: path[0] == i and wants(leaf))
             call, (point, unflatten) = _Call(f, kwargs, floats), as_vector(floats)
             slopes = [_derivative(call, inputs, np.eye(1, point.size, k)[0]) for k in range(point.size)]
@@ -128,7 +128,7 @@ class DifferenceRule(Rule):
         inputs = (*args, *kwargs.values())
         y = call_on_copies(f, inputs, kwargs)
 
-        def tangent(path: Path) -> Any:
+        def tangent(path: Path) -> AnyTangent:
             return part_at(tangents[path[0]], path[1:])
 
         floats = _floats(inputs, lambda path, leaf: not isinstance(tangent(path), AbstractZero))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..core.authoring.calling import frule, rrule
+from ..core.authoring.overrides import ignore_derivatives
+from ..core.authoring.scalar import adjoint, scale
 from ..core.dispatch.config import HasForwardMode, HasReverseMode, RuleConfig, default_config
 from ..core.dispatch.interception import pack_object_arrays
 from ..core.dispatch.primitive import primitive
@@ -16,16 +18,17 @@ from ..core.dispatch.registration import register
 from ..core.dispatch.rule import Match, Rule
 from ..core.dispatch.terms import Terms, declare_terms
 from ..core.errors import RuleError, name_of, user_line
-from ..core.projection import is_zero
+from ..core.projection import is_zero, materialize
 from ..core.tangent import Tangent, part_at
 from ..core.thunks import Thunk
-from ..core.values.aliases import AnyTangent, Arguments, Function, Keywords, Value
-from ..core.values.arrays import example_of, generic_vector
+from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Keywords, Value
+from ..core.values.arrays import dtype_of, example_of, generic_vector, is_array, is_inexact, shape_of
 from ..core.values.parameters import Layout, parameters_of, read_parameters
 from ..core.values.trees import map_leaves
 from ..core.zeros import NO_TANGENT, ZERO
 from ..engine.vectors import Vector, as_vector
 from .linear_systems import Jacobian, dense, pull_through, push_through
+from .roots import Standard, slopes_at_roots
 from .vector_maps import call_on_copies, epsilon_of, tangent_to_vector, vector_to_tangent
 
 declare_terms(__name__, Terms(shipped=True, listed=False))  # they run the user's residual
@@ -35,14 +38,14 @@ def _engine(config: RuleConfig | None, ability: type) -> Any:
     return config if isinstance(config, ability) else default_config()
 
 
-def _pull_arguments(config: RuleConfig | None, f: Function, args: Arguments, dy: AnyTangent) -> Any:
+def _pull_arguments(config: RuleConfig | None, f: Function, args: Arguments, dy: AnyTangent) -> list[AnyTangent]:
     """The cotangents of `args` in `f(*args)`. As fields of a partial, they are traced only if the engine wants them."""
     pullback = _engine(config, HasReverseMode).rrule_via_ad(functools.partial(f, *args))[1]
     found = pullback(dy)[0]
     return [part_at(found, ("args", i)) for i in range(len(args))]
 
 
-def _push_arguments(config: RuleConfig | None, f: Function, args: Arguments, tangents: Arguments) -> Any:
+def _push_arguments(config: RuleConfig | None, f: Function, args: Arguments, tangents: Arguments) -> AnyTangent:
     return _engine(config, HasForwardMode).frule_via_ad((NO_TANGENT, *tangents), f, *args)[1]
 
 
@@ -50,8 +53,8 @@ class _Equation:
     """The residual of one call, as a map between real vectors. It is not a struct, so engines don't look inside."""
 
     def __init__(self, rule: ImplicitRule, f: Function, y: Value, count: int, keywords: Keywords) -> None:
-        self.rule, self.eps = rule, epsilon_of(y)
-        self.rebuild = as_vector(map_leaves(lambda path, leaf: example_of(leaf), y))[1]
+        self.rule, self.standard = rule, Standard(name_of(rule.function), epsilon_of(y), rule.tolerance)
+        self.example = map_leaves(lambda path, leaf: example_of(leaf), y)
         self.cached: tuple[bytes, Jacobian] | None = None
         solver, residual = parameters_of(f), read_parameters(rule.residual, skip=1)
         # What the call leaves out has the solver's default, since that is the value the solver used.
@@ -64,14 +67,22 @@ class _Equation:
                 "gives no value.\nA residual takes the result first, then the solver's arguments."
             )
 
-    def __call__(self, y: Vector, inputs: Arguments) -> Vector:
+    @functools.cached_property
+    def rebuild(self) -> Callable[[Vector], Value]:
+        return as_vector(self.example)[1]
+
+    def at(self, y: Value, inputs: Arguments) -> Value:
+        """The residual as its author wrote it."""
         args, kwargs = self.layout.template.copy(), self.defaults.copy()
         for place, x in zip(self.layout.places, inputs):
             if isinstance(place, int):
                 args[place] = x
             elif place is not None:  # an input that the residual has no place for only steers the solver
                 kwargs[place] = x
-        r = as_vector(pack_object_arrays(self.rule.residual(self.rebuild(y), *args, **kwargs)))[0]
+        return pack_object_arrays(self.rule.residual(y, *args, **kwargs))
+
+    def __call__(self, y: Vector, inputs: Arguments) -> Vector:
+        r = as_vector(self.at(self.rebuild(y), inputs))[0]
         if r.shape != y.shape:
             raise RuleError(
                 f"the residual of {self.rule} gives {r.size} equations for {y.size} unknowns.\nIt must give one for "
@@ -88,8 +99,8 @@ class _Equation:
         r, pull = pull_through(residual, y)
         key, cached = np.concatenate([y, r, pull(generic_vector(y.size))]).tobytes(), self.cached
         if cached is None or cached[0] != key:
-            system = Jacobian(residual, y, pull, self.eps, name_of(self.rule.function))
-            system.require_simple_root(r, max(self.rule.tolerance, 10 * self.eps**0.5))
+            system = Jacobian(residual, y, pull, self.standard)
+            system.require_simple_root(r)
             cached = self.cached = key, system
         return cached[1]
 
@@ -111,15 +122,15 @@ def _solve(equation: _Equation, y: Vector, inputs: Arguments, b: Vector, transpo
 
 @frule.register(_solve, config=RuleConfig)
 def _solve_frule(
-    config: Any,
+    config: RuleConfig,
     tangents: Sequence[AnyTangent],
     f: Function,
     equation: _Equation,
     y: Vector,
-    inputs: Any,
+    inputs: Arguments,
     b: Vector,
     transposed: bool,
-) -> Any:
+) -> tuple[Vector, Vector]:
     _, _, dy, dinputs, change, _ = tangents
     x = f(equation, y, inputs, b, transposed)
     if not (is_zero(dy) and is_zero(dinputs)):  # J dx = db - dJ x
@@ -130,11 +141,11 @@ def _solve_frule(
 
 @rrule.register(_solve, config=RuleConfig)
 def _solve_rrule(
-    config: Any, f: Function, equation: _Equation, y: Vector, inputs: Any, b: Vector, transposed: bool
-) -> Any:
+    config: RuleConfig, f: Function, equation: _Equation, y: Vector, inputs: Arguments, b: Vector, transposed: bool
+) -> tuple[Vector, Function]:
     x = f(equation, y, inputs, b, transposed)
 
-    def solve_pullback(dx: Vector) -> Any:
+    def solve_pullback(dx: Vector) -> tuple[AnyTangent, ...]:
         db = f(equation, y, inputs, dx, not transposed)
         left, right = (x, db) if transposed else (db, x)
         # The cotangent of J is -outer(left, right). Pulling -right back through J.T @ left never forms it.
@@ -144,26 +155,75 @@ def _solve_rrule(
     return x, solve_pullback
 
 
+class _Root:
+    """Called, it is the residual as a function of the inputs alone. Unlike a closure, it has no fields to trace."""
+
+    def __init__(self, equation: _Equation, y: Value, inputs: Arguments) -> None:
+        self.equation, self.y, self.inputs, self.vector = equation, y, inputs, as_vector(y)[0]
+
+    def __call__(self, inputs: Arguments) -> Vector:
+        return self.equation(self.vector, inputs)
+
+    def solve(self, dr: AnyTangent) -> AnyTangent:
+        """The tangent of `y` that changes the residual by `dr`."""
+        return vector_to_tangent(_solve(self.equation, self.vector, self.inputs, dense(dr, self.vector), False), self.y)
+
+    def solve_adjoint(self, dy: AnyTangent) -> Vector:
+        return _solve(self.equation, self.vector, self.inputs, tangent_to_vector(dy, self.y), True)
+
+
+class _ScalarRoots:
+    """Like `_Root`, where the Jacobian in `y` is diagonal."""
+
+    def __init__(self, equation: _Equation, y: Array, inputs: Arguments) -> None:
+        if not is_inexact(y):
+            raise RuleError(f"{equation.rule} is elementwise, so its solver must return one float or array of floats.")
+        self.equation, self.y, self.inputs = equation, y, inputs
+
+    def _residual(self, inputs: Arguments, y: Array) -> Array:
+        r = self.equation.at(y, inputs)
+        if not is_array(r) or shape_of(r) != shape_of(y) or dtype_of(r).kind != dtype_of(y).kind:
+            raise RuleError(
+                f"{self.equation.rule} is elementwise, so its residual must be an array like the solution: "
+                f"{dtype_of(y)} of shape {shape_of(y)}."
+            )
+        return r
+
+    def __call__(self, inputs: Arguments) -> Array:
+        return self._residual(inputs, self.y)
+
+    def _inverse_slopes(self) -> Array:
+        residual, fixed = (functools.partial(self._residual, x) for x in (self.inputs, ignore_derivatives(self.inputs)))
+        return 1 / slopes_at_roots(residual, fixed, self.y, self.equation.standard)
+
+    def solve(self, dr: AnyTangent) -> AnyTangent:
+        return scale(materialize(dr, self.y), self._inverse_slopes())
+
+    def solve_adjoint(self, dy: AnyTangent) -> Array:
+        return scale(dy, adjoint(self._inverse_slopes()))
+
+
 class ImplicitRule(Rule):
     """From r(y, x) = 0 follows dy = -(dr/dy)^-1 (dr/dx) dx. Tracing that formula gives the higher orders."""
 
-    def __init__(self, residual: Function, tolerance: float) -> None:
+    def __init__(self, residual: Function, tolerance: float, elementwise: bool) -> None:
         super().__init__("implicit_rule")
         self.residual, self.tolerance = residual, tolerance
+        self.kind = _ScalarRoots if elementwise else _Root
 
-    def _solved(self, f: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def _solved(self, f: Function, args: Arguments, kwargs: Keywords) -> tuple[Value, Arguments, _Equation]:
         inputs = (*args, *kwargs.values())
         y = call_on_copies(f, inputs, kwargs)
-        return y, as_vector(y)[0], inputs, _Equation(self, f, y, len(args), kwargs)
+        return y, inputs, _Equation(self, f, y, len(args), kwargs)
 
     def reverse(
         self, match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords
     ) -> tuple[Value, Function]:
-        y, root, inputs, equation = self._solved(f, args, kwargs)
+        y, inputs, equation = self._solved(f, args, kwargs)
+        root = self.kind(equation, y, inputs)
 
-        def implicit_pullback(dy: AnyTangent) -> Any:
-            adjoint = _solve(equation, root, inputs, tangent_to_vector(dy, y), True)
-            found = _pull_arguments(config, _AtRoot(equation, root), (inputs,), -adjoint)[0]
+        def implicit_pullback(dy: AnyTangent) -> list[AnyTangent]:
+            found = _pull_arguments(config, root, (inputs,), -root.solve_adjoint(dy))[0]
             return [part_at(found, (i,)) for i in range(len(inputs))]
 
         return y, implicit_pullback
@@ -177,22 +237,14 @@ class ImplicitRule(Rule):
         args: Arguments,
         kwargs: Keywords,
     ) -> tuple[Value, AnyTangent]:
-        y, root, inputs, equation = self._solved(f, args, kwargs)
-        change = _push_arguments(config, _AtRoot(equation, root), (inputs,), (Tangent(tuple, *tangents),))
-        return y, vector_to_tangent(_solve(equation, root, inputs, -dense(change, root), False), y)
+        y, inputs, equation = self._solved(f, args, kwargs)
+        root = self.kind(equation, y, inputs)
+        return y, root.solve(-_push_arguments(config, root, (inputs,), (Tangent(tuple, *tangents),)))
 
 
-class _AtRoot:
-    """The residual as a function of the inputs alone. Unlike a closure, it has no fields to trace."""
-
-    def __init__(self, equation: _Equation, y: Vector) -> None:
-        self.equation, self.y = equation, y
-
-    def __call__(self, inputs: Arguments) -> Vector:
-        return self.equation(self.y, inputs)
-
-
-def implicit_rule(solver: Function, residual: Function, /, *types: Any, tolerance: float = 1e-5) -> None:
+def implicit_rule(
+    solver: Function, residual: Function, /, *types: Any, tolerance: float = 1e-5, elementwise: bool = False
+) -> None:
     """Differentiate `y = solver(*args)` from `residual(y, *args) = 0`, in both directions and to any order.
 
     The solver is never traced, and may overwrite its arguments. A result that is no simple root is an error.
@@ -204,6 +256,8 @@ def implicit_rule(solver: Function, residual: Function, /, *types: Any, toleranc
             position.
         *types: constraints on the leading arguments, as in `rrule.register`.
         tolerance: how far from the root `y` may be, as a fraction of its largest entry or of 1.
+        elementwise: `y` is an array of independent roots, and each entry of the residual depends on its own alone.
+            Time and memory are then linear, and each root is held to the tolerance.
 
     Examples:
         >>> cube_root = primitive(lambda a: float(a) ** (1 / 3))
@@ -213,4 +267,4 @@ def implicit_rule(solver: Function, residual: Function, /, *types: Any, toleranc
         raise RuleError("implicit_rule takes the solver and its residual, a function of (y, *args).")
     if not tolerance > 0:
         raise RuleError(f"the tolerance of implicit_rule must be positive, not {tolerance!r}.")
-    register(ImplicitRule(residual, tolerance), solver, types)
+    register(ImplicitRule(residual, tolerance, elementwise), solver, types)

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from ..core.dispatch.config import default_config
-from ..core.errors import DifferentiationError, user_line
-from ..core.values.aliases import AnyTangent
+from ..core.values.aliases import AnyTangent, NDArray
 from ..core.values.arrays import generic_vector
 from ..core.zeros import AbstractZero
 from ..engine.vectors import Vector
+from .roots import Standard
 
 Map = Callable[[Vector], Vector]
 
@@ -43,11 +42,11 @@ def _largest(v: Vector) -> float:
 
 
 class Jacobian:
-    """The Jacobian J of `residual` at its root `y`. `eps` is the precision in which the residual is computed."""
+    """The Jacobian J of `residual` at its root `y`."""
 
-    def __init__(self, residual: Map, y: Vector, pull: Map, eps: float, name: str) -> None:
-        self.residual, self.y, self.pull, self.eps, self.name = residual, y, pull, eps, name
-        self.inverse: Any = None
+    def __init__(self, residual: Map, y: Vector, pull: Map, standard: Standard) -> None:
+        self.residual, self.y, self.pull, self.standard, self.eps = residual, y, pull, standard, standard.eps
+        self.inverse: NDArray | None = None
         # Fail now if J is singular: GMRES could solve the later systems all the same, if they lie in its range.
         self.solve(generic_vector(y.size), transposed=True, rtol=1e-4)
 
@@ -59,7 +58,7 @@ class Jacobian:
             if x is not None:
                 return x
             if b.size > DENSE_LIMIT:
-                raise self._error(
+                raise self.standard.error(
                     f"GMRES can't solve with its Jacobian, which at {b.size} unknowns is too large to form",
                     "It is singular or ill-conditioned. Precondition the residual, or write a rule by hand.",
                 )
@@ -67,7 +66,7 @@ class Jacobian:
             self.inverse = self._inverted()
         return (self.inverse.T if transposed else self.inverse) @ b
 
-    def _inverted(self) -> Any:
+    def _inverted(self) -> NDArray:
         size = self.y.size
         jacobian = np.array([self.pull(np.eye(1, size, i)[0]) for i in range(size)]).reshape(size, size)
         rows = np.abs(jacobian).sum(axis=1)
@@ -76,41 +75,31 @@ class Jacobian:
             try:
                 inverse = np.linalg.inv(scaled)
             except np.linalg.LinAlgError:
-                raise self._singular() from None
+                raise self.standard.singular() from None
             # Skeel's condition number, which the units of the equations and of the unknowns hardly affect.
             if np.max(np.abs(scaled) @ np.abs(inverse).sum(axis=1), initial=0) * self.eps < 0.1:
                 return inverse / rows
-        raise self._singular()
+        raise self.standard.singular()
 
-    def require_simple_root(self, r: Vector, tolerance: float) -> None:
+    def require_simple_root(self, r: Vector) -> None:
         """Raise unless a step of Newton's method shows `y`, whose residual is `r`, to be near a simple root."""
-        solve = functools.partial(self.solve, rtol=1e-4)
+        solve, standard = functools.partial(self.solve, rtol=1e-4), self.standard
         step = solve(r, transposed=False)
         length, size = _largest(step), _largest(self.y)
-        scale = max(size, 1)  # a root may be 0, and then no step is small beside it
-        if not length <= tolerance * scale:
-            raise self._no_root(length)
+        if standard.is_far(length, size):
+            raise standard.no_root(length)
         step = step if length else self._smallest_step(r)
         if not step.any():
             return
         direction = step / _largest(step)
         next_r, next_pull = pull_through(self.residual, self.y - step)
         change = abs(next_pull(solve(direction, transposed=True)) @ direction / (direction @ direction) - 1)
-        # Towards a multiple root each step at least halves the Jacobian. Towards a simple one it hardly changes.
-        if change > 0.3:
-            raise self._singular()
-        # A tiny root passes the first test however far off it is. The derivative is off by about `change`.
-        if length > tolerance * size and change > max(tolerance, 1e-3):
-            raise self._no_root(length)
-        # Where the residual jumps over zero, as a gradient does at a kink, the next step is no shorter.
-        if length > 100 * self.eps**0.5 * scale and _largest(solve(next_r, transposed=False)) > length / 2:
-            raise self._no_root(length)
-
-    def _no_root(self, distance: float) -> DifferentiationError:
-        return self._error(
-            f"a step of Newton's method moves the solution by {distance:.1e}",
-            "The solver did not converge, or it stopped at a jump, or the residual is not the equation that it solves.",
-        )
+        if standard.is_multiple(change):
+            raise standard.singular()
+        if standard.spoils(length, size, change):
+            raise standard.no_root(length)
+        if standard.may_be_jump(length, size) and _largest(solve(next_r, transposed=False)) > length / 2:
+            raise standard.no_root(length)
 
     def _smallest_step(self, r: Vector) -> Vector:
         """The shortest step that changes the residual, for a root at which it rounds to exactly zero."""
@@ -120,15 +109,6 @@ class Jacobian:
                 return step
             step = 4 * step
         return 0 * step
-
-    def _singular(self) -> DifferentiationError:
-        return self._error(
-            "the Jacobian of its equations is singular, or not finite, at the solution",
-            "The solution must be an isolated, simple root. Add equations that fix what is free, such as a scale.",
-        )
-
-    def _error(self, problem: str, fix: str) -> DifferentiationError:
-        return DifferentiationError(f"no derivative for {self.name}, at {user_line()}: {problem}.\n{fix}")
 
 
 def _gmres(product: Map, b: Vector, rtol: float, budget: int) -> Vector | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
@@ -16,10 +15,10 @@ from ..core.values.trees import leaves, map_leaves
 from ..engine.vectors import Vector, as_vector
 
 
-def call_on_copies(f: Function, inputs: Arguments, keywords: Collection[str]) -> Any:
+def call_on_copies(f: Function, inputs: Arguments, keywords: Collection[str]) -> Value:
     """Call `f`, which may overwrite its arguments or reuse its result. The last `inputs` go to the `keywords`."""
 
-    def copied(x: Value) -> Any:
+    def copied(x: Value) -> Value:
         return map_leaves(
             lambda path, leaf: leaf if isinstance(leaf, TracerBase) or not is_array(leaf) else copy.deepcopy(leaf), x
         )
