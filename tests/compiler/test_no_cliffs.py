@@ -1,5 +1,7 @@
 """What stays in native code on small arrays, with NumPy's accuracy and its errors."""
 
+import functools
+
 import numpy as np
 import pytest
 from numpy import linalg
@@ -100,6 +102,28 @@ def test_special_values(f):
     np.testing.assert_allclose(compiled(a, b), f(a, b), 1e-15)
     zeros = f(a, b) == 0
     assert (np.signbit(compiled(a, b)) == np.signbit(f(a, b)))[zeros].all()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", ["logsumexp", "softmax", "log_softmax"])
+def test_softmax_and_its_kin(name):
+    special = pytest.importorskip("chainrules.scipy.special")
+    f, x = (
+        functools.partial(getattr(special, name), axis=0),
+        np.stack(np.meshgrid(SPECIAL, [*SPECIAL, -40.0])).reshape(2, -1),
+    )
+    compiled = check(f, (np.sin(np.arange(x.size)).reshape(x.shape),))
+    assert compiled.python_calls(x) == {}
+    np.testing.assert_allclose(replayed(compiled, x), f(x), 1e-14, 1e-15 * (name == "log_softmax"))
+
+
+def test_a_traced_index_is_checked_on_its_own_axis():
+    compiled = check(
+        lambda a, i: a[1:, i[0], i[1]], *[(np.arange(24.0).reshape(2, 3, 4), np.array(i)) for i in ([0, 1], [-1, 3])]
+    )
+    assert compiled.python_calls(np.ones((2, 3, 4)), np.array([0, 0])) == {}
+    with pytest.raises(IndexError):
+        compiled(np.ones((2, 3, 4)), np.array([0, 4]))
 
 
 def test_integers_and_places():

@@ -132,6 +132,20 @@ def test_what_the_step_captures(backend, rolled):
     check(cr.value_and_grad(f), (0.5,), (0.7,))
 
 
+def test_indices_and_arrays_of_tracers(backend, monkeypatch):
+    def f(table):
+        def step(c, i):
+            c = np.stack([c[1] * table[i % 2, i % 3], np.sin(c[0] + DATA[i % 30])])
+            return c + table[:, i % 3], None
+
+        return np.sum(scan(step, table[:, 0], range(200))[0])
+
+    monkeypatch.setattr(graph, "MAX_OPERATIONS", 1000)
+    table = 0.1 * DATA[:6].reshape(2, 3)
+    calls = check(cr.grad(f), (table,), (table + 0.1,), ulps=1e4).python_calls(table)
+    assert backend == "numpy" or max(calls.values(), default=0) < 10
+
+
 def test_users_rules_and_primitives(backend, rolled):
     erf = cr.primitive(lambda x: math.erf(x))
 

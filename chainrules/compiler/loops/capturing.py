@@ -12,7 +12,7 @@ from types import FunctionType, ModuleType
 
 import numpy as np
 
-from ...core.dispatch.interception import pack_object_arrays
+from ...core.dispatch.interception import pack_object_arrays, traced_in
 from ...core.dispatch.registry import in_force, registry_in_force
 from ...core.errors import user_line
 from ...core.values.aliases import Array, Function, Value
@@ -28,6 +28,7 @@ from ..recording.looping import Arrays
 from ..recording.opaque import is_numeric
 from ..recording.recorder import Recorder, count_writes, the_recorder
 from ..signature import identities
+from ..watching.bytecode import reads_of
 from ..watching.libraries import hides_state, is_immutable, is_library
 from ..watching.randomness import Randomness
 from ..watching.watch import Watch
@@ -98,6 +99,10 @@ class Trial:
 
     def body(self, carry: Value, xs: Value, y: Value) -> Body | None:
         """The step for the rest of the loop, given its last `carry` and `y`. None if it must be run again."""
+        if not self.tracers and not traced_in(
+            (carry, xs)
+        ):  # a constant, or a plain run that checks a derivative's value
+            return None
         if not self.watch.holds() or self.draws.flaw() or _writes(self.tracers) != self.writes:
             reason = _CHANGES_STATE
         elif not _is_plain_data((self.carry, carry, xs, y, self.tracers)):
@@ -107,7 +112,7 @@ class Trial:
         else:
             with contextlib.suppress(Unrecordable):
                 return Body(self.recorder, self.f, self.watch, carry, xs, y)
-            reason = "reads a traced value from a global. Capture it in a closure, or in the carry"
+            reason = "reaches a traced value through a module or a class. Capture it in a closure, or in the carry"
         _note_unrolled(self.recorder, reason)
         return None
 
@@ -155,6 +160,8 @@ class Body:
                 {key: part for key, part in struct.fields(x).items() if key not in rebound},
                 struct.replace,
             )
+            if cls is FunctionType and (arrays := _global_arrays(x, may_copy)):
+                fields, replace, may_copy = fields | arrays, _with_globals, True
             may_copy = bool(fields) and (may_copy or "<locals>" in getattr(x, "__qualname__", ""))
         elif _is_plain_object(x):
             fields, replace, may_copy = dict(vars(x)), _with_attributes, False
@@ -203,6 +210,23 @@ def _standing_for_all_steps(recorder: Recorder) -> Iterator[None]:
 def _forms(types: list[Value]) -> list[object]:
     """Under `vmap`, Python's numbers become NumPy's, so the classes may differ."""
     return [(path, rest) for path, _, *rest in types]
+
+
+def _global_arrays(f: FunctionType, plain_too: bool) -> dict[tuple[str], Array]:
+    """The global arrays that `f` names. A plain one must become a tracer if the step's index is to index it."""
+    if is_library(f.__globals__.get("__name__")):
+        return {}
+    named = ((name, f.__globals__.get(name)) for name in reads_of(f.__code__).variables)
+    return {(name,): x for name, x in named if isinstance(x, Traced) or (plain_too and type(x) is np.ndarray)}
+
+
+def _with_globals(f: FunctionType, changes: Fields) -> FunctionType:
+    new = struct_of(FunctionType).replace(f, changes)  # type: ignore[union-attr]
+    namespace = f.__globals__ | {key[0]: x for key, x in changes.items() if type(key) is tuple}
+    moved = FunctionType(f.__code__, namespace, f.__name__, new.__defaults__, new.__closure__)
+    moved.__kwdefaults__ = new.__kwdefaults__
+    moved.__qualname__, moved.__dict__ = new.__qualname__, new.__dict__
+    return moved
 
 
 def _is_plain_object(x: Value) -> bool:

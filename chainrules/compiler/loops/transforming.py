@@ -8,7 +8,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from ...batching.mapping import vmap
 from ...batching.trace import BatchTrace
 from ...core import HasForwardMode, HasReverseMode, RuleConfig, frule, ignore_derivatives, part_at, primitive, rrule
 from ...core.authoring.strong_zero import count_mends
@@ -111,27 +110,34 @@ def _dense(x: Array, dx: AnyTangent) -> Array:
     return ordinary_leaf(x, None if isinstance(dx, AbstractZero) else dx)
 
 
+def _opened(trace: BatchTrace, x: Array) -> tuple[Array, Array | None]:
+    """The value, and the whole batch if it differs between examples."""
+    held = x.held() if isinstance(x, Traced) else None
+    return held if held and x.owner is trace else (x, None)
+
+
 def _batched(trace: BatchTrace, scan: Scan, operands: Operands) -> Results:
     """One loop whose steps each take the whole batch. What all examples share is computed once."""
-    held = [[x.held() if getattr(x, "owner", None) is trace else (x, None) for x in group] for group in operands]
+    held = [[_opened(trace, x) for x in group] for group in operands]
     reach = Reach(operands, lambda g, i, x: held[g][i][1] is not None)
     first, xs, constants = ([value if batch is None else batch for value, batch in group] for group in held)
     xs = _replaced(xs, reach.places[1], [np.swapaxes(x, 0, 1) for x in _at(xs, reach.places[1])])
     count, varying = len(first), list[int]()
 
     def step(*values: Arrays) -> Results:
-        def parted(given: list[Arrays]) -> tuple[Arrays, list[Array | None]]:
-            carry, y = reach.step(scan, values)(given)
-            varying[:] = reach.places[0] + [count + i for i in _moved_by(given, y)]
-            return _at(carry + y, varying), _replaced(carry + y, varying, [None] * len(varying))
-
-        batches, shared = vmap(parted, out_axes=(0, None))(reach.of(values)) if any(reach.places) else parted([[]] * 3)
-        results = _replaced(shared, varying, batches)
+        inner = BatchTrace(trace.size)
+        given = [list(map(inner.batched, group)) for group in reach.of(values)]
+        carry, y = inner.run(lambda: reach.step(scan, values)(given))
+        pairs = [_opened(inner, x) for x in carry + y]
+        varying[:] = reach.places[0] + [i for i, (_, batch) in enumerate(pairs) if i >= count and batch is not None]
+        results = [spread(*pair) if i in varying else pair[0] for i, pair in enumerate(pairs)]
         return results[:count], results[count:]
 
+    def spread(value: Array, batch: Array | None) -> Array:
+        return np.broadcast_to(value, (trace.size, *shape_of(value))) if batch is None else batch
+
     def attempt() -> Results:
-        spread = [i for i in reach.places[0] if held[0][i][1] is None]
-        carry = _replaced(first, spread, [np.broadcast_to(first[i], (trace.size, *shape_of(first[i]))) for i in spread])
+        carry = _replaced(first, reach.places[0], [spread(*pair) for pair in _at(held[0], reach.places[0])])
         return rolled(Scan(step, scan.how._replace(python=scan.how.python - {*reach.places[1]})), carry, xs, constants)
 
     last, ys = reach.settled(attempt)
@@ -177,10 +183,11 @@ def scan_rrule(config: HasReverseMode, f: Function, scan: Scan, *operands: Array
     count = len(first)
 
     def keeping_step(carry: Arrays, x: Arrays, constants: Arrays) -> Results:
-        following, y = scan.step(carry, x, constants)
+        values = carry, x, constants
+        following, y = vjp(reach.step(scan, values), reach.of(values))[0]  # its rules and tracers, as on the way back
         return following, carry + y + following * how.may_vary
 
-    last, kept = rolled(Scan(keeping_step, how), *operands)
+    last, kept = reach.settled(lambda: rolled(Scan(keeping_step, how), *operands))
     carries, ys = kept[:count], kept[count : len(kept) - count * how.may_vary]
     outcomes = kept[count:] * how.may_vary
     python = {len(xs) + i for i, x in enumerate(first) if type(example_of(x)) in PYTHON_DTYPES}

@@ -103,6 +103,32 @@ def _stacking(axis: int, ndim: int, columns: bool, tup: Sequence[Array]) -> Arra
     return np.concatenate([np.reshape(x, shape) for x, shape in zip(tup, shapes)], min(axis, len(shapes[0]) - 1))
 
 
+def _shifted(x: Array, axis: Axes) -> Array:
+    """`x` less its maximum. Where that is infinite, the entries that reach it become 0."""
+    top = np.max(x, axis, keepdims=True)
+    return np.where(x == top, 0, x - top)
+
+
+def _normalised(shifted: Array, axis: Axes) -> Array:
+    return np.exp(shifted) / np.sum(np.exp(shifted), axis, keepdims=True)
+
+
+def _log_softmax(x: Array, axis: Axes = None) -> Array:
+    top = np.max(x, axis, keepdims=True)
+    shifted = x - np.where(np.isfinite(top), top, 0)
+    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+
+
+def _logsumexp(a: Array, b: None, axis: Axes, signed: bool = False) -> Array:
+    """As in SciPy, the largest terms are kept out of the sum, so that `log1p` keeps the digits of the others."""
+    if b is not None or signed:
+        return FAILED
+    top = np.max(a, axis, keepdims=True)
+    count = np.sum(np.where(a == top, a.dtype.type(1), 0), axis, keepdims=True)
+    rest = np.sum(np.where(a == top, 0, np.exp(a - top)), axis, keepdims=True)
+    return np.log1p(rest + (count - 1)) + top
+
+
 def _method(f: Function) -> Function | None:
     """The definition of a ufunc's method."""
     ufunc = getattr(f, "__self__", None)
@@ -137,10 +163,18 @@ _DEFINITIONS: dict[object, Function] = {
     "contract": functools.partial(_contract, np.multiply),
     "strong_contract": functools.partial(_contract, strong_multiply),
     "writable_diagonal": lambda x, i, j: np.diagonal(x, 0, i, j),
+    "safe_softmax": lambda x, axis=None: _normalised(_shifted(x, axis), axis),
+    "softmax": lambda x, axis=None: _normalised(x - np.max(x, axis, keepdims=True), axis),
+    "log_softmax": _log_softmax,
+    "logsumexp_keepdims": _logsumexp,
+    "logsumexp": lambda a, axis=None, b=None, keepdims=False: (
+        _logsumexp(a, b, axis) if keepdims else np.squeeze(_logsumexp(a, b, axis), axis)[()]
+    ),
     "half_triangle": _half_triangle,
 }
-_ANY_SIZE: tuple[Function, ...] = (np.linalg.norm, np.linalg.slogdet, np.var, np.std, np.diff, np.clip, np.trace)
+_ANY_SIZE: tuple[object, ...] = (np.linalg.norm, np.linalg.slogdet, np.var, np.std, np.diff, np.clip, np.trace)
 _ANY_SIZE += (np.vstack, np.hstack, np.column_stack)
+_ANY_SIZE += ("safe_softmax", "softmax", "log_softmax", "logsumexp_keepdims", "logsumexp")
 
 
 def _definitions(f: Function, args: Arguments, kwargs: Keywords, small: bool) -> list[Function]:

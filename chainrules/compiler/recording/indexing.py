@@ -9,7 +9,7 @@ import operator
 import numpy as np
 
 from ...core.dispatch.interception import traced_in
-from ...core.values.aliases import Array, Value
+from ...core.values.aliases import Array, Shape, Value
 from ..graph import GATHER, UPDATE, VIEW, Graph, Node
 from .values import Recorded, node_of
 
@@ -61,9 +61,30 @@ def _rows(graph: Graph, shape: tuple[int, ...], index: Value) -> tuple[Node, tup
     """An index of arrays as the numbers of the rows that it picks from the flat array, and the shape of a row."""
     if (type(index) is np.ndarray or isinstance(index, Recorded)) and index.dtype == np.int64 and shape:
         return node_of(graph, index), shape[1:]
-    if traced_in((index,)) or math.prod(shape) > _MAX_POSITIONS:
+    if math.prod(shape) > _MAX_POSITIONS:
         return None
-    return graph.constant(np.array(np.arange(math.prod(shape), dtype=np.int64).reshape(shape)[index])), ()
+    positions = np.arange(math.prod(shape), dtype=np.int64).reshape(shape)
+    if traced_in((index,)):
+        return _by_traced_integers(graph, positions, index if type(index) is tuple else (index,))
+    return graph.constant(np.array(positions[index])), ()
+
+
+def _by_traced_integers(graph: Graph, positions: Array, index: tuple[Value, ...]) -> tuple[Node, Shape] | None:
+    """For an index such as `[:, i]`: each traced integer picks a row from a table of the positions."""
+    traced = [axis for axis, part in enumerate(index) if isinstance(part, Recorded)]
+    others = [part for part in index if not isinstance(part, Recorded)]
+    if any(index[axis].shape or index[axis].dtype != np.int64 for axis in traced) or not traced:
+        return None
+    if any(type(part) not in (int, slice) for part in others) or traced_in(
+        [(p.start, p.stop, p.step) for p in others if type(p) is slice]
+    ):
+        return None
+    table = np.array(np.moveaxis(positions, traced, range(len(traced)))[(slice(None),) * len(traced) + tuple(others)])
+    node = graph.constant(table)
+    for axis in traced:
+        table = table[0]
+        node = picked(graph, node, node_of(graph, index[axis]), table.size, table)
+    return node, ()
 
 
 def gathered(graph: Graph, x: Node, index: Value, y: Array) -> Node | None:
