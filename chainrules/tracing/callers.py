@@ -42,6 +42,8 @@ _KNOWING = (
     *("torch.", "jax.", "autograd.", "pytensor.", "numba.", "tensorflow.", "mlx.", "casadi.", "abc.", "json."),
 )
 _SOLVERS = ("scipy.optimize.", *(f"scipy.integrate._{m}." for m in ("ivp", "bvp", "quad_vec", "tanhsinh", "cubature")))
+_seen_knowing: set[object] = set()
+"""Nearly every question comes from a module that has asked before, and must be quick."""
 _STORE = dis.opmap["STORE_SUBSCR"]
 
 
@@ -68,11 +70,14 @@ def apparent_class(x: TracerBase) -> type:
     """`x.__class__`, which `isinstance` reads once the true class has not matched."""
     asker: Any = sys._getframe(1)
     module = asker.f_globals.get("__name__")
+    if module in _seen_knowing:
+        return type(x)
     if module == "functools":  # singledispatch asks for its caller
         module = asker.f_back.f_globals.get("__name__")
     if not _knows_tracers(module):
         return type(example_of(x))
     if module != "abc" and module != "scipy.sparse._base":
+        _seen_knowing.add(module)
         return type(x)
     value = example_of(x)
     if asker.f_code is _ABC_CHECK:

@@ -43,7 +43,7 @@ def _rounded_sums(flat: NDArray) -> tuple[bytes, ...] | None:
     """
     end = flat.size - flat.size % _BLOCK
     sums = flat[:end].reshape(-1, _BLOCK).dot(_WEIGHTS)
-    return (sums.tobytes(), flat[end:].tobytes(), flat[::509].tobytes()) if sums.dot(sums) < 1e9 else None
+    return (sums.tobytes(), flat[end:].tobytes(), flat[::509].tobytes()) if abs(sums).max() < 3e4 else None
 
 
 def _exact_sums(data: NDArray) -> tuple[bytes, ...]:
