@@ -55,6 +55,16 @@ def test_an_argument_that_is_also_data(f):
         cr.grad(lambda a: f(a, x))(x)
 
 
+@pytest.mark.filterwarnings("ignore:.*runs uncompiled")
+@pytest.mark.parametrize("outer", [cr.compile, cr.jacobian])
+@pytest.mark.parametrize("f", [kernel, writes_first])
+def test_an_alias_of_an_outer_trace(f, outer):
+    with pytest.raises(cr.TracerError, match=ANOTHER_NAME):
+        outer(lambda x: cr.grad(f)(x, x))(X.copy())
+    harmless = outer(lambda x: cr.grad(lambda a: f(a, np.ones(len(x))))(x) * x)(X.copy())
+    assert_allclose(harmless if harmless.ndim == 1 else harmless @ X, X * [f is kernel, 1, 1])
+
+
 def test_a_global_and_a_view():
     with pytest.raises(cr.TracerError, match=ANOTHER_NAME):
         cr.grad(lambda a: np.sum(a) * (2 if a is X else 3))(X)
