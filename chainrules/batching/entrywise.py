@@ -12,7 +12,7 @@ from ..core.authoring.strong_zero import strong_multiply
 from ..core.dispatch.interception import ATOMS
 from ..core.dispatch.rule import Rule
 from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
-from ..core.values.arrays import TracerBase, acts_differently, as_array, example_of, is_array, shape_of
+from ..core.values.arrays import FLOAT64, TracerBase, acts_differently, as_array, example_of, is_array, shape_of
 from ..core.values.spelling import numpy_name
 from ..core.values.trees import leaves, map_leaves, search
 from ..tracing.inputs import private_copy
@@ -36,6 +36,18 @@ def is_entrywise(f: Function, count: int) -> bool:
 def entrywise(call: Call, *args: Value, **kwargs: Value) -> Value:
     rank = np.ndim(call.example[0] if isinstance(call.example, tuple) else call.example)
     return call.f(*[aligned(x, rank) for x in args], **{name: aligned(x, rank) for name, x in kwargs.items()})
+
+
+def strong_product(a: Array, b: Array) -> Array:
+    """`strong_multiply` of plain arrays. The gradient of each example's weights is an outer product with short rows.
+
+    NumPy broadcasts over those at half the speed of `einsum`, and finite factors need no search for NaN.
+    """
+    if type(a) is type(b) is np.ndarray and a.size > 4096 and a.dtype is b.dtype is FLOAT64 and a.ndim == b.ndim == 3:
+        outer = a.shape[2] == b.shape[1] == 1 and min(a.shape[1], b.shape[2]) > 2
+        if outer and np.isfinite(a).all() and np.isfinite(b).all():
+            return np.einsum("...,...->...", a, b)
+    return strong_multiply.body(a, b)
 
 
 @batches(np.copy)

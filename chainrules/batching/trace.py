@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from ..core.authoring.strong_zero import strong_multiply
 from ..core.dispatch.interception import ATOMS
 from ..core.dispatch.rule import rule_runner
 from ..core.errors import LeftNumPyError, TracerError, user_line
@@ -22,7 +23,7 @@ from ..tracing.traced import Traced
 from ..tracing.traced_array import Memory, TracedArray, View
 from . import writing
 from .calls import Application
-from .entrywise import is_entrywise
+from .entrywise import is_entrywise, strong_product
 from .footprint import Footprint
 from .looping import run_rule
 from .table import Batch, first_of, padded
@@ -165,7 +166,7 @@ class BatchTrace(Trace):
             if operands[k].ndim <= rank:
                 operands[k] = padded(operands[k], rank)
         try:
-            y = getattr(f, "body", f)(*operands)
+            y = strong_product(*operands) if f is strong_multiply else f(*operands)
         except Exception:  # the general way raises it again, with the shapes of one example
             return NotImplemented
         return self.batched(y) if type(y) is ndarray and y.dtype.kind != "O" else NotImplemented

@@ -5,6 +5,7 @@ On small arrays the time goes into Python, and the general way passes each produ
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -53,15 +54,18 @@ class BatchedForward(ForwardTrace):
         if not tangents or len(plan.rule.partials) != len(args):
             return super().on_operands(f, args)
         y = f(*values)
-        dy = None
+        dy, footprint = None, self.batch.footprint
         if type(y) is float64 or (type(y) is ndarray and y.dtype is FLOAT64):
-            if self.batch.footprint is not None:
-                self.batch.footprint.expect(y.nbytes)
+            if footprint is not None:
+                footprint.expect(y.nbytes)
             dy = _pushed(plan, y, values, tangents)
         if dy is None:
             with np.errstate(all="ignore"):  # the function has given its warnings
                 return super().on_operands(f, args)
-        return (TracedArray if type(y) is ndarray else TracedScalar)(self, y, self.batch.batched(dy))
+        if type(y) is float64:
+            return TracedScalar(self, y, BatchedScalar(self.batch, dy[0], dy))
+        fresh = footprint is None and dy.flags.c_contiguous
+        return TracedArray(self, y, BatchedArray(self.batch, dy[0], dy) if fresh and y.ndim else self.batch.batched(dy))
 
     def read(self, f: Function, x: TracedArray, index: Value) -> Value:
         if x.owner is not self or type(x.value) is not ndarray or not self._is_plain(x.node):
@@ -69,7 +73,10 @@ class BatchedForward(ForwardTrace):
         match = find(FORWARD, f, (x.value, index), {})
         if not match or type(match.rule) is not LinearRule or not match.rule.pure:
             return NotImplemented
-        y = self.wrap(x.value[index], self.batch.read(f, x.node, index))
+        value = x.value[index]
+        if type(index) is int and type(value) is float64:  # one parameter
+            return TracedScalar(self, value, BatchedScalar(self.batch, x.node.value[index], x.node.node[:, index]))
+        y = self.wrap(value, self.batch.read(f, x.node, index))
         if type(y) is TracedArray:
             y.view_of = View(x, f, (index,), {}, True)
         return y
@@ -80,16 +87,18 @@ def _pushed(
     plan: Elementwise, y: Array, values: list[Array], tangents: Sequence[tuple[int, NDArray]]
 ) -> NDArray | None:
     """The batch of tangents of `y`; None if it needs a strong zero or a conversion."""
-    dy = None
+    dy, doubtful = None, False
     try:
         for k, batch in tangents:
             term, partial = batch if batch.ndim > y.ndim else padded(batch, y.ndim), plan.second if k else plan.first
             if partial is not None:
-                term = term * partial(y, *values)
+                slope = partial(y, *values)
+                term = term * slope
+                doubtful = doubtful or type(slope) not in NUMBERS or not 0 < abs(slope) < math.inf
             dy = term if dy is None else dy + term
     except (ArithmeticError, AttributeError):  # Python's numbers, which the general way converts
         return None
-    if dy is None or dy.dtype is not FLOAT64 or has_nan(dy):
+    if dy is None or dy.dtype is not FLOAT64 or (doubtful and has_nan(dy)):
         return None
     if dy.shape[1:] != y.shape:  # as in `data - x[0]`
         dy, repeated = np.empty((len(dy), *y.shape)), dy

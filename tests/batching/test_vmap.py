@@ -108,6 +108,15 @@ def test_one_array_passed_twice_stays_one():
     assert np.all(cr.vmap(f)(ROWS, ROWS)[:, 0] == 7)
 
 
+def test_many_examples_of_an_outer_product_keep_their_strong_zeros():
+    rows = rng.normal(size=(1500, 3))
+    gradients = cr.vmap(cr.grad(lambda a, row: (row @ a)[0]), (None, 0))
+    for last in (1.0, np.inf):
+        rows[-1] = last
+        with np.errstate(invalid="ignore"):
+            assert_agree(gradients(A, rows), np.pad(rows[..., None], [(0, 0), (0, 0), (0, 2)]))
+
+
 def test_no_examples():
     assert cr.vmap(cr.grad(lambda x: np.linalg.solve(A, x) @ np.convolve(x, W, "same")))(ROWS[:0]).shape == (0, 3)
 
