@@ -25,8 +25,9 @@ from ..core.values.arrays import (
 )
 from ..core.values.structs import register_struct, struct_of
 from ..core.values.trees import Path, check_depth, show_path
-from ..tracing.boundary import without_thunks
+from ..tracing.boundary import habits_of, without_thunks
 from ..tracing.callers import tracers_inside
+from ..tracing.habits import catching_watched
 from ..tracing.inputs import private_copy
 from ..tracing.reporting import with_short_traceback
 from ..tracing.sharing import memory_of
@@ -235,9 +236,12 @@ class Mapped:
         """The result, or why only a loop can give it."""
         if draws.from_iterator:
             return None, f"it may take items from an iterator, at {user_line()}.\nMap over them."
+        habits, caught = habits_of(self.__wrapped__, (self.__wrapped__, given)), list[BaseException]()
+        if any(h.tests_type for h in habits):
+            return None, f"it tests `type(x)`, at {user_line()}.\nUse isinstance."
         trace = BatchTrace(entrance.size())
         try:
-            with draws.watching():
+            with draws.watching(), catching_watched(habits, caught):
                 y = self._run(trace, entrance, lambda: _call(self.__wrapped__, entrance.traced(trace, given)))
         except (AxesError, MemoryError):
             raise
@@ -246,6 +250,9 @@ class Mapped:
                 raise trace.refusal from None
             draws.undo()
             return None, str(trace.refusal or f"on a batch, the function raised {error!r}.")
+        if caught:
+            draws.undo()
+            return None, f"on a batch, the function caught {caught[0]!r}."
         return y, f"it draws random numbers, at {user_line()}.\nDraw them outside it." if draws.undo() else None
 
     def _run(self, trace: BatchTrace, entrance: _Entrance, call: Callable[[], Value]) -> Value:

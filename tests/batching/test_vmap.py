@@ -446,3 +446,15 @@ def test_type_tests_take_the_branch_of_one_example():
         return np.array([isinstance(*pair) for pair in kinds] + [isinstance(i, float), np.isscalar(row[0])])
 
     check(f, ROWS, PICKS)
+
+
+def test_code_that_could_tell_a_tracer_gets_plain_examples():
+    def catches(row):
+        try:
+            return len(memoryview(row)) * row[0]
+        except Exception:
+            return 0.0
+
+    rows = np.ones((2, 3))
+    assert cr.vmap(catches)(rows).tolist() == [3, 3]
+    assert cr.vmap(lambda row: row[0] * (2 if type(row) is np.ndarray else 5))(rows).tolist() == [2, 2]
