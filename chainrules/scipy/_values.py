@@ -58,7 +58,7 @@ def within(x: Array, low: Array, high: Array) -> Array:
 
 
 def known_false(mask: Array) -> bool:
-    """Whether a mask is known to be all False. A mask under `compile`, or a Dask one, can't be read."""
+    """Whether a mask is known to be all False. A mask under `compile`, or a deferred one, can't be read."""
     return not mask if isinstance(mask, (bool, np.bool_)) else isinstance(mask, np.ndarray) and not mask.any()
 
 

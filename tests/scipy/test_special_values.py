@@ -84,6 +84,11 @@ def test_empty_input(f, shape):
     assert pullback(np.ones_like(y))[0].shape == shape
 
 
+def test_the_square_of_a_distance_of_zero_has_its_curvature():
+    for f in (lambda x: distance.cdist(x[None], TAPS[None])[0, 0], lambda x: distance.euclidean(x, TAPS)):
+        np.testing.assert_allclose(cr.hessian(lambda x, f=f: f(x) ** 2)(TAPS), 2 * np.eye(3))
+
+
 def test_jensenshannon_normalises_before_it_broadcasts():
     p, q = np.array([[0.1, 0.2, 0.7]]), TAPS**2
     np.testing.assert_allclose(cr.vjp(distance.jensenshannon, p, q)[0], scipy.spatial.distance.jensenshannon(p, q))

@@ -12,6 +12,7 @@ import numpy as np
 from ...core.errors import DifferentiationError, name_of, user_line
 from ...core.values.arrays import example_of, is_inexact
 from ...core.values.trees import leaves, map_leaves
+from ...tracing.reruns import agree, largest
 from . import context
 from .unfollowed import only_constants, unfollowed
 
@@ -41,11 +42,10 @@ def _rounding(x: Any) -> float:
 def _agree(ours: Any, theirs: Any) -> bool:
     """To half the digits, since Numba rounds otherwise. A result that is all rounding is measured by the others."""
     one, other = ([x for _, x in leaves(y) if np.asarray(x).dtype.kind in "biufc"] for y in (ours, theirs))
-    sizes = [np.max(np.abs(x), initial=0, where=np.isfinite(x)) if is_inexact(x) else 0 for x in other]
+    sizes = [largest(x) if is_inexact(x) else 0 for x in other]
     eps = max(map(_rounding, one + other), default=0.0)
     return len(one) == len(other) and all(
-        np.shape(a) == np.shape(b) and np.allclose(a, b, 0, eps**0.5 * size + 100 * eps * max(sizes), equal_nan=True)
-        for a, b, size in zip(one, other, sizes)
+        agree(a, b, 0, eps**0.5 * size + 100 * eps * max(sizes)) for a, b, size in zip(one, other, sizes)
     )
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from ...core.dispatch.interception import traced_in
 from ...core.dispatch.primitive import Primitive
 from ...core.errors import DifferentiationError, LeftNumPyError, name_of, user_line
+from ...core.hooks import known_packages
 from ...core.values.aliases import Function, Value
 from ...core.values.trees import map_leaves
 from ...tracing.traced import Traced
@@ -22,7 +23,7 @@ from ..object_arrays import note_alias
 from .context import current_trace
 
 # These have arrays or tracing of their own, or compute nothing.
-_LEFT_ALONE = {"chainrules", "pandas", "xarray", "torch", "jax", "autograd", "pytensor", "dask", "numba", "matplotlib"}
+_LEFT_ALONE = {"chainrules", "pandas", "xarray", "numba", "matplotlib", *known_packages()}
 # Of the standard library, only the modules that call the user's functions or compute with floats are followed.
 _LEFT_ALONE |= sys.stdlib_module_names - {"functools", "contextlib", "copy", "statistics"}
 

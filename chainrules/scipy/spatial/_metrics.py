@@ -72,10 +72,10 @@ METRICS: dict[str, Function] = {
     "cityblock": lambda u, v, w=None: _total(np.abs(u - v), w),
     "correlation": correlation,
     "cosine": lambda u, v, w=None: correlation(u, v, w, centered=False),
-    "euclidean": lambda u, v, w=None: _root(_total(np.square(u - v), w), 2),
+    "euclidean": lambda u, v, w=None: np.sqrt(_total(np.square(u - v), w)),
     "jensenshannon": jensenshannon,
     "mahalanobis": lambda u, v, VI: _root(np.sum((u - v) @ np.atleast_2d(as_array(VI)) * (u - v), axis=-1), 2),
     "minkowski": minkowski,
-    "seuclidean": lambda u, v, V: _root(_total(np.square(u - v), 1 / as_array(V)), 2),
+    "seuclidean": lambda u, v, V: np.sqrt(_total(np.square(u - v), 1 / as_array(V))),
     "sqeuclidean": lambda u, v, w=None: _total(np.square(u - v), w),
 }

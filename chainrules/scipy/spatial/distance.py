@@ -15,6 +15,7 @@ from ... import (
     as_array,
     frule,
     ignore_derivatives,
+    length_rule,
     materialize,
     rrule,
     strong_multiply,
@@ -72,6 +73,9 @@ def _cdist_rrule(f: Function, a: Array, b: Array, metric: str) -> tuple[Array, P
         return NoTangent(), np.concatenate(da), db
 
     return y, cdist_pullback
+
+
+length_rule(_all_pairs, lambda a, b, metric: _all_pairs(a, b, "sqeuclidean") if metric == "euclidean" else None)
 
 
 def _points(x: Any) -> Array:
