@@ -54,7 +54,8 @@ class Survey:
         """`first` is the first time that is on the inner side of any switch at the start."""
         self.moving: list[Crossing] = []
         self.breaks: list[Crossing] = []
-        for self.way in WAYS:
+        for way in WAYS:
+            self.way = way
             try:
                 if not self._sort(search := _Search(self, family, theta)):
                     self._nudge, self.shift = _NUDGE, _NUDGE * irregular(theta.size) * np.nan_to_num(theta, posinf=0)

@@ -103,7 +103,7 @@ def _moving_jump(family: Any, theta: Array, pieces: list[Array], floor: Any) -> 
     unit = np.max(np.abs(known), axis=0, where=np.isfinite(known), initial=0) + floor + np.finfo(float).tiny
     for left, right in (pair for piece in pieces for pair in itertools.pairwise(piece)):
         if ends := _jump_between(lambda point: evaluated(f, point) / unit, left, right):
-            trials = [(f, 0), *((family.at(moved), 0) for moved in _nudges(theta))]
+            trials: list[tuple[Function, Array]] = [(f, 0), *((family.at(moved), 0) for moved in _nudges(theta))]
             trials += [(f, np.append(0, moved - ends[0][1:])) for moved in _nudges(ends[0][1:])]
             jump, *nudged = (np.abs((evaluated(g, ends[1] + h) - evaluated(g, ends[0] + h)) / unit) for g, h in trials)
             if any(other[jump.argmax()] < jump.max() / 2 for other in nudged):
