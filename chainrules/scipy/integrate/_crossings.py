@@ -55,7 +55,7 @@ class Survey:
         self.moving: list[Crossing] = []
         self.breaks: list[Crossing] = []
         for way in WAYS:
-            self.way = way
+            self.way: Way = way
             try:
                 if not self._sort(search := _Search(self, family, theta)):
                     self._nudge, self.shift = _NUDGE, _NUDGE * irregular(theta.size) * np.nan_to_num(theta, posinf=0)
