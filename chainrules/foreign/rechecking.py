@@ -301,9 +301,9 @@ def _called_at(error: Exception) -> str:
 
 
 def _arose_in_numpy(error: Exception) -> bool:
-    """Whether it was NumPy's own Python code that converted a tracer, as np.gradient does with an object array."""
+    """Whether it was NumPy or pandas that converted a tracer, as np.gradient does with an object array."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__) if not is_internal(frame)]
-    return bool(frames) and str(frames[-1].f_globals.get("__name__")).startswith("numpy.")
+    return bool(frames) and str(frames[-1].f_globals.get("__name__")).startswith(("numpy.", "pandas."))
 
 
 def _plain_result(f: Function, xs: Sequence[Value]) -> list[Any] | None:

@@ -25,7 +25,7 @@ import gc
 import itertools
 import sys
 from collections.abc import Callable, Iterator
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -212,6 +212,8 @@ def tracers_inside(x: object) -> Iterator[Any]:
             yield x
         elif isinstance(x, FunctionType):
             pending += x.__closure__ or ()
+        elif isinstance(x, GeneratorType):
+            pending += x.gi_frame.f_locals.values() if x.gi_frame else ()
         elif isinstance(x, np.ndarray) and x.dtype.hasobject:
             pending += x.ravel().tolist()
         elif cls is not FrameType and not (isinstance(x, dict) and "__builtins__" in x):
