@@ -78,9 +78,9 @@ class Trace:
 
     def run(self, f: Callable[[], Any]) -> Any:
         """Call `f`, which uses this trace's values. They can't be used after it."""
-        outer = running_traces()
+        outer, token = running_traces(), None
         try:
-            running.set((*outer, self))  # inside the `try`, so that an interrupt can't leave it set
+            token = running.set((*outer, self))  # inside the `try`, so that an interrupt can't leave it set
             if registry_in_force() is GLOBAL:
                 y = f()
             else:
@@ -96,7 +96,7 @@ class Trace:
             raise
         finally:
             self.live = self.fast = False
-            running.set(outer)
+            running.reset(token) if token else running.set(outer)
 
     def meet(self, *values: object) -> DeferredKind | None:
         """The kind of the deferred arrays among the values, which it notes."""
