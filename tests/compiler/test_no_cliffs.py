@@ -15,7 +15,7 @@ SPECIAL = np.array([0.0, -0.0, 0.3, -0.3, 0.9, 1.0, -7.0, 1e300, np.inf, -np.inf
 
 FUNCTIONS = {
     "norm": lambda a, v: linalg.norm(v) + linalg.norm(a, axis=0) + linalg.norm(v, 1) + linalg.norm(a, "fro"),
-    "products": lambda a, v: np.cross(a, v) + np.outer(v, v) + np.trace(a),
+    "products": lambda a, v: np.cross(a, v) + np.outer(v, v) + np.trace(a) + linalg.trace(a, offset=1),
     "einsum": lambda a, v: np.einsum("ij,j,i", a, v, v) + np.einsum("ii", a) + np.einsum("...j,k->k...", a, v),
     "running": lambda a, v: np.cumsum(a, 1) + np.cumsum(a)[-1] + np.prod(a, 0) + np.prod(a) + np.diff(v)[0],
     "stacking": lambda a, v: np.vstack([a, v])[1:, ::2] + np.hstack([v, 1.0])[:2] + np.column_stack([v, v]),
@@ -128,7 +128,7 @@ def test_a_traced_index_is_checked_on_its_own_axis():
 
 def test_integers_and_places():
     def f(n, x):
-        return n % 3, n // 3, np.argmax(x), np.argmin(x[:9]), np.cumsum(x > 0)
+        return n % 3, n // 3, np.argmax(x), np.argmin(x[:9]), np.cumsum(x > 0), np.count_nonzero(x > 0, 0)
 
     assert (
         check(f, (np.arange(-5, 6), SPECIAL), (np.arange(11), SPECIAL[::-1].copy())).python_calls(np.arange(3), SPECIAL)

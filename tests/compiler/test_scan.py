@@ -26,9 +26,8 @@ def rolled(monkeypatch):
     monkeypatch.setattr(graph, "MAX_OPERATIONS", 500)
 
 
-@pytest.mark.filterwarnings("error:.*runs uncompiled")
 @pytest.mark.parametrize("seed", range(300 if os.environ.get("CHAINRULES_ALL_CASES") else 9))
-def test_random_loop(seed, backend, monkeypatch):
+def test_random_loop(seed, backend, monkeypatch, recwarn):
     monkeypatch.setattr(looping, "_WORTH_COMPILING", 0 if seed % 4 == 1 else 10**9)
     if seed % 5 == 1 and backend == "native":
         monkeypatch.setattr("chainrules.compiler.native.layout.LARGE_BYTES", 24)
@@ -48,7 +47,9 @@ def test_random_loop(seed, backend, monkeypatch):
     ][seed % 9]
     compiled = cr.compile(lambda p, v: derivative(lambda p: f(scan, p), p, v))
     for args in ((p, q), (q, p)):
-        found = compiled(*args) if args[0] is p else replayed(compiled, *args)
+        refusals = [str(w.message) for w in recwarn if "runs uncompiled" in str(w.message)]
+        assert all("singular point" in reason for reason in refusals)  # such as the cross product of a and a
+        found = compiled(*args) if args[0] is p or refusals else replayed(compiled, *args)
         assert_agree(found, derivative(lambda p: f(python_loop, p), *args), ulps=1e7)
 
 

@@ -151,6 +151,8 @@ _DEFINITIONS: dict[object, Function] = {
     np.var: _variance,
     np.std: lambda *args, **kwargs: np.sqrt(_variance(*args, **kwargs)),
     np.trace: _trace,
+    np.linalg.trace: lambda x, offset=0: _trace(x, offset, -2, -1),
+    np.count_nonzero: lambda x, axis=None: np.sum(x != 0, axis),
     np.vstack: functools.partial(_stacking, 0, 2, False),
     np.hstack: functools.partial(_stacking, 1, 1, False),
     np.column_stack: functools.partial(_stacking, 1, 2, True),
@@ -195,7 +197,9 @@ def expanded(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywords,
     """A node for each array of the result `y`, if some definition gives them with no opaque call."""
     operands, results = traced_in((*args, *kwargs.values())), [leaf for _, leaf in leaves(y)]
     form = f, len(args), *kwargs, *((x.shape, x.dtype) for x in operands)
-    real = all(x.dtype.char in "fd?l" for x in operands) and any(x.dtype.kind == "f" for x in operands)
+    real = all(x.dtype.char in "fd?l" for x in operands) and (
+        f is np.count_nonzero or any(x.dtype.kind == "f" for x in operands)
+    )
     if not real or not all(map(is_numeric, results)) or form in recorder.unexpandable or not backends.has_native_code():
         return None
     recorder.unexpandable.add(form)
