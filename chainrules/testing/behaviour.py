@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,6 +22,7 @@ from .space import Space, is_sparse, largest, typical, weights
 from .tree import copy_of, value_at, varies
 
 _COPY = "Work on a copy: no `out=`, `+=` or item assignment on what the rule didn't allocate."
+_MOST_CALLS = 8
 _FRESH = "Likely cause: a buffer or other state shared between calls. Allocate it in each call."
 
 
@@ -72,10 +72,6 @@ def _other_constant(x: Value) -> Array | None:
     if isinstance(x, np.ndarray) and x.dtype.kind in "biu":
         return np.flip(x).copy() if x.size > 1 else None
     return x * (63 / 64) if is_inexact(x) or (is_sparse(x) and x.dtype.kind in "fc") else None
-
-
-def _replaced(where: Path, other: Value, path: Path, x: Value) -> Value:
-    return other if path == where else x
 
 
 class Behaviour:
@@ -175,15 +171,17 @@ class Behaviour:
     def check_other_constants(self) -> None:
         """A plan or a workspace that is set from a constant must not be shared with a later call."""
         rule, varied = self.rule, set(self.subject.tree.paths)
-        for path, x in leaves(self.pristine):
-            if path in varied or (other := _other_constant(x)) is None:
-                continue
-            f, *args, kwargs = map_leaves(functools.partial(_replaced, path, other), copy_of(self.pristine))
+        others = [(path, _other_constant(x)) for path, x in leaves(self.pristine) if path not in varied]
+        others = [entry for entry in others if entry[1] is not None]
+        for start in range(min(len(others), _MOST_CALLS)):
+            changes = dict(others[start::_MOST_CALLS])
+            f, *args, kwargs = map_leaves(changes.get, copy_of(self.pristine))
             with contextlib.suppress(Exception):  # that constant may make no sense
                 rrule(f, *args, **kwargs)
             if found := self._difference(rule(self.seed), [self.answer]):
+                names = " or ".join(map(self.subject.tree.name, list(changes)[:3]))
                 raise CheckError(
-                    f"{self.title} is spoilt by a later call with another {self.subject.tree.name(path)}: {found}.\n"
+                    f"{self.title} is spoilt by a later call with another {names}: {found}.\n"
                     "Likely cause: a plan or a workspace shared between calls. Make one for each call, or set it "
                     "again in the pullback."
                 )

@@ -11,7 +11,7 @@ from ..core.values.aliases import Array
 from ..core.values.trees import Path
 from ..engine.transforms import jvp, vjp
 from .program import LinearMap, Program, Settings, verify
-from .reporting import blaming
+from .reporting import CheckError, blaming
 from .space import Leaf, Space
 
 Derivative = Callable[[Sequence[Array], Sequence[Array]], tuple[Sequence[Array], Sequence[Array]]]
@@ -74,10 +74,15 @@ def check_higher_orders(
         return
     derived = _derived(program, derivative, modes[0], settings.rng, subject)
     source = f"The {_ORDINALS[order - 1]} derivative of {subject}"
-    claims = settings.claims(derived, derived, lambda program: engine_maps(program, source, _UNTRACEABLE))
-    for claim in claims:
-        claim.rtol = settings.rtol(eps)
-    verify(derived, claims, settings, first_order=False, note=lambda: _HIDDEN)
+    try:
+        claims = settings.claims(derived, derived, lambda program: engine_maps(program, source, _UNTRACEABLE))
+        for claim in claims:
+            claim.rtol = settings.rtol(eps)
+        verify(derived, claims, settings, first_order=False, note=lambda: _HIDDEN)
+    except CheckError as error:
+        if str(error).startswith(source):
+            raise
+        raise CheckError(f"{source} can't be taken.\n{error}") from error.__cause__  # the rule raised when traced
     for reverse in modes:
         following = sorted(modes, key=lambda mode: mode != reverse)
         check_higher_orders(derived, by_engine(derived, reverse), following, subject, settings, eps, order + 1)

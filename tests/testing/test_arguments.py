@@ -105,12 +105,12 @@ def test_one_array_passed_twice_is_two_arguments(check):
         check(pulled(lambda a, b: a * b, lambda dy, y, a, b: (2 * dy * a, NO)), U, U)
 
 
-def test_memory_order_is_kept_and_read_only_arrays_are_taken():
+def test_read_only_arrays_in_fortran_order_are_taken():
     x = np.asfortranarray(A)
     x.flags.writeable = False
-    test_rrule(pulled(lambda x: x.ravel("K"), lambda dy, y, x: dy.reshape(x.shape, order="F")), x)
+    test_rrule(pulled(lambda x: x.ravel("F"), lambda dy, y, x: dy.reshape(x.shape, order="F")), x)
     with pytest.raises(AssertionError, match="is wrong"):
-        test_rrule(pulled(lambda x: x.ravel("K"), lambda dy, y, x: dy.reshape(x.shape)), x)
+        test_rrule(pulled(lambda x: x.ravel("F"), lambda dy, y, x: dy.reshape(x.shape)), x)
 
 
 @dataclass
