@@ -193,7 +193,7 @@ def watching_builtins(note: Callable[[str], None]) -> Iterator[bool]:
         yield False
         return
     try:
-        sys.setprofile(lambda frame, event, function: event == "c_call" and note(function.__name__))
+        sys.setprofile(lambda frame, event, function: note(function.__name__) if event == "c_call" else None)
         yield True
     finally:
         sys.setprofile(None)

@@ -6,7 +6,7 @@ import functools
 import random
 import sys
 from collections.abc import Iterable, Mapping
-from types import BuiltinMethodType, CodeType, FunctionType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from ..core.values.arrays import is_array
 from ..core.values.structs import contents_of, struct_of
 
 GENERATORS = (np.random.BitGenerator, np.random.RandomState, np.random.SeedSequence, random.Random)
-_KNOWN = {"chainrules", "numpy", "scipy", "pandas", "dask", "torch", "jax", *sys.stdlib_module_names}
+_KNOWN = {"chainrules", "numpy", "scipy", "pandas", "dask", "torch", "jax", "numba", *sys.stdlib_module_names}
 _MOST_OBJECTS = 20_000
 
 
@@ -53,6 +53,10 @@ class Reach:
         known = str(module.get("__name__")).partition(".")[0] in _KNOWN
         return not (known if self._everything else is_library(module.get("__file__") or ("<frozen" if known else "")))
 
+    def _follows_class(self, cls: type) -> bool:
+        module = sys.modules.get(str(cls.__module__))
+        return module is None or self._follows(vars(module))
+
     def _values(self, fields: Mapping[Any, object]) -> Iterable[object]:
         self.array_names.update(key for key, x in fields.items() if type(x) is np.ndarray)
         return fields.values()
@@ -72,7 +76,7 @@ class Reach:
                 self._namespaces[id(vars(x))] = vars(x)
             return ()
         if isinstance(x, type):
-            bases = (base for base in x.__mro__ if str(base.__module__).partition(".")[0] not in _KNOWN)
+            bases = (base for base in x.__mro__ if self._follows_class(base))
             return [member for base in bases for name, member in vars(base).items() if name != "__init__"]
         if isinstance(x, Primitive):
             layers = registry_in_force().layers[:-1] if self._everything else ()
@@ -85,6 +89,10 @@ class Reach:
         if isinstance(x, (property, staticmethod, classmethod)):
             return (x.fget if isinstance(x, property) else x.__func__,)
         struct = struct_of(type(x))
+        if struct is None and callable(x) and (wrapped := getattr(x, "__dict__", {}).get("__wrapped__")):
+            return type(x), wrapped  # the rest of a Numba function is its compiler
+        if struct is None and not (self._everything or isinstance(x, SimpleNamespace) or self._follows_class(type(x))):
+            return ()
         return type(x), *self._values(struct.fields(x) if struct else contents_of(x))
 
 

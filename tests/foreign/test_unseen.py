@@ -219,3 +219,12 @@ def test_a_fallback_that_is_remembered():
 def test_an_error_of_compiled_code_is_explained():
     with pytest.raises(cr.TracerError, match=rf"(?s)refused a traced value at .*{HERE}.*primitive"):
         cr.grad(lambda x: len(memoryview(x)) * x[0])(X)
+
+
+def test_a_compiler_is_not_taken_for_the_users_code():
+    numba = pytest.importorskip("numba")
+    runs, sine = [], cr.primitive(numba.njit(lambda x: np.sin(x)))
+    cr.scalar_rule(sine, lambda y, x: np.cos(x))
+    sine(X)
+    assert_allclose(cr.grad(lambda x: runs.append(1) or np.sum(sine(x) * X))(X), X * np.cos(X))
+    assert len(runs) == 1
