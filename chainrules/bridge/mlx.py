@@ -89,7 +89,11 @@ def _bind(op: Operation, xs: Arrays, in_vjp: bool = False) -> Arrays:
 
 
 def _from_numpy(ys: Sequence[NDArray]) -> list[mx.array]:
-    return [mx.array(np.asarray(y), _dtype(y.dtype)) for y in ys]
+    """MLX converts float64 entry by entry, but takes integers as a block."""
+    return [
+        mx.array(y.view(np.int64)).view(mx.float64) if y.dtype == float else mx.array(np.asarray(y), _dtype(y.dtype))
+        for y in ys
+    ]
 
 
 class _Application:

@@ -396,7 +396,7 @@ def test_a_sparse_constant_may_change_after_the_call(engine):
 @pytest.mark.parametrize("rows", [2, 20_000])
 @among("torch", "torch.func", "jax", "jax.jit", "autograd", "pytensor", "mlx")
 def test_every_array_arrives_in_one_layout(engine, rows):
-    layouts, weights = set(), np.ones((rows, 3))
+    layouts, weights = set(), np.ones((3, rows)).T
 
     def noted(x):
         if type(x) is np.ndarray:

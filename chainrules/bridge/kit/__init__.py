@@ -2,6 +2,8 @@
 
 bridge          what an engine's author defines, and how a call gets from the engine's values to `bind`
 operations      functions of a flat list of arrays, whose derivatives are again such functions
+recording       the form of a call that keeps its pullback
+mapping         an operation for each row, in one run of the body where that can be
 call            one call of a primitive as an operation
 host            a call that runs in NumPy
 native          a call that runs in the engine itself, which `native_bridge` describes

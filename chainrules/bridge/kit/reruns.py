@@ -25,7 +25,7 @@ from ...tracing import reruns
 _FUNCTIONS: Any = struct_of(FunctionType)
 _BLOCK = 64
 _WEIGHTS = np.linspace(0.5, 1, _BLOCK, dtype=np.float32) * (-1) ** np.arange(_BLOCK, dtype=np.float32) / 8
-_recent: collections.deque[int] = collections.deque(maxlen=4096)
+_recent: collections.deque[int] = collections.deque(maxlen=512)
 """Hashes of the last results of any body."""
 
 
