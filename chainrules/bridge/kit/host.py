@@ -218,9 +218,9 @@ class HostCall(Call):
 
     def witness(self, op: Operation, xs: Arrays, ys: Arrays, is_repeat: bool) -> Arrays:
         digests = list(map(reruns.digest, ys))
-        if is_repeat and not reruns.was_noted(digests) and not self.reproduces(digests, op.evaluate(xs)):
+        if is_repeat and not reruns.was_noted(self.f, digests) and not self.reproduces(digests, op.evaluate(xs)):
             raise reruns.changed_result(self.f, "by a checkpoint")
-        reruns.note(digests)
+        reruns.note(self.f, digests)
         return digests
 
     def reproduces(self, digests: Arrays, ys: Arrays) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import numbers
+import weakref
 import zlib
 from collections.abc import Hashable, Iterable, Sequence
 from types import FunctionType
@@ -25,8 +26,8 @@ from ...tracing import reruns
 _FUNCTIONS: Any = struct_of(FunctionType)
 _BLOCK = 64
 _WEIGHTS = np.linspace(0.5, 1, _BLOCK, dtype=np.float32) * (-1) ** np.arange(_BLOCK, dtype=np.float32) / 8
-_recent: collections.deque[int] = collections.deque(maxlen=512)
-"""Hashes of the last results of any body."""
+_recent: weakref.WeakKeyDictionary[Function, collections.deque[int]] = weakref.WeakKeyDictionary()
+"""For each function, hashes of its last results."""
 
 
 def digest(y: NDArray) -> NDArray:
@@ -58,13 +59,13 @@ def _hash(found: Sequence[NDArray]) -> int:
     return hash(tuple(map(zlib.crc32, found)))  # type: ignore[arg-type]
 
 
-def note(found: Sequence[NDArray]) -> None:
+def note(f: Function, found: Sequence[NDArray]) -> None:
     """Remember the digests of a run that a checkpoint may repeat."""
-    _recent.append(_hash(found))
+    (_recent.get(f) or _recent.setdefault(f, collections.deque(maxlen=512))).append(_hash(found))
 
 
-def was_noted(found: Sequence[NDArray]) -> bool:
-    return _hash(found) in _recent.copy()
+def was_noted(f: Function, found: Sequence[NDArray]) -> bool:
+    return _hash(found) in tuple(_recent.get(f, ()))
 
 
 class ChangedResultError(DifferentiationError):
