@@ -18,6 +18,7 @@ from ..core.values.arrays import TracerBase, acts_differently, dtype_of, example
 from ..core.values.parameters import by_position, parameters_of
 from ..core.values.trees import leaves, map_leaves, search
 from ..tracing.inputs import private_copy
+from ..tracing.naming import READS_NO_NUMBERS, table_name
 from ..tracing.sharing import independent, overlap
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray, View
@@ -25,7 +26,7 @@ from . import axes, indexing, products, rule_primitives, shapes  # noqa: F401  #
 from .checkpoints import checkpointed
 from .entrywise import call_once, entrywise, is_entrywise
 from .looping import call_author, example_at, loop
-from .table import Batch, Call, batching_rule, table_name
+from .table import Batch, Call, batching_rule
 from .values import CLASSES
 from .writing import is_writer, write_by
 
@@ -33,12 +34,9 @@ if TYPE_CHECKING:
     from .trace import BatchTrace
 
 ndarray = np.ndarray
+
+
 # Their results follow from the shapes, dtypes and layouts of the arguments.
-_SHAPE_QUERIES: set[object] = {np.shape, np.ndim, np.size, np.result_type, np.common_type, np.can_cast, np.einsum_path}
-_SHAPE_QUERIES |= {np.iscomplexobj, np.isrealobj, np.diag_indices_from, np.tril_indices_from, np.triu_indices_from}
-_SHAPE_QUERIES |= {np.zeros_like, np.ones_like, np.empty_like, np.may_share_memory, np.shares_memory, "reading_order"}
-
-
 class Application:
     """`args` and `kwargs` hold tracers. `opened` and `options` are the same, with `Batch`es and constants for ours."""
 
@@ -61,7 +59,7 @@ class Application:
             return map_leaves(lambda path, x: _without_derivative(trace, x), self.args[0])
         if is_writer(f, self.args, self.kwargs):
             return write_by(trace, self.match, f, self.args, self.kwargs)
-        if self.name in _SHAPE_QUERIES:
+        if self.name in READS_NO_NUMBERS:
             return trace.constant(f(*_examples(self.opened), **_examples(self.options)))
         if not varies:
             y = trace.constant(dispatch(f, self.opened, self.options))

@@ -12,11 +12,10 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..core.dispatch.primitive import Primitive
 from ..core.values.aliases import Arguments, Array, Function, Keywords, Shape, Value
 from ..core.values.arrays import as_array, example_of, shape_of
 from ..core.values.parameters import parameters_of
-from ..core.values.spelling import numpy_name
+from ..tracing.naming import table_name
 
 Operand: TypeAlias = Any
 """A `Batch`, or an array that is the same for all examples."""
@@ -70,12 +69,6 @@ def batches(*functions: Function | str) -> Callable[[BatchingRule], BatchingRule
         return rule
 
     return register
-
-
-def table_name(f: Function) -> Function | str:
-    if isinstance(f, Primitive):
-        return f.__name__ if str(f.__module__).startswith("chainrules.") else f
-    return numpy_name(f)
 
 
 def batching_rule(f: Function) -> Callable[..., Value] | None:

@@ -30,9 +30,10 @@ from ..core.zeros import AbstractZero
 from ..patterns.call import Call, CannotTell, Moving, numbers, some_nonzero
 from ..patterns.graph import INDEX, Graph, Vertices
 from ..patterns.sparse_arrays import Stored, stored_with
-from ..patterns.table import READS_NO_NUMBERS, key_of, pattern_rule
+from ..patterns.table import pattern_rule
 from ..tracing.boundary import leave, projected_parts
 from ..tracing.inputs import Inputs, private_copy
+from ..tracing.naming import READS_NO_NUMBERS, table_name
 from ..tracing.traced_array import TracedArray
 from .call_config import CallConfig
 from .differentiation import Differentiation
@@ -74,7 +75,7 @@ class PatternTrace(Differentiation):
         return super().compare(f, left, right)
 
     def constant_result(self, f: Function, y: Any, arguments: list[Any]) -> Any:
-        if key_of(f) not in READS_NO_NUMBERS:
+        if table_name(f) not in READS_NO_NUMBERS:
             self.leaked = self.leaked or any(is_inexact(leaf) for _, leaf in leaves(y))
             self.steady = self.steady and f is ignore_derivatives  # rules use it to ask what is traced
         return super().constant_result(f, y, arguments)

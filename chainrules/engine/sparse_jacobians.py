@@ -24,8 +24,9 @@ from ..core.values.trees import Path, map_leaves
 from ..patterns.colouring import colour
 from ..patterns.graph import INDEX, Graph
 from ..patterns.reachability import Pattern, pattern_of
-from ..patterns.table import SHAPED_BY_NUMBERS, key_of
+from ..patterns.table import SHAPED_BY_NUMBERS
 from ..tracing.boundary import enter, projected_parts
+from ..tracing.naming import table_name
 from .blocks import arranged, block_dtype, require_one_matrix, with_aux
 from .compression import Compression
 from .directions import Floats, floats_of
@@ -158,7 +159,7 @@ class _AnyPoint(BatchTrace):
         self.branch = self.branch or user_line()
 
     def apply(self, f: Function, args: Arguments, kwargs: Keywords, guarded: bool = False) -> Value:
-        if (args[0] if key_of(f) == "evaluate" else f) in SHAPED_BY_NUMBERS:
+        if (args[0] if table_name(f) == "evaluate" else f) in SHAPED_BY_NUMBERS:
             self.distrust("a shape depends on values")
         return super().apply(f, args, kwargs, guarded)
 

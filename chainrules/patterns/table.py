@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..core.dispatch.primitive import Primitive
 from ..core.values.aliases import Array, Function, Shape
 from ..core.values.arrays import is_inexact, shape_of
 from ..core.values.trees import Path, leaves
+from ..tracing.naming import table_name
 from . import products, sparse_arrays
 from .call import Call, CannotTell, Moving, PatternRule, numbers, vertices
 from .graph import INDEX, Vertices
@@ -184,13 +184,6 @@ _FAMILIES: list[tuple[PatternRule, Sequence[Function | str]]] = [
 ]
 TABLE: dict[Function | str, PatternRule] = {f: rule for rule, family in _FAMILIES for f in family}
 
-READS_NO_NUMBERS = frozenset(
-    {np.shape, np.ndim, np.size, np.result_type, np.common_type, np.can_cast, np.iscomplexobj, np.isrealobj}
-    | {np.zeros_like, np.ones_like, np.empty_like, np.may_share_memory, np.shares_memory, "reading_order"}
-)
-"""Of the functions that have no derivative, those whose results are the same at every point."""
-
-
 SHAPED_BY_NUMBERS = frozenset(
     {np.nonzero, np.flatnonzero, np.argwhere, np.trim_zeros, np.compress, np.extract, np.roots, np.unique}
     | {np.unique_values, np.unique_counts, np.unique_inverse, np.unique_all}
@@ -199,10 +192,6 @@ SHAPED_BY_NUMBERS = frozenset(
 """The functions whose results have other shapes at other points."""
 
 
-def key_of(f: Function) -> Function | str:
-    return f.__name__ if isinstance(f, Primitive) and str(f.__module__).startswith("chainrules.") else f
-
-
 def pattern_rule(function: Function) -> PatternRule | None:
     """The pattern rule of a function whose derivative is that of its shipped rule."""
-    return TABLE.get(key_of(function))
+    return TABLE.get(table_name(function))

@@ -32,6 +32,8 @@ def sylvester(a: Array, b: Array, q: Array, forms: Any) -> Array:
 
     For each of a and b, `forms` has a Schur form (t, u, use_adjoint): the matrix is u t u*, or the adjoint of that.
     """
+    if not q.size:  # which LAPACK's wrapper refuses
+        return q.copy()
     (s, u, adjoint_a), (t, v, adjoint_b) = forms
     trsyl = scipy.linalg.get_lapack_funcs("trsyl", (s, t))
     x, scale, info = trsyl(s, t, adjoint(u) @ q @ v, trana="NC"[adjoint_a], tranb="NC"[adjoint_b])

@@ -31,7 +31,7 @@ from ._matrices import adjoint, each_matrix, operands, square
 
 def _block_frechet(f: Function, a: Array, e: Array) -> Array:
     """df(a, e), by the block formula. e is scaled to the size of a, so that it adds no squarings to f."""
-    sizes = [np.max(np.abs(ignore_derivatives(x)), axis=(-2, -1), keepdims=True) for x in (a, e)]
+    sizes = [np.max(np.abs(ignore_derivatives(x)), axis=(-2, -1), keepdims=True, initial=0) for x in (a, e)]
     both = (sizes[0] > 0) & (sizes[1] > 0)
     scale = np.where(both, sizes[1], 1) / np.where(both, sizes[0], 1)
     a, e = np.broadcast_arrays(a, e / scale)
@@ -193,7 +193,7 @@ def full_rank_form(p: Array) -> tuple[Array, Array]:
     """The Schur form of the Hermitian polar factor, or an error if that is singular up to rounding."""
     t, basis = schur_form(p)
     values = np.diagonal(t).real
-    if values.min() <= 16 * np.finfo(values.dtype).eps * values.max():
+    if values.size and values.min() <= 16 * np.finfo(values.dtype).eps * values.max():
         raise DifferentiationError(
             "the polar factors of a matrix that lacks full rank have no derivative.\nUse svdvals, or restore the rank."
         )
