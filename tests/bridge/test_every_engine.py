@@ -447,3 +447,13 @@ def test_state_that_changes_between_two_calls_with_a_declared_result(engine):
 
     with pytest.raises(Exception, match="has changed"):
         engine.value(f, X)
+
+
+@among("torch", "jax")
+def test_a_compiled_kernel_in_a_pullback_gets_our_own_error(engine):
+    kernel = pytest.importorskip("numba").njit(lambda x: 2 * x)
+    f = cr.primitive(lambda x: kernel(x))
+    cr.rrule.register(f)(lambda f, x: (f(x), lambda dy: (NoTangent(), kernel(dy))))
+    for derivative in (lambda: engine.jvp(f, [X], [V]), lambda: engine.hessian(lambda x: (f(x) ** 2).sum(), X)):
+        with pytest.raises(cr.DifferentiationError, match="can't be traced"):
+            derivative()

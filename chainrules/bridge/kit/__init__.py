@@ -8,6 +8,7 @@ call            one call of a primitive as an operation
 host            a call that runs in NumPy
 native          a call that runs in the engine itself, which `native_bridge` describes
 residuals       how a pullback gets from the forward pass to the backward pass
+lending         how arrays pass between the engine and NumPy
 shapes          the result's shapes and dtypes, before it has been computed
 reruns          the checks that a body gives the same result when it runs again
 pickling        the rules that travel with a pickled call

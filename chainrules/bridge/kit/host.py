@@ -21,7 +21,7 @@ from ...core.dispatch.rule import REVERSE, Match, Rule
 from ...core.errors import DifferentiationError, name_of, user_line
 from ...core.projection import project
 from ...core.tangent import tangent_from_parts, zeros_for
-from ...core.values.aliases import AnyTangent, Arguments, Array, DType, Function, Keywords, NDArray, Value
+from ...core.values.aliases import AnyTangent, Arguments, Array, DType, Function, Keywords, Value
 from ...core.values.arrays import (
     Spec,
     TracerBase,
@@ -37,11 +37,12 @@ from ...core.values.arrays import (
 from ...core.values.trees import Path, leaves, map_leaves
 from ...core.zeros import ZERO
 from ...engine.passes import Tape, push
-from ...tracing.constants import COPY_LIMIT, Guard
+from ...tracing.constants import Guard
 from ...tracing.hidden_floats import require_known
 from ...tracing.templates import Slot, extract
 from . import pickling, reruns, residuals, shapes
 from .call import Call, needed, scalar_forms
+from .lending import Snapshot, from_bytes, lend
 from .mapping import on_batches
 from .operations import Arrays, Flat, FlatPullback, Indices, Operation, Parts
 
@@ -51,31 +52,6 @@ _WHOLE = Slot(0)
 _PLAIN = frozenset({ndarray, float, int, complex, bool, *np.sctypeDict.values()})
 _not_yet_run: dict[Function, tuple[dict[Hashable, Value], weakref.ref[HostCall]]] = {}
 """For each function, its last call into a program, and what its body would have read then."""
-
-
-class Snapshot(Guard):
-    """For an engine that compiles: constants are copied once. Only the body can reach the copies."""
-
-    def keep(self, x: NDArray) -> NDArray:
-        kept = x.copy("C")
-        return Guard.watch(self, kept) if kept.nbytes > COPY_LIMIT else kept
-
-    def watch(self, x: NDArray) -> NDArray:
-        kept = x.copy("K")
-        kept.flags.writeable = False
-        return kept
-
-
-def _lend(f: Function, compute: Flat, xs: Arrays) -> list[NDArray]:
-    """`compute` on copies in C order, with NumPy scalars for arrays of no dimension. Its results are copied too.
-
-    So the body may overwrite its arguments, hand their memory to compiled code, and return a buffer that it uses again.
-    """
-    ys = compute([np.array(x, order="C") if x.ndim else x[()] for x in xs])
-    for y in ys:
-        if type(y) is not ndarray and isinstance(y, TracerBase):
-            raise hidden_tracer_error(f)
-    return [np.array(y, order="C") for y in ys]
 
 
 def _never(leaf: Value) -> bool:
@@ -118,7 +94,7 @@ class HostCall(Call):
 
     def fill(self, xs: Arrays) -> tuple[Arguments, Keywords]:
         if self.carried:
-            xs = [_from_bytes(x, spec) if spec else x for x, spec in zip(xs, self.carried)]
+            xs = [from_bytes(x, spec) if spec else x for x, spec in zip(xs, self.carried)]
         return super().fill(xs)
 
     def apply(self, xs: Arrays) -> list[Array]:
@@ -188,7 +164,7 @@ class HostCall(Call):
                 break
         if _not_yet_run:
             _not_yet_run.clear()
-        ys = _lend(self.f, compute, xs)
+        ys = lend(self.f, compute, xs)
         if type(self.guard) is Snapshot:
             self.guard.verify()
         return ys
@@ -197,7 +173,7 @@ class HostCall(Call):
         if registry_in_force() is not self.registry:
             return self.in_scope(self.pull, pullback, given, dys, wanted)
         self.verify()
-        return _lend(self.f, lambda lent: pullback(dict(zip(given, lent)), wanted), dys)
+        return lend(self.f, lambda lent: pullback(dict(zip(given, lent)), wanted), dys)
 
     def verify(self) -> None:
         if self.guard is not None and type(self.guard) is not Snapshot:
@@ -353,10 +329,6 @@ class HostCall(Call):
         vars(self).update(state[0])
         self.result = _WHOLE if self.paths == [()] else self.result
         self.registry = pickling.restore(*state[1])
-
-
-def _from_bytes(x: NDArray, spec: Spec) -> NDArray:
-    return np.ascontiguousarray(x).view(spec.dtype).reshape(spec.shape)
 
 
 def _dense(dx: Array | None, x: Array) -> Array:

@@ -24,7 +24,7 @@ from ...tracing.constants import Guard
 from ...tracing.templates import extract, insert
 from .bridge import Bridge
 from .call import detached, scalar_forms
-from .host import Snapshot
+from .lending import Snapshot
 from .native import NativeCall, nonzero_parts
 from .operations import Arrays, Flat, FlatPullback, Indices, Parts
 
