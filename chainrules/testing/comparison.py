@@ -18,6 +18,7 @@ from .space import Space, largest, weights
 
 FEW_GROUPS = 2
 _SPLIT = 4
+_ROUNDINGS = 6
 _MOST_SPLITS = 80
 _MOST_SPLITS_FOR_PRECISION = 12
 
@@ -128,7 +129,7 @@ class Reference:
         if found.kinked or not np.isfinite(found.got):
             return False
         point = np.nan_to_num(self.inputs.point, posinf=0, neginf=0)
-        for _ in range(2):
+        for _ in range(_ROUNDINGS):
             shift = 4 * claim.eps * weights(self.rng, self.inputs.size) * point
             value, error = self._slope_near(self.inputs.project(shift), found)
             if abs(found.got - found.expected) <= 4 * (abs(value - found.expected) - error - found.tolerance):
