@@ -148,6 +148,7 @@ _HOOKS = {
     "rule set": "rules",
     "engine": "engine.config:ENGINE",
     "foreign code": "foreign.protocol",
+    "unchecked object arrays": "foreign.object_arrays:unchecked_object_arrays",
     "traceable csr_array": "scipy.sparse:csr_array",
     "scopes in JAX": "bridge.scopes:in_jax",
     "scopes in PyTorch": "bridge.scopes:in_torch",
