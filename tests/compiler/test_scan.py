@@ -136,7 +136,7 @@ def test_what_the_step_captures(backend, rolled):
 def test_indices_and_arrays_of_tracers(backend, monkeypatch):
     def f(table):
         def step(c, i):
-            c = np.stack([c[1] * table[i % 2, i % 3], np.sin(c[0] + DATA[i % 30])])
+            c = np.array([c[1] * table[i % 2, i % 3], np.sin(c[0] + DATA[i % 30])])
             return c + table[:, i % 3], None
 
         return np.sum(scan(step, table[:, 0], range(200))[0])
@@ -163,6 +163,17 @@ def test_users_rules_and_primitives(backend, rolled):
     compiled(1.5)
 
     assert_agree(replayed(compiled, 2.5), expected)
+
+
+def test_holding_still_after_convergence(rolled):
+    def root(a):
+        def step(x, _):
+            better = (x + a / x) / 2
+            return np.where(abs(better - x) < 1e-15 * x, x, better), None
+
+        return scan(step, a, length=100)[0]
+
+    check(cr.grad(root), (4.0,), (1e6,))
 
 
 def test_third_derivative(backend):

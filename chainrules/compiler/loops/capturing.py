@@ -15,6 +15,7 @@ import numpy as np
 from ...core.dispatch.interception import pack_object_arrays, traced_in
 from ...core.dispatch.registry import in_force, registry_in_force
 from ...core.errors import user_line
+from ...core.hooks import Hook
 from ...core.values.aliases import Array, Function, Value
 from ...core.values.arrays import dtype_of, example_of, is_array, shape_of
 from ...core.values.structs import Fields, Struct, struct_of
@@ -34,6 +35,7 @@ from ..watching.randomness import Randomness
 from ..watching.watch import Watch
 
 Maker = Callable[[Arrays], Value]
+_unchecked: Hook[Callable[[], contextlib.AbstractContextManager[None]]] = Hook("unchecked object arrays")
 _CHANGES_STATE = "changes state outside itself, or draws random numbers. Keep state in the carry, and pass noise in xs"
 
 
@@ -183,7 +185,8 @@ class Body:
             recorder.abandon("a global or an object that the step of a scan reads is changed before its derivative")
         f, draws, writes = self._with(given[len(x) :]), Randomness(self.watch.generators), _writes(given)
         contents = identities(f, True, recorder.tallies)
-        with _standing_for_all_steps(recorder), in_force(self.rules):
+        # The whole function is checked if it makes arrays of tracers. One step has no plain values to be checked on.
+        with _standing_for_all_steps(recorder), in_force(self.rules), _unchecked.target():
             result = take_step(f, with_arrays(self.carry, carry), with_arrays(self.xs, given[: len(x)]))
         changed = _writes(given) != writes or identities(f, True, recorder.tallies) != contents
         if changed or draws.flaw() or not self.watch.holds():

@@ -20,6 +20,7 @@ from ...engine.singular.masks import anywhere
 from ...engine.singular.probe import probing
 from ...engine.transforms import jvp, vjp
 from ...tracing.boundary import ordinary_leaf
+from ...tracing.running import running
 from ...tracing.traced import Traced
 from ..recording.looping import Arrays, Scan, record_loop
 from ..recording.recorder import the_recorder
@@ -45,6 +46,16 @@ def rolled(scan: Scan, carry: Arrays, xs: Arrays, constants: Arrays) -> Results:
     if isinstance(trace, BatchTrace):
         return _batched(trace, scan, (carry, xs, constants))
     return record_loop(scan, carry, xs, constants)
+
+
+def _rolled_for_rule(scan: Scan, *operands: Arrays) -> Results:
+    """The step's own differentiation stands for the one whose rule this is, and is not nested in it."""
+    level = max((x.owner.level for group in operands for x in group if isinstance(x, Traced)), default=-1)
+    token = running.set(tuple([t for t in running.get() if t.level <= level or not t.differentiates]))
+    try:
+        return rolled(scan, *operands)
+    finally:
+        running.reset(token)
 
 
 @primitive
@@ -167,7 +178,7 @@ def scan_frule(
 
     def attempt() -> Results:
         moved = [list(map(_dense, *pair)) for pair in zip(reach.of(operands), reach.of(given))]
-        return rolled(Scan(step, scan.how), *(group + more for group, more in zip(operands, moved)))
+        return _rolled_for_rule(Scan(step, scan.how), *(group + more for group, more in zip(operands, moved)))
 
     both, ys = reach.settled(attempt)
     carry, ys, dys = both[: counts[0]], ys[:width], ys[width:]
@@ -187,7 +198,7 @@ def scan_rrule(config: HasReverseMode, f: Function, scan: Scan, *operands: Array
         following, y = vjp(reach.step(scan, values), reach.of(values))[0]  # its rules and tracers, as on the way back
         return following, carry + y + following * how.may_vary
 
-    last, kept = reach.settled(lambda: rolled(Scan(keeping_step, how), *operands))
+    last, kept = reach.settled(lambda: _rolled_for_rule(Scan(keeping_step, how), *operands))
     carries, ys = kept[:count], kept[count : len(kept) - count * how.may_vary]
     outcomes = kept[count:] * how.may_vary
     python = {len(xs) + i for i, x in enumerate(first) if type(example_of(x)) in PYTHON_DTYPES}
