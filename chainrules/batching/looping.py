@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..core.dispatch.interception import ATOMS, dispatch, traced_in
-from ..core.dispatch.primitive import hidden_tracer_error
+from ..core.dispatch.primitive import Primitive, hidden_tracer_error
 from ..core.errors import LeftNumPyError, TracerError, name_of, user_line
 from ..core.tangent import zeros_for
 from ..core.thunks import InplaceableThunk, Thunk, unthunk
@@ -151,11 +151,29 @@ def run_rule(trace: BatchTrace, f: Function, /, *args: Value, **kwargs: Value) -
     levels = [getattr(x, "level", -1) for x in traced_in((f, *args, *kwargs.values()))]
     if max(levels, default=-1) != trace.level or not trace.live:
         return _run_outside(trace, f, *args, **kwargs)
+    primitive = _ruled_on_batch(trace, args, kwargs)
+    if primitive is not None:  # its pullback may keep these, and be looped over
+        args, kwargs = map_leaves(_c_ordered, (args, kwargs))
     before, options = trace.opened((f, *args), held=True), trace.opened(kwargs, held=True)
-    y = trace.attempt(lambda: f(*args, **kwargs))
+    # What a looped body saves for its rule belongs to the last example, so the rule is looped with it.
+    y = trace.attempt(lambda: f(*args, **kwargs)) if primitive is None or primitive.batched else NotImplemented
     if y is NotImplemented:
         return loop(trace, f, before, options, functools.partial(_call_first, trace))
     return map_leaves(lambda path, t: _deferred(trace, t) if isinstance(t, Thunk) else t, y)
+
+
+def _ruled_on_batch(trace: BatchTrace, args: Arguments, kwargs: Keywords) -> Primitive[..., Value] | None:
+    """The primitive, if these are the arguments of its rule, `([tangents,] f, *args)`, and the point is a batch."""
+    for k, x in enumerate(args[:2]):
+        primitive = x if isinstance(x, Primitive) or not callable(x) else type(x).__call__
+        if isinstance(primitive, Primitive):
+            point = traced_in((*args[k:], *kwargs.values()))
+            return primitive if any(getattr(x, "level", -1) == trace.level for x in point) else None
+    return None
+
+
+def _c_ordered(path: object, x: Value) -> Value:
+    return np.copy(x, "C") if is_array(x) and traced_in((x,)) and np.ndim(example_of(x)) > 1 else x
 
 
 def _deferred(trace: BatchTrace, t: Thunk) -> Thunk:
