@@ -54,9 +54,10 @@ class Jacobian:
         """The x with `J x = b`, or with `J.T x = b`. GMRES may stop at a relative residual of `rtol`."""
         if self.inverse is None and b.size > DIRECT_LIMIT:
             product = self.pull if transposed else lambda v: push_through(self.residual, self.y, v)
-            x = _gmres(product, b, max(rtol, self.eps**0.75), min(b.size, DENSE_LIMIT))
+            unit = _largest(b) or 1.0  # GMRES squares the entries, which must not underflow
+            x = _gmres(product, b / unit, max(rtol, self.eps**0.75), min(b.size, DENSE_LIMIT))
             if x is not None:
-                return x
+                return x * unit
             if b.size > DENSE_LIMIT:
                 raise self.standard.error(
                     f"GMRES can't solve with its Jacobian, which at {b.size} unknowns is too large to form",

@@ -57,8 +57,10 @@ class Differentiation(Trace):
     """Set once it has met a singular step that may have given a wrong derivative."""
     unused: dict[int, tuple[TracedArray, Function, str]] | None = None
     """The results that stand for a write to an argument, while nothing has used them."""
-    compared: tuple[object, ...] = ()
+    compared: tuple[Value, ...] = ()
     """The last inequality that it was asked."""
+    kinked: Array | None = None
+    """The last operand of `abs`."""
     lengths: dict[int, Length] | None = None
     """Its lengths that are 0 somewhere. None unless it runs inside another differentiation."""
 

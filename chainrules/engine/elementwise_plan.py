@@ -13,6 +13,7 @@ from ..core.dispatch.lookup import find, rule_name
 from ..core.dispatch.registry import registry_in_force
 from ..core.dispatch.rule import REVERSE, Match
 from ..core.values.aliases import Function
+from .singular.ties import TESTS
 
 NUMBERS = frozenset({np.float64, float, int})
 _SAMPLES = (np.zeros(1), np.float64(0), np.float32(0), np.int64(0), 0.0, 0)
@@ -51,7 +52,7 @@ def elementwise_plan(f: Function, count: int) -> Any:
     rule: Any = first and first.rule
     if not first or type(rule) is not ScalarRule or not rule.pure or None in rule.partials:
         return registry.remember(f, False)
-    usable = first.layout.unchanged and all(match and match.rule is rule for match in others)
+    usable = first.layout.unchanged and rule.function not in TESTS and all(m and m.rule is rule for m in others)
     return registry.remember(f, usable and Elementwise(first, rule))
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import DifferentiationError, user_line
+from ..core.errors import DifferentiationError, SingularPointError, user_line
 from ..core.values.aliases import Array, Function, NDArray, Value
 from ..core.values.arrays import deferred_kind, dtype_of, has_unknown_size, numbers_of, shape_of
 from ..core.values.trees import Path
@@ -143,6 +143,8 @@ class _Problem:
                     return self._by_rows(*taped)
             other = lambda: self._by_rows(*taped or self._tape())  # noqa: E731
             return self._by_columns()
+        except SingularPointError:
+            raise
         except DifferentiationError as error:
             refusal = error
         try:

@@ -124,7 +124,7 @@ def _mind_singular_points(
 ) -> Value:
     if match.rule.function in TESTS:
         look_for_tie(trace, match.rule.function, by_position(f, args, rest[1])[0] if rest[1] else args)
-    elif trace.lengths is not None and is_root(match.rule.function, args):
+    if trace.lengths is not None and is_root(match.rule.function, args):
         return NotImplemented
     return record(trace, match, f, args, *rest)
 

@@ -92,7 +92,7 @@ def follow_lengths(known: dict[int, Length], rule: Rule, args: Arguments, kwargs
         found = Length(y.value, square, factor)
     elif kwargs:
         pass
-    elif a and (function is np.square or (function is np.power and _is_even(args[1]))):
+    elif a and (function is np.square or (function in (np.power, np.float_power) and _is_even(args[1]))):
         return _where_zero(y, (a.square * a.factor * a.factor) ** (args[1] // 2 if args[1:] else 1))
     elif a and b and a.square is b.square and function is np.multiply:
         return _where_zero(y, a.square * a.factor * b.factor)
@@ -106,7 +106,7 @@ def follow_lengths(known: dict[int, Length], rule: Rule, args: Arguments, kwargs
 
 
 def _is_even(exponent: Value) -> bool:
-    return isinstance(exponent, (int, float)) and exponent > 0 and exponent % 2 == 0
+    return isinstance(exponent, (int, float, np.integer, np.floating)) and bool(exponent > 0 and exponent % 2 == 0)
 
 
 def _where_zero(y: Array, smooth: Array) -> Array:

@@ -15,7 +15,7 @@ from contextvars import ContextVar
 import numpy as np
 
 from ...core.authoring.overrides import ignore_derivatives
-from ...core.errors import DifferentiationError
+from ...core.errors import DifferentiationError, SingularPointError
 from ...core.values.aliases import Array, Function, Value
 from ...core.values.arrays import dtype_of, generic_vector, is_inexact, shape_of
 from ...core.values.trees import Path, leaves, map_leaves
@@ -27,7 +27,6 @@ Again = Callable[[list[Value]], tuple[Value, Value]]
 probing: ContextVar[bool] = ContextVar("chainrules.probing", default=False)
 
 _SHRINK = 8
-_RUNGS = 4
 _TOLERANCE = 1e-3
 """A solver's derivative is good only to its tolerance, so a steady gap below this share of an entry is let pass."""
 
@@ -89,7 +88,9 @@ class _Probe:
         except Exception:
             return None
         return (
-            None if anywhere(np.all(np.isnan(y) | ~np.isfinite(self.y)) & np.any(np.isfinite(self.y))) else (y, found)
+            None
+            if anywhere(np.all(~np.isfinite(y) | ~np.isfinite(self.y)) & np.any(np.isfinite(self.y)))
+            else (y, found)
         )
 
     def is_smooth(self, step: float) -> Array:
@@ -104,8 +105,8 @@ class _Probe:
         """For each entry, the error that stays as this side comes near. It is 0 if none does, and NaN if unknown."""
         if (before := self.errors(side, first)) is None:
             return None
-        limit, jumps = np.full(self.found.shape, np.nan), False
-        for rung in range(1, _RUNGS):
+        limit, jumps, shrank = np.full(self.found.shape, np.nan), False, False
+        for rung in range(1, 10 if self.eps < 1e-10 else 6):  # the later ones only while an entry is unsettled
             open_ = np.isnan(limit) & np.isfinite(before[1])
             limit = np.where(open_ & (abs(before[1]) <= self.noise), 0, limit)
             if not anywhere(np.isnan(limit) & open_) or (now := self.errors(side, first / _SHRINK**rung)) is None:
@@ -113,14 +114,14 @@ class _Probe:
             size, open_ = abs(now[1]), np.isnan(limit)
             limit = np.where(open_ & (abs(now[1] - before[1]) < size / 10), now[1], limit)
             shrinks = ((_SHRINK - 1) * size <= abs(before[1])) & (np.real(now[1] * np.conj(before[1])) >= 0)
-            limit = np.where(open_ & ((size <= self.noise) | shrinks), 0, limit)
+            limit = np.where(open_ & ((size <= self.noise) | (shrinks & shrank)), 0, limit)  # once may be chance
             change = _largest(now[0])
             jumps = (
                 (change > self.eps**0.5 * _largest(self.y))
                 & (change > 0.9 * _largest(before[0]))
                 & (change > self.noise)
             )
-            before = now
+            before, shrank = now, shrinks
         limit = np.where(jumps | (abs(limit) < _TOLERANCE * abs(self.found)), 0, limit)
         if last and anywhere(abs(limit) > 0) and (nearest := self.errors(side, last)) is not None:
             limit = np.where(abs(nearest[1]) < abs(limit) / 10, 0, limit)  # the function varies on a finer scale
@@ -150,10 +151,11 @@ def settle(doubt: Doubt, xs: Sequence[Value], moved: Collection[Path], again: Ag
     finally:
         probing.reset(token)
     if wrong:
-        raise DifferentiationError(
+        raise SingularPointError(
             f"{doubt.step()}: that step is singular here, and the derivative differs from its limit nearby. "
             "A zero met an infinite slope, a kink or tie was differentiated twice, or a special case was taken.\n"
-            "Write a formula that is smooth here (sum(x * x), logaddexp, sinc, a series), or start from another point."
+            "Write a formula that is smooth here (sum(x * x), logaddexp, sinc, a series), or start from another point. "
+            "A mask that is meant to stay fixed is written ignore_derivatives(w) != 0."
         ) from probe.failure
 
 

@@ -24,7 +24,7 @@ from ...tracing.traced import Traced
 from ..backward import BackwardPass, backward
 from ..reverse import ReverseTrace
 from .masks import anywhere, is_dense
-from .probe import Again, Doubt, settle
+from .probe import Again, Doubt, probing, settle
 from .products import doubted
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def backward_checked_later(trace: ReverseTrace, seeds: Seeds, consume: bool) -> 
 
 def guard_against_nan(derivatives: Value) -> None:
     """`compile` recorded plain products. A replay in which one of them needs a strong zero must not go on."""
-    if not any(trace.records for trace in running_traces()):  # a batch runs users' rules too
+    if probing.get() or not any(trace.records for trace in running_traces()):  # a batch runs users' rules too
         return
     nans = [np.isnan(np.sum(ignore_derivatives(x))) for _, x in leaves(derivatives) if isinstance(x, Traced)]
     if nans and anywhere(functools.reduce(operator.or_, nans)):

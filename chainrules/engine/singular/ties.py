@@ -1,7 +1,7 @@
 """Tests on traced values that hold at this point only, as `x == 0` does. The branch taken may not be the function's.
 
 A tie in `x > 0` is no such test: each branch holds on one side, so its derivative is right or one-sided. That fails if
-the tied value is a length or can't move for another reason, or if `x < 0` is asked too.
+the tied value is a length or can't move for another reason, if `x < 0` is asked too, or if a branch uses `abs(x)`.
 """
 
 from __future__ import annotations
@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...core.authoring.overrides import ignore_derivatives
-from ...core.dispatch.interception import ATOMS
 from ...core.values.aliases import Arguments, Array, Function, Value
 from ...core.values.arrays import shape_of
 from ...tracing.traced import Traced
@@ -23,7 +22,7 @@ from .masks import anywhere, is_dense
 if TYPE_CHECKING:
     from ..differentiation import Differentiation
 
-_TINY = 1e-6
+_TINY = 1e-4
 """A comparison of 0 with a constant below this is meant as a test for 0."""
 
 
@@ -55,11 +54,25 @@ def _order(tie_goes_up: bool, trace: Differentiation, a: Array, b: Array) -> boo
         a, b, tie_goes_up = b, a, not tie_goes_up
     if not (_moves(trace, a) and is_dense(b)):
         return False
-    if isinstance(b, float) and 0 < abs(b) <= _TINY:
-        return _equality(trace, a, 0.0) and trace.note_threshold(abs(b))
-    before, trace.compared = trace.compared, (id(a.value), b if type(b) in ATOMS else id(b), tie_goes_up)
-    moving = False if before == (*trace.compared[:2], not tie_goes_up) else trace.moving(a)
+    if isinstance(b, (float, np.floating)) and 0 < abs(b) <= _TINY:
+        return _equality(trace, a, 0.0) and trace.note_threshold(float(abs(b)))
+    before, trace.compared = trace.compared, (a.value, b.value if _moves(trace, b) else b, tie_goes_up)
+    if before and before[2] is not tie_goes_up and _equality(trace, a, b) and _equality(trace, *before[:2]):
+        return True
+    if (kinked := trace.kinked) is not None and _equality(trace, a, b) and _has_zero(trace, kinked):
+        return True
+    moving = trace.moving(a)
     return moving is not True and _is_tie(trace, a, b, (_constant(a) == _constant(b)) & np.logical_not(moving))
+
+
+def _kink_beside_order(trace: Differentiation, x: Array) -> bool:
+    """`abs` takes the mean of its two slopes, which is right only while every other step does so too."""
+    trace.kinked = x.value
+    return bool(trace.compared) and _has_zero(trace, x)
+
+
+def _closeness(test: Function, trace: Differentiation, a: Array, b: Array, rtol: Value = 1e-5, *rest: Value) -> bool:
+    return test(trace, a, b) and trace.note_threshold(float(np.max(rtol)))
 
 
 def _has_zero(trace: Differentiation, x: Array, *options: Value) -> bool:
@@ -88,12 +101,15 @@ def _whole_equality(trace: Differentiation, a: Array, b: Array, *options: Value)
 
 
 TESTS: dict[Function, Callable[..., bool]] = {
-    **dict.fromkeys((np.equal, np.not_equal, np.isclose), _equality),
-    **dict.fromkeys((np.allclose, np.array_equal), _whole_equality),
+    **dict.fromkeys((np.equal, np.not_equal), _equality),
+    np.array_equal: _whole_equality,
+    np.isclose: functools.partial(_closeness, _equality),
+    np.allclose: functools.partial(_closeness, _whole_equality),
+    **dict.fromkeys((np.absolute, np.fabs), _kink_beside_order),
     **dict.fromkeys((np.less, np.greater_equal), functools.partial(_order, True)),
     **dict.fromkeys((np.greater, np.less_equal), functools.partial(_order, False)),
-    **dict.fromkeys((np.sign, np.logical_not, np.all, np.nonzero, np.flatnonzero, np.count_nonzero), _has_zero),
-    np.any: _is_all_zero,
+    **dict.fromkeys((np.sign, np.logical_not, np.all, np.nonzero, np.flatnonzero), _has_zero),
+    **dict.fromkeys((np.any, np.count_nonzero), _is_all_zero),
     np.copysign: _sign_of_second,
     np.sort: _sorts_ties,
 }
