@@ -69,6 +69,7 @@ def call_once(trace: BatchTrace, f: Function, rule: Rule, args: Arguments, kwarg
         args = tuple(as_array(x) if rule.takes_array(i) and type(x) in (list, tuple) else x for i, x in enumerate(args))
         shape = np.broadcast_shapes(*map(shape_of, args), *map(shape_of, arrays))
         doubtful = any(_has_axes(x) and not rule.takes_array(i) for i, x in enumerate((*args, *kwargs.values())))
+        doubtful = doubtful or bool(shape and not rule.shipped)  # a quantiser may scale by its array's maximum
         expand = functools.partial(aligned, rank=len(shape))
     else:  # every array gets the axis, so that those of nested maps can't be mistaken for each other
         shape, doubtful, expand = None, len(arrays) > 1, functools.partial(spread, size=trace.size)
@@ -93,8 +94,8 @@ def call_once(trace: BatchTrace, f: Function, rule: Rule, args: Arguments, kwarg
         return trace.batched(private_copy(leaf))
 
     result = map_leaves(unstacked, y)
-    if doubtful and trace.size:
-        _require_same_for_last(f, trace.size - 1, args, kwargs, y)
+    for i in sorted({0 if shape else trace.size - 1, trace.size - 1}) if doubtful and trace.size else ():
+        _require_same_for(f, i, args, kwargs, y)
     return result
 
 
@@ -102,8 +103,8 @@ def _has_axes(x: Value) -> bool:
     return type(x) is Batch or isinstance(x, (np.ndarray, TracerBase))
 
 
-def _require_same_for_last(f: Function, i: int, args: Arguments, kwargs: Keywords, y: Value) -> None:
-    """An argument such as a matrix of weights may be meant whole. One example tells whether it was taken so."""
+def _require_same_for(f: Function, i: int, args: Arguments, kwargs: Keywords, y: Value) -> None:
+    """An argument such as a matrix of weights may be meant whole. An example tells whether it was taken so."""
 
     def plain(x: Value) -> Value:
         return Batch(example_of(x.array), x.example) if type(x) is Batch else example_of(x)

@@ -56,7 +56,9 @@ def contract_strongly(contract: Function, operands: Sequence[Array]) -> Array:
     terms = contract(*((x != 0) * 1.0 for x in operands))
     finite_terms = contract(*(((x != 0) & ok) * 1.0 for x, ok in zip(operands, finite)))
     finite_sum = contract(*(np.where(ok, x, False) for x, ok in zip(operands, finite)))
-    mended = np.where(terms == finite_terms, finite_sum, result)
+    mendable = terms == finite_terms
+    dropped = strong_multiply(np.where(mendable, result, False), False)  # zeros, by which an engine learns of the mend
+    mended = np.where(mendable, finite_sum + dropped, result)
     return mended[()] if isinstance(mended, np.ndarray) else mended
 
 

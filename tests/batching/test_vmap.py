@@ -458,3 +458,10 @@ def test_code_that_could_tell_a_tracer_gets_plain_examples():
     rows = np.ones((2, 3))
     assert cr.vmap(catches)(rows).tolist() == [3, 3]
     assert cr.vmap(lambda row: row[0] * (2 if type(row) is np.ndarray else 5))(rows).tolist() == [2, 2]
+
+
+def test_a_scalar_rule_whose_body_reads_its_whole_array_sees_one_example():
+    quantise = cr.primitive(lambda x: np.round(x / (step := abs(x).max() / 7)) * step)
+    cr.scalar_rule(quantise, lambda y, x: 1.0)
+    rows = np.array([[3.0, 7.0], [30.0, 70.0]])
+    assert np.allclose(cr.vmap(quantise)(rows), rows) and np.allclose(cr.vmap(quantise)(rows[::-1]), rows[::-1])

@@ -90,6 +90,17 @@ SMOOTH = {
     "three ways": (lambda x: np.sum(np.where(x > 0, x, np.where(x < 0, np.sin(x), 0))), O2, [1, 1]),
     "truth": (lambda x: x[0] * x[1] if x[0] else 0, np.array([0.0, 3.0]), [3, 0]),
     "no entry": (lambda x: np.sum(x) if x.any() else 0.0, O2, [1, 1]),
+    "stable sigmoid": (lambda x: np.sum(np.where(x >= 0, 1, np.exp(-abs(x))) / (1 + np.exp(-abs(x)))), O2, [0.25] * 2),
+    "kink first": (lambda x: np.sum(np.log1p(np.exp(-abs(x))) + np.where(x > 0, x, 0)), O2, [0.5, 0.5]),
+    "Python's extremes": (lambda x: max(x) + np.log1p(np.exp(min(x) - max(x))), np.ones(2), [0.5, 0.5]),
+    "saturation on a fine scale": (lambda x: 1 / (1 + 2e-6 / x[0]), O1, [5e5]),
+    "annuity": (lambda x: 360.0 if x[0] == 0 else (1 - (1 + x[0]) ** -360) / x[0], O1, [-64980]),
+    "closeness": (lambda x: 1.0 if np.isclose(x[0], 1) else np.log(x[0]) / (x[0] - 1), np.ones(1), [-0.5]),
+    "its own condition": (lambda x: np.sum(np.where(x, np.expm1(x) / x, 1)), O2, [0.5, 0.5]),
+    "as booleans": (lambda x: np.sum(np.where(x.astype(bool), np.expm1(x) / x, 1)), O2, [0.5, 0.5]),
+    "product of roots": (lambda x: np.sqrt(x) @ np.sqrt(x), np.array([0.0, 4.0]), [1, 1]),
+    "contraction of roots": (lambda x: np.einsum("i,i", np.sqrt(x), np.sqrt(x)), np.array([0.0, 4.0]), [1, 1]),
+    "polar form": (lambda x: np.hypot(*x) * np.cos(np.arctan2(x[1], x[0])), O2, [1, 0]),
     "zero angle": (rotated, O2, [1, 1]),
     "repeated eigenvalue": (matrix_log, O1, [1]),
 }
@@ -101,7 +112,7 @@ def test_a_smooth_gradient_is_right_or_loud(way, f, x, want):
     assert_right_or_loud(lambda: way(f)(x), want)
 
 
-@pytest.mark.parametrize("name", ["square of a root", "saturation", "signed log", "patched"])
+@pytest.mark.parametrize("name", ["square of a root", "saturation", "signed log", "patched", "contraction of roots"])
 def test_the_same_in_a_batch_in_float32_and_on_large_arrays(name):
     f, x, want = SMOOTH[name]
     assert_right_or_loud(lambda: mapped(cr.grad(f))(x), want)

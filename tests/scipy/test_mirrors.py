@@ -124,3 +124,14 @@ def test_without_scipy_the_import_names_the_extra():
     program = "import sys; sys.modules['scipy'] = None; import chainrules.scipy"
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
     assert 'ImportError: chainrules.scipy needs SciPy. Install it with: pip install "chainrules[scipy]"' in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [("expm", 1), ("sqrtm", 1), ("cosm", 1), ("polar", 1), ("solve_sylvester", 3), ("solveh_banded", 2)],
+)
+def test_an_empty_matrix_has_an_empty_derivative(name, count):
+    empty, f = np.zeros((0, 0)), getattr(linalg, name)
+    y, pullback = cr.vjp(lambda x: f(*[x] * count), empty)
+    assert pullback(y)[0].shape == (0, 0)
+    assert np.shape(cr.jvp(lambda x: f(*[x] * count), (empty,), (empty,))[1]) == np.shape(y)

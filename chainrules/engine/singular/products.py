@@ -49,10 +49,15 @@ class _Marks(BackwardPass):
                 self.at[step[1]] = private_copy(marks)
             if parts := elementwise_parts(step):
                 self._elementwise(*parts, marks)
-            elif step[0] is freed_step or (step[0] in (call, written) and step[2].rule.function not in FOLLOWED):
+            elif step[0] is freed_step or (step[0] in (call, written) and not self._follows(step)):
                 self.everywhere(step[4], _any_marked(marks))
             else:
                 step[0](self, step, marks)
+
+    def _follows(self, step: Step) -> bool:
+        """A 0 in a constant matrix selects. One in a product of two traced operands was computed."""
+        function = step[2].rule.function
+        return function in FOLLOWED and not (self.through_zeros and function is np.matmul and len(step[4]) > 1)
 
     def _elementwise(self, rule: ScalarRule, values: Arguments, wanted: list[Operand], marks: Array) -> None:
         for k, _, node, like in wanted:

@@ -87,6 +87,18 @@ def _sign_of_second(trace: Differentiation, a: Array, b: Array) -> bool:
     return _moves(trace, b) and _has_zero(trace, b)
 
 
+def _condition(trace: Differentiation, condition: Array, *branches: Value) -> bool:
+    return _moves(trace, condition) and _has_zero(trace, condition)
+
+
+def _as_truth(trace: Differentiation, x: Array, dtype: Value, *options: Value) -> bool:
+    return np.dtype(dtype).kind == "b" and _has_zero(trace, x)
+
+
+def _angle_at_origin(trace: Differentiation, y: Array, x: Array) -> bool:
+    return is_dense(x) and anywhere((_constant(y) == 0) & (_constant(x) == 0))
+
+
 def _sorts_ties(trace: Differentiation, x: Array, axis: int | None = -1, *options: Value) -> bool:
     """Shared ties are right at first order. Their shares are not constant, which a higher order must know."""
     if not (shape_of(x) and trace.is_outer):
@@ -108,9 +120,12 @@ TESTS: dict[Function, Callable[..., bool]] = {
     **dict.fromkeys((np.absolute, np.fabs), _kink_beside_order),
     **dict.fromkeys((np.less, np.greater_equal), functools.partial(_order, True)),
     **dict.fromkeys((np.greater, np.less_equal), functools.partial(_order, False)),
-    **dict.fromkeys((np.sign, np.logical_not, np.all, np.nonzero, np.flatnonzero), _has_zero),
+    **dict.fromkeys((np.sign, np.logical_not, np.all, np.nonzero, np.flatnonzero, np.angle), _has_zero),
     **dict.fromkeys((np.any, np.count_nonzero), _is_all_zero),
     np.copysign: _sign_of_second,
+    np.where: _condition,
+    np.astype: _as_truth,
+    np.arctan2: _angle_at_origin,
     np.sort: _sorts_ties,
 }
 """For each function: whether a call of it on these arguments meets such a test."""

@@ -148,6 +148,8 @@ def solveh_banded(
     check_finite: bool = True,
 ) -> Array:
     ab, b = operands(ab, b, check_finite=check_finite)
+    if not b.size:
+        return b.copy()
     # As in SciPy, a matrix that is not positive definite is an error.
     each_matrix(lambda ab: scipy.linalg.cholesky_banded(ab, lower=lower, check_finite=False), ignore_derivatives(ab))
     width = ab.shape[-2] - 1
