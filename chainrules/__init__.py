@@ -54,7 +54,7 @@ from .core import hooks as _hooks
 from .core.dispatch import registry as _registry
 from .core.dispatch import terms as _terms
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AbstractZero",
