@@ -17,7 +17,7 @@ import numpy as np
 from ..core.accumulation import copy_tangent
 from ..core.authoring.scalar import ScalarRule
 from ..core.authoring.strong_zero import checked_later
-from ..core.authoring.transposition import UntraceableRuleError, untraceable
+from ..core.authoring.untraceable import UntraceableRuleError, untraceable
 from ..core.authoring.written import WrittenRule
 from ..core.dispatch.config import default_config
 from ..core.dispatch.interception import ATOMS, traced_in

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..core.authoring.overrides import as_constant
-from ..core.authoring.transposition import UntraceableRuleError, untraceable
+from ..core.authoring.untraceable import UntraceableRuleError, untraceable
 from ..core.dispatch.config import RuleConfig
 from ..core.dispatch.interception import traced_in
 from ..core.dispatch.rule import LeftOut, Match

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import ParamSpec, TypeVar
 
-from ..core.authoring.transposition import untraceable
+from ..core.authoring.untraceable import untraceable
 from ..core.dispatch.rule import Match
 from ..core.errors import (
     DifferentiationError,

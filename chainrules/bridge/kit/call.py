@@ -12,7 +12,7 @@ from numpy import asarray, ndarray
 
 from ...core.authoring.linear import LinearRule
 from ...core.authoring.scalar import ScalarRule
-from ...core.authoring.transposition import UntraceableRuleError
+from ...core.authoring.untraceable import UntraceableRuleError
 from ...core.dispatch.interception import ATOMS
 from ...core.dispatch.primitive import Primitive
 from ...core.dispatch.registry import Registry, in_force, registry_in_force
