@@ -13,13 +13,14 @@ from ..core.dispatch.interception import ATOMS, dispatch, traced_in
 from ..core.dispatch.primitive import Primitive, hidden_tracer_error
 from ..core.errors import LeftNumPyError, TracerError, name_of, user_line
 from ..core.tangent import zeros_for
-from ..core.thunks import InplaceableThunk, Thunk, unthunk
+from ..core.thunks import Thunk, unthunk
 from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
 from ..core.values.arrays import PYTHON_DTYPES, TracerBase, acts_differently, dtype_of, example_of, is_array, shape_of
 from ..core.values.structs import struct_of
 from ..core.values.trees import map_leaves
 from ..core.zeros import AbstractZero, Symbolic
 from ..tracing.constants import COPY_LIMIT
+from ..tracing.deferring import with_thunks_through
 from ..tracing.inputs import private_copy
 from .table import Batch, first_of
 
@@ -159,7 +160,7 @@ def run_rule(trace: BatchTrace, f: Function, /, *args: Value, **kwargs: Value) -
     y = trace.attempt(lambda: f(*args, **kwargs)) if primitive is None or primitive.batched else NotImplemented
     if y is NotImplemented:
         return loop(trace, f, before, options, functools.partial(_call_first, trace))
-    return map_leaves(lambda path, t: _deferred(trace, t) if isinstance(t, Thunk) else t, y)
+    return with_thunks_through(functools.partial(run_rule, trace), y)
 
 
 def _ruled_on_batch(trace: BatchTrace, args: Arguments, kwargs: Keywords) -> Primitive[..., Value] | None:
@@ -174,10 +175,3 @@ def _ruled_on_batch(trace: BatchTrace, args: Arguments, kwargs: Keywords) -> Pri
 
 def _c_ordered(path: object, x: Value) -> Value:
     return np.copy(x, "C") if is_array(x) and traced_in((x,)) and np.ndim(example_of(x)) > 1 else x
-
-
-def _deferred(trace: BatchTrace, t: Thunk) -> Thunk:
-    """A thunk whose work goes through `run_rule` when it is forced."""
-    while isinstance(t, InplaceableThunk) and isinstance(t.thunk, Thunk):
-        t = t.thunk
-    return t if t._fn is None else Thunk(functools.partial(run_rule, trace, t._fn))

@@ -16,6 +16,7 @@ from ...core.values.parameters import parameters_of
 from ...core.values.trees import Path, leaves, map_leaves
 from ...tracing.constants import COPY_LIMIT
 from ...tracing.inputs import private_copy
+from ...tracing.naming import NEW_ARRAYS, SHAPE_QUERIES, shipped_name
 from ...tracing.running import running_traces
 from ...tracing.traced_array import TracedArray, View
 from ..graph import CALL, PART, Node, same_bits
@@ -23,17 +24,11 @@ from ..signature import identities
 from ..watching.libraries import is_immutable
 from .definitions import expanded
 from .opaque import Call, Passing, Template, is_numeric, take_apart
-from .operations import recognise, shipped_name
+from .operations import recognise
 from .values import Recorded, node_of
 
 if TYPE_CHECKING:
     from .recorder import Recorder
-
-# The results of these follow from the shapes, dtypes and layouts of the arguments.
-_SHAPE_QUERIES: set[object] = {np.shape, np.ndim, np.size, np.result_type, np.common_type, np.can_cast, np.einsum_path}
-_SHAPE_QUERIES |= {np.iscomplexobj, np.isrealobj, np.diag_indices_from, np.tril_indices_from, np.triu_indices_from}
-_SHAPE_QUERIES |= {"reading_order"}
-_NEW_ARRAYS = {np.zeros_like, np.ones_like, np.empty_like}
 
 
 def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywords, rule: bool = False) -> Value:
@@ -47,9 +42,9 @@ def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywor
     recorder.require_ours([*template.others, *operands])
     values = [x.value if isinstance(x, Recorded) else x for x in operands]
     body = f.body if isinstance(f, Primitive) else f
-    if (shipped_name(f) or f) in _SHAPE_QUERIES:
+    if (shipped_name(f) or f) in SHAPE_QUERIES:
         return template.call(body, values)
-    if f in _NEW_ARRAYS and len(ours) == 1 and ours[0] is args[0]:
+    if f in NEW_ARRAYS and len(ours) == 1 and ours[0] is args[0]:
         return _as_constant(recorder, template.call(f, values))
 
     users_code = rule or (isinstance(f, Primitive) and not shipped_name(f))

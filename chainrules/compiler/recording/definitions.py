@@ -23,15 +23,14 @@ from ...core.dispatch.primitive import Primitive
 from ...core.dispatch.rule import REVERSE
 from ...core.values.aliases import Arguments, Array, Function, Keywords, Value
 from ...core.values.arrays import dtype_of, example_of, shape_of
-from ...core.values.spelling import numpy_name
 from ...core.values.trees import leaves, map_leaves
 from ...tracing.inputs import private_copy
+from ...tracing.naming import table_name
 from .. import backends
 from ..errors import FAILED
 from ..graph import CALL, Node, same_bits
 from .algebra import slogdet
 from .opaque import is_numeric
-from .operations import shipped_name
 from .values import Recorded
 
 if TYPE_CHECKING:
@@ -180,7 +179,7 @@ _ANY_SIZE += ("safe_softmax", "softmax", "log_softmax", "logsumexp_keepdims", "l
 
 
 def _definitions(f: Function, args: Arguments, kwargs: Keywords, small: bool) -> list[Function]:
-    name = shipped_name(f) or numpy_name(f)
+    name = table_name(f)
     own = _DEFINITIONS.get(name) or _method(f)
     found = [own] if own and (small or name in _ANY_SIZE) else []
     match = find(REVERSE, f, args, kwargs)

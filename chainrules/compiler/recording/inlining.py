@@ -14,9 +14,9 @@ from ...core.dispatch.lookup import find
 from ...core.dispatch.primitive import Primitive
 from ...core.dispatch.rule import REVERSE
 from ...core.projection import force
-from ...core.thunks import InplaceableThunk, Thunk
 from ...core.values.aliases import Arguments, Function, Value
 from ...core.values.trees import map_leaves
+from ...tracing.deferring import with_thunks_through
 from ...tracing.inputs import private_copy
 from ..errors import FAILED
 from .calls import record_call
@@ -44,17 +44,10 @@ def run_rule(recorder: Recorder, f: Function, /, *args: Value, **kwargs: Value) 
     nodes = [x.held()[1] for x in traced]
     y = recorder.attempt(f, *args, **kwargs)
     if y is not FAILED:
-        return map_leaves(lambda path, t: _deferred(recorder, t) if isinstance(t, Thunk) else t, y)
+        return with_thunks_through(functools.partial(run_rule, recorder), y)
     if any(x.held()[1] is not node for x, node in zip(traced, nodes)):
         recorder.abandon("a rule that can't be recorded overwrites its argument")
     return record_call(recorder, _forced, (f, *args), kwargs, rule=True)
-
-
-def _deferred(recorder: Recorder, t: Thunk) -> Thunk:
-    """A thunk whose work goes through `run_rule` when it is forced."""
-    while isinstance(t, InplaceableThunk) and isinstance(t.thunk, Thunk):
-        t = t.thunk
-    return t if t._fn is None else Thunk(functools.partial(run_rule, recorder, t._fn))
 
 
 def _forced(f: Function, /, *args: Value, **kwargs: Value) -> Value:

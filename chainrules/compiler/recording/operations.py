@@ -21,6 +21,7 @@ from ...core.values.arrays import PYTHON_DTYPES, cast, example_of
 from ...core.values.parameters import parameters_of
 from ...core.values.spelling import OPERATORS, numpy_name
 from ...core.values.trees import map_leaves
+from ...tracing.naming import shipped_name
 from ..graph import CONSTANT, JOIN, MAP, PRODUCT, REDUCE, RUNNING, VIEW, Graph, Node, compact
 from .algebra import OPERAND_COUNTS, algebra, triangular
 from .indexing import basic_index, gathered, indexed, picked, scattered, updated, with_slices
@@ -50,11 +51,6 @@ _REDUCTIONS = {
 
 class _Unsupported(Exception):
     pass
-
-
-def shipped_name(f: Function) -> str | None:
-    """The name of one of chainrules' own primitives. They lie in packages that the compiler may not import."""
-    return f.__name__ if isinstance(f, Primitive) and str(f.__module__).startswith("chainrules.") else None
 
 
 @functools.lru_cache(maxsize=1024)

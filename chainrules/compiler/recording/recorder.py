@@ -22,6 +22,7 @@ from ...core.values.aliases import Arguments, Array, Function, Keywords, NDArray
 from ...core.values.arrays import PYTHON_DTYPES, dtype_of, is_array
 from ...core.values.parameters import by_position
 from ...tracing.inputs import private_copy
+from ...tracing.naming import shipped_name
 from ...tracing.running import running_traces
 from ...tracing.trace import Trace
 from ...tracing.traced_array import TracedArray
@@ -35,7 +36,7 @@ from .indexing import basic_index, indexed, updated
 from .inlining import inline
 from .mending import Mended, was_mended
 from .opaque import Template, after_write, is_numeric
-from .operations import elementwise_name, folded, mapped, shipped_name
+from .operations import elementwise_name, folded, mapped
 from .values import CLASSES, DISGUISED_CLASSES, Recorded, node_of
 
 ndarray, float64 = np.ndarray, np.float64
