@@ -17,7 +17,6 @@ import weakref
 from collections.abc import Iterable
 from types import (
     BuiltinFunctionType,
-    CodeType,
     FunctionType,
     MappingProxyType,
     MethodType,
@@ -27,7 +26,7 @@ from types import (
 import numpy as np
 
 from ...core.authoring.array_struct import ArrayStruct, implementations
-from ...core.dispatch.interception import ATOMS, traced_in
+from ...core.dispatch.interception import ATOMS
 from ...core.dispatch.primitive import Primitive
 from ...core.dispatch.registry import current_registry
 from ...core.dispatch.rule import Rule
@@ -35,21 +34,18 @@ from ...core.projection import custom_projections
 from ...core.values.aliases import Function, Value
 from ...core.values.arrays import TracerBase
 from ...core.values.structs import struct_of
-from ...core.values.trees import map_leaves
 from ...tracing.debugging import debug
 from ..errors import Unrecordable
 from ..recording.values import Recorded
 from .bytecode import formatted_attributes, reads_of
 from .classes import extends_library, inherits, is_made_dataclass, slots_of
 from .extensions import may_hide_state
+from .findings import REFLECTION, Findings
 from .libraries import hides_state, is_immutable, is_inert, is_library, is_pure
 from .randomness import GENERATORS
-from .snapshot import ABSENT, Snapshot
+from .snapshot import ABSENT
 
 MAX_OBJECTS = 50_000
-# Code that uses one of these may read attributes that it doesn't name, so all attributes are watched.
-_REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "__getattribute__", "AttributeError"}
-_REFLECTION |= {"attrgetter", "methodcaller", "getmembers"}
 _DYNAMIC_CODE = (globals, eval, exec, __import__, importlib.import_module)
 _FLOATING_POINT_CHECKS = (debug, FloatingPointError, RuntimeWarning)
 _CACHE = type(functools.cache(len))
@@ -58,7 +54,7 @@ _CONSTRUCTION = {"type", "__class__", "replace", "evolve"}  # these make an inst
 _CONSTRUCTORS = {"__init__", "__new__", "__post_init__", "__init_subclass__", "__set_name__"}
 
 
-class Watch:
+class Watch(Findings):
     """The state that can be reached from `roots`. `holds()` tells whether it is still as it was.
 
     The compiled function has one. So has each thing that an opaque call is given, with the former as its `outer`. With
@@ -73,29 +69,14 @@ class Watch:
         everything: bool = False,
         tracers: list[Value] | None = None,
     ) -> None:
-        self.snapshot = Snapshot()
-        self.holds = self.snapshot.holds
-        self.generators: list[Value] = []
-        self.impure = False
-        """Whether it can reach a library function that may read a clock, a file or a source of entropy."""
-        self.names: dict[str, bool] = {"getattr": True} if everything else {}
-        """The attributes and library functions that the code uses. A name maps to False if it is only a tally."""
-        self.tallies: set[int] = set()
-        """The ids of the containers that are tallies, and of the cells and namespaces of the numbers that are."""
-        self.compares_identity = False
-        self.type_tests: set[CodeType] = set()
-        """The code that may tell a tracer from a plain value by its `type`."""
-        self.reached: dict[int, object] = {}
-        """All the objects that it has met, by id."""
+        super().__init__(outer, everything)
         self._named: list[tuple[str | None, object]] = []
         """The variables and attributes that the code reads, with their values. A primitive's body has no name."""
         self._hidden: set[int] = set()
-        self._outer, self._tracers = outer, tracers
+        self._tracers = tracers
         self._constructors: list[Value] = []
         """Those of classes that the code doesn't name. They are visited only if it uses one of `_CONSTRUCTION`."""
         self._assigned: set[str] = set()
-        self._logs: list[tuple[list[Value], int]] = []
-        """Each list that is only appended to, and its length."""
         self._seen: dict[object, object] = {}
         self._namespaces: list[tuple[Value, dict[str, bool]]] = []
         """Each object that has attributes, and the names that have been followed on it."""
@@ -125,13 +106,6 @@ class Watch:
         self._named.append((name, value))
         self._pending.append(value)
 
-    def unwrap_logs(self) -> bool:
-        """Give plain values in place of the traced ones that were appended to lists. Returns whether there were any."""
-        traced = [(log, length) for log, length in self._logs if traced_in(log[length:])]
-        for log, length in traced:
-            log[length:] = map_leaves(lambda path, x: x.held()[0] if isinstance(x, Recorded) else x, log[length:])
-        return bool(traced)
-
     def _first_time(self, key: object, owner: object) -> bool:
         if key in self._seen:
             return False
@@ -139,23 +113,6 @@ class Watch:
         if len(self._seen) > MAX_OBJECTS:
             raise Unrecordable(f"it can reach more than {MAX_OBJECTS:,} objects. Pass in the ones that it needs")
         return True
-
-    def _is_tally(self, value: Value, holder: object) -> bool:
-        """Whether `value`, which the code only counts up or appends to, can be left unwatched."""
-        if type(value) not in (int, float, list, dict, collections.Counter, collections.defaultdict):
-            return False
-        place = id(holder if type(value) in (int, float) else value)
-        if self._outer:  # the compiled function may read a tally that it has made itself
-            return place in self._outer.tallies
-        self.tallies.add(place)
-        if type(value) is list:
-            self._logs.append((value, len(value)))
-        return True
-
-    def _note_library_use(self, module: object, name: str) -> None:
-        self.impure |= not is_pure(module, name)
-        if name in _REFLECTION:
-            self.names[name] = True
 
     def _visit(self, x: Value) -> None:
         cls = type(x)
@@ -324,7 +281,7 @@ class Watch:
                 self._follow(name, keep.keep_entry(table, name) if is_variable else value)
             return
         instance = not issubclass(cls, (type, ModuleType, FunctionType))
-        reflected = not _REFLECTION.isdisjoint(self.names)
+        reflected = not REFLECTION.isdisjoint(self.names)
         slots = slots_of(cls) if instance else []
         if instance and extends_library(cls):  # code that we don't read may read any attribute
             names = dict.fromkeys((*table, *slots), True)

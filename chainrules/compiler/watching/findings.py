@@ -1,0 +1,67 @@
+"""What a walk over a function's surroundings finds: the state to compare, the tallies, and what needs a closer look.
+
+A tally is a number that the code only counts up, or a container that it only adds to. It can't alter a result.
+"""
+
+from __future__ import annotations
+
+import collections
+from types import CodeType
+
+from ...core.dispatch.interception import traced_in
+from ...core.values.aliases import Value
+from ...core.values.trees import map_leaves
+from ..recording.values import Recorded
+from .libraries import is_pure
+from .snapshot import Snapshot
+
+# Code that uses one of these may read attributes that it doesn't name, so all attributes are watched.
+REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "__getattribute__", "AttributeError"}
+REFLECTION |= {"attrgetter", "methodcaller", "getmembers"}
+
+
+class Findings:
+    """The results of a `Watch`, which fills them in."""
+
+    def __init__(self, outer: Findings | None, everything: bool) -> None:
+        self.snapshot = Snapshot()
+        self.holds = self.snapshot.holds
+        self.generators: list[Value] = []
+        self.impure = False
+        """Whether it can reach a library function that may read a clock, a file or a source of entropy."""
+        self.names: dict[str, bool] = {"getattr": True} if everything else {}
+        """The attributes and library functions that the code uses. A name maps to False if it is only a tally."""
+        self.tallies: set[int] = set()
+        """The ids of the containers that are tallies, and of the cells and namespaces of the numbers that are."""
+        self.compares_identity = False
+        self.type_tests: set[CodeType] = set()
+        """The code that may tell a tracer from a plain value by its `type`."""
+        self.reached: dict[int, object] = {}
+        """All the objects that it has met, by id."""
+        self._logs: list[tuple[list[Value], int]] = []
+        """Each list that is only appended to, and its length."""
+        self._outer = outer
+
+    def unwrap_logs(self) -> bool:
+        """Give plain values in place of the traced ones that were appended to lists. Returns whether there were any."""
+        traced = [(log, length) for log, length in self._logs if traced_in(log[length:])]
+        for log, length in traced:
+            log[length:] = map_leaves(lambda path, x: x.held()[0] if isinstance(x, Recorded) else x, log[length:])
+        return bool(traced)
+
+    def _is_tally(self, value: Value, holder: object) -> bool:
+        """Whether `value`, which the code only counts up or appends to, can be left unwatched."""
+        if type(value) not in (int, float, list, dict, collections.Counter, collections.defaultdict):
+            return False
+        place = id(holder if type(value) in (int, float) else value)
+        if self._outer:  # the compiled function may read a tally that it has made itself
+            return place in self._outer.tallies
+        self.tallies.add(place)
+        if type(value) is list:
+            self._logs.append((value, len(value)))
+        return True
+
+    def _note_library_use(self, module: object, name: str) -> None:
+        self.impure |= not is_pure(module, name)
+        if name in REFLECTION:
+            self.names[name] = True
