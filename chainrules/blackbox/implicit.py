@@ -19,7 +19,7 @@ from ..core.dispatch.rule import Match, Rule
 from ..core.dispatch.terms import Terms, declare_terms
 from ..core.errors import RuleError, name_of, user_line
 from ..core.projection import is_zero, materialize
-from ..core.tangent import Tangent, part_at
+from ..core.tangent import Tangent, part_at, zero_tangent
 from ..core.thunks import Thunk
 from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Keywords, Value
 from ..core.values.arrays import dtype_of, example_of, generic_vector, is_array, is_inexact, shape_of
@@ -156,20 +156,20 @@ def _solve_rrule(
 
 
 class _Root:
-    """Called, it is the residual as a function of the inputs alone. Unlike a closure, it has no fields to trace."""
+    """Called with the inputs and `point`, it is the residual. Unlike a closure, it has no fields to trace."""
 
     def __init__(self, equation: _Equation, y: Value, inputs: Arguments) -> None:
-        self.equation, self.y, self.inputs, self.vector = equation, y, inputs, as_vector(y)[0]
+        self.equation, self.y, self.inputs, self.point = equation, y, inputs, as_vector(y)[0]
 
-    def __call__(self, inputs: Arguments) -> Vector:
-        return self.equation(self.vector, inputs)
+    def __call__(self, inputs: Arguments, y: Vector) -> Vector:
+        return self.equation(y, inputs)
 
     def solve(self, dr: AnyTangent) -> AnyTangent:
         """The tangent of `y` that changes the residual by `dr`."""
-        return vector_to_tangent(_solve(self.equation, self.vector, self.inputs, dense(dr, self.vector), False), self.y)
+        return vector_to_tangent(_solve(self.equation, self.point, self.inputs, dense(dr, self.point), False), self.y)
 
     def solve_adjoint(self, dy: AnyTangent) -> Vector:
-        return _solve(self.equation, self.vector, self.inputs, tangent_to_vector(dy, self.y), True)
+        return _solve(self.equation, self.point, self.inputs, tangent_to_vector(dy, self.y), True)
 
 
 class _ScalarRoots:
@@ -178,9 +178,9 @@ class _ScalarRoots:
     def __init__(self, equation: _Equation, y: Array, inputs: Arguments) -> None:
         if not is_inexact(y):
             raise RuleError(f"{equation.rule} is elementwise, so its solver must return one float or array of floats.")
-        self.equation, self.y, self.inputs = equation, y, inputs
+        self.equation, self.point, self.inputs = equation, y, inputs
 
-    def _residual(self, inputs: Arguments, y: Array) -> Array:
+    def __call__(self, inputs: Arguments, y: Array) -> Array:
         r = self.equation.at(y, inputs)
         if not is_array(r) or shape_of(r) != shape_of(y) or dtype_of(r).kind != dtype_of(y).kind:
             raise RuleError(
@@ -189,22 +189,22 @@ class _ScalarRoots:
             )
         return r
 
-    def __call__(self, inputs: Arguments) -> Array:
-        return self._residual(inputs, self.y)
-
     def _inverse_slopes(self) -> Array:
-        residual, fixed = (functools.partial(self._residual, x) for x in (self.inputs, ignore_derivatives(self.inputs)))
-        return 1 / slopes_at_roots(residual, fixed, self.y, self.equation.standard)
+        residual, fixed = (functools.partial(self.__call__, x) for x in (self.inputs, ignore_derivatives(self.inputs)))
+        return 1 / slopes_at_roots(residual, fixed, self.point, self.equation.standard)
 
     def solve(self, dr: AnyTangent) -> AnyTangent:
-        return scale(materialize(dr, self.y), self._inverse_slopes())
+        return scale(materialize(dr, self.point), self._inverse_slopes())
 
     def solve_adjoint(self, dy: AnyTangent) -> Array:
         return scale(dy, adjoint(self._inverse_slopes()))
 
 
 class ImplicitRule(Rule):
-    """From r(y, x) = 0 follows dy = -(dr/dy)^-1 (dr/dx) dx. Tracing that formula gives the higher orders."""
+    """From r(y, x) = 0 follows dy = -(dr/dy)^-1 (dr/dx) dx. Tracing that formula gives the higher orders.
+
+    `y` is traced along with `x`, though its derivative is not used: a residual may write into `np.zeros_like(y)`.
+    """
 
     def __init__(self, residual: Function, tolerance: float, elementwise: bool) -> None:
         super().__init__("implicit_rule")
@@ -223,8 +223,9 @@ class ImplicitRule(Rule):
         root = self.kind(equation, y, inputs)
 
         def implicit_pullback(dy: AnyTangent) -> list[AnyTangent]:
-            found = _pull_arguments(config, root, (inputs,), -root.solve_adjoint(dy))[0]
-            return [part_at(found, (i,)) for i in range(len(inputs))]
+            dr = -root.solve_adjoint(dy)
+            found = _engine(config, HasReverseMode).rrule_via_ad(functools.partial(root, inputs), root.point)[1](dr)[0]
+            return [part_at(found, ("args", 0, i)) for i in range(len(inputs))]
 
         return y, implicit_pullback
 
@@ -239,7 +240,8 @@ class ImplicitRule(Rule):
     ) -> tuple[Value, AnyTangent]:
         y, inputs, equation = self._solved(f, args, kwargs)
         root = self.kind(equation, y, inputs)
-        return y, root.solve(-_push_arguments(config, root, (inputs,), (Tangent(tuple, *tangents),)))
+        changes = Tangent(tuple, *tangents), zero_tangent(root.point)
+        return y, root.solve(-_push_arguments(config, root, (inputs, root.point), changes))
 
 
 def implicit_rule(

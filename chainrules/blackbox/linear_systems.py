@@ -4,21 +4,27 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from importlib.util import find_spec
 
 import numpy as np
 
 from ..core.dispatch.config import default_config
-from ..core.values.aliases import AnyTangent, NDArray
+from ..core.values.aliases import AnyTangent, NDArray, Value
 from ..core.values.arrays import generic_vector
 from ..core.zeros import AbstractZero
+from ..engine.sparse_jacobians import jacobian_if_sparse
 from ..engine.vectors import Vector
 from .roots import Standard
 
 Map = Callable[[Vector], Vector]
+Solver = Callable[[Vector, bool], Vector]
 
 DIRECT_LIMIT = 500
 """Up to this many unknowns the Jacobian is formed. Beyond it, GMRES is tried first."""
 DENSE_LIMIT = 5000
+SPARSE_LIMIT = 50_000
+"""Up to this many, sparse factors are affordable even for a mesh in 3-D, so GMRES gets only one cycle before them."""
+_SPARSE_ROW = 100
 _RESTART = 100
 
 
@@ -46,26 +52,54 @@ class Jacobian:
 
     def __init__(self, residual: Map, y: Vector, pull: Map, standard: Standard) -> None:
         self.residual, self.y, self.pull, self.standard, self.eps = residual, y, pull, standard, standard.eps
-        self.inverse: NDArray | None = None
+        self.direct: Solver | None = None
         # Fail now if J is singular: GMRES could solve the later systems all the same, if they lie in its range.
         self.solve(generic_vector(y.size), transposed=True, rtol=1e-4)
 
     def solve(self, b: Vector, transposed: bool, rtol: float = 0.0) -> Vector:
         """The x with `J x = b`, or with `J.T x = b`. GMRES may stop at a relative residual of `rtol`."""
-        if self.inverse is None and b.size > DIRECT_LIMIT:
+        if self.direct is None and b.size > DIRECT_LIMIT:
             product = self.pull if transposed else lambda v: push_through(self.residual, self.y, v)
             unit = _largest(b) or 1.0  # GMRES squares the entries, which must not underflow
-            x = _gmres(product, b / unit, max(rtol, self.eps**0.75), min(b.size, DENSE_LIMIT))
-            if x is not None:
-                return x * unit
-            if b.size > DENSE_LIMIT:
-                raise self.standard.error(
-                    f"GMRES can't solve with its Jacobian, which at {b.size} unknowns is too large to form",
-                    "It is singular or ill-conditioned. Precondition the residual, or write a rule by hand.",
-                )
-        if self.inverse is None:
-            self.inverse = self._inverted()
-        return (self.inverse.T if transposed else self.inverse) @ b
+            whole = min(b.size, DENSE_LIMIT) // _RESTART + 1
+            for cycles in (1, whole) if b.size <= SPARSE_LIMIT else (whole,):
+                x = _gmres(product, b / unit, max(rtol, self.eps**0.75), cycles)
+                if x is not None:
+                    return x * unit
+                if self._sparse is not None:
+                    self.direct = self._factorised(self._sparse)
+                    break
+        if self.direct is None and b.size > DENSE_LIMIT:
+            raise self.standard.error(
+                f"GMRES can't solve with its Jacobian, which at {b.size} unknowns is too large to form",
+                "It is singular or ill-conditioned. If it is sparse, install SciPy and write the residual in NumPy. "
+                "If not, precondition the residual, or write a rule by hand.",
+            )
+        if self.direct is None:
+            inverse = self._inverted()
+            self.direct = lambda b, transposed: (inverse.T if transposed else inverse) @ b
+        return self.direct(b, transposed)
+
+    @functools.cached_property
+    def _sparse(self) -> Value | None:
+        return jacobian_if_sparse(self.residual, self.y, _SPARSE_ROW) if find_spec("scipy") else None
+
+    def _factorised(self, jacobian: Value) -> Solver:
+        from scipy.sparse.linalg import splu
+
+        rows = abs(jacobian).sum(axis=1)
+        if not np.all(np.isfinite(rows) & (rows > 0)):
+            raise self.standard.singular()
+        scaled = (jacobian * (1 / rows[:, None])).tocsc()
+        try:
+            solve = splu(scaled).solve
+        except RuntimeError:
+            raise self.standard.singular() from None
+        # Skeel's condition number, from below: these signs nearly maximise the solution.
+        worst = solve(np.sign(solve(generic_vector(rows.size), "T")))
+        if not _largest(abs(scaled) @ np.abs(worst)) * self.eps < 0.1:
+            raise self.standard.singular()
+        return lambda b, transposed: solve(b, "T") / rows if transposed else solve(b / rows)
 
     def _inverted(self) -> NDArray:
         size = self.y.size
@@ -112,10 +146,10 @@ class Jacobian:
         return 0 * step
 
 
-def _gmres(product: Map, b: Vector, rtol: float, budget: int) -> Vector | None:
-    """Restarted GMRES (Saad and Schultz, 1986). None if it stalls, or needs more than `budget` products."""
+def _gmres(product: Map, b: Vector, rtol: float, cycles: int) -> Vector | None:
+    """Restarted GMRES (Saad and Schultz, 1986). None if it stalls, or needs more cycles than these."""
     x, r, goal = np.zeros(b.size), b, rtol * np.linalg.norm(b)
-    for _ in range(budget // _RESTART + 1):
+    for _ in range(cycles):
         size = np.linalg.norm(r)
         if size <= goal:
             return x

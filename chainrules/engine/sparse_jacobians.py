@@ -149,6 +149,19 @@ def sparse_hessian(how: Transformed, f: Function, args: list[Value]) -> Value:
     return _sparse(how, with_aux(how, gradient), args, mirrored=not any(layer.rules for layer in others))
 
 
+def jacobian_if_sparse(f: Function, x: NDArray, per_row: int) -> Value | None:
+    """The sparse Jacobian of `f` at `x`. None, at little cost, if its average row has over `per_row` entries."""
+    jacobian = Transformed(sparse_jacobian, f, 0, False)
+    try:
+        run = _trace(with_aux(jacobian, f), [x])
+        limit = per_row * len(run.results)
+        if pattern_of(run.trace.graph, run.results, room=10 * limit).nnz <= limit:
+            return jacobian(x)
+    except DifferentiationError:
+        pass
+    return None
+
+
 class _AnyPoint(BatchTrace):
     """Copies of the point. A mask or an index that comes from them stays traced, so no pattern relies on it."""
 

@@ -66,8 +66,8 @@ def _contracted(graph: Graph, results: NDArray) -> Pattern:
 class _Sets:
     """The inputs that each finished vertex depends on, as the rows of a matrix that grows."""
 
-    def __init__(self, graph: Graph, vertices: int) -> None:
-        self.graph, self.count = graph, graph.inputs
+    def __init__(self, graph: Graph, vertices: int, room: int) -> None:
+        self.graph, self.count, self.room = graph, graph.inputs, room
         self.row = np.arange(vertices, dtype=INDEX)
         self.indptr = np.arange(vertices + 1, dtype=INDEX)
         self.indices, self.data = np.arange(self.count, dtype=INDEX), np.ones(self.count, bool)
@@ -92,28 +92,28 @@ class _Sets:
 
     def _require_room(self, used: int, sizes: NDArray, indptr: NDArray) -> None:
         """A union is at least as large as its largest set, and seldom much smaller than all its sets together."""
-        if used + sizes.sum(dtype=np.int64) <= MAX_ENTRIES:
+        if used + sizes.sum(dtype=np.int64) <= self.room:
             return
         starts = indptr[:-1][np.diff(indptr) > 0]
         at_least = np.maximum.reduceat(sizes, starts).sum(dtype=np.int64)
         at_most = np.minimum(np.add.reduceat(sizes, starts, dtype=np.int64), self.graph.inputs).sum()
-        if used + max(at_least, at_most // 4) > MAX_ENTRIES:
+        if used + max(at_least, at_most // 4) > self.room:
             width, call = self.graph.widest
             raise DifferentiationError(
-                f"the Jacobian wanted at {user_line()} is not sparse: its pattern would take more than {MAX_ENTRIES:,} "
+                f"the Jacobian wanted at {user_line()} is not sparse: its pattern would take more than {self.room:,} "
                 + (f"entries. The call that mixes the most entries, {width:,}, is {call}." if width else "entries.")
                 + "\nUse jvp or vjp with an iterative solver. If the call is your primitive's, write its rule in NumPy."
             )
 
 
-def pattern_of(graph: Graph, results: NDArray) -> Pattern:
-    """A row for each vertex in `results`, and a column for each input."""
+def pattern_of(graph: Graph, results: NDArray, room: int = MAX_ENTRIES) -> Pattern:
+    """A row for each vertex in `results`, and a column for each input. Work on over `room` entries is refused."""
     edges = _contracted(graph, results)
     size = edges.shape[0]
     inner = edges[:, graph.inputs :]
     if not inner.nnz:
         return edges[size - len(results) :, : graph.inputs]
-    sets, users, waiting = _Sets(graph, size), inner.T.tocsr(), np.diff(inner.indptr)
+    sets, users, waiting = _Sets(graph, size, min(room, MAX_ENTRIES)), inner.T.tocsr(), np.diff(inner.indptr)
     ready = graph.inputs + np.flatnonzero(waiting[graph.inputs :] == 0)
     while len(ready):  # Kahn's topological order, a whole level at a time
         sets.finish(ready, edges[ready])

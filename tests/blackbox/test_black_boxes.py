@@ -124,9 +124,9 @@ def test_a_large_system_is_never_formed(monkeypatch):
 
 
 def test_a_system_on_which_gmres_stalls_is_formed_or_refused(monkeypatch):
-    f = implicit(lambda b: np.roll(b, -1), lambda y, b: np.roll(y, 1) - b)
+    f = implicit(lambda b: np.roll(b, -1), lambda y, b: np.fft.ifft(np.fft.fft(np.roll(y, 1))).real - b)
     b = np.ones(600)
-    np.testing.assert_allclose(cr.grad(lambda b: f(b)[0])(b), np.eye(1, 600, 1)[0])
+    np.testing.assert_allclose(cr.grad(lambda b: f(b)[0])(b), np.eye(1, 600, 1)[0], atol=1e-13)
     monkeypatch.setattr(linear_systems, "DENSE_LIMIT", 550)
     with pytest.raises(cr.DifferentiationError, match="too large"):
         cr.grad(lambda b: f(b)[0])(b)

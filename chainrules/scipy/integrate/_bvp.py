@@ -120,6 +120,11 @@ class _Pointwise:
         return lambda x, y: np.ravel(as_array(fun(np.reshape(x, 1), y[:, None], p)))
 
 
+def _traced_with(theta: Array, z: Array) -> Array:
+    """The constant `z`, traced as `theta` is, since an equation may write its parameters into `np.zeros_like(y)`."""
+    return z + np.sum(theta[:0])
+
+
 class _Refined:
     """The solution `z` on a `mesh`, each of whose intervals is 1 / `stride` of one of SciPy's.
 
@@ -147,7 +152,7 @@ class _Refined:
         raise not_converged("integrate.solve_bvp", f"its derivative still changes on a mesh of {_MOST_NODES:,} nodes.")
 
     def _tangent(self, family: Any, theta: Array, direction: Array) -> Array:
-        change = jvp(lambda theta: family.at(theta).residual(self.mesh, self.z), (theta,), (direction,))[1]
+        change = jvp(lambda t: family.at(t).residual(self.mesh, _traced_with(t, self.z)), (theta,), (direction,))[1]
         return family.at(theta).parts(self.mesh, self.factors(self.matrix, -change, False))[0]
 
     def _agree(self, coarse: Array, fine: Array, problem: Problem, theta: Array, directions: Array, tol: float) -> bool:
@@ -191,7 +196,7 @@ def solve_bvp(given: dict[str, Any]) -> Any:
     if fine is None:
         return result
 
-    z = fine.z
+    z = _traced_with(theta, fine.z)
     for _ in range(order):  # each step of Newton's method changes no value, and gains an order
         z = z - solve(fine.matrix, perturbation(problem.residual(fine.mesh, z)), False, fine.factors)
     (y, p), nodes = problem.parts(fine.mesh, z), problem.places(fine.mesh)
