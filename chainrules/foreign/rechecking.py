@@ -7,6 +7,7 @@ is possible, `adapt(f)`, which makes no object arrays, is differentiated instead
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 import traceback
 from collections.abc import Sequence
@@ -153,8 +154,11 @@ def _nudged(path: Path, x: Value) -> Value:
 
 
 @np.errstate(all="ignore")
-def _require_same_nearby(trace: Trace, f: Function, xs: Sequence[Value], record: Unpacked) -> None:
-    """Equal values at one point say little of the slopes: a term that was dropped or misaligned may be 0 just there."""
+def _require_same_nearby(trace: Trace, f: Function, xs: Sequence[Value], record: Unpacked) -> float:
+    """Equal values at one point say little of the slopes: a term that was dropped or misaligned may be 0 just there.
+
+    Returns the size of the smallest result nearby, a scale for one that cancels here, as a gradient does at a minimum.
+    """
     xs = map_leaves(_nudged, _copies(xs, traced=False))
     probe: Any = ReverseTrace() if isinstance(trace, ReverseTrace) else ForwardTrace()
     node_for = (lambda path, x: probe.new_node()) if isinstance(trace, ReverseTrace) else lambda path, x: x * 1
@@ -163,10 +167,11 @@ def _require_same_nearby(trace: Trace, f: Function, xs: Sequence[Value], record:
         got = numbers_in(probe.run(lambda: leave(probe, f(*traced)))[0])
         expected = numbers_in(f(*xs))
     except (*_REFUSALS, ArithmeticError, AssertionError, RuntimeError):  # the point lies outside the function's domain
-        return
+        return 0.0
     _require_same(got, expected, record)
     if isinstance(record.caught, DifferentiationError) and not probe.errors:
         raise swallowed(record.caught, "remembered that, so that no later run shows what it does with plain values")
+    return min((largest(y) for y in expected if y.dtype.kind in "fc"), default=0.0)
 
 
 def _doubt(trace: Trace, record: Unpacked) -> Exception | None:
@@ -214,8 +219,11 @@ def after_result(trace: Trace, f: Function, xs: Sequence[Value], y: Value) -> Re
             f"traced values left NumPy's protocols at {record.line}, and the function failed when it was run again "
             f"on plain values to check the result: {error!r}\n{_FIX} {_OPT_OUT}"
         ) from error
-    _require_same(numbers_in(y), expected, record)
-    if record.caught is not None or record.labelled:
+    got = numbers_in(y)
+    if record.labelled:
+        record.scale = max(record.scale, _require_same_nearby(trace, f, xs, record))
+    _require_same(got, expected, record)
+    if record.caught is not None and not record.labelled:
         _require_same_nearby(trace, f, xs, record)
     if doubt is not None or (record.tied and record.entries):
         return Repeat(f, expected, record, optional=doubt is None)
@@ -237,9 +245,9 @@ def after_error(trace: Trace, f: Function, xs: Sequence[Value], error: Exception
     if type(error) is NoRuleError and (mirror := _unnamed_mirror(error)):
         error.args = (f"{error}\nIt arose in SciPy's own code: call its mirror, {mirror}.",)
         error.mirror = mirror  # type: ignore[attr-defined]
-    if not (isinstance(error, TracerError) if ours else isinstance(error, _REFUSALS) or _is_from_solver(error)):
+    if not (isinstance(error, TracerError) if ours else isinstance(error, _REFUSALS) or _is_compiled_refusal(error)):
         raise error
-    if (record or isinstance(error, TypeError) or _is_from_solver(error)) and (mirror := _unnamed_mirror(error)):
+    if (record or isinstance(error, TypeError) or _is_compiled_refusal(error)) and (mirror := _unnamed_mirror(error)):
         if ours or (record and not record.checked) or _plain_result(f, xs) is not None:
             raise _use_mirror(error, mirror) from None
         raise error
@@ -268,12 +276,17 @@ def after_error(trace: Trace, f: Function, xs: Sequence[Value], error: Exception
 
 
 def _refuses_a_tracer(error: Exception) -> bool:
-    return isinstance(error, UnsizedError) or (isinstance(error, TypeError) and "Traced" in str(error))
+    named = isinstance(error, TypeError) and "Traced" in str(error)
+    return named or isinstance(error, (UnsizedError, ctypes.ArgumentError))
 
 
-def _is_from_solver(error: Exception) -> bool:
-    """SciPy's compiled solvers lose an error that their callback raises, and raise one of their own."""
-    return isinstance(error, SystemError) or type(error).__module__.lstrip("_") in ("minpack", "quadpack", "odepack")
+def _is_compiled_refusal(error: Exception) -> bool:
+    """Compiled code that refuses an argument, or loses the error of a callback, may raise a class of its own."""
+    if type(error) is RuntimeError:  # scipy.ndimage, for an object array
+        return str(error).startswith(("array type", "data type"))
+    if isinstance(error, (SystemError, ctypes.ArgumentError)):
+        return True
+    return type(error).__module__.lstrip("_") in ("minpack", "quadpack", "odepack")
 
 
 def _unnamed_mirror(error: Exception) -> str | None:
@@ -310,5 +323,7 @@ def _plain_result(f: Function, xs: Sequence[Value]) -> list[Any] | None:
     """The plain result, or None if that run fails too: then the fault is the function's own."""
     try:
         return numbers_in((f.f if isinstance(f, Repeat) else f)(*_copies(xs, traced=False)))
-    except _REFUSALS:
-        return None
+    except Exception as error:
+        if isinstance(error, _REFUSALS) or _is_compiled_refusal(error):
+            return None
+        raise

@@ -11,6 +11,7 @@ import pytest
 
 import chainrules as cr
 from chainrules import InplaceableThunk, NoTangent, Tangent, Thunk
+from chainrules.core.values.structs import state_of
 
 X = np.array([0.3, 1.2, 2.6])
 
@@ -140,3 +141,16 @@ def test_a_rules_own_error_is_not_blamed_on_tracing():
     cr.frule.register(inverse)(lambda tangents, f, a: (f(a), -f(a) @ tangents[1] @ f(a)))
     with pytest.raises(np.linalg.LinAlgError):
         cr.grad(lambda a: inverse(a).sum())(np.zeros((2, 2)))
+
+
+@pytest.mark.parametrize("answer", [lambda name: 1.0, lambda name: {"made_up": 1.0}, {}.__getitem__])
+def test_the_state_of_an_object_is_not_asked_of_its_getattr(answer):
+    class Slotted:
+        __slots__ = ("empty", "filled")
+
+        def __getattr__(self, name):
+            return answer(name)
+
+    x = Slotted()
+    x.filled = 2.0
+    assert state_of(x) == {"filled": 2.0}

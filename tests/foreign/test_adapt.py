@@ -587,3 +587,18 @@ def test_a_sole_local_takes_a_write_however_python_loads_it():
 
     for f in (in_a_branch, in_a_cell):
         np.testing.assert_allclose(cr.grad(cr.adapt(f))(ONES), 4)
+
+
+def test_a_package_whose_name_starts_like_scipys_is_not_taken_for_it():
+    class Double:
+        __module__, size = "scipyx", 2
+
+        def __call__(self, x):
+            return self.size * x
+
+        def __len__(self):
+            return self.size
+
+    names = {"double": Double()}
+    exec("def f(x): return len(double) * double(x)", names)
+    assert cr.grad(cr.adapt(names["f"]))(1.0) == 4

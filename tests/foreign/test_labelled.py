@@ -68,3 +68,13 @@ class Box:
 def test_a_result_inside_an_unknown_object(hide):
     with pytest.raises(cr.DifferentiationError, match=r"the result is a \w+, which is not"):
         cr.vjp(hide, P)
+
+
+def test_a_result_that_cancels_is_not_blamed_on_labels():
+    optimize = pytest.importorskip("chainrules.scipy").optimize
+    data = pd.DataFrame({"day": range(12), "count": [5, 6, 8, 11, 15, 21, 27, 33, 38, 42, 45, 47]})
+
+    def offset(unit):  # its rule differentiates the gradient at the minimum, which is rounding error
+        return optimize.curve_fit(lambda t, a, b: a * t + b * unit, data.day, data["count"], p0=[1, 1])[0][1]
+
+    assert cr.grad(offset)(1.0) == pytest.approx(-np.polyfit(data.day, data["count"], 1)[1], rel=1e-5)

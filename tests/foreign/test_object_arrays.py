@@ -1,5 +1,6 @@
 """`np.array` and `np.asarray` of traced values."""
 
+import ctypes
 import itertools
 import warnings
 from fractions import Fraction
@@ -263,9 +264,21 @@ def test_a_large_array_warns():
         (lambda sp, x: sp.stats.gamma(2.0).pdf(x), "stats.gamma"),
         (lambda sp, x: sp.special.logsumexp(x), "special.logsumexp"),
         (lambda sp, x: sp.fft.dct(x), "fft.dct"),
+        (lambda sp, x: sp.ndimage.gaussian_filter(x, 1), "ndimage.gaussian_filter"),
+        (lambda sp, x: sp.ndimage.convolve(x, W), "ndimage.convolve"),
+        (lambda sp, x: sp.ndimage.shift(x, 0.5), "ndimage.shift"),
     ],
 )
 def test_the_error_of_scipys_own_function_names_its_mirror(call, mirror):
     scipy = pytest.importorskip("scipy")
     with pytest.raises(cr.TracerError, match=f"test_object_arrays.py.*\nCall its mirror, chainrules.scipy.{mirror},"):
         cr.vjp(lambda x: call(scipy, x), W)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, cr.adapt, cr.primitive])
+def test_a_routine_of_ctypes_asks_for_a_rule(wrap):
+    routine = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(lambda x: x * x)
+    with pytest.raises(cr.TracerError, match=r"(?s)refused a traced value.*test_object_arrays.py.*give that a rule"):
+        cr.grad(wrap(lambda x: routine(x)))(1.0)
+    with pytest.raises(ctypes.ArgumentError):  # the caller's own mistake
+        cr.grad(wrap(lambda x: x * routine("one")))(1.0)

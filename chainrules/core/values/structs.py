@@ -27,16 +27,27 @@ class Struct(NamedTuple):
     """The fields, where the class fixes them."""
 
 
+_UNSET = object()
+
+
+def _stored(x: Value, name: str) -> Any:
+    """An attribute, without asking `__getattr__`, which may answer or raise anything."""
+    try:
+        return type(x).__getattribute__(x, name)  # type: ignore[call-arg]
+    except AttributeError:
+        return _UNSET
+
+
 def state_of(x: Value) -> dict[str, Any]:
     """All instance attributes, from `__dict__` and slots, apart from those that a cached property derives."""
     cls = type(x)
-    own = getattr(x, "__dict__", None)
-    state = dict(own) if isinstance(own, Mapping) else {}  # a __getattr__ may answer anything
+    own = _stored(x, "__dict__")
+    state = dict(own) if isinstance(own, Mapping) else {}
     for base in cls.__mro__:
         if "__slots__" in vars(base):
             for name, slot in vars(base).items():
-                if isinstance(slot, MemberDescriptorType) and hasattr(x, name):
-                    state[name] = getattr(x, name)
+                if isinstance(slot, MemberDescriptorType) and (value := _stored(x, name)) is not _UNSET:
+                    state[name] = value
     return {k: v for k, v in state.items() if not isinstance(getattr(cls, k, None), functools.cached_property)}
 
 
@@ -49,7 +60,7 @@ def contents_of(x: Value) -> dict[str, Any]:
 
 def _with_state(new: Any, old: Any, changes: Fields | None = None) -> Any:
     """`new`, after giving it the attributes of `old` with these changes."""
-    if getattr(old, "__dict__", None) is old:  # a dict whose keys are also its attributes
+    if _stored(old, "__dict__") is old:  # a dict whose keys are also its attributes
         object.__setattr__(new, "__dict__", new)
     else:
         for name, value in {**state_of(old), **(changes or {})}.items():

@@ -146,7 +146,7 @@ def _proxy_for(name: str, value: Value, usage: _Usage, exposed: bool) -> Any:
     elif not exposed:
         replace = follows(type(value).__module__)
     else:
-        routine = isinstance(value, context.ROUTINES) or str(type(value).__module__).startswith("scipy")
+        routine = isinstance(value, context.ROUTINES) or str(type(value).__module__).partition(".")[0] == "scipy"
         replace = routine and callable(value) and (value is issubclass or context.callee(value) is not value)
     return _Proxy(value, usage) if replace else value
 

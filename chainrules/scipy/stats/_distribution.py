@@ -53,7 +53,11 @@ def _is_plain(x: Any) -> bool:
         return all(map(_is_plain, x))
     if isinstance(x, np.ndarray):
         return not holds_tracer(x)
-    known = x is None or isinstance(x, numbers.Number) or type(x).__module__.startswith(("numpy", "scipy", "pandas"))
+    known = (
+        x is None
+        or isinstance(x, numbers.Number)
+        or type(x).__module__.partition(".")[0] in ("numpy", "scipy", "pandas")
+    )
     return known and not isinstance(x, Tracer)
 
 
