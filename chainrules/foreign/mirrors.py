@@ -37,7 +37,7 @@ def mirror_named_in(error: BaseException) -> str | None:
             if mirror_of(owner) is not None:
                 has_mirror = name.startswith("_") or mirror_of(getattr(owner, name, None)) is not None
                 return _mirror_name(owner, name) if has_mirror else None
-            for function in _public_functions(frame):
+            for function in (type(owner), *_public_functions(frame)):
                 if mirror_of(function) is not None:
                     return _mirror_name(function, name)
     return None
@@ -49,9 +49,10 @@ def _public_package(module: str) -> str:
 
 
 def _public_functions(frame: FrameType) -> list[Any]:
-    """The public functions that a frame of SciPy's may stand for: its own, or the one that it wraps as a decorator."""
+    """What a frame of SciPy's may stand for: its function or class, or the function that it wraps as a decorator."""
     package = sys.modules.get(_public_package(frame.f_globals["__name__"]))
-    names = [frame.f_code.co_name, *(x.__name__ for x in frame.f_locals.values() if type(x) is FunctionType)]
+    own = getattr(frame.f_code, "co_qualname", frame.f_code.co_name).partition(".")[0]  # from Python 3.11 on
+    names = [own, frame.f_code.co_name, *(x.__name__ for x in frame.f_locals.values() if type(x) is FunctionType)]
     return [getattr(package, name, None) for name in names]
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.foreign_code import CASES, outcomes
 
-COMPILED = {"gaussian_kde", "CubicSpline", "savgol_filter", "Rotation"}
+COMPILED = {"gaussian_kde"}
 SURVEY = [(module, name) for module in CASES if module.startswith(("numpy", "scipy")) for name in CASES[module]]
 
 

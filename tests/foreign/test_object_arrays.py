@@ -267,6 +267,8 @@ def test_a_large_array_warns():
         (lambda sp, x: sp.ndimage.gaussian_filter(x, 1), "ndimage.gaussian_filter"),
         (lambda sp, x: sp.ndimage.convolve(x, W), "ndimage.convolve"),
         (lambda sp, x: sp.ndimage.shift(x, 0.5), "ndimage.shift"),
+        (lambda sp, x: sp.interpolate.CubicSpline([0, 1], x)(0.5), "interpolate.CubicSpline"),
+        (lambda sp, x: sp.interpolate.PchipInterpolator([0, 1], W)(x), "interpolate.PchipInterpolator"),
     ],
 )
 def test_the_error_of_scipys_own_function_names_its_mirror(call, mirror):
