@@ -27,6 +27,8 @@ if importlib.util.find_spec("scipy"):
     CASES.update({f"scipy-{name}": case for name, case in scipy_cases().items()})
 # These ask about memory, return a dtype that depends on a value, or draw random numbers, so they run uncompiled.
 UNRECORDABLE = ("may_share_memory", "shares_memory", "min_scalar_type", "logm", "fractional_matrix_power")
+# A periodic spline's antiderivative is NaN outside its period, and a run whose derivative is NaN is not recorded.
+WITH_NAN = ("scipy-interpolate-CubicSpline-3",)
 NAMES = [name for name, case in CASES.items() if case.order and case.name not in UNRECORDABLE]
 
 SIZE_LIMITS = {
@@ -80,7 +82,7 @@ def test_rule_case(name, backend):
         return True
 
     compiled = cr.compile(both_modes)
-    if agrees(compiled, arguments(1)):
+    if agrees(compiled, arguments(1)) and name not in WITH_NAN:
         agrees(functools.partial(replayed, compiled), arguments(1))
         agrees(compiled, arguments(0.999))  # which may need another recording, as when the case is on a threshold
 
