@@ -61,7 +61,7 @@ is_checking = checking.get
 def is_labelled(x: Value) -> bool:
     """Whether `x` is one array with labels: a Series, DataFrame or Index of pandas, or a DataArray of xarray."""
     return hasattr(type(x), "to_numpy") and any(
-        base.__module__.startswith(("pandas", "xarray")) for base in type(x).__mro__
+        base.__module__.partition(".")[0] in ("pandas", "xarray") for base in type(x).__mro__
     )
 
 

@@ -32,7 +32,7 @@ def no_rule(f: Function, args: Arguments, kwargs: Keywords) -> NoRuleError:
     name = name_of(numpy_name(f))
     classes = [type(example_of(x)) for x in (*args, *kwargs.values())]
     odd = [cls.__name__ for cls in classes if acts_differently(cls)]
-    scipy = name.startswith("scipy") or any(cls.__module__.startswith("scipy.sparse") for cls in classes)
+    scipy = name.startswith("scipy.") or any(cls.__module__.startswith("scipy.sparse") for cls in classes)
     if scipy and "chainrules.scipy" not in sys.modules:
         fix = "Import chainrules.scipy, which has the rules for SciPy, or add one with chainrules.scalar_rule."
     elif odd:

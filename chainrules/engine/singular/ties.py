@@ -54,8 +54,8 @@ def _order(tie_goes_up: bool, trace: Differentiation, a: Array, b: Array) -> boo
         a, b, tie_goes_up = b, a, not tie_goes_up
     if not (_moves(trace, a) and is_dense(b)):
         return False
-    if isinstance(b, (float, np.floating)) and 0 < abs(b) <= _TINY:
-        return _equality(trace, a, 0.0) and trace.note_threshold(float(abs(b)))
+    if isinstance(b, (float, np.floating)) and 0 < abs(float(b)) <= _TINY:
+        return _equality(trace, a, 0.0) and trace.note_threshold(abs(float(b)))
     before, trace.compared = trace.compared, (a.value, b.value if _moves(trace, b) else b, tie_goes_up)
     if before and before[2] is not tie_goes_up and _equality(trace, a, b) and _equality(trace, *before[:2]):
         return True
