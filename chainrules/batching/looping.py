@@ -135,6 +135,11 @@ class _Each:
 
 def _call_each(trace: BatchTrace, each: _Each, /, *args: Value, **kwargs: Value) -> Value:
     trace.require_live()
+    if any(getattr(x, "level", -1) > trace.level for x in traced_in(args)):
+        advice = "Declare its primitive batched=True, or register an frule too."
+        raise trace.refuse(
+            LeftNumPyError(f"forward mode needs one pullback for the batch, at {user_line()}.\n{advice}")
+        )
     opened = trace.opened((Batch(each.functions, each.functions[0]), *args))
     return loop(trace, each.functions[0], opened, trace.opened(kwargs), functools.partial(_call_first, trace))
 
@@ -157,7 +162,8 @@ def run_rule(trace: BatchTrace, f: Function, /, *args: Value, **kwargs: Value) -
         args, kwargs = map_leaves(_c_ordered, (args, kwargs))
     before, options = trace.opened((f, *args), held=True), trace.opened(kwargs, held=True)
     # What a looped body saves for its rule belongs to the last example, so the rule is looped with it.
-    y = trace.attempt(lambda: f(*args, **kwargs)) if primitive is None or primitive.batched else NotImplemented
+    at_once = primitive is None or primitive.batched or trace.holds_copies
+    y = trace.attempt(lambda: f(*args, **kwargs)) if at_once else NotImplemented
     if y is NotImplemented:
         return loop(trace, f, before, options, functools.partial(_call_first, trace))
     return with_thunks_through(functools.partial(run_rule, trace), y)

@@ -38,6 +38,8 @@ class BatchTrace(Trace):
     """`size` is the number of examples. With a `footprint`, it gives up if they take too much memory."""
 
     batches = True
+    holds_copies = False
+    """Whether all its examples are equal."""
 
     def __init__(self, size: int, footprint: Footprint | None = None) -> None:
         super().__init__()

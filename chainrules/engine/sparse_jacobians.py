@@ -165,6 +165,7 @@ def jacobian_if_sparse(f: Function, x: NDArray, per_row: int) -> Value | None:
 class _AnyPoint(BatchTrace):
     """Copies of the point. A mask or an index that comes from them stays traced, so no pattern relies on it."""
 
+    holds_copies = True
     branch = ""
     """The first line that took a value itself."""
 

@@ -41,3 +41,9 @@ def test_a_looped_pullback_holds_contiguous_arguments(batched):
     f = cr.primitive(lambda x: np.sin(x), batched=batched)
     cr.rrule.register(f)(lambda f, x: (f(x), lambda dy: (cr.NoTangent(), raw(dy) * np.cos(raw(x)))))
     np.testing.assert_allclose(cr.vmap(cr.grad(lambda x: f(x.T).sum()))(XS), np.cos(XS))
+
+
+def test_forward_mode_through_a_pullback_uses_what_the_body_saved():
+    wave, xs = Wave(), np.linspace(0, 1, 4000).reshape(2000, 2)
+    with pytest.warns(RuntimeWarning, match="batched=True"):
+        np.testing.assert_allclose(cr.vmap(lambda x: cr.jvp(wave, (x,), (x,))[1])(xs), xs * np.cos(xs))

@@ -388,7 +388,9 @@ def test_each_new_count_of_turns_is_not_recorded_at_once(monkeypatch):
     assert len(sizes) == 2 and replayed(compiled, 2.0**40) == 1.0
 
 
-def test_the_shortcut_tells_calls_apart():
+def test_the_shortcut_tells_calls_apart(monkeypatch):
+    monkeypatch.setattr("chainrules.compiler.watching.watch.custom_projections", dict)  # those of other tests
+
     def f(p, n):
         return p["a"] * n + (p["a"] is p["b"][0]) + np.sum(p["b"][0]) * len(p["b"]) + len(next(iter(p)))
 

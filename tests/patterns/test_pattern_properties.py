@@ -13,7 +13,8 @@ from chainrules.engine.compression import Compression
 from chainrules.patterns.colouring import colour
 from chainrules.patterns.graph import INDEX, Graph
 from chainrules.patterns.reachability import pattern_of
-from chainrules.patterns.table import TABLE, key_of
+from chainrules.patterns.table import TABLE
+from chainrules.tracing.naming import table_name
 
 scipy = pytest.importorskip("scipy")
 from chainrules.scipy import fft, linalg, ndimage, signal, sparse  # noqa: E402, F401  (for their rules)
@@ -122,7 +123,7 @@ def test_a_contraction_with_constants_that_have_zeros(seed):
 def test_each_name_in_the_table_is_that_of_one_primitive():
     rules = (*cr.rrule.signatures(), *cr.frule.signatures())
     functions = {rule.function for rule in rules if rule.shipped and not isinstance(rule, CompositeRule)}
-    names = [key_of(f) for f in functions]
+    names = [table_name(f) for f in functions]
     assert {name: names.count(name) for name in TABLE if names.count(name) != 1} == {}
 
 

@@ -451,5 +451,5 @@ def test_the_derivative_of_a_norm_by_its_order(order):
     with pytest.raises(cr.DifferentiationError):  # NumPy hands over no call in which only `ord` is traced
         cr.grad(lambda p: linalg.norm(x, p))(order)
     for f in (linalg.norm, linalg.cond):
-        with pytest.raises(cr.DifferentiationError, match="order"):
-            cr.grad(f, (0, 1))(WEIGHTS, 2.0)
+        _, pullback = cr.rrule(f, WEIGHTS, 2.0)  # a matrix's order only picks the norm
+        close(cr.unthunk(pullback(1.0)[1]), cr.grad(f)(WEIGHTS, 2))

@@ -14,14 +14,11 @@ from ...core import (
     composite_rule,
     frule,
     ignore_derivatives,
-    not_implemented,
-    primitive,
     rrule,
-    scalar_rule,
     strong_multiply,
 )
 from ..aliases import Array, Axis, Function, Tangents
-from ..exact_value import evaluate, is_traced, with_value
+from ..exact_value import evaluate, with_value
 from ..precision import is_long
 from ..products import conj
 from ..reduced_axes import as_rows, kept_shape, with_kept_axes
@@ -79,25 +76,8 @@ def _vector_norm(x: Array, ord: Any, axis: int) -> Array:
     return np.sum(size**ord, axis=axis) ** (1 / ord)
 
 
-@primitive
-def of_listed_order(y: Array, ord: float) -> Array:
-    """`y`, a norm that NumPy has for a few orders only."""
-    return y.copy()
-
-
-scalar_rule(
-    of_listed_order,
-    lambda y, x, ord: 1,
-    lambda y, x, ord: not_implemented("a matrix norm has no derivative by its order."),
-)
-
-
 def _matrix_norm(x: Array, ord: Any, axes: tuple[int, ...]) -> Array:
-    y = _listed_matrix_norm(x, ord, axes)
-    return of_listed_order(y, ord) if is_traced(ord) else y
-
-
-def _listed_matrix_norm(x: Array, ord: Any, axes: tuple[int, ...]) -> Array:
+    """`ord` picks one of a few norms, so it carries no derivative."""
     if ord in (None, "fro", "f"):
         return np.linalg.norm(x, axis=axes)
     if ord in (2, -2, "nuc"):
@@ -144,4 +124,4 @@ def cond(x: Array, p: Any = None) -> Array:
         ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
     else:
         ratio = matrix_norm(x, ord=p) * matrix_norm(strong_inv(x), ord=p)
-    return with_value(value, of_listed_order(ratio, p) if is_traced(p) else ratio)
+    return with_value(value, ratio)
