@@ -23,7 +23,7 @@ from ..core.dispatch.primitive import Primitive
 from ..core.dispatch.registry import registry_in_force
 from ..core.dispatch.rule import REVERSE, Match, rule_runner
 from ..core.values.aliases import Arguments, Function, Keywords, NDArray, Value
-from ..core.values.arrays import Spec, example_of
+from ..core.values.arrays import FLOAT64, Spec, example_of
 from ..core.values.parameters import by_position, parameters_of
 from ..core.values.spelling import numpy_name
 from ..tracing.reporting import explain_rule_failure
@@ -223,11 +223,11 @@ def _record_scalar_rule(
         wanted = [operand for operand in wanted if rule.partials[operand[0]]]
     if not wanted or trace.nested or not rule.partials[wanted[0][0]]:
         return NotImplemented
-    lent = trace.lent(args, values)
+    lent = [values[0].copy()] if len(args) == 1 and type(values[0]) is ndarray else trace.lent(args, values)
     y = f.body(*lent) if type(f) is Primitive else f(*lent)
     if type(y) is float64:
         traced: Traced = TracedScalar(trace, y, n := trace.new_node())
-    elif type(y) is ndarray and y.dtype.kind == "f" and _is_apart(y, lent):
+    elif type(y) is ndarray and (y.dtype is FLOAT64 or y.dtype.kind == "f") and _is_apart(y, lent):
         traced = TracedArray(trace, y.copy("K"), n := trace.new_node())
     else:
         nodes = {k: node for k, _, node, _ in wanted}

@@ -31,6 +31,8 @@ class Traced(Tracer):
 
     __slots__ = ("node", "owner", "value")
     __class__ = property(apparent_class, vars(object)["__class__"].__set__)  # type: ignore[assignment]
+    view_of: Any = None
+    """Only an array can be a view."""
 
     def __init__(self, trace: Trace, value: Value, node: Any) -> None:
         self.owner = trace
@@ -46,6 +48,8 @@ class Traced(Tracer):
         return self.value, self.node
 
     def process(self, f: Function, args: Arguments, kwargs: Keywords) -> Value:
+        if self.view_of is not None and self.owner is not self.view_of.root.owner:
+            self.held()  # a write has handed its root to another trace
         trace = self.owner
         result = trace.call(f, args, kwargs) if type(f) is Primitive else NotImplemented
         try:

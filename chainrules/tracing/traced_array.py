@@ -91,11 +91,6 @@ class TracedArray(Traced):
     def level(self) -> int:  # type: ignore[override]
         return self.root.owner.level
 
-    def process(self, f: Function, args: Arguments, kwargs: Keywords) -> Value:
-        if self.view_of is not None and self.owner is not self.view_of.root.owner:
-            self.refresh()
-        return Traced.process(self, f, args, kwargs)
-
     def refresh(self) -> bool:
         """Catch up with the writes to the root. Returns whether the root's buffer may yet change in place."""
         view = self.view_of
