@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -212,6 +213,19 @@ def extreme_rrule(
 for _extreme in _EXTREMES:
     frule.register(_extreme, ArrayLike)(extreme_frule)
     rrule.register(_extreme, ArrayLike)(extreme_rrule)
+
+
+def minmax(
+    a: Array, axis: Axis = None, keepdims: bool = False, initial: Array = None, where: Array = True
+) -> tuple[Array, Array]:
+    starts = initial if isinstance(initial, tuple) else (initial, initial)
+    low, high = ({} if start is None else {"initial": start} for start in starts)
+    options: dict[str, Any] = {"axis": axis, "keepdims": keepdims, "where": where}
+    return np.min(a, **options, **low), np.max(a, **options, **high)
+
+
+if hasattr(np, "minmax"):  # from NumPy 2.6
+    composite_rule(np.minmax, ArrayLike)(minmax)
 
 
 @composite_rule(np.ptp, ArrayLike)

@@ -93,6 +93,18 @@ def partition(a: Array, kth: Any, axis: int | None = -1, kind: str = "introselec
     return np.take_along_axis(np.sort(a, axis), evaluate(_ranks, arranged, axis), axis)
 
 
+def top_k(
+    a: Array, k: int, /, *, axis: int | None = -1, mode: str = "largest", sorted: bool = True
+) -> tuple[Array, Array]:
+    _, indices = evaluate(vars(np)["top_k"], a, k, axis=axis, mode=mode, sorted=sorted)
+    ranks = np.take_along_axis(evaluate(_ranks, a, axis), indices, axis)
+    return np.take_along_axis(np.sort(a, axis), ranks, axis), indices
+
+
+if hasattr(np, "top_k"):  # from NumPy 2.6
+    composite_rule(np.top_k, ArrayLike)(top_k)
+
+
 def _drawn_from(pool: Array, result: Any) -> Array:
     """NumPy's `result`, looked up in `pool` so that it has those entries' derivatives. Of a tuple, the first part."""
     if isinstance(result, tuple):

@@ -52,6 +52,18 @@ for f in (np.nansum, np.nanprod, np.nanmean, np.nanmax, np.nanmin, np.nanvar, np
     CASES += [Case(f, GAPS), Case(f, GAPS.astype(np.float32), 1, keepdims=True)]
 for f in (np.cumsum, np.cumprod, np.nancumsum, np.nancumprod):
     CASES += [Case(f, Z), Case(f, T, -2), Case(f, 1.5), Case(f, V.astype(np.float32), 0, np.float64)]
+if hasattr(np, "minmax"):
+    CASES += [
+        Case(np.minmax, M),
+        Case(np.minmax, T, -1, keepdims=True),
+        Case(np.minmax, M, 0, initial=(0.1, 0.2), where=MASK),
+    ]
+if hasattr(np, "top_k"):
+    CASES += [
+        Case(np.top_k, M, 2),
+        Case(np.top_k, T, 1, axis=0),
+        Case(np.top_k, M, 4, axis=None, mode="smallest", sorted=False),
+    ]
 if hasattr(np, "cumulative_sum"):
     for f in (np.cumulative_sum, np.cumulative_prod):
         CASES += [Case(f, V), Case(f, M, axis=-1, include_initial=True), Case(f, 1.5, include_initial=True)]
