@@ -146,7 +146,7 @@ def _ufunc_method(ufunc: np.ufunc, x: Traced) -> Any:
 
 
 _PUBLIC = {name for cls in (np.ndarray, np.float64) for name in dir(cls) if not name.startswith("_")}
-for _name in (*_PUBLIC.difference(dir(Traced)), "__dlpack__", "__dlpack_device__", "_numba_type_"):
+for _name in (*_PUBLIC.difference(dir(Traced)), "__dlpack_device__", "_numba_type_"):
     setattr(Traced, _name, property(operator.methodcaller("read_memory", _name)))
 for _name, _member in vars(np).items():
     if isinstance(_member, np.ufunc) and not hasattr(Traced, _name):

@@ -163,6 +163,9 @@ class TracedArray(Traced):
     def fill(self, value: Value) -> None:
         self[...] = np.reshape(value, ())
 
+    def __dlpack__(self, **options: Value) -> Value:
+        return self.read_memory("__dlpack__")()
+
     def sort(self, axis: int = -1, *args: Value, **kwargs: Value) -> None:
         self[...] = np.sort(self, operator.index(axis), *args, **kwargs)  # type: ignore[call-overload]
 
