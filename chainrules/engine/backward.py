@@ -86,8 +86,13 @@ class BackwardPass:
             dx.fail()
 
     def add_in_place(self, node: int, dx: InplaceableThunk, like: Any, dy: AnyTangent) -> bool:
-        """Let `dx`, which was made from `dy`, add itself. Returns False if these arrays can't be written to."""
+        """Let `dx`, which was made from `dy`, add itself. Returns False if these arrays can't be written to.
+
+        A small float16 array is left to `add`, which sums more widely. For a large one, that would be quadratic.
+        """
         buffer = self.cotangents[node]
+        if type(buffer) is ndarray and buffer.dtype is _HALF and buffer.size <= 2**16:
+            return False
         if type(buffer) is not ndarray or node not in self.owned or type(dy) is not float64:
             if (
                 type(like) is not Spec

@@ -153,7 +153,7 @@ def read(trace: ReverseTrace, f: Function, x: TracedArray, index: Any) -> Array:
 def read_step(back: BackwardPass, step: Step, dy: Array) -> None:
     _, _, transpose, like, index, node = step
     buffer, plain = back.cotangents[node], type(dy) is float64 or type(dy) is ndarray
-    if plain and type(buffer) is ndarray:
+    if plain and type(buffer) is ndarray and buffer.itemsize > 2:
         if node not in back.owned:
             buffer = back.cotangents[node] = buffer.copy("K")
             back.owned.add(node)

@@ -18,3 +18,12 @@ def test_unbroadcasting(dtype, rows, shape):
 
 def test_a_value_that_is_used_many_times():
     assert cr.grad(lambda x: np.sum(np.stack([-x for _ in range(3000)])))(np.float16(1)) == -3000
+
+
+
+
+@pytest.mark.parametrize("index", [0, slice(1), [0]])
+def test_an_entry_that_is_read_many_times(index):
+    tenth = np.float16(0.1)
+    gradient = cr.grad(lambda v: np.sum(np.stack([v[index] * tenth for _ in range(3000)])))(np.ones(2, np.float16))
+    np.testing.assert_allclose(gradient, [300, 0], rtol=1e-3)
