@@ -94,8 +94,10 @@ def call_once(trace: BatchTrace, f: Function, rule: Rule, args: Arguments, kwarg
         return trace.batched(private_copy(leaf))
 
     result = map_leaves(unstacked, y)
-    for i in sorted({0 if shape else trace.size - 1, trace.size - 1}) if doubtful and trace.size else ():
-        _require_same_for(f, i, args, kwargs, y)
+    if doubtful and trace.size:
+        batch = example_of(next(x.array for x in arrays if type(x) is Batch))
+        smaller = min((trace.size - 1, 0), key=lambda i: np.max(np.abs(batch[i]), initial=0))
+        _require_same_for(f, smaller, args, kwargs, y)  # the larger may hold the maximum
     return result
 
 

@@ -80,8 +80,11 @@ class ForwardTrace(Differentiation):
             checked_later.reset(token)
             if count_mends() != mends:
                 infinite = (anywhere(~np.isfinite(t)) for _, t in leaves(tuple(tangents)) if is_dense(t))
-                if type(match.rule) is not ScalarRule or is_steep(match.rule, exponent) or any(infinite):
+                scalar = type(match.rule) is ScalarRule
+                if (scalar and is_steep(match.rule, exponent)) or any(infinite):
                     self.note_doubt().products = True
+                elif not scalar:
+                    self.note_doubt()
 
     def hold(self, node: Any) -> Any:
         return private_copy(node)
