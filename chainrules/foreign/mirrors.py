@@ -37,7 +37,8 @@ def mirror_named_in(error: BaseException) -> str | None:
             if mirror_of(owner) is not None:
                 has_mirror = name.startswith("_") or mirror_of(getattr(owner, name, None)) is not None
                 return _mirror_name(owner, name) if has_mirror else None
-            for function in (type(owner), *_public_functions(frame)):
+            built = () if module.startswith("scipy.sparse.") else (type(owner),)  # a sparse array's own error says more
+            for function in (*built, *_public_functions(frame)):
                 if mirror_of(function) is not None:
                     return _mirror_name(function, name)
     return None

@@ -389,7 +389,8 @@ def test_each_new_count_of_turns_is_not_recorded_at_once(monkeypatch):
 
 
 def test_the_shortcut_tells_calls_apart(monkeypatch):
-    monkeypatch.setattr("chainrules.compiler.watching.watch.custom_projections", dict)  # those of other tests
+    for registered in ("custom_projections", "users_rules"):  # by other tests, whose globals would be watched too
+        monkeypatch.setattr(f"chainrules.compiler.watching.watch.{registered}", dict)
 
     def f(p, n):
         return p["a"] * n + (p["a"] is p["b"][0]) + np.sum(p["b"][0]) * len(p["b"]) + len(next(iter(p)))
