@@ -20,8 +20,6 @@ def test_a_value_that_is_used_many_times():
     assert cr.grad(lambda x: np.sum(np.stack([-x for _ in range(3000)])))(np.float16(1)) == -3000
 
 
-
-
 @pytest.mark.parametrize("index", [0, slice(1), [0]])
 def test_an_entry_that_is_read_many_times(index):
     tenth = np.float16(0.1)

@@ -65,6 +65,8 @@ class _Probe:
         scale = _largest(self.y)
         self.noise = max(self.eps**0.5, 1e-6) * _largest(self.found) + 100 * self.eps * np.where(scale == 0, 1, scale)
         self.failure: DifferentiationError | None = None
+        self.fine_step = 0.0
+        """Set if an error showed only at this step."""
         self.errors = functools.cache(self._errors)
 
     def _errors(self, side: Function, step: float) -> tuple[Array, Array] | None:
@@ -124,7 +126,13 @@ class _Probe:
             before, shrank = now, shrinks
         limit = np.where(jumps | (abs(limit) < _TOLERANCE * abs(self.found)), 0, limit)
         if last and anywhere(abs(limit) > 0) and (nearest := self.errors(side, last)) is not None:
-            limit = np.where(abs(nearest[1]) < abs(limit) / 10, 0, limit)  # the function varies on a finer scale
+            finer = abs(nearest[1]) < abs(limit) / 10  # the function varies on a finer scale, or the steps met a jump
+            limit = np.where(finer, 0, limit)
+            if anywhere(finer) and (near := self.errors(side, last * _SHRINK)) is not None:
+                size = abs(nearest[1])
+                stays = (abs(near[1] - nearest[1]) < size / 10) & (size > self.noise + _TOLERANCE * abs(self.found))
+                if anywhere(finer & stays):
+                    limit, self.fine_step = np.where(finer & stays, nearest[1], limit), last * _SHRINK
         return limit
 
 
@@ -180,4 +188,6 @@ def _is_wrong(doubt: Doubt, probe: _Probe) -> bool:
     wrong = agree & (abs(one) > 0)
     if doubt.products or len(limits) == 1:
         return anywhere(wrong)
-    return anywhere(np.any(wrong) & (_largest(one - other) <= _largest(one) / 4) & probe.is_smooth(first))
+    return anywhere(
+        np.any(wrong) & (_largest(one - other) <= _largest(one) / 4) & probe.is_smooth(probe.fine_step or first)
+    )
