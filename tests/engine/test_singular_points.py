@@ -96,6 +96,7 @@ SMOOTH = {
     "saturation on a fine scale": (lambda x: 1 / (1 + 2e-6 / x[0]), O1, [5e5]),
     "annuity": (lambda x: 360.0 if x[0] == 0 else (1 - (1 + x[0]) ** -360) / x[0], O1, [-64980]),
     "near a jump": (lambda x: np.sign(x[0]) * np.log1p(abs(x[0])) + 20 * x[0] * (abs(x[0]) > 5e-4), O1, [1]),
+    "near a step": (lambda x: np.sign(x[0]) * np.log1p(abs(x[0])) + 2.0 * (abs(x[0]) > 5e-4), O1, [1]),
     "closeness": (lambda x: 1.0 if np.isclose(x[0], 1) else np.log(x[0]) / (x[0] - 1), np.ones(1), [-0.5]),
     "its own condition": (lambda x: np.sum(np.where(x, np.expm1(x) / x, 1)), O2, [0.5, 0.5]),
     "as booleans": (lambda x: np.sum(np.where(x.astype(bool), np.expm1(x) / x, 1)), O2, [0.5, 0.5]),

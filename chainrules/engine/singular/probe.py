@@ -124,6 +124,11 @@ class _Probe:
                 & (change > self.noise)
             )
             before, shrank = now, shrinks
+        if 0 < last < first / _SHRINK**4 and anywhere(jumps & np.any(abs(limit) > 0)):
+            nearer = self.errors(side, step := first / _SHRINK**3)
+            if nearer is not None and anywhere(_largest(nearer[0]) < _largest(before[0]) / 100):
+                self.fine_step = step  # the jump was beside this point, not at it
+                return self.limit(side, step, last)
         limit = np.where(jumps | (abs(limit) < _TOLERANCE * abs(self.found)), 0, limit)
         if last and anywhere(abs(limit) > 0) and (nearest := self.errors(side, last)) is not None:
             finer = abs(nearest[1]) < abs(limit) / 10  # the function varies on a finer scale, or the steps met a jump
