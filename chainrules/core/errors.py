@@ -40,10 +40,6 @@ class TracerError(DifferentiationError):
     """A traced value was used in a way that would lose its derivative."""
 
 
-class SingularPointError(DifferentiationError):
-    """The derivative that was found differs from its limit nearby."""
-
-
 class ArrayKindError(DifferentiationError):
     """A derivative needs something that one kind of array can't do."""
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import DifferentiationError, SingularPointError, user_line
+from ..core.errors import DifferentiationError, user_line
 from ..core.values.aliases import Array, Function, NDArray, Value
 from ..core.values.arrays import deferred_kind, dtype_of, has_unknown_size, numbers_of, shape_of
 from ..core.values.trees import Path
@@ -20,6 +20,7 @@ from ..tracing.writes import assign
 from .blocks import arranged, block_dtype, is_complex, require_one_matrix
 from .directions import Floats, Pushes, floats_of, pull_many
 from .passes import Tape
+from .singular.probe import SingularPointError
 from .sparse_jacobians import sparse_hessian, sparse_jacobian
 from .transforms import Argnums, P, Transformed, grad
 

@@ -15,7 +15,7 @@ from contextvars import ContextVar
 import numpy as np
 
 from ...core.authoring.overrides import ignore_derivatives
-from ...core.errors import DifferentiationError, SingularPointError
+from ...core.errors import DifferentiationError
 from ...core.values.aliases import Array, Function, Value
 from ...core.values.arrays import dtype_of, generic_vector, is_inexact, shape_of
 from ...core.values.trees import Path, leaves, map_leaves
@@ -29,6 +29,10 @@ probing: ContextVar[bool] = ContextVar("chainrules.probing", default=False)
 _SHRINK = 8
 _TOLERANCE = 1e-3
 """A solver's derivative is good only to its tolerance, so a steady gap below this share of an entry is let pass."""
+
+
+class SingularPointError(DifferentiationError):
+    """The derivative that was found differs from its limit nearby."""
 
 
 @dataclasses.dataclass
