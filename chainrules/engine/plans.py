@@ -50,6 +50,14 @@ def call(trace: ReverseTrace, f: Function, args: Arguments, kwargs: Keywords) ->
     """Sort the arguments into traced values, options, constant arrays and a leading list; then follow their plan."""
     if not trace.fast or (kwargs and not all(map(is_option, kwargs.values()))):
         return NotImplemented
+    if len(args) == 1 and type(x := args[0]) is TracedArray and x.owner is trace and not (kwargs or trace.written):
+        value = x.value  # the commonest call needs no sorting
+        if (
+            type(value) is ndarray
+            and x.node is not None
+            and (plan := registry_in_force().cache.get((f, None, ndarray)))
+        ):
+            return plan[0](trace, plan[1], f, args, [value], kwargs, [(0, (), x.node, Spec(value.shape, value.dtype))])
     values = [*args]
     key: list[object] = [f, None]  # the second entry is the class of a leading list
     wanted: list[Operand] = []
@@ -219,9 +227,9 @@ def _record_scalar_rule(
 ) -> Value:
     """An author's `scalar_rule`. Its body and its partials each get arrays of their own."""
     rule = match.rule
-    if len(args) > 1:
-        wanted = [operand for operand in wanted if rule.partials[operand[0]]]
-    if not wanted or trace.nested or not rule.partials[wanted[0][0]]:
+    if None in rule.partials:
+        wanted = [operand for operand in wanted if match.rule.partials[operand[0]]]
+    if not wanted or trace.nested:
         return NotImplemented
     lent = [values[0].copy()] if len(args) == 1 and type(values[0]) is ndarray else trace.lent(args, values)
     y = f.body(*lent) if type(f) is Primitive else f(*lent)
@@ -232,17 +240,17 @@ def _record_scalar_rule(
     else:
         nodes = {k: node for k, _, node, _ in wanted}
         y, operands = rule.as_floats(y, lent), trace.lent(args, values)
-        traced = trace.record_elementwise(match, y, operands, [nodes.get(k) for k in range(len(args))])
+        traced = trace.record_elementwise(match, y, operands, [*map(nodes.get, range(len(args)))])
         return trace.isolate(traced, f, zip(args, lent))
     reads, dtype = rule.all_reads, y.dtype
     kept = [y.copy() if reads[0] else None]
-    for k, x in enumerate(values):
-        if not reads[k + 1]:
+    for x in values:
+        if not reads[k := len(kept)]:
             kept.append(None)
-        elif type(x) is ndarray and x.dtype is dtype and x is not args[k]:
+        elif type(x) is ndarray and x.dtype is dtype and x is not args[k - 1]:
             kept.append(x.copy())
         else:
-            kept.append(rule.safe(k + 1, trace.lent(args[k : k + 1], [x])[0], dtype))
+            kept.append(rule.safe(k, trace.lent(args[k - 1 : k], [x])[0], dtype))
     trace.tape.append((elementwise_steps.general_step, n, match, kept, wanted))
     return traced
 
