@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from .core import (
     AbstractZero,
     ArrayLike,
-    ArrayStruct,
     DifferentiationError,
     HasForwardMode,
     HasReverseMode,
@@ -154,6 +153,7 @@ _HOOKS = {
     "scopes in PyTorch": "bridge.scopes:in_torch",
 }
 _HOMES = {
+    "ArrayStruct": "array_structs",
     "Tracer": "tracing.tracer",
     "adapt": "foreign.adapting.calls",
     "blockwise": "dask_arrays.blockwise",
@@ -202,6 +202,7 @@ if TYPE_CHECKING:  # a module's __getattr__ would make type checkers accept any 
     from . import bridge as bridge
     from . import scipy as scipy
     from . import testing as testing
+    from .array_structs import ArrayStruct
     from .batching.mapping import vmap
     from .blackbox.difference_rule import finite_difference_rule
     from .blackbox.implicit import implicit_rule

@@ -17,6 +17,7 @@ ENGINE = {"core", "tracing", "engine"}
 MAY_IMPORT = {
     "core": set(),
     "rules": {"core", ""},
+    "array_structs": {"core"},
     "tracing": {"core"},
     "batching": {"core", "tracing"},
     "patterns": {"core", "tracing"},
@@ -24,7 +25,7 @@ MAY_IMPORT = {
     "foreign": ENGINE,
     "blackbox": {"core", "engine"},
     "dask_arrays": {*ENGINE, "rules"},
-    "compiler": {*ENGINE, "batching"},
+    "compiler": {*ENGINE, "batching", "array_structs"},
     "bridge": {*ENGINE, "batching"},
     "testing": {*ENGINE, "blackbox", "batching"},
     "scipy": {""},

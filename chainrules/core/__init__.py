@@ -7,7 +7,6 @@ authoring/   `rrule`, `frule`, and a helper for each kind of rule
 """
 
 from .accumulation import accumulate
-from .authoring.array_struct import ArrayStruct
 from .authoring.broadcasting import broadcast
 from .authoring.calling import frule, rrule
 from .authoring.composite import composite_rule

@@ -25,7 +25,7 @@ from types import (
 
 import numpy as np
 
-from ...core.authoring.array_struct import ArrayStruct, implementations
+from ...array_structs import ArrayStruct, implementations
 from ...core.dispatch.interception import ATOMS
 from ...core.dispatch.primitive import Primitive
 from ...core.dispatch.registry import current_registry

@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 
-from ..dispatch.interception import dispatch_numpy
-from ..dispatch.primitive import Primitive
-from ..dispatch.registration import constraint_of, named_classes
-from ..dispatch.registry import Layer, Registry, drop_stale_choices, forget_choices
-from ..dispatch.rule import REVERSE, Match, Rule
-from ..errors import RuleError, name_of, user_line
-from ..tangent import Tangent
-from ..thunks import Thunk
-from ..values.aliases import AnyTangent, Arguments, Function, Keywords, Value
-from ..values.arrays import ArrayStructBase, as_array, example_of
-from ..values.parameters import by_position, parameters_of, read_parameters
-from ..values.spelling import METHODS, OPERATORS, PROPERTIES, is_dispatched, numpy_name, special_method
-from ..zeros import Symbolic
+from ..core.dispatch.interception import dispatch_numpy
+from ..core.dispatch.primitive import Primitive
+from ..core.dispatch.registration import constraint_of, named_classes
+from ..core.dispatch.registry import Layer, Registry, drop_stale_choices, forget_choices
+from ..core.dispatch.rule import REVERSE, Match, Rule
+from ..core.errors import RuleError, name_of, user_line
+from ..core.tangent import Tangent
+from ..core.thunks import Thunk
+from ..core.values.aliases import AnyTangent, Arguments, Function, Keywords, Value
+from ..core.values.arrays import ArrayStructBase, as_array, example_of
+from ..core.values.parameters import by_position, parameters_of, read_parameters
+from ..core.values.spelling import METHODS, OPERATORS, PROPERTIES, is_dispatched, numpy_name, special_method
+from ..core.zeros import Symbolic
 
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 
