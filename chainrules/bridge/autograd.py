@@ -95,6 +95,7 @@ def _open(path: object, x: Value) -> Value:
 class _Autograd(Bridge):
     arrays, narrows = (Box,), False
     bind, detach = staticmethod(_bind), staticmethod(_unboxed)
+    checkpoint = staticmethod(autograd.checkpoint)
 
     def handle(self, f: Function, args: Arguments, kwargs: Keywords) -> Value:
         for x in (*args, *kwargs.values()):

@@ -184,7 +184,11 @@ class _Mlx(NativeBridge):
         return x
 
     def tracks(self, x: mx.array) -> bool:  # type: ignore[override]
-        return _is_marked(x)
+        return _is_marked(x) and not self.is_recomputing()
+
+    def is_recomputing(self) -> bool:
+        """A checkpoint runs its function again inside a vjp rule, where even a constant counts as marked."""
+        return _is_marked(_ZERO)
 
     def kind(self, x: mx.array) -> str:
         return "c" if x.dtype == mx.complex64 else "f" if _is_float(x) else "i"

@@ -143,6 +143,7 @@ class _TensorFlow(NativeBridge):
         (tf.Tensor, tf.Variable, _TensorLike, tf.SparseTensor, tf.RaggedTensor),
         staticmethod(tf.stop_gradient),
     )
+    checkpoint = staticmethod(tf.recompute_grad)
     handle = tf.autograph.experimental.do_not_convert(NativeBridge.handle)
     xp = SimpleNamespace(
         asarray=tf.convert_to_tensor,

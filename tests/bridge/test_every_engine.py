@@ -28,6 +28,27 @@ def test_an_rrule_gives_both_directions_and_second_order(engine):
     assert_derivatives(engine, loss, SLOPE, CURVE)
 
 
+total = cr.primitive(lambda x: loss(x))
+CHECKPOINTS = {
+    "Autograd": lambda engine: sys.modules["autograd"].checkpoint,
+    "Mlx": lambda engine: engine.xp.checkpoint,
+    "TensorFlow": lambda engine: sys.modules["tensorflow"].recompute_grad,
+    "TensorFlowGraph": lambda engine: sys.modules["tensorflow"].recompute_grad,
+}
+
+
+@among("autograd", "mlx", "tensorflow", "tf.function")
+def test_a_random_body_is_refused_under_a_checkpoint_and_only_there(engine):
+    checkpoint, random = CHECKPOINTS[type(engine).__name__](engine), np.random.default_rng(0)
+    draws = []
+    noisy = cr.primitive(lambda x: draws.append(random.uniform(1, 2)) or draws[-1] * x.sum(), out=((), float))
+    engine.value(noisy, X)
+    assert_allclose(engine.grad(noisy, X)[0], draws[-1])
+    with pytest.raises(Exception, match="by a checkpoint"):
+        engine.grad(checkpoint(lambda x: noisy(x)), X)
+    assert_allclose(engine.grad(checkpoint(lambda x: total(x)), X)[0], SLOPE)
+
+
 def test_an_frule_does_too(engine):
     f = cr.primitive(lambda x: growth.body(x))
     cr.frule.register(f)(lambda tangents, f, x: (f(x), f(x) * tangents[1]))

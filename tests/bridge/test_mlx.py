@@ -65,3 +65,9 @@ def test_arrays_that_are_refused():
         growth(mx.ones(2, mx.bfloat16))
     with pytest.raises(cr.TracerError, match="hidden in a global"):
         engine.grad(lambda x: cr.primitive(lambda v: np.dot(x, v))(x), X)
+
+
+def test_a_constant_that_the_body_captures_under_a_checkpoint():
+    gain = mx.array(2.0)
+    amplify = cr.primitive(lambda x: x * np.asarray(gain))
+    assert mx.grad(mx.checkpoint(amplify))(mx.array(1.0)).item() == 2

@@ -6,6 +6,7 @@ recording       the form of a call that keeps its pullback
 mapping         an operation for each row, in one run of the body where that can be
 call            one call of a primitive as an operation
 host            a call that runs in NumPy
+results         its result, as the arrays that the engine gets
 native          a call that runs in the engine itself, which `native_bridge` describes
 residuals       how a pullback gets from the forward pass to the backward pass
 lending         how arrays pass between the engine and NumPy

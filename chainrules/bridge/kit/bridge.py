@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import CodeType
 from typing import Any
 
 from ...core.authoring.overrides import ignore_derivatives
@@ -14,7 +16,7 @@ from ...core.dispatch.primitive import Primitive, hidden_tracer_error
 from ...core.dispatch.registration import named_classes
 from ...core.dispatch.registry import registry_in_force, rule_watchers
 from ...core.dispatch.rule import FORWARD, REVERSE, Rule
-from ...core.errors import DifferentiationError, RuleError, name_of, user_line
+from ...core.errors import DifferentiationError, RuleError, calling_frames, name_of, user_line
 from ...core.values.aliases import Arguments, Array, Function, Keywords, Value
 from ...core.values.parameters import by_position
 from ...core.values.trees import search
@@ -38,6 +40,13 @@ def needs_extra(name: str) -> Iterator[None]:
         ) from error
 
 
+@functools.cache
+def _defined_in(code: CodeType) -> frozenset[int]:
+    """The ids of the code of the functions that `code` defines, at any depth."""
+    inner = [x for x in code.co_consts if isinstance(x, CodeType)]
+    return frozenset(map(id, inner)).union(*map(_defined_in, inner))
+
+
 class Bridge:
     """Makes each `@primitive` one differentiable operation of an engine that keeps its own derivatives.
 
@@ -51,6 +60,8 @@ class Bridge:
             reads such a value in silence: a body that finds one in its closure is then refused.
         carry: a method that gives a large NumPy constant's bytes as an array of the engine, or None. Define it if the
             engine caches operations, which would keep the constants of every call alive.
+        checkpoint: the engine's Python function that makes a checkpoint, if only the call stack shows that one is at
+            work. Otherwise define `is_recomputing`.
     """
 
     arrays: tuple[type, ...]
@@ -58,6 +69,7 @@ class Bridge:
     narrows = True
     tracks: Callable[..., bool] | None = None
     carry: Callable[..., Array | None] | None = None
+    checkpoint: Function | None = None
 
     def bind(self, op: Operation, xs: Arrays) -> Arrays:
         """Apply `op` to the engine's values, with `op.pull_back` and `op.push_forward` as its derivatives.
@@ -88,7 +100,10 @@ class Bridge:
 
     def is_recomputing(self) -> bool:
         """Whether a checkpoint may be running its forward pass again. A body must then repeat its result."""
-        return False
+        if self.checkpoint is None:
+            return False
+        inside = _defined_in(self.checkpoint.__code__)
+        return any(id(frame.f_code) in inside for frame in calling_frames())
 
     def forget_compiled(self) -> None:
         """Called when a rule is registered that code which the engine has compiled and cached would not follow."""

@@ -86,6 +86,7 @@ class Call(Operation):
     last_run: tuple[bytes, Arrays] | None = None
     """The key and digests of the last recording. They still check a rerun if the engine kept only a copy of the key."""
     context: Value = None
+    staged_in_checkpoint = False
 
     def __init__(self, f: Primitive[..., Any], bridge: Bridge) -> None:
         self.f, self.bridge, self.registry = f, bridge, registry_in_force()
@@ -205,6 +206,13 @@ class Call(Operation):
         """Raise if a constant has been changed since the call."""
         if self.guard is not None:
             self.guard.verify()
+
+    def note_staging(self) -> None:
+        """The call or its derivative may be going into a program, which will run with no sign of a checkpoint."""
+        self.staged_in_checkpoint |= self.bridge.compiles and self.bridge.is_recomputing()
+
+    def is_checkpointed(self) -> bool:
+        return self.staged_in_checkpoint or self.bridge.is_recomputing()
 
     def over_rows(self, op: Operation, size: int, batched: Sequence[bool], axis_name: Hashable) -> Operation:
         return Mapped(op, size, batched, (), axis_name)

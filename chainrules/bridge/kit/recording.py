@@ -40,7 +40,7 @@ class Recording(Operation):
         """`evaluate`, where `op` is the call or a map of it."""
         call = self.call
         ys, pullback = call.record(op, xs, self.wanted)
-        digests = call.witness(op, xs, ys, bool(self.wanted) and (self.repeats or call.bridge.is_recomputing()))
+        digests = call.witness(op, xs, ys, bool(self.wanted) and (self.repeats or call.is_checkpointed()))
         return [*ys, call.leave(Residuals(self.wanted, pullback, digests))]
 
     def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
@@ -53,6 +53,7 @@ class Recording(Operation):
         return Recording(self.call, tuple(sorted({*self.wanted, *wanted})))
 
     def derivative(self, reverse: bool, given: Indices, results: Indices, with_key: bool) -> Operation:
+        self.call.note_staging()
         return Derivative(self.call, reverse, given, results, with_key)
 
     def is_linear(self, wanted: Indices, inputs: Sequence[Spec]) -> bool:

@@ -28,6 +28,8 @@ _BLOCK = 64
 _WEIGHTS = np.linspace(0.5, 1, _BLOCK, dtype=np.float32) * (-1) ** np.arange(_BLOCK, dtype=np.float32) / 8
 _recent: weakref.WeakKeyDictionary[Function, collections.deque[int]] = weakref.WeakKeyDictionary()
 """For each function, hashes of its last results."""
+not_yet_run: dict[Function, tuple[dict[Hashable, Value], weakref.ref[Any]]] = {}
+"""For each function, what its body would have read at its last call into a program, and that call."""
 
 
 def digest(y: NDArray) -> NDArray:
@@ -80,7 +82,7 @@ def changed_result(f: Function, when: str) -> ChangedResultError:
     )
 
 
-def surroundings(f: Primitive[..., Any]) -> dict[Hashable, Value]:
+def _surroundings(f: Primitive[..., Any]) -> dict[Hashable, Value]:
     """The numbers, texts and arrays that the body may read from its globals, or from the objects that it names."""
     body = f.body
     if not isinstance(body, FunctionType):
@@ -94,5 +96,12 @@ def surroundings(f: Primitive[..., Any]) -> dict[Hashable, Value]:
     return {key: x for key, x in found.items() if isinstance(x, (numbers.Number, str, np.ndarray))}
 
 
-def differ(old: dict[Hashable, Value], new: dict[Hashable, Value]) -> bool:
-    return any(new[key] is not x and not np.array_equal(new[key], x) for key, x in old.items() if key in new)
+def compare_surroundings(f: Primitive[..., Any], call: object) -> None:
+    """With a declared result, no run shows what the body is at the call. But the calls of one program can't each get
+    their own state, so if it has changed since the last one, and no body has run, that one `is_outdated`.
+    """
+    new, (old, last) = _surroundings(f), not_yet_run.get(f, ({}, None))
+    changed = any(new[key] is not x and not np.array_equal(new[key], x) for key, x in old.items() if key in new)
+    if changed and last and (earlier := last()) is not None:
+        earlier.is_outdated = True
+    not_yet_run[f] = new, weakref.ref(call)
