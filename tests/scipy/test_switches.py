@@ -170,6 +170,37 @@ def test_refusals(f, message):
         cr.grad(f)(0.7)
 
 
+@pytest.mark.parametrize("solve", [by_quad, by_ivp])
+@pytest.mark.parametrize("height", [1e-7, 1e-10])
+def test_a_small_hidden_jump_is_refused_if_it_moves(solve, height):
+    def total(start, gain):
+        return solve(lambda t: gain * np.cos(t) + height * stats.uniform.pdf(t, start, 5))
+
+    with pytest.raises(cr.DifferentiationError, match=r"jumps at 0\.7"):
+        cr.grad(total)(0.7, 1.0)
+    assert cr.grad(total, 1)(0.7, 1.0) == pytest.approx(np.sin(2), rel=1e-6)
+
+
+def iterated_root(a, tolerance):
+    x = 1.0
+    while abs(x * x - a) > tolerance:
+        x += (a - x * x) / 3
+    return x
+
+
+@pytest.mark.parametrize(
+    "body",
+    [lambda a: iterated_root(a, 1e-8), lambda a: iterated_root(a, 1e-10), lambda a: float(np.float32(np.sqrt(a)))],
+)
+def test_the_rounding_of_a_primitive_is_no_jump(body):
+    def settled(root, p):
+        return final(lambda t, y: 10 * (root(p[0] + 0.3 * y[0] + 1e-4 * p[1]) - y))
+
+    root = cr.primitive(body)
+    cr.scalar_rule(root, lambda y, a: 0.5 / y)
+    assert cr.grad(settled, 1)(root, P) == pytest.approx(cr.grad(settled, 1)(np.sqrt, P), rel=1e-5)
+
+
 def test_switches_that_no_nudge_parts_are_refused():
     with pytest.raises(cr.DifferentiationError, match="two switches"):
         cr.grad(lambda p: by_ivp(lambda t: (t > 1 + p[0]) + 3.0 * (t > 1 + p[1])))(np.zeros(2))
