@@ -52,6 +52,11 @@ def _runs(ordered: Array, axis: int) -> Array:
     return starts.cumsum().reshape(rows.shape).swapaxes(axis, -1)
 
 
+def _order(descending: bool | None) -> dict[str, Any]:
+    """NumPy has this keyword from 2.5 on."""
+    return {"descending": True} if descending else {}
+
+
 def _ranks(x: Array, axis: int | None) -> Array:
     """The place of each entry in the sorted array."""
     rows = np.argsort(x, axis).swapaxes(axis or 0, -1)
@@ -62,18 +67,33 @@ def _ranks(x: Array, axis: int | None) -> Array:
 
 @frule.register(np.sort, ArrayLike)
 def sort_frule(
-    tangents: Tangents, f: Function, a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None
+    tangents: Tangents,
+    f: Function,
+    a: Array,
+    axis: int | None = -1,
+    kind: Any = None,
+    *,
+    stable: Any = None,
+    descending: bool | None = None,
 ) -> tuple[Array, Array]:
-    y = f(a, axis, kind, stable=stable)
-    return y, group_mean(np.take_along_axis(tangents[1], np.argsort(a, axis), axis), evaluate(_runs, y, axis or 0))
+    y = f(a, axis, kind, stable=stable, **_order(descending))
+    moved = np.take_along_axis(tangents[1], np.argsort(a, axis, **_order(descending)), axis)
+    return y, group_mean(moved, evaluate(_runs, y, axis or 0))
 
 
 @rrule.register(np.sort, ArrayLike)
 def sort_rrule(
-    f: Function, a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None
+    f: Function,
+    a: Array,
+    axis: int | None = -1,
+    kind: Any = None,
+    *,
+    stable: Any = None,
+    descending: bool | None = None,
 ) -> tuple[Array, Pullback]:
-    y = f(a, axis, kind, stable=stable)
-    shape, ranks, runs = np.shape(a), evaluate(_ranks, a, axis), evaluate(_runs, y, axis or 0)
+    y = f(a, axis, kind, stable=stable, **_order(descending))
+    ranks = np.argsort(np.argsort(a, axis, **_order(True)), axis) if descending else evaluate(_ranks, a, axis)
+    shape, runs = np.shape(a), evaluate(_runs, y, axis or 0)
 
     def sort_pullback(dy: Array) -> Tangents:
         return NoTangent(), np.take_along_axis(group_mean(dy, runs), ranks, axis).reshape(shape)
@@ -87,9 +107,11 @@ def sort_complex(a: Array) -> Array:
 
 
 @composite_rule(np.partition, ArrayLike)
-def partition(a: Array, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Array:
+def partition(
+    a: Array, kth: Any, axis: int | None = -1, kind: str = "introselect", *, descending: bool | None = None
+) -> Array:
     # np.argpartition may arrange the two sides otherwise than np.partition does, so it can't say which entry is where.
-    arranged = evaluate(np.partition, a, kth, axis, kind)
+    arranged = evaluate(np.partition, a, kth, axis, **(_order(descending) or {"kind": kind}))
     return np.take_along_axis(np.sort(a, axis), evaluate(_ranks, arranged, axis), axis)
 
 

@@ -69,3 +69,22 @@ def test_each_entry_keeps_its_tangent(seed):
 @pytest.mark.parametrize("f", [np.sort, np.unique, np.sort_complex, np.unique_values])
 def test_empty_arrays(f):
     assert cr.grad(lambda x: np.sum(np.abs(f(x))))(np.zeros((0, 2))).shape == (0, 2)
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.5.0", reason="NumPy has no such keyword")
+@pytest.mark.filterwarnings("ignore:.*llvmlite")
+def test_a_descending_sort_shares_ties_and_puts_nan_last():
+    x, weights = np.array([1.0, np.nan, 3.0, 1.0]), np.array([1.0, 2.0, 4.0, 8.0])
+
+    def in_place(x):
+        x = x.copy()
+        x.sort(descending=True)
+        return x
+
+    for f in (lambda x: np.sort(x, descending=True), in_place, lambda x: np.partition(x, [0, 1, 2], descending=True)):
+        assert cr.vjp(f, x)[1](weights)[0].tolist() == [3, 8, 1, 3]
+        assert cr.jvp(f, (x,), (weights,))[1].tolist() == [4, 4.5, 4.5, 2]
+        assert cr.vmap(f)(np.stack([weights, -weights])).tolist() == [[8, 4, 2, 1], [-1, -2, -4, -8]]
+        gradient = cr.grad(lambda x, f=f: f(x) @ weights)
+        assert cr.vmap(gradient)(np.stack([weights, -weights])).tolist() == [[8, 4, 2, 1], [1, 2, 4, 8]]
+        assert cr.compile(gradient)(weights).tolist() == [8, 4, 2, 1]

@@ -145,3 +145,12 @@ CASES = [
     Case(getattr, Pair(U, 2.0), "left"),
     Case(getattr, Z, "T"),
 ]
+if np.lib.NumpyVersion(np.__version__) >= "2.5.0":
+    CASES += [
+        Case(np.sort, M, descending=True),
+        Case(np.sort, Z, 0, descending=True),
+        Case(np.sort, T, axis=None, stable=True, descending=False),
+        Case(np.partition, M, 1, descending=True),
+        Case(np.argsort, M, descending=True),
+        Case(np.argpartition, M, constant(1), descending=True),
+    ]
