@@ -224,3 +224,14 @@ def test_euler_angles_in_gimbal_lock_have_no_derivative():
     with pytest.warns(UserWarning, match="Gimbal"):
         slope = cr.grad(lambda v: Rotation.from_rotvec(v).as_euler("zxz")[0])(np.zeros(3))
     assert np.isnan(slope).any()
+
+
+@pytest.mark.parametrize("kind", ["linear", "nearest", "nearest-up", "previous", "next", "zero", "slinear", "cubic", 5])
+@pytest.mark.parametrize("fill", [np.nan, "extrapolate"])
+def test_the_kind_of_scipys_own_interp1d_is_found(kind, fill):
+    x = np.linspace(0, 3, 7)
+    table, at = scipy.interpolate.interp1d(x, np.sin([x, 2 * x]), kind, fill_value=fill), np.array([0.3, 1.1, 2.9])
+    slope = cr.jvp(cr.adapt(lambda at: table(at)), (at,), (np.ones(3),))[1]
+    np.testing.assert_allclose(slope, (table(at + 1e-6) - table(at - 1e-6)) / 2e-6, atol=1e-8)
+    middles = x[1:] - 0.25
+    np.testing.assert_allclose(cr.vjp(cr.adapt(lambda at: table(at)), middles)[0], table(middles), atol=1e-14)
