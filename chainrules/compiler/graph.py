@@ -43,6 +43,8 @@ END = "end"  # the `Loop`
 FINAL = "final"  # it follows the END: the carry whose last value it is
 LOOPING = frozenset({LOOP, CARRY, SLICE, STACK, END, FINAL})
 
+SECH_SQUARED = "sech_squared"
+"""The name of the slope of tanh. That primitive stays one MAP, so that native code can share work between the two."""
 _MAY_RAISE = ("solve", "inv", "cholesky")
 
 

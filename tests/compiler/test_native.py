@@ -63,23 +63,36 @@ def test_instructions_at_special_values(code, scalars, built):
             np.testing.assert_array_equal(ours, theirs, err_msg=str(ufunc), strict=True)
 
 
-@pytest.mark.parametrize("name", ["exp", "log", "log1p", "tanh", "sin", "cos"])
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"])
 def test_vector_functions_are_accurate_everywhere(name):
     rng = np.random.default_rng(0)
     magnitudes = np.concatenate([10 ** rng.uniform(-320, 308, 5000), 10 ** rng.uniform(-3, 3, 20_000)])
     x = np.concatenate([magnitudes, -magnitudes, 1 + rng.normal(size=5000) * 1e-3, rng.uniform(-746, 710, 5000)])
     x = np.concatenate([x, rng.uniform(-699, 699, 5000), np.arange(-300_000, 300_000, 7) * (np.pi / 2)])
-    domain = {"exp": x < 709.78, "log": x > 0, "log1p": x > -1}.get(name, x == x)
+    domain = {"exp": x < 709.78, "expm1": x < 709.78, "log": x > 0, "log1p": x > -1}.get(name, x == x)
     x = x[domain]
     compiled = cr.compile(getattr(np, name))
     compiled(x)
     np.testing.assert_array_max_ulp(replayed(compiled, x), np.array(list(map(getattr(math, name), x))), 4)
 
 
+@pytest.mark.parametrize("code", "df")
+def test_tanh_and_its_slope_share_one_exponential(code, built):
+    x = np.concatenate([VALUES[code], np.random.default_rng(0).uniform(-1, 1, 5000) ** 5 * 40], dtype=code)
+    x, info = x[x == x], np.finfo(code)
+    compiled = cr.compile(lambda x: cr.jvp(np.tanh, (x,), (np.ones_like(x),)))
+    compiled(x)
+    names = [op.name for part in built[0].schedule if not isinstance(part, Step) for op in part.code[1]]
+    assert [name for name in names if name in ("exp", "expm1", "tanh")] == ["expm1"]
+    exact = np.tanh(x, dtype=float), np.cosh(x, dtype=float) ** -2
+    for found, expected in zip(replayed(compiled, x), exact):
+        np.testing.assert_allclose(found, expected.astype(code), 5 * info.eps, info.tiny, strict=True)
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_loops_over_any_shape_and_stride(seed):
     pick, rng = random.Random(seed), np.random.default_rng(seed)
-    shape = tuple(pick.choice([1, 2, 3, 7, 8, 9, 17, 50]) for _ in range(pick.randint(1, 3)))
+    shape = tuple(pick.choice([1, 2, 3, 7, 8, 9, 15, 17, 50]) for _ in range(pick.randint(1, 3)))
     other = tuple(pick.choice([1, n]) for n in shape)[pick.randrange(len(shape)) :]
     dtype, order = pick.choice([float, float, np.float32]), pick.sample(range(len(shape)), len(shape))
     axes = tuple(pick.sample(range(len(shape)), pick.randint(1, len(shape))))

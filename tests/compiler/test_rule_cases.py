@@ -16,7 +16,7 @@ from chainrules.core.values.arrays import is_inexact
 from chainrules.core.values.trees import leaves
 from chainrules.testing.tree import Tree
 from tests.compiler.agreement import assert_agree, check, replayed
-from tests.engine.random_programs import program
+from tests.engine.random_programs import is_special, program
 from tests.rules.case import all_cases
 
 EVERYTHING = bool(os.environ.get("CHAINRULES_ALL_CASES"))
@@ -52,6 +52,18 @@ def like(x, values):
     return type(x)(values)
 
 
+def agrees(compiled, f, args, errors, ulps):
+    """The two give one result, or raise the same one of these `errors`. Returns whether there was a result."""
+    try:
+        expected = f(*args)
+    except errors as error:
+        with pytest.raises(type(error)):
+            compiled(*args)
+        return False
+    assert_agree(compiled(*args), expected, ulps)
+    return True
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", NAMES if EVERYTHING else sorted(random.Random(0).sample(NAMES, 300)))
 def test_rule_case(name, backend):
@@ -71,20 +83,11 @@ def test_rule_case(name, backend):
             like(x, rng.normal(size=np.shape(x))) for x in floats
         ]
 
-    def agrees(compiled, args):
-        try:
-            expected = both_modes(*args)
-        except (ValueError, TypeError) as error:  # an argument may have no derivative
-            with pytest.raises(type(error)):
-                compiled(*args)
-            return False
-        assert_agree(compiled(*args), expected, ulps=5000)
-        return True
-
     compiled = cr.compile(both_modes)
-    if agrees(compiled, arguments(1)) and name not in WITH_NAN:
-        agrees(functools.partial(replayed, compiled), arguments(1))
-        agrees(compiled, arguments(0.999))  # which may need another recording, as when the case is on a threshold
+    agree = functools.partial(agrees, f=both_modes, errors=(ValueError, TypeError), ulps=5000)
+    if agree(compiled, args=arguments(1)) and name not in WITH_NAN:  # an argument may have no derivative
+        agree(functools.partial(replayed, compiled), args=arguments(1))
+        agree(compiled, args=arguments(0.999))  # which may need another recording, as when the case is on a threshold
 
 
 @pytest.mark.parametrize("seed", range(400 if EVERYTHING else 40))
@@ -102,7 +105,11 @@ def test_random_program(seed, backend, monkeypatch):
         first = cr.value_and_grad(f)(x), cr.jvp(f, (x,), (v,))
         return (*first, cr.hvp(f, x, v)) if seed % 3 == 0 else first
 
-    compiled = check(derivatives, (arguments, moved()), (arguments, moved()), ulps=20_000)
+    if is_special(seed):  # it starts at a singular point, which may be refused, and is never replayed if it is probed
+        compiled, v = cr.compile(derivatives), moved()
+        agrees(compiled, derivatives, (arguments, v), cr.DifferentiationError, 20_000)
+    else:
+        compiled = check(derivatives, (arguments, moved()), (arguments, moved()), ulps=20_000)
     for _ in range(2):  # the program's branches may go the other way
         x, v = moved(), moved()
         assert_agree(compiled(x, v), derivatives(x, v), ulps=20_000)

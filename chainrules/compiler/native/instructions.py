@@ -11,7 +11,7 @@ from .vector_math import DEFINITIONS, on_vector
 Instruction = Callable[..., str]
 
 _C_NAMES = {
-    **{name: name for name in ("tan", "sinh", "cosh", "expm1", "exp2", "log2", "log10", "cbrt", "hypot")},
+    **{name: name for name in ("tan", "sinh", "cosh", "exp2", "log2", "log10", "cbrt", "hypot")},
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
     **{"power": "pow", "float_power": "pow", "fmod": "fmod"},
 }

@@ -5,6 +5,8 @@ The loops are written with vectors from the start. No optimiser need run, which 
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -50,7 +52,7 @@ def module_text(codes: Sequence[Code]) -> str:
 
 
 class _KernelWriter(Looping):
-    """The dicts `pointers`, `values`, `totals` and `strides` are keyed by the position of an operation in `ops`."""
+    """The dicts `pointers`, `values` and `strides` are keyed by the position of an operation in `ops`."""
 
     def __init__(self, needs: dict[str, str], shape: Shape, ops: Sequence[Any]) -> None:
         super().__init__(needs)
@@ -72,13 +74,14 @@ class _KernelWriter(Looping):
         if arrays := [self._address(k) for k, op in memory.items() if op.name is ADDRESS]:
             PROCEDURES[ops[-1].name](self, ops[-1].code, ops[-1].operands, *arrays)
         elif not shape:
-            self._body({}, {})
+            self._body({}, Totals(), 0)
         else:
             pointers = {k: self._address(k) for k in in_loop}
             for k, strides in self.strides.items():
                 if ops[k].name is LOAD and not any(strides):
                     self.invariant[k] = self.load(pointers.pop(k), ops[k].code, 0)
-            self._loop_nest(0, pointers)
+            self.widest = 1 if any(op.name in ONE_AT_A_TIME for op in ops) else min(WIDTH, self.shape[-1])
+            self._loop_nest(0, pointers, Totals())
         self.lines.append(f"ret ptr {self.after}")
 
     def _entry(self, place: int) -> str:
@@ -96,31 +99,41 @@ class _KernelWriter(Looping):
         steps = {stride: self.emit(f"mul i64 {index}, {stride}") for stride in set(strides.values())}
         return pointers | {k: self.moved(pointers[k], self.ops[k].code, steps[s]) for k, s in strides.items()}
 
-    def _loop_nest(self, axis: int, pointers: Places) -> None:
-        length = self.shape[axis]
+    def _loop_nest(self, axis: int, pointers: Places, totals: Totals) -> None:
+        """The loops from `axis` inwards. A row has two parts, whole vectors and the rest, each with its own totals."""
+        parts = functools.partial(self.vector_ranges, self.shape[-1], self.widest)
+        held = [k for k in pointers if (k, 0) not in totals and self._fits_in_registers(k, axis)]
+        for start, _ in parts():
+            for k in held:
+                totals.begin((k, start), self.type(self.ops[k].code), self._first_total(k, pointers[k], start))
         if axis + 1 < len(self.shape):
-            with self.loop(0, length) as index:
-                self._loop_nest(axis + 1, self._advanced(pointers, axis, index))
-            return
-        width = 1 if any(op.name in ONE_AT_A_TIME for op in self.ops) else min(WIDTH, length)
-        for start, stop in self.vector_ranges(length, width):
-            # The totals along this axis stay in registers, one for each lane, until the loop is over.
-            along = [k for k in pointers if self.ops[k].name is ACCUMULATE and not self.strides[k][axis]]
-            totals = Totals({k: self.ops[k].code for k in along})
-            totals.update({k: self._neutral(k, pointers[k]) for k in along})
-            if stop - start == self.width:
-                self._body(self._advanced(pointers, axis, start), totals)
-            else:
-                with self.loop(start, stop, self.width, totals) as index:
-                    self._body(self._advanced(pointers, axis, index), totals)
-            for k, total in totals.items():
-                self._reduce_lanes(k, total, pointers[k])
+            with self.loop(0, self.shape[axis], 1, totals) as index:
+                self._loop_nest(axis + 1, self._advanced(pointers, axis, index), totals)
+        else:
+            for start, stop in parts():
+                once = stop - start == self.width
+                with contextlib.nullcontext(start) if once else self.loop(start, stop, self.width, totals) as at:
+                    self._body(self._advanced(pointers, axis, at), totals, start)
+        for start, _ in parts():
+            for k in held:
+                code, total, across = self.ops[k].code, totals.pop((k, start)), self.strides[k][-1]
+                if across:
+                    self.store(total, self.moved(pointers[k], code, start * across), code, across)
+                else:
+                    self._reduce_lanes(k, total, pointers[k])
 
-    def _neutral(self, k: int, pointer: str) -> str:
-        """A sum starts from -0.0, and a product from 1. The others may start from the result so far."""
-        op = self.ops[k]
-        start = {"add": -0.0, "multiply": 1.0}.get(op.combine)
-        return self.load(pointer, op.code, 0) if start is None else self.number(start, op.code)
+    def _fits_in_registers(self, k: int, axis: int) -> bool:
+        """Whether the loops from `axis` inwards accumulate into one entry, or into one short row."""
+        *outer, across = self.strides[k][axis:]
+        return self.ops[k].name is ACCUMULATE and not any(outer) and (not across or self.shape[-1] < 2 * self.widest)
+
+    def _first_total(self, k: int, pointer: str, start: int) -> str:
+        """The result so far. But lanes that will be summed start from -0.0, and those to be multiplied from 1."""
+        op, across = self.ops[k], self.strides[k][-1]
+        neutral = {"add": -0.0, "multiply": 1.0}.get(op.combine)
+        if across or neutral is None:
+            return self.load(self.moved(pointer, op.code, start * across), op.code, across)
+        return self.number(neutral, op.code)
 
     def _reduce_lanes(self, k: int, total: str, pointer: str) -> None:
         """Combine the lanes of `total` by halves, and then with the result so far."""
@@ -137,7 +150,8 @@ class _KernelWriter(Looping):
         self.store(total, pointer, code, 0)
         self.width = before
 
-    def _body(self, pointers: Places, totals: Places) -> None:
+    def _body(self, pointers: Places, totals: Totals, start: int) -> None:
+        """One vector's worth of the part of a row that begins at `start`."""
         values: Places = {}
 
         def operand(k: int, code: str) -> str:
@@ -152,8 +166,8 @@ class _KernelWriter(Looping):
                 values[k] = self.cast(result, "b" if name in ON_OWN_DTYPE else code, op.result)
             elif k in self.invariant:
                 values[k] = self.splat(self.invariant[k], code)
-            elif k in totals:
-                totals[k] = INSTRUCTIONS[code][op.combine](self, code, totals[k], operand(op.value, code))
+            elif (k, start) in totals:
+                totals[k, start] = INSTRUCTIONS[code][op.combine](self, code, totals[k, start], operand(op.value, code))
             elif name is not CLEAR:
                 pointer, stride = (pointers[k], self.strides[k][-1]) if self.shape else (self._address(k), 0)
                 if name is LOAD:

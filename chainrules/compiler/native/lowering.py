@@ -13,6 +13,7 @@ import numpy as np
 from ...core.authoring.strong_zero import strong_multiply
 from ...core.values.aliases import DType, Function, Shape
 from ...core.values.arrays import PYTHON_DTYPES, cast
+from ...tracing.naming import shipped_name
 from ..errors import NoNativeCode
 from ..graph import (
     ALGEBRA,
@@ -25,6 +26,7 @@ from ..graph import (
     PRODUCT,
     REDUCE,
     RUNNING,
+    SECH_SQUARED,
     UPDATE,
     VIEW,
     Graph,
@@ -34,6 +36,7 @@ from ..graph import (
 from ..replay.lifetimes import Lifetimes
 from .algebra import Algebra
 from .emitting import BOOL, Emitter
+from .hyperbolic import Hyperbolic
 from .instructions import LOGICAL, ON_OWN_DTYPE, ONE_AT_A_TIME, supports
 from .loops import Loops
 from .statements import CODES, Procedure, Region, Step, dense_strides, is_native
@@ -55,6 +58,8 @@ class Lowering(Emitter):
         self.steps: dict[Node, Step] = {}
         """For each value that has a Python variable, the step that sets it."""
         self._loops = Loops(self)
+        sloped = {x.operands[0] for x in graph.nodes if x.op is MAP and _name_of(x.option) == SECH_SQUARED}
+        self._hyperbolic = Hyperbolic(self, sloped)
         for node in graph.inputs:
             self._held_by_python(node, start)
         lower: dict[str, Callable[..., Region | None]] = {
@@ -119,6 +124,8 @@ class Lowering(Emitter):
     def _map(self, node: Node, *sources: Region) -> Region | None:
         operands = node.operands
         name = _name_of(node.option)
+        if name in ("tanh", SECH_SQUARED) and operands[0] in self._hyperbolic.sloped:
+            return self._hyperbolic.lower(name, node, *sources)
         dtype = BOOL if name in LOGICAL else _common_dtype(operands) if name in ON_OWN_DTYPE else node.dtype
         code, given = CODES.get(dtype, ""), list(sources)
         if name == "power" and operands[1].op is CONSTANT and not operands[1].shape and dtype.kind == "f":
@@ -244,7 +251,7 @@ def _name_of(f: Function) -> str:
     """The name of the instruction for an elementwise function. Most ufuncs of other libraries have none."""
     if f is getattr(sys.modules.get("scipy.special"), "expit", None):
         return "expit"
-    return _NAMES.get(f) or (f.__name__ if f is vars(np).get(f.__name__, 0) else "")
+    return _NAMES.get(f) or shipped_name(f) or (f.__name__ if f is vars(np).get(f.__name__, 0) else "")
 
 
 def _repeats(x: Region) -> bool:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from .assembly import REGISTER_TYPES, Function
 
 _MEMORY_TYPES = {**REGISTER_TYPES, "b": "i8"}
 
 
-class Totals(dict[int, str]):
-    """Values that stay in registers throughout a loop. `codes` gives the type of each."""
+class Totals(dict[Hashable, str]):
+    """Values that stay in registers throughout a loop. `kinds` gives the LLVM type of each."""
 
-    def __init__(self, codes: dict[int, str]) -> None:
-        self.codes = codes
+    def __init__(self) -> None:
+        self.kinds: dict[Hashable, str] = {}
+
+    def begin(self, key: Hashable, kind: str, value: str) -> None:
+        self.kinds[key], self[key] = kind, value
 
 
 class Looping(Function):
@@ -27,15 +30,15 @@ class Looping(Function):
     @contextlib.contextmanager
     def loop(self, start: int | str, stop: int | str, step: int = 1, totals: Totals | None = None) -> Iterator[str]:
         """Yields the index. It runs at least once. The `totals` are carried from one iteration to the next."""
-        n, totals = len(self.lines), Totals({}) if totals is None else totals
+        n, totals = len(self.lines), Totals() if totals is None else totals
         self.lines += [f"br label %before{n}\nbefore{n}:\nbr label %loop{n}\nloop{n}:"]
         index = self.emit(f"phi i64 [{start}, %before{n}], [%next{n}, %again{n}]")
-        kinds = {k: self.type(totals.codes[k]) for k in totals}
-        for k in totals:
-            totals[k] = self.emit(f"phi {kinds[k]} [{totals[k]}, %before{n}], [%total{n}.{k}, %again{n}]")
+        carried = [(k, totals.kinds[k], f"%total{n}.{place}") for place, k in enumerate(totals)]
+        for k, kind, name in carried:
+            totals[k] = self.emit(f"phi {kind} [{totals[k]}, %before{n}], [{name}, %again{n}]")
         yield index
         self.lines += [f"br label %again{n}\nagain{n}:\n%next{n} = add nuw nsw i64 {index}, {step}"]
-        self.lines += [f"%total{n}.{k} = bitcast {kinds[k]} {totals[k]} to {kinds[k]}" for k in totals]
+        self.lines += [f"{name} = bitcast {kind} {totals[k]} to {kind}" for k, kind, name in carried]
         more = self.emit(f"icmp ult i64 %next{n}, {stop}")
         self.lines += [f"br i1 {more}, label %loop{n}, label %after{n}\nafter{n}:"]
 

@@ -114,8 +114,9 @@ def _eliminate(b: Looping, code: str, options: Options, array: str) -> None:
     _, n, width = options
     for a in _matrices(b, options, array):
         with b.loop(0, n) as k:
-            below, totals = b.op("add", "i", k, 1), Totals({0: "i", 1: "d", 2: "d"})
-            totals.update({0: k, 1: b.number(0), 2: b.number(0)})
+            below, totals = b.op("add", "i", k, 1), Totals()
+            for place, start in enumerate([("i64", k), ("double", b.number(0)), ("double", b.number(0))]):
+                totals.begin(place, *start)
             with b.loop(0, n, 1, totals) as i:
                 size = b.intrinsic("fabs", "d", a[i, k])
                 better = b.op("and", "b", b.op("fcmp ogt", "d", size, totals[1]), b.op("icmp sge", "i", i, k))

@@ -1,4 +1,4 @@
-"""Functions of a vector of doubles, to one or two units in the last place. The C library has no such forms."""
+"""Functions of a vector of doubles, to within three units in the last place. The C library has no such forms."""
 
 from __future__ import annotations
 
@@ -12,6 +12,12 @@ PREFIX = "chainrules_vector_"
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number, which the low bits of the sum then hold
 _LN2_HIGH = math.ldexp(round(math.ldexp(math.log(2), 32)), -32)  # its product with an exponent is exact
 _LN2_LOW = -4.2009150726810846e-11  # ln 2 - _LN2_HIGH
+_EXP_REST = [
+    *(0.5000000000000001, 0.16666666666666669, 0.041666666666624164, 0.008333333333330065),
+    *(0.0013888888917196719, 0.00019841269863040545, 2.4801521322368692e-05),
+    *(2.7557268480310024e-06, 2.7620075879983367e-07, 2.5100375832561234e-08),
+]
+"""The polynomial that equals (exp(r) - 1 - r) / r**2 at ten Chebyshev points of |r| <= ln 2 / 2."""
 _HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
 """Its sum is pi / 2. The products of all parts but the last with a whole number below 2**20 are exact."""
 
@@ -25,31 +31,34 @@ def _polynomial(b: Function, x: str, coefficients: list[float]) -> str:
     return str(terms[0])
 
 
-def _clamped(b: Function, x: str, low: float, high: float) -> str:
-    x = b.select("d", b.op("fcmp olt", "d", x, low), low, x)
-    return b.select("d", b.op("fcmp ogt", "d", x, high), high, x)
+def _at_most(b: Function, x: str, limit: float) -> str:
+    return b.select("d", b.op("fcmp ogt", "d", x, limit), limit, x)
 
 
-def _whole(b: Function, x: str, factor: float) -> str:
-    return b.op("fsub", "d", b.intrinsic("fmuladd", "d", x, factor, _ROUNDER), _ROUNDER)
+def _exponent(b: Function, x: str, factor: float) -> tuple[str, str]:
+    """The whole number k that is nearest to x * factor, and 2**k if that is in range."""
+    biased = b.intrinsic("fmuladd", "d", x, factor, _ROUNDER + 1023)
+    power = b.bits(b.op("shl", "i", b.bits(biased, "d", "i"), 52), "i", "d")
+    return b.op("fsub", "d", biased, _ROUNDER + 1023), power
 
 
-def _power_of_two(b: Function, k: str) -> str:
-    return b.bits(b.op("shl", "i", b.bits(b.op("fadd", "d", k, _ROUNDER + 1023), "d", "i"), 52), "i", "d")
+def _reduced(b: Function, x: str, k: str, unit: float = 1.0) -> str:
+    """x - k * unit * ln 2, where `unit` is a power of two."""
+    return b.intrinsic("fmuladd", "d", k, -_LN2_LOW * unit, b.intrinsic("fmuladd", "d", k, -_LN2_HIGH * unit, x))
 
 
-def _reduced(b: Function, x: str) -> tuple[str, str]:
-    """k and p such that exp(x) = 2**k * (1 + p), with p from Taylor's series at x - k ln 2."""
-    k = _whole(b, x, 1 / math.log(2))
-    r = b.intrinsic("fmuladd", "d", k, -_LN2_LOW, b.intrinsic("fmuladd", "d", k, -_LN2_HIGH, x))
-    rest = _polynomial(b, r, [1 / math.factorial(n) for n in range(2, 14)])
-    return k, b.intrinsic("fmuladd", "d", b.op("fmul", "d", r, r), rest, r)
+def _small_expm1(b: Function, r: str) -> str:
+    """For |r| up to ln 2 / 2."""
+    return b.intrinsic("fmuladd", "d", b.op("fmul", "d", r, r), _polynomial(b, r, _EXP_REST), r)
+
+
+def _is_within(b: Function, x: str, limit: float) -> str:
+    return b.op("fcmp olt", "d", b.intrinsic("fabs", "d", x), limit)
 
 
 def _unless_within(b: Function, x: str, limit: float, far: Callable[[], str]) -> None:
     """Return what `far` computes if a lane of `x` lies beyond the limit. What follows is for the ordinary case."""
-    inside = b.op("fcmp olt", "d", b.intrinsic("fabs", "d", x), limit)
-    lanes = b.emit(f"bitcast {b.type('b')} {inside} to i{b.width}")
+    lanes = b.emit(f"bitcast {b.type('b')} {_is_within(b, x, limit)} to i{b.width}")
     every = b.emit(f"icmp eq i{b.width} {lanes}, -1")
     b.lines.append(f"br i1 {every}, label %near, label %far\nfar:")
     b.lines.append(f"ret {b.type('d')} {far()}\nnear:")
@@ -57,25 +66,43 @@ def _unless_within(b: Function, x: str, limit: float, far: Callable[[], str]) ->
 
 def _exp(b: Function, x: str) -> str:
     _unless_within(b, x, 700, lambda: _far_exp(b, x))
-    k, p = _reduced(b, x)
-    scale = _power_of_two(b, k)
-    return b.intrinsic("fmuladd", "d", scale, p, scale)
+    k, scale = _exponent(b, x, 1 / math.log(2))
+    return b.intrinsic("fmuladd", "d", scale, _small_expm1(b, _reduced(b, x, k)), scale)
 
 
 def _far_exp(b: Function, x: str) -> str:
     vanishes = b.op("fcmp olt", "d", x, -745.2)  # a product that underflows is very slow on many processors
-    k, p = _reduced(b, _clamped(b, b.select("d", vanishes, 0.0, x), -746.0, 710.0))
-    half = _whole(b, k, 0.5)  # 2**k itself may be out of range when the result is not
-    y = b.op("fmul", "d", b.op("fadd", "d", p, 1.0), _power_of_two(b, half))
-    return b.select("d", vanishes, 0.0, b.op("fmul", "d", y, _power_of_two(b, b.op("fsub", "d", k, half))))
+    x = _at_most(b, b.select("d", vanishes, 0.0, x), 710.0)
+    k, _ = _exponent(b, x, 1 / math.log(2))
+    half, first = _exponent(b, k, 0.5)  # 2**k itself may be out of range when the result is not
+    _, second = _exponent(b, b.op("fsub", "d", k, half), 1.0)
+    y = b.op("fmul", "d", b.op("fadd", "d", _small_expm1(b, _reduced(b, x, k)), 1.0), first)
+    return b.select("d", vanishes, 0.0, b.op("fmul", "d", y, second))
+
+
+def _expm1(b: Function, x: str) -> str:
+    k, scale = _exponent(b, x, 1 / math.log(2))
+    y = b.intrinsic("fmuladd", "d", scale, _small_expm1(b, _reduced(b, x, k)), b.op("fsub", "d", scale, 1.0))
+    y = b.intrinsic("copysign", "d", y, x)
+    _unless_within(b, x, 700, lambda: b.select("d", _is_within(b, x, 700), y, b.op("fsub", "d", _far_exp(b, x), 1.0)))
+    return y
 
 
 def _tanh(b: Function, x: str) -> str:
-    """e / (e + 2) with e = expm1(2 |x|)."""
-    k, p = _reduced(b, _clamped(b, b.op("fmul", "d", b.intrinsic("fabs", "d", x), 2.0), 0.0, 42.0))
-    scale = _power_of_two(b, k)
-    e = b.intrinsic("fmuladd", "d", scale, p, b.op("fsub", "d", scale, 1.0))
-    return b.intrinsic("copysign", "d", b.op("fdiv", "d", e, b.op("fadd", "d", e, 2.0)), x)
+    """The addition theorem for |x| = k ln 2 / 2 + r, where the first part has the tanh (2**k - 1) / (2**k + 1).
+
+    tanh(r) = odd / even is Lambert's continued fraction, to six levels. So there is one division in all.
+    """
+    size = _at_most(b, b.intrinsic("fabs", "d", x), 21.0)
+    k, scale = _exponent(b, size, 2 / math.log(2))
+    r = _reduced(b, size, k, 0.5)
+    z = b.op("fmul", "d", r, r)
+    odd = b.intrinsic("fmuladd", "d", b.op("fmul", "d", r, z), _polynomial(b, z, [1260 / 10395, 21 / 10395]), r)
+    even = b.intrinsic("fmuladd", "d", z, _polynomial(b, z, [4725 / 10395, 210 / 10395, 1 / 10395]), 1.0)
+    less, more = (b.op("fadd", "d", scale, one) for one in (-1.0, 1.0))
+    above = b.intrinsic("fmuladd", "d", less, even, b.op("fmul", "d", more, odd))
+    below = b.intrinsic("fmuladd", "d", more, even, b.op("fmul", "d", less, odd))
+    return b.intrinsic("copysign", "d", b.op("fdiv", "d", above, below), x)
 
 
 def _log(b: Function, x: str) -> str:
@@ -136,7 +163,7 @@ def _sine(name: str, b: Function, x: str) -> str:
 
 
 DEFINITIONS: dict[str, Callable[[Function, str], str]] = {
-    **{"exp": _exp, "log": _log, "log1p": _log1p, "tanh": _tanh},
+    **{"exp": _exp, "expm1": _expm1, "log": _log, "log1p": _log1p, "tanh": _tanh},
     **{name: functools.partial(_sine, name) for name in ("sin", "cos")},
 }
 

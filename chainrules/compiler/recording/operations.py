@@ -22,7 +22,7 @@ from ...core.values.parameters import parameters_of
 from ...core.values.spelling import OPERATORS, numpy_name
 from ...core.values.trees import map_leaves
 from ...tracing.naming import shipped_name
-from ..graph import CONSTANT, JOIN, MAP, PRODUCT, REDUCE, RUNNING, VIEW, Graph, Node, compact
+from ..graph import CONSTANT, JOIN, MAP, PRODUCT, REDUCE, RUNNING, SECH_SQUARED, VIEW, Graph, Node, compact
 from .algebra import OPERAND_COUNTS, algebra, triangular
 from .indexing import basic_index, gathered, indexed, picked, scattered, updated, with_slices
 from .opaque import after_write, is_numeric
@@ -58,7 +58,7 @@ def elementwise_name(f: Function) -> Function | None:
     """The NumPy name of `f`, if it is an elementwise function with one result."""
     name = _OPERATORS.get(f, f)
     simple = isinstance(name, np.ufunc) and name.nout == 1 and not name.signature
-    return name if simple or name is strong_multiply or name is np.where else None
+    return name if simple or name in (strong_multiply, np.where) or shipped_name(name) == SECH_SQUARED else None
 
 
 def _nodes(graph: Graph, xs: Arguments) -> tuple[Node, ...] | None:
@@ -85,7 +85,7 @@ def mapped(graph: Graph, f: Function, name: Function, operands: tuple[Node, ...]
                 return other
             if name is strong_multiply and _is_finite_nonzero(value):
                 f, name = operator.mul, np.multiply
-    return graph.add(MAP, strong_multiply.body if f is strong_multiply else f, operands, name, y, f)
+    return graph.add(MAP, f.body if isinstance(f, Primitive) else f, operands, name, y, f)
 
 
 def _is_finite_nonzero(x: Array) -> bool:

@@ -196,7 +196,7 @@ class Recorder(Trace):
                 values.append(x)
             else:
                 return NotImplemented
-        body = strong_multiply.body if f is strong_multiply else f
+        body = f.body if isinstance(f, Primitive) else f
         mends = count_mends()
         y = self.compute(body, *values) if varies else self.compute(folded, body, values)
         if f is strong_multiply and checked_later.get() and not was_mended(self.loop_steps, count_mends() != mends):
