@@ -23,6 +23,7 @@ from ..core.values.aliases import Arguments, Array, Function, NDArray, Value
 from ..core.values.arrays import FLOAT64
 from ..tracing.traced_array import TracedArray, View
 from ..tracing.traced_scalar import TracedScalar
+from .differentiation import Differentiation
 from .elementwise_plan import NUMBERS, Elementwise, elementwise_plan
 from .forward import ForwardTrace
 
@@ -39,6 +40,8 @@ class BatchedForward(ForwardTrace):
     def _is_plain(self, node: Array) -> bool:
         ours = (type(node) is BatchedArray or type(node) is BatchedScalar) and node.owner is self.batch
         return ours and type(node.node) is ndarray and self.fast and not (self.written or self.batch.written)
+
+    unary, binary = Differentiation.unary, Differentiation.binary  # straight to `on_operands`
 
     def on_operands(self, f: Function, args: Arguments) -> Value:
         plan: Any = type(f) is not Primitive and self.lengths is None and elementwise_plan(f, len(args))
