@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,13 +16,23 @@ from ..core.errors import LeftNumPyError, TracerError, name_of, user_line
 from ..core.tangent import zeros_for
 from ..core.thunks import Thunk, unthunk
 from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
-from ..core.values.arrays import PYTHON_DTYPES, TracerBase, acts_differently, dtype_of, example_of, is_array, shape_of
-from ..core.values.structs import struct_of
-from ..core.values.trees import map_leaves
+from ..core.values.arrays import (
+    PYTHON_DTYPES,
+    TracerBase,
+    acts_differently,
+    dtype_of,
+    example_of,
+    is_array,
+    is_inexact,
+    shape_of,
+)
+from ..core.values.structs import Fields, Struct, contents_of, is_container, state_of, struct_of
+from ..core.values.trees import Path, leaves, map_leaves
 from ..core.zeros import AbstractZero, Symbolic
 from ..tracing.constants import COPY_LIMIT
 from ..tracing.deferring import with_thunks_through
 from ..tracing.inputs import private_copy
+from ..tracing.reach import Reach
 from .table import Batch, first_of
 
 if TYPE_CHECKING:
@@ -57,6 +68,7 @@ def call_author(f: Function, args: Arguments, kwargs: Keywords) -> Value:
 def loop(trace: BatchTrace, f: Function, args: Arguments, kwargs: Keywords, run: Function = dispatch) -> Value:
     """`run(f, args, kwargs)` for each example, as one result. The arguments hold `Batch`es."""
     results = []
+    trace.authors_loops += run is not dispatch
     for i in range(trace.size) or [None]:
         y = run(f, example_at(i, args), example_at(i, kwargs) if kwargs else kwargs)
         results.append(y if type(y) in ATOMS else map_leaves(_kept, y))
@@ -66,6 +78,18 @@ def loop(trace: BatchTrace, f: Function, args: Arguments, kwargs: Keywords, run:
 def _kept(path: object, leaf: Value) -> Value:
     """The next call may use the same buffer."""
     return private_copy(leaf) if isinstance(leaf, np.ndarray) else leaf
+
+
+def _besides_fields(x: Value, struct: Struct, fields: Fields) -> list[tuple[Path, Value]]:
+    """What a copy of `x` with other fields keeps of it: a function's code, and attributes that are not fields."""
+    state = state_of(x) if struct.names or callable(x) or is_container(x) else {}
+    return leaves(
+        [type(x) is FunctionType and x.__code__, {name: part for name, part in state.items() if name not in fields}]
+    )
+
+
+def _equal(a: list[tuple[Path, Value]], b: list[tuple[Path, Value]]) -> bool:
+    return len(a) == len(b) and all(p == q and (x is y or np.array_equal(x, y)) for (p, x), (q, y) in zip(a, b))
 
 
 class _Stacking:
@@ -87,7 +111,8 @@ class _Stacking:
         struct = struct_of(type(first))
         if struct is not None and all(type(y) is type(first) for y in results):
             fields = list(map(struct.fields, results))
-            if all(own.keys() == fields[0].keys() for own in fields):
+            rest = [_besides_fields(y, struct, own) for y, own in zip(results, fields)]
+            if all(own.keys() == fields[0].keys() for own in fields) and all(_equal(x, rest[0]) for x in rest):
                 return struct.replace(first, {key: self.of([own[key] for own in fields]) for key in fields[0]})
         elif isinstance(first, (str, bytes, np.dtype, slice, range)) and all(y == first for y in results):
             return first
@@ -132,16 +157,36 @@ class _Each:
     def __init__(self, functions: Sequence[Function]) -> None:
         self.functions = list(functions)
 
+    def as_one(self, trace: BatchTrace) -> Function:
+        """The function that captures the values of all examples. A place that they share holds only the last one's."""
+        first, last = (Reach([self.functions[k]]).objects for k in (0, -1))
+        for x in map(first.get, first.keys() & last.keys()):
+            if not is_array(x) and not isinstance(x, (tuple, ModuleType)):
+                struct = struct_of(type(x))
+                if any(map(is_inexact, (struct.fields(x) if struct else contents_of(x)).values())):
+                    raise LeftNumPyError("the pullbacks share an object that holds numbers.")
+        return _Stacking(trace, self.functions[0], dispatch).of(self.functions)
+
 
 def _call_each(trace: BatchTrace, each: _Each, /, *args: Value, **kwargs: Value) -> Value:
+    """A loop can't take apart the tracers of an inner trace, as when forward mode transposes a pullback."""
     trace.require_live()
     if any(getattr(x, "level", -1) > trace.level for x in traced_in(args)):
+        return _call_once(trace, lambda: each.as_one(trace)(*args, **kwargs))
+    opened = trace.opened((Batch(each.functions, each.functions[0]), *args))
+    return loop(trace, each.functions[0], opened, trace.opened(kwargs), functools.partial(_call_first, trace))
+
+
+def _call_once(trace: BatchTrace, work: Function) -> Value:
+    """If it loops over an author's code, it may go on to read what that saved for the last example."""
+    loops = trace.authors_loops
+    y = trace.attempt(work)
+    if y is NotImplemented or trace.authors_loops != loops:
         advice = "Declare its primitive batched=True, or register an frule too."
         raise trace.refuse(
             LeftNumPyError(f"forward mode needs one pullback for the batch, at {user_line()}.\n{advice}")
         )
-    opened = trace.opened((Batch(each.functions, each.functions[0]), *args))
-    return loop(trace, each.functions[0], opened, trace.opened(kwargs), functools.partial(_call_first, trace))
+    return with_thunks_through(functools.partial(_call_once, trace), y)
 
 
 def _call_first(trace: BatchTrace, f: Function, args: Arguments, kwargs: Keywords) -> Value:

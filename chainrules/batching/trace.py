@@ -45,6 +45,8 @@ class BatchTrace(Trace):
         super().__init__()
         self.size, self.footprint = size, footprint
         self.outer_runner = rule_runner.get()
+        self.authors_loops = 0
+        """How many times it has looped over a user's body, rule or pullback."""
         self.lent: list[tuple[Memory, int]] = []
         """For each array that np.asarray has copied: the memory of its root, and its count of writes at that time."""
 
