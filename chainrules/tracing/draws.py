@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import random
+import sys
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,17 +16,39 @@ from .reach import GENERATORS, Reach
 # Code that uses one of these names may make a generator of its own, or draw from one that has no state to read.
 _ENTROPY = {"default_rng", "RandomState", "SeedSequence", "PCG64", "Philox", "MT19937", "SFC64", "Random"}
 _ENTROPY |= {"SystemRandom", "urandom", "secrets", "uuid4", "torch"}
-States = list[tuple[Any, Any]]
+Generator: TypeAlias = Any
+"""One of NumPy's or Python's generators, the module `random` or `np.random`, or PyTorch's generator."""
+States = list[tuple[Generator, Any]]
 """Generators, each with a state."""
 
 
-class Draws:
-    """The global generators and those that `roots` lead to, as they are now."""
+class Generators:
+    """The global generators and some others, each as it was when it was included."""
+
+    def __init__(self, others: Iterable[Generator]) -> None:
+        torch = getattr(sys.modules.get("torch"), "default_generator", None)
+        self._states: States = []
+        self.include([np.random, random, *others, *([torch] if torch else [])])
+
+    def include(self, generators: Iterable[Generator]) -> None:
+        self._states += [(part, _state_of(part)) for generator in generators for part in _parts_of(generator)]
+
+    def moved(self) -> States:
+        """Those that have been drawn from since, with their earlier states."""
+        return [(g, state) for g, state in self._states if not _is_same(_state_of(g), state)]
+
+    def undo(self) -> bool:
+        """Put the generators back. Returns whether there was a draw."""
+        _restore(moved := self.moved())
+        return bool(moved)
+
+
+class Draws(Generators):
+    """The generators that `roots` lead to, and the draws that show in none of them."""
 
     def __init__(self, roots: Iterable[object]) -> None:
         reach = Reach(roots, everything=True)
-        found = [np.random, random, *(x for x in reach.objects.values() if issubclass(type(x), GENERATORS))]
-        self._states = [(generator, _state_of(generator)) for generator in found]
+        super().__init__(x for x in reach.objects.values() if issubclass(type(x), GENERATORS))
         stateless = any(state is None for _, state in self._states)
         self.may_seed_itself = stateless or not reach.complete or not _ENTROPY.isdisjoint(reach.names)
         """Whether the code may draw from a generator that is not among these."""
@@ -42,14 +65,8 @@ class Draws:
     def _note_call(self, name: str) -> None:
         self.unseen |= "rand" in name or name in ("seed", "normal", "bernoulli")
 
-    def moved(self) -> States:
-        """The generators that have been drawn from since, with their earlier states."""
-        return [(g, state) for g, state in self._states if not _is_same(_state_of(g), state)]
-
     def undo(self) -> bool:
-        """Put the generators back. Returns whether there was a draw."""
-        _restore(moved := self.moved())
-        return bool(moved) or self.unseen
+        return super().undo() or self.unseen
 
 
 @contextlib.contextmanager
@@ -63,7 +80,15 @@ def replaying(states: States) -> Iterator[None]:
         _restore(present)
 
 
-def _state_of(generator: Any) -> Any:
+def _parts_of(generator: Generator) -> list[Generator]:
+    """Spawning from one of NumPy's generators changes only its sequence of seeds."""
+    if isinstance(generator, np.random.Generator):
+        generator = generator.bit_generator
+    seeds = generator.seed_seq if isinstance(generator, np.random.BitGenerator) else None
+    return [generator, seeds] if isinstance(seeds, np.random.SeedSequence) else [generator]
+
+
+def _state_of(generator: Generator) -> Any:
     """None for a generator that has no state."""
     if isinstance(generator, np.random.BitGenerator):
         return generator.state
@@ -71,17 +96,20 @@ def _state_of(generator: Any) -> Any:
         return generator.n_children_spawned
     if isinstance(generator, random.SystemRandom):
         return None
-    return generator.getstate() if hasattr(generator, "getstate") else generator.get_state(legacy=False)
+    if generator is np.random or isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    return generator.getstate() if hasattr(generator, "getstate") else generator.get_state()
 
 
 def _is_same(a: Any, b: Any) -> bool:
     if isinstance(a, dict):
         return a.keys() == b.keys() and all(_is_same(a[key], b[key]) for key in a)
-    return a.tobytes() == b.tobytes() if isinstance(a, np.ndarray) else a == b
+    return np.asarray(a).tobytes() == np.asarray(b).tobytes() if hasattr(a, "shape") else a == b
 
 
 def _restore(states: States) -> None:
-    for generator, state in states:
+    """A generator that is listed twice ends in its first state."""
+    for generator, state in reversed(states):
         if isinstance(generator, np.random.BitGenerator):
             generator.state = state
         elif not isinstance(generator, np.random.SeedSequence):

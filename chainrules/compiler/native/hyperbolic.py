@@ -8,7 +8,7 @@ from .statements import Region
 
 
 class Hyperbolic:
-    """With e = expm1(2 |x|) and q = 1 / (e + 2), tanh |x| = e / (e + 2) and sech(x)**2 = 4 q (1 - q). Neither cancels."""
+    """With e = expm1(2 |x|) and q = 1 / (e + 2), tanh |x| = e / (e + 2) and sech(x)**2 = 4 q (1 - q)."""
 
     def __init__(self, program: Emitter, sloped: set[Node]) -> None:
         self.program, self.sloped = program, sloped

@@ -96,7 +96,7 @@ def _give_up(f: Function, cause: Exception, watch: Watch, randomness: Randomness
     refused = isinstance(cause, Unrecordable)
     reason = str(cause) if refused else f"recording it raised {type(cause).__name__}: {first_line}"
     if watch.snapshot.only_caches_filled():
-        randomness.rewind()
+        randomness.undo()
         raise Unrecordable(reason) from cause
     if not refused and not isinstance(cause, DifferentiationError):
         raise cause

@@ -35,6 +35,7 @@ from ...core.values.aliases import Function, Value
 from ...core.values.arrays import TracerBase
 from ...core.values.structs import struct_of
 from ...tracing.debugging import debug
+from ...tracing.reach import GENERATORS
 from ..errors import Unrecordable
 from ..recording.values import Recorded
 from .bytecode import formatted_attributes, reads_of
@@ -42,7 +43,6 @@ from .classes import extends_library, inherits, is_made_dataclass, slots_of
 from .extensions import may_hide_state
 from .findings import REFLECTION, Findings
 from .libraries import hides_state, is_immutable, is_inert, is_library, is_pure
-from .randomness import GENERATORS
 from .snapshot import ABSENT
 
 MAX_OBJECTS = 50_000
@@ -143,7 +143,7 @@ class Watch(Findings):
             else:
                 self._pending.append(vars(x).get("__getattr__"))
             self._namespaces.append((x, {}))
-        elif issubclass(cls, GENERATORS):
+        elif issubclass(cls, (np.random.Generator, *GENERATORS)):
             self.generators.append(x)
             self.impure |= cls.__name__ == "SystemRandom"
         elif issubclass(cls, TracerBase):
