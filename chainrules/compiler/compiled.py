@@ -22,7 +22,8 @@ from .recording.record import record
 from .shortcut import shortcut
 from .signature import Key, NotPlain, Seen, describe, sameness
 from .watching import floating_point
-from .watching.watch import Watch, users_rules
+from .watching.walk import users_rules
+from .watching.watch import Watch
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -390,7 +390,7 @@ def test_each_new_count_of_turns_is_not_recorded_at_once(monkeypatch):
 
 def test_the_shortcut_tells_calls_apart(monkeypatch):
     for registered in ("custom_projections", "users_rules"):  # by other tests, whose globals would be watched too
-        monkeypatch.setattr(f"chainrules.compiler.watching.watch.{registered}", dict)
+        monkeypatch.setattr(f"chainrules.compiler.watching.walk.{registered}", dict)
 
     def f(p, n):
         return p["a"] * n + (p["a"] is p["b"][0]) + np.sum(p["b"][0]) * len(p["b"]) + len(next(iter(p)))

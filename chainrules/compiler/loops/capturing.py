@@ -32,6 +32,7 @@ from ..signature import identities
 from ..watching.bytecode import reads_of
 from ..watching.libraries import hides_state, is_immutable, is_library
 from ..watching.randomness import Randomness
+from ..watching.walk import walk
 from ..watching.watch import Watch
 
 Maker = Callable[[Arrays], Value]
@@ -88,7 +89,7 @@ class Trial:
 
     def __init__(self, recorder: Recorder, f: Function, carry: Value) -> None:
         self.recorder, self.f, self.tracers = recorder, f, list[Value]()
-        self.watch = Watch([f], recorder.watch, tracers=self.tracers)
+        self.watch = walk([f], recorder.watch, tracers=self.tracers)
         self.draws, self.writes, self.carry = Randomness(self.watch.generators), _writes(self.tracers), carry
 
     @staticmethod
@@ -134,7 +135,7 @@ class Body:
         self._made: dict[int, Value] = {}
         self._make = self._maker(f)[0]
         self.constants = [x if isinstance(x, Traced) else recorder.lift(x) for x in map(private_copy, self.constants)]
-        self.watch = Watch([self._with([None] * len(self.constants))], recorder.watch)
+        self.watch = walk([self._with([None] * len(self.constants))], recorder.watch)
         self.may_vary = self.watch.impure
 
     def _with(self, constants: Arrays) -> Function:

@@ -165,19 +165,6 @@ def _hoisted(nodes: Sequence[Node], varying: set[Node]) -> tuple[list[Node], lis
     return before, body
 
 
-def _run(recorder: Recorder, inputs: dict[Node, Array], results: list[Node], checks: list[Node]) -> Arrays:
-    part = Graph()
-    part.inputs, part.nodes = list(inputs), needed_nodes(recorder.graph.nodes, [*results, *checks], inputs)
-    with recorder.suspended(always_replayed=True):
-        run = (backends.build if _operations(part) > _WORTH_COMPILING else numpy_calls.build)(part, results)
-        recorder.graph.programs.append(run)
-        try:
-            return run(*inputs.values())
-        except Exception as error:
-            recorder.failure = error
-            raise
-
-
 def _operations(graph: Graph) -> int:
     lengths, count = [], 0
     for node in graph.nodes:

@@ -23,6 +23,7 @@ from ..graph import Graph, nodes_in
 from ..signature import Key, identities, is_input, rebuilt, roots_in, sameness
 from ..watching.libraries import is_immutable
 from ..watching.randomness import HIDDEN_CODE, TYPE_TEST, Randomness
+from ..watching.walk import walk
 from ..watching.watch import Watch
 from .inlining import run_rule
 from .opaque import is_numeric
@@ -50,7 +51,7 @@ def record(f: Function, args: Arguments, kwargs: Keywords, key: Key, objects: li
 
     `objects` are the floats, arrays and mutable structs among the arguments.
     """
-    watch = Watch([f, *roots_in(key)])
+    watch = walk([f, *roots_in(key)])
     randomness = Randomness(watch.generators)
     if watch.hides_unnamed:
         raise Unrecordable(f"it holds {HIDDEN_CODE}")

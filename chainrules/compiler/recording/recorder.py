@@ -30,6 +30,7 @@ from ..errors import FAILED, Unrecordable
 from ..graph import CONSTANT, GUARD, Graph, Node, same_bits
 from ..watching import floating_point
 from ..watching.randomness import Randomness
+from ..watching.walk import walk
 from ..watching.watch import Watch
 from .calls import record_call
 from .indexing import basic_index, indexed, updated
@@ -139,7 +140,7 @@ class Recorder(Trace):
         """An opaque call is about to read `x`. Its replays will see the final state, so `x` may not change from now."""
         if key not in self._watches:
             try:
-                watch = Watch([x], self.watch, everything)
+                watch = walk([x], self.watch, everything)
             except Unrecordable as error:
                 self.abandon(str(error))
             self._watches[key] = x, watch
