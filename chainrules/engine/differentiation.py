@@ -16,7 +16,7 @@ from ..core.dispatch.expansion import CompositeRule
 from ..core.dispatch.interception import traced_in
 from ..core.dispatch.lookup import find
 from ..core.dispatch.primitive import Primitive, hidden_tracer_error
-from ..core.dispatch.rule import REVERSE, Match
+from ..core.dispatch.rule import REVERSE, Match, Rule
 from ..core.errors import TracerError, name_of, user_line
 from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
 from ..core.values.arrays import (
@@ -41,11 +41,12 @@ from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray, View
 from .elementwise_plan import NUMBERS, elementwise_plan
 from .lost_writes import lost_write, require_use
-from .rule_checks import require_traceable
+from .rule_checks import on_own_tangent, require_traceable
 from .singular.lengths import SQUARES, Length, follow_lengths, is_root
 from .singular.masks import is_dense
 from .singular.probe import Doubt
 from .singular.ties import TESTS, look_for_tie
+from .vetting import paths_of
 
 
 class Differentiation(Trace):
@@ -63,6 +64,9 @@ class Differentiation(Trace):
     """The last operand of `abs`."""
     lengths: dict[int, Length] | None = None
     """Its lengths that are 0 somewhere. None unless it runs inside another differentiation."""
+
+    transposed: Rule | None = None
+    """The frule that it traces, to derive a pullback."""
 
     @property
     def is_outer(self) -> bool:
@@ -109,6 +113,8 @@ class Differentiation(Trace):
         match = find(self.direction, f, args, kwargs)
         if match is None:
             return self._without_rule(f, args, kwargs)
+        if match.rule is self.transposed:
+            return on_own_tangent(match, f, args, kwargs)
         function = match.rule.function
         if function in TESTS and not self.deferred:
             look_for_tie(self, function, args)
@@ -147,8 +153,7 @@ class Differentiation(Trace):
             return self.constant_result(f, f(*plain_args, **plain_kwargs), [value for _, value in inputs.shared])
         if inputs.sources:
             if self.lengths is not None and not rule.traceable:
-                moving = [(source.input, *source.path) for source in inputs.sources]
-                require_traceable(match, f, plain_args, plain_kwargs, moving)
+                require_traceable(match, f, plain_args, plain_kwargs, paths_of(inputs))
             y = self.derive(match, f, plain_args, plain_kwargs, inputs)
         else:
             y = self.attach(match, f(*plain_args, **plain_kwargs), lambda path, leaf: None)

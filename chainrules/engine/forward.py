@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,6 +37,7 @@ from .differentiation import Differentiation
 from .elementwise_plan import NUMBERS, Elementwise, elementwise_plan, is_option
 from .singular.lengths import is_root
 from .singular.masks import anywhere, is_dense, is_steep
+from .vetting import paths_of, vetted_forward
 
 
 def as_node(tangent: AnyTangent) -> AnyTangent:
@@ -156,7 +158,7 @@ class ForwardTrace(Differentiation):
                 match,
                 tangents,
                 args[-1:] and args[-1],
-                match.rule.forward,
+                match.rule.forward if match.rule.pure else functools.partial(vetted_forward, moving=paths_of(inputs)),
                 match,
                 CallConfig(inputs),
                 tangents,

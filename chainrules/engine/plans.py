@@ -38,6 +38,7 @@ from .rule_checks import repeatable, require_traceable
 from .singular.lengths import SQUARES, is_root
 from .singular.ties import TESTS, look_for_tie
 from .steps import SCALAR, Operand
+from .vetting import needs_vetting
 
 if TYPE_CHECKING:
     from .reverse import ReverseTrace
@@ -117,6 +118,8 @@ def _plan(f: Function, values: Arguments, kwargs: Keywords, sequence: bool) -> t
         record = _record_written
     if record and (rule.function in TESTS or rule.function in SQUARES):
         record = functools.partial(_mind_singular_points, record)
+    if record and needs_vetting(rule, False):
+        record = functools.partial(_unless_vetted, record)
     return record is not None and (record, match)
 
 
@@ -125,6 +128,10 @@ def _is_constant(x: Value) -> bool:
 
 
 # Each function below takes the call both as it was made (`args`) and without this trace's tracers (`values`).
+
+
+def _unless_vetted(record: Function, trace: ReverseTrace, match: Match, *rest: Value) -> Value:
+    return NotImplemented if needs_vetting(match.rule, trace.nested) else record(trace, match, *rest)
 
 
 def _mind_singular_points(

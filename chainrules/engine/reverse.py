@@ -35,6 +35,7 @@ from .call_config import CallConfig
 from .differentiation import Differentiation
 from .singular.lengths import SQUARES
 from .steps import Operand, Step
+from .vetting import GuardedPullback, needs_vetting, paths_of, vetted_reverse
 
 ndarray = np.ndarray
 
@@ -137,12 +138,20 @@ class ReverseTrace(Differentiation):
     def derive(self, match: Match, f: Function, args: Arguments, kwargs: Keywords, inputs: Inputs) -> Value:
         start = len(self.tape)
         sources = inputs.sources
-        if type(match.rule) is ScalarRule and match.layout.unchanged and not any(source.path for source in sources):
+        rule: Any = match.rule
+        if type(rule) is ScalarRule and match.layout.unchanged and not any(source.path for source in sources):
             nodes = [None] * len(args)
             for source in sources:
                 nodes[source.input] = source.node
-            kept = args if match.rule.pure else tuple(map(private_copy, args))  # the body may overwrite its own
-            result = self.record_elementwise(match, match.rule.evaluate(f, args, {}), kept, nodes)
+            kept = args if rule.pure else tuple(map(private_copy, args))  # the body may overwrite its own
+            if needs_vetting(rule, False):
+                y, pullback = vetted_reverse(match, None, f, args, {}, paths_of(inputs))
+            else:
+                y, pullback = rule.evaluate(f, args, {}), None
+            if type(pullback) is GuardedPullback:
+                result = self.record(match, y, pullback, [(s.input, (), s.node, spec_of(s.value)) for s in sources], {})
+            else:
+                result = self.record_elementwise(match, y, kept, nodes)
         else:
             result = self._call(match, f, args, kwargs, inputs)
         if self.deferred and deferred_kind(search((inputs.values, result), ATOMS)):
@@ -157,7 +166,11 @@ class ReverseTrace(Differentiation):
         if type(rule) is ScalarRule and not kwargs:  # its constants came unguarded, for the way above
             args = tuple(self.keep_constant(x) for x in args)
         try:
-            y, pullback = rule.reverse(match, CallConfig(inputs), f, args, kwargs)
+            y, pullback = (
+                rule.reverse(match, CallConfig(inputs), f, args, kwargs)
+                if rule.pure
+                else vetted_reverse(match, CallConfig(inputs), f, args, kwargs, paths_of(inputs))
+            )
         except Exception as error:
             explain_rule_failure(match, error)
             raise

@@ -40,13 +40,13 @@ _traceable: weakref.WeakSet[Rule] = weakref.WeakSet()
 _repeatable: weakref.WeakSet[Rule] = weakref.WeakSet()
 
 
-def _generic(x: Array) -> Array:
+def generic(x: Array) -> Array:
     """A tangent of `x` with unequal entries."""
     entries = generic_vector(math.prod(shape_of(x))).reshape(shape_of(x))
     return (entries * (1 + 0.7j if dtype_of(x).kind == "c" else 1)).astype(dtype_of(x))[()]
 
 
-def _dense_floats(x: Value) -> dict[Path, Array]:
+def dense_floats(x: Value) -> dict[Path, Array]:
     return {path: leaf for path, leaf in leaves(x) if is_inexact(leaf) and is_dense(leaf)}
 
 
@@ -56,7 +56,7 @@ def _inner(tangent: AnyTangent, weights: dict[Path, Array]) -> Array:
     return sum((np.sum(np.real(part * np.conj(w))) for part, w in parts if not isinstance(part, Symbolic)), 0.0)
 
 
-class _Call:
+class Line:
     """A rule's value and derivative, each reduced to a number, as the `moving` inputs go along one direction."""
 
     def __init__(
@@ -64,13 +64,15 @@ class _Call:
     ) -> None:
         self.match, self.f, self.keywords = match, f, tuple(keywords)
         self.inputs = map_leaves(lambda path, x: example_of(x), inputs)
-        floats = {path: x for path, x in _dense_floats(self.inputs).items() if path in moving}
+        floats = {path: x for path, x in dense_floats(self.inputs).items() if path in moving}
         self.eps = max((float(np.finfo(dtype_of(x)).eps) for x in floats.values()), default=0.0)
         self.direction = {
-            path: _generic(x) * np.where(x == 0, 1, abs(x)).astype(dtype_of(x))[()] for path, x in floats.items()
+            path: generic(x) * np.where(x == 0, 1, abs(x)).astype(dtype_of(x))[()] for path, x in floats.items()
         }
 
-    def __call__(self, t: Array) -> tuple[Array, Array]:
+    def run(self, t: Array) -> tuple[Value, Value, Arguments]:
+        """The result, its pullback or tangent, and the inputs."""
+
         def moved(path: Path, x: Value) -> Value:
             if path in self.direction:
                 return shifted(x, t * self.direction[path])
@@ -80,17 +82,28 @@ class _Call:
         count = len(inputs) - len(self.keywords)
         args, kwargs = inputs[:count], dict(zip(self.keywords, inputs[count:]))
         if REVERSE in rule.directions:
-            y, pullback = rule.reverse(self.match, None, self.f, args, kwargs)
-            weights = {path: _generic(x) for path, x in _dense_floats(y).items()}
-            value = _inner(structural(y), weights)
-            entries = pullback(tangent_from_parts(y, copy.deepcopy(weights)))
-            used = {path[0] for path in self.direction}
-            found = [project(x, unthunk(dx)) if i in used else ZERO for i, (x, dx) in enumerate(zip(inputs, entries))]
-            return value, _inner(Tangent(tuple, *found), self.direction)
+            return *rule.reverse(self.match, None, self.f, args, kwargs), inputs
         tangents = tuple(tangent_from_parts(inputs, copy.deepcopy(self.direction)))
-        y, dy = rule.forward(self.match, None, tangents, self.f, args, kwargs)
-        weights = {path: _generic(x) for path, x in _dense_floats(y).items()}
-        return _inner(structural(y), weights), _inner(project(y, unthunk(dy)), weights)
+        return *rule.forward(self.match, None, tangents, self.f, args, kwargs), inputs
+
+    def __call__(self, t: Array) -> tuple[Array, Array]:
+        y, derivative, inputs = self.run(t)
+        weights = {path: generic(x) for path, x in dense_floats(y).items()}
+        value = _inner(structural(y), weights)
+        if REVERSE not in self.match.rule.directions:
+            return value, _inner(project(y, unthunk(derivative)), weights)
+        entries = derivative(tangent_from_parts(y, copy.deepcopy(weights)))
+        used = {path[0] for path in self.direction}
+        found = [project(x, unthunk(dx)) if i in used else ZERO for i, (x, dx) in enumerate(zip(inputs, entries))]
+        return value, _inner(Tangent(tuple, *found), self.direction)
+
+
+def in_isolation(trial: Function, *args: Value) -> Any:
+    """`trial(*args)`, unseen by the traces that are running."""
+    context = contextvars.copy_context()
+    for variable, value in ((running, ()), (rule_runner, None), (checked_later, False), (probing, True)):
+        context.run(variable.set, value)  # type: ignore[arg-type]
+    return context.run(np.errstate(all="ignore")(trial), *args)
 
 
 def require_traceable(match: Match, f: Function, args: Arguments, kwargs: Keywords, moving: Collection[Path]) -> None:
@@ -99,14 +112,10 @@ def require_traceable(match: Match, f: Function, args: Arguments, kwargs: Keywor
     if rule in _traceable or type(rule) not in (WrittenRule, ScalarRule) or deferred_kind(search(inputs, ATOMS)):
         return
     if any(isinstance(x, Traced) and x.owner.differentiates for x in traced_in(inputs)):
-        context = contextvars.copy_context()
-        for variable, value in ((running, ()), (rule_runner, None), (checked_later, False), (probing, True)):
-            context.run(variable.set, value)  # type: ignore[arg-type]
-        context.run(_compare, _Call(match, f, inputs, kwargs, moving))
+        in_isolation(_compare, Line(match, f, inputs, kwargs, moving))
 
 
-@np.errstate(all="ignore")
-def _compare(call: _Call) -> None:
+def _compare(call: Line) -> None:
     match, step = call.match, call.eps ** (1 / 4)
     try:
         (value, slope), *sides = (np.array(call(np.float64(t)), float) for t in (0, step, -step, step / 3, -step / 3))
@@ -115,7 +124,7 @@ def _compare(call: _Call) -> None:
     if (traced := _slopes(call)) is None:
         return
     size = abs(slope) + abs(traced[0])
-    if abs(traced[0] - slope) > call.eps ** (1 / 4) * size + call.eps**0.75 * abs(value):
+    if abs(traced[0] - slope) > call.eps ** (1 / 4) * size + call.eps**0.75 * abs(value) and not _is_identity(call):
         raise _hidden(match, "its value doesn't have the derivative that it states. Get the value by calling `f`")
     coarse, fine = (sides[0] - sides[1]) / (2 * step), (sides[2] - sides[3]) / (2 * step / 3)
     corner = abs(sides[2] + sides[3] - 2 * np.array([value, slope])) / (step / 3)
@@ -131,7 +140,14 @@ def _compare(call: _Call) -> None:
         _traceable.add(match.rule)
 
 
-def _slopes(call: _Call) -> NDArray | None:
+def _is_identity(call: Line) -> bool:
+    """Whether the result is made of the arguments themselves. Its rule then only steers the cotangent, by design."""
+    y, _, inputs = call.run(np.float64(call.eps**0.25))
+    given = dense_floats(inputs).values()
+    return all(any(np.array_equal(part, x) for x in given) for part in dense_floats(y).values())
+
+
+def _slopes(call: Line) -> NDArray | None:
     """The derivatives of the call's two numbers, as the engine finds them."""
     engine, zero = default_config(), np.float64(0)
     try:
@@ -148,6 +164,17 @@ def _hidden(match: Match, why: str) -> RuleError:
         f"{match.rule} can't be traced, which higher orders need, at {user_line()}: {why}.\n"
         "A part that leaves NumPy must be a primitive with a rule of its own."
     )
+
+
+def on_own_tangent(match: Match, f: Function, args: Arguments, kwargs: Keywords) -> Value:
+    """An frule applies its function to the tangent. That is linear, and only its body can give the transpose."""
+    try:
+        return f.body(*args, **kwargs)  # type: ignore[attr-defined]
+    except Exception as error:
+        raise UntraceableRuleError(
+            f"{match.rule} calls its own function on the tangent, and reverse mode needs the transpose of that call, "
+            f"at {user_line()}. The body can't be traced to find it.\nGive it a chainrules.linear_rule, or an rrule."
+        ) from error
 
 
 def repeatable(match: Match, pullback: Function) -> Function:

@@ -123,6 +123,8 @@ def pull_by_transposing(
         return [tangent_from_parts(x, found) for x, found in zip(inputs, grouped)]
 
     def push(*parts: Any) -> AnyTangent:
+        for part in traced_in(parts):
+            part.owner.transposed = match.rule
         y, dy = match.rule.forward(match, config, tuple(by_input(parts)), f, args, kwargs)
         results.append(y)
         dy = project_output(match, y, dy)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -55,16 +56,19 @@ def _same(a: Value, b: Value) -> bool:
     return np.array_equal(_dense(a), _dense(b), equal_nan=dtype_of(a).kind in "fc")
 
 
-def _changed(before: Value, after: Value) -> Path | None:
+def _changes(before: Value, after: Value) -> Iterator[Path]:
     """Where an array or a float in `before` differs from that in `after`. A rule may count its calls in an int."""
     for path, leaf in leaves(before):
         if isinstance(leaf, np.ndarray) or varies(leaf) or is_sparse(leaf):
             try:
                 if not _same(leaf, value_at(after, path)):
-                    return path
+                    yield path
             except (KeyError, AttributeError, TypeError):
-                return path
-    return None
+                yield path
+
+
+def _changed(before: Value, after: Value) -> Path | None:
+    return next(_changes(before, after), None)
 
 
 def _other_constant(x: Value) -> Array | None:
@@ -89,9 +93,16 @@ class Behaviour:
         return self.rule.seeds.random(self.settings.rng, scaled=not self.subject.reverse)
 
     def _require_arguments_unchanged(self, who: str) -> None:
-        path = _changed(self.pristine, self.rule.call)
-        if path is not None:
-            raise CheckError(f"{who} changed its argument {self.subject.tree.name(path)}.\n{_COPY}")
+        for path in _changes(self.pristine, self.rule.call):
+            if path not in self._scratch:
+                raise CheckError(f"{who} changed its argument {self.subject.tree.name(path)}.\n{_COPY}")
+
+    @functools.cached_property
+    def _scratch(self) -> set[Path]:
+        """The arrays that the body itself overwrites, as it may."""
+        f, *args, kwargs = call = copy_of(self.pristine)
+        f(*args, **kwargs)
+        return {path for path in _changes(self.pristine, call) if isinstance(value_at(self.pristine, path), np.ndarray)}
 
     def _require_seed_unchanged(self, parts: Sequence[AnyTangent], seed: np.ndarray) -> None:
         for leaf, part, fresh in zip(self.rule.seeds.leaves, parts, self.rule.seeds.tangents(seed)):

@@ -21,7 +21,7 @@ from ..core.zeros import NO_TANGENT, Symbolic
 from .diagnosis import shape_cause
 from .program import Program
 from .reporting import CheckError, blaming
-from .tree import Tree, constant
+from .tree import Tree, constant, copy_of
 
 
 class RuleCall:
@@ -81,7 +81,8 @@ class Linearisation:
     def __init__(self, subject: RuleCall, program: Program, leaves: Sequence[Array] | None = None) -> None:
         self.subject, self.program = subject, program
         inputs = program.inputs
-        self.call = subject.tree.assemble(inputs.values(inputs.point) if leaves is None else leaves)
+        self._leaves = inputs.values(inputs.point) if leaves is None else leaves
+        self.call = self._fresh_call()
         sides = ((program.result, program.outputs), (subject.tree, inputs))
         (self._seeded, self.seeds), (self._reached, self.targets) = sides if subject.reverse else sides[::-1]
         self.y: Value = None
@@ -90,13 +91,17 @@ class Linearisation:
             with blaming(_capital(str(subject.rule))):
                 self.y, self._pullback = rrule(f, *args, **kwargs)
 
+    def _fresh_call(self) -> Value:
+        """`(f, *args, kwargs)`, with arrays that the body may overwrite."""
+        return copy_of(self.subject.tree.assemble(self._leaves))
+
     def run(self, parts: Sequence[AnyTangent]) -> AnyTangent:
         """The tangent that a seed with these leaves leads to. Its thunks are not forced."""
         seed = self._seeded.tangent(parts)
         with blaming(self.subject.title, lambda error: self._advice(error, parts)):
             if self.subject.reverse:
                 return structural((*self._pullback(seed), NO_TANGENT))
-            f, *args, kwargs = self.call
+            f, *args, kwargs = self.call = self._fresh_call()
             self.y, dy = frule(tuple(seed)[:-1], f, *args, **kwargs)
             return dy
 
@@ -123,7 +128,7 @@ class Linearisation:
 
     def unprojected(self, parts: Sequence[AnyTangent]) -> tuple[AnyTangent, AnyTangent]:
         """The tangent before the core projects it, and exactly what the author's pullback returned, if there is one."""
-        call = self.subject.restated(self.call)
+        call = self.subject.restated(self._fresh_call())
         match, seed, seen = call.match, self._seeded.tangent(parts), [None]
         assert match is not None
         rule = match.rule

@@ -2,11 +2,14 @@
 
 import abc
 import asyncio
+import contextvars
+import gc
 import inspect
 import numbers
 import operator
 import pickle
 import threading
+import weakref
 from dataclasses import dataclass
 
 import numpy as np
@@ -245,3 +248,24 @@ def test_a_primitive_keeps_its_signature_and_pickles():
     assert (documented.__doc__, list(inspect.signature(documented).parameters)) == ("Scales.", ["x", "gain"])
     assert pickle.loads(pickle.dumps(documented)) is documented
     assert pickle.loads(pickle.dumps(cr.grad(documented)))(1.0) == 2
+
+
+@pytest.mark.parametrize("helper", ["rrule", "frule", "scalar_rule", "implicit_rule"])
+def test_a_local_primitive_is_freed_with_its_rule(helper):
+    def use(gain):
+        f = cr.primitive(lambda x: gain * x)
+        {
+            "rrule": lambda: cr.rrule.register(f)(lambda _, x: (f(x), lambda dy: (cr.NoTangent(), gain * dy))),
+            "frule": lambda: cr.frule.register(f)(lambda tangents, _, x: (f(x), gain * tangents[1])),
+            "scalar_rule": lambda: cr.scalar_rule(f, lambda y, x: gain),
+            "implicit_rule": lambda: cr.implicit_rule(f, lambda y, x: y - gain * x),
+        }[helper]()
+        gc.collect()
+        assert cr.grad(lambda x: f(x).sum())(np.ones(2)).tolist() == [3, 3]
+        return weakref.ref(gain)
+
+    first = contextvars.Context().run(use, np.full(2, 3.0))
+    for _ in range(8):
+        cr.primitive(abs)
+    gc.collect()
+    assert first() is None

@@ -5,14 +5,17 @@ import pytest
 
 import chainrules as cr
 from chainrules import NoTangent, Thunk, rrule
+from chainrules.engine import vetting
 from chainrules.engine.reverse import ReverseTrace
 from chainrules.tracing.trace import Trace
 
 X = np.array([0.5, 1.0, 2.0])
 
 
-@pytest.fixture(autouse=True, params=["planned", "general"])
+@pytest.fixture(autouse=True, params=["planned", "general", "watched"])
 def way(request, monkeypatch):
+    if request.param != "watched":
+        monkeypatch.setattr(vetting, "_WATCHED_CALLS", 0)
     if request.param == "general":
         monkeypatch.setattr(ReverseTrace, "call", Trace.call)
 
@@ -30,6 +33,9 @@ def test_plain_calls_never_take_the_arguments_apart(request, monkeypatch):
     applied, apply = [], ReverseTrace.apply
     monkeypatch.setattr(ReverseTrace, "apply", lambda *args: applied.append(args[1]) or apply(*args))
     np.testing.assert_allclose(cr.grad(lambda x: np.sum(f(g(h(x)))))(X), np.sin(2 * X))
+    assert bool(applied) == ("planned" not in request.node.name)
+    applied.clear()
+    cr.grad(lambda x: np.sum(f(g(h(x)))))(X)
     assert bool(applied) == ("general" in request.node.name)
 
 

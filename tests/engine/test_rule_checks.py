@@ -75,6 +75,29 @@ def test_a_surrogate_must_call_its_function(second):
 
 
 @second_orders
+@pytest.mark.parametrize("copies", [False, True])
+def test_a_rule_that_returns_its_argument_steers_the_cotangent(second, copies):
+    reverse = cr.primitive(lambda x: x)
+    rrule.register(reverse)(lambda f, x: (x.copy() if copies else x, lambda dy: (NoTangent(), -dy)))
+    np.testing.assert_allclose(np.ravel(second(lambda x: reverse(x) ** 2))[-1], -np.ravel(second(np.square))[-1])
+
+
+@second_orders
+def test_an_frule_may_apply_its_function_to_the_tangent(second):
+    f = cr.primitive(lambda a, b: np.cumsum(a) * b)
+    frule.register(f)(lambda t, f, a, b: (f(a, b), f(cr.materialize(t[1], a), b) + f(a, cr.materialize(t[2], b))))
+    np.testing.assert_allclose(np.ravel(second(lambda x: f(x, x)))[-3:], np.ravel(second(lambda x: f.body(x, x)))[-3:])
+
+
+def test_the_transpose_of_a_body_that_can_not_be_traced_is_asked_for():
+    f = cr.primitive(lambda x: 2 * np.frombuffer(x))
+    frule.register(f)(lambda tangents, f, x: (f(x), f(tangents[1])))
+    np.testing.assert_array_equal(cr.jacobian(f)(X), 2 * np.eye(3))
+    with pytest.raises(cr.RuleError, match="calls its own function on the tangent"):
+        slopes(f)
+
+
+@second_orders
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
 def test_right_rules_pass_at_any_scale_and_at_a_kink(second, scale):
     f = cr.primitive(lambda x: scale * (np.exp(x) + np.maximum(x - X[0], 0) ** 2))

@@ -1,5 +1,6 @@
 """Each kind of fault is caught, and is called by its name."""
 
+import contextlib
 import functools
 import re
 
@@ -229,3 +230,23 @@ def test_an_ignored_keyword(check, wrap):
     check(f, U)
     with pytest.raises(AssertionError, match="ignore the keyword 'power'"):
         check(f, U, fkwargs={"power": 3})
+
+
+@pytest.mark.parametrize("check", [test_rrule, test_frule])
+@pytest.mark.parametrize("kind", ["copied", "left", "partial", "stale"])
+def test_the_body_may_overwrite_its_argument(check, kind):
+    f = cr.primitive(lambda x: np.sin(x, out=x) + 0)
+
+    def copied(f, x):
+        slope = np.cos(x)
+        return f(x), lambda dy: (NO, slope * dy)
+
+    if kind == "partial":
+        cr.scalar_rule(f, lambda y, x: np.cos(x))
+    else:
+        slope = {"left": lambda x: np.sqrt(1 - x * x), "stale": np.cos}.get(kind)
+        cr.rrule.register(f)(copied if slope is None else lambda f, x: (f(x), lambda dy: (NO, slope(x) * dy)))
+    x = np.array([0.3, -0.8])
+    with pytest.raises(AssertionError, match="is wrong") if kind == "stale" else contextlib.nullcontext():
+        check(f, x, order=1 if kind == "left" else 2)
+    assert x.tolist() == [0.3, -0.8]

@@ -27,6 +27,7 @@ from ...core.values.arrays import (
 from ...core.values.trees import Path, leaves, map_leaves
 from ...core.zeros import ZERO
 from ...engine.passes import Tape, push
+from ...engine.vetting import vetted_reverse
 from ...tracing.constants import Guard
 from . import pickling, reruns, residuals, shapes
 from .call import Call, needed, scalar_forms
@@ -128,7 +129,7 @@ class HostCall(Call):
             args, kwargs = self.fill(xs)
             match = find(REVERSE, self.f, args, kwargs)
             if match and _is_direct(match.rule):
-                return self._by_rule(match, xs, args, kwargs)
+                return self._by_rule(match, xs, wanted, args, kwargs)
         tape = Tape(
             lambda *traced: op.apply(traced), xs, [is_inexact if n in wanted else _never for n in range(len(xs))]
         )
@@ -139,8 +140,11 @@ class HostCall(Call):
 
         return tape.y, pullback
 
-    def _by_rule(self, match: Match, xs: Arrays, args: Arguments, kwargs: Keywords) -> tuple[list[Array], FlatPullback]:
-        y, pull = match.rule.reverse(match, None, self.f, args, kwargs)
+    def _by_rule(
+        self, match: Match, xs: Arrays, wanted: Indices, args: Arguments, kwargs: Keywords
+    ) -> tuple[list[Array], FlatPullback]:
+        moving = [(self.places[n][0], *self.places[n][1]) for n in wanted]
+        y, pull = vetted_reverse(match, None, self.f, args, kwargs, moving)
         ys = flatten(self, y, xs, args, kwargs)
         values = (*args, *kwargs.values())
         whole = self.result is WHOLE

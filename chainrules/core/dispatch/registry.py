@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping
 from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
@@ -20,20 +20,55 @@ from multipledispatch.utils import expand_tuples
 from ..errors import RuleError, name_of, user_line
 from ..hooks import Hook
 from ..values.aliases import Function, Value
+from ..values.spelling import PrimitiveBase
 from .rule import FORWARD, REVERSE, Rule
 
 Signature = tuple[type, ...]
+Key = tuple[Function, str]
+Table = dict[Signature, Rule]
 CACHE_LIMIT = 20_000
 LOCK = threading.RLock()
 if hasattr(os, "register_at_fork"):  # else a child could inherit it from a thread that is gone
     os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
 
+class _UsersTables(MutableMapping[Key, Table]):
+    """A primitive holds its own tables, so that its rules, which may capture it, are freed with it."""
+
+    def __init__(self) -> None:
+        self._others: dict[Function, dict[str, Table]] = {}
+        self._primitives: weakref.WeakKeyDictionary[Function, None] = weakref.WeakKeyDictionary()
+
+    def _of(self, f: Function) -> dict[str, Table]:
+        return getattr(f, "_tables", {}) if isinstance(f, PrimitiveBase) else self._others.get(f, {})
+
+    def __getitem__(self, key: Key) -> Table:
+        return self._of(key[0])[key[1]]
+
+    def __setitem__(self, key: Key, table: Table) -> None:
+        f, tables = key[0], {**self._of(key[0]), key[1]: table}
+        if isinstance(f, PrimitiveBase):
+            f._tables, self._primitives[f] = tables, None
+        else:
+            self._others[f] = tables
+
+    def __delitem__(self, key: Key) -> None:
+        del self._of(key[0])[key[1]]
+
+    def __iter__(self) -> Iterator[Key]:
+        with LOCK:
+            return iter([(f, side) for f in (*self._others, *self._primitives) for side in self._of(f)])
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
 class Layer:
     """Rules of one precedence. multipledispatch orders signatures in quadratic time, so each function has its own."""
 
     def __init__(self) -> None:
-        self.rules: dict[tuple[Function, str], dict[Signature, Rule]] = {}
+        self.rules: MutableMapping[Key, Table] = {}
+        """For each function and direction."""
 
     def add(self, rule: Rule) -> None:
         """Add `rule`, in place of any that has the same signature and direction."""
@@ -121,6 +156,7 @@ class Registry:
 
 
 _users, _shipped = Layer(), Layer()
+_users.rules = _UsersTables()
 GLOBAL = Registry(_users, _shipped)
 _current: ContextVar[Registry] = ContextVar("chainrules.registry", default=GLOBAL)
 _revived: ContextVar[Registry | None] = ContextVar("chainrules.revived", default=None)

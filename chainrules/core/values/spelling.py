@@ -69,7 +69,9 @@ NUMPY_CALLABLES = (np.ufunc, _DISPATCHER, BuiltinFunctionType, MethodDescriptorT
 class PrimitiveBase:
     """The part of a primitive that the lower modules need: its rules are kept under `function`."""
 
+    __slots__ = ("__dict__", "__weakref__", "_tables")  # the registry's tables are no part of a copy or a pickle
     function: Function
+    _tables: dict[str, Any]
 
 
 def numpy_name(f: Function) -> Function:
