@@ -493,3 +493,12 @@ def test_without_llvmlite_it_says_so_once():
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert done.stderr.count("chainrules[fast]") == 1
+
+
+@pytest.mark.parametrize("view", [np.transpose, lambda x: x[::-1, ::2], lambda x: np.broadcast_to(x[0], x.shape)])
+def test_a_body_gets_c_order_with_no_derivative_too(view, backend):
+    kernel = cr.primitive(lambda x, table: np.frombuffer(x) + np.frombuffer(table)[1])  # which refuses other layouts
+    x, table = np.arange(12.0).reshape(3, 4), np.arange(90_000.0).reshape(300, 300).T
+    compiled = cr.compile(lambda x: kernel(view(x), table))
+    assert_agree(compiled(x), view(x).ravel() + 300)
+    assert_agree(replayed(compiled, x + 1), view(x).ravel() + 301)

@@ -312,6 +312,13 @@ def test_a_singular_point_that_spans_two_steps(first, second, order):
     np.testing.assert_equal(outcome(compiled), outcome(derivative))
 
 
+@pytest.mark.parametrize("derivative", [cr.grad, lambda f: lambda xs: cr.jvp(f, (xs,), (xs + 1,))])
+def test_a_singular_step_is_named_in_the_warning(derivative):
+    f, xs = derivative(lambda xs: scan(lambda c, x: (c + x * np.sqrt(x), None), 0.0, xs)[0]), np.arange(9.0)[::-1]
+    with pytest.warns(UserWarning, match="a step of a scan is at a singular point"):
+        assert_agree(cr.compile(f)(xs), f(xs))
+
+
 def test_a_loop_that_is_too_long_says_why(rolled):
     def f(x):
         for _ in range(1000):

@@ -30,7 +30,7 @@ Results = tuple[Arrays, Arrays]
 Operands = Sequence[Arrays]
 """The carry, the `xs` or their rows, and the constants."""
 
-_SINGULAR = "a step of a scan is at a singular point"
+_SINGULAR = "a step of a scan is at a singular point, as x * sqrt(x) is at 0, and np.where doesn't mask it"
 
 declare_terms(__name__, MACHINERY)
 

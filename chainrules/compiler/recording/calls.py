@@ -17,7 +17,6 @@ from ...core.values.trees import Path, leaves, map_leaves
 from ...tracing.constants import COPY_LIMIT
 from ...tracing.inputs import private_copy
 from ...tracing.naming import NEW_ARRAYS, SHAPE_QUERIES, shipped_name
-from ...tracing.running import running_traces
 from ...tracing.traced_array import TracedArray, View
 from ..graph import CALL, PART, Node, same_bits
 from ..signature import identities
@@ -49,8 +48,7 @@ def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywor
 
     users_code = rule or (isinstance(f, Primitive) and not shipped_name(f))
     may_write = users_code or _may_overwrite(f, args, kwargs)
-    for_rule = users_code and (rule or recorder.inlining or any(trace.differentiates for trace in running_traces()))
-    given = list(map(_in_c_order if for_rule else private_copy, values)) if may_write else values
+    given = [x.copy("C") if type(x) is np.ndarray else x for x in values] if may_write else values
     count = len(graph.nodes)
     _watch_surroundings(recorder, body, template, users_code)
     filled = template.filled(given)
@@ -102,15 +100,10 @@ def _watch_surroundings(recorder: Recorder, f: Function, template: Template, use
         recorder.require_constant(function, id(function.__code__))
 
 
-def _in_c_order(x: Array) -> Array:
-    """As engines give arrays to an author. A plain call of a primitive leaves them in their own layout."""
-    return x.copy("C") if type(x) is np.ndarray else x
-
-
 def _passing(operand: Array, given: Array, rule: bool) -> Passing:
     """Large constants are neither copied nor checked: that could cost more than the call."""
     copied = type(given) is np.ndarray and (isinstance(operand, TracedArray) or given.nbytes <= COPY_LIMIT)
-    return Passing(getattr(given, "strides", None), always_copy=copied, checked=copied and not rule)
+    return Passing(always_copy=copied, checked=copied and not rule)
 
 
 def _is_shipped(cls: type) -> bool:

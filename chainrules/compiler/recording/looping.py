@@ -139,6 +139,8 @@ def record_loop(scan: Scan, carry: Arrays, xs: Arrays, constants: Arrays) -> tup
             draft = _Draft(scan, first, rows, constants, t, example)
         finally:
             recorder.loop_steps.pop()
+        if recorder.failure:  # the engine has caught it, as when it probes a singular step
+            raise recorder.failure
         if (values := draft.run(length)) is not None:
             wrapped = list(map(recorder.wrap, values, [*draft.finals, *draft.stacks]))
             return wrapped[: len(first)], wrapped[len(first) :]

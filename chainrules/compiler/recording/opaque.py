@@ -90,20 +90,15 @@ def take_apart(y: Value) -> tuple[list[object], list[Value]]:
 
 
 class Passing(NamedTuple):
-    """How an operand was passed while recording. Compiled code may rely on its strides, which a graph doesn't keep."""
+    """How to pass an operand to code that may write to it. It is always in C order, as for every author's code."""
 
-    strides: tuple[int, ...] | None
     always_copy: bool
     checked: bool
     """Whether a replay must fail if the call has written to it."""
 
 
 def _passed(x: Array, passing: Passing) -> Array:
-    if type(x) is not np.ndarray or (x.strides == passing.strides and not passing.always_copy):
-        return x
-    copy: NDArray = np.ndarray(x.shape, x.dtype, strides=passing.strides)
-    copy[...] = x
-    return copy
+    return x.copy("C") if type(x) is np.ndarray and (passing.always_copy or not x.flags.c_contiguous) else x
 
 
 class Call(NamedTuple):
