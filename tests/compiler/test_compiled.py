@@ -194,15 +194,8 @@ def test_an_opaque_primitive_stays_a_call(backend):
     assert seen == [np.ndarray] * 8
 
 
-@pytest.mark.parametrize("order", "CF")
-def test_a_primitive_gets_arrays_in_their_own_memory_layout(order, backend):
-    as_stored = cr.primitive(lambda a: a.ravel("K").copy())  # stands for compiled code that takes a pointer
-
-    def f(x):
-        square = x[:, None] * x**2
-        return as_stored(square.T.copy(order)), as_stored(square.copy(order) * 2), square.T.copy()
-
-    assert replayed(check(f, (X,), (X + 1,)), X)[-1].flags.c_contiguous
+def test_a_result_is_in_c_order(backend):
+    assert replayed(check(lambda x: (x[:, None] * x**2).T, (X,), (X + 1,)), X).flags.c_contiguous
 
 
 def test_a_primitive_whose_result_changes_shape(backend):

@@ -27,8 +27,6 @@ if importlib.util.find_spec("scipy"):
     CASES.update({f"scipy-{name}": case for name, case in scipy_cases().items()})
 # These ask about memory, return a dtype that depends on a value, or draw random numbers, so they run uncompiled.
 UNRECORDABLE = ("may_share_memory", "shares_memory", "min_scalar_type", "logm", "fractional_matrix_power")
-# A periodic spline's antiderivative is NaN outside its period, and a run whose derivative is NaN is not recorded.
-WITH_NAN = ("scipy-interpolate-CubicSpline-3",)
 NAMES = [name for name, case in CASES.items() if case.order and case.name not in UNRECORDABLE]
 
 SIZE_LIMITS = {
@@ -71,8 +69,14 @@ def test_rule_case(name, backend):
     tree = Tree(case.args, str)
     floats = tree.parts_of_value(tree.value)
 
-    def f(*xs):
+    def results(*xs):
         return [y for _, y in leaves(case.call(*tree.assemble(xs))) if is_inexact(y)]
+
+    # A run with NaN in its derivative is not recorded, so those entries are masked, as the manual advises.
+    masks = [np.isnan(y) if isinstance(y, np.ndarray) else False for y in results(*floats)]
+
+    def f(*xs):
+        return [np.where(mask, 0, y) if np.any(mask) else y for mask, y in zip(masks, results(*xs), strict=True)]
 
     def both_modes(xs, dxs):
         y, dy = cr.jvp(f, xs, dxs)
@@ -85,7 +89,7 @@ def test_rule_case(name, backend):
 
     compiled = cr.compile(both_modes)
     agree = functools.partial(agrees, f=both_modes, errors=(ValueError, TypeError), ulps=5000)
-    if agree(compiled, args=arguments(1)) and name not in WITH_NAN:  # an argument may have no derivative
+    if agree(compiled, args=arguments(1)):  # an argument may have no derivative
         agree(functools.partial(replayed, compiled), args=arguments(1))
         agree(compiled, args=arguments(0.999))  # which may need another recording, as when the case is on a threshold
 
