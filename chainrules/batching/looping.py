@@ -112,7 +112,10 @@ class _Stacking:
         if struct is not None and all(type(y) is type(first) for y in results):
             fields = list(map(struct.fields, results))
             rest = [_besides_fields(y, struct, own) for y, own in zip(results, fields)]
-            if all(own.keys() == fields[0].keys() for own in fields) and all(_equal(x, rest[0]) for x in rest):
+            if not all(_equal(x, rest[0]) for x in rest):
+                what = f"a {type(first).__name__} that differs between examples in more than its fields"
+                raise self._refusal(what, "Return the arrays in a tuple or a dict.")
+            if all(own.keys() == fields[0].keys() for own in fields):
                 return struct.replace(first, {key: self.of([own[key] for own in fields]) for key in fields[0]})
         elif isinstance(first, (str, bytes, np.dtype, slice, range)) and all(y == first for y in results):
             return first

@@ -115,3 +115,13 @@ def test_a_pullback_that_runs_a_body_again_is_looped():
     cr.non_differentiable(saving)
     f = sine_with(lambda x, wave: lambda dy: (cr.NoTangent(), (saving(x), dy * WORKSPACE)[1]))
     np.testing.assert_allclose(cr.vmap(FORWARD["jvp"](f))(XS[:, 0, :2]), np.cos(XS[:, 0, :2]))
+
+
+def test_a_looped_result_never_keeps_the_first_examples_attribute():
+    def f(x):
+        result = Pullback(float(x))
+        result.slope = 2 * float(x)
+        return result
+
+    with pytest.raises(cr.DifferentiationError, match="differs between examples in more than its fields"):
+        cr.vmap(f)(np.arange(3.0))
