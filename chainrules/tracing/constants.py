@@ -3,54 +3,31 @@
 from __future__ import annotations
 
 import copy
-import zlib
 from typing import Any
 
 import numpy as np
 
 from ..core.errors import DifferentiationError, user_line
 from ..core.values.aliases import NDArray, Value
-from ..core.values.arrays import generic_vector
 
 COPY_LIMIT = 1 << 18
 """Arrays of up to this many bytes are copied. Larger ones are watched: a copy of the data could exhaust memory."""
 _TINY = 1024
-_BLOCK = 128
-_WEIGHTS = generic_vector(_BLOCK)
-_ODD_WEIGHTS = (_WEIGHTS * 2.0**50).astype(np.uint64) | np.uint64(1)
+_WIDTH = 2039  # a prime, so that it doesn't line up with an array's own rows
 
 
 def fingerprint(x: NDArray) -> Any:
-    """A value that changes when `x` does.
+    """A value that changes when any bit of `x` does.
 
-    For large float arrays it is a weighted sum of each block of entries, which sees reorderings too.
+    For a large array it is a checksum, at the speed of memory: the exact sums of the columns of a table of its 64-bit
+    words. Changes would have to cancel to the bit in each column. A sample shows a shuffle of the table's rows too.
     """
     if x.nbytes <= COPY_LIMIT or x.dtype.hasobject:
         return x.shape, x.tobytes()
-    flat = np.asarray(x).ravel("K")
-    if flat.dtype.char in "FD":
-        flat = flat.view(flat.real.dtype)
-    if flat.dtype.char not in "fd":
-        return x.shape, zlib.crc32(flat.view(np.uint8).data)
-    return x.shape, (flat.dtype.char == "d" and _rounded_sums(flat)) or _exact_sums(flat.view(np.uint8))
-
-
-@np.errstate(all="ignore")
-def _rounded_sums(flat: NDArray) -> tuple[bytes, ...] | None:
-    """BLAS sums at the speed of memory. None if a sum is so large that its rounding could hide a change of 1e-11.
-
-    A sample of the entries shows a new column of numbers that are smaller still.
-    """
-    end = flat.size - flat.size % _BLOCK
-    sums = flat[:end].reshape(-1, _BLOCK).dot(_WEIGHTS)
-    return (sums.tobytes(), flat[end:].tobytes(), flat[::509].tobytes()) if abs(sums).max() < 3e4 else None
-
-
-def _exact_sums(data: NDArray) -> tuple[bytes, ...]:
-    """Sums of integers, which wrap round. Changes to two top bits cancel, so words are cut with no sign bit there."""
-    end = data.size - (data.size - 2) % (8 * _BLOCK)
-    sums = np.einsum("ij,j", data[2:end].view(np.uint64).reshape(-1, _BLOCK), _ODD_WEIGHTS)
-    return sums.tobytes(), data[:2].tobytes(), data[end:].tobytes()
+    data = np.asarray(x).ravel("K").view(np.uint8)
+    end = data.size - data.size % (8 * _WIDTH)
+    words = data[:end].view(np.uint64)
+    return x.shape, np.add.reduce(words.reshape(-1, _WIDTH)).tobytes(), words[::509].tobytes(), data[end:].tobytes()
 
 
 class Guard:

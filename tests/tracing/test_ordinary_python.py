@@ -200,3 +200,20 @@ def test_an_error_that_a_worker_catches():
 
     with pytest.raises(cr.TracerError, match="went on without that derivative"):
         cr.grad(lambda x: np.sum(x + in_a_worker(careless, x)))(X)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "c16", "i1"])
+def test_a_fingerprint_sees_one_bit_and_one_swap(dtype):
+    rng = np.random.default_rng(0)
+    a = rng.integers(-100, 100, 300_001).astype(dtype)
+    before, data = fingerprint(a), a.view(np.uint8)
+    for at in (0, -1, *rng.integers(data.size, size=10)):
+        data[at] ^= 1
+        assert fingerprint(a) != before
+        data[at] ^= 1
+    for gap in (1, 8, 1000, 4096):
+        i = np.flatnonzero(a[:-gap] != a[gap:])[0]
+        swapped = a.copy()
+        swapped[[i, i + gap]] = a[[i + gap, i]]
+        assert fingerprint(swapped) != before
+    assert fingerprint(a) == before != fingerprint(-a)
