@@ -1,9 +1,4 @@
-"""Traced arrays, and how they keep NumPy's aliasing: a write to one shows in all its views.
-
-An array is a *root*, which has memory of its own, or a *view* of a root. Rules may hold on to a root's value, so its
-first write goes to a copy. From then on the root *owns* its buffer: writes happen in place, and rules get copies.
-A view remembers the call that made it, and makes that call again when it is next used after a write to its root.
-"""
+"""Traced arrays. A write to one shows in all its views, as `views` explains."""
 
 from __future__ import annotations
 
@@ -15,48 +10,21 @@ import numpy as np
 
 from ..core.dispatch.interception import dispatch
 from ..core.dispatch.lookup import rule_for
-from ..core.errors import TracerError, name_of, user_line
-from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
-from ..core.values.arrays import Spec, as_array, deferred_kind, example_of, numbers_of
+from ..core.errors import TracerError, user_line
+from ..core.values.aliases import Array, Function, Value
+from ..core.values.arrays import Spec, deferred_kind, example_of, numbers_of
 from ..core.values.spelling import BINARY
 from .callers import require_no_shuffle
+from .flat import Flat
 from .traced import Traced
+from .views import Memory, View, is_basic, is_broadcast, is_one_entry, pinned, shared_by_rule, unrepeated
 
 if TYPE_CHECKING:
     from .trace import Trace
 
 # Reading one entry of a view gives the view a dense cotangent. Past this size, the entry is read from the root.
 _SMALL_VIEW = 128
-_BASIC = frozenset({int, slice, type(None), type(...), *(np.dtype(code).type for code in np.typecodes["AllInteger"])})
-getitem, ndarray = operator.getitem, np.ndarray
-
-
-class Memory:
-    """What is known of a root that has been written to, or indexed through a view."""
-
-    __slots__ = ("owned", "positions", "writes")
-
-    def __init__(self) -> None:
-        self.writes = 0
-        self.owned = False
-        self.positions: Any = None
-
-
-class View:
-    """The call `f(parent, *args, **kwargs)` that made a view. `args` is None if it can't be made again."""
-
-    __slots__ = ("args", "f", "kwargs", "parent", "positions", "root", "selects", "writes")
-
-    def __init__(
-        self, parent: TracedArray, f: Function, args: Arguments | None, kwargs: Keywords, selects: bool
-    ) -> None:
-        self.parent, self.f, self.args, self.kwargs = parent, f, args, kwargs
-        above = parent.view_of
-        self.root: TracedArray = parent if above is None else above.root
-        self.selects: bool = selects and (above is None or above.selects)
-        """Whether each of its entries is an entry of the root, with the same derivative."""
-        self.writes = self.root.memory.writes if self.root.memory else 0
-        self.positions: Any = None
+getitem = operator.getitem
 
 
 def _unsettable(name: str, fix: str) -> Callable[[Any, Any], None]:
@@ -143,11 +111,11 @@ class TracedArray(Traced):
     def __getitem__(self, index: Any) -> Any:
         view = self.view_of
         if type(index) is not int:
-            index = _pinned(index)
+            index = pinned(index)
             if type(index) is not slice and not is_basic(index):
                 result = self.owner.call(getitem, (self, index), {})
                 return dispatch(getitem, (self, index), {}) if result is NotImplemented else result
-        if view is not None and view.selects and _is_one_entry(index, self.shape) and self.size > _SMALL_VIEW:
+        if view is not None and view.selects and is_one_entry(index, self.shape) and self.size > _SMALL_VIEW:
             root = view.root
             return root[tuple(map(int, np.unravel_index(self.positions()[index], root.shape)))]
         result = self.owner.read(getitem, self, index)
@@ -158,7 +126,7 @@ class TracedArray(Traced):
         memory = view and view.parent is self and type(index) is int and view.root.memory
         if view and memory and view.writes != memory.writes:
             require_no_shuffle()
-        self.owner.store(self, _pinned(index), value)
+        self.owner.store(self, pinned(index), value)
 
     def fill(self, value: Value) -> None:
         self[...] = np.reshape(value, ())
@@ -220,46 +188,6 @@ class TracedArray(Traced):
         return format(self._current(), spec)
 
 
-class Flat:
-    """`x.flat`: the entries in C order, to read and to write."""
-
-    def __init__(self, array: TracedArray) -> None:
-        self.array = array
-
-    def _index(self, index: Any) -> Any:
-        size = self.array.size
-        if isinstance(index, (int, np.integer)):
-            flat: Any = range(size)[index]
-        else:
-            flat = np.arange(*index.indices(size)) if isinstance(index, slice) else np.arange(size)[index]
-        return np.unravel_index(flat, self.array.shape or (1,))
-
-    def __len__(self) -> int:
-        return self.array.size
-
-    def __iter__(self) -> Any:
-        return map(self.__getitem__, range(len(self)))
-
-    def __getitem__(self, index: Any) -> Any:
-        return (self.array if self.array.shape else self.array[None])[self._index(index)]
-
-    def __setitem__(self, index: Any, values: Any) -> None:
-        at = self._index(index)
-        values = as_array(values)
-        if np.ndim(values) and np.shape(values) != np.shape(at[0]):
-            values = np.resize(values, np.shape(at[0]))  # NumPy repeats the values; it doesn't broadcast them
-        (self.array if self.array.shape else self.array[None])[at] = values
-
-
-def is_broadcast(x: Value) -> bool:
-    return isinstance(x, np.ndarray) and not x.flags.writeable and 0 in x.strides
-
-
-def unrepeated(x: Value) -> Value:
-    """A view of a broadcast array in which each repeated axis has length one."""
-    return x[tuple(slice(None if step else 1) for step in x.strides)]
-
-
 def snapshot(value: Value) -> Value:
     """A copy that NumPy lays results out from as it would from `value`: that decides whether a reshape is a view."""
     if isinstance(value, TracedArray):
@@ -267,35 +195,6 @@ def snapshot(value: Value) -> Value:
     if is_broadcast(value):
         return np.broadcast_to(unrepeated(value).copy("K"), value.shape)
     return np.copy(value)
-
-
-def is_basic(index: Any) -> bool:
-    """Whether the index selects no entry twice, and holds nothing that could be changed later."""
-    return type(index) in _BASIC or (type(index) is tuple and _BASIC.issuperset(map(type, index)))
-
-
-def _pinned(index: Any) -> Any:
-    """`index` with integers for the 0-d arrays that bound its slices, since those can be changed later."""
-    if type(index) is slice:
-        if type(index.start) is ndarray or type(index.stop) is ndarray or type(index.step) is ndarray:
-            return slice(*(None if n is None else operator.index(n) for n in (index.start, index.stop, index.step)))
-    elif type(index) is tuple:
-        for part in index:
-            if type(part) is slice and _pinned(part) is not part:
-                return tuple(map(_pinned, index))
-    return index
-
-
-def _is_one_entry(index: Any, shape: tuple[int, ...]) -> bool:
-    parts = index if type(index) is tuple else (index,)
-    return len(parts) == len(shape) and all(type(i) is int or isinstance(i, np.integer) for i in parts)
-
-
-def shared_by_rule(view: View) -> TracerError:
-    return TracerError(
-        f"an array is written to while it shares memory with the result of {name_of(view.f)}, whose derivative "
-        f"can't follow the write, at {user_line()}.\nCopy that result first, with .copy()."
-    )
 
 
 def _in_place(python: Function) -> Function:
