@@ -5,7 +5,7 @@ An objective that ends in `except Exception: return 1e10` would otherwise turn a
 
 from __future__ import annotations
 
-from ..core.errors import LeftNumPyError, NoRuleError, is_internal, line_of
+from ..core.errors import LeftNumPyError, NoRuleError, is_internal, line_of, user_line
 from ..tracing.trace import Trace
 from .object_arrays import record_of
 
@@ -27,8 +27,13 @@ def note_errors(trace: Trace) -> None:
 
 def swallowed(error: BaseException, problem: str) -> LeftNumPyError:
     """The error to raise in place of one that was caught."""
-    assert error.__traceback__ is not None
-    line = line_of(error.__traceback__.tb_frame, error.__traceback__.tb_lineno)
+    if (where := error.__traceback__) is None:  # an UnwatchedError
+        return LeftNumPyError(
+            f"the function that is differentiated at {user_line()} may have caught an error about a traced value, "
+            f"which Python 3.11 and older don't show {error}, and {problem}.\nCatch narrower errors. If it has side "
+            "effects or draws random numbers, use chainrules.unchecked_object_arrays."
+        )
+    line = line_of(where.tb_frame, where.tb_lineno)
     refusal = LeftNumPyError(
         f"the function caught an error at {line}, and {problem}: {error}\n"
         "If its `except` block computes the very same function, say so with chainrules.unchecked_object_arrays."

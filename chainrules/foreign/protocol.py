@@ -1,9 +1,10 @@
 """This module is the `Foreign` that traces call."""
 
 from .creation import make_like
+from .failures import after_error
 from .namespace import namespace_of
 from .object_arrays import call_without_labels, note_refusal, unpack
-from .rechecking import after_error, after_result
+from .rechecking import after_result
 from .unseen import check_aliases, run_watched
 
 __all__ = [

@@ -6,7 +6,6 @@ name, `a is b` or a write can tell. Neither Python's own errors about a tracer n
 
 from __future__ import annotations
 
-import contextlib
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -21,16 +20,14 @@ from ..core.values.structs import Fields, Struct
 from ..core.values.trees import Path, fold, search
 from ..tracing.boundary import Leaf, leave
 from ..tracing.constants import COPY_LIMIT
-from ..tracing.habits import Habits, catching_watched
+from ..tracing.habits import Habits, catching_watched, reading_of
 from ..tracing.leaving import is_checking
 from ..tracing.reach import Reach
 from ..tracing.trace import Trace
 from ..tracing.traced_array import TracedArray
 from .adapting.calls import Adapted
+from .comparing import copies, numbers_in, same_numbers
 from .object_arrays import Unpacked, record_of
-from .rechecking import numbers_in, same_numbers
-
-_NOTHING: Any = contextlib.nullcontext()
 
 
 class Contents:
@@ -83,9 +80,10 @@ class Contents:
                 for name, value in old.items():
                     object.__setattr__(x, name, value)
 
-    def is_shared(self, f: Function) -> bool:
+    def is_shared(self, f: Function, xs: Sequence[Value]) -> bool:
         """Whether any of it is there twice, or `f` can also reach it."""
-        own, reached = [x for x, _ in self.arrays], Reach((f,)).objects
+        variables = [space.get(name) for space, name in reading_of(f, xs).data]
+        own, reached = [x for x, _ in self.arrays], Reach((f, *variables), code=False).objects
         ids = [id(x) for x, _, _ in (*self.structs, *self.tracers)]
         if len(set(ids)) < len(ids) or not reached.keys().isdisjoint(ids):
             return True
@@ -115,12 +113,14 @@ def run_watched(
     plain = Contents(xs if writes else (), COPY_LIMIT)
     given = Contents(traced, 0) if plain.structs else None
     catches, caught = any(h.catches for h in habits), list[BaseException]()
-    with catching_watched(habits, caught) if catches else _NOTHING:
+    with catching_watched(habits, caught):
         y, outputs = trace.run(lambda: leave(trace, run(*traced)))
     if caught:
         record_of(trace).refused, trace.unpacked.caught = True, caught[0]
     elif catches and all(leaf.path[:1] == (1,) and type(y) is tuple for leaf in outputs):
         record_of(trace).constant = True  # as after `except Exception: return 1e10`
+    if any(h.eludes_adapt for h in habits) and not trace.deferred:
+        _require_same_types(f, xs, y)
     if plain.changed():
         _require_plain_result(f, xs, y, plain)
     else:
@@ -134,8 +134,17 @@ def check_aliases(
 ) -> None:
     """If the function could tell that an argument and its other name had become two objects, check its result."""
     written = trace.written and any(isinstance(x, TracedArray) and _writes_to(x) for x in search(traced, ATOMS))
-    if (can_tell or written) and is_checking() and not trace.deferred and Contents(xs, 0).is_shared(f):
+    if (can_tell or written) and is_checking() and not trace.deferred and Contents(xs, 0).is_shared(f, xs):
         _require_plain_result(f, xs, y, Contents(()))
+
+
+def _require_same_types(f: Function, xs: Sequence[Value], y: Value) -> None:
+    if not same_numbers(numbers_in(y), numbers_in(f(*copies(xs, traced=False))), Unpacked()):
+        raise TracerError(
+            f"the function that is differentiated at {user_line()} tests `type(x)` in a thread or a special method, "
+            "and gave another result on plain values.\nUse isinstance, or decorate that code with @chainrules.adapt. "
+            "If the function draws random numbers, use chainrules.unchecked_object_arrays."
+        )
 
 
 def _require_plain_result(f: Function, xs: Sequence[Value], y: Value, start: Contents) -> None:

@@ -18,7 +18,7 @@ from ..core.values.structs import is_registered, state_of, struct_of
 from ..core.values.trees import Path, leaves, map_leaves, show_path
 from ..core.zeros import NO_TANGENT, Symbolic
 from .callers import tracers_inside
-from .habits import KNOWN, Habits, learn
+from .habits import Habits, reading_of
 from .hidden_floats import holds_floats, require_known, unknown_struct
 from .inputs import private_copy
 from .leaving import foreign, without_labels
@@ -124,7 +124,7 @@ def _map_flat(visit: Callable[[Path, Any], Any], x: Value) -> Any:
 
 def run_function(trace: Trace, f: Function, xs: Sequence[Value], traced: Sequence[Value]) -> tuple[Any, list[Leaf]]:
     """`f` of the `traced` arguments, which stand for `xs`, as `leave` gives it."""
-    if habits := habits_of(f, (f, xs)):
+    if habits := reading_of(f, xs).habits:
         return foreign.target.run_watched(trace, f, xs, traced, habits)
     result = trace.run(lambda: leave(trace, f(*traced)))
     if trace.written:
@@ -132,14 +132,8 @@ def run_function(trace: Trace, f: Function, xs: Sequence[Value], traced: Sequenc
     return result
 
 
-def habits_of(f: Any, roots: tuple[object, ...], depth: int = 4) -> tuple[Habits, ...]:
-    """Those of `f`, and of the functions that it wraps. `roots` are the whole call."""
-    origin = getattr(f, "__code__", None) or type(f)
-    habits, inner, _ = KNOWN.get(id(origin)) or learn(f, origin, roots)
-    for get in inner if depth else ():
-        if callable(part := get(f)):
-            habits += habits_of(part, roots, depth - 1)
-    return habits
+def habits_of(f: Function, given: Sequence[object]) -> tuple[Habits, ...]:
+    return reading_of(f, given).habits
 
 
 def leave(trace: Trace, y: Value) -> tuple[Any, list[Leaf]]:

@@ -24,13 +24,14 @@ import functools
 import gc
 import itertools
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from ..core.errors import TracerError, calling_frames, is_internal, user_line
+from ..core.errors import _OURS, TracerError, calling_frames, is_internal, user_line
 from ..core.values.aliases import Value
 from ..core.values.arrays import TracerBase, example_of
 from .tracer import lost_derivative
@@ -44,6 +45,7 @@ _KNOWING = (
 _SOLVERS = ("scipy.optimize.", *(f"scipy.integrate._{m}." for m in ("ivp", "bvp", "quad_vec", "tanhsinh", "cubature")))
 _seen_knowing: set[object] = set()
 """Nearly every question comes from a module that has asked before, and must be quick."""
+_ASKING = frozenset({"hasattr", "getattr", "AttributeError"})
 _STORE = dis.opmap["STORE_SUBSCR"]
 
 
@@ -141,6 +143,14 @@ def is_numpy_converting() -> bool:
     return "type" in caller.f_code.co_names and caller.f_globals.get("__name__", "").startswith("numpy.")
 
 
+def is_duck_typing() -> bool:
+    """Whether an attribute is being read by code that may take another branch if there is none."""
+    caller = sys._getframe(2)
+    module = caller.f_globals.get("__name__")
+    asks = not _ASKING.isdisjoint(caller.f_code.co_names)
+    return asks and not _knows_tracers(module) and not str(module).startswith("numpy.")
+
+
 def is_dask_naming() -> bool:
     """Whether the caller runs because Dask is making up a name for a part of a graph."""
     return any(frame.f_globals.get("__name__") == "dask.tokenize" for frame in calling_frames())
@@ -161,28 +171,67 @@ def steps_of(code: CodeType) -> list[Step]:
     return [(step.opname, step.argval if type(step.argval) is str else step.argrepr) for step in found]
 
 
+class UnwatchedError(Exception):
+    """Stands for the errors that may have been caught where they can't be seen."""
+
+
+Note = Callable[[BaseException], None]
+_watchers: dict[Note, int] = {}
+"""Each with its thread."""
+_HANDING_OVER = {"submit", "join", "put", "apply_async", "_map_async", "imap", "imap_unordered"}
+_THREADING = {"concurrent.futures.thread", "threading", "queue", "multiprocessing.pool"}
+
+
+def _on_raise(code: CodeType, offset: int, error: BaseException) -> None:
+    if _watchers and not code.co_filename.startswith(_OURS):
+        for note in list(_watchers):
+            note(error)
+
+
+@functools.cache
+def _monitors() -> bool:
+    """From Python 3.12, each error in each thread is reported, at no cost to code that raises none."""
+    monitoring: Any = getattr(sys, "monitoring", None)
+    for tool in (4, 3) if monitoring else ():  # the others are set aside for debuggers and their kin
+        if monitoring.get_tool(tool) is None:
+            monitoring.use_tool_id(tool, "chainrules")
+            monitoring.register_callback(tool, monitoring.events.RAISE, _on_raise)
+            monitoring.set_events(tool, monitoring.events.RAISE)
+            return True
+    return False
+
+
+def _on_call(frame: FrameType, event: str, argument: Any) -> Any:
+    if frame.f_code.co_filename.startswith(_OURS):
+        return None
+    if frame.f_code.co_name in _HANDING_OVER and frame.f_globals.get("__name__") in _THREADING:
+        for note, thread in list(_watchers.items()):
+            if thread == threading.get_ident():
+                note(UnwatchedError("in another thread"))
+    frame.f_trace_lines = False
+    return _on_event if getattr(frame.f_code, "co_exceptiontable", True) else None
+
+
+def _on_event(frame: FrameType, event: str, argument: Any) -> Any:
+    if event == "exception":
+        _on_raise(frame.f_code, 0, argument[1].with_traceback(argument[2]))
+    return _on_event
+
+
 @contextlib.contextmanager
-def watching_errors() -> Iterator[list[BaseException]]:
-    """A list of the errors that pass through code other than ours in the block. A debugger keeps its place, though."""
-    raised: list[BaseException] = []
-
-    def on_call(frame: FrameType, event: str, argument: Any) -> Any:
-        if is_internal(frame) or str(frame.f_globals.get("__name__")).startswith("numpy."):
-            return None
-        frame.f_trace_lines = False
-        return on_event
-
-    def on_event(frame: FrameType, event: str, argument: Any) -> Any:
-        if event == "exception":
-            raised.append(argument[1].with_traceback(argument[2]))
-        return on_event
-
-    before = sys.gettrace()
+def watching_errors(note: Note) -> Iterator[None]:
+    """Pass `note` each error that goes through code other than ours and NumPy's in the block."""
+    starts = not _monitors() and sys.gettrace() is None
     try:
-        sys.settrace(before or on_call)
-        yield raised
+        _watchers[note] = threading.get_ident()
+        if starts:
+            sys.settrace(_on_call)
+        yield
+        if not _monitors() and sys.gettrace() is not _on_call:
+            note(UnwatchedError("under a debugger or a coverage tool"))
     finally:
-        if before is None:
+        _watchers.pop(note, None)
+        if starts and sys.gettrace() is _on_call:
             sys.settrace(None)
 
 

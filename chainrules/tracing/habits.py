@@ -6,121 +6,163 @@ Most functions do none of it, and pay only for a look-up. `foreign.unseen` watch
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
-from types import CodeType
+import sys
+from collections.abc import Sequence
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from ..core.dispatch.interception import ATOMS
 from ..core.errors import DifferentiationError
 from ..core.values.aliases import Function
-from .callers import Step, steps_of, watching_errors
-from .reach import Reach, is_library
+from .callers import UnwatchedError, watching_errors
+from .instructions import habits_in
+from .reach import Reach, Variable, is_installed
 
-_BROAD = {"Exception", "BaseException", "TypeError", "AttributeError", "ValueError", "BufferError", "suppress"}
-_WRITERS = {"append", "pop", "update", "insert", "extend", "clear", "setattr", "fill", "sort", "copyto"}
-_NUMERIC = {"ndarray", "float", "complex", "float64", "float32", "complex128"}
+_NUMERIC = (np.ndarray, float, complex, np.float64, np.float32, np.complex128)
+_NUMERIC_NAMES = {"numpy", "__module__", *(cls.__name__ for cls in _NUMERIC)}
 _AS_FOR_PLAIN_VALUES = re.compile("iterable|callable|subscriptable|unhashable|integer|unsupported operand|mapping")
 _IDENTITY_TESTS = {"is_", "is_not", "shares_memory", "may_share_memory"}
+_THREADS = {"Thread", "ThreadPool", "ThreadPoolExecutor", "Parallel"}
+_UNFOLLOWED = re.compile("__(?!init|call|new)[a-z]+__")
+_DATA = (ATOMS | {np.ndarray, np.float64}) - {type}
 
 
-@dataclasses.dataclass
-class Habits:
+class Habits(NamedTuple):
     compares_identity: bool
     writes: bool
     catches: bool
     tests_type: bool
-    ran_cleanly: bool = False
-    """Whether a watched run has caught no error about a tracer."""
+    eludes_adapt: bool
+    """Whether such a test may be made in a call that `adapt` doesn't follow."""
 
 
-@contextlib.contextmanager
-def catching_watched(habits: Sequence[Habits], caught: list[BaseException]) -> Iterator[None]:
-    """Add to `caught` those of Python's own errors about tracers that are caught in the block.
+class Reading(NamedTuple):
+    """What holds for all calls with the same `_origins`, until one of the `bindings` changes."""
 
-    Watching slows Python down, so it stops once a run of this code has had none.
-    """
-    unproven = [h for h in habits if h.catches and not h.ran_cleanly]
-    with contextlib.ExitStack() as stack:
-        raised = stack.enter_context(watching_errors()) if unproven else []
-        yield
-    caught += filter(_is_about_a_tracer, raised)
-    for h in unproven:
-        h.ran_cleanly = not caught
+    habits: tuple[Habits, ...]
+    """Empty if it has none."""
+    data: list[Variable]
+    """The variables through which the code may reach an argument."""
+    bindings: list[tuple[Any, str, object]]
+    """The user's variables that hold code, each with its `_origin`."""
+    origins: list[object]
+
+
+_READINGS: dict[object, Reading] = {}
+
+
+def reading_of(f: Function, given: Sequence[object]) -> Reading:
+    """The reading of the code that `f` can reach when it is `given` these arguments."""
+    simple = type(f) is FunctionType and f.__closure__ is None and len(given) == 1 and type(given[0]) in _DATA
+    origins: list[object] = [f.__code__] if simple else _origins(f, given)
+    reading = _READINGS.get(key := id(origins[0]) if simple else tuple(map(id, origins)))
+    if reading is not None:
+        for space, name, origin in reading.bindings:
+            if (x.__code__ if type(x := space.get(name)) is FunctionType else type(x)) is not origin:
+                break
+        else:
+            return reading
+    if len(_READINGS) > 4096:
+        _READINGS.clear()
+    reading = _READINGS[key] = _read(Reach((f, *given)), origins)
+    return reading
+
+
+def _origin(x: object) -> object:
+    return x.__code__ if type(x) is FunctionType else type(x)
+
+
+def _origins(f: Function, given: Sequence[object]) -> list[object]:
+    """The codes and classes of `f`, of what it wraps or captures, and of its arguments."""
+    pending: list[Any] = [f, *given]
+    found: list[object] = []
+    for x in pending:
+        if (cls := type(x)) in _DATA:
+            continue
+        found.append(x.__code__ if cls is FunctionType else x if cls is type else cls)
+        if len(pending) > 200:
+            continue
+        if cls is FunctionType:
+            for cell in x.__closure__ or ():
+                try:  # noqa: SIM105
+                    pending.append(cell.cell_contents)
+                except ValueError:  # not assigned yet
+                    pass
+        elif cls is list or cls is tuple or cls is dict:
+            pending += itertools.islice(x.values() if cls is dict else x, 8)
+        elif cls is MethodType or cls is functools.partial:
+            pending += (x.__func__, x.__self__) if cls is MethodType else (x.func, x.args, x.keywords)
+        elif callable(x):
+            pending.append(getattr(x, "__dict__", {}).get("__wrapped__"))
+    return found
+
+
+def _read(reach: Reach, origins: list[object]) -> Reading:
+    variables = [(space, name, space.get(name)) for space, name in reach.variables()]
+    numeric = _NUMERIC_NAMES | {name for _, name, x in variables if _holds_numeric_class(x)}
+    found = list(map(habits_in, reach.codes))
+    compared = set().union(*(code.compared for code in found))
+    testing = [code.co_name for code, its in zip(reach.codes, found) if numeric & its.beside_type]
+    habits = Habits(
+        None in compared or bool(compared & reach.array_names or _IDENTITY_TESTS & reach.names),
+        any(code.writes for code in found),
+        any(code.catches for code in found),
+        bool(testing),
+        bool(testing) and bool(_THREADS & reach.names or any(map(_UNFOLLOWED.fullmatch, testing)) or _has_pool(reach)),
+    )
+    data = [(space, name) for space, name, x in variables if _may_hold_data(x, _is_users(space))]
+    bindings = [
+        (space, name, _origin(x))
+        for space, name, x in variables
+        if type(space) is dict and _is_users(space)
+        if type(x) not in _DATA and not isinstance(x, (ModuleType, list, tuple, dict))
+    ]
+    return Reading((habits,) if any(habits) else (), data, bindings, origins)
+
+
+def _has_pool(reach: Reach) -> bool:
+    return any(str(type(x).__module__).startswith(("concurrent.", "multiprocessing.")) for x in reach.objects.values())
+
+
+def _is_users(space: Any) -> bool:
+    """Whether the namespace of a module or a class is one that is not installed."""
+    module = space if type(space) is dict else getattr(sys.modules.get(space.get("__module__")), "__dict__", {})
+    return not is_installed(module.get("__file__") or "")
+
+
+def _may_hold_data(x: object, users: bool) -> bool:
+    """It is searched at each call, so in an installed package only what holds an array now is."""
+    if not users:
+        return type(x) is not FunctionType and np.ndarray in map(type, Reach((x,), code=False).objects.values())
+    if type(x) is FunctionType:
+        return bool(x.__closure__) or not ATOMS.issuperset(map(type, x.__defaults__ or ()))
+    return not isinstance(x, (type, ModuleType, str, property))
+
+
+def _holds_numeric_class(x: Any) -> bool:
+    parts = itertools.islice(x, 100) if type(x) in (tuple, list, set, frozenset, dict) else (x,)
+    return any(part is cls for part in parts for cls in _NUMERIC)
+
+
+def catching_watched(habits: Sequence[Habits], caught: list[BaseException]) -> contextlib.AbstractContextManager[None]:
+    """Add to `caught` those of Python's own errors about tracers that are, or may have been, caught in the block."""
+
+    def note(error: BaseException) -> None:
+        if _is_about_a_tracer(error):
+            caught.append(error)
+
+    return watching_errors(note) if any(h.catches for h in habits) else contextlib.nullcontext()
 
 
 def _is_about_a_tracer(error: BaseException) -> bool:
-    if isinstance(error, (DifferentiationError, AttributeError)):  # a tracer lacks only what its value lacks
+    if isinstance(
+        error, (DifferentiationError, AttributeError, StopIteration)
+    ):  # a tracer lacks only what its value lacks
         return False
-    return bool(re.search("Traced|Batched", str(error))) and not _AS_FOR_PLAIN_VALUES.search(str(error))
-
-
-class Known(NamedTuple):
-    """What holds for all the functions of one code object, or all the callables of one class."""
-
-    habits: tuple[Habits, ...]
-    inner: tuple[Callable[[Any], Any], ...]
-    """Getters for the functions that it wraps, which differ from one to the next."""
-    origin: object
-
-
-KNOWN: dict[int, Known] = {}
-"""By the id of the origin."""
-
-
-def learn(f: Function, origin: Any, roots: tuple[object, ...]) -> Known:
-    """Read the code that `f`, whose call `roots` describe, can reach now."""
-    code = origin if isinstance(origin, CodeType) else getattr(type(f).__call__, "__code__", None)
-    habits = []
-    if code is not None and not is_library(code.co_filename):
-        reach = Reach((*roots, f))
-        found = list(map(_habits_in, reach.codes))
-        compared = set().union(*(names for names, _ in found))
-        identity = None in compared or bool(compared & reach.array_names or _IDENTITY_TESTS & reach.names)
-        flags = identity, *map(any, zip(*(others for _, others in found)))
-        habits = [Habits(*flags)] if any(flags) else []
-    getters: list[Any] = [_wrapped]
-    if isinstance(origin, CodeType) and hasattr(f, "__closure__"):
-        getters = [functools.partial(_captured, i) for i in range(len(origin.co_freevars))]
-    if len(KNOWN) > 4096:
-        KNOWN.clear()
-    known = KNOWN[id(origin)] = Known(tuple(habits), tuple(get for get in getters if callable(get(f))), origin)
-    return known
-
-
-def _captured(position: int, f: Any) -> object:
-    try:
-        return f.__closure__[position].cell_contents
-    except ValueError:  # not assigned yet
-        return None
-
-
-def _wrapped(f: Any) -> object:
-    return f.func if isinstance(f, functools.partial) else getattr(f, "__wrapped__", None)
-
-
-@functools.lru_cache(maxsize=4096)
-def _habits_in(code: CodeType) -> tuple[set[str | None], tuple[bool, bool, bool]]:
-    """The names that are compared by identity, with None for a variable; and the other `Habits`."""
-    steps = steps_of(code)
-    kinds = [kind for kind, _ in steps]
-    compared: set[str | None] = {None} if ("LOAD_GLOBAL", "id") in steps else set()
-    writes = not _WRITERS.isdisjoint(code.co_names)
-    arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    for before, (kind, name) in itertools.pairwise(steps):
-        if kind == "IS_OP" and "CONST" not in before[0]:
-            compared.add(before[1] if before[0] in ("LOAD_GLOBAL", "LOAD_ATTR") else None)
-        elif kind.startswith("STORE"):
-            is_given = "FAST" not in kind or name.partition(",")[0] in arguments
-            writes |= kind.endswith(("SUBSCR", "SLICE", "ATTR")) or (is_given and _is_in_place(before))
-    handlers = sum(kind == "WITH_EXCEPT_START" or "EXC_MATCH" in kind for kind in kinds)
-    bare = ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(kinds) or kinds.count("SETUP_FINALLY") > handlers
-    catches = bare or bool(handlers and _BROAD.intersection(code.co_names))
-    tests_type = ("LOAD_GLOBAL", "type") in steps and not _NUMERIC.isdisjoint(code.co_names)
-    return compared, (writes, catches, tests_type and not {"IS_OP", "COMPARE_OP", "CONTAINS_OP"}.isdisjoint(kinds))
-
-
-def _is_in_place(step: Step) -> bool:
-    return step[0].startswith("INPLACE") or (step[0] == "BINARY_OP" and step[1].endswith("="))
+    named = re.search("Traced|Batched", str(error)) and not _AS_FOR_PLAIN_VALUES.search(str(error))
+    return bool(named) or type(error) is UnwatchedError

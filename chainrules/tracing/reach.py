@@ -1,4 +1,4 @@
-"""The objects and the user's code that a function can get at, through closures, attributes and globals."""
+"""The objects and the code that a function can get at, through closures, attributes and globals."""
 
 from __future__ import annotations
 
@@ -16,46 +16,66 @@ from ..core.dispatch.primitive import Primitive
 from ..core.dispatch.registry import registry_in_force
 from ..core.dispatch.rule import FORWARD, REVERSE
 from ..core.errors import _PACKAGE, _libraries
+from ..core.hooks import known_packages
 from ..core.values.arrays import is_array
 from ..core.values.structs import contents_of, struct_of
 
 GENERATORS = (np.random.BitGenerator, np.random.RandomState, np.random.SeedSequence, random.Random)
-_KNOWN = {"chainrules", "numpy", "scipy", "pandas", "dask", "torch", "jax", "numba", *sys.stdlib_module_names}
+# These can take other arrays than NumPy's, have mirrors or bridges here, or compute nothing.
+_KNOWN = {"chainrules", "numpy", "scipy", "pandas", "xarray", "numba", "array_api_compat", "array_api_extra"}
+_KNOWN |= {"matplotlib", "sympy", "tqdm", "attr", "pytest", "_pytest", "hypothesis", "IPython", *known_packages()}
 _MOST_OBJECTS = 20_000
+Variable = tuple[Mapping[str, object], str]
+"""The namespace of a module or a class, and a name in it."""
 
 
 class Reach:
-    """What `roots` lead to. With `everything`, that includes users' rules, and installed packages other than `_KNOWN`.
+    """What `roots` lead to, in any package but the `_KNOWN` and the standard library.
 
-    Code doesn't say whose attribute a name is, so each name in any code is followed in every module.
+    Code doesn't say whose attribute a name is, so each name in any code is followed in every module and class. With
+    `everything`, so are users' rules and all other members. Without `code`, only closures and attributes are.
     """
 
-    def __init__(self, roots: Iterable[object], everything: bool = False) -> None:
+    def __init__(self, roots: Iterable[object], everything: bool = False, code: bool = True) -> None:
         self.objects: dict[int, Any] = {}
         self.codes: list[CodeType] = []
         self.names: set[str] = set()
         """Of all the globals and attributes that the code mentions."""
         self.array_names: set[object] = set()
         """Of those that hold an ndarray."""
-        self._everything, self._namespaces = everything, dict[int, Mapping[str, object]]()
+        self._everything, self._code, self._any_member = everything, code, False
+        self._modules, self._classes = dict[int, Mapping[str, object]](), dict[int, Mapping[str, object]]()
         pending = list(roots)
         while (new := {id(x): x for x in pending if self._is_new(x)}) and len(self.objects) < _MOST_OBJECTS:
             self.objects |= new
             pending = [part for x in new.values() for part in self._parts(x)]
-            for space in self._namespaces.values():
-                pending += self._values({name: space[name] for name in self.names if name in space})
+            for space, name in self.variables():
+                pending += self._values({name: space.get(name)})
         self.complete = not new
+
+    def variables(self) -> list[Variable]:
+        """Those that the code may read. Python calls special methods unnamed, but no `__init__` of an instance."""
+        found = [(space, name) for space in self._modules.values() for name in space.keys() & self.names]
+        every = self._everything or self._any_member
+        members = ((space, name) for space in self._classes.values() for name in space if name != "__init__")
+        return found + [(space, name) for space, name in members if every or name in self.names or name[:2] == "__"]
 
     def _is_new(self, x: object) -> bool:
         return (type(x) not in ATOMS or type(x) is type) and id(x) not in self.objects
 
     def _follows(self, module: Mapping[str, Any]) -> bool:
-        known = str(module.get("__name__")).partition(".")[0] in _KNOWN
-        return not (known if self._everything else is_library(module.get("__file__") or ("<frozen" if known else "")))
+        package = str(module.get("__name__")).partition(".")[0]
+        if package in sys.stdlib_module_names:  # a user's module may be called `signal`
+            return not is_installed(module.get("__file__") or "<frozen")
+        return package not in _KNOWN
 
     def _follows_class(self, cls: type) -> bool:
         module = sys.modules.get(str(cls.__module__))
         return module is None or self._follows(vars(module))
+
+    def _meet(self, cls: type) -> None:
+        if self._code and id(cls) not in self._classes:
+            self._classes |= {id(base): vars(base) for base in cls.__mro__ if self._follows_class(base)}
 
     def _values(self, fields: Mapping[Any, object]) -> Iterable[object]:
         self.array_names.update(key for key, x in fields.items() if type(x) is np.ndarray)
@@ -73,30 +93,34 @@ class Reach:
             return (x.__self__,)
         if isinstance(x, ModuleType):
             if self._follows(vars(x)):
-                self._namespaces[id(vars(x))] = vars(x)
+                self._modules[id(vars(x))] = vars(x)
             return ()
         if isinstance(x, type):
-            bases = (base for base in x.__mro__ if self._follows_class(base))
-            return [member for base in bases for name, member in vars(base).items() if name != "__init__"]
+            self._meet(x)
+            return [vars(base).get("__init__") for base in x.__mro__ if id(base) in self._classes]
         if isinstance(x, Primitive):
             layers = registry_in_force().layers[:-1] if self._everything else ()
             tables = (layer.rules.get((x.function, d), {}) for layer in layers for d in (REVERSE, FORWARD))
             return x.body, *(rule for table in tables for rule in table.values())
-        if type(x) is FunctionType and self._follows(x.__globals__):
+        if type(x) is FunctionType and self._code and self._follows(x.__globals__):
             self.codes += (codes := _codes_in(x.__code__))
             self.names.update(*(code.co_names for code in codes))
-            self._namespaces[id(x.__globals__)] = x.__globals__
-        if isinstance(x, (property, staticmethod, classmethod)):
-            return (x.fget if isinstance(x, property) else x.__func__,)
+            self._any_member |= "getattr" in x.__code__.co_names and not is_installed(x.__code__.co_filename)
+            self._modules[id(x.__globals__)] = x.__globals__
+        if isinstance(x, (staticmethod, classmethod)):
+            return (x.__func__,)
+        if isinstance(x, (property, functools.cached_property)):
+            return (x.fget, x.fset) if isinstance(x, property) else (x.func,)
         struct = struct_of(type(x))
+        self._meet(type(x))
         if struct is None and callable(x) and (wrapped := getattr(x, "__dict__", {}).get("__wrapped__")):
-            return type(x), wrapped  # the rest of a Numba function is its compiler
+            return (wrapped,)  # the rest of a Numba function is its compiler
         if struct is None and not (self._everything or isinstance(x, SimpleNamespace) or self._follows_class(type(x))):
             return ()
-        return type(x), *self._values(struct.fields(x) if struct else contents_of(x))
+        return self._values(struct.fields(x) if struct else contents_of(x))
 
 
-def is_library(file: str) -> bool:
+def is_installed(file: str) -> bool:
     return file.startswith((*_libraries(), _PACKAGE, "<frozen"))
 
 

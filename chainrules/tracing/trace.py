@@ -22,7 +22,7 @@ from .threads import sharing_scope
 from .traced import Traced
 from .traced_array import TracedArray, View
 from .traced_scalar import TracedComplex, TracedScalar
-from .tracer import Tracer
+from .tracer import next_level
 
 TRACER_CLASSES: dict[type, type[Traced]] = {
     **dict.fromkeys((np.ndarray, TracedArray), TracedArray),
@@ -63,7 +63,7 @@ class Trace:
 
     def __init__(self) -> None:
         current_registry()  # drops cached choices that an ABC has outdated; the fast paths don't check
-        self.level = Tracer.new_level()
+        self.level = next_level()
         self.live = True
         self.written = False
         """Whether any of its arrays has been written to. Until then, no view can be stale."""

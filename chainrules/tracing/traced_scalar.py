@@ -5,15 +5,20 @@ from __future__ import annotations
 import operator
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
+
 from ..core.dispatch.interception import dispatch
 from ..core.values.aliases import Value
 from ..core.values.arrays import dtype_of, example_of
-from .callers import is_numpy_converting
+from .callers import is_duck_typing, is_numpy_converting
 from .traced import Traced
 from .tracer import lost_derivative
 
 if TYPE_CHECKING:
     from .trace import Trace
+
+
+_PYTHON = (float, complex)
 
 
 class UnsizedError(TypeError, AttributeError):
@@ -27,6 +32,23 @@ def _no_length(x: Traced) -> NoReturn:
 def _no_hash(x: Traced) -> NoReturn:
     """A plain number has a hash, so the error must be one of ours: `caught_errors` notices if code swallows it."""
     raise lost_derivative("unhashable type: a lookup by value", "Key by id(x), or drop the cache.")
+
+
+def _no_attribute(value: Value, name: str) -> AttributeError:
+    return AttributeError(f"{type(value).__name__!r} object has no attribute {name!r}")
+
+
+def _only_of_numpy(name: str) -> property:
+    """An attribute that NumPy's numbers have and Python's lack. Code that asks finds what a plain run finds."""
+    member: Any = {"shape": (), "ndim": 0}.get(name, getattr(Traced, name))
+    computed = hasattr(member, "__get__")
+
+    def get(x: Traced) -> Any:
+        if type(x.value) is not np.float64 and type(value := example_of(x)) in _PYTHON and is_duck_typing():
+            raise _no_attribute(value, name)
+        return member.__get__(x) if computed else member
+
+    return property(get)
 
 
 class TracedScalar(Traced):
@@ -44,8 +66,10 @@ class TracedScalar(Traced):
 
     @property
     def dtype(self) -> Any:
-        dtype = dtype_of(example_of(self))
-        return _PassingDtype(dtype) if self.owner.unpacked and is_numpy_converting() else dtype
+        value = example_of(self)
+        if type(value) in _PYTHON and is_duck_typing():
+            raise _no_attribute(value, "dtype")
+        return _PassingDtype(dtype_of(value)) if self.owner.unpacked and is_numpy_converting() else dtype_of(value)
 
 
 class _PassingDtype:
@@ -74,3 +98,9 @@ class TracedComplex(Traced):
     def __init__(self, trace: Trace, value: Value, node: Any) -> None:
         super().__init__(trace, value, node)
         trace.complex_scalars = True
+
+
+for _name in set(dir(np.float64)).intersection(dir(Traced)).difference(dir(float), ["dtype"]):
+    if not _name.startswith("_"):
+        for _cls in (TracedScalar, TracedComplex):
+            setattr(_cls, _name, _only_of_numpy(_name))

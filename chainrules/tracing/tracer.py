@@ -29,7 +29,7 @@ from ..core.values.arrays import (
 from ..core.values.spelling import BINARY, COMPARISONS, METHODS, UNARY
 from ..core.zeros import Symbolic
 
-_levels = itertools.count()
+next_level = itertools.count().__next__
 _DEFERRED_TO = (Symbolic, Thunk, Tangent, ArrayStructBase)
 
 
@@ -54,7 +54,7 @@ class Tracer(TracerBase):
     @staticmethod
     def new_level() -> int:
         """A level above all that have been given out."""
-        return next(_levels)
+        return next_level()
 
     def process(self, f: Function, args: Arguments, kwargs: Keywords) -> Value:
         """Return the result of `f(*args, **kwargs)`. Tracers may lie inside structs, and among the keywords."""

@@ -3,14 +3,18 @@
 import contextlib
 import dataclasses
 import decimal
+import importlib
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import chainrules as cr
+from chainrules.tracing import reach
+from chainrules.tracing.habits import reading_of
 
 HERE = r"test_unseen.py:\d+"
 ANOTHER_NAME = rf"another name, at .*{HERE}"
@@ -162,7 +166,6 @@ def test_a_penalty_for_one_of_pythons_errors(touch, run):
         run(f, X)
 
 
-@pytest.mark.skipif(sys.gettrace() is not None, reason="a debugger or coverage has the trace function")
 def test_a_term_that_one_of_pythons_errors_drops():
     def f(x):
         total = np.sum(x)
@@ -228,3 +231,176 @@ def test_a_compiler_is_not_taken_for_the_users_code():
     sine(X)
     assert_allclose(cr.grad(lambda x: runs.append(1) or np.sum(sine(x) * X))(X), X * np.cos(X))
     assert len(runs) == 1
+
+
+def dropping(x):
+    total = np.sum(x)
+    with contextlib.suppress(Exception):
+        if x[0] < 5:
+            total = total + len(memoryview(x)) * np.sum(x - X)
+    return total
+
+
+def test_an_error_that_is_swallowed_after_a_clean_run():
+    assert_allclose(cr.grad(dropping)(X + 5), 1)
+    with pytest.raises(cr.TracerError, match=HERE):
+        cr.grad(dropping)(X)
+
+
+def test_an_error_that_a_worker_thread_swallows():
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        gradient = cr.grad(lambda x: pool.submit(dropping, x).result())
+        assert_allclose(gradient(X + 5), 1)
+        with pytest.raises(cr.TracerError, match="caught an error"):
+            gradient(X)
+
+
+def test_an_error_that_is_swallowed_under_a_debugger():
+    def debugger(frame, event, argument):
+        seen.add(frame.f_code.co_name)
+
+    before, seen = sys.gettrace(), set()
+    sys.settrace(debugger)
+    try:
+        assert_allclose(cr.grad(dropping)(X + 5), 1)
+        with pytest.raises(cr.TracerError, match="caught an error"):
+            cr.grad(dropping)(X)
+        assert sys.gettrace() is debugger and "dropping" in seen
+    finally:
+        sys.settrace(before)
+
+
+REFUSALS = (TypeError, BufferError)
+
+
+def test_a_handler_for_a_tuple_with_a_name():
+    def f(x):
+        try:
+            return np.sum(x) * len(memoryview(x))
+        except REFUSALS:
+            return np.sum(x)
+
+    with pytest.raises(cr.TracerError, match=HERE):
+        cr.grad(f)(X)
+
+
+def test_code_without_broad_handlers_is_not_watched():
+    class Model:
+        def load(self):
+            with contextlib.suppress(Exception):
+                return json.loads("")
+
+        def loss(self, x):
+            try:
+                with np.errstate(all="ignore"):
+                    if x.ndim != 1:
+                        raise ValueError(f"a float vector, not a {type(x)}")
+                    return np.sum(x)
+            except (np.linalg.LinAlgError, KeyError):
+                raise
+
+    assert not reading_of(Model().loss, [X]).habits
+
+
+INSTALLED = """
+import numpy as np
+
+DEFAULT = np.array([1.0, 2.0, 3.0])
+
+def by_type(x):
+    return np.sum(x) * (2 if type(x) is np.ndarray else 5)
+
+def by_identity(x):
+    return np.sum(x) * (2 if x is DEFAULT else 5)
+
+class Model:
+    def loss(self, x):
+        try:
+            return np.sum(x) * len(memoryview(x))
+        except Exception:
+            return np.sum(x)
+"""
+
+
+def test_an_installed_package(tmp_path, monkeypatch):
+    (tmp_path / "installed_model.py").write_text(INSTALLED)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(reach, "_libraries", lambda before=reach._libraries(): (*before, str(tmp_path)))  # noqa: B008
+    package = importlib.import_module("installed_model")
+    assert_allclose(cr.grad(package.by_type)(X), 2)
+    assert_allclose(cr.grad(lambda x: package.by_identity(x))(X), 5)
+    with pytest.raises(cr.TracerError, match="another name"):
+        cr.grad(lambda x: package.by_identity(x))(package.DEFAULT)
+    with pytest.raises(cr.TracerError, match="caught an error"):
+        cr.grad(package.Model().loss)(X)
+
+
+FACTORS = {np.ndarray: 2}
+
+
+class Typed:
+    def __init__(self, x):
+        self.factor = 2 if type(x) is np.ndarray else 5
+
+
+@pytest.mark.parametrize(
+    "factor",
+    [
+        lambda x: FACTORS.get(type(x), 5),
+        lambda x: 2 if type(x).__name__ == "ndarray" else 5,
+        lambda x: 2 if type(x).__module__ == np.__name__ else 5,
+        lambda x: 2 if type(x) is type(X) else 5,
+        lambda x: Typed(x).factor,
+        lambda x: 5 if hasattr(x[0], "__iter__") else 2,
+    ],
+)
+def test_other_spellings_of_a_type_test(factor):
+    assert_allclose(cr.grad(lambda x: np.sum(x) * factor(x))(X), 2)
+
+
+def helper(x):
+    return np.sum(x)
+
+
+def test_code_that_a_function_meets_only_later(monkeypatch):
+    def given(x, g):
+        return g(x)
+
+    def by_name(x):
+        return helper(x)
+
+    assert_allclose([cr.grad(given)(X, g=helper), cr.grad(by_name)(X)], 1)
+    monkeypatch.setitem(globals(), "helper", exact)
+    assert_allclose([cr.grad(given)(X, g=helper), cr.grad(by_name)(X)], 6)
+
+
+def by_exception(x):
+    try:
+        return x * (5 + x.ndim)
+    except AttributeError:
+        return x * 2
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: x * (5 if hasattr(x, "shape") else 2),
+        lambda x: x * (2 if getattr(x * x, "dtype", None) is None else 5),
+        lambda x: x * (5 if any(hasattr(x, name) for name in ("sum", "astype", "size", "T")) else 2),
+        by_exception,
+    ],
+)
+def test_a_python_float_lacks_numpys_attributes(f):
+    for x, slope in ((3.0, 2), (np.float64(3), 5)):
+        assert f(x) == 3 * slope
+        assert cr.grad(f)(x) == cr.jvp(f, (x,), (1.0,))[1] == slope
+        assert cr.grad(cr.grad(lambda x: x * f(x)))(x) == 2 * slope
+    assert cr.grad(lambda x: (x * x).sum())(3.0) == 6
+
+
+def test_a_type_test_in_a_worker_thread():
+    with ThreadPoolExecutor(1) as pool:
+        with pytest.raises(cr.TracerError, match=rf"{HERE} tests `type"):
+            cr.grad(lambda x: sum(pool.map(exact, [x])))(X)
+        assert_allclose(cr.grad(lambda x: sum(pool.map(cr.adapt(exact), [x])))(X), 6)

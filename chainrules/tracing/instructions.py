@@ -1,0 +1,91 @@
+"""The `habits` that the instructions of one code object show."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+from collections.abc import Iterable
+from types import CodeType
+from typing import NamedTuple
+
+from .callers import Step, steps_of
+from .reach import is_installed
+
+_BROAD = {"TypeError", "ValueError", "BufferError", "ArgumentError"}
+_WRITERS = {"append", "pop", "update", "insert", "extend", "clear", "setattr", "fill", "sort", "copyto"}
+_SPECIAL = {"__iter__", "__getitem__", "__array__"}
+"""A traced number can't hide these from `hasattr`."""
+
+
+class InCode(NamedTuple):
+    compared: set[str | None]
+    """The names that are compared by identity, with None for a local variable."""
+    writes: bool
+    catches: bool
+    beside_type: set[str]
+    """If it uses `type(x)`: the names and strings that it may compare that with."""
+
+
+@functools.lru_cache(maxsize=4096)
+def habits_in(code: CodeType) -> InCode:
+    steps = steps_of(code)
+    compared: set[str | None] = set()
+    if ("LOAD_GLOBAL", "id") in steps and not is_installed(code.co_filename):  # a library's is the key of a cache
+        compared.add(None)
+    writes = not _WRITERS.isdisjoint(code.co_names)
+    arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    for before, (kind, name) in itertools.pairwise(steps):
+        if kind == "IS_OP" and "CONST" not in before[0]:
+            compared.add(before[1] if before[0] in ("LOAD_GLOBAL", "LOAD_ATTR") else None)
+        elif kind.startswith("STORE"):
+            is_given = "FAST" not in kind or name.partition(",")[0] in arguments
+            writes |= kind.endswith(("SUBSCR", "SLICE", "ATTR")) or (is_given and _is_in_place(before))
+    return InCode(compared, writes and code.co_name != "__init__", _catches(steps), _beside_type(code, steps))
+
+
+def _is_in_place(step: Step) -> bool:
+    return step[0].startswith("INPLACE") or (step[0] == "BINARY_OP" and step[1].endswith("="))
+
+
+def _catches(steps: list[Step]) -> bool:
+    """Whether a handler could take the error by which compiled code refuses a tracer."""
+    kinds = [kind for kind, _ in steps]
+    handlers = sum(kind == "WITH_EXCEPT_START" or "EXC_MATCH" in kind for kind in kinds)
+    if ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(kinds) or kinds.count("SETUP_FINALLY") > handlers:
+        return True  # a bare `except:`
+    for i, (kind, name) in enumerate(steps):
+        if name == "suppress":
+            listed = _loads(steps[i + 1 :])
+        else:
+            listed = _loads(reversed(steps[:i]))[::-1] if "EXC_MATCH" in kind or kind == "CHECK_EG_MATCH" else []
+        for (_, cls), (after, _) in itertools.pairwise([*listed, ("", "")]):
+            if after != "LOAD_ATTR" and (cls in _BROAD or not cls.endswith(("Error", "Warning", "Iteration", "rupt"))):
+                return True
+    return False
+
+
+def _loads(steps: Iterable[Step]) -> list[Step]:
+    run = itertools.takewhile(lambda step: step[0].startswith(("LOAD", "BUILD", "PUSH_NULL")), steps)
+    return [step for step in run if step[0].startswith("LOAD")]
+
+
+def _beside_type(code: CodeType, steps: list[Step]) -> set[str]:
+    """What the statements with a `type(x)` mention, but for error messages. If it is stored, all the code counts."""
+    found: set[str] = set()
+    start = 0
+    for end, (last, _) in enumerate(steps):
+        if not last.startswith(("RAISE", "RETURN", "STORE", "POP", "JUMP")):
+            continue
+        statement, start = [step for step in steps[start : end + 1] if step[0] != "PRECALL"], end + 1
+        words = {word for _, text in statement for word in re.findall(r"\w+", text)}
+        if "hasattr" in words and words & _SPECIAL and not is_installed(code.co_filename):
+            found.add("float")
+        uses = [i for i, step in enumerate(statement[:-2]) if step == ("LOAD_GLOBAL", "type")]
+        uses = [i for i in uses if statement[i + 1][1] != "self" or not statement[i + 2][0].startswith("CALL")]
+        if uses and not last.startswith("RAISE"):
+            stored = last.startswith("STORE") and uses[-1] + 4 >= len(statement)
+            found |= words.union(code.co_names if stored else ())
+            if len(uses) > 1 and any(kind in ("IS_OP", "COMPARE_OP") for kind, _ in statement):  # with another type
+                found.add("float")
+    return found
