@@ -188,7 +188,10 @@ def test_an_opaque_primitive_stays_a_call(backend):
     def black_box_rrule(f, x):
         return f(x), lambda dy: (cr.NoTangent(), 3 * x**2 * dy["cubes"])
 
-    compiled = cr.compile(cr.grad(lambda x: np.sum(black_box(x)["cubes"] * black_box(x)["cubes"])))
+    gradient = cr.grad(lambda x: np.sum(black_box(x)["cubes"] * black_box(x)["cubes"]))
+    gradient(X)  # a rule's first use inside a transform would take one more call
+    seen.clear()
+    compiled = cr.compile(gradient)
     for x in (X, X, X + 1, X + 2):
         assert_agree(compiled(x), 6 * x**5)
     assert seen == [np.ndarray] * 8
