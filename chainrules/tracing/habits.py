@@ -21,7 +21,7 @@ from ..core.errors import DifferentiationError
 from ..core.values.aliases import Function
 from .callers import UnwatchedError, watching_errors
 from .instructions import habits_in
-from .reach import Reach, Variable, is_installed
+from .reach import Reach, Variable, is_installed, is_read
 
 _NUMERIC = (np.ndarray, float, complex, np.float64, np.float32, np.complex128)
 _NUMERIC_NAMES = {"numpy", "__module__", *(cls.__name__ for cls in _NUMERIC)}
@@ -78,7 +78,7 @@ def _origin(x: object) -> object:
 
 
 def _origins(f: Function, given: Sequence[object]) -> list[object]:
-    """The codes and classes of `f`, of what it wraps or captures, and of its arguments."""
+    """The codes and classes of `f`, of its arguments, and of what they wrap, capture or hold."""
     pending: list[Any] = [f, *given]
     found: list[object] = []
     for x in pending:
@@ -97,6 +97,8 @@ def _origins(f: Function, given: Sequence[object]) -> list[object]:
             pending += itertools.islice(x.values() if cls is dict else x, 8)
         elif cls is MethodType or cls is functools.partial:
             pending += (x.__func__, x.__self__) if cls is MethodType else (x.func, x.args, x.keywords)
+        elif is_read(cls):
+            pending += getattr(x, "__dict__", {}).values()
         elif callable(x):
             pending.append(getattr(x, "__dict__", {}).get("__wrapped__"))
     return found

@@ -15,7 +15,7 @@ from .reach import is_installed
 _BROAD = {"TypeError", "ValueError", "BufferError", "ArgumentError"}
 _WRITERS = {"append", "pop", "update", "insert", "extend", "clear", "setattr", "fill", "sort", "copyto"}
 _SPECIAL = {"__iter__", "__getitem__", "__array__"}
-"""A traced number can't hide these from `hasattr`."""
+"""A traced number can't hide these from `hasattr`, nor `__len__` from `Sized`."""
 
 
 class InCode(NamedTuple):
@@ -79,7 +79,7 @@ def _beside_type(code: CodeType, steps: list[Step]) -> set[str]:
             continue
         statement, start = [step for step in steps[start : end + 1] if step[0] != "PRECALL"], end + 1
         words = {word for _, text in statement for word in re.findall(r"\w+", text)}
-        if "hasattr" in words and words & _SPECIAL and not is_installed(code.co_filename):
+        if ("Sized" in words or ("hasattr" in words and words & _SPECIAL)) and not is_installed(code.co_filename):
             found.add("float")
         uses = [i for i, step in enumerate(statement[:-2]) if step == ("LOAD_GLOBAL", "type")]
         uses = [i for i in uses if statement[i + 1][1] != "self" or not statement[i + 2][0].startswith("CALL")]

@@ -18,6 +18,7 @@ from ..core.dispatch.rule import FORWARD, REVERSE
 from ..core.errors import _PACKAGE, _libraries
 from ..core.hooks import known_packages
 from ..core.values.arrays import is_array
+from ..core.values.caching import cached_by_class
 from ..core.values.structs import contents_of, struct_of
 
 GENERATORS = (np.random.BitGenerator, np.random.RandomState, np.random.SeedSequence, random.Random)
@@ -63,19 +64,9 @@ class Reach:
     def _is_new(self, x: object) -> bool:
         return (type(x) not in ATOMS or type(x) is type) and id(x) not in self.objects
 
-    def _follows(self, module: Mapping[str, Any]) -> bool:
-        package = str(module.get("__name__")).partition(".")[0]
-        if package in sys.stdlib_module_names:  # a user's module may be called `signal`
-            return not is_installed(module.get("__file__") or "<frozen")
-        return package not in _KNOWN
-
-    def _follows_class(self, cls: type) -> bool:
-        module = sys.modules.get(str(cls.__module__))
-        return module is None or self._follows(vars(module))
-
     def _meet(self, cls: type) -> None:
         if self._code and id(cls) not in self._classes:
-            self._classes |= {id(base): vars(base) for base in cls.__mro__ if self._follows_class(base)}
+            self._classes |= {id(base): vars(base) for base in cls.__mro__ if is_read(base)}
 
     def _values(self, fields: Mapping[Any, object]) -> Iterable[object]:
         self.array_names.update(key for key, x in fields.items() if type(x) is np.ndarray)
@@ -92,7 +83,7 @@ class Reach:
             self.names.add(x.__name__)
             return (x.__self__,)
         if isinstance(x, ModuleType):
-            if self._follows(vars(x)):
+            if _follows(vars(x)):
                 self._modules[id(vars(x))] = vars(x)
             return ()
         if isinstance(x, type):
@@ -102,7 +93,7 @@ class Reach:
             layers = registry_in_force().layers[:-1] if self._everything else ()
             tables = (layer.rules.get((x.function, d), {}) for layer in layers for d in (REVERSE, FORWARD))
             return x.body, *(rule for table in tables for rule in table.values())
-        if type(x) is FunctionType and self._code and self._follows(x.__globals__):
+        if type(x) is FunctionType and self._code and _follows(x.__globals__):
             self.codes += (codes := _codes_in(x.__code__))
             self.names.update(*(code.co_names for code in codes))
             self._any_member |= "getattr" in x.__code__.co_names and not is_installed(x.__code__.co_filename)
@@ -115,9 +106,22 @@ class Reach:
         self._meet(type(x))
         if struct is None and callable(x) and (wrapped := getattr(x, "__dict__", {}).get("__wrapped__")):
             return (wrapped,)  # the rest of a Numba function is its compiler
-        if struct is None and not (self._everything or isinstance(x, SimpleNamespace) or self._follows_class(type(x))):
+        if struct is None and not (self._everything or isinstance(x, SimpleNamespace) or is_read(type(x))):
             return ()
         return self._values(struct.fields(x) if struct else contents_of(x))
+
+
+def _follows(module: Mapping[str, Any]) -> bool:
+    package = str(module.get("__name__")).partition(".")[0]
+    if package in sys.stdlib_module_names:  # a user's module may be called `signal`
+        return not is_installed(module.get("__file__") or "<frozen")
+    return package not in _KNOWN
+
+
+@cached_by_class
+def is_read(cls: type) -> bool:
+    module = sys.modules.get(str(cls.__module__))
+    return module is None or _follows(vars(module))
 
 
 def is_installed(file: str) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from ..core.dispatch.primitive import Primitive
 from ..core.errors import NoRuleError
 from ..core.values.aliases import Arguments, Function, Keywords, Value
-from ..core.values.arrays import deferred_kind, example_of, numbers_of
+from ..core.values.arrays import cast, deferred_kind, example_of, numbers_of
 from ..core.values.spelling import BINARY, COMPARISONS, UNARY, is_dispatched
 from .callers import apparent_class, instead_of_array, is_dask_naming, require_no_solver
 from .leaving import foreign
@@ -108,6 +108,13 @@ class Traced(Tracer):
         foreign.target.note_refusal(self.owner)
         return super().__float__()
 
+    def item(self, *index: Any) -> Any:
+        entry = super().item(*index)
+        return python_number(entry) if self.owner.differentiates else entry
+
+    def tolist(self) -> Any:
+        return [part.tolist() for part in self] if self.shape else python_number(self[()])
+
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         return foreign.target.namespace_of(self.owner, api_version)
 
@@ -136,6 +143,22 @@ class Traced(Tracer):
             raise lost_derivative(use, "Mark a function around it with @chainrules.primitive, and give that a rule.")
 
         return refuse if callable(member) else refuse()
+
+
+def python_number(x: Value) -> Any:
+    """`x.item()`, still traced. Unlike NumPy's scalars, Python's raise on `1 / x` at 0, and compare to a `bool`."""
+    if not isinstance(x, Traced):
+        return x.item() if isinstance(x, (np.generic, np.ndarray)) and not x.ndim else x
+    kind = type(example_of(x))
+    if kind is float or kind is complex:
+        return x
+    if not x.owner.differentiates:  # `compile` records the conversion, and a batch keeps NumPy's numbers
+        return x.item()
+    if issubclass(kind, np.ndarray):
+        return x.item()
+    if kind is not np.float64 and kind is not np.complex128:
+        x = cast(x, complex if x.dtype.kind == "c" else float)
+    return x.owner.wrap(python_number(x.value), x.node)
 
 
 def _ufunc_method(ufunc: np.ufunc, x: Traced) -> Any:

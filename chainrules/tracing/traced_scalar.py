@@ -61,6 +61,7 @@ class TracedScalar(Traced):
 
     # Code tells a number from a sequence by `isinstance(x, Iterable)` or `hasattr(x, "__len__")`.
     __iter__: Any = None
+    __contains__: Any = None
     __len__: Any = property(_no_length)
     __hash__: Any = _no_hash
 
@@ -91,6 +92,7 @@ class TracedComplex(Traced):
     __slots__ = ()
     __getitem__ = TracedScalar.__getitem__
     __iter__: Any = None
+    __contains__: Any = None
     __len__: Any = property(_no_length)
     __hash__: Any = _no_hash
     dtype = TracedScalar.dtype

@@ -6,6 +6,7 @@ import decimal
 import importlib
 import json
 import sys
+from collections import abc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -353,6 +354,9 @@ class Typed:
         lambda x: 2 if type(x) is type(X) else 5,
         lambda x: Typed(x).factor,
         lambda x: 5 if hasattr(x[0], "__iter__") else 2,
+        lambda x: 5 if isinstance(x[0], abc.Sized) else 2,
+        lambda x: 5 if isinstance(x[0], abc.Container) else 2,
+        lambda x: 5 if hasattr(x[0].item(), "shape") or isinstance(x.tolist()[0], np.floating) else 2,
     ],
 )
 def test_other_spellings_of_a_type_test(factor):
@@ -373,6 +377,16 @@ def test_code_that_a_function_meets_only_later(monkeypatch):
     assert_allclose([cr.grad(given)(X, g=helper), cr.grad(by_name)(X)], 1)
     monkeypatch.setitem(globals(), "helper", exact)
     assert_allclose([cr.grad(given)(X, g=helper), cr.grad(by_name)(X)], 6)
+
+
+def test_a_model_whose_layers_change():
+    @dataclasses.dataclass
+    class Model:
+        layers: list
+
+    gradient = cr.grad(lambda x, model: model.layers[0](x))
+    assert_allclose(gradient(X, Model([helper])), 1)
+    assert_allclose(gradient(X, Model([exact])), 6)
 
 
 def by_exception(x):

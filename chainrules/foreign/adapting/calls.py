@@ -111,7 +111,7 @@ def adapted_callee(f: Any) -> Any:
     if kind is np.ufunc:
         return _ufunc(f)
     if kind is MethodType and isinstance(f.__self__, TracerBase):
-        return stand_ins.tracer_method(f)
+        return f
     if (mirror := f if is_mirror(f) else mirror_of(f)) is not None:
         adapted = _with_adapted_callbacks(mirror)
         return functools.partial(call_mirror, adapted) if is_mirror(mirror) else adapted

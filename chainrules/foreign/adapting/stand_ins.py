@@ -15,7 +15,7 @@ import numpy as np
 from ...core.errors import NoRuleError, user_line
 from ...core.values.aliases import Function, Value
 from ...core.values.arrays import TracerBase, as_array, cast, dtype_of, example_of
-from ...tracing.traced import Traced
+from ...tracing.traced import Traced, python_number
 from ..creation import asarray, holds_tracer, undifferentiated, writable
 from ..mirrors import load_scipy_rules, mirror_of
 from . import context, hooks
@@ -26,31 +26,8 @@ def _value(x: Value) -> Any:
     return example_of(x.held()[0]) if isinstance(x, Traced) else x
 
 
-def python_number(x: Value) -> Any:
-    """`x.item()`, still traced. Unlike NumPy's scalars, Python's raise on `1 / x` at 0, and compare to a `bool`."""
-    if not isinstance(x, Traced):
-        return x.item() if isinstance(x, (np.generic, np.ndarray)) and not x.ndim else x
-    kind = type(example_of(x))
-    if kind is float or kind is complex:
-        return x
-    if not x.owner.differentiates:  # `compile` records the conversion, and a batch keeps NumPy's numbers
-        return x.item()
-    if issubclass(kind, np.ndarray):
-        return python_number(x.item())
-    if kind is not np.float64 and kind is not np.complex128:
-        x = cast(x, complex if x.dtype.kind == "c" else float)
-    return x.owner.wrap(python_number(x.value), x.node)
-
-
 def _python_numbers(y: Value) -> Any:
     return type(y)(map(_python_numbers, y)) if type(y) in (list, tuple) else python_number(y)
-
-
-def tracer_method(method: Any) -> Function:
-    """A bound method of a tracer, made to return Python's numbers where that of an array does."""
-    if method.__name__ in ("item", "tolist"):
-        return lambda *args: _python_numbers(method(*args))
-    return method
 
 
 def _stand_in(original: Function, formula: Function) -> Function:
