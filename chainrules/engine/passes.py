@@ -39,7 +39,7 @@ def run_traced(
     """The result and its leaves; or, if object arrays got in the way, the function to start again with."""
     for outer in running_traces():
         if outer.differentiates:
-            trace.lengths = {}
+            trace.lengths, outer.had_inner = {}, True
     try:
         y, outputs = run_function(trace, f, xs, traced)
     except Exception as error:
@@ -154,5 +154,5 @@ def push(
     if rule_runner.get():
         guard_against_nan((y, parts))
     if trace.doubt and not (probing.get() or trace.deferred):
-        settle_push(trace.doubt, xs, moved, lambda near: push(f, near, dxs, new_trace), y, parts)
+        settle_push(trace, f, xs, moved, lambda near: push(f, near, dxs, new_trace), y, parts)
     return y, parts

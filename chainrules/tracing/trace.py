@@ -53,6 +53,8 @@ class Trace:
     """Whether it records calls for `compile` to replay."""
     batches = False
     """Whether each of its values stands for many examples, of which `value` is only one."""
+    had_inner = False
+    """Whether a differentiation has run inside this one."""
     guard: Guard | None = None
     deferred: DeferredKind | None = None
     """The kind of the deferred arrays that it has met, if any."""

@@ -8,4 +8,5 @@ ties       a comparison that held at this point only
 lengths    the square of a length of 0, which is exact and needs no doubt
 settling   what a pass does about its doubts
 probe      settles a doubt, by taking the same derivative a little to each side. It never supplies the number
+ladder     the limit on one side, from ever smaller steps
 """

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +14,7 @@ from ...core.authoring.overrides import ignore_derivatives
 from ...core.authoring.strong_zero import checked_later
 from ...core.errors import user_line
 from ...core.tangent import zeros_for
-from ...core.values.aliases import Array, Value
+from ...core.values.aliases import Array, Function, Value
 from ...core.values.arrays import cast, dtype_of, tangent_dtype
 from ...core.values.trees import Path, leaves
 from ...tracing.boundary import Leaf
@@ -23,15 +23,16 @@ from ...tracing.running import running_traces
 from ...tracing.traced import Traced
 from ..backward import BackwardPass, backward
 from ..reverse import ReverseTrace
+from .ladder import Parts, Point
 from .masks import anywhere, is_dense
-from .probe import Again, Doubt, probing, settle
+from .probe import Doubt, probing, settle
 from .products import doubted
 
 if TYPE_CHECKING:
+    from ..differentiation import Differentiation
     from ..passes import Tape
 
 Seeds = list[tuple[int, Array]]
-Parts = dict[Path, Array]
 
 
 def backward_checked_later(trace: ReverseTrace, seeds: Seeds, consume: bool) -> BackwardPass:
@@ -52,23 +53,42 @@ def guard_against_nan(derivatives: Value) -> None:
             trace.distrust("its derivative is NaN")
 
 
-def _paths(inputs: list[list[Leaf]]) -> set[Path]:
-    return {(i, *leaf.path) for i, found in enumerate(inputs) for leaf in found}
+def _by_path(inputs: list[list[Leaf]]) -> dict[Path, Leaf]:
+    return {(i, *leaf.path): leaf for i, found in enumerate(inputs) for leaf in found}
 
 
-def _with_zeros(parts: Parts, floats: Iterable[tuple[Path, Value]]) -> Parts:
-    return {path: parts[path] if path in parts else zeros_for(x) for path, x in floats if tangent_dtype(x)}
+def _dense_floats(parts: Iterable[tuple[Path, Value]]) -> Parts:
+    return {path: x for path, x in parts if tangent_dtype(x) and is_dense(x)}
+
+
+def _with_zeros(parts: Parts, like: Parts) -> Parts:
+    return {path: parts[path] if path in parts else zeros_for(x) for path, x in like.items()}
 
 
 def settle_push(
-    doubt: Doubt, xs: Sequence[Value], inputs: list[list[Leaf]], again: Again, y: Value, parts: Parts
+    trace: Differentiation,
+    f: Function,
+    xs: Sequence[Value],
+    inputs: list[list[Leaf]],
+    push: Callable[[list[Value]], tuple[Value, Parts]],
+    y: Value,
+    parts: Parts,
 ) -> None:
     """Refuse a tangent that a singular step has made wrong. Where the value overflowed, it becomes NaN."""
+    doubt = trace.note_doubt()
     finite = doubt.products and not any(anywhere(np.isinf(x)) for _, _, x in itertools.chain(*inputs) if is_dense(x))
     for path, value in leaves(y) if finite else ():
         if path in parts and is_dense(value) and anywhere(infinite := np.isinf(value) & np.isfinite(parts[path])):
             parts[path] = np.where(infinite, np.nan, parts[path])[()]
-    settle(doubt, xs, _paths(inputs), again, y, _with_zeros(parts, leaves(y)))
+
+    def again(xs: list[Value]) -> tuple[Parts, Parts]:
+        y, parts = push(xs)
+        return dict(leaves(y)), parts
+
+    given, values = _by_path(inputs), _dense_floats(leaves(y))
+    moved = _dense_floats((path, leaf.value) for path, leaf in given.items() if leaf.node is not None)
+    point = Point(f, xs, again, values, _with_zeros(parts, values), paired=True)
+    settle(doubt, point, moved, {path: given[path].node for path in moved}, trace.had_inner)
 
 
 def settle_pull(tape: Tape, back: BackwardPass, seeds: Seeds, pulled: list[Parts]) -> None:
@@ -94,17 +114,21 @@ def settle_pull(tape: Tape, back: BackwardPass, seeds: Seeds, pulled: list[Parts
     def used(y: Value) -> Parts:
         return {path: part for path, part in leaves(y) if path in paths}
 
-    def again(xs: list[Value]) -> tuple[Value, list[Parts]]:
-        near, moved = _retraced(tape, xs, seeds)
-        return used(near.y), near.pull(moved)
+    def joined(pulled: list[Parts]) -> Parts:
+        return {(i, *path): dx for i, parts in enumerate(pulled) for path, dx in parts.items()}
 
-    dense = [_with_zeros(parts, [(path, x) for path, _, x in found]) for parts, found in zip(pulled, tape.inputs)]
-    settle(doubt, tape.xs, _paths(tape.inputs), again, used(tape.y), dense)
+    def again(xs: list[Value]) -> tuple[Parts, Parts]:
+        near, moved = _retraced(tape, xs, seeds)
+        return used(near.y), joined(near.pull(moved))
+
+    moved = _dense_floats((path, leaf.value) for path, leaf in _by_path(tape.inputs).items())
+    point = Point(tape.f, tape.xs, again, used(tape.y), _with_zeros(joined(pulled), moved), paired=False)
+    settle(doubt, point, moved, None, tape.trace.had_inner)
 
 
 def _retraced(tape: Tape, xs: Sequence[Value], seeds: Seeds) -> tuple[Tape, Seeds]:
     """The tape of the same function at other arguments, and the same seeds for it."""
-    paths = _paths(tape.inputs)
+    paths = _by_path(tape.inputs)
     traced = {id(leaf) for path, leaf in leaves(list(xs)) if path in paths}
     other = type(tape)(tape.f, xs, [lambda leaf: id(leaf) in traced] * len(xs), True, tape.writable)
     old, new = {leaf.node: leaf.path for leaf in tape.outputs}, {leaf.path: leaf.node for leaf in other.outputs}
