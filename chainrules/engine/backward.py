@@ -24,14 +24,16 @@ ndarray, float64 = np.ndarray, np.float64
 _HALF = np.dtype(np.float16)
 _WRITABLE = (ndarray, np.generic, float, complex, Traced)
 
+Mend = tuple[Step, int | None, AnyTangent, Array]
+"""A product that needed a strong zero: its step, and the operand, cotangent and partial if it is elementwise."""
+
 
 class BackwardPass:
     """The cotangent of each node, while they are being summed. It is None for as long as it is zero."""
 
     buffers = (ndarray, TracedArray)
     wide: dict[int, tuple[Array, Array]] | None = None
-    mends: Sequence[tuple[Step, int | None, AnyTangent, Array]] = ()
-    """Each product that needed a strong zero: its step, and the operand, cotangent and partial if it is elementwise."""
+    mends: Sequence[Mend] = ()
 
     def __init__(self, trace: ReverseTrace) -> None:
         self.trace = trace

@@ -42,7 +42,7 @@ from ..tracing.traced_array import TracedArray, View
 from .elementwise_plan import NUMBERS, elementwise_plan
 from .lost_writes import lost_write, require_use
 from .rule_checks import on_own_tangent, require_traceable
-from .singular.lengths import SQUARES, Length, follow_lengths, is_root
+from .singular.lengths import SQUARES, Known, follow_lengths, is_root
 from .singular.masks import is_dense
 from .singular.probe import Doubt
 from .singular.ties import TESTS, look_for_tie
@@ -62,7 +62,7 @@ class Differentiation(Trace):
     """The last inequality that it was asked."""
     kinked: Array | None = None
     """The last operand of `abs`."""
-    lengths: dict[int, Length] | None = None
+    lengths: Known | None = None
     """Its lengths that are 0 somewhere. None unless it runs inside another differentiation."""
 
     transposed: Rule | None = None
@@ -84,6 +84,10 @@ class Differentiation(Trace):
     def note_zero(self, x: Traced) -> None:
         if x.node is not None:
             self.note_doubt()
+
+    def note_nan_test(self, x: Traced) -> None:
+        """The function asks which entries of `x` are NaN. Missing data is a mask, but 0 / 0 is a special case."""
+        raise NotImplementedError
 
     def moving(self, x: Traced) -> Array:
         """Which entries of `x` are known to have a slope; True if all are taken to."""

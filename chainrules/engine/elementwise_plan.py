@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ..core.authoring.scalar import ScalarRule
-from ..core.dispatch.interception import ATOMS
 from ..core.dispatch.lookup import find, rule_name
 from ..core.dispatch.registry import registry_in_force
 from ..core.dispatch.rule import REVERSE, Match
@@ -54,8 +53,3 @@ def elementwise_plan(f: Function, count: int) -> Any:
         return registry.remember(f, False)
     usable = first.layout.unchanged and rule.function not in TESTS and all(m and m.rule is rule for m in others)
     return registry.remember(f, usable and Elementwise(first, rule))
-
-
-def is_option(x: object) -> bool:
-    """Whether `x` is like an axis or a shape: it holds no tracer, and can't be changed later."""
-    return type(x) in ATOMS or (type(x) is tuple and ATOMS.issuperset(map(type, x)))

@@ -12,7 +12,7 @@ from ..core.authoring.linear import LinearRule
 from ..core.authoring.overrides import ignore_derivatives
 from ..core.authoring.scalar import ScalarRule
 from ..core.authoring.strong_zero import checked_later, count_mends, has_nan
-from ..core.dispatch.interception import ATOMS
+from ..core.dispatch.interception import ATOMS, is_option
 from ..core.dispatch.lookup import find
 from ..core.dispatch.registry import registry_in_force
 from ..core.dispatch.rule import FORWARD, Match, rule_runner
@@ -21,7 +21,7 @@ from ..core.errors import user_line
 from ..core.projection import force, has_custom_projections, project
 from ..core.tangent import part_at, tangent_from_parts
 from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Keywords, Value
-from ..core.values.arrays import FLOAT64, dtype_of, is_array, is_inexact
+from ..core.values.arrays import FLOAT64, dtype_of, is_array, is_inexact, numbers_of
 from ..core.values.structs import struct_of
 from ..core.values.trees import Path, leaves
 from ..core.zeros import NO_TANGENT, ZERO, AbstractZero, NotImplementedTangent
@@ -34,7 +34,7 @@ from ..tracing.traced_scalar import TracedScalar
 from ..tracing.writes import assign
 from .call_config import CallConfig
 from .differentiation import Differentiation
-from .elementwise_plan import NUMBERS, Elementwise, elementwise_plan, is_option
+from .elementwise_plan import NUMBERS, Elementwise, elementwise_plan
 from .singular.lengths import is_root
 from .singular.masks import anywhere, is_dense, is_steep
 from .vetting import paths_of, vetted_forward
@@ -69,6 +69,17 @@ def _push_real(plan: Elementwise, y: Array, operands: list[Array], da: Array | N
 
 class ForwardTrace(Differentiation):
     direction = FORWARD
+    made_nan = False
+    """Whether a product or a quotient has made a NaN of operands that were none."""
+
+    def note_nan_test(self, x: Traced) -> None:
+        if anywhere(np.isnan(ignore_derivatives(x))) and self.made_nan:  # in this order, so that `compile` guards it
+            self.note_doubt()
+
+    def _look_for_new_nan(self, match: Match, y: Value, operands: Sequence[Value]) -> None:
+        if match.rule.function in (np.divide, np.multiply) and is_dense(y) and has_nan(numbers_of(y)):
+            y, a, b = (np.isnan(ignore_derivatives(x)) for x in (y, *operands[:2]))
+            self.made_nan |= anywhere(y & ~(a | b))
 
     def moving(self, x: Traced) -> Array:
         return ignore_derivatives(x.held()[1]) != 0
@@ -144,6 +155,7 @@ class ForwardTrace(Differentiation):
 
     def _pushed(self, match: Any, y: Array, operands: list[Value], nodes: Sequence[Array | None]) -> Value:
         rule = match.rule
+        self._look_for_new_nan(match, y, operands)
         tangents = [ZERO if node is None else node for node in nodes]
         dy = self._push(match, tangents, operands[-1], rule.push, tangents, y, operands, {})
         return self.attach(match, y, lambda path, leaf: as_node(project_output(match, leaf, dy)))
@@ -172,6 +184,7 @@ class ForwardTrace(Differentiation):
         except Exception as error:
             explain_rule_failure(match, error)
             raise
+        self._look_for_new_nan(match, y, args)
         if self.debugging:
             require_finite(dy, describe_call(f))
         return result

@@ -17,7 +17,7 @@ from ..core.authoring.linear import LinearRule
 from ..core.authoring.scalar import ScalarRule
 from ..core.authoring.written import WrittenRule
 from ..core.dispatch.expansion import CompositeRule
-from ..core.dispatch.interception import ATOMS
+from ..core.dispatch.interception import ATOMS, is_option
 from ..core.dispatch.lookup import find
 from ..core.dispatch.primitive import Primitive
 from ..core.dispatch.registry import registry_in_force
@@ -32,7 +32,7 @@ from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
 from ..tracing.traced_scalar import TracedScalar
 from . import elementwise_steps, steps
-from .elementwise_plan import NUMBERS, is_option
+from .elementwise_plan import NUMBERS
 from .linear_calls import record_linear, record_sequence
 from .rule_checks import repeatable, require_traceable
 from .singular.lengths import SQUARES, is_root

@@ -16,13 +16,14 @@ import numpy as np
 from ..core.authoring.constant import non_differentiable
 from ..core.authoring.linear import LinearRule
 from ..core.authoring.scalar import ScalarRule
+from ..core.authoring.strong_zero import has_nan
 from ..core.dispatch.interception import ATOMS, traced_in
 from ..core.dispatch.primitive import primitive
 from ..core.dispatch.rule import REVERSE, Match
 from ..core.dispatch.terms import MACHINERY, declare_terms
 from ..core.errors import user_line
 from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
-from ..core.values.arrays import deferred_kind, dtype_of, shape_of, spec_of, tangent_dtype
+from ..core.values.arrays import deferred_kind, dtype_of, numbers_of, shape_of, spec_of, tangent_dtype
 from ..core.values.trees import Path, search
 from ..tracing.constants import COPY_LIMIT, Guard
 from ..tracing.debugging import describe_call
@@ -45,6 +46,7 @@ class ReverseTrace(Differentiation):
     guard: Guard
     reused = True
     """Whether its tape may be walked more than once."""
+    found_nan = False
     deferred_nodes: Any = frozenset()
     """The steps whose arguments or results were deferred arrays."""
 
@@ -78,6 +80,13 @@ class ReverseTrace(Differentiation):
             return not self.is_length(x)
         step = self._step_of(x)
         return step is None or step[0] is linear_calls.read_step
+
+    def note_nan_test(self, x: Traced) -> None:
+        """The backward pass will show where an array's NaN came from. A number may be dropped by a branch instead."""
+        if has_nan(numbers_of(x)):
+            self.found_nan = True
+            if not x.shape:
+                self.note_doubt()
 
     def kept(self, args: Arguments, values: list[Value]) -> list[Value]:
         """The `values` of these arguments, in a form that no later write changes."""

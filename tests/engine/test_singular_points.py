@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import chainrules as cr
+from tests.engine import singular_programs
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -105,6 +106,12 @@ SMOOTH = {
     "polar form": (lambda x: np.hypot(*x) * np.cos(np.arctan2(x[1], x[0])), O2, [1, 0]),
     "zero angle": (rotated, O2, [1, 1]),
     "repeated eigenvalue": (matrix_log, O1, [1]),
+    "saturation on a very fine scale": (lambda x: x[0] + 1 / (1 + 2e-11 / x[0]), O1, [5e10]),
+    "beside curvature": (lambda x: np.cos(np.sqrt(x[0])) + 1e4 * x[0] ** 2, O1, [-0.5]),
+    "patched beside a lasso": (lambda x: np.where(x == 0, 1, np.expm1(x) / x)[0] + abs(x[1]), O2, [0.5, 0]),
+    "patched under a lasso": (lambda x: np.sum(np.where(x == 0, 1, np.expm1(x) / x) + abs(x) / 50), O2, [0.5, 0.5]),
+    "0 / 0 replaced": (lambda x: np.sum(np.where(np.isnan(y := np.expm1(x) / x), 1, y)), O2, [0.5, 0.5]),
+    "0 / 0 returned from": (lambda x: y if np.isfinite(y := np.expm1(x[0]) / x[0]) else 1.0, O1, [0.5]),
 }
 
 
@@ -121,6 +128,24 @@ def test_the_same_in_a_batch_in_float32_and_on_large_arrays(name):
     assert_right_or_loud(lambda: cr.grad(f)(x.astype("f4")), want, 1e-4)
     assert_right_or_loud(lambda: cr.grad(f)(np.tile(x, 3000)), np.tile(want, 3000))
     assert_right_or_loud(lambda: cr.jacobian(lambda x: np.arange(6) * f(x))(x)[1], want)
+
+
+def test_the_same_in_float16_and_beside_a_large_value():
+    assert_right_or_loud(lambda: cr.grad(lambda x: 1 / (1 + 2 / x))(np.float16(0)), 0.5)
+    assert_right_or_loud(lambda: cr.grad(lambda x: np.cos(np.sqrt(x)) + 50000)(np.float32(0)), -0.5)
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_random_functions_with_a_singular_step(seed):
+    singular_programs.check(seed)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_probe_neither_minds_random_draws_nor_uses_them_up(seed):
+    rng, twin = np.random.default_rng(seed), np.random.default_rng(seed)
+    hessian = cr.hvp(lambda w: (rng.random() < 0.5) * (w @ w) + norm(w) ** 2, O2, ONES)
+    np.testing.assert_allclose(hessian, 2 + 2 * (twin.random() < 0.5))
+    assert rng.random() == twin.random()
 
 
 def test_a_logarithm_of_an_underflow_is_loud():
@@ -145,6 +170,9 @@ RIGHT = {
     "fine scale": (lambda x: np.tanh(1e5 * x[0]) + (x[0] == 0) * 0, O1, [1e5]),
     "tie beside a test": (lambda x: np.max(x) + 0 * np.sum(x == 1), np.ones(3), [1 / 3] * 3),
     "exact fit": (lambda x: norm(x - 1) ** 2, ONES, [0, 0]),
+    "kink at the edge of a domain": (lambda x: x[0] * np.sqrt(x[0]) + abs(x[1]), O2, [0, 0]),
+    "entropy by nansum": (lambda p: np.nansum(p * np.log(p)), np.array([0.0, 1.0]), [0, 1]),
+    "soft threshold": (lambda x: np.sum(np.sign(x) * np.maximum(abs(x) - 1e-5, 0)), O2, [0, 0]),
 }
 
 
@@ -166,6 +194,7 @@ MASKS = {
     "lasso": (lambda x: np.sum(abs(x)) + norm(x), O2, [0, 0]),
     "rectifier": (lambda x: np.sum(np.where(x > 0, x, 0) + np.maximum(x, 0)), O2, [0.5, 0.5]),
     "python's max": (lambda x: max(x[0], 0.0), O1, [1]),
+    "missing data": (lambda x: np.nansum((x - [np.nan, 1]) ** 2), O2, [0, -2]),
     "own maximum": (lambda x: np.sum(x * (x == x.max())), np.array([1.0, 2.0]), [0, 1]),
 }
 
@@ -200,6 +229,13 @@ SQUARES = {
     "half power": (lambda w: ((w @ w) ** 0.5) ** 2, O2, 2 * EYE),
     "spectrum": (lambda w: np.sum(abs(np.fft.fft(w)) ** 2), ONES, 4 * EYE),
     "std": (lambda w: w.std(ddof=1) ** 2, ONES, 2 * EYE - 1),
+    "made twice": (lambda w: norm(w) * norm(w), O2, 2 * EYE),
+    "read twice": (lambda w: (r := abs(w))[0] * r[0] + r[1] ** np.array(2), O2, 2 * EYE),
+    "beside a lasso": (lambda w: np.sum(abs(w) * abs(w) + abs(w)), O2, 2 * EYE),
+    "inner product": (lambda w: np.dot(r := abs(w), 3 * r), O2, 6 * EYE),
+    "stacked": (lambda w: np.sum(np.stack([norm(w), w[0] + 1, norm(w + 1)]) ** 2), O2, [[6, 0], [0, 4]]),
+    "chosen": (lambda w: np.sum(np.where([True, False], abs(w), 3 * w).astype(float) ** 2), O2, [[2, 0], [0, 18]]),
+    "nearest": (lambda w: np.min(norm(w - POINTS.reshape(2, 2), axis=1)) ** 2, O2, 2 * EYE),
     "shifted": (lambda w: (norm(w - [3, 4]) + 0) ** 2 + norm(w) ** 4, O2, 2 * EYE),
 }
 
@@ -244,3 +280,5 @@ def test_a_true_kink_keeps_its_hessian(way):
     np.testing.assert_allclose(way(lambda x: np.sum(np.exp(abs(x)) + x * x))(O2), 2 * EYE)
     np.testing.assert_allclose(way(lambda x: np.max(x) ** 2)(np.ones(3)), np.full((3, 3), 2 / 9))
     np.testing.assert_allclose(way(lambda x: np.sum(np.maximum(x, 0) ** 2))(O2), EYE / 2)
+    rows = np.random.default_rng(0).normal(size=(500, 2))
+    np.testing.assert_allclose(way(lambda x: np.sum(np.maximum(rows @ x, 0) ** 2))(O2), rows.T @ rows / 2)

@@ -142,3 +142,8 @@ def _store(f: Function, result: Value, out: Any, where: Any, casting: Any) -> An
         raise TypeError(f"can't cast the result of {name_of(f)} from {have} to {out.dtype}, at {user_line()}.")
     out[...] = result if where is True else np.where(where, result, out)
     return out
+
+
+def is_option(x: object) -> bool:
+    """Whether `x` is like an axis or a shape: it holds no tracer, and can't be changed later."""
+    return type(x) in ATOMS or (type(x) is tuple and ATOMS.issuperset(map(type, x)))

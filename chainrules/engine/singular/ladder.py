@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -25,7 +26,8 @@ Parts = dict[Path, Array]
 Again = Callable[[list[Value]], tuple[Parts, Parts]]
 """The value and the derivative, at other arguments."""
 
-_SHRINK = 8
+_LADDERS = {2.0**-52: (2.0**-7, 8, 7), 2.0**-23: (2.0**-3, 4, 6), 2.0**-10: (2.0**-3, 4, 3)}
+"""By machine epsilon: the first step, the ratio of steps, and how many there are before x * x vanishes beside 1."""
 _TOLERANCE = 1e-4
 """A solver's derivative is good only to its tolerance, so a steady gap below this share of an entry is let pass."""
 
@@ -95,60 +97,86 @@ class Side:
 
     def __init__(self, point: Point, direction: Parts) -> None:
         self.point = point
-        self.first, self.count = (2.0**-7, 7) if point.eps < 1e-10 else (2.0**-4, 4 if point.eps < 1e-5 else 2)
-        """The first step, and how many there are before x * x vanishes beside 1."""
+        self.first, self.ratio, self.count = _LADDERS[max(point.eps, min(_LADDERS))]
         self.rung = functools.cache(lambda k: point.rung({p: self.step(k) * d for p, d in direction.items()}))
 
     def step(self, k: int) -> float:
-        return self.first / _SHRINK**k
+        return self.first / self.ratio**k
+
+    def error(self, k: int) -> Array:
+        """The error at this rung, less the part that is in proportion to the step, which is mere curvature."""
+        error = self.rung(k).error
+        return error - (self.rung(k - 1).error - error) / (self.ratio - 1) if k else error
 
     def limit(self, entries: Array, threshold: float, deep: bool) -> Limit | None:
         """None outside the function's domain.
 
-        Steps stay clear of a `threshold` on the argument or its square. If `deep`, an error that keeps growing is
-        followed as far as the floats go.
+        Within a `threshold` on the argument or its square, an error may vanish because the special case holds again.
+        If `deep`, an error that has found no limit by the last rung is followed as far as the floats go.
         """
-        point, before = self.point, self.rung(0)
-        if not anywhere(np.any(np.isfinite(before.change)) | np.all(~np.isfinite(point.y)) & np.any(before.error == 0)):
+        point, last = self.point, self.count - 1
+        change, before = self.rung(0)
+        if not anywhere(np.any(np.isfinite(change)) | np.all(~np.isfinite(point.y)) & np.any(np.isfinite(before))):
             return None
-        last = max(1, sum(self.step(k) > 3 * threshold**0.5 for k in range(self.count)) - 1)
-        limit, jumps = np.where(abs(before.error) <= point.noise, 0, np.nan), False
-        open_ = entries & np.isnan(limit) & np.isfinite(before.error)
-        shrank = erratic = False
-        gap_before = np.inf
+        gone = abs(before) <= point.noise
+        limit, open_ = np.where(gone, 0, np.nan), entries & ~np.isnan(change) if point.paired else entries
+        jumps: Array = False
+        erratic: Array = False
+        shrank = False
+        move_before = np.inf
         for k in itertools.count(1):
+            open_ = open_ & ~self._ends_at_zero(open_ & gone)
             if k > last:
-                open_ = open_ & np.isnan(limit) & (deep and self.step(k) > point.eps)
+                open_ = open_ & ~(abs(limit) > 0) & (deep and self.step(k) > point.eps)
             if not anywhere(open_):
                 break
-            now = self.rung(k)
-            size, gap = abs(now.error), abs(now.error - before.error)
-            small = size <= point.noise
-            steady = (gap < size / 10) & ~small
-            logarithmic = (abs(gap - gap_before) < gap / 8) & (gap > size / 1000)
-            shrinks = (2 * size <= abs(before.error)) & (np.real(now.error * np.conj(before.error)) > 0)
-            gone = (small & np.logical_not(erratic)) | (shrinks & shrank & ~small) | logarithmic & steady
-            limit = np.where(open_ & gone, 0, np.where(open_ & steady, now.error, limit))
-            jumps = np.where(open_ & steady, self._jumps(before, now), jumps)
-            open_ = open_ & ~(gone & small)
-            if k < last and anywhere(open_ & (gone | steady)):  # if the last rung agrees, those between aren't needed
-                end = self.rung(last)
-                stays = steady & (abs(end.error - now.error) <= gap / 2 + size / 1000)
-                falls = gone & (abs(end.error) <= 2 * size * (size / abs(before.error)) ** (last - k) + point.noise)
-                jumps = np.where(open_ & stays, self._jumps(now, end), jumps)
-                open_ = open_ & ~(stays | falls)
-            erratic = np.where(small, erratic, (gap > gap_before) & (gap > size / 1000))
-            before, shrank, gap_before = now, shrinks, gap
+            error, curved = self.error(k), abs(self.rung(k - 1).error)
+            size, gap = abs(error), abs(move := error - before)
+            dropped = abs(error + before / (self.ratio - 1)) < size / 100  # straight to 0, as within a dead zone
+            small = dropped | (size <= point.noise + 100 * point.eps * curved)
+            steady = (
+                (gap < size / (10 if k > 1 else 5)) & (size > curved / 10) & ~small
+            )  # the first keeps its curvature
+            logarithmic = steady & (abs(move - move_before) < gap / 4) & (gap > size / 1000)
+            shrinks = self.ratio ** (1 / 3) * size <= abs(before)
+            gone = (small & np.logical_not(erratic)) | (shrinks & shrank & ~small)  # to shrink once may be chance
+            if k > 1 and self.step(k) < 3 * threshold**0.5:
+                gone = gone & ~(abs(limit) > 0)
+            limit = np.where(open_ & (gone | logarithmic), 0, np.where(open_ & steady, error, limit))
+            jumps = np.where(open_ & steady, self._jumps(k - 1, k), jumps)
+            if k < last and anywhere(open_ & steady):  # if the last rung agrees, those between aren't needed
+                stays = open_ & steady & (abs(self.rung(last).error - error) <= gap / 2 + size / 1000)
+                jumps, open_ = np.where(stays, self._jumps(k, last), jumps), open_ & ~stays
+            erratic = np.where(small, erratic, (gap > abs(move_before)) & (gap > size / 1000))
+            before, shrank, move_before = error, shrinks, move
         return Limit(limit, jumps)
 
-    def _jumps(self, coarse: Rung, fine: Rung) -> Array:
+    def _ends_at_zero(self, entries: Array) -> Array:
+        """Those of the entries whose error is nil at the last rung, or still falls at least as a square root does."""
+        if not anywhere(entries):
+            return entries
+        end = abs(self.rung(self.count - 1).error)
+        nil = end <= self.point.noise
+        if anywhere(entries & ~nil):
+            nil = nil | (self.ratio**0.45 * end < abs(self.rung(self.count - 2).error))
+        return entries & nil
+
+    def _jumps(self, coarse: int, fine: int) -> Array:
+        """Whether the value fails to come near. A gap as small as a solver's tolerance is no jump."""
         size: Function = abs if self.point.paired else largest
-        least = max(self.point.eps**0.5, _TOLERANCE) * size(self.point.y) + _TOLERANCE * size(fine.error)
-        return (size(fine.change) > size(coarse.change) / 2) & (size(fine.change) > least)
+        least = max(self.point.eps**0.5, _TOLERANCE) * size(self.point.y) + _TOLERANCE * size(self.rung(fine).error)
+        slowest = size(self.rung(coarse).change) / self.ratio ** ((fine - coarse) / 4)
+        return size(self.rung(fine).change) > np.maximum(slowest, least)
 
 
 def is_smooth(up: Side, down: Side) -> Array:
-    """Whether the value has no kink: its second difference then shrinks as the square of the step."""
-    coarse, fine = (largest(up.rung(k).change + down.rung(k).change) for k in (0, 1))
-    rounding = up.point.eps**0.75 * largest(up.point.y) + largest(up.rung(1).change) / 1e4
-    return fine <= coarse / (2.5 * _SHRINK) + rounding
+    """Whether the value has no kink: on some scale, its second difference then shrinks as the square of the step."""
+    bends = [largest(up.rung(k).change + down.rung(k).change) for k in range(min(up.count, 5))]
+    rounding = up.point.eps**0.75 * largest(up.point.y)
+    return functools.reduce(
+        operator.or_,
+        (
+            bends[k] <= bends[k - 1] / up.ratio**1.5 + rounding + largest(up.rung(k).change) / 1e4
+            for k in range(1, len(bends))
+        ),
+    )

@@ -5,20 +5,23 @@ At first order the convention is right already, so only a differentiation inside
 
 from __future__ import annotations
 
-import operator
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from ...core.authoring.linear import LinearRule
 from ...core.authoring.overrides import ignore_derivatives
+from ...core.dispatch.interception import dispatch, is_option
 from ...core.dispatch.lookup import rule_name
 from ...core.dispatch.primitive import Primitive
 from ...core.dispatch.registry import forget_choices
 from ...core.dispatch.rule import Rule
 from ...core.errors import RuleError
 from ...core.values.aliases import Arguments, Array, Function, Keywords, Value
-from ...core.values.arrays import cast, dtype_of
+from ...core.values.arrays import cast, dtype_of, generic_vector
+from ...core.values.trees import Path, leaves, map_leaves
 from ...tracing.inputs import private_copy
 from ...tracing.traced import Traced
 from ...tracing.traced_array import TracedArray
@@ -31,10 +34,14 @@ class Length(NamedTuple):
     value: Array
     square: Array
     factor: Array
+    operands: list[Value]
+    """Held so that their ids stay their own."""
 
 
 SQUARES: dict[Function, Function] = {}
-_SELECTIONS = {operator.getitem, np.reshape, np.ravel, np.transpose, np.squeeze, np.expand_dims, np.copy, np.take}
+_ORDER_STATISTICS = (np.min, np.minimum, np.sort)
+Known = dict[object, Length]
+"""Lengths by the id of their value, and by the call that gave them."""
 
 
 def length_rule(f: Function, square: Function, /) -> None:
@@ -71,42 +78,85 @@ SQUARES.update({np.absolute: _squared, np.fabs: _squared, np.hypot: lambda a, b:
 SQUARES.update({np.std: np.var, np.nanstd: np.nanvar})
 
 
-def follow_lengths(known: dict[int, Length], rule: Rule, args: Arguments, kwargs: Keywords, y: Value) -> Value:
-    """The result `y` of a call, or a better one if it squares a length. `known` holds lengths by their value's id."""
+def follow_lengths(known: Known, rule: Rule, args: Arguments, kwargs: Keywords, y: Value) -> Value:
+    """The result `y` of a call, or a better one if it squares a length."""
     function = rule.function
     # A user's rule for one of NumPy's functions decides its derivative alone.
     if not (isinstance(y, Traced) and is_dense(y) and (rule.shipped or isinstance(function, Primitive))):
         return y
-    a, b = ([known.get(id(x.value)) if isinstance(x, Traced) else None for x in args[:2]] + [None])[:2]
+    a, b = ([_length(known, x) for x in args[:2]] + [None])[:2]
     found = None
     if is_root(function, args):
-        outer = isinstance(y.value, Traced)
-        if (
-            outer
-            and anywhere(ignore_derivatives(y) == 0)
-            and (square := SQUARES[function](*args, **kwargs)) is not None
-        ):
-            found = Length(y.value, private_copy(square), 1)
-    elif a and function in _SELECTIONS:
-        square, factor = (function(np.broadcast_to(x, args[0].shape), *args[1:], **kwargs) for x in a[1:])
-        found = Length(y.value, square, factor)
+        found = _new_length(known, function, SQUARES[function], args, kwargs, y)
+    elif rule.shipped and any(_length(known, x) for _, x in leaves(args)) and _selects(rule, args, kwargs):
+        found = _new_length(known, function, functools.partial(_on_squares, known, function), args, kwargs, y)
     elif kwargs:
         pass
     elif a and (function is np.square or (function in (np.power, np.float_power) and _is_even(args[1]))):
         return _where_zero(y, (a.square * a.factor * a.factor) ** (args[1] // 2 if args[1:] else 1))
     elif a and b and a.square is b.square and function is np.multiply:
         return _where_zero(y, a.square * a.factor * b.factor)
+    elif a and b and a.square is b.square and function is np.matmul and not y.shape:
+        return y + np.sum(np.where(ignore_derivatives(a.square) == 0, a.square * a.factor * b.factor, 0), dtype=y.dtype)
     elif a and function in (np.multiply, np.divide, np.negative):
-        found = Length(y.value, a.square, function(a.factor, *args[1:]))
+        found = Length(y.value, a.square, function(a.factor, *args[1:]), [])
     elif b and function is np.multiply:
-        found = Length(y.value, b.square, args[0] * b.factor)
+        found = Length(y.value, b.square, args[0] * b.factor, [])
     if found:
         known[id(y.value)] = found
     return y
 
 
+def _length(known: Known, x: Value) -> Length | None:
+    return known.get(id(x.value)) if isinstance(x, Traced) else None
+
+
+def _new_length(
+    known: Known, function: Function, square_of: Function, args: Arguments, kwargs: Keywords, y: Traced
+) -> Length | None:
+    """The same call, made again, gets the same square. So `norm(w) * norm(w)` is known for one."""
+    if not (isinstance(y.value, Traced) and anywhere(ignore_derivatives(y) == 0)):
+        return None
+    operands = [x.held()[0] if isinstance(x, Traced) else x for x in (*args, *kwargs.values())]
+    unchanging = all(isinstance(x, Traced) or is_option(x) for x in (*args, *kwargs.values()))
+    call = function, *kwargs, *(repr(x) if is_option(x) else id(x) for x in operands)
+    if unchanging and call in known:
+        return known[call]._replace(value=y.value)
+    if (square := square_of(*args, **kwargs)) is None:
+        return None
+    known[call] = Length(y.value, private_copy(square), 1, operands)
+    return known[call]
+
+
+def _selects(rule: Rule, args: Arguments, kwargs: Keywords) -> bool:
+    """Whether the call only picks entries, so that on their squares it gives its own square."""
+    function = rule.function
+    if function in _ORDER_STATISTICS:
+        operands = args[: 1 + (function is np.minimum)]
+        return "initial" not in kwargs and not any(anywhere(np.less(ignore_derivatives(x), 0)) for x in operands)
+    if type(rule) is not LinearRule:
+        return function is np.where
+    sample = map_leaves(lambda _, x: 1 + generic_vector(np.size(x)).reshape(np.shape(x)), args[0])
+    once, squared = (dispatch(function, (x, *args[1:]), kwargs) for x in (sample, _squares({}, sample)))
+    return not anywhere(np.abs(once * once - squared) > np.abs(squared) / 100)
+
+
+def _squares(known: Known, x: Value) -> Value:
+    def square(path: Path, x: Array) -> Array:
+        found = _length(known, x)
+        return x * x if found is None else np.broadcast_to(found.square * found.factor * found.factor, x.shape)
+
+    return map_leaves(square, x)
+
+
+def _on_squares(known: Known, function: Function, /, *args: Value, **kwargs: Value) -> Array:
+    picked = (1, 2) if function is np.where else (0, 1) if function is np.minimum else (0,)
+    return dispatch(function, tuple(_squares(known, x) if k in picked else x for k, x in enumerate(args)), kwargs)
+
+
 def _is_even(exponent: Value) -> bool:
-    return isinstance(exponent, (int, float, np.integer, np.floating)) and bool(exponent > 0 and exponent % 2 == 0)
+    plain = is_dense(exponent) and not isinstance(exponent, Traced) and dtype_of(exponent).kind != "c"
+    return plain and bool(np.all((exponent > 0) & (exponent % 2 == 0)))
 
 
 def _where_zero(y: Array, smooth: Array) -> Array:

@@ -33,7 +33,7 @@ class Doubt:
     step: Callable[[], str]
     """Tells where the singular step was met."""
     products: bool = False
-    """Whether it was a strong zero."""
+    """Whether it was a strong zero. The function may then vary on any scale, as `1 / (1 + 1e-9 / x)` does."""
     threshold: float = 0.0
     """The special case may hold for this far."""
 
@@ -53,7 +53,8 @@ class _Line:
         self.count = len(limits)
         """How many sides lie in the function's domain."""
         if limits:
-            one, other = limits[0].error, limits[-1].error
+            one: Array = limits[0].error
+            other: Array = limits[-1].error
             one, other = np.where(np.isnan(one), other, one), np.where(np.isnan(other), one, other)
             error = np.minimum(abs(one), abs(other))
             self.errors = np.where(entries & (abs(one - other) < error), error, 0)
@@ -61,8 +62,9 @@ class _Line:
             self.wrong = np.any((self.errors > 0) & np.logical_not(limits[0].jumps | limits[-1].jumps))
             self.unanimous = largest(one - other) <= largest(one) / 4
 
-    def is_smooth(self) -> Array:
-        return self.count == 1 or is_smooth(*self.sides)
+    def refutes(self, condition: Array, smoothly: bool) -> bool:
+        wrong = self.wrong & condition
+        return anywhere(wrong) and (not smoothly or self.count == 1 or anywhere(wrong & is_smooth(*self.sides)))
 
 
 def settle(doubt: Doubt, point: Point, moved: Parts, tangents: Parts | None, higher_order: bool) -> None:
@@ -84,6 +86,8 @@ def settle(doubt: Doubt, point: Point, moved: Parts, tangents: Parts | None, hig
 
 def _is_wrong(doubt: Doubt, point: Point, moved: Parts, tangents: Parts | None, higher_order: bool) -> bool:
     """A line in no special direction finds the suspects. If it meets a kink too, each is tried along its own line."""
+    if doubt.products or higher_order:  # such formulas can come out as exactly 0 once x * x vanishes beside 1
+        doubt = Doubt(doubt.step, doubt.products and not higher_order, max(doubt.threshold, point.eps))
     scales = {path: np.where(x == 0, 1, abs(x)) for path, x in moved.items()}
     generic = {path: scales[path] * _generic(x, n) for n, (path, x) in enumerate(moved.items())}
     finite = np.isfinite(point.found)
@@ -95,7 +99,7 @@ def _is_wrong(doubt: Doubt, point: Point, moved: Parts, tangents: Parts | None, 
         return point.failure is not None
     if not anywhere(line.errors > 0):
         return False
-    if (line.count == 2 or higher_order) and anywhere(line.wrong & line.unanimous & line.is_smooth()):
+    if (line.count == 2 or higher_order) and line.refutes(line.unanimous, smoothly=True):
         return True
     for direction, entries in (
         _axes(generic, line.errors) if tangents is None else [(_scaled(tangents, scales), line.errors > 0)]
@@ -103,7 +107,7 @@ def _is_wrong(doubt: Doubt, point: Point, moved: Parts, tangents: Parts | None, 
         own = _Line(point, doubt, direction, entries)
         if not own.count:
             return line.count == 1 and anywhere(line.wrong)
-        if anywhere(own.wrong) and (not higher_order or anywhere(own.wrong & own.is_smooth())):
+        if own.refutes(True, smoothly=higher_order):
             return True
     return False
 

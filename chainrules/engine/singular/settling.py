@@ -21,7 +21,7 @@ from ...tracing.boundary import Leaf
 from ...tracing.debugging import debug
 from ...tracing.running import running_traces
 from ...tracing.traced import Traced
-from ..backward import BackwardPass, backward
+from ..backward import BackwardPass, Mend, backward
 from ..reverse import ReverseTrace
 from .ladder import Parts, Point
 from .masks import anywhere, is_dense
@@ -106,6 +106,8 @@ def settle_pull(tape: Tape, back: BackwardPass, seeds: Seeds, pulled: list[Parts
                     parts[path] = parts.get(path, 0) + cast(marks[node], dtype_of(x))
                 else:
                     doubt = Doubt(lambda: _locate(tape, seeds), True, doubt.threshold if doubt else 0.0)
+    if doubt is None and tape.trace.found_nan and any(map(_dropped_an_infinite_slope, back.mends)):
+        doubt = Doubt(lambda: _locate(tape, seeds))
     if doubt is None:
         return
 
@@ -124,6 +126,12 @@ def settle_pull(tape: Tape, back: BackwardPass, seeds: Seeds, pulled: list[Parts
     moved = _dense_floats((path, leaf.value) for path, leaf in _by_path(tape.inputs).items())
     point = Point(tape.f, tape.xs, again, used(tape.y), _with_zeros(joined(pulled), moved), paired=False)
     settle(doubt, point, moved, None, tape.trace.had_inner)
+
+
+def _dropped_an_infinite_slope(mend: Mend) -> bool:
+    """0 / 0 has one. Missing data has slopes that are NaN."""
+    _, k, dy, partial = mend
+    return k is not None and is_dense(partial) and anywhere((dy == 0) & np.isinf(partial))
 
 
 def _retraced(tape: Tape, xs: Sequence[Value], seeds: Seeds) -> tuple[Tape, Seeds]:

@@ -46,7 +46,15 @@ def _is_tie(trace: Differentiation, a: Array, b: Array, tied: Array) -> bool:
 
 
 def _equality(trace: Differentiation, a: Array, b: Array, *options: Value) -> bool:
-    return a is not b and is_dense(b) and _is_tie(trace, a, b, _constant(a) == _constant(b))
+    if a is b:
+        return _nan_test(trace, a)
+    return is_dense(b) and _is_tie(trace, a, b, _constant(a) == _constant(b))
+
+
+def _nan_test(trace: Differentiation, x: Array, *options: Value) -> bool:
+    if _moves(trace, x):
+        trace.note_nan_test(x)
+    return False
 
 
 def _order(tie_goes_up: bool, trace: Differentiation, a: Array, b: Array) -> bool:
@@ -122,6 +130,7 @@ TESTS: dict[Function, Callable[..., bool]] = {
     **dict.fromkeys((np.greater, np.less_equal), functools.partial(_order, False)),
     **dict.fromkeys((np.sign, np.logical_not, np.all, np.nonzero, np.flatnonzero, np.angle), _has_zero),
     **dict.fromkeys((np.any, np.count_nonzero), _is_all_zero),
+    **dict.fromkeys((np.isnan, np.isfinite), _nan_test),
     np.copysign: _sign_of_second,
     np.where: _condition,
     np.astype: _as_truth,
