@@ -26,6 +26,7 @@ from ..tracing.traced_scalar import TracedScalar
 from .differentiation import Differentiation
 from .elementwise_plan import NUMBERS, Elementwise, elementwise_plan
 from .forward import ForwardTrace
+from .singular.ties import look_for_tie
 
 ndarray, float64 = np.ndarray, np.float64
 
@@ -56,6 +57,8 @@ class BatchedForward(ForwardTrace):
             values.append(x)
         if not tangents or len(plan.rule.partials) != len(args):
             return super().on_operands(f, args)
+        if plan.kinked:
+            look_for_tie(self, plan.rule.function, args)
         y = f(*values)
         dy, footprint = None, self.batch.footprint
         if type(y) is float64 or (type(y) is ndarray and y.dtype is FLOAT64):

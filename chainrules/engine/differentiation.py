@@ -45,7 +45,7 @@ from .rule_checks import on_own_tangent, require_traceable
 from .singular.lengths import SQUARES, Known, follow_lengths, is_root
 from .singular.masks import is_dense
 from .singular.probe import Doubt
-from .singular.ties import TESTS, look_for_tie
+from .singular.ties import TESTS, Kink, look_for_tie
 from .vetting import paths_of
 
 
@@ -58,10 +58,8 @@ class Differentiation(Trace):
     """Set once it has met a singular step that may have given a wrong derivative."""
     unused: dict[int, tuple[TracedArray, Function, str]] | None = None
     """The results that stand for a write to an argument, while nothing has used them."""
-    compared: tuple[Value, ...] = ()
-    """The last inequality that it was asked."""
-    kinked: Array | None = None
-    """The last operand of `abs`."""
+    kinks: dict[int, tuple[Kink, ...]] | None = None
+    """The latest of each side."""
     lengths: Known | None = None
     """Its lengths that are 0 somewhere. None unless it runs inside another differentiation."""
 
@@ -93,6 +91,10 @@ class Differentiation(Trace):
         """Which entries of `x` are known to have a slope; True if all are taken to."""
         return True
 
+    def orientation(self, a: Traced, b: Traced | None) -> tuple[int, Array | None]:
+        """What tells `a > b` from `-a > -b` and `b > a`: a sign, and the tangent of `a - b` if there is one."""
+        raise NotImplementedError
+
     def is_length(self, x: Value) -> bool:
         """Whether `x` may be a length."""
         return True
@@ -120,7 +122,7 @@ class Differentiation(Trace):
         if match.rule is self.transposed:
             return on_own_tangent(match, f, args, kwargs)
         function = match.rule.function
-        if function in TESTS and not self.deferred:
+        if function in TESTS:
             look_for_tie(self, function, args)
         mends = count_mends()
         y = self._by_rule(match, f, args, kwargs)
@@ -283,6 +285,8 @@ class Differentiation(Trace):
             return NotImplemented
         if self.lengths is not None and is_root(plan.rule.function, args):
             return NotImplemented
+        if plan.kinked:
+            look_for_tie(self, plan.rule.function, args)
         mends = count_mends()
         y = self.scalar_call(plan.match, f, *opened)
         if f is strong_multiply and count_mends() != mends:

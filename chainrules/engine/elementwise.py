@@ -15,6 +15,7 @@ from ..tracing.traced_scalar import TracedScalar
 from .elementwise_plan import NUMBERS, Elementwise, elementwise_plan
 from .elementwise_steps import LARGE, both_step, large_step, one_step, small_step, sum_step, traced_step, unary_step
 from .singular.lengths import is_root
+from .singular.ties import look_for_tie
 
 if TYPE_CHECKING:
     from .reverse import ReverseTrace
@@ -31,6 +32,8 @@ def unary(trace: ReverseTrace, f: Function, x: Traced) -> Array:
     a, i = x.held() if trace.written else (x.value, x.node)
     if i is None or x.owner is not trace or not trace.fast:
         return NotImplemented
+    if plan.kinked:
+        look_for_tie(trace, plan.rule.function, (x,))
     kind = type(a)
     if kind not in _OPERANDS:
         result = _on_tracers(trace, plan, f, [a], (i, None))
@@ -54,6 +57,8 @@ def binary(trace: ReverseTrace, f: Function, left: Array, right: Array) -> Array
     plan = registry_in_force().cache.get(f) or elementwise_plan(f, 2)
     if not plan or not trace.fast:
         return trace.call(f, (left, right), {})
+    if plan.kinked:
+        look_for_tie(trace, plan.rule.function, (left, right))
     kind = type(left)
     if (kind is TracedScalar or (kind is TracedArray and not trace.written)) and left.owner is trace:
         a, i = left.value, left.node

@@ -21,7 +21,7 @@ _SAMPLES = (np.zeros(1), np.float64(0), np.float32(0), np.int64(0), 0.0, 0)
 class Elementwise:
     """What the fast paths need to know of a scalar rule with one or two operands, laid out for quick reading."""
 
-    __slots__ = ("adds", "all_reads", "first", "first_reads", "match", "rule", "second", "second_reads")
+    __slots__ = ("adds", "all_reads", "first", "first_reads", "kinked", "match", "rule", "second", "second_reads")
 
     def __init__(self, match: Match, rule: ScalarRule) -> None:
         self.match, self.rule = match, rule
@@ -29,6 +29,7 @@ class Elementwise:
         self.first: Any = formulas[0]
         """The partial derivative by the first operand, or None if it is always 1."""
         self.second: Any = formulas[-1]
+        self.kinked = rule.function in TESTS
         self.adds = formulas == [None, None]
         self.first_reads, self.second_reads, self.all_reads = rule.reads[0], rule.reads[-1], rule.all_reads
 
@@ -51,5 +52,5 @@ def elementwise_plan(f: Function, count: int) -> Any:
     rule: Any = first and first.rule
     if not first or type(rule) is not ScalarRule or not rule.pure or None in rule.partials:
         return registry.remember(f, False)
-    usable = first.layout.unchanged and rule.function not in TESTS and all(m and m.rule is rule for m in others)
+    usable = first.layout.unchanged and all(m and m.rule is rule for m in others)
     return registry.remember(f, usable and Elementwise(first, rule))

@@ -37,6 +37,7 @@ from .differentiation import Differentiation
 from .elementwise_plan import NUMBERS, Elementwise, elementwise_plan
 from .singular.lengths import is_root
 from .singular.masks import anywhere, is_dense, is_steep
+from .singular.ties import look_for_tie
 from .vetting import paths_of, vetted_forward
 
 
@@ -84,6 +85,9 @@ class ForwardTrace(Differentiation):
     def moving(self, x: Traced) -> Array:
         return ignore_derivatives(x.held()[1]) != 0
 
+    def orientation(self, a: Traced, b: Traced | None) -> tuple[int, Array | None]:
+        return 1, ignore_derivatives(a.held()[1]) - (0 if b is None else ignore_derivatives(b.held()[1]))
+
     def _push(self, match: Match, tangents: Sequence[AnyTangent], exponent: Value, push: Function, *args: Value) -> Any:
         """`push(*args)`, which applies a rule to the tangents. A zero tangent at an infinite slope is a kink."""
         mends, token = count_mends(), checked_later.set(bool(rule_runner.get()))
@@ -127,6 +131,8 @@ class ForwardTrace(Differentiation):
             if type(x) not in NUMBERS and (type(x) is not ndarray or x.dtype is not FLOAT64):
                 return self.on_operands(f, args)
             operands.append(x)
+        if plan.kinked:
+            look_for_tie(self, plan.rule.function, args)
         y = f(*operands)
         real = type(y) is float64 or type(y) is float or (type(y) is ndarray and y.dtype is FLOAT64)
         if real and (dy := _push_real(plan, y, operands, *tangents)) is not None:

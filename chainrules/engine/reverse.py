@@ -81,6 +81,15 @@ class ReverseTrace(Differentiation):
         step = self._step_of(x)
         return step is None or step[0] is linear_calls.read_step
 
+    def orientation(self, a: Traced, b: Traced | None) -> tuple[int, None]:
+        if b is not None:
+            return 1 if a.node < b.node else -1, None
+        rule, _, wanted = ((step := self._step_of(a)) and elementwise_steps.elementwise_parts(step)) or (None, (), [])
+        if rule is None or rule.function not in (np.negative, np.subtract):
+            return 1, None
+        earliest = min(wanted, key=operator.itemgetter(2))[0]
+        return 1 if rule.function is np.subtract and earliest == 0 else -1, None
+
     def note_nan_test(self, x: Traced) -> None:
         """The backward pass will show where an array's NaN came from. A number may be dropped by a branch instead."""
         if has_nan(numbers_of(x)):

@@ -110,6 +110,11 @@ SMOOTH = {
     "beside curvature": (lambda x: np.cos(np.sqrt(x[0])) + 1e4 * x[0] ** 2, O1, [-0.5]),
     "patched beside a lasso": (lambda x: np.where(x == 0, 1, np.expm1(x) / x)[0] + abs(x[1]), O2, [0.5, 0]),
     "patched under a lasso": (lambda x: np.sum(np.where(x == 0, 1, np.expm1(x) / x) + abs(x) / 50), O2, [0.5, 0.5]),
+    "both parts": (lambda x: max(x[0], 0) - max(-x[0], 0), O1, [1]),
+    "both parts of a gap": (lambda x: np.sum(np.where(x > 0, x, 0) - np.where(0 - x > 0, -x, 0)), O1, [1]),
+    "ELU": (lambda x: np.sum(np.clip(x, 0, None) + np.where(x < 0, np.expm1(x), 0)), O2, [1, 1]),
+    "steps": (lambda x: np.sum(np.heaviside(x, 0) * x + np.signbit(x) * np.sin(x)), O2, [1, 1]),
+    "first and shared extremes": (lambda x: x[np.argmax(x)] + np.min(x), ONES, [1, 1]),
     "0 / 0 replaced": (lambda x: np.sum(np.where(np.isnan(y := np.expm1(x) / x), 1, y)), O2, [0.5, 0.5]),
     "0 / 0 returned from": (lambda x: y if np.isfinite(y := np.expm1(x[0]) / x[0]) else 1.0, O1, [0.5]),
 }
@@ -172,6 +177,7 @@ RIGHT = {
     "exact fit": (lambda x: norm(x - 1) ** 2, ONES, [0, 0]),
     "kink at the edge of a domain": (lambda x: x[0] * np.sqrt(x[0]) + abs(x[1]), O2, [0, 0]),
     "entropy by nansum": (lambda p: np.nansum(p * np.log(p)), np.array([0.0, 1.0]), [0, 1]),
+    "kinks of two kinds": (lambda x: np.sum(np.where(x > 0, x, 0) + np.maximum(x, 0)), O2, [0.5, 0.5]),
     "soft threshold": (lambda x: np.sum(np.sign(x) * np.maximum(abs(x) - 1e-5, 0)), O2, [0, 0]),
 }
 
@@ -192,7 +198,8 @@ MASKS = {
     "kernel": (lambda p: np.sum(distances(p) ** 2), POINTS, [-12, -16, 12, 16]),
     "tested distance": (lambda p: np.sum(np.where((r := distances(p)) > 0, 125 / r, 0)), POINTS, [6, 8, -6, -8]),
     "lasso": (lambda x: np.sum(abs(x)) + norm(x), O2, [0, 0]),
-    "rectifier": (lambda x: np.sum(np.where(x > 0, x, 0) + np.maximum(x, 0)), O2, [0.5, 0.5]),
+    "rectifier": (lambda x: np.sum(np.maximum(x, 0) + abs(x) + (x > 1)) + np.max(x), O2, [1, 1]),
+    "rectifiers by branches": (lambda x: sum(v if v > 0 else v / 4 for v in x), O2, [0.25, 0.25]),
     "python's max": (lambda x: max(x[0], 0.0), O1, [1]),
     "missing data": (lambda x: np.nansum((x - [np.nan, 1]) ** 2), O2, [0, -2]),
     "own maximum": (lambda x: np.sum(x * (x == x.max())), np.array([1.0, 2.0]), [0, 1]),

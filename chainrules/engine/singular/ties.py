@@ -1,7 +1,8 @@
 """Tests on traced values that hold at this point only, as `x == 0` does. The branch taken may not be the function's.
 
 A tie in `x > 0` is no such test: each branch holds on one side, so its derivative is right or one-sided. That fails if
-the tied value is a length or can't move for another reason, if `x < 0` is asked too, or if a branch uses `abs(x)`.
+the tied value is a length or can't move for another reason, or if another step settles its tie in another way, as
+`x < 0` and `abs(x)` do.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,17 @@ if TYPE_CHECKING:
 
 _TINY = 1e-4
 """A comparison of 0 with a constant below this is meant as a test for 0."""
+
+
+class Kink(NamedTuple):
+    """A recent step that may have met a tie. That is looked into only if a step of another `side` has met one too."""
+
+    side: int
+    """Whose derivative it gives at a tie: 1 or -1 for that of one side, and 0 for their mean."""
+    test: Function
+    operands: list[Value]
+    slope: Array | None
+    """In forward mode, the tangent of the difference that it tests."""
 
 
 def _constant(x: Value) -> Array:
@@ -64,19 +76,39 @@ def _order(tie_goes_up: bool, trace: Differentiation, a: Array, b: Array) -> boo
         return False
     if isinstance(b, (float, np.floating)) and 0 < abs(float(b)) <= _TINY:
         return _equality(trace, a, 0.0) and trace.note_threshold(abs(float(b)))
-    before, trace.compared = trace.compared, (a.value, b.value if _moves(trace, b) else b, tie_goes_up)
-    if before and before[2] is not tie_goes_up and _equality(trace, a, b) and _equality(trace, *before[:2]):
-        return True
-    if (kinked := trace.kinked) is not None and _equality(trace, a, b) and _has_zero(trace, kinked):
-        return True
     moving = trace.moving(a)
-    return moving is not True and _is_tie(trace, a, b, (_constant(a) == _constant(b)) & np.logical_not(moving))
+    if moving is not True and _is_tie(trace, a, b, (_constant(a) == _constant(b)) & np.logical_not(moving)):
+        return True
+    sign, slope = trace.orientation(a, b if _moves(trace, b) else None)
+    return _kink(sign if tie_goes_up else -sign, _equality, trace, a, b, slope=slope)
 
 
-def _kink_beside_order(trace: Differentiation, x: Array) -> bool:
-    """`abs` takes the mean of its two slopes, which is right only while every other step does so too."""
-    trace.kinked = x.value
-    return bool(trace.compared) and _has_zero(trace, x)
+def _kink(side: int, test: Function, trace: Differentiation, *args: Value, slope: Array | None = None) -> bool:
+    """Whether it and a recent step both met a tie, and settled them differently. Their slopes then need not add up."""
+    kink = Kink(side, test, [x.held()[0] if _moves(trace, x) else x for x in args], slope)
+    recent = trace.kinks = trace.kinks or {}
+    same = recent.get(side, ())
+    recent[side] = (*same[-1:], kink)
+    others = [other for key in recent if key != side for other in recent[key]] if len(recent) > 1 else []
+    if slope is not None:
+        others += [other for other in same if _are_opposite(slope, other.slope)]
+    return bool(others) and test(trace, *args) and any(other.test(trace, *other.operands) for other in others)
+
+
+def _are_opposite(a: Array, b: Array | None) -> bool:
+    return b is not None and shape_of(a) == shape_of(b) and anywhere(np.all(a == -b) & np.any(a != 0))
+
+
+def _step(trace: Differentiation, x: Array, at_zero: Array = 1) -> bool:
+    return _order(isinstance(at_zero, (int, float)) and at_zero == 1, trace, x, 0.0)
+
+
+def _extreme_is_tied(extreme: Function, trace: Differentiation, x: Array, axis: Value = None, *options: Value) -> bool:
+    x = _constant(x)
+    return anywhere(np.count_nonzero(x == extreme(x, axis, keepdims=True), axis) > 1)
+
+
+_largest_is_tied, _least_is_tied = (functools.partial(_extreme_is_tied, extreme) for extreme in (np.max, np.min))
 
 
 def _closeness(test: Function, trace: Differentiation, a: Array, b: Array, rtol: Value = 1e-5, *rest: Value) -> bool:
@@ -125,7 +157,13 @@ TESTS: dict[Function, Callable[..., bool]] = {
     np.array_equal: _whole_equality,
     np.isclose: functools.partial(_closeness, _equality),
     np.allclose: functools.partial(_closeness, _whole_equality),
-    **dict.fromkeys((np.absolute, np.fabs), _kink_beside_order),
+    **dict.fromkeys((np.absolute, np.fabs), functools.partial(_kink, 0, _has_zero)),
+    **dict.fromkeys((np.maximum, np.minimum, np.fmax, np.fmin), functools.partial(_kink, 0, _equality)),
+    np.max: functools.partial(_kink, 0, _largest_is_tied),
+    np.min: functools.partial(_kink, 0, _least_is_tied),
+    np.argmax: functools.partial(_kink, 1, _largest_is_tied),
+    np.argmin: functools.partial(_kink, -1, _least_is_tied),
+    **dict.fromkeys((np.signbit, np.heaviside), _step),
     **dict.fromkeys((np.less, np.greater_equal), functools.partial(_order, True)),
     **dict.fromkeys((np.greater, np.less_equal), functools.partial(_order, False)),
     **dict.fromkeys((np.sign, np.logical_not, np.all, np.nonzero, np.flatnonzero, np.angle), _has_zero),
@@ -141,6 +179,7 @@ TESTS: dict[Function, Callable[..., bool]] = {
 
 
 def look_for_tie(trace: Differentiation, function: Function, args: Arguments) -> None:
-    moves = any(_moves(trace, x) for x in args[:2])
-    if trace.doubt is None and moves and is_dense(args[0]) and TESTS[function](trace, *args):
+    if trace.doubt or trace.deferred or not (_moves(trace, args[0]) or (len(args) > 1 and _moves(trace, args[1]))):
+        return
+    if is_dense(args[0]) and TESTS[function](trace, *args):
         trace.note_doubt()
