@@ -75,6 +75,10 @@ class Differentiation(Trace):
         self.doubt = self.doubt or Doubt(functools.partial(str, f"at {user_line()}"))
         return self.doubt
 
+    def note_tie(self, entries: Array, operands: list[Traced]) -> None:
+        """A test found these entries of its operands equal."""
+        self.note_doubt()
+
     def note_threshold(self, threshold: float) -> bool:
         self.note_doubt().threshold = threshold
         return True

@@ -28,7 +28,7 @@ from .forward import ForwardTrace, as_node
 from .lost_writes import lost_write
 from .reverse import ReverseTrace
 from .singular.probe import probing
-from .singular.settling import backward_checked_later, guard_against_nan, settle_pull, settle_push
+from .singular.settling import backward_checked_later, doubt_ties, guard_against_nan, settle_pull, settle_push
 
 Wanted = Callable[[Any], bool]
 
@@ -86,6 +86,8 @@ class Tape:
             traced.append(x)
             self.inputs.append(found)
         self.y, self.outputs, again = run_traced(trace, f, xs, traced)
+        if trace.ties and not (again or probing.get() or trace.deferred):
+            doubt_ties(trace, self.inputs)
         if again:
             Tape.__init__(self, again, xs, wanted, once, writable)
         elif trace.doubt:  # a special case may return a constant where the function has a slope

@@ -23,7 +23,7 @@ from ..core.dispatch.rule import REVERSE, Match
 from ..core.dispatch.terms import MACHINERY, declare_terms
 from ..core.errors import user_line
 from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
-from ..core.values.arrays import deferred_kind, dtype_of, numbers_of, shape_of, spec_of, tangent_dtype
+from ..core.values.arrays import Spec, deferred_kind, dtype_of, numbers_of, shape_of, spec_of, tangent_dtype
 from ..core.values.trees import Path, search
 from ..tracing.constants import COPY_LIMIT, Guard
 from ..tracing.debugging import describe_call
@@ -47,6 +47,8 @@ class ReverseTrace(Differentiation):
     reused = True
     """Whether its tape may be walked more than once."""
     found_nan = False
+    ties: dict[str, list[tuple[int, Spec, Array]]] | None = None
+    """For each of the user's lines, the nodes with entries that a test found tied."""
     deferred_nodes: Any = frozenset()
     """The steps whose arguments or results were deferred arrays."""
 
@@ -80,6 +82,11 @@ class ReverseTrace(Differentiation):
             return not self.is_length(x)
         step = self._step_of(x)
         return step is None or step[0] is linear_calls.read_step
+
+    def note_tie(self, entries: Array, operands: list[Traced]) -> None:
+        """It is no special case if they can't move, as a dead unit's zeros can't. The finished tape will tell."""
+        self.ties = self.ties or {}
+        self.ties.setdefault(user_line(), []).extend((x.held()[1], spec_of(x), entries) for x in operands)
 
     def orientation(self, a: Traced, b: Traced | None) -> tuple[int, None]:
         if b is not None:

@@ -36,7 +36,7 @@ SCALAR = Spec((), np.dtype(float))
 Step = tuple[Any, ...]
 """An entry of the tape: `(go_back, node, ...)`. `go_back(back, step, dy)` gets the cotangent of the node.
 
-A finished step is kept, for `singular.products`. One that holds much memory returns a lighter stand-in for itself.
+A finished step is kept, for `singular.marks`. One that holds much memory returns a lighter stand-in for itself.
 """
 Operand = tuple[int, Path, int, Any]
 """An input that has a derivative: its index among the call's inputs, its path in that, its node and its spec."""

@@ -215,6 +215,21 @@ def test_masks_and_kinks_keep_their_convention_in_one_run(f, x, want):
         np.testing.assert_allclose(way(f)(x), want, atol=1e-12)
 
 
+@pytest.mark.parametrize("rows", [5, 5000])
+def test_ties_that_cant_move_take_one_run(rows):
+    runs, rng = [], np.random.default_rng(0)
+    padded = np.concatenate([rng.normal(size=(rows, 3)), np.zeros((2, 3))])
+
+    def loss(w):
+        runs.append(1)
+        hidden = np.maximum(padded @ w, 0)
+        return np.sum(np.where(hidden > 0, hidden, hidden / 10) * np.sign(hidden)), np.mean(hidden == 0)
+
+    w = rng.normal(size=3)
+    np.testing.assert_allclose(cr.grad(loss, has_aux=True)(w)[0], (padded @ w > 0) @ padded)
+    assert len(runs) == 1
+
+
 def test_a_large_masked_diagonal_takes_one_run():
     runs, p = [], np.random.default_rng(0).normal(size=200)
 

@@ -3,7 +3,7 @@
 A step with no derivative gives a convention: a strong zero, a shared tie, the branch that was taken. That is right for
 a mask or a true kink. For `cos(sqrt(x))` at 0 it is a wrong number. So a trace that meets such a step may *doubt*:
 
-products   a computed zero that met an infinite slope, in reverse mode
+marks      whether a strong zero or a tie on the tape can matter, in reverse mode
 ties       a comparison that held at this point only
 lengths    the square of a length of 0, which is exact and needs no doubt
 settling   what a pass does about its doubts

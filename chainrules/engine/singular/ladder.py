@@ -64,15 +64,15 @@ class Point:
         self.like = [{path: x for path, x in parts.items() if is_dense(x)} for parts in (y, found)]
         self.y, self.found = map(flat, (y, found), self.like)
         floats = [x for _, x in leaves((xs, y)) if is_inexact(x) and is_dense(x)]
-        self.eps = max((float(np.finfo(dtype_of(x)).eps) for x in floats), default=0.0)
+        self.eps = max((float(np.finfo(dtype_of(x)).eps) for x in floats), default=min(_LADDERS))
         self.failure: DifferentiationError | None = None
         self._draws, self._drew = Draws([f]), False
 
     @functools.cached_property
     def noise(self) -> Array:
         """The error that rounding explains. Terms as large as the value may have cancelled, but it may be an offset."""
-        terms = largest(self.found) + np.minimum(largest(self.y), 1)
-        return _TOLERANCE * abs(self.found) + 30 * self.eps * terms
+        terms = largest(self.found) + np.minimum(largest(self.y), self.eps ** (-1 / 3))
+        return _TOLERANCE * abs(self.found) + max(100 * self.eps, self.eps**0.7) * terms
 
     def rung(self, shift: Parts) -> Rung:
         drew = self._drew

@@ -24,9 +24,9 @@ from ...tracing.traced import Traced
 from ..backward import BackwardPass, Mend, backward
 from ..reverse import ReverseTrace
 from .ladder import Parts, Point
+from .marks import can_move, doubted
 from .masks import anywhere, is_dense
 from .probe import Doubt, probing, settle
-from .products import doubted
 
 if TYPE_CHECKING:
     from ..differentiation import Differentiation
@@ -89,6 +89,15 @@ def settle_push(
     moved = _dense_floats((path, leaf.value) for path, leaf in given.items() if leaf.node is not None)
     point = Point(f, xs, again, values, _with_zeros(parts, values), paired=True)
     settle(doubt, point, moved, {path: given[path].node for path in moved}, trace.had_inner)
+
+
+def doubt_ties(trace: ReverseTrace, inputs: list[list[Leaf]]) -> None:
+    given = list(itertools.chain(*inputs))
+    dense = all(is_dense(leaf.value) for leaf in given)
+    for line, tied in (trace.ties or {}).items():
+        if not trace.doubt and (not dense or can_move(trace, tied, [leaf.node for leaf in given])):
+            trace.doubt = Doubt(functools.partial(str, f"at {line}"))
+    trace.ties = None
 
 
 def settle_pull(tape: Tape, back: BackwardPass, seeds: Seeds, pulled: list[Parts]) -> None:

@@ -27,6 +27,14 @@ _TINY = 1e-4
 """A comparison of 0 with a constant below this is meant as a test for 0."""
 
 
+class Tie(NamedTuple):
+    """The entries in which `a` equals `b`. A test that can't name them returns True."""
+
+    entries: Array
+    a: Value
+    b: Value
+
+
 class Kink(NamedTuple):
     """A recent step that may have met a tie. That is looked into only if a step of another `side` has met one too."""
 
@@ -46,18 +54,18 @@ def _moves(trace: Differentiation, x: Value) -> bool:
     return isinstance(x, Traced) and x.owner is trace and x.node is not None
 
 
-def _is_tie(trace: Differentiation, a: Array, b: Array, tied: Array) -> bool:
+def _is_tie(trace: Differentiation, a: Array, b: Array, tied: Array) -> Tie | bool:
     """An entry is always equal to its own row's maximum, and a point is always at a distance of 0 from itself."""
     sizes = sorted(math.prod(shape_of(x)) for x in (a, b))
     if _moves(trace, a) and _moves(trace, b) and sizes[0] < sizes[1]:
-        return anywhere(np.count_nonzero(tied) > sizes[0])
+        return anywhere(np.count_nonzero(tied) > sizes[0]) and Tie(tied, a, b)
     shape = shape_of(tied)
     if len(shape) > 1 and shape[-1] == shape[-2] > 1 and sizes[0] == 1 and trace.is_length(a):
         tied = tied & ~np.eye(shape[-1], dtype=bool)
-    return anywhere(tied)
+    return anywhere(tied) and Tie(tied, a, b)
 
 
-def _equality(trace: Differentiation, a: Array, b: Array, *options: Value) -> bool:
+def _equality(trace: Differentiation, a: Array, b: Array, *options: Value) -> Tie | bool:
     if a is b:
         return _nan_test(trace, a)
     return is_dense(b) and _is_tie(trace, a, b, _constant(a) == _constant(b))
@@ -69,7 +77,7 @@ def _nan_test(trace: Differentiation, x: Array, *options: Value) -> bool:
     return False
 
 
-def _order(tie_goes_up: bool, trace: Differentiation, a: Array, b: Array) -> bool:
+def _order(tie_goes_up: bool, trace: Differentiation, a: Array, b: Array) -> Tie | bool:
     if not _moves(trace, a):
         a, b, tie_goes_up = b, a, not tie_goes_up
     if not (_moves(trace, a) and is_dense(b)):
@@ -77,13 +85,13 @@ def _order(tie_goes_up: bool, trace: Differentiation, a: Array, b: Array) -> boo
     if isinstance(b, (float, np.floating)) and 0 < abs(float(b)) <= _TINY:
         return _equality(trace, a, 0.0) and trace.note_threshold(abs(float(b)))
     moving = trace.moving(a)
-    if moving is not True and _is_tie(trace, a, b, (_constant(a) == _constant(b)) & np.logical_not(moving)):
-        return True
+    if moving is not True and (tie := _is_tie(trace, a, b, (_constant(a) == _constant(b)) & np.logical_not(moving))):
+        return tie
     sign, slope = trace.orientation(a, b if _moves(trace, b) else None)
     return _kink(sign if tie_goes_up else -sign, _equality, trace, a, b, slope=slope)
 
 
-def _kink(side: int, test: Function, trace: Differentiation, *args: Value, slope: Array | None = None) -> bool:
+def _kink(side: int, test: Function, trace: Differentiation, *args: Value, slope: Array | None = None) -> Tie | bool:
     """Whether it and a recent step both met a tie, and settled them differently. Their slopes then need not add up."""
     kink = Kink(side, test, [x.held()[0] if _moves(trace, x) else x for x in args], slope)
     recent = trace.kinks = trace.kinks or {}
@@ -92,14 +100,15 @@ def _kink(side: int, test: Function, trace: Differentiation, *args: Value, slope
     others = [other for key in recent if key != side for other in recent[key]] if len(recent) > 1 else []
     if slope is not None:
         others += [other for other in same if _are_opposite(slope, other.slope)]
-    return bool(others) and test(trace, *args) and any(other.test(trace, *other.operands) for other in others)
+    tie = bool(others) and test(trace, *args)
+    return bool(tie) and any(other.test(trace, *other.operands) for other in others) and tie
 
 
 def _are_opposite(a: Array, b: Array | None) -> bool:
     return b is not None and shape_of(a) == shape_of(b) and anywhere(np.all(a == -b) & np.any(a != 0))
 
 
-def _step(trace: Differentiation, x: Array, at_zero: Array = 1) -> bool:
+def _step(trace: Differentiation, x: Array, at_zero: Array = 1) -> Tie | bool:
     return _order(isinstance(at_zero, (int, float)) and at_zero == 1, trace, x, 0.0)
 
 
@@ -115,7 +124,7 @@ def _closeness(test: Function, trace: Differentiation, a: Array, b: Array, rtol:
     return test(trace, a, b) and trace.note_threshold(float(np.max(rtol)))
 
 
-def _has_zero(trace: Differentiation, x: Array, *options: Value) -> bool:
+def _has_zero(trace: Differentiation, x: Array, *options: Value) -> Tie | bool:
     return _equality(trace, x, 0.0)
 
 
@@ -123,15 +132,15 @@ def _is_all_zero(trace: Differentiation, x: Array, axis: Value = None, *options:
     return anywhere(np.all(_constant(x) == 0, axis=axis))
 
 
-def _sign_of_second(trace: Differentiation, a: Array, b: Array) -> bool:
+def _sign_of_second(trace: Differentiation, a: Array, b: Array) -> Tie | bool:
     return _moves(trace, b) and _has_zero(trace, b)
 
 
-def _condition(trace: Differentiation, condition: Array, *branches: Value) -> bool:
+def _condition(trace: Differentiation, condition: Array, *branches: Value) -> Tie | bool:
     return _moves(trace, condition) and _has_zero(trace, condition)
 
 
-def _as_truth(trace: Differentiation, x: Array, dtype: Value, *options: Value) -> bool:
+def _as_truth(trace: Differentiation, x: Array, dtype: Value, *options: Value) -> Tie | bool:
     return np.dtype(dtype).kind == "b" and _has_zero(trace, x)
 
 
@@ -152,7 +161,7 @@ def _whole_equality(trace: Differentiation, a: Array, b: Array, *options: Value)
     return comparable and a is not b and anywhere(np.all(_constant(a) == _constant(b)))
 
 
-TESTS: dict[Function, Callable[..., bool]] = {
+TESTS: dict[Function, Callable[..., Tie | bool]] = {
     **dict.fromkeys((np.equal, np.not_equal), _equality),
     np.array_equal: _whole_equality,
     np.isclose: functools.partial(_closeness, _equality),
@@ -181,5 +190,8 @@ TESTS: dict[Function, Callable[..., bool]] = {
 def look_for_tie(trace: Differentiation, function: Function, args: Arguments) -> None:
     if trace.doubt or trace.deferred or not (_moves(trace, args[0]) or (len(args) > 1 and _moves(trace, args[1]))):
         return
-    if is_dense(args[0]) and TESTS[function](trace, *args):
-        trace.note_doubt()
+    if is_dense(args[0]) and (tie := TESTS[function](trace, *args)):
+        if tie is True:
+            trace.note_doubt()
+        else:
+            trace.note_tie(tie.entries, [x for x in (tie.a, tie.b) if _moves(trace, x)])

@@ -1,15 +1,15 @@
-"""Whether the strong zeros of a backward pass may have hidden part of the derivative.
+"""Whether a strong zero or a tie on the tape can matter to the derivative.
 
 A zero cotangent that meets an infinite slope is harmless if it was selected away, or if what it would have carried is
-stopped further on, as on the diagonal of `sqrt(sum(d * d))`. Two more walks over the finished steps tell. They carry
-marks in place of cotangents: NaN where a derivative may flow, and 0 where none can.
+stopped further on, as on the diagonal of `sqrt(sum(d * d))`. A tie is harmless if its entries can't move. Further walks
+over the steps tell. They carry marks in place of cotangents: NaN where a derivative may flow, and 0 where none can.
 """
 
 from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from ..backward import BackwardPass
 from ..elementwise_steps import elementwise_parts
 from ..reverse import ReverseTrace
 from ..steps import FOLLOWED, Operand, Step, call, freed_step, written
-from .masks import is_steep
+from .masks import anywhere, is_steep
 
 _PIECEWISE_LINEAR = (np.maximum, np.minimum, np.fmax, np.fmin)
 """Their zero partials select, although they are computed."""
@@ -40,7 +40,7 @@ class _Marks(BackwardPass):
         self.through_zeros = through_zeros
         self.at: dict[int, AnyTangent] = {}
 
-    def spread(self, steps: list[Step], watched: Collection[int] = ()) -> None:
+    def spread(self, steps: Iterable[Step], watched: Collection[int] = ()) -> None:
         for step in steps:
             marks, self.cotangents[step[1]] = self.cotangents[step[1]], None
             if marks is None:
@@ -57,12 +57,13 @@ class _Marks(BackwardPass):
     def _follows(self, step: Step) -> bool:
         """A 0 in a constant matrix selects. One in a product of two traced operands was computed."""
         function = step[2].rule.function
-        return function in FOLLOWED and not (self.through_zeros and function is np.matmul and len(step[4]) > 1)
+        computed = self.through_zeros and function is np.matmul and len(step[4]) > 1
+        return function in FOLLOWED and step[2].rule.pure and not computed
 
     def _elementwise(self, rule: ScalarRule, values: Arguments, wanted: list[Operand], marks: Array) -> None:
         for k, _, node, like in wanted:
             freed = any(read and x is None for read, x in zip(rule.reads[k], values))
-            passes = freed or (self.through_zeros and _is_computed(rule, k, wanted))
+            passes = freed or (self.through_zeros and (not rule.pure or _is_computed(rule, k, wanted)))
             self.mark(node, like, marks != 0 if passes else (marks != 0) & (_partial(rule, k, values, marks) != 0))
 
     def mark(self, node: int, like: Spec | None, mask: Array) -> None:
@@ -86,6 +87,17 @@ def _is_computed(rule: ScalarRule, k: int, wanted: list[Operand]) -> bool:
     """Whether a partial depends on what is being differentiated by."""
     reads = rule.reads[k]
     return rule.function not in _PIECEWISE_LINEAR and (reads[0] or any(reads[i + 1] for i, *_ in wanted))
+
+
+@np.errstate(all="ignore")
+def can_move(trace: ReverseTrace, tied: list[tuple[int, Spec, Array]], inputs: list[int]) -> bool:
+    """Whether any of these entries depends on the inputs, other than through what was selected away."""
+    live = _Marks(trace, True)
+    for node, like, entries in tied:
+        live.mark(node, like, entries)
+    live.spread(reversed(trace.tape))
+    found = [marks for node in inputs if (marks := live.cotangents[node]) is not None]
+    return bool(found) and anywhere(_any_marked(found))
 
 
 @np.errstate(all="ignore")
