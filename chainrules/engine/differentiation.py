@@ -11,7 +11,7 @@ import numpy as np
 from ..core.authoring.constant import ConstantRule
 from ..core.authoring.linear import LinearRule
 from ..core.authoring.scalar import ScalarRule
-from ..core.authoring.strong_zero import count_mends, strong_multiply
+from ..core.authoring.strong_zero import count_mends, has_nan, strong_multiply
 from ..core.dispatch.expansion import CompositeRule
 from ..core.dispatch.interception import traced_in
 from ..core.dispatch.lookup import find
@@ -28,6 +28,7 @@ from ..core.values.arrays import (
     holds_objects,
     is_array,
     is_inexact,
+    numbers_of,
 )
 from ..core.values.parameters import by_position, parameters_of
 from ..core.values.trees import Path, leaves, map_leaves
@@ -89,7 +90,8 @@ class Differentiation(Trace):
 
     def note_nan_test(self, x: Traced) -> None:
         """The function asks which entries of `x` are NaN. Missing data is a mask, but 0 / 0 is a special case."""
-        raise NotImplementedError
+        if has_nan(numbers_of(x)):
+            self.note_doubt()
 
     def moving(self, x: Traced) -> Array:
         """Which entries of `x` are known to have a slope; True if all are taken to."""
@@ -97,7 +99,7 @@ class Differentiation(Trace):
 
     def orientation(self, a: Traced, b: Traced | None) -> tuple[int, Array | None]:
         """What tells `a > b` from `-a > -b` and `b > a`: a sign, and the tangent of `a - b` if there is one."""
-        raise NotImplementedError
+        return 1, None
 
     def is_length(self, x: Value) -> bool:
         """Whether `x` may be a length."""
