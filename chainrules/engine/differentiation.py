@@ -173,7 +173,7 @@ class Differentiation(Trace):
             if isinstance(args[0], TracedArray) and isinstance(y, TracedArray):
                 return self.note_view(y, args[0], f, plain_args[1:], plain_kwargs)
         elif not rule.pure:
-            self.isolate(y, f, inputs.shared)
+            self.isolate(y, f, [*inputs.shared, *(pair for pair in zip(args, values) if type(pair[0]) is np.ndarray)])
         return y
 
     def _after_the_end(self, f: Function, args: Arguments, kwargs: Keywords) -> Value:
@@ -195,7 +195,9 @@ class Differentiation(Trace):
             if isinstance(x, TracedArray) and x.owner is self:
                 if y is None and _differ(x, value):
                     raise lost_write(f, user_line())
-                by_memory.setdefault(id(memory_of(value)), []).append((x, value))
+            elif type(x) is not np.ndarray or x is value:
+                continue
+            by_memory.setdefault(id(memory_of(value)), []).append((x, value))
         for _, leaf in leaves(y):
             if isinstance(leaf, TracedArray) and leaf.owner is self:
                 related = by_memory.get(id(memory_of(leaf.value)), ())
@@ -204,7 +206,7 @@ class Differentiation(Trace):
                     parent is not None and any(leaf.value is value for _, value in related) and _differ(leaf, parent)
                 )
                 leaf.value, leaf.node = private_copy(leaf.value), self.hold(leaf.node)
-                if parent is not None:
+                if isinstance(parent, TracedArray):
                     leaf.view_of = View(parent, f, None, {}, False)
                 if written:
                     require_use(self, leaf, f)

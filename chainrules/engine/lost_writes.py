@@ -7,12 +7,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..core.errors import TracerError, name_of, user_line
+from ..core.errors import RuleError, TracerError, name_of, user_line
 from ..core.values.aliases import Function
 from ..tracing.traced_array import TracedArray
 
 if TYPE_CHECKING:
     from .differentiation import Differentiation
+
+
+class OverwrittenError(TracerError, RuleError):
+    """A function has overwritten an argument, and its rule or its caller goes wrong for it."""
 
 
 class _Unused(TracedArray):
@@ -36,7 +40,7 @@ def require_use(trace: Differentiation, result: TracedArray, f: Function) -> Non
 
 
 def lost_write(f: Function, line: str) -> TracerError:
-    return TracerError(
+    return OverwrittenError(
         f"{name_of(f)} overwrote its argument at {line}, and its result is not used. Its rule works on a copy, so the "
         "write is lost.\nReturn the new array, and assign it: `x = f(x)`, or `x[...] = f(x)`."
     )

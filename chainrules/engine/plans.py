@@ -104,7 +104,7 @@ def _plan(f: Function, values: Arguments, kwargs: Keywords, sequence: bool) -> t
     record: Function | None = None
     if type(rule) is ConstantRule and rule.pure and not sequence:
         record = _record_nothing
-    elif not match.layout.as_spelt:
+    elif not match.layout.as_spelt or needs_vetting(rule):
         pass
     elif sequence:
         record = record_sequence if type(rule) is LinearRule and rule.pure else None
@@ -118,8 +118,6 @@ def _plan(f: Function, values: Arguments, kwargs: Keywords, sequence: bool) -> t
         record = _record_written
     if record and (rule.function in TESTS or rule.function in SQUARES):
         record = functools.partial(_mind_singular_points, record)
-    if record and needs_vetting(rule, False):
-        record = functools.partial(_unless_vetted, record)
     return record is not None and (record, match)
 
 
@@ -128,10 +126,6 @@ def _is_constant(x: Value) -> bool:
 
 
 # Each function below takes the call both as it was made (`args`) and without this trace's tracers (`values`).
-
-
-def _unless_vetted(record: Function, trace: ReverseTrace, match: Match, *rest: Value) -> Value:
-    return NotImplemented if needs_vetting(match.rule, trace.nested) else record(trace, match, *rest)
 
 
 def _mind_singular_points(

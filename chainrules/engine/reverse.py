@@ -169,7 +169,7 @@ class ReverseTrace(Differentiation):
             for source in sources:
                 nodes[source.input] = source.node
             kept = args if rule.pure else tuple(map(private_copy, args))  # the body may overwrite its own
-            if needs_vetting(rule, False):
+            if needs_vetting(rule):
                 y, pullback = vetted_reverse(match, None, f, args, {}, paths_of(inputs))
             else:
                 y, pullback = rule.evaluate(f, args, {}), None

@@ -5,6 +5,7 @@ Each check is made once for a rule, at the first call that can settle it.
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import copy
 import math
@@ -31,7 +32,7 @@ from ..core.values.arrays import deferred_kind, dtype_of, example_of, generic_ve
 from ..core.values.trees import Path, leaves, map_leaves, search
 from ..core.zeros import ZERO, Symbolic
 from ..tracing.reruns import agree, largest
-from ..tracing.running import running
+from ..tracing.running import running, running_traces
 from ..tracing.traced import Traced
 from .singular.masks import is_dense, shifted
 from .singular.probe import probing
@@ -103,7 +104,11 @@ def in_isolation(trial: Function, *args: Value) -> Any:
     context = contextvars.copy_context()
     for variable, value in ((running, ()), (rule_runner, None), (checked_later, False), (probing, True)):
         context.run(variable.set, value)  # type: ignore[arg-type]
-    return context.run(np.errstate(all="ignore")(trial), *args)
+    with contextlib.ExitStack() as stack:
+        for trace in running_traces():
+            if trace.records:
+                stack.enter_context(trace.suspended(always_replayed=True))  # type: ignore[attr-defined]
+        return context.run(np.errstate(all="ignore")(trial), *args)
 
 
 def require_traceable(match: Match, f: Function, args: Arguments, kwargs: Keywords, moving: Collection[Path]) -> None:

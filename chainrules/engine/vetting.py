@@ -8,11 +8,8 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import importlib.machinery
-import sys
 import weakref
-from collections.abc import Collection, Iterable
-from types import ModuleType
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -30,17 +27,16 @@ from ..core.projection import force
 from ..core.tangent import structural, tangent_from_parts
 from ..core.thunks import unthunk
 from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Keywords, Value
-from ..core.values.arrays import deferred_kind
+from ..core.values.arrays import deferred_kind, example_of, is_inexact
 from ..core.values.trees import Path, leaves, map_leaves, search
-from ..tracing.constants import COPY_LIMIT, fingerprint
+from ..tracing.constants import COPY_LIMIT
 from ..tracing.inputs import Inputs
-from ..tracing.reach import Reach
 from ..tracing.reruns import same_floats
+from .lost_writes import OverwrittenError, lost_write
 from .rule_checks import Line, dense_floats, generic, in_isolation
+from .saved_state import SavedState
 
 _WATCHED_CALLS = 2  # if the pullback shares an array: the first may write just what a plain call has left there
-_FLOATS = {float, complex, np.float64, np.float32, np.complex128, np.complex64}
-_STATELESS = {"numpy", "scipy", "pandas", "numba", "torch", "jax", "jaxlib", *sys.stdlib_module_names}
 _calls: weakref.WeakKeyDictionary[Rule, collections.Counter[str]] = weakref.WeakKeyDictionary()
 _read_late: weakref.WeakSet[Rule] = weakref.WeakSet()
 """The rules whose pullbacks may read what a later call has replaced."""
@@ -52,9 +48,9 @@ def is_watched(rule: Rule, direction: str) -> bool:
     return not getattr(rule, "ability", None) and (_calls[rule][direction] if rule in _calls else 0) < _WATCHED_CALLS
 
 
-def needs_vetting(rule: Rule, nested: bool) -> bool:
+def needs_vetting(rule: Rule) -> bool:
     """Whether a call in reverse mode must go through `vetted_reverse`."""
-    return not rule.pure and (rule in _read_late or (not nested and is_watched(rule, REVERSE)))
+    return not rule.pure and (rule in _read_late or is_watched(rule, REVERSE))
 
 
 def paths_of(inputs: Inputs) -> list[Path]:
@@ -86,7 +82,7 @@ class _Call:
     def line(self, f: Function, moving: Collection[Path]) -> Line:
         return Line(self.match, f, self.kept, self.keywords, moving)
 
-    def undo_writes(self) -> bool:
+    def undo_writes(self, y: Value) -> bool:
         """If the rule has overwritten an argument, put it back, and raise if the write spoils the rule."""
         if type(self.match.rule) is not WrittenRule:
             return False
@@ -95,6 +91,8 @@ class _Call:
         written = [(x, old) for x, old in pairs if _is_overwritten(x, old)]
         for x, old in written:
             x[...] = old
+        if written and (y is None or isinstance(y, (int, np.integer, np.bool_))):  # at most a status
+            raise lost_write(self.f, user_line())
         if written:
             in_isolation(_require_old_values_unread, self)
         return bool(written)
@@ -111,12 +109,28 @@ def _own(x: Value) -> Value:
 def _count(rule: Rule, direction: str, calls: int) -> None:
     _calls.setdefault(rule, collections.Counter())[direction] += calls
     if direction == REVERSE and not is_watched(rule, REVERSE):
-        forget_choices(changed=False)  # its plans need no longer ask
+        forget_choices(changed=False)  # its calls may have plans now
 
 
-def _is_plain(args: Arguments, kwargs: Keywords) -> bool:
-    inputs = (*args, *kwargs.values())
-    return not (rule_runner.get() or traced_in(inputs) or deferred_kind(search(inputs, ATOMS)))
+def _is_plain(inputs: Arguments) -> bool:
+    return not (traced_in(inputs) or deferred_kind(search(inputs, ATOMS)))
+
+
+def _rehearse(match: Match, f: Function, args: Arguments, kwargs: Keywords, moving: Collection[Path]) -> None:
+    """The rule is about to get tracers, which hide what it does. So watch it on one example of plain values."""
+    rule, inputs = match.rule, (*args, *kwargs.values())
+    runs_once = type(rule) is ScalarRule or getattr(f, "batched", False)  # as vmap promises
+    if (runs_once and any(x.owner.batches for x in traced_in(inputs))) or deferred_kind(search(inputs, ATOMS)):
+        return
+    args, kwargs = _own(map_leaves(lambda path, x: example_of(x), (args, kwargs)))
+    try:
+        in_isolation(vetted_reverse, match, None, f, args, kwargs, moving)
+    except OverwrittenError:
+        raise
+    except Exception:  # it may have only a forward direction. If it fails at the point itself, so will the real call
+        pass
+    for direction in (REVERSE, FORWARD):
+        _count(rule, direction, _WATCHED_CALLS)
 
 
 def vetted_forward(
@@ -129,11 +143,14 @@ def vetted_forward(
     moving: Collection[Path],
 ) -> tuple[Value, AnyTangent]:
     """`Rule.forward`. It reads saved state at once, so only an overwritten argument can spoil it."""
-    if not (is_watched(match.rule, FORWARD) and _is_plain(args, kwargs)):
+    is_due = type(match.rule) is WrittenRule and is_watched(match.rule, FORWARD)
+    if not (is_due and _is_plain((*args, *kwargs.values()))):
+        if is_due:
+            _rehearse(match, f, args, kwargs, moving)
         return match.rule.forward(match, config, tangents, f, args, kwargs)
     call, spare = _Call(match, f, args, kwargs, moving), tuple(map(copy_tangent, tangents))
     result = match.rule.forward(match, config, tangents, f, args, kwargs)
-    if call.undo_writes():
+    if call.undo_writes(result[0]):
         result = match.rule.forward(match, config, spare, f, args, kwargs)
     _count(match.rule, FORWARD, _WATCHED_CALLS)
     return result
@@ -144,23 +161,23 @@ def vetted_reverse(
 ) -> tuple[Value, Function]:
     """`Rule.reverse`, with a pullback that no later call can spoil."""
     rule = match.rule
-    if not needs_vetting(rule, False) or not _is_plain(args, kwargs):
+    if (is_traced := needs_vetting(rule) and not _is_plain((*args, *kwargs.values()))) and is_watched(rule, REVERSE):
+        _rehearse(match, f, args, kwargs, moving)
+    if not needs_vetting(rule) or (is_traced and rule not in _read_late):
         return rule.reverse(match, config, f, args, kwargs)
+    if is_traced and rule_runner.get():
+        raise _shared_state(rule, "which vmap and compile can't follow")
     call = _Call(match, f, args, kwargs, moving)
     if rule not in _read_late:
-        lent = {id(x) for x in search(call.given, ATOMS)}
-        roots = (f, vars(rule), args, kwargs)
-        before = _State(roots, rule)
+        state = SavedState(rule, f, call.given)
         y, pullback = rule.reverse(match, config, f, args, kwargs)
-        read = _State((pullback, getattr(rule, "partials", None), getattr(rule, "transpose", None)), rule, skipped=f)
-        shared = read.objects.keys() - lent
-        saved = [x for x in _State(roots, rule).changed_since(before) if id(x) in shared]
-        overwrote, shares = call.undo_writes(), bool(saved) or read.has_compiled_state()
-        if shares and (any(np.asarray(x).dtype.kind in "biu" for x in saved) or in_isolation(_is_spoilt, call)):
-            _read_late.add(rule)  # integers, such as indices, can't be nudged to find out
+        state.compare(pullback)
+        overwrote, shares = call.undo_writes(y), state.saved or state.is_opaque
+        can_nudge = REVERSE in rule.directions and all(map(is_inexact, state.saved))
+        if shares and (not can_nudge or in_isolation(_is_spoilt, call)):
+            _read_late.add(rule)
         if not (shares or overwrote):
-            holds_array = not shared.isdisjoint(before.prints)
-            _count(rule, REVERSE, 1 if holds_array else _WATCHED_CALLS)
+            _count(rule, REVERSE, 1 if state.holds_array else _WATCHED_CALLS)
             return y, GuardedPullback(call, y, pullback) if is_watched(rule, REVERSE) else pullback
         _count(rule, REVERSE, _WATCHED_CALLS)
     y, pullback = rule.reverse(match, config, f, args, kwargs)
@@ -185,48 +202,10 @@ def _require_old_values_unread(call: _Call) -> None:
     except Exception:  # the edge of its domain, say
         return
     if abs(slope - (left + right) / 2) > 10 * abs(left - right) + 1e-3 * abs(slope) + 10 * line.eps * abs(value) / step:
-        raise RuleError(
+        raise OverwrittenError(
             f"{call.match.rule} reads an argument after it has been overwritten, and gives a wrong derivative, at "
             f"{user_line()}.\nPass a copy to the function that overwrites it: f(x.copy())."
         )
-
-
-class _State(Reach):
-    """The floats and arrays that code can get at, but not through `rule` or the function `skipped`."""
-
-    def __init__(self, roots: Iterable[object], rule: Rule, skipped: object = None) -> None:
-        self._skipped = {id(rule), id(skipped)}
-        super().__init__(roots, everything=True)
-        arrays = (x for x in self.objects.values() if type(x) is np.ndarray and x.flags.writeable)
-        self.prints = {id(x): fingerprint(x) for x in arrays}
-        self.objects |= {id(x.base): x.base for x in self.objects.values() if type(x) is np.ndarray}
-
-    def _is_new(self, x: object) -> bool:
-        is_state = type(x) in _FLOATS or (super()._is_new(x) and id(x) not in self._skipped)
-        return is_state and id(x) not in self.objects
-
-    def _parts(self, x: Any) -> Iterable[object]:
-        return x if type(x) in (list, tuple) and len(x) < 100 else super()._parts(x)
-
-    def changed_since(self, old: _State) -> list[Array]:
-        new = (x for key, x in self.objects.items() if type(x) in _FLOATS and key not in old.objects)
-        written = [self.objects[key] for key, found in self.prints.items() if old.prints.get(key) != found]
-        return [*new, *written]
-
-    def has_compiled_state(self) -> bool:
-        """Whether it reaches compiled code that may keep state of its own, as a static workspace or a plan."""
-        return not self.complete or any(map(_is_compiled, self.objects.values()))
-
-
-def _is_compiled(x: object) -> bool:
-    cls = type(x)
-    if cls.__name__ == "fortran" or any(base.__module__ == "_ctypes" for base in cls.__mro__):
-        return True
-    home = getattr(x, "__module__", None) if callable(x) else None
-    module = x if issubclass(cls, ModuleType) else sys.modules.get(str(home or cls.__module__))
-    fields = vars(module) if module is not None else {}
-    is_extension = str(fields.get("__file__")).endswith(tuple(importlib.machinery.EXTENSION_SUFFIXES))
-    return is_extension and fields["__name__"].partition(".")[0] not in _STATELESS
 
 
 def _answer(call: _Call, y: Value, pullback: Function) -> Value:
@@ -258,19 +237,23 @@ class GuardedPullback:
 
     def __init__(self, call: _Call, y: Value, pullback: Function) -> None:
         self.call, self.y, self.pullback = call, _own(y), pullback
-        self.answer = self._ask() if call.match.rule in _read_late else None
+        self.answer = self._ask() if call.match.rule in _read_late and _is_plain(call.kept) else None
 
     def _ask(self) -> Value:
         return in_isolation(_answer, self.call, self.y, self.pullback)
 
     def __call__(self, dy: AnyTangent) -> Value:
         rule = self.call.match.rule
-        if rule not in _read_late or _is_same(self.answer, self._ask()):
+        if rule not in _read_late or (self.answer and _is_same(self.answer, self._ask())):
             return self.pullback(dy)
-        y, pullback = in_isolation(self.call.again)
+        y, pullback = self.call.again()
         if not same_floats(y, self.y, normwise=True):
-            raise RuleError(
-                f"the pullback of {rule} reads state that a later call has replaced, and the function doesn't repeat "
-                f"its result, at {user_line()}.\nCopy that state in the rule, and let the pullback use the copy."
-            )
+            raise _shared_state(rule, "and a later call has replaced it. The function doesn't repeat its result")
         return pullback(dy)
+
+
+def _shared_state(rule: Rule, problem: str) -> RuleError:
+    return RuleError(
+        f"{rule} reads state that its function's calls share, {problem}, at {user_line()}.\n"
+        "Write an rrule that copies that state before it returns, and let its pullback use the copy."
+    )

@@ -114,3 +114,13 @@ def test_vectorized_map(native):
     assert_allclose(engine.value(lambda r: tf.vectorized_map(lambda x: engine.gradients(f, x)[0], r), rows), 7 * rows)
     with pytest.raises(LookupError, match="drops the rule"):
         engine.grad(lambda rows: tf.vectorized_map(f, rows), rows)
+
+
+@among("tensorflow")
+def test_a_random_body_in_a_graph_that_was_built_before_its_checkpoint(engine):
+    random = np.random.default_rng(0)
+    noisy = cr.primitive(lambda x: random.uniform(1, 2) * x.sum(), out=((), float))
+    graph = tf.function(lambda x: noisy(x))
+    engine.grad(graph, X)
+    with pytest.raises(Exception, match="by a checkpoint"):
+        engine.grad(tf.recompute_grad(graph), X)

@@ -186,3 +186,39 @@ def test_a_scalar_rule_for_several_results():
     cr.scalar_rule(polar, None, lambda y, r, t: y[0])
     with pytest.raises(cr.RuleError, match="a tuple of 2 partial"):
         slopes(lambda t: polar(2.0, t)[1])
+
+
+def test_a_partial_gets_the_result_in_c_order():
+    f = cr.primitive(lambda x: np.asfortranarray(np.exp(x)))
+    cr.scalar_rule(f, lambda y, x: y.ravel("K").reshape(y.shape))
+    x = np.outer(X, [1, 2])
+    for _ in range(2):
+        np.testing.assert_allclose(slopes(f, x), [np.exp(x)] * 2)
+
+
+def test_a_partial_gets_several_results_in_c_order():
+    f = cr.primitive(lambda x: (np.asfortranarray(np.exp(x)), x))
+    cr.scalar_rule(f, lambda y, x: (y[0].ravel("K").reshape(x.shape), 1))
+    x = np.outer(X, [1, 2])
+    np.testing.assert_allclose(slopes(lambda x: f(x)[0], x), [np.exp(x)] * 2)
+
+
+@pytest.mark.parametrize("returns", ["nothing", "status", "array"])
+@pytest.mark.parametrize("make", [np.zeros_like, lambda x: np.zeros(3)])
+def test_a_result_that_is_read_from_an_output_argument_is_refused(returns, make):
+    @cr.primitive
+    def sine(x, y):
+        y[:] = np.sin(x)
+        return {"nothing": None, "status": 0, "array": y}[returns]
+
+    rrule.register(sine)(lambda f, x, y: (f(x, y), lambda dy: (NoTangent(), np.cos(x) * dy, NoTangent())))
+
+    def relying(x):
+        sine(x, y := make(x))
+        return y * x
+
+    for mode in 3 * (cr.vjp, lambda f, x: cr.jvp(f, (x,), (x,))):
+        with pytest.raises(cr.TracerError, match="write is lost"):
+            mode(relying, X)
+    if returns == "array":
+        np.testing.assert_allclose(slopes(lambda x: sine(x, make(x))), [np.cos(X)] * 2)

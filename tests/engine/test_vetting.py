@@ -99,6 +99,68 @@ def test_state_that_a_later_call_replaces(where, kind, history):
     assert_allclose(gradient(lambda x: sine(x) + sine(2 * X)), np.cos(X))
 
 
+LAST = None
+
+
+@pytest.mark.parametrize("x", [0.5, X])
+@pytest.mark.parametrize("where", ["instance", "global"])
+def test_a_saved_argument(where, x):
+    class Sine:
+        @cr.primitive
+        def __call__(self, x):
+            self.x = x
+            return np.sin(x)
+
+    @cr.primitive
+    def sine(x):
+        global LAST
+        LAST = x
+        return np.sin(x)
+
+    rrule.register(Sine.__call__)(lambda f, x: (f(x), lambda dy: (NoTangent(), np.cos(f.x) * dy)))
+    rrule.register(sine)(lambda f, x: (f(x), lambda dy: (NoTangent(), np.cos(LAST) * dy)))
+    f = Sine() if where == "instance" else sine
+    assert_allclose(gradient(lambda x: f(f(x)), x), np.cos(np.sin(x)) * np.cos(x))
+
+
+def test_a_saved_option():
+    plan = {}
+    shift = cr.primitive(lambda x, by: plan.update(by=by) or np.roll(x, by))
+    rrule.register(shift)(lambda f, x, by: (f(x, by), lambda dy: (NoTangent(), np.roll(dy, -plan["by"]))))
+    assert gradient(lambda x: shift(x, 1)[0] + shift(x, 2)[0]).tolist() == [0, 1, 1]
+
+
+TRANSFORMS = {
+    "vmap of grad": lambda f: cr.vmap(lambda x: gradient(f, x))(np.stack([-X, X]))[0],
+    "grad of vmap": lambda f: gradient(cr.vmap(f), np.stack([-X, X]))[0],
+    "compile": lambda f: [*map(cr.compile(lambda x: gradient(f, x)), (X, -X))][1],
+    "jacobian": lambda f: cr.jacobian(f)(-X).sum(0),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*runs uncompiled")
+@pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
+@pytest.mark.parametrize("kind", ["pullback", "frule", "overwritten"])
+def test_a_rule_that_is_first_used_inside_a_transform(kind, transform):
+    sine, read = saving_sine("buffer")
+    if kind == "overwritten":
+        sine = cr.primitive(lambda x: np.sin(x, out=x))
+        rrule.register(sine)(lambda f, x: (f(x), lambda dy: (NoTangent(), np.cos(x) * dy)))
+        with pytest.raises(cr.RuleError, match="after it has been overwritten"):
+            transform(sine)
+        return
+    if kind == "frule":
+        frule.register(sine)(lambda tangents, f, x: (f(x), read() * tangents[1]))
+    else:
+        rrule.register(sine)(lambda f, x: (f(x), lambda dy: (NoTangent(), read() * dy)))
+    try:
+        found = transform(lambda x: sine(x + sine(x)))
+    except cr.DifferentiationError as error:  # unless it can run uncompiled
+        assert transform is TRANSFORMS["compile"] and "state that its function's calls share" in str(error)
+    else:
+        assert_allclose(found, np.cos(X + np.sin(X)) * (1 + np.cos(X)))
+
+
 def test_a_saved_number():
     saved = [0.0]
     sine = cr.primitive(lambda x: saved.__setitem__(0, float(np.cos(x))) or np.sin(x))
@@ -126,7 +188,7 @@ def test_a_random_body_can_not_be_run_again_for_its_state():
 def test_a_right_rule_runs_its_body_once_for_each_call():
     calls, matrix = [], np.eye(3)
     f = cr.primitive(lambda x: calls.append(x) or matrix @ x)
-    rrule.register(f)(lambda f, x: (f(x), lambda dy: (NoTangent(), matrix.T @ dy)))
+    rrule.register(f)(lambda f, x: (f(x), lambda dy: (NoTangent(), matrix.T @ dy + 0 * x)))
     gradient(lambda x: f(f(f(x))))
     assert len(calls) == 3
 

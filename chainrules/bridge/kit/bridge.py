@@ -16,7 +16,7 @@ from ...core.dispatch.primitive import Primitive, hidden_tracer_error
 from ...core.dispatch.registration import named_classes
 from ...core.dispatch.registry import registry_in_force, rule_watchers
 from ...core.dispatch.rule import FORWARD, REVERSE, Rule
-from ...core.errors import DifferentiationError, RuleError, calling_frames, name_of, user_line
+from ...core.errors import DifferentiationError, RuleError, name_of, running_code, user_line
 from ...core.values.aliases import Arguments, Array, Function, Keywords, Value
 from ...core.values.parameters import by_position
 from ...core.values.trees import search
@@ -102,8 +102,8 @@ class Bridge:
         """Whether a checkpoint may be running its forward pass again. A body must then repeat its result."""
         if self.checkpoint is None:
             return False
-        inside = _defined_in(self.checkpoint.__code__)
-        return any(id(frame.f_code) in inside for frame in calling_frames())
+        # A graph's callback runs on another thread than the checkpoint that waits for it.
+        return not _defined_in(self.checkpoint.__code__).isdisjoint(map(id, running_code()))
 
     def forget_compiled(self) -> None:
         """Called when a rule is registered that code which the engine has compiled and cached would not follow."""

@@ -76,6 +76,11 @@ def _as_numpy(x: Array, result: DType) -> Value:
     return x if wide == dtype else cast(x, wide)
 
 
+def _c_ordered(path: object, y: Value) -> Value:
+    """A body may give its result any layout, and the partials are promised this one."""
+    return np.asarray(y, order="C") if type(y) is np.ndarray else y
+
+
 def _reads(partial: Partial | None, count: int) -> tuple[bool, ...]:
     """Which of `(y, *args)` a partial looks at. Engines keep only those alive until the backward pass."""
     if partial is None:
@@ -138,6 +143,7 @@ class ScalarRule(Rule):
 
     def safe_values(self, values: Sequence[Value], dtype: DType) -> list[Value]:
         y, *args = (self.safe(k, x, dtype) for k, x in enumerate(values))
+        y = y if self.pure else _c_ordered((), y)
         if dtype.kind == "c" and self.for_ndarrays and all(is_array(x) and dtype_of(x).kind != "c" for x in args):
             # Real operands gave a complex result, so the formula must take the complex branch too.
             args = [x if p is None else cast(x, dtype) for x, p in zip(args, self.partials)]
@@ -178,7 +184,7 @@ class ScalarRule(Rule):
 
         def part_of(partial: Partial) -> Partial:
             def part(_: Array, *args: Value, **options: Value) -> AnyTangent:
-                parts = partial(y, *args, **options)
+                parts = partial(y if self.pure else map_leaves(_c_ordered, y), *args, **options)
                 if not isinstance(parts, tuple) or len(parts) != len(y):
                     raise RuleError(f"{self} must give a tuple of {len(y)} partial derivatives, one for each result.")
                 return 0 if parts[n] is None else parts[n]
