@@ -83,6 +83,7 @@ __all__ = [
     "checkpoint",
     "compile",
     "composite_rule",
+    "constant_call",
     "debug",
     "finite_difference_rule",
     "flatten",
@@ -124,6 +125,7 @@ __all__ = [
     "value_and_grad",
     "vjp",
     "vmap",
+    "with_value",
     "zero_tangent",
 ]
 
@@ -159,6 +161,7 @@ _HOMES = {
     "blockwise": "dask_arrays.blockwise",
     "checkpoint": "engine.checkpointing",
     "compile": "compiler",
+    "constant_call": "rules.exact_value",
     "debug": "tracing.debugging",
     "finite_difference_rule": "blackbox.difference_rule",
     "flatten": "engine.flattening",
@@ -178,6 +181,7 @@ _HOMES = {
     "value_and_grad": "engine.transforms",
     "vjp": "engine.transforms",
     "vmap": "batching.mapping",
+    "with_value": "rules.exact_value",
 }
 
 for _name in _LIBRARIES:
@@ -218,6 +222,7 @@ if TYPE_CHECKING:  # a module's __getattr__ would make type checkers accept any 
     from .engine.transforms import grad, hvp, jvp, value_and_grad, vjp
     from .foreign.adapting.calls import adapt
     from .foreign.object_arrays import unchecked_object_arrays
+    from .rules.exact_value import constant_call, with_value
     from .tracing.debugging import debug
     from .tracing.tracer import Tracer
 else:

@@ -17,7 +17,7 @@ def _shifted(axis: Axis, ndim: int) -> Axis:
     return tuple(i + ndim + 1 for i in axes) if isinstance(axes, tuple) else axes + ndim + 1
 
 
-@batches("evaluate", "constant_call")
+@batches("constant_call")
 def evaluate(call: Call, f: Function, /, *args: Value, **kwargs: Value) -> Value:
     """`f` on plain values, by its own batching rule."""
     args = tuple(Batch(ignore_derivatives(x.array), x.example) if type(x) is Batch else x for x in args)

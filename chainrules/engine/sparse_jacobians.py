@@ -173,7 +173,7 @@ class _AnyPoint(BatchTrace):
         self.branch = self.branch or user_line()
 
     def apply(self, f: Function, args: Arguments, kwargs: Keywords, guarded: bool = False) -> Value:
-        if (args[0] if table_name(f) == "evaluate" else f) in SHAPED_BY_NUMBERS:
+        if (args[0] if table_name(f) == "constant_call" else f) in SHAPED_BY_NUMBERS:
             self.distrust("a shape depends on values")
         return super().apply(f, args, kwargs, guarded)
 

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import ArrayLike, as_array, composite_rule
 from .aliases import Array, Axis
-from .exact_value import evaluate, with_value
+from .exact_value import constant_call, with_value
 from .indexing import along
 from .rearranging import on_axis
 
@@ -68,7 +68,7 @@ def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
 @composite_rule(np.gradient, ArrayLike)
 def gradient(f: Array, *varargs: Any, axis: Axis = None, edge_order: int = 1) -> Any:
     spacings = [as_array(spacing) for spacing in varargs] or [1.0]
-    values = evaluate(np.gradient, f, *spacings[: len(varargs)], axis=axis, edge_order=edge_order)
+    values = constant_call(np.gradient, f, *spacings[: len(varargs)], axis=axis, edge_order=edge_order)
     axes = range(np.ndim(f)) if axis is None else normalize_axis_tuple(axis, f.ndim)
     f = f if np.result_type(f).kind in "fc" else f * 1.0
     with np.errstate(all="ignore"):
@@ -76,7 +76,7 @@ def gradient(f: Array, *varargs: Any, axis: Axis = None, edge_order: int = 1) ->
             np.swapaxes(_slopes(np.swapaxes(f, 0, i), spacing, edge_order), 0, i)
             for i, spacing in zip(axes, spacings * len(axes))
         ]
-    return with_value(values, slopes[0]) if len(axes) == 1 else tuple(map(with_value, values, slopes))
+    return with_value(slopes[0], values) if len(axes) == 1 else tuple(map(with_value, values, slopes))
 
 
 @composite_rule(np.trapezoid, ArrayLike)

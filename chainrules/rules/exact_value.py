@@ -1,7 +1,7 @@
 """Tools for definitions that take their value from NumPy, and give only the derivative by a formula.
 
-Such a definition computes `value = evaluate(f, ...)` and returns `with_value(value, formula)`. NumPy then checks the
-arguments, and settles the details that don't bear on the derivative: rounding, dtype and clipping.
+Such a definition computes `value = constant_call(f, ...)` and returns `with_value(formula, value)`. NumPy
+then checks the arguments, and settles what doesn't bear on the derivative: rounding, dtype and clipping.
 """
 
 from __future__ import annotations
@@ -27,8 +27,8 @@ def untraced(body: Function) -> Function:
 
 
 @untraced
-def evaluate(f: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """`f(*args, **kwargs)` on plain values, as a constant."""
+def constant_call(f: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """`f(*args, **kwargs)` on plain values, as a constant. It may be compiled code, also under `vmap` and `compile`."""
     return f(*args, **kwargs)
 
 
@@ -40,8 +40,15 @@ def replace_value(formula: Array, value: Array) -> Array:
 scalar_rule(replace_value, lambda y, formula, value: 1, None)
 
 
-def with_value(value: Array, formula: Array) -> Array:
-    """The constant `value`, with the derivatives of `formula`, which equals it but for rounding and dtype."""
+def with_value(formula: Array, value: Array) -> Array:
+    """The constant `value`, with the derivatives of `formula`, which has as many entries.
+
+    Examples:
+        >>> import chainrules
+        >>> y, slope = chainrules.value_and_grad(lambda x: with_value(x * x, constant_call(np.round, x * x)))(1.5)
+        >>> float(y), float(slope)
+        (2.0, 3.0)
+    """
     if np.result_type(value).kind not in "fc" or not is_traced(formula):
         return value
     shape = np.shape(value)

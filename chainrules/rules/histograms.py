@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core import AbstractZero, ArrayLike, NoRuleError, NoTangent, Pullback, as_array, composite_rule, frule, rrule
 from .aliases import Array, Function, Tangents
-from .exact_value import evaluate, with_value
+from .exact_value import constant_call, with_value
 from .rearranging import on_axis
 
 
@@ -43,7 +43,7 @@ def _edges(value: Array, samples: Array, bins: Any, limits: Any) -> Array:
     if limits is None and not np.size(samples):
         return value
     low, high = (np.min(samples), np.max(samples)) if limits is None else limits
-    return with_value(value, np.linspace(low, high, len(value)))
+    return with_value(np.linspace(low, high, len(value)), value)
 
 
 def _cells(columns: Sequence[Array], edges: Sequence[Array]) -> Array:
@@ -67,30 +67,30 @@ def _heights(value: Array, columns: Sequence[Array], edges: Sequence[Array], den
     if weights is None and not density:
         return value
     weights = weights if weights is None else np.ravel(as_array(weights))
-    y = np.reshape(_totals(evaluate(_cells, columns, edges), weights, value.size), value.shape)
+    y = np.reshape(_totals(constant_call(_cells, columns, edges), weights, value.size), value.shape)
     if density:
         with np.errstate(all="ignore"):
             y = y / np.sum(y)
             for i, bounds in enumerate(edges):
                 y = y / on_axis(np.diff(bounds), i, y.ndim)
-    return with_value(value, y)
+    return with_value(y, value)
 
 
 @composite_rule(np.histogram_bin_edges, ArrayLike, view=True)
 def histogram_bin_edges(a: Array, bins: Any = 10, range: Any = None, weights: Array = None) -> Array:
-    return _edges(evaluate(np.histogram_bin_edges, a, bins, range, weights), a, bins, range)
+    return _edges(constant_call(np.histogram_bin_edges, a, bins, range, weights), a, bins, range)
 
 
 @composite_rule(np.histogram, ArrayLike, view=True)
 def histogram(a: Array, bins: Any = 10, range: Any = None, density: Any = None, weights: Array = None) -> Any:
-    heights, edges = evaluate(np.histogram, a, bins, range, density, weights)
+    heights, edges = constant_call(np.histogram, a, bins, range, density, weights)
     edges = _edges(edges, a, bins, range)
     return _heights(heights, [np.ravel(a)], [edges], density, weights), edges
 
 
 @composite_rule(np.histogramdd, view=True)
 def histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Array = None) -> Any:
-    heights, edges = evaluate(np.histogramdd, sample, bins, range, density, weights)
+    heights, edges = constant_call(np.histogramdd, sample, bins, range, density, weights)
     # A matrix has one sample in each row, but a sequence has one coordinate in each entry.
     columns = list(sample.T if getattr(sample, "ndim", 0) == 2 else np.atleast_2d(as_array(sample)))
     each_bins = bins if isinstance(bins, (list, tuple)) or np.ndim(bins) else [bins] * len(columns)

@@ -9,7 +9,7 @@ import numpy as np
 from .. import Tracer
 from ..core import ArrayLike, TracerError, as_array, composite_rule
 from .aliases import Array, Function
-from .exact_value import evaluate
+from .exact_value import constant_call
 from .indexing import Shape, positions
 from .selecting import along_axis, in_range, unravelled
 
@@ -38,7 +38,7 @@ def _sources(write: Function, shape: Shape, selection: Any, values_shape: Shape,
 
 def _write_as(write: Function, a: Array, selection: Any, values: Array, *options: Any) -> None:
     """Do what NumPy's `write` does. Running it on positions tells which value goes where."""
-    sources = evaluate(_sources, write, a.shape, selection, np.shape(values), *options)
+    sources = constant_call(_sources, write, a.shape, selection, np.shape(values), *options)
     if np.size(values):
         a[...] = np.where(sources < 0, a, np.take(values, sources))
 

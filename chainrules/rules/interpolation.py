@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core import ArrayLike, NoRuleError, as_array, composite_rule, ignore_derivatives
 from .aliases import Array, DType
-from .exact_value import evaluate, is_traced, with_value
+from .exact_value import constant_call, is_traced, with_value
 from .rearranging import on_axis
 from .shapes import converted
 
@@ -44,12 +44,12 @@ def _within_one_period(x: Array, xp: Array, fp: Array, period: Any) -> tuple[Arr
 
 @composite_rule(np.interp, ArrayLike, ArrayLike, ArrayLike)
 def interp(x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, period: Any = None) -> Array:
-    value = evaluate(np.interp, x, xp, fp, left, right, period)
+    value = constant_call(np.interp, x, xp, fp, left, right, period)
     x, xp, fp = (converted(a, np.result_type(a, np.float64)) for a in (x, xp, fp))
     if period is not None:
         x, xp, fp = _within_one_period(x, xp, fp, abs(period))
         left = right = None
-    knot, place = evaluate(_locate, x, xp)
+    knot, place = constant_call(_locate, x, xp)
     with np.errstate(all="ignore"):
         inner, flat = np.diff(fp) / np.diff(xp), np.zeros(1)
         # Where `left` or `right` makes a jump, the end knot has a slope on its inner side only.
@@ -61,7 +61,7 @@ def interp(x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, 
         y = np.where(x < xp[0], left, y)
     if right is not None:
         y = np.where(x > xp[-1], right, y)
-    return with_value(value, y)
+    return with_value(y, value)
 
 
 def _blend(start: Array, stop: Array, num: int, endpoint: bool, axis: int) -> Array:
@@ -82,13 +82,13 @@ def linspace(
     axis: int = 0,
     device: Any = None,
 ) -> Any:
-    value, step = evaluate(np.linspace, start, stop, num, endpoint, True, dtype, axis, device=device)
+    value, step = constant_call(np.linspace, start, stop, num, endpoint, True, dtype, axis, device=device)
     with np.errstate(all="ignore"):
-        y = with_value(value, _blend(start, stop, num, endpoint, axis))
+        y = with_value(_blend(start, stop, num, endpoint, axis), value)
     if not retstep:
         return y
     steps = num - 1 if endpoint else num
-    return y, with_value(step, (stop - start) / steps) if steps > 0 else step
+    return y, with_value((stop - start) / steps, step) if steps > 0 else step
 
 
 @composite_rule(np.logspace, ArrayLike, ArrayLike)
@@ -118,5 +118,5 @@ def _log_ratio(x: Array) -> Array:
 def geomspace(
     start: Array, stop: Array, num: int = 50, endpoint: bool = True, dtype: DType = None, axis: int = 0
 ) -> Array:
-    value = evaluate(np.geomspace, start, stop, num, endpoint, dtype, axis)
-    return with_value(value, value * np.exp(_blend(_log_ratio(start), _log_ratio(stop), num, endpoint, axis)))
+    value = constant_call(np.geomspace, start, stop, num, endpoint, dtype, axis)
+    return with_value(value * np.exp(_blend(_log_ratio(start), _log_ratio(stop), num, endpoint, axis)), value)

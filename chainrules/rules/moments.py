@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core import ArrayLike, as_array, composite_rule, ignore_derivatives, primitive, scalar_rule
 from .aliases import Array, Axis, DType
-from .exact_value import evaluate
+from .exact_value import constant_call
 from .overriding import overridable
 from .products import conj
 from .reductions import count_selected, divided
@@ -92,9 +92,9 @@ def cov(
         centred = weighted = x - np.mean(x, axis=1, keepdims=True)
         freedom = int(x.shape[1]) - ddof  # int refuses a length that is not known yet, which is NaN
     else:
-        evaluate(_check_cov_weights, x.shape[1], fweights, aweights)
+        constant_call(_check_cov_weights, x.shape[1], fweights, aweights)
         reliability = np.float64(1) if aweights is None else as_array(aweights)
-        weights = reliability * (np.float64(1) if fweights is None else evaluate(np.asarray, fweights, float))
+        weights = reliability * (np.float64(1) if fweights is None else constant_call(np.asarray, fweights, float))
         total = np.sum(weights)
         centred = (x - (x @ weights / total)[:, None]).astype(dtype)
         weighted = centred * weights

@@ -21,7 +21,7 @@ from ..core import (
 )
 from .aliases import Array, Function, Tangents
 from .complex_parts import found_real, is_complex
-from .exact_value import evaluate, untraced, with_value
+from .exact_value import constant_call, untraced, with_value
 from .products import conj, strong_matmul
 
 
@@ -104,7 +104,7 @@ def _trimmed(p: Array) -> Array:
     p = np.atleast_1d(p)
     if not p.size:
         return np.zeros(1, p.dtype)
-    count = len(p) - int(evaluate(lambda p: np.poly1d(p).order, p)) - 1
+    count = len(p) - int(constant_call(lambda p: np.poly1d(p).order, p)) - 1
     return drop_leading(p, count) if count else p
 
 
@@ -115,7 +115,7 @@ def polymul(a1: Array, a2: Array) -> Array:
 
 @composite_rule(np.polydiv, ArrayLike, ArrayLike)
 def polydiv(u: Array, v: Array) -> tuple[Array, Array]:
-    quotient, remainder = evaluate(np.polydiv, u, v)
+    quotient, remainder = constant_call(np.polydiv, u, v)
     u, v = np.atleast_1d(u), np.atleast_1d(v)
     if len(u) >= len(v):
         digits, window = [], u[: len(v) - 1]
@@ -123,12 +123,12 @@ def polydiv(u: Array, v: Array) -> tuple[Array, Array]:
             window = np.concatenate([window, u[k : k + 1]])
             digits.append(window[0] / v[0])
             window = window[1:] - digits[-1] * v[1:]
-        quotient = with_value(quotient, np.stack(digits))
+        quotient = with_value(np.stack(digits), quotient)
     else:
         window = u
     extra = len(remainder) - len(window)
     rest = drop_leading(window, -extra) if extra < 0 else np.concatenate([np.zeros(extra), window])
-    return quotient, with_value(remainder, rest)
+    return quotient, with_value(rest, remainder)
 
 
 @composite_rule(np.polyder, ArrayLike, view=True)  # with m=0 it returns its argument
@@ -179,15 +179,15 @@ def _characteristic(a: Array) -> Array:
 
 @composite_rule(np.poly, ArrayLike)
 def poly(seq_of_zeros: Array) -> Array:
-    value, zeros = evaluate(np.poly, seq_of_zeros), np.atleast_1d(seq_of_zeros)
+    value, zeros = constant_call(np.poly, seq_of_zeros), np.atleast_1d(seq_of_zeros)
     if zeros.ndim == 2:
-        if evaluate(_has_close_eigenvalues, zeros):
-            return with_value(value, _characteristic(zeros))
+        if constant_call(_has_close_eigenvalues, zeros):
+            return with_value(_characteristic(zeros), value)
         zeros = np.linalg.eigvals(zeros)
     p = np.ones(1)
     for factor in np.stack([np.ones(len(zeros)), -zeros], axis=1):
         p = np.convolve(p, factor)
-    return with_value(value, found_real(p) if is_complex(seq_of_zeros) and not is_complex(value) else p)
+    return with_value(found_real(p) if is_complex(seq_of_zeros) and not is_complex(value) else p, value)
 
 
 @untraced
@@ -229,7 +229,7 @@ def roots_rrule(f: Function, p: Array) -> tuple[Array, Pullback]:
 def polyfit(
     x: Array, y: Array, deg: int, rcond: Array = None, full: bool = False, w: Array = None, cov: Any = False
 ) -> Any:
-    values = evaluate(np.polyfit, x, y, deg, rcond, full, w, cov)
+    values = constant_call(np.polyfit, x, y, deg, rcond, full, w, cov)
     x, count = x * 1.0, int(deg) + 1
     design, targets = np.vander(x, count), np.reshape(y, (len(x), -1))
     if w is not None:
@@ -245,12 +245,12 @@ def polyfit(
         return (
             *map(with_value, values[:2], (p, residuals)),
             values[2],
-            with_value(values[3], singular_values),
+            with_value(singular_values, values[3]),
             values[4],
         )
     if not cov:
-        return with_value(values, p)
+        return with_value(p, values)
     covariance = (np.linalg.inv(design.T @ design) / np.outer(scale, scale))[:, :, None]
     if cov != "unscaled":
         covariance = covariance * residuals / (len(x) - count)
-    return with_value(values[0], p), with_value(values[1], covariance)
+    return with_value(p, values[0]), with_value(covariance, values[1])

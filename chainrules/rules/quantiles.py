@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core import ArrayLike, composite_rule, ignore_derivatives
 from .aliases import Array, Axis, Function
-from .exact_value import evaluate, is_traced, with_value
+from .exact_value import constant_call, is_traced, with_value
 from .interpolation import slope_at_kink
 from .moments import aligned_weights
 from .reduced_axes import as_rows
@@ -86,34 +86,34 @@ def _define_quantile(f: Function, strict: Function, largest_q: int) -> None:
         keepdims: bool = False,
         weights: Array = None,
     ) -> Array:
-        value = evaluate(f, a, q, axis=axis, method=method, keepdims=keepdims, weights=weights)
+        value = constant_call(f, a, q, axis=axis, method=method, keepdims=keepdims, weights=weights)
         if not np.size(a) or not np.size(value):
             return value
         if weights is None:
             rows, counts = _sorted_rows(a, axis, skip_nan)
-            ranks = evaluate(_ranks, strict, counts, q, method)
+            ranks = constant_call(_ranks, strict, counts, q, method)
             ranks = ranks if skip_nan else _passing_nan_on(rows, counts, ranks)
         else:  # each result is one of the entries that have weight
             counted = np.where(aligned_weights(weights, np.shape(a), axis) > 0, a, np.nan)
             rows, counts = _sorted_rows(counted, axis, skip_nan=True)
-            ranks = evaluate(_ranks_of_values, rows, counts, value)
+            ranks = constant_call(_ranks_of_values, rows, counts, value)
         with np.errstate(all="ignore"):
             y = _interpolated(rows, ranks)
             if method in _ALPHA_PLUS_BETA and is_traced(q):
                 y = y + _slope(rows, counts, ranks, method) * np.ravel(q - ignore_derivatives(q)) / largest_q
-        return with_value(value, y.T)
+        return with_value(y.T, value)
 
 
 def _define_median(f: Function, skip_nan: bool) -> None:
     @composite_rule(f, ArrayLike)
     def median(a: Array, axis: Axis = None, overwrite_input: bool = False, keepdims: bool = False) -> Array:
-        value = evaluate(f, a, axis=axis, keepdims=keepdims)
+        value = constant_call(f, a, axis=axis, keepdims=keepdims)
         if not np.size(a):
             return value
         rows, counts = _sorted_rows(a, axis, skip_nan)
         ranks = np.maximum(counts - 1, 0) / 2
         with np.errstate(all="ignore"):
-            return with_value(value, _interpolated(rows, ranks if skip_nan else _passing_nan_on(rows, counts, ranks)))
+            return with_value(_interpolated(rows, ranks if skip_nan else _passing_nan_on(rows, counts, ranks)), value)
 
 
 _define_quantile(np.quantile, np.quantile, 1)

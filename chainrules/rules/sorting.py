@@ -18,7 +18,7 @@ from ..core import (
     rrule,
 )
 from .aliases import Array, Function, Tangents
-from .exact_value import evaluate, with_value
+from .exact_value import constant_call, with_value
 from .indexing import positions, scatter
 from .precision import widened
 from .rearranging import on_axis
@@ -41,7 +41,7 @@ linear_rule(group_mean, lambda dy, x, groups: group_mean(dy, groups))
 @np.errstate(all="ignore")
 def share_ties(x: Array, groups: Array) -> Array:
     """`x`, whose entries are equal within each group, with the derivatives of the groups' means."""
-    return with_value(ignore_derivatives(x), group_mean(x, groups))
+    return with_value(group_mean(x, groups), ignore_derivatives(x))
 
 
 def _runs(ordered: Array, axis: int) -> Array:
@@ -78,7 +78,7 @@ def sort_frule(
 ) -> tuple[Array, Array]:
     y = f(a, axis, kind, stable=stable, **_order(descending))
     moved = np.take_along_axis(tangents[1], np.argsort(a, axis, **_order(descending)), axis)
-    return y, group_mean(moved, evaluate(_runs, y, axis or 0))
+    return y, group_mean(moved, constant_call(_runs, y, axis or 0))
 
 
 @rrule.register(np.sort, ArrayLike)
@@ -92,8 +92,8 @@ def sort_rrule(
     descending: bool | None = None,
 ) -> tuple[Array, Pullback]:
     y = f(a, axis, kind, stable=stable, **_order(descending))
-    ranks = np.argsort(np.argsort(a, axis, **_order(True)), axis) if descending else evaluate(_ranks, a, axis)
-    shape, runs = np.shape(a), evaluate(_runs, y, axis or 0)
+    ranks = np.argsort(np.argsort(a, axis, **_order(True)), axis) if descending else constant_call(_ranks, a, axis)
+    shape, runs = np.shape(a), constant_call(_runs, y, axis or 0)
 
     def sort_pullback(dy: Array) -> Tangents:
         return NoTangent(), np.take_along_axis(group_mean(dy, runs), ranks, axis).reshape(shape)
@@ -111,15 +111,15 @@ def partition(
     a: Array, kth: Any, axis: int | None = -1, kind: str = "introselect", *, descending: bool | None = None
 ) -> Array:
     # np.argpartition may arrange the two sides otherwise than np.partition does, so it can't say which entry is where.
-    arranged = evaluate(np.partition, a, kth, axis, **(_order(descending) or {"kind": kind}))
-    return np.take_along_axis(np.sort(a, axis), evaluate(_ranks, arranged, axis), axis)
+    arranged = constant_call(np.partition, a, kth, axis, **(_order(descending) or {"kind": kind}))
+    return np.take_along_axis(np.sort(a, axis), constant_call(_ranks, arranged, axis), axis)
 
 
 def top_k(
     a: Array, k: int, /, *, axis: int | None = -1, mode: str = "largest", sorted: bool = True
 ) -> tuple[Array, Array]:
-    _, indices = evaluate(vars(np)["top_k"], a, k, axis=axis, mode=mode, sorted=sorted)
-    ranks = np.take_along_axis(evaluate(_ranks, a, axis), indices, axis)
+    _, indices = constant_call(vars(np)["top_k"], a, k, axis=axis, mode=mode, sorted=sorted)
+    ranks = np.take_along_axis(constant_call(_ranks, a, axis), indices, axis)
     return np.take_along_axis(np.sort(a, axis), ranks, axis), indices
 
 
@@ -138,7 +138,7 @@ def _drawn_from(pool: Array, result: Any) -> Array:
 
 def _unique_slices(ar: Array, axis: int, **options: Any) -> Any:
     """`np.unique` along an axis, where whole slices tie."""
-    _, first, inverse = evaluate(np.unique, ar, True, True, False, axis, **options)
+    _, first, inverse = constant_call(np.unique, ar, True, True, False, axis, **options)
     slices = np.moveaxis(ar, axis, 0)
     places = positions(slices.shape[1:])
     groups = on_axis(inverse, 0, slices.ndim) * places.size + places
@@ -154,7 +154,7 @@ def unique(
     axis: int | None = None,
     **options: Any,
 ) -> Any:
-    result = evaluate(np.unique, ar, return_index, return_inverse, return_counts, axis, **options)
+    result = constant_call(np.unique, ar, return_index, return_inverse, return_counts, axis, **options)
     if axis is None or np.ndim(ar) == 1:
         return _drawn_from(ar, result)
     values = _unique_slices(ar, axis, **options)
@@ -167,7 +167,7 @@ def _set_operation(f: Function, sources: int) -> None:
     @composite_rule(f, *[ArrayLike] * sources)
     def set_operation(*args: Any, **kwargs: Any) -> Any:
         pool = np.concatenate([np.ravel(x) for x in args[:sources]])
-        return _drawn_from(pool, evaluate(f, *args, **kwargs))
+        return _drawn_from(pool, constant_call(f, *args, **kwargs))
 
 
 for _f in (np.unique_values, np.unique_counts, np.unique_inverse, np.unique_all, np.setdiff1d):

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..core import as_array, composite_rule
 from .aliases import Array, Function
-from .exact_value import evaluate, with_value
+from .exact_value import constant_call, with_value
 from .indexing import Shape, positions, scatter
 from .inplace import require_traced
 from .precision import safe_terms
@@ -39,7 +39,7 @@ def _summed(ufunc: np.ufunc, entries: Array, leaders: Any, operand: Array) -> Ar
     total = ufunc(entries, scatter(operand, entries.shape, leaders))
     if operand.size <= safe_terms(entries.dtype):
         return total
-    return with_value(evaluate(_applied, ufunc, entries, leaders, operand), total)  # NumPy rounds after each term
+    return with_value(total, constant_call(_applied, ufunc, entries, leaders, operand))  # NumPy rounds after each term
 
 
 def _find_winners(ufunc: np.ufunc, candidates: Any, leaders: Array) -> tuple[Any, Any]:
@@ -60,7 +60,7 @@ def _find_winners(ufunc: np.ufunc, candidates: Any, leaders: Array) -> tuple[Any
 
 def _extreme(ufunc: np.ufunc, entries: Array, leaders: Array, operand: Array) -> Array:
     candidates = np.concatenate([entries, operand])
-    groups, winners = evaluate(_find_winners, ufunc, candidates, leaders)
+    groups, winners = constant_call(_find_winners, ufunc, candidates, leaders)
     return share_ties(candidates, groups)[winners]
 
 
@@ -97,7 +97,7 @@ def _at_rule(ufunc: np.ufunc) -> None:
             if a.size <= _FEW_ENTRIES + 4 * math.prod(shape):
                 a[...] = _summed(ufunc, a, indices, operands[0])
                 return
-        leaders = evaluate(_leaders, a.shape, indices, shape)
+        leaders = constant_call(_leaders, a.shape, indices, shape)
         final = combine(ufunc, np.ravel(entries), leaders, *map(np.ravel, operands))
         a[indices] = np.reshape(final[leaders], shape)
 

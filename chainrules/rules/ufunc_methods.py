@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core import ArrayLike, DifferentiationError, composite_rule, ignore_derivatives, linear_rule, primitive
 from .aliases import Array, Axis, DType, Function
-from .exact_value import evaluate, untraced, with_value
+from .exact_value import constant_call, untraced, with_value
 from .recurrence import delayed, recurrence
 from .reduced_axes import as_rows, given
 from .shapes import converted
@@ -85,7 +85,7 @@ def _with_fold(ufunc: np.ufunc, method: str, value: Array, fold: Array) -> Array
     """`with_value`, which checks a fold that takes the very steps that NumPy should."""
     if ufunc in _STEP_BY_STEP and value.dtype.kind in "fc":
         value = confirmed(f"{ufunc.__name__}.{method}", value, fold)
-    return with_value(value, fold)
+    return with_value(fold, value)
 
 
 def _steps(a: Array, axis: Axis) -> Array:
@@ -108,7 +108,7 @@ def _reduce(
         return _TOTALS[ufunc](array, dtype=dtype, **options)
     if ufunc in _EXTREMES:
         return _EXTREMES[ufunc](_cast(array, dtype), **options)
-    value = evaluate(ufunc.reduce, array, dtype=dtype, **options)
+    value = constant_call(ufunc.reduce, array, dtype=dtype, **options)
     steps = _steps(_cast(array, value.dtype), axis)
     selected = None if where is True else _steps(np.broadcast_to(where, np.shape(array)), axis)
     initial = ufunc.identity if initial is ... else initial
@@ -162,7 +162,7 @@ def _scan(ufunc: np.ufunc, steps: Array) -> Array:
 def _accumulate(ufunc: np.ufunc, array: Array, axis: Axis = 0, dtype: DType = None) -> Array:
     if ufunc in _RUNNING and type(axis) is int and np.ndim(array):
         return _RUNNING[ufunc](array, axis=axis, dtype=dtype)
-    value = evaluate(ufunc.accumulate, array, axis, dtype)
+    value = constant_call(ufunc.accumulate, array, axis, dtype)
     if not value.size:
         return value
     axis = _single(axis)
@@ -207,7 +207,7 @@ def _reduce_segments(ufunc: np.ufunc, steps: Array, starts: Array, lengths: Arra
 
 
 def _reduceat(ufunc: np.ufunc, array: Array, indices: Any, axis: Axis = 0, dtype: DType = None) -> Array:
-    value = evaluate(ufunc.reduceat, array, indices, axis, dtype)
+    value = constant_call(ufunc.reduceat, array, indices, axis, dtype)
     if not value.size:
         return value
     axis = _single(axis)

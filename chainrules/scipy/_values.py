@@ -1,7 +1,4 @@
-"""Taking a value from SciPy, and only its derivatives from a formula.
-
-SciPy then checks the arguments, and settles what doesn't bear on the derivative: rounding, dtype, signs and branches.
-"""
+"""Converting arguments as SciPy does, and the masks of its special cases."""
 
 from __future__ import annotations
 
@@ -9,27 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import as_array, ignore_derivatives, scalar_rule
-from ._mirrors import Array, Function, opaque, opaque_constant
-
-
-@opaque_constant
-def constant_call(f: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """The result of `f` on the plain values of the arguments."""
-    return f(*args, **kwargs)
-
-
-@opaque
-def _second(formula: Array, value: Array) -> Array:
-    return np.array(value)[()]
-
-
-scalar_rule(_second, lambda y, formula, value: 1, None)
-
-
-def valued(formula: Array, value: Array) -> Array:
-    """The constant `value`, with the derivatives of `formula`."""
-    return _second(formula if np.shape(formula) == np.shape(value) else np.reshape(formula, np.shape(value)), value)
+from .. import as_array, ignore_derivatives
+from ._mirrors import Array
 
 
 def in_floats(x: Any) -> Array:

@@ -136,8 +136,10 @@ def test_a_long_fold_is_right_if_numpys_is_and_else_refused(ufunc, fold, dtype):
 @pytest.mark.parametrize("fold", FOLDS[:2])
 @pytest.mark.parametrize("transform", [cr.grad, cr.hessian, lambda f: cr.compile(cr.grad(f))])
 def test_a_loop_of_numpys_that_skips_entries_is_refused(monkeypatch, fold, transform):
-    evaluate = ufunc_methods.evaluate
-    monkeypatch.setattr(ufunc_methods, "evaluate", lambda f, x, *args, **options: evaluate(f, x[::2], *args, **options))
+    evaluate = ufunc_methods.constant_call
+    monkeypatch.setattr(
+        ufunc_methods, "constant_call", lambda f, x, *args, **options: evaluate(f, x[::2], *args, **options)
+    )
     derivative = transform(functools.partial(fold, np.power))
     assert np.isfinite(derivative(np.array([2.0, 1.0, 3.0]))).all()  # skipping a power of 1 does no harm
     with pytest.raises(cr.DifferentiationError, match=r"NumPy's own np\.power\.reduce"):

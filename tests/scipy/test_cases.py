@@ -16,7 +16,7 @@ from tests.scipy.cases.stats import INSIDE, QUANTILES, differentiable_methods, i
 CASES = all_cases()
 FAMILIES = (
     *("special", "linalg", "stats", "fft", "signal", "spatial", "integrate._samples", "interpolate", "ndimage"),
-    *("_mirrors", "_classes", "_convolving", "_values"),
+    *("_mirrors", "_classes", "_convolving"),
 )
 
 

@@ -18,7 +18,7 @@ from ...core import (
     strong_multiply,
 )
 from ..aliases import Array, Axis, Function, Tangents
-from ..exact_value import evaluate, with_value
+from ..exact_value import constant_call, with_value
 from ..precision import is_long
 from ..products import conj
 from ..reduced_axes import as_rows, kept_shape, with_kept_axes
@@ -118,10 +118,10 @@ def matrix_norm(x: Array, *, keepdims: bool = False, ord: Any = "fro") -> Array:
 @composite_rule(np.linalg.cond, ArrayLike)
 @np.errstate(all="ignore")
 def cond(x: Array, p: Any = None) -> Array:
-    value = evaluate(np.linalg.cond, x, p)
+    value = constant_call(np.linalg.cond, x, p)
     if p in (None, 2, -2):
         s = np.linalg.svdvals(x)
         ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
     else:
         ratio = matrix_norm(x, ord=p) * matrix_norm(strong_inv(x), ord=p)
-    return with_value(value, ratio)
+    return with_value(ratio, value)

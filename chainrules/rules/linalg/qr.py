@@ -19,7 +19,7 @@ from ...core import (
     rrule,
 )
 from ..aliases import Array, Function, Tangents
-from ..exact_value import evaluate, untraced, with_value
+from ..exact_value import constant_call, untraced, with_value
 from ..products import adjoint, conj, strong_matmul, transposed
 from .spectra import arbitrary_columns, as_row, diagonal_of, nan_in_columns, precision, weighty_columns
 from .triangular import fold_onto, hermitian_from, solve_triangular
@@ -136,7 +136,7 @@ def qr_rrule(f: Function, a: Array, mode: str) -> tuple[Any, Pullback]:
 @np.errstate(invalid="ignore")
 def _reflections(a: Array) -> tuple[Array, Array]:
     """Mode "raw": Householder's steps, each with the reflection I - tau v v*, and with the choices that LAPACK made."""
-    h, tau = evaluate(np.linalg.qr, a, "raw")
+    h, tau = constant_call(np.linalg.qr, a, "raw")
     n, betas = _pivot_count(a), diagonal_of(h).real
     dependent = dependent_columns(np.triu(transposed(h)), n)[0]
     rest, columns, taus = a, [], []
@@ -151,7 +151,7 @@ def _reflections(a: Array) -> tuple[Array, Array]:
         v = np.concatenate([np.zeros(above.shape, a.dtype), np.ones(head.shape, a.dtype), below], axis=-1)
         rest = rest[..., 1:] - (conj(taus[-1]) * v)[..., None] * (conj(v)[..., None, :] @ rest[..., 1:])
     formulas = transposed(np.concatenate([*columns, rest], axis=-1)), np.concatenate([*taus, tau[..., n:]], axis=-1)
-    return with_value(h, formulas[0]), with_value(tau, formulas[1])
+    return with_value(formulas[0], h), with_value(formulas[1], tau)
 
 
 @composite_rule(np.linalg.qr, ArrayLike)

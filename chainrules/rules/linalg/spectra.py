@@ -69,7 +69,7 @@ def nan_in_columns(x: Array, marked: Array) -> Array:
 
 def arbitrary_columns(v: Array, marked: Array) -> Array:
     """`v`, whose `marked` columns were picked by rounding. A formula may use them, but then has no derivative."""
-    return with_value(ignore_derivatives(v), nan_in_columns(v, marked)) if is_traced(v) else v
+    return with_value(nan_in_columns(v, marked), ignore_derivatives(v)) if is_traced(v) else v
 
 
 @untraced
@@ -96,7 +96,7 @@ def average_ties(dw: Array, w: Array) -> Array:
 
 def with_shared_value(dw: Array, shared: Array) -> Array:
     """The cotangent `shared`, with the derivatives of `dw`: as tied values move apart, so do their cotangents."""
-    return with_value(ignore_derivatives(shared), dw)
+    return with_value(dw, ignore_derivatives(shared))
 
 
 @untraced

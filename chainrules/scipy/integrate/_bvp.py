@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import integrate, sparse
 
-from ... import Tracer, as_array, ignore_derivatives, jacobian, jvp
+from ... import Tracer, as_array, ignore_derivatives, jacobian, jvp, with_value
 from .._mirrors import Array, Function, unsupported
 from .._solvers import call_untraced, irregular, mirrored_solver, not_converged, perturbation, run_solver, with_fields
 from .._tracers import tracer_depth
-from .._values import valued
 from ..sparse._pattern import stored
 from ..sparse.linalg._direct import LU
 from ..sparse.linalg._operators import MatrixOperator
@@ -105,7 +104,7 @@ class Spline:
 
     def __call__(self, x: Any, nu: int = 0) -> Array:
         x = as_array(x)
-        return valued(_cubic(self.nodes, self.y, self.slopes, x, nu), self.plain(ignore_derivatives(x), nu))
+        return with_value(_cubic(self.nodes, self.y, self.slopes, x, nu), self.plain(ignore_derivatives(x), nu))
 
 
 @dataclass(eq=False)
@@ -202,6 +201,6 @@ def solve_bvp(given: dict[str, Any]) -> Any:
     (y, p), nodes = problem.parts(fine.mesh, z), problem.places(fine.mesh)
     slopes = problem.slopes(fine.mesh, y, p)
     moving = {"x": nodes, "y": y, "yp": slopes}
-    fields = {name: valued(value[..., :: fine.stride], result[name]) for name, value in moving.items()}
-    p = None if result.p is None else valued(p, result.p)
+    fields = {name: with_value(value[..., :: fine.stride], result[name]) for name, value in moving.items()}
+    p = None if result.p is None else with_value(p, result.p)
     return with_fields(result, sol=Spline(result.sol, nodes, y, slopes), p=p, **fields)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from ... import Tracer, as_array, ignore_derivatives
+from ... import Tracer, as_array, ignore_derivatives, with_value
 from .._mirrors import Array, Function, unsupported
 from .._solvers import (
     at_root,
@@ -23,7 +23,6 @@ from .._solvers import (
     with_fields,
 )
 from .._tracers import tracer_depth
-from .._values import valued
 from ._families import advance, as_complex, as_real, parametrise, retreat
 from ._flow import flow
 from ._path import Path
@@ -54,7 +53,7 @@ class Solution:
         if isinstance(t, Tracer):
             delays = perturbation(np.ravel(t))
             states = np.stack([self.advanced(family, *row) for row in zip(times, states, delays)])
-        ys = valued(self.as_given(states), self.path.result.sol(times).T) if times.size else self.as_given(states)
+        ys = with_value(self.as_given(states), self.path.result.sol(times).T) if times.size else self.as_given(states)
         return ys.T if np.ndim(t) else ys[0]
 
     def states(self, family: Any, times: Array) -> Array:
@@ -76,14 +75,14 @@ class Solution:
             if crossing is None or count == pending.size:
                 break
             f, dt = family.at(self.theta), path.survey.delay(crossing, family, self.theta, found[-1])
-            y = valued(advance(f, crossing.before, found[-1], dt), path.survey.state(crossing.after))
+            y = with_value(advance(f, crossing.before, found[-1], dt), path.survey.state(crossing.after))
             y, start, pending = retreat(f, crossing.after, y, dt), crossing.after, pending[count:]
         return np.concatenate(rows)[again]
 
     def advanced(self, family: Any, t: float, y: Array, dt: Any) -> Array:
         """The state `y` at `t`, a vanishing time `dt` later."""
         t = self.path.inside(t)
-        return advance(family.at(self.theta), t, valued(y, self.path.survey.state(t)), dt)
+        return advance(family.at(self.theta), t, with_value(y, self.path.survey.state(t)), dt)
 
     def as_given(self, states: Array) -> Array:
         """Real states, made complex again if the user's are."""
@@ -117,8 +116,10 @@ def _solution(given: dict[str, Any], args: tuple[Any, ...]) -> tuple[Solution, A
     path = call_untraced(Path, given, family, theta, order)
     theta = theta + path.survey.shift
     if isinstance(start, Tracer):  # step back from the traced start to the plain one
-        moved = retreat(family.at(theta), path.first, valued(y0, path.survey.state(path.first)), perturbation(start))
-        y0 = valued(moved, path.interpolated(path.start))
+        moved = retreat(
+            family.at(theta), path.first, with_value(y0, path.survey.state(path.first)), perturbation(start)
+        )
+        y0 = with_value(moved, path.interpolated(path.start))
     return Solution(remembered(family, theta, path.points), theta, y0, path, is_complex), family
 
 
@@ -158,13 +159,13 @@ def solve_ivp(given: dict[str, Any]) -> Any:
     known = np.reshape(np.transpose(result.y), (t.size, solution.y0.size // (1 + solution.is_complex)))
     fields = {
         "t": t,
-        "y": valued(solution.as_given(states), known).T,
+        "y": with_value(solution.as_given(states), known).T,
         "sol": solution if given.get("dense_output") else None,
     }
     if conditions:
         fields["t_events"] = [ts + as_array([dt for dt, _ in some]) for some, ts in zip(events, result.t_events)]
         fields["y_events"] = [
-            valued(solution.as_given(as_array([y for _, y in some])), ys) if some else ys
+            with_value(solution.as_given(as_array([y for _, y in some])), ys) if some else ys
             for some, ys in zip(events, result.y_events)
         ]
     return with_fields(result, **fields)
@@ -190,4 +191,4 @@ def odeint(given: dict[str, Any]) -> Array:
     rate, y0 = func if given.get("tfirst") else lambda t, y: func(y, t), np.atleast_1d(as_array(given["y0"]))
     options.update(fun=rate, t_span=(t[0], ignore_derivatives(t[-1])), y0=y0, method="LSODA")
     solution, _ = _solution({"fun": rate, **options, "max_step": given.get("hmax") or np.inf}, ())
-    return valued(solution(t).T, ys)
+    return with_value(solution(t).T, ys)

@@ -23,11 +23,11 @@ from ... import (
     primitive,
     rrule,
     vjp,
+    with_value,
 )
 from .._mirrors import Array, Function, unsupported
 from .._solvers import Withheld, call_untraced, mirrored_solver, not_converged, perturbation, run_solver, with_arguments
 from .._tracers import tracer_depth, tracers_in
-from .._values import valued
 from ._crossings import Survey
 from ._families import advance, as_complex, as_real, parametrise
 from ._replaying import Replayed, quietly, remembered
@@ -223,4 +223,4 @@ def dblquad(given: dict[str, Any]) -> tuple[Any, Withheld]:
 
     value, error = run_solver(integrate.dblquad, given)
     total = quad(section, given["a"], given["b"], **options)[0]
-    return valued(total, value), Withheld("the error estimate of dblquad", error)
+    return with_value(total, value), Withheld("the error estimate of dblquad", error)

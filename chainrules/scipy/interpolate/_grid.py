@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import scipy.interpolate
 
-from ... import ignore_derivatives
+from ... import constant_call, ignore_derivatives, with_value
 from .._classes import Twin, mirror_with_twin
 from .._mirrors import Array, mirrored, unsupported
 from .._stencils import interpolated
-from .._values import constant_call, in_double, in_floats, replaced, valued, within
+from .._values import in_double, in_floats, replaced, within
 from ._b_splines import Spline
 from ._collocation import basis
 from ._queries import arranged, check, column
@@ -49,7 +49,7 @@ def _fit(grid: tuple[Array, ...], values: Array, method: str, **options: Any) ->
     """SciPy's solver stops short of the data, so the spline is fitted to the values that SciPy's own has there."""
     if not _degree(method):
         return None
-    return _tensor_spline(grid, valued(values, constant_call(_at_nodes, grid, values, method, options)), method)
+    return _tensor_spline(grid, with_value(values, constant_call(_at_nodes, grid, values, method, options)), method)
 
 
 _FITS: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import scipy.interpolate
 
-from ... import ignore_derivatives
+from ... import constant_call, ignore_derivatives, with_value
 from .._classes import Twin, mirror_with_twin
 from .._mirrors import Array, unsupported
 from .._stencils import interpolated
-from .._values import constant_call, in_double, in_floats, valued
+from .._values import in_double, in_floats
 from ._b_splines import Spline
 from ._queries import arranged, check, interval_of
 from ._tables import DEGREES, filled, line_stencil
@@ -83,7 +83,9 @@ class Line(Twin):
             and self.x.dtype in (float, int)
             and not isinstance(self.fill_value, str)
         ):
-            return valued(interpolated(table, [line_stencil(self.x, at)]), constant_call(np.interp, at, self.x, table))
+            return with_value(
+                interpolated(table, [line_stencil(self.x, at)]), constant_call(np.interp, at, self.x, table)
+            )
         return interpolated(table, [line_stencil(self.x, at, leftmost=True)])
 
     def __call__(self, x: Array) -> Array:

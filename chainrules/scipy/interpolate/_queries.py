@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ... import ignore_derivatives
+from ... import constant_call, ignore_derivatives
 from .._mirrors import Array, Function
-from .._values import constant_call
 
 
 def check(cls: Function, /, *args: Any, **kwargs: Any) -> None:

@@ -12,11 +12,11 @@ import numpy as np
 import scipy.interpolate
 import scipy.spatial
 
-from ... import ignore_derivatives
+from ... import constant_call, ignore_derivatives
 from .. import _ufuncs as sp
 from .._classes import Twin, mirror_with_twin
 from .._mirrors import Array, Function
-from .._values import constant_call, in_double
+from .._values import in_double
 from ..spatial.distance import cdist
 from ._queries import check
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import scipy.ndimage
 
-from ... import checkpoint
+from ... import checkpoint, constant_call, with_value
 from .._mirrors import Array, mirrored
 from .._stencils import interpolated
-from .._values import constant_call, in_double, replaced, valued, within
+from .._values import in_double, replaced, within
 from ._arguments import delivered, per_axis
 from ._splines import coefficients, prefiltered, stencil
 
@@ -59,7 +59,7 @@ def map_coordinates(
 ) -> Array:
     x, points, options = in_double(input), in_double(coordinates), (order, mode, cval, prefilter)
     value = constant_call(scipy.ndimage.map_coordinates, x, points, None, *options)
-    return delivered(valued(_at_points(x, points, *options), value), input, output)
+    return delivered(with_value(_at_points(x, points, *options), value), input, output)
 
 
 @mirrored(scipy.ndimage.shift)
@@ -75,7 +75,7 @@ def shift(
     x, options = in_double(input), (order, mode, cval, prefilter)
     value = constant_call(scipy.ndimage.shift, x, shift, None, *options)
     grid = [np.arange(float(size)) - step for size, step in zip(x.shape, per_axis(shift, x.ndim))]
-    return delivered(valued(_on_grid(x, grid, *options), value), input, output)
+    return delivered(with_value(_on_grid(x, grid, *options), value), input, output)
 
 
 @mirrored(scipy.ndimage.zoom)
@@ -98,7 +98,7 @@ def zoom(
         else np.arange(new) * ((old - 1) / max(new - 1, 1))
         for old, new in zip(x.shape, value.shape)
     ]
-    return delivered(valued(_on_grid(x, grid, *options), value), input, output)
+    return delivered(with_value(_on_grid(x, grid, *options), value), input, output)
 
 
 @mirrored(scipy.ndimage.affine_transform)
@@ -128,7 +128,7 @@ def affine_transform(
         for axis, indices in enumerate(np.indices(value.shape, float)):
             points = points + matrix[:, axis, None] * np.ravel(indices)
         y = _at_points(x, points, *options)
-    return delivered(valued(y, value), input, output)
+    return delivered(with_value(y, value), input, output)
 
 
 @mirrored(scipy.ndimage.spline_filter1d)

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from ... import Tracer, as_array, grad, jvp
+from ... import Tracer, as_array, grad, jvp, with_value
 from .._mirrors import Array, Function, unsupported
 from .._solvers import Withheld, mirrored_solver, run_solver, with_arguments, with_fields
-from .._values import valued
 from ._constraints import Problem, bounds_of
 
 # SciPy's other methods warn of bounds and constraints, and then ignore them.
@@ -120,7 +119,7 @@ def curve_fit(given: dict[str, Any]) -> tuple[Any, ...]:
     if given.get("loss", "linear") == "linear" and np.all(np.isfinite(covariance)):
         slopes = np.stack([jvp(residual, (p,), (unit,))[1] for unit in np.eye(p.size)])
         spread = 1 if given.get("absolute_sigma") else misses @ misses / (misses.size - p.size)
-        covariance = valued(spread * np.linalg.inv(slopes @ slopes.T), covariance)
+        covariance = with_value(spread * np.linalg.inv(slopes @ slopes.T), covariance)
     else:
         covariance = Withheld("the covariance of a robust or singular fit", covariance)
     return (p, covariance, with_fields(info, fvec=misses), *report) if given.get("full_output") else (p, covariance)

@@ -9,11 +9,10 @@ import numpy as np
 import scipy.signal
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ... import as_array
+from ... import as_array, constant_call
 from .._arrays import bordered
 from .._convolving import Axes, convolution, reversed_conjugate
 from .._mirrors import Array, Function, mirrored
-from .._values import constant_call
 
 
 def _mirrored(original: Function, *factors: int) -> Function:

@@ -8,8 +8,9 @@ import numpy as np
 import scipy.signal
 from numpy.polynomial import legendre
 
+from ... import constant_call, with_value
 from .._mirrors import Array, mirrored
-from .._values import constant_call, in_double, valued
+from .._values import in_double
 from ..ndimage import convolve1d
 
 
@@ -34,4 +35,4 @@ def savgol_filter(
         slopes = legendre.legval(places, legendre.legder(np.eye(polyorder + 1), deriv, 2 / (window_length - 1)))
         first, last = x[..., :window_length] @ fit @ slopes[:, :half], x[..., -window_length:] @ fit @ slopes[:, -half:]
         y = np.concatenate([first, y[..., half:-half], last], axis=-1)
-    return valued(np.moveaxis(y / delta**deriv, -1, axis), value)
+    return with_value(np.moveaxis(y / delta**deriv, -1, axis), value)

@@ -92,8 +92,8 @@ CASES += [
     Case(np.std, M, 1, None, None, 1, True),
     Case(ufunc_methods.segment_sums, M, np.array([1, 2])),
     Case(ufunc_methods.confirmed, "power.reduce", V, V).to_order(0),
-    Case(exact_value.evaluate, np.floor, V),
-    Case(exact_value.replace_value, V).through(lambda f, x: f(x, exact_value.evaluate(np.copy, x))),
+    Case(exact_value.constant_call, np.floor, V),
+    Case(exact_value.replace_value, V).through(lambda f, x: f(x, exact_value.constant_call(np.copy, x))),
 ]
 
 # On some CPUs NumPy skips entries when these fold three or more along its inner loop. test_reductions.py tries that.

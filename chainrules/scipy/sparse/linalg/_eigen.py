@@ -14,12 +14,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from .... import DifferentiationError, ignore_derivatives, linear_rule, primitive
+from .... import DifferentiationError, ignore_derivatives, linear_rule, primitive, with_value
 from ..._arrays import conj
 from ..._mirrors import Array, Function, mirrored, unsupported
 from ..._solvers import call_untraced, irregular, perturbation
 from ..._tracers import tracer_depth
-from ..._values import valued
 from ._operators import Operator, as_operator, as_scipy, is_hermitian
 
 _SIGNATURE = inspect.signature(linalg.eigsh)
@@ -143,5 +142,5 @@ def eigsh(*args: Any, **kwargs: Any) -> Any:
         raise unsupported("sparse.linalg.eigsh with mode='buckling'", "Swap A and M, and invert the eigenvalues.")
     pairs, known, sharing = call_untraced(_pairs, a, m, options)
     ws, vs = zip(*(_moving(pair, a, m or (lambda x: x), vectors) for pair in pairs))
-    ws = valued(sharing @ np.stack(ws), known)
+    ws = with_value(sharing @ np.stack(ws), known)
     return (ws, np.stack(vs, axis=1)) if vectors else ws

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from scipy.spatial import transform
 
-from .... import ignore_derivatives
+from .... import constant_call, ignore_derivatives, with_value
 from ..._classes import Twin, mirror_with_twin
 from ..._mirrors import Array, unsupported
-from ..._values import constant_call, in_double, valued
+from ..._values import in_double
 from . import _quaternions as quaternions
 
 
@@ -49,7 +49,7 @@ def _normalised(quat: Array, normalize: bool = True, copy: bool = True, scalar_f
     quat = in_double(quat)
     value = constant_call(_made, "from_quat", quat, scalar_first=scalar_first)
     quat = np.roll(quat, -1, axis=-1) if scalar_first else quat.copy()
-    return _turn(valued(quaternions.unit(quat), value) if normalize else quat)
+    return _turn(with_value(quaternions.unit(quat), value) if normalize else quat)
 
 
 @dataclass(eq=False, repr=False)
@@ -73,13 +73,13 @@ class Turn(Twin):
     def from_rotvec(rotvec: Array, degrees: bool = False) -> Turn:
         rotvec = in_double(rotvec)
         value = constant_call(_made, "from_rotvec", rotvec, degrees)
-        return _turn(valued(quaternions.from_vector(_in_radians(rotvec, degrees)), value))
+        return _turn(with_value(quaternions.from_vector(_in_radians(rotvec, degrees)), value))
 
     @staticmethod
     def from_mrp(mrp: Array) -> Turn:
         mrp = in_double(mrp)
         value, square = constant_call(_made, "from_mrp", mrp), quaternions.squared_length(mrp)
-        return _turn(valued(np.concatenate([2 * mrp, 1 - square], axis=-1) / (1 + square), value))
+        return _turn(with_value(np.concatenate([2 * mrp, 1 - square], axis=-1) / (1 + square), value))
 
     @staticmethod
     def from_euler(seq: str, angles: Array, degrees: bool = False) -> Turn:
@@ -87,7 +87,7 @@ class Turn(Twin):
         halves = np.reshape(_in_radians(angles, degrees), (*value.shape[:-1], len(seq), 1)) / 2
         steps = np.sin(halves) * np.eye(4)[["xyz".index(axis) for axis in seq.lower()]] + np.cos(halves) * np.eye(4)[3]
         order = [steps[..., i, :] for i in range(len(seq))]
-        return _turn(valued(functools.reduce(quaternions.product, order[::-1] if seq.islower() else order), value))
+        return _turn(with_value(functools.reduce(quaternions.product, order[::-1] if seq.islower() else order), value))
 
     @staticmethod
     def from_matrix(matrix: Array, *, assume_valid: bool = False) -> Turn:
@@ -98,7 +98,7 @@ class Turn(Twin):
         if not assume_valid:
             return _turn(quaternions.dominant(k, value))
         row = np.argmax(np.diagonal(k, axis1=-2, axis2=-1), axis=-1)[..., None, None]
-        return _turn(valued(quaternions.unit(np.take_along_axis(k + np.eye(4), row, -2)[..., 0, :]), value))
+        return _turn(with_value(quaternions.unit(np.take_along_axis(k + np.eye(4), row, -2)[..., 0, :]), value))
 
     @staticmethod
     def concatenate(rotations: Any) -> Turn:
@@ -122,8 +122,8 @@ class Turn(Twin):
         else:  # the shortest way, which opposite vectors don't have
             u, v = quaternions.unit(b[0]), quaternions.unit(a[0])
             quat = np.concatenate([np.cross(u, v), quaternions.squared_length(u + v) / 2])
-            turn = _turn(valued(quaternions.unit(quat * np.sign(ignore_derivatives(quat) @ value)), value))
-        return turn, valued(np.sqrt(np.sum(weights[:, None] * np.square(a - turn.apply(b)))), distance)
+            turn = _turn(with_value(quaternions.unit(quat * np.sign(ignore_derivatives(quat) @ value)), value))
+        return turn, with_value(np.sqrt(np.sum(weights[:, None] * np.square(a - turn.apply(b)))), distance)
 
     def as_quat(self, canonical: bool = False, *, scalar_first: bool = False) -> Array:
         quat = self.quat.copy()
@@ -146,7 +146,7 @@ class Turn(Twin):
     def as_euler(self, seq: str, degrees: bool = False, **options: Any) -> Array:
         value = constant_call(_read, self.quat, "as_euler", seq, degrees, **options)
         angles = quaternions.to_angles(self.quat, seq)
-        return valued(np.rad2deg(angles) if degrees else angles, value)
+        return with_value(np.rad2deg(angles) if degrees else angles, value)
 
     def magnitude(self) -> Array:
         return np.linalg.norm(self.as_rotvec(), axis=-1)
@@ -179,7 +179,9 @@ class Turn(Twin):
     def __pow__(self, n: Any, modulus: None = None) -> Turn:
         value = constant_call(_read, self.quat, "__pow__", n, modulus)
         quat = quaternions.from_vector(n * self.as_rotvec())
-        return _turn(valued(quat * np.sign(np.sum(ignore_derivatives(quat) * value, axis=-1, keepdims=True)), value))
+        return _turn(
+            with_value(quat * np.sign(np.sum(ignore_derivatives(quat) * value, axis=-1, keepdims=True)), value)
+        )
 
     @property
     def single(self) -> bool:
