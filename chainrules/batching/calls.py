@@ -21,7 +21,8 @@ from ..tracing.inputs import private_copy
 from ..tracing.naming import READS_NO_NUMBERS, table_name
 from ..tracing.sharing import independent, overlap
 from ..tracing.traced import Traced
-from ..tracing.traced_array import TracedArray, View
+from ..tracing.traced_array import TracedArray
+from ..tracing.views import View
 from . import axes, indexing, products, rule_primitives, shapes  # noqa: F401  # they fill the table
 from .checkpoints import checkpointed
 from .entrywise import call_once, entrywise, is_entrywise

@@ -10,7 +10,7 @@ import numpy as np
 from ..core.dispatch.interception import dispatch
 from ..core.values.aliases import Array, Shape, Value
 from ..core.values.arrays import as_array, dtype_of, shape_of
-from ..tracing.traced_array import is_basic
+from ..tracing.views import is_basic
 from .axes import flat, from_end
 from .table import Batch, Call, Operand, aligned, batches, padded, spread
 

@@ -32,7 +32,7 @@ from ..tracing.inputs import private_copy
 from ..tracing.reporting import with_short_traceback
 from ..tracing.sharing import memory_of
 from ..tracing.traced import Traced
-from ..tracing.traced_array import is_broadcast
+from ..tracing.views import is_broadcast
 from .draws import SharedDraws
 from .looping import loop
 from .table import Batch, first_of

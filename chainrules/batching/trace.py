@@ -20,7 +20,8 @@ from ..tracing.inputs import private_copy
 from ..tracing.running import running_traces
 from ..tracing.trace import Trace
 from ..tracing.traced import Traced
-from ..tracing.traced_array import Memory, TracedArray, View
+from ..tracing.traced_array import TracedArray
+from ..tracing.views import Memory, View
 from . import writing
 from .calls import Application
 from .entrywise import is_entrywise, strong_product

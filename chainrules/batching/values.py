@@ -16,8 +16,9 @@ from ..core.values.arrays import attributes_of, numbers_of
 from ..tracing.callers import instead_of_array, is_our_branch
 from ..tracing.trace import note_subclass
 from ..tracing.traced import Traced
-from ..tracing.traced_array import Memory, TracedArray
+from ..tracing.traced_array import TracedArray
 from ..tracing.traced_scalar import TracedComplex, TracedScalar
+from ..tracing.views import Memory
 
 if TYPE_CHECKING:
     from .trace import BatchTrace

@@ -15,7 +15,8 @@ from ..core.values.arrays import as_array, example_of, shape_of
 from ..core.values.trees import map_leaves, search
 from ..tracing import writes
 from ..tracing.traced import Traced
-from ..tracing.traced_array import TracedArray, is_basic
+from ..tracing.traced_array import TracedArray
+from ..tracing.views import is_basic
 from .indexing import selection
 from .looping import loop
 from .table import Batch, Operand, padded, reshaped, spread

@@ -11,7 +11,7 @@ from ..core.errors import user_line
 from ..core.values.aliases import Array, NDArray, Value
 from ..core.values.arrays import PYTHON_DTYPES
 from ..core.values.trees import leaves
-from ..tracing.traced_array import unrepeated
+from ..tracing.views import unrepeated
 from .errors import TooLongError
 
 MAX_OPERATIONS = 100_000

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ..core.projection import project
 from ..core.thunks import InplaceableThunk
 from ..core.values.aliases import AnyTangent, Array
-from ..core.values.arrays import Spec, deferred_kind
+from ..core.values.arrays import Spec, cast, deferred_kind
 from ..core.zeros import NotImplementedTangent, Symbolic
 from ..tracing.debugging import require_finite
 from ..tracing.inputs import private_copy
@@ -18,10 +19,9 @@ from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
 from ..tracing.writes import lifted
 from .reverse import ReverseTrace
-from .steps import Step
+from .steps import HALF, SCALAR, Step, cotangent_spec
 
 ndarray, float64 = np.ndarray, np.float64
-_HALF = np.dtype(np.float16)
 _WRITABLE = (ndarray, np.generic, float, complex, Traced)
 
 Mend = tuple[Step, int | None, AnyTangent, Array]
@@ -32,7 +32,6 @@ class BackwardPass:
     """The cotangent of each node, while they are being summed. It is None for as long as it is zero."""
 
     buffers = (ndarray, TracedArray)
-    wide: dict[int, tuple[Array, Array]] | None = None
     mends: Sequence[Mend] = ()
 
     def __init__(self, trace: ReverseTrace) -> None:
@@ -51,8 +50,6 @@ class BackwardPass:
             self.cotangents[node] = dx
             if fresh:
                 self.owned.add(node)
-        elif getattr(have, "dtype", None) is _HALF:
-            self._add_half(node, have, dx)
         elif type(have) is not ndarray or type(dx) is not ndarray:
             self.cotangents[node] = have + dx
             self.owned.add(node)
@@ -62,22 +59,16 @@ class BackwardPass:
             self.cotangents[node] = np.add(have, dx, out=dx if fresh else None)
             self.owned.add(node)
 
-    def _add_half(self, node: int, have: Array, dx: Array) -> None:
-        """A running sum in float16 stops growing at 2048 equal terms, so a wider one is kept beside it."""
-        wide = self.wide = self.wide or {}
-        rounded, total = wide.get(node, (None, None))
-        total = (total if rounded is have else have.astype(np.float32)) + dx
-        self.cotangents[node] = total.astype(_HALF)
-        wide[node] = self.cotangents[node], total
-        self.owned.discard(node)
-
     def note_mend(self, step: Step, k: int | None, dy: AnyTangent, partial: Array) -> None:
         mends = self.mends = self.mends or []
         mends.append((step, k, dict(dy) if type(dy) is dict else private_copy(dy), partial))  # type: ignore[attr-defined]
 
-    def take(self, node: int) -> Array:
-        """The cotangent, in memory that nothing else holds."""
+    def take(self, node: int, x: Array) -> Array:
+        """The cotangent of `x`, in memory that nothing else holds."""
         dx = self.cotangents[node]
+        if getattr(x, "dtype", SCALAR.dtype) == HALF:
+            with np.errstate(over="ignore"):
+                return cast(dx, HALF)
         return dx if node in self.owned else dx.copy("K") if type(dx) is ndarray else private_copy(dx)
 
     def receive(self, node: int, dx: AnyTangent) -> None:
@@ -88,13 +79,8 @@ class BackwardPass:
             dx.fail()
 
     def add_in_place(self, node: int, dx: InplaceableThunk, like: Any, dy: AnyTangent) -> bool:
-        """Let `dx`, which was made from `dy`, add itself. Returns False if these arrays can't be written to.
-
-        A small float16 array is left to `add`, which sums more widely. For a large one, that would be quadratic.
-        """
+        """Let `dx`, which was made from `dy`, add itself. Returns False if these arrays can't be written to."""
         buffer = self.cotangents[node]
-        if type(buffer) is ndarray and buffer.dtype is _HALF and buffer.size <= 2**16:
-            return False
         if type(buffer) is not ndarray or node not in self.owned or type(dy) is not float64:
             if (
                 type(like) is not Spec
@@ -116,6 +102,8 @@ class BackwardPass:
         """Send the seeds down the tape. With `consume`, each step is freed once it is done."""
         self.trace.guard.verify()
         for node, dy in seeds:
+            if type(dy) is not float64 and getattr(dy, "dtype", None) is HALF:
+                dy = project(cotangent_spec(dy), dy)
             self.receive(node, for_recording(float64(dy) if type(dy) is float else dy))
         self._walk(self.trace.tape if consume else self.trace.tape.copy())
 

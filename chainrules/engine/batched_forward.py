@@ -21,8 +21,9 @@ from ..core.dispatch.primitive import Primitive
 from ..core.dispatch.rule import FORWARD
 from ..core.values.aliases import Arguments, Array, Function, NDArray, Value
 from ..core.values.arrays import FLOAT64
-from ..tracing.traced_array import TracedArray, View
+from ..tracing.traced_array import TracedArray
 from ..tracing.traced_scalar import TracedScalar
+from ..tracing.views import View
 from .differentiation import Differentiation
 from .elementwise_plan import NUMBERS, Elementwise, elementwise_plan
 from .forward import ForwardTrace

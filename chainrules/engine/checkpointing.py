@@ -21,8 +21,9 @@ from ..tracing.boundary import enter, leave
 from ..tracing.draws import Draws, replaying
 from ..tracing.reruns import not_repeatable, same_floats
 from ..tracing.traced import Traced
-from ..tracing.traced_array import TracedArray, View
+from ..tracing.traced_array import TracedArray
 from ..tracing.traced_scalar import TracedComplex, TracedScalar
+from ..tracing.views import View
 from .forward import ForwardTrace
 from .passes import Tape, push
 from .wrappers import Wrapper

@@ -39,7 +39,8 @@ from ..tracing.running import running_traces
 from ..tracing.sharing import independent, memory_of, overlap
 from ..tracing.trace import TRACER_CLASSES, Trace
 from ..tracing.traced import Traced
-from ..tracing.traced_array import TracedArray, View
+from ..tracing.traced_array import TracedArray
+from ..tracing.views import View
 from .elementwise_plan import NUMBERS, elementwise_plan
 from .lost_writes import lost_write, require_use
 from .rule_checks import on_own_tangent, require_traceable

@@ -28,7 +28,7 @@ from ..core.values.arrays import FLOAT64, Spec, dtype_of, numbers_of, shape_of
 from ..core.zeros import Symbolic
 from ..tracing.inputs import private_copy
 from ..tracing.reporting import explain_rule_failure
-from ..tracing.traced_array import unrepeated
+from ..tracing.views import unrepeated
 from .steps import Operand, Step
 
 if TYPE_CHECKING:

@@ -29,8 +29,9 @@ from ..tracing.debugging import describe_call, require_finite
 from ..tracing.inputs import Inputs, private_copy
 from ..tracing.reporting import explain_rule_failure
 from ..tracing.traced import Traced
-from ..tracing.traced_array import TracedArray, is_basic
+from ..tracing.traced_array import TracedArray
 from ..tracing.traced_scalar import TracedScalar
+from ..tracing.views import is_basic
 from ..tracing.writes import assign
 from .call_config import CallConfig
 from .differentiation import Differentiation

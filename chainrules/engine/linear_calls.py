@@ -16,10 +16,11 @@ from ..core.thunks import InplaceableThunk, unthunk
 from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Keywords, Value
 from ..core.values.arrays import Spec
 from ..tracing.traced import Traced
-from ..tracing.traced_array import TracedArray, View
+from ..tracing.traced_array import TracedArray
 from ..tracing.traced_scalar import TracedScalar
+from ..tracing.views import View
 from .elementwise_plan import NUMBERS
-from .steps import SCALAR, Operand, Step
+from .steps import SCALAR, Operand, Step, cotangent_spec
 
 if TYPE_CHECKING:
     from .backward import BackwardPass
@@ -71,7 +72,7 @@ def record_sequence(
         if type(x) in NUMBERS:
             like = SCALAR
         elif type(x) is ndarray and not x.dtype.hasobject:
-            like = Spec(x.shape, x.dtype)
+            like = cotangent_spec(x)
         else:
             return NotImplemented
         parts.append(x)
@@ -136,7 +137,7 @@ def read(trace: ReverseTrace, f: Function, x: TracedArray, index: Any) -> Array:
         return NotImplemented
     like = x.spec
     if like is None:
-        like = x.spec = Spec(a.shape, a.dtype)
+        like = x.spec = cotangent_spec(a)
     y, n = a[index], trace.new_node()
     trace.tape.append((read_step, n, transpose, like, index, i))
     if type(y) is float64:
@@ -153,7 +154,7 @@ def read(trace: ReverseTrace, f: Function, x: TracedArray, index: Any) -> Array:
 def read_step(back: BackwardPass, step: Step, dy: Array) -> None:
     _, _, transpose, like, index, node = step
     buffer, plain = back.cotangents[node], type(dy) is float64 or type(dy) is ndarray
-    if plain and type(buffer) is ndarray and buffer.itemsize > 2:
+    if plain and type(buffer) is ndarray:
         if node not in back.owned:
             buffer = back.cotangents[node] = buffer.copy("K")
             back.owned.add(node)

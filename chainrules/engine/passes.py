@@ -103,9 +103,9 @@ class Tape:
         pulled = []
         for found in self.inputs:
             parts = {}
-            for path, node, _ in found:
+            for path, node, x in found:
                 if back.cotangents[node] is not None:
-                    parts[path] = back.take(node)
+                    parts[path] = back.take(node, x)
             pulled.append(parts)
         if recording:
             guard_against_nan(pulled)

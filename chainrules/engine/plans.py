@@ -37,7 +37,7 @@ from .linear_calls import record_linear, record_sequence
 from .rule_checks import repeatable, require_traceable
 from .singular.lengths import SQUARES, is_root
 from .singular.ties import TESTS, look_for_tie
-from .steps import SCALAR, Operand
+from .steps import HALF, SCALAR, Operand
 from .vetting import needs_vetting
 
 if TYPE_CHECKING:
@@ -55,10 +55,11 @@ def call(trace: ReverseTrace, f: Function, args: Arguments, kwargs: Keywords) ->
         value = x.value  # the commonest call needs no sorting
         if (
             type(value) is ndarray
+            and (dtype := value.dtype) is not HALF
             and x.node is not None
             and (plan := registry_in_force().cache.get((f, None, ndarray)))
         ):
-            return plan[0](trace, plan[1], f, args, [value], kwargs, [(0, (), x.node, Spec(value.shape, value.dtype))])
+            return plan[0](trace, plan[1], f, args, [value], kwargs, [(0, (), x.node, Spec(value.shape, dtype))])
     values = [*args]
     key: list[object] = [f, None]  # the second entry is the class of a leading list
     wanted: list[Operand] = []
@@ -75,6 +76,8 @@ def call(trace: ReverseTrace, f: Function, args: Arguments, kwargs: Keywords) ->
                 kind, trace.nested = type(example_of(value)), trace.nested or isinstance(value, Traced)
             if x.node is not None:
                 wanted.append((k, (), x.node, SCALAR if kind in NUMBERS else Spec(value.shape, value.dtype)))
+                if kind not in NUMBERS and value.dtype is HALF:
+                    return NotImplemented
         elif kind in ATOMS or _is_constant(x) or (f is getitem and kind is tuple and all(map(_is_constant, x))):
             pass
         elif k == 0 and (kind is list or kind is tuple):
@@ -208,7 +211,7 @@ def _record_written(
             pullback = repeatable(match, pullback)
     if type(y) is float64:
         traced: Traced = TracedScalar(trace, y, n := trace.new_node())
-    elif type(y) is ndarray and y.dtype.kind == "f" and (rule.pure or _is_apart(y, values)):
+    elif type(y) is ndarray and y.dtype.char in "dfg" and (rule.pure or _is_apart(y, values)):
         traced = TracedArray(trace, y if rule.pure else y.copy("K"), n := trace.new_node())
     else:
         traced = trace.record(match, y, rule.for_callers(match, pullback), wanted, {})

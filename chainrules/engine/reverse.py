@@ -6,6 +6,7 @@ Values with the same derivative, such as `x` and `x + 1`, may share a node.
 from __future__ import annotations
 
 import bisect
+import functools
 import itertools
 import operator
 from collections.abc import Sequence
@@ -22,7 +23,8 @@ from ..core.dispatch.primitive import primitive
 from ..core.dispatch.rule import REVERSE, Match
 from ..core.dispatch.terms import MACHINERY, declare_terms
 from ..core.errors import user_line
-from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
+from ..core.projection import project
+from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Keywords, Value
 from ..core.values.arrays import Spec, deferred_kind, dtype_of, numbers_of, shape_of, spec_of, tangent_dtype
 from ..core.values.trees import Path, search
 from ..tracing.constants import COPY_LIMIT, Guard
@@ -30,12 +32,13 @@ from ..tracing.debugging import describe_call
 from ..tracing.inputs import Inputs, private_copy
 from ..tracing.reporting import explain_rule_failure
 from ..tracing.traced import Traced
-from ..tracing.traced_array import TracedArray, is_basic
+from ..tracing.traced_array import TracedArray
+from ..tracing.views import is_basic
 from . import elementwise, elementwise_steps, linear_calls, plans, steps
 from .call_config import CallConfig
 from .differentiation import Differentiation
 from .singular.lengths import SQUARES
-from .steps import Operand, Step
+from .steps import HALF, Operand, Step, cotangent_spec
 from .vetting import GuardedPullback, needs_vetting, paths_of, vetted_reverse
 
 ndarray = np.ndarray
@@ -137,7 +140,9 @@ class ReverseTrace(Differentiation):
         """Record an elementwise call of any dtypes, keeping only the values that the wanted partials read."""
         rule: Any = match.rule
         wanted = [
-            (k, (), node, spec_of(operands[k])) for k, node in enumerate(nodes) if node is not None and rule.partials[k]
+            (k, (), node, cotangent_spec(operands[k]))
+            for k, node in enumerate(nodes)
+            if node is not None and rule.partials[k]
         ]
         if isinstance(y, tuple):
             held = [x if node is not None else self.keep_constant(x) for x, node in zip(operands, nodes)]
@@ -174,7 +179,9 @@ class ReverseTrace(Differentiation):
             else:
                 y, pullback = rule.evaluate(f, args, {}), None
             if type(pullback) is GuardedPullback:
-                result = self.record(match, y, pullback, [(s.input, (), s.node, spec_of(s.value)) for s in sources], {})
+                result = self.record(
+                    match, y, pullback, [(s.input, (), s.node, cotangent_spec(s.value)) for s in sources], {}
+                )
             else:
                 result = self.record_elementwise(match, y, kept, nodes)
         else:
@@ -201,7 +208,7 @@ class ReverseTrace(Differentiation):
             raise
         if type(rule) is not LinearRule:
             self.nested = self.nested or bool(traced_in(inputs.values))
-        wanted = [(s.input, s.path, s.node, spec_of(s.value)) for s in inputs.sources]
+        wanted = [(s.input, s.path, s.node, cotangent_spec(s.value)) for s in inputs.sources]
         # A struct's own projection needs the struct. Lists for a linear function need no values at all.
         lists = type(rule) is LinearRule and isinstance(args[0], (list, tuple))
         structs = {} if lists else {s.input: inputs.values[s.input] for s in inputs.sources if s.path}
@@ -209,13 +216,16 @@ class ReverseTrace(Differentiation):
 
     def record(self, match: Match, y: Value, pullback: Any, wanted: list[Operand], structs: dict[int, Any]) -> Value:
         """Put a pullback on the tape."""
-        n, parts = self.new_node(), []
+        n, parts, halves = self.new_node(), [], []
 
         def node_for(path: Path, leaf: Value) -> int:
             parts.append((steps.part, self.new_node(), n, path) if path else None)
+            halves.append(dtype_of(leaf) == HALF)
             return parts[-1][1] if path else n  # type: ignore[index]
 
         result = self.attach(match, y, node_for)
+        if any(halves) and not (match.rule.pure and match.rule.listed):
+            pullback = functools.partial(_in_own_dtype, pullback, y)
         if parts:
             self.tape.append((steps.call, n, match, pullback, wanted, structs, y if parts[0] else None))
             self.tape += filter(None, parts)
@@ -231,10 +241,16 @@ class ReverseTrace(Differentiation):
             (index,) = kept.values
             last = None if node is None else _last_writes(root, index)
         n = self.new_node()
-        self.tape.append((steps.write, n, root.node, index, node, shape_of(value), dtype_of(value), last))
+        dtype = dtype_of(cotangent_spec(value))
+        self.tape.append((steps.write, n, root.node, index, node, shape_of(value), dtype, last))
         if self.debugging:
             self.calls[n] = f"the write at {user_line()}"
         return n
+
+
+def _in_own_dtype(pullback: Function, y: Value, dy: AnyTangent) -> Any:
+    """Only the rule set's formulas take a cotangent that is wider than its value."""
+    return pullback(project(y, dy))
 
 
 def _last_writes(root: TracedArray, index: Any) -> Any:

@@ -19,7 +19,7 @@ from ..core.tangent import part_at, structural, tangent_from_parts
 from ..core.thunks import InplaceableThunk, Thunk, unthunk
 from ..core.unbroadcasting import sum_to
 from ..core.values.aliases import AnyTangent, Array, Function, Value
-from ..core.values.arrays import Spec, dtype_of, is_array, numbers_of, shape_of
+from ..core.values.arrays import Spec, dtype_of, is_array, numbers_of, shape_of, spec_of
 from ..core.values.trees import Path, leaves
 from ..tracing.constants import COPY_LIMIT
 from ..tracing.inputs import private_copy
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 ndarray, float64 = np.ndarray, np.float64
 SCALAR = Spec((), np.dtype(float))
+HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 
 Step = tuple[Any, ...]
 """An entry of the tape: `(go_back, node, ...)`. `go_back(back, step, dy)` gets the cotangent of the node.
@@ -43,6 +44,12 @@ Operand = tuple[int, Path, int, Any]
 
 FOLLOWED = frozenset({np.where, np.sum, np.mean, np.matmul})
 """The written rules whose finished steps are kept: they often select, and can pull any cotangent back."""
+
+
+def cotangent_spec(x: Value) -> Any:
+    """`spec_of(x)`, but float32 for float16, in which 1 / n is subnormal and a running sum stops at 2048 terms."""
+    like = spec_of(x)
+    return Spec(like.shape, _SINGLE) if type(like) is Spec and like.dtype is HALF else like
 
 
 def freed_step(back: BackwardPass, step: Step, dy: AnyTangent) -> None:

@@ -23,8 +23,9 @@ from ..core.values.trees import map_leaves, search
 from ..tracing.leaving import checking, is_checking, is_labelled, without_labels
 from ..tracing.trace import Trace
 from ..tracing.traced import Traced
-from ..tracing.traced_array import Memory, TracedArray
+from ..tracing.traced_array import TracedArray
 from ..tracing.tracer import lost_derivative
+from ..tracing.views import Memory
 
 WARN_ABOVE = 1000
 """An array of more entries than this gives a warning when it is taken apart."""

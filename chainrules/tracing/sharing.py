@@ -9,7 +9,8 @@ import numpy as np
 from ..core.values.aliases import Arguments, Value
 from ..core.values.arrays import example_of
 from ..core.values.trees import map_leaves
-from .traced_array import TracedArray, is_broadcast
+from .traced_array import TracedArray
+from .views import is_broadcast
 
 
 def memory_of(x: Value) -> Any:

@@ -20,9 +20,10 @@ from .running import running, running_traces
 from .sharing import overlap
 from .threads import sharing_scope
 from .traced import Traced
-from .traced_array import TracedArray, View
+from .traced_array import TracedArray
 from .traced_scalar import TracedComplex, TracedScalar
 from .tracer import next_level
+from .views import View
 
 TRACER_CLASSES: dict[type, type[Traced]] = {
     **dict.fromkeys((np.ndarray, TracedArray), TracedArray),

@@ -22,7 +22,8 @@ from ..core.values.arrays import (
 )
 from .reporting import no_rule
 from .traced import Traced
-from .traced_array import Memory, TracedArray, shared_by_rule
+from .traced_array import TracedArray
+from .views import Memory, shared_by_rule
 
 
 def lifted(buffer: Any, value: Array) -> Value:

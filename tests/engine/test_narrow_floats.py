@@ -25,3 +25,32 @@ def test_an_entry_that_is_read_many_times(index):
     tenth = np.float16(0.1)
     gradient = cr.grad(lambda v: np.sum(np.stack([v[index] * tenth for _ in range(3000)])))(np.ones(2, np.float16))
     np.testing.assert_allclose(gradient, [300, 0], rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("f", "slope"),
+    [
+        (lambda data, s: np.mean(data + s), 1),
+        (lambda data, s: np.mean((data * s) ** 2), 1),
+        (lambda data, s: np.mean((data + s).reshape(-1, 2).T[::-1], dtype=np.float32), 1),
+        (lambda data, s: np.mean(np.concatenate([data * s, data]).astype(float)), 0.5),
+        (lambda data, s: np.mean(np.where(data > 0, data[:, None] @ s[None], 0)), 1),
+    ],
+)
+def test_a_cotangent_that_would_be_subnormal(f, slope):
+    data = np.ones(1_000_000, np.float16)
+    got = cr.grad(lambda s: f(data, s))(np.array(0.5, np.float16))
+    assert got.dtype == np.float16 and got == slope
+
+
+@pytest.mark.parametrize("x", [np.float16(1), np.ones(3, np.float16)])
+def test_an_authors_pullback_gets_its_values_dtype(x):
+    seen, f = [], cr.primitive(lambda x: x * 2)
+
+    @cr.rrule.register(f)
+    def f_rrule(f, x):
+        return f(x), lambda dy: (cr.NoTangent(), seen.append(dy.dtype) or dy * 2)
+
+    assert np.all(cr.grad(lambda x: np.sum(f(x) * 3))(x) == 6)
+    assert cr.grad(lambda s: np.sum(f(x * s)))(np.float16(1)) == 2 * x.size
+    assert seen == [np.float16] * 2

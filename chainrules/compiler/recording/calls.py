@@ -17,7 +17,8 @@ from ...core.values.trees import Path, leaves, map_leaves
 from ...tracing.constants import COPY_LIMIT
 from ...tracing.inputs import private_copy
 from ...tracing.naming import NEW_ARRAYS, SHAPE_QUERIES, shipped_name
-from ...tracing.traced_array import TracedArray, View
+from ...tracing.traced_array import TracedArray
+from ...tracing.views import View
 from ..graph import CALL, PART, Node, same_bits
 from ..signature import identities
 from ..watching.libraries import is_immutable

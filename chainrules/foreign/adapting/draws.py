@@ -14,8 +14,8 @@ from ...core.errors import NoRuleError, user_line
 from ...core.values.aliases import Array, Function
 from ...core.values.arrays import as_array, cast, example_of
 from ...core.values.trees import map_leaves
+from ...tracing.traced import python_number
 from ..creation import undifferentiated
-from .stand_ins import python_number
 from .unfollowed import only_constants, unfollowed
 
 Generator = np.random.Generator | np.random.RandomState
