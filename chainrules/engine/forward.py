@@ -71,6 +71,8 @@ def _push_real(plan: Elementwise, y: Array, operands: list[Array], da: Array | N
 
 class ForwardTrace(Differentiation):
     direction = FORWARD
+    unsure = False
+    """Whether it has met a strong zero, or a factorisation, whose vectors may be arbitrary. See `hindsight`."""
     made_nan = False
     """Whether a product or a quotient has made a NaN of operands that were none."""
 
@@ -97,6 +99,7 @@ class ForwardTrace(Differentiation):
         finally:
             checked_later.reset(token)
             if count_mends() != mends:
+                self.unsure = True
                 infinite = (anywhere(~np.isfinite(t)) for _, t in leaves(tuple(tangents)) if is_dense(t))
                 scalar = type(match.rule) is ScalarRule
                 if (scalar and is_steep(match.rule, exponent)) or any(infinite):
@@ -185,6 +188,7 @@ class ForwardTrace(Differentiation):
                 args,
                 kwargs,
             )
+            self.unsure |= isinstance(y, tuple)
             if is_inexact(y) or not is_array(y) or not match.rule.for_ndarrays:
                 dy = project_output(match, y, dy)
             result = self.attach(match, y, lambda path, leaf: as_node(part_at(dy, path)))

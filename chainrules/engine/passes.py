@@ -27,6 +27,7 @@ from .differentiation import Differentiation
 from .forward import ForwardTrace, as_node
 from .lost_writes import lost_write
 from .reverse import ReverseTrace
+from .singular.hindsight import review
 from .singular.probe import probing
 from .singular.settling import backward_checked_later, doubt_ties, guard_against_nan, settle_pull, settle_push
 
@@ -136,7 +137,7 @@ def push(
 ) -> tuple[Any, dict[Path, Any]]:
     """`f(*xs)` in forward mode: its value, and the non-zero parts of its tangent."""
     trace = new_trace()
-    traced, moved = [], []
+    floats, traced, moved = [], [], []
     for x, dx in zip(xs, dxs):
         dx = project(x, unthunk(dx), stated=True)
         if not isinstance(dx, Symbolic) and tangent_dtype(x) is not None and not is_inexact(x):
@@ -146,6 +147,7 @@ def push(
             node = for_recording(as_node(part_at(dx, path)))
             return node if isinstance(node, np.ndarray) else private_copy(node)
 
+        floats.append(x)
         x, found = enter(trace, x, node_for, lambda array: array)
         traced.append(x)
         moved.append(found)
@@ -155,6 +157,9 @@ def push(
     parts = {leaf.path: private_copy(leaf.node) for leaf in outputs}
     if rule_runner.get():
         guard_against_nan((y, parts))
+    elif trace.unsure and not trace.deferred:
+        mended = review(Tape, f, floats, moved, outputs)
+        parts |= {path: private_copy(dy) for path, dy in mended.items()}
     if trace.doubt and not (probing.get() or trace.deferred):
         settle_push(trace, f, xs, moved, lambda near: push(f, near, dxs, new_trace), y, parts)
     return y, parts

@@ -20,24 +20,25 @@ def row_mask(v: Array, row: int) -> Array:
     return ((rows == row) | (rows - len(rows) == row))[:, None]
 
 
-def _anchor_reciprocals(v: Array, anchors: Array, least: float) -> Array:
-    """1 / the anchor of each column, or 0 if it fixes no phase because it is nearly 0 or not real."""
+def _anchor_reciprocals(v: Array, anchors: Array, least: float, otherwise: float) -> Array:
+    """1 / the anchor of each column, or `otherwise` if it fixes no phase because it is nearly 0 or not real."""
     entries = np.sum(np.where(anchors, v, 0), axis=-2)
     fixed = (np.abs(entries.real) > least) & (np.abs(entries.imag) < precision(v) ** 0.75)
-    return np.where(fixed, 1 / np.where(fixed, entries.real, 1), 0)
+    return np.where(fixed, 1 / np.where(fixed, entries.real, 1), otherwise)
 
 
 def phase_tangent(v: Array, dv: Array, anchors: Array) -> Array:
     """The imaginary row t for which the tangent dv + v t keeps the anchors real.
 
     It can't refuse by what is used, as a pullback does, so it follows an anchor down to the size of rounding error.
-    If an anchor is exactly 0, the matrix falls into blocks, and the nearest entry of the vector's block takes over.
+    Below that the phase is arbitrary, and t is NaN. If an anchor is exactly 0, the matrix falls into blocks, and the
+    nearest entry of the vector's block takes over.
     """
     rows = np.arange(v.shape[-2])[:, None]
     distance = np.where(v == 0, len(rows), np.abs(rows - np.sum(rows * anchors, axis=-2, keepdims=True)))
     anchors = distance == np.min(distance, axis=-2, keepdims=True, initial=len(rows))
     drift = np.sum(np.where(anchors, dv.imag, 0), axis=-2)
-    return as_row(-1j * strong_multiply(drift, _anchor_reciprocals(v, anchors, precision(v) ** 0.75)))
+    return as_row(-1j * strong_multiply(drift, _anchor_reciprocals(v, anchors, precision(v) ** 0.75, np.nan)))
 
 
 @untraced
@@ -53,6 +54,6 @@ def checked_anchors(anchors: Array, fixed: Array, dphases: Array, dv: Array) -> 
 
 def phase_cotangent(v: Array, dv: Array, anchors: Array, dphases: Array) -> Array:
     """The cotangent `dv`, plus the adjoint of `phase_tangent` applied to the cotangent of the phases."""
-    reciprocals = _anchor_reciprocals(v, anchors, precision(v) ** 0.5)
+    reciprocals = _anchor_reciprocals(v, anchors, precision(v) ** 0.5, 0)
     anchors = checked_anchors(anchors, reciprocals != 0, dphases, dv)
     return dv + np.where(anchors, as_row(-1j * strong_multiply(dphases, reciprocals)), 0)
