@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ... import as_array
+from ... import Tracer, as_array, length_rule, scalar_rule
 from .. import _ufuncs as sp
-from .._mirrors import Array, Function
+from .._mirrors import Array, Function, opaque
 
 
 def _weights(w: Any, u: Array) -> Array:
@@ -27,6 +27,16 @@ def _root(total: Array, p: Any) -> Array:
     return np.where(total <= 0, 0, np.where(total <= 0, 1, total) ** (1 / p))[()]
 
 
+@opaque
+def square_root(total: Array) -> Array:
+    """`_root` for p = 2, as a length, so that its square is exact at 0."""
+    return np.sqrt(np.maximum(total, 0))
+
+
+scalar_rule(square_root, lambda y, total: np.where(y == 0, 0, 0.5 / np.where(y == 0, 1, y)))
+length_rule(square_root, lambda total: total)
+
+
 def chebyshev(u: Array, v: Array, w: Any = None) -> Array:
     gaps = np.abs(u - v)
     return np.max(gaps if w is None else np.where(_weights(w, u) > 0, gaps, 0), axis=-1, initial=0)
@@ -38,6 +48,8 @@ def minkowski(u: Array, v: Array, p: Any = 2, w: Any = None) -> Array:
     if p == np.inf:
         return chebyshev(u, v, w)
     gaps = u - v
+    if not isinstance(p, Tracer) and p == 2:
+        return square_root(_total(np.square(gaps), w))
     # |x|**2 has a curvature at 0 that the kink of |x| would hide.
     return _root(_total(np.where(gaps < 0, -gaps, gaps) ** p if p > 1 else np.abs(gaps) ** p, w), p)
 
@@ -62,7 +74,7 @@ def canberra(u: Array, v: Array, w: Any = None) -> Array:
 def jensenshannon(p: Array, q: Array, *, axis: int = -1) -> Array:
     p, q = (x / np.sum(x, axis, keepdims=True) for x in (p, q))
     middle = (p + q) / 2
-    return _root(np.sum(sp.rel_entr(p, middle) + sp.rel_entr(q, middle), axis) / 2, 2)
+    return square_root(np.sum(sp.rel_entr(p, middle) + sp.rel_entr(q, middle), axis) / 2)
 
 
 METRICS: dict[str, Function] = {
@@ -74,7 +86,7 @@ METRICS: dict[str, Function] = {
     "cosine": lambda u, v, w=None: correlation(u, v, w, centered=False),
     "euclidean": lambda u, v, w=None: np.sqrt(_total(np.square(u - v), w)),
     "jensenshannon": jensenshannon,
-    "mahalanobis": lambda u, v, VI: _root(np.sum((u - v) @ np.atleast_2d(as_array(VI)) * (u - v), axis=-1), 2),
+    "mahalanobis": lambda u, v, VI: square_root(np.sum((u - v) @ np.atleast_2d(as_array(VI)) * (u - v), axis=-1)),
     "minkowski": minkowski,
     "seuclidean": lambda u, v, V: np.sqrt(_total(np.square(u - v), 1 / as_array(V))),
     "sqeuclidean": lambda u, v, w=None: _total(np.square(u - v), w),
