@@ -8,10 +8,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import operator
 import re
 import sys
 from collections.abc import Sequence
-from types import FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +30,9 @@ _AS_FOR_PLAIN_VALUES = re.compile("iterable|callable|subscriptable|unhashable|in
 _IDENTITY_TESTS = {"is_", "is_not", "shares_memory", "may_share_memory"}
 _THREADS = {"Thread", "ThreadPool", "ThreadPoolExecutor", "Parallel"}
 _UNFOLLOWED = re.compile("__(?!init|call|new)[a-z]+__")
-_DATA = (ATOMS | {np.ndarray, np.float64}) - {type}
+_DATA = (ATOMS | {np.ndarray, ModuleType}) - {type}
+_CONTAINERS = {list, tuple, dict}
+_all_data, _contents = _DATA.issuperset, operator.attrgetter("cell_contents")
 
 
 class Habits(NamedTuple):
@@ -60,7 +63,7 @@ def reading_of(f: Function, given: Sequence[object]) -> Reading:
     """The reading of the code that `f` can reach when it is `given` these arguments."""
     simple = type(f) is FunctionType and f.__closure__ is None and len(given) == 1 and type(given[0]) in _DATA
     origins: list[object] = [f.__code__] if simple else _origins(f, given)
-    reading = _READINGS.get(key := id(origins[0]) if simple else tuple(map(id, origins)))
+    reading = _READINGS.get(key := id(origins[0]) if len(origins) == 1 else tuple(map(id, origins)))
     if reading is not None:
         for space, name, origin in reading.bindings:
             if (x.__code__ if type(x := space.get(name)) is FunctionType else type(x)) is not origin:
@@ -78,29 +81,32 @@ def _origin(x: object) -> object:
 
 
 def _origins(f: Function, given: Sequence[object]) -> list[object]:
-    """The codes and classes of `f`, of its arguments, and of what they wrap, capture or hold."""
-    pending: list[Any] = [f, *given]
+    """The codes and classes of `f`, of its arguments, and of what they wrap, capture or hold. Each call pays for it."""
+    pending: list[Any] = [f] if _all_data(map(type, given)) else [f, *given]
     found: list[object] = []
     for x in pending:
         if (cls := type(x)) in _DATA:
             continue
-        found.append(x.__code__ if cls is FunctionType else x if cls is type else cls)
-        if len(pending) > 200:
-            continue
         if cls is FunctionType:
-            for cell in x.__closure__ or ():
-                try:  # noqa: SIM105
-                    pending.append(cell.cell_contents)
-                except ValueError:  # not assigned yet
-                    pass
-        elif cls is list or cls is tuple or cls is dict:
-            pending += itertools.islice(x.values() if cls is dict else x, 8)
-        elif cls is MethodType or cls is functools.partial:
-            pending += (x.__func__, x.__self__) if cls is MethodType else (x.func, x.args, x.keywords)
-        elif is_read(cls):
-            pending += getattr(x, "__dict__", {}).values()
-        elif callable(x):
-            pending.append(getattr(x, "__dict__", {}).get("__wrapped__"))
+            found.append(x.__code__)
+            if not (cells := x.__closure__):
+                continue
+            try:
+                parts: Any = [*map(_contents, cells)]
+            except ValueError:  # one is not assigned yet
+                parts = [cell.cell_contents for cell in cells if cell != CellType()]
+        elif cls in _CONTAINERS:
+            parts = [*itertools.islice(x.values(), 8)] if cls is dict else x[:8]
+        elif cls is MethodType:
+            parts = x.__func__, x.__self__
+        elif cls is functools.partial:
+            parts = x.func, x.args, x.keywords
+        else:
+            found.append(x if cls is type else cls)
+            state = getattr(x, "__dict__", {})
+            parts = state.values() if is_read(cls) else (state.get("__wrapped__"),)
+        if not _all_data(map(type, parts)) and len(pending) < 200:
+            pending += parts
     return found
 
 
@@ -122,7 +128,7 @@ def _read(reach: Reach, origins: list[object]) -> Reading:
         (space, name, _origin(x))
         for space, name, x in variables
         if type(space) is dict and _is_users(space)
-        if type(x) not in _DATA and not isinstance(x, (ModuleType, list, tuple, dict))
+        if type(x) not in _DATA and type(x) not in _CONTAINERS
     ]
     return Reading((habits,) if any(habits) else (), data, bindings, origins)
 
