@@ -19,6 +19,7 @@ from ..core.values.trees import Path, map_leaves
 from ..engine import steps
 from ..engine.backward import BackwardPass, DebuggingPass
 from ..engine.linear_calls import transpose_step
+from ..engine.singular.marks import note_infinite_slopes
 from .blocks import Plan, on_blocks
 from .chunking import is_lazy
 from .staying_lazy import StayingLazy
@@ -39,13 +40,13 @@ class LazyPass(BackwardPass):
         while tape:
             step = tape.pop()
             dy = self.cotangents[step[1]]
-            if dy is None:
-                continue
-            self.on_lazy_values = step[1] in self.trace.deferred_nodes
+            self.on_lazy_values = dy is not None and step[1] in self.trace.deferred_nodes
             parts = dy if type(dy) is dict else {None: dy}
             if not self.on_lazy_values and not any(map(is_lazy, parts.values())):
                 super()._walk([step])
                 continue
+            if not self.on_lazy_values:
+                note_infinite_slopes(self, step, dy)
             rule = step[2].rule if isinstance(step[2], Match) else None
             with StayingLazy(rule.function if rule else None, None, ours=rule is None or rule.traceable):
                 if self.on_lazy_values or not self._defer(step, parts):
@@ -74,6 +75,7 @@ class LazyPass(BackwardPass):
             results,
         )
         self.cotangents[step[1]] = None
+        self.done.append(step)
         for node, dx in zip(targets, on_blocks(plan, *parts.values())):
             self.add(node, dx)
         return True

@@ -58,6 +58,8 @@ class Differentiation(Trace):
     direction: str
     doubt: Doubt | None = None
     """Set once it has met a singular step that may have given a wrong derivative."""
+    unseen_tie: str | None = None
+    """The user's line that first tested deferred values for a tie."""
     unused: dict[int, tuple[TracedArray, Function, str]] | None = None
     """The results that stand for a write to an argument, while nothing has used them."""
     kinks: dict[int, tuple[Kink, ...]] | None = None
@@ -135,9 +137,9 @@ class Differentiation(Trace):
         y = self._by_rule(match, f, args, kwargs)
         if function is strong_multiply and count_mends() != mends:  # a differentiation inside it needed a strong zero
             self.note_doubt()
-        if self.lengths is not None and (self.lengths or function in SQUARES) and not self.deferred:
+        if self.lengths is not None and (self.lengths or function in SQUARES):
             y = follow_lengths(self.lengths, match.rule, args, kwargs, y)
-            if isinstance(y, Traced) and id(y.value) in self.lengths:
+            if isinstance(y, Traced) and id(y.value) in self.lengths and is_dense(y):
                 self.fast, outer = False, y.value
                 while isinstance(outer, Traced):
                     outer.owner.note_zero(outer)

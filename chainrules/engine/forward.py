@@ -98,7 +98,9 @@ class ForwardTrace(Differentiation):
             return push(*args)
         finally:
             checked_later.reset(token)
-            if count_mends() != mends:
+            if self.deferred and any(anywhere(np.isinf(t)) for t in tangents if is_dense(t)):  # it may meet a 0 unseen
+                self.note_doubt().products = True
+            elif count_mends() != mends:
                 self.unsure = True
                 infinite = (anywhere(~np.isfinite(t)) for _, t in leaves(tuple(tangents)) if is_dense(t))
                 scalar = type(match.rule) is ScalarRule

@@ -29,7 +29,14 @@ from .lost_writes import lost_write
 from .reverse import ReverseTrace
 from .singular.hindsight import review
 from .singular.probe import probing
-from .singular.settling import backward_checked_later, doubt_ties, guard_against_nan, settle_pull, settle_push
+from .singular.settling import (
+    backward_checked_later,
+    doubt_start_from_zeros,
+    doubt_ties,
+    guard_against_nan,
+    settle_pull,
+    settle_push,
+)
 
 Wanted = Callable[[Any], bool]
 
@@ -47,6 +54,8 @@ def run_traced(
         return None, [], foreign.target.after_error(trace, f, xs, error)
     if trace.unused:
         raise lost_write(*next(iter(trace.unused.values()))[1:])
+    if trace.unseen_tie:
+        doubt_start_from_zeros(trace, xs)
     return y, outputs, (trace.errors or trace.unpacked) and foreign.target.after_result(trace, f, xs, y)
 
 
@@ -87,7 +96,7 @@ class Tape:
             traced.append(x)
             self.inputs.append(found)
         self.y, self.outputs, again = run_traced(trace, f, xs, traced)
-        if trace.ties and not (again or probing.get() or trace.deferred):
+        if trace.ties and not (again or probing.get()):
             doubt_ties(trace, self.inputs)
         if again:
             Tape.__init__(self, again, xs, wanted, once, writable)
@@ -110,7 +119,7 @@ class Tape:
             pulled.append(parts)
         if recording:
             guard_against_nan(pulled)
-        if (trace.doubt or back.mends) and not (probing.get() or trace.deferred):
+        if (trace.doubt or back.mends) and not probing.get():
             settle_pull(self, back, seeds, pulled)
         return pulled
 
@@ -160,6 +169,6 @@ def push(
     elif trace.unsure and not trace.deferred:
         mended = review(Tape, f, floats, moved, outputs)
         parts |= {path: private_copy(dy) for path, dy in mended.items()}
-    if trace.doubt and not (probing.get() or trace.deferred):
+    if trace.doubt and not probing.get():
         settle_push(trace, f, xs, moved, lambda near: push(f, near, dxs, new_trace), y, parts)
     return y, parts

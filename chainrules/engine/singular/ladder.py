@@ -17,10 +17,10 @@ import numpy as np
 from ...core.authoring.overrides import ignore_derivatives
 from ...core.errors import DifferentiationError
 from ...core.values.aliases import Array, Function, Value
-from ...core.values.arrays import dtype_of, is_inexact, shape_of
+from ...core.values.arrays import deferred_kind, dtype_of, is_inexact, shape_of
 from ...core.values.trees import Path, leaves, map_leaves
 from ...tracing.draws import Draws
-from .masks import anywhere, is_dense, shifted
+from .masks import anywhere, is_dense_or_deferred, shifted
 
 Parts = dict[Path, Array]
 Again = Callable[[list[Value]], tuple[Parts, Parts]]
@@ -47,9 +47,10 @@ class Limit(NamedTuple):
 
 
 def flat(parts: Parts, like: Parts) -> Array:
-    """The entries in one vector, with zeros for the parts that only `like` has."""
+    """The entries in one vector, with zeros for the parts that only `like` has. Deferred ones are computed."""
     found = (parts.get(path, np.zeros(shape_of(x), dtype_of(x))) for path, x in like.items())
-    return np.concatenate([np.zeros(0), *(np.ravel(ignore_derivatives(part)) for part in found)])
+    entries = np.concatenate([np.zeros(0), *(np.ravel(ignore_derivatives(part)) for part in found)])
+    return np.asarray(entries) if deferred_kind(entries) else entries
 
 
 def largest(x: Array) -> Array:
@@ -61,9 +62,9 @@ class Point:
 
     def __init__(self, f: Function, xs: Sequence[Value], again: Again, y: Parts, found: Parts, paired: bool) -> None:
         self.xs, self.again, self.paired = list(xs), again, paired
-        self.like = [{path: x for path, x in parts.items() if is_dense(x)} for parts in (y, found)]
+        self.like = [{path: x for path, x in parts.items() if is_dense_or_deferred(x)} for parts in (y, found)]
         self.y, self.found = map(flat, (y, found), self.like)
-        floats = [x for _, x in leaves((xs, y)) if is_inexact(x) and is_dense(x)]
+        floats = [x for _, x in leaves((xs, y)) if is_inexact(x) and is_dense_or_deferred(x)]
         self.eps = max((float(np.finfo(dtype_of(x)).eps) for x in floats), default=min(_LADDERS))
         self.failure: DifferentiationError | None = None
         self._draws, self._drew = Draws([f]), False

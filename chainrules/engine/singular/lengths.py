@@ -6,6 +6,7 @@ At first order the convention is right already, so only a differentiation inside
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,16 +21,16 @@ from ...core.dispatch.registry import forget_choices
 from ...core.dispatch.rule import Rule
 from ...core.errors import RuleError
 from ...core.values.aliases import Arguments, Array, Function, Keywords, Value
-from ...core.values.arrays import cast, dtype_of, generic_vector
+from ...core.values.arrays import cast, deferred_kind, dtype_of, generic_vector
 from ...core.values.trees import Path, leaves, map_leaves
 from ...tracing.inputs import private_copy
 from ...tracing.traced import Traced
 from ...tracing.traced_array import TracedArray
-from .masks import anywhere, is_dense
+from .masks import anywhere, is_dense, is_dense_or_deferred
 
 
 class Length(NamedTuple):
-    """`value` is `factor * sqrt(square)`, and is 0 somewhere."""
+    """`value` is `factor * sqrt(square)`, and is 0 somewhere, or is deferred."""
 
     value: Array
     square: Array
@@ -82,7 +83,7 @@ def follow_lengths(known: Known, rule: Rule, args: Arguments, kwargs: Keywords, 
     """The result `y` of a call, or a better one if it squares a length."""
     function = rule.function
     # A user's rule for one of NumPy's functions decides its derivative alone.
-    if not (isinstance(y, Traced) and is_dense(y) and (rule.shipped or isinstance(function, Primitive))):
+    if not (isinstance(y, Traced) and is_dense_or_deferred(y) and (rule.shipped or isinstance(function, Primitive))):
         return y
     a, b = ([_length(known, x) for x in args[:2]] + [None])[:2]
     found = None
@@ -115,7 +116,7 @@ def _new_length(
     known: Known, function: Function, square_of: Function, args: Arguments, kwargs: Keywords, y: Traced
 ) -> Length | None:
     """The same call, made again, gets the same square. So `norm(w) * norm(w)` is known for one."""
-    if not (isinstance(y.value, Traced) and anywhere(ignore_derivatives(y) == 0)):
+    if not (isinstance(y.value, Traced) and (deferred_kind(y) or anywhere(ignore_derivatives(y) == 0))):
         return None
     operands = [x.held()[0] if isinstance(x, Traced) else x for x in (*args, *kwargs.values())]
     unchanging = all(isinstance(x, Traced) or is_option(x) for x in (*args, *kwargs.values()))
@@ -131,6 +132,8 @@ def _new_length(
 def _selects(rule: Rule, args: Arguments, kwargs: Keywords) -> bool:
     """Whether the call only picks entries, so that on their squares it gives its own square."""
     function = rule.function
+    if deferred_kind(args):  # its entries can't be looked at, nor can a sample of its size be made
+        return function is np.where or function is operator.getitem
     if function in _ORDER_STATISTICS:
         operands = args[: 1 + (function is np.minimum)]
         return "initial" not in kwargs and not any(anywhere(np.less(ignore_derivatives(x), 0)) for x in operands)
@@ -144,7 +147,7 @@ def _selects(rule: Rule, args: Arguments, kwargs: Keywords) -> bool:
 def _squares(known: Known, x: Value) -> Value:
     def square(path: Path, x: Array) -> Array:
         found = _length(known, x)
-        return x * x if found is None else np.broadcast_to(found.square * found.factor * found.factor, x.shape)
+        return x * x if found is None else np.zeros_like(ignore_derivatives(x)) + found.square * found.factor**2
 
     return map_leaves(square, x)
 

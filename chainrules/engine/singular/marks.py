@@ -20,13 +20,12 @@ from ...core.unbroadcasting import sum_to
 from ...core.values.aliases import AnyTangent, Arguments, Array
 from ...core.values.arrays import FLOAT64, Spec, dtype_of, shape_of
 from ...core.values.trees import leaves
-from ...core.zeros import Symbolic
 from ...tracing.inputs import private_copy
 from ..backward import BackwardPass
 from ..elementwise_steps import elementwise_parts
 from ..reverse import ReverseTrace
-from ..steps import FOLLOWED, Operand, Step, call, freed_step, written
-from .masks import anywhere, is_steep
+from ..steps import FOLLOWED, Operand, Step, call, freed_step, part, written
+from .masks import anywhere, is_dense, is_steep
 
 _PIECEWISE_LINEAR = (np.maximum, np.minimum, np.fmax, np.fmin)
 """Their zero partials select, although they are computed."""
@@ -76,11 +75,20 @@ class _Marks(BackwardPass):
 
 
 def _any_marked(marks: AnyTangent) -> Array:
-    return functools.reduce(operator.or_, [np.any(part != 0) for _, part in leaves(marks)])
+    return functools.reduce(operator.or_, [np.any(leaf != 0) for _, leaf in leaves(marks)])
 
 
 def _partial(rule: ScalarRule, k: int, values: Arguments, dy: Array) -> Array:
     return unthunk(rule.partial(k, rule.safe_values(ignore_derivatives(values), dtype_of(dy)), {}))
+
+
+def note_infinite_slopes(back: BackwardPass, step: Step, dy: Array) -> None:
+    """Before a step in memory whose cotangent is deferred, and so may be 0 in any entry."""
+    rule, values, wanted = elementwise_parts(step) or (None, (), [])
+    for k, *_ in wanted:
+        partial = _partial(rule, k, values, dy)  # type: ignore[arg-type]
+        if is_dense(partial) and anywhere(np.isinf(partial)):
+            back.note_mend(step, k, np.zeros(shape_of(dy), dtype_of(dy)), partial)
 
 
 def _is_computed(rule: ScalarRule, k: int, wanted: list[Operand]) -> bool:
@@ -107,9 +115,13 @@ def doubted(back: BackwardPass, seeds: list[tuple[int, Array]], overflowed: bool
     An infinite cotangent that met a zero partial is a kink, unless it came from a steep root or the value `overflowed`.
     """
     live, doubts = _Marks(back.trace, True), _Marks(back.trace, False)
+    deferred = back.trace.deferred_nodes
     for node, dy in seeds:
-        if not isinstance(dy, Symbolic):
+        if is_dense(dy) and node not in deferred:
             live.mark(node, Spec(shape_of(dy), dtype_of(dy)), dy != 0)
+    for step in back.done if deferred else ():  # marks stay in memory, so whatever meets deferred data is live
+        if step[1] in deferred and step[0] is not part:
+            live.everywhere([operand for operand in step[4] if type(operand[3]) is Spec], True)
     last = back.mends[-1][0]
     live.spread(
         back.done[: 1 + next(i for i, s in enumerate(back.done) if s[1] == last[1])], {s[1] for s, *_ in back.mends}
@@ -121,7 +133,7 @@ def doubted(back: BackwardPass, seeds: list[tuple[int, Array]], overflowed: bool
             continue
         if parts is None or k is None:
             pairs = zip(dy.values(), map(marks.get, dy)) if type(dy) is dict else [(dy, marks)]
-            doubts.everywhere(step[4], _any_marked([(part == 0) & (m != 0) for part, m in pairs if m is not None]))
+            doubts.everywhere(step[4], _any_marked([(leaf == 0) & (m != 0) for leaf, m in pairs if m is not None]))
             continue
         rule, _, wanted = parts
         mask = (dy == 0) & ~np.isfinite(partial)

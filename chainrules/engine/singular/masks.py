@@ -6,7 +6,7 @@ import numpy as np
 
 from ...core.dispatch.rule import Rule
 from ...core.values.aliases import Array, Value
-from ...core.values.arrays import cast, dtype_of, example_of
+from ...core.values.arrays import cast, deferred_kind, dtype_of, example_of
 from ...tracing.traced import Traced
 
 
@@ -22,6 +22,10 @@ def is_dense(x: Value) -> bool:
     """Whether `x` is, or stands for, a number or an ndarray of numbers."""
     x = example_of(x)
     return x.dtype.kind in "fciub" if type(x) is np.ndarray else isinstance(x, (np.number, float, int, complex))
+
+
+def is_dense_or_deferred(x: Value) -> bool:
+    return is_dense(x) or deferred_kind(x) is not None
 
 
 def is_steep(rule: Rule, exponent: Array) -> bool:

@@ -15,7 +15,7 @@ from ...core.authoring.strong_zero import checked_later
 from ...core.errors import user_line
 from ...core.tangent import zeros_for
 from ...core.values.aliases import Array, Function, Value
-from ...core.values.arrays import cast, dtype_of, tangent_dtype
+from ...core.values.arrays import cast, deferred_kind, dtype_of, tangent_dtype
 from ...core.values.trees import Path, leaves
 from ...tracing.boundary import Leaf
 from ...tracing.debugging import debug
@@ -25,7 +25,7 @@ from ..backward import BackwardPass, Mend, backward
 from ..reverse import ReverseTrace
 from .ladder import Parts, Point
 from .marks import can_move, doubted
-from .masks import anywhere, is_dense
+from .masks import anywhere, is_dense, is_dense_or_deferred
 from .probe import Doubt, probing, settle
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from ..passes import Tape
 
 Seeds = list[tuple[int, Array]]
+_MOST_COMPUTED = 2**22
 
 
 def backward_checked_later(trace: ReverseTrace, seeds: Seeds, consume: bool) -> BackwardPass:
@@ -61,6 +62,12 @@ def _dense_floats(parts: Iterable[tuple[Path, Value]]) -> Parts:
     return {path: x for path, x in parts if tangent_dtype(x) and is_dense(x)}
 
 
+def _readable(y: Value) -> Parts:
+    """The floats of a result that the probe can hold in memory."""
+    small = {path: x for path, x in leaves(y) if deferred_kind(x) and tangent_dtype(x) and x.size <= _MOST_COMPUTED}
+    return _dense_floats(leaves(y)) | small
+
+
 def _with_zeros(parts: Parts, like: Parts) -> Parts:
     return {path: parts[path] if path in parts else zeros_for(x) for path, x in like.items()}
 
@@ -85,7 +92,7 @@ def settle_push(
         y, parts = push(xs)
         return dict(leaves(y)), parts
 
-    given, values = _by_path(inputs), _dense_floats(leaves(y))
+    given, values = _by_path(inputs), _readable(y)
     moved = _dense_floats((path, leaf.value) for path, leaf in given.items() if leaf.node is not None)
     point = Point(f, xs, again, values, _with_zeros(parts, values), paired=True)
     settle(doubt, point, moved, {path: given[path].node for path in moved}, trace.had_inner)
@@ -93,19 +100,27 @@ def settle_push(
 
 def doubt_ties(trace: ReverseTrace, inputs: list[list[Leaf]]) -> None:
     given = list(itertools.chain(*inputs))
-    dense = all(is_dense(leaf.value) for leaf in given)
+    dense = all(is_dense_or_deferred(leaf.value) for leaf in given)
     for line, tied in (trace.ties or {}).items():
         if not trace.doubt and (not dense or can_move(trace, tied, [leaf.node for leaf in given])):
             trace.doubt = Doubt(functools.partial(str, f"at {line}"))
     trace.ties = None
 
 
+def doubt_start_from_zeros(trace: Differentiation, xs: Sequence[Value]) -> None:
+    """Deferred values can't be looked at. They are taken to be tied if an argument in memory is all zeros."""
+    if any(anywhere(np.all(ignore_derivatives(x) == 0)) for x in _dense_floats(leaves(list(xs))).values()):
+        trace.doubt = trace.doubt or Doubt(functools.partial(str, f"at {trace.unseen_tie}"))
+
+
 def settle_pull(tape: Tape, back: BackwardPass, seeds: Seeds, pulled: list[Parts]) -> None:
     """The same for cotangents."""
-    doubt, given = tape.trace.doubt, {node: dy for node, dy in seeds if is_dense(dy)}
-    if back.mends and all(is_dense(leaf.value) for leaf in itertools.chain(tape.outputs, *tape.inputs)):
-        overflowed = any(anywhere(np.isinf(y) & (given[node] != 0)) for _, node, y in tape.outputs if node in given)
-        overflowed = overflowed and not any(anywhere(np.isinf(leaf.value)) for leaf in itertools.chain(*tape.inputs))
+    doubt, given = tape.trace.doubt, {node: dy for node, dy in seeds if is_dense_or_deferred(dy)}
+    inputs = [leaf.value for leaf in itertools.chain(*tape.inputs)]
+    if back.mends and all(map(is_dense_or_deferred, [*inputs, *(leaf.value for leaf in tape.outputs)])):
+        ends = [(y, given[node]) for _, node, y in tape.outputs if node in given]
+        overflowed = any(anywhere(np.isinf(y) & (dy != 0)) for y, dy in ends if not deferred_kind(y, dy))
+        overflowed = overflowed and not any(anywhere(np.isinf(x)) for x in inputs if is_dense(x))
         marks = doubted(back, seeds, overflowed)
         for parts, found in zip(pulled, tape.inputs):
             for path, node, x in found:
@@ -123,7 +138,7 @@ def settle_pull(tape: Tape, back: BackwardPass, seeds: Seeds, pulled: list[Parts
     paths = {leaf.path for leaf in tape.outputs if leaf.node in given}
 
     def used(y: Value) -> Parts:
-        return {path: part for path, part in leaves(y) if path in paths}
+        return {path: part for path, part in _readable(y).items() if path in paths}
 
     def joined(pulled: list[Parts]) -> Parts:
         return {(i, *path): dx for i, parts in enumerate(pulled) for path, dx in parts.items()}
@@ -159,6 +174,7 @@ def _locate(tape: Tape, seeds: Seeds) -> str:
             other, seeds = _retraced(tape, tape.xs, seeds)
     except FloatingPointError as error:  # from a differentiation inside or around this one, which names the call
         return str(error).partition(".\n")[0]
-    back = BackwardPass(other.trace)
+    deferred = other.trace.deferred
+    back = (deferred.backward_pass(False) if deferred else BackwardPass)(other.trace)
     back.run(seeds, True)
     return other.trace.calls.get(back.mends[-1][0][1], user_line()) if back.mends else user_line()

@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ...core.authoring.overrides import ignore_derivatives
+from ...core.errors import user_line
 from ...core.values.aliases import Arguments, Array, Function, Value
-from ...core.values.arrays import shape_of
+from ...core.values.arrays import deferred_kind, shape_of
 from ...tracing.traced import Traced
 from .masks import anywhere, is_dense
 
@@ -185,12 +186,17 @@ TESTS: dict[Function, Callable[..., Tie | bool]] = {
     np.sort: _sorts_ties,
 }
 """For each function: whether a call of it on these arguments meets such a test."""
+_EXACT_TESTS = (np.equal, np.not_equal, np.sign, np.isclose)
+"""They mark a special case, and they are how the slope of a kink is found."""
 
 
 def look_for_tie(trace: Differentiation, function: Function, args: Arguments) -> None:
-    if trace.doubt or trace.deferred or not (_moves(trace, args[0]) or (len(args) > 1 and _moves(trace, args[1]))):
+    if trace.doubt or not (_moves(trace, args[0]) or (len(args) > 1 and _moves(trace, args[1]))):
         return
-    if is_dense(args[0]) and (tie := TESTS[function](trace, *args)):
+    if trace.deferred and deferred_kind(args[:2]):
+        if function in _EXACT_TESTS and not trace.unseen_tie:
+            trace.unseen_tie = user_line()
+    elif is_dense(args[0]) and (tie := TESTS[function](trace, *args)):
         if tie is True:
             trace.note_doubt()
         else:
