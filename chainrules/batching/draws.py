@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from types import FunctionType
 
@@ -11,7 +12,7 @@ from ..tracing.reach import Reach
 
 
 class SharedDraws(Draws):
-    """Also those of iterators."""
+    """Also those of iterators, and of SciPy's quasi-random sequences."""
 
     def __init__(self, roots: Sequence[object]) -> None:
         reach = Reach(roots)
@@ -19,6 +20,9 @@ class SharedDraws(Draws):
         super().__init__(roots)
         self.from_iterator = "next" in reach.names and any(_takes_items(f) for f in reached if type(f) is FunctionType)
         """Whether the code may take items from an iterator, which can't be put back."""
+        if "random" in reach.names and (qmc := sys.modules.get("scipy.stats.qmc")):
+            sequences = qmc.QMCEngine, qmc.MultivariateNormalQMC, qmc.MultinomialQMC
+            self.from_iterator |= any(isinstance(x, sequences) for x in reached)
 
 
 def _takes_items(f: FunctionType) -> bool:

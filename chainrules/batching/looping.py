@@ -176,7 +176,7 @@ def _call_each(trace: BatchTrace, each: _Each, /, *args: Value, **kwargs: Value)
     trace.require_live()
     if any(getattr(x, "level", -1) > trace.level for x in traced_in(args)):
         return _call_once(trace, lambda: each.as_one(trace)(*args, **kwargs))
-    opened = trace.opened((Batch(each.functions, each.functions[0]), *args))
+    opened = (Batch(each.functions, each.functions[0]), *trace.opened(args))
     return loop(trace, each.functions[0], opened, trace.opened(kwargs), functools.partial(_call_first, trace))
 
 

@@ -67,6 +67,11 @@ def _with_axes(visit: Callable[[Path, Value, int | None], Value], x: Value, axes
         by_field: Mapping[Any, Axes] = dict.fromkeys(fields, axes)
     else:
         fields, by_field = struct.fields(x) if struct else {}, struct_of(type(axes)).fields(axes)  # type: ignore[union-attr]
+        if path == ("args",) and fields.keys() != by_field.keys():
+            raise AxesError(
+                f"vmap was given in_axes={axes!r}, and {len(fields)} positional arguments, at {user_line()}.\n"
+                "Give a tuple with one axis for each, or one axis for them all. It doesn't cover keyword arguments."
+            )
         if struct is None or fields.keys() != by_field.keys():
             found = f"has the parts {list(fields)}" if struct else f"is a {type(example_of(x)).__name__}"
             raise AxesError(
@@ -94,6 +99,13 @@ def _place(path: Path) -> str:
     return f"argument {path[1]!r}{show_path(path[2:])}" if path[1:] else "the list of arguments"
 
 
+def _how_to_map(path: Path, x: Array) -> str:
+    """The fix for an axis that `x` lacks."""
+    if type(path[1]) is str:
+        return "Keyword arguments are mapped over axis 0. Bind one that all examples share with functools.partial."
+    return f"Give {'one of its own axes, or ' * bool(shape_of(x))}in_axes=None for what all examples share."
+
+
 def _require_axis(axis: int, shape: tuple[int, ...], count: int, path: Path, fix: str) -> None:
     if not -count <= axis < count:
         raise AxesError(
@@ -119,7 +131,7 @@ class _Entrance:
                 f"vmap can't map over {_place(path)}, a {what}, at {user_line()}.\n"
                 "Convert it to a NumPy array of numbers, or give it in_axes=None."
             )
-        _require_axis(axis, shape_of(x), len(shape_of(x)), path, "Give in_axes=None for what all examples share.")
+        _require_axis(axis, shape_of(x), len(shape_of(x)), path, _how_to_map(path, x))
         self.lengths.setdefault(x.shape[axis], path)
         self.memory.append(memory_of(x))
         batch = np.asarray(x) if isinstance(x, np.ndarray) else private_copy(x)
@@ -183,7 +195,10 @@ def _leave(trace: BatchTrace, taken: list[object], path: Path, result: Value, ax
         return y
     if axis is None:
         if type(y) is Batch:
-            raise AxesError(f"out_axes is None for {_place(path)}, which depends on the example, at {user_line()}.")
+            raise AxesError(
+                f"out_axes is None for {_place(path)}, which depends on the example, at {user_line()}.\n"
+                "Give it an axis, or compute it outside vmap."
+            )
         return y
     example = y.example if type(y) is Batch else example_of(y)
     if acts_differently(type(example)):
@@ -235,7 +250,10 @@ class Mapped:
     def _in_one_run(self, entrance: _Entrance, given: Given, draws: SharedDraws) -> tuple[Value, str | None]:
         """The result, or why only a loop can give it."""
         if draws.from_iterator:
-            return None, f"it may take items from an iterator, at {user_line()}.\nMap over them."
+            return (
+                None,
+                f"it may take items from an iterator or a quasi-random sequence, at {user_line()}.\nMap over them.",
+            )
         habits, caught = habits_of(self.__wrapped__, (self.__wrapped__, given)), list[BaseException]()
         if any(h.tests_type for h in habits):
             return None, f"it tests `type(x)`, at {user_line()}.\nUse isinstance."

@@ -38,10 +38,10 @@ class Batch:
     def ndim(self) -> int:
         return len(self.example.shape)
 
-    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+    def refuse(self, *args: object, **kwargs: object) -> NoReturn:
         raise NotImplementedError("the batching rule takes one value for all examples here.")
 
-    __array__ = __bool__ = __eq__ = _refuse
+    __array__ = __bool__ = __eq__ = refuse
     __hash__ = object.__hash__
 
 

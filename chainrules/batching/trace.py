@@ -123,8 +123,10 @@ class BatchTrace(Trace):
             return x
         if type(x) is tuple:
             return tuple([self.opened(part, held) for part in x])
+        if type(x) is Batch:  # an inner vmap's rule has passed it on as an option, and we would take it for ours
+            x.refuse()
         if not isinstance(x, Traced):
-            return map_leaves(lambda path, leaf: self.opened(leaf, held) if isinstance(leaf, Traced) else leaf, x)
+            return map_leaves(lambda path, y: self.opened(y, held) if isinstance(y, (Traced, Batch)) else y, x)
         if self.written and isinstance(x, TracedArray):
             x.refresh()
         if x.owner is not self:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import operator
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 _BRANCH = "a branch on a value", "Compute both sides, and choose with np.where."
 _INTEGER = "the use of a value as a Python integer", "Use astype(int), and write x[i + np.arange(n)] for x[i : i + n]."
+_TEXT = "the text of a value", "To print the whole batch, use repr."
 _INDEX = (
     "a conversion to a plain array, or an index into one, of a value",
     "Pass the array that is indexed as an argument, with in_axes=None, or choose with np.where.",
@@ -75,8 +78,10 @@ class Batched(Traced):
         )
 
     def __bool__(self) -> bool:
-        """The user can mend a branch of their own. For one in our code, `vmap` loops."""
-        return bool(self._agreed(lambda x: x != 0, *_BRANCH, LeftNumPyError if is_our_branch() else TracerError))
+        """The user can mend a branch of their own. For one in our code, or a write into a plain mask, `vmap` loops."""
+        caller = sys._getframe(1)
+        loops = is_our_branch() or dis.opname[caller.f_code.co_code[caller.f_lasti]] == "STORE_SUBSCR"
+        return bool(self._agreed(lambda x: x != 0, *_BRANCH, LeftNumPyError if loops else TracerError))
 
     def __int__(self) -> int:
         return int(self._agreed(np.trunc if self.dtype.kind == "f" else np.real, *_INTEGER))
@@ -98,6 +103,8 @@ class Batched(Traced):
         if self.owner.differentiates:
             return super().__array__(dtype, copy)
         if self.dtype.kind in "fc" and self.parts()[1] is not None:
+            if dtype is not None and np.dtype(dtype).kind in "biu":
+                return np.array(self._agreed(lambda x: x.astype(dtype), *_INTEGER))
             raise self._left_numpy("a plain array, as np.array and np.asarray make,")
         array = np.asarray(self._agreed(np.real, *_INDEX), dtype, copy=copy or None)[...]
         if not copy and isinstance(self, TracedArray):  # neither sees a write to the other
@@ -116,8 +123,10 @@ class Batched(Traced):
         return self.__format__("")
 
     def __format__(self, spec: str) -> str:
-        value, batch = self.parts()
-        return format(value, spec) if batch is None else repr(self)
+        """The text of integers may be a key, and so may a rounded number's. Other text is only to be printed."""
+        if self.parts()[1] is None or self.dtype.kind in "biu" or (spec and not self.shape):
+            return format(self._agreed(lambda x: x, *_TEXT), spec)
+        return repr(self)
 
 
 class BatchedArray(Batched, TracedArray):

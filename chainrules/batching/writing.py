@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..core.authoring.overrides import ignore_derivatives
 from ..core.dispatch.expansion import CompositeRule
 from ..core.dispatch.interception import ATOMS, dispatch, traced_in
 from ..core.dispatch.rule import Match
 from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
-from ..core.values.arrays import as_array, example_of, shape_of
+from ..core.values.arrays import as_array, example_of, is_inexact, shape_of
 from ..core.values.trees import map_leaves, search
 from ..tracing import writes
 from ..tracing.traced import Traced
@@ -56,6 +57,8 @@ def _has_moving_place(target: TracedArray) -> bool:
 
 def store(trace: BatchTrace, target: TracedArray, index: Value, value: Value) -> None:
     """`target[index] = value`. Where the place differs between examples, the whole array gets a new value."""
+    if target.dtype.kind in "biu" and traced_in((value,)) and is_inexact(as_array(value)):
+        value = ignore_derivatives(value)  # or the integers would become part of an inner differentiation
     if not is_basic(index) and traced_in((index,)):
         view = getattr(value, "view_of", None)
         if view and view.parent is target and view.f is operator.getitem and view.args and view.args[0] is index:

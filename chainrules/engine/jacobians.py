@@ -186,6 +186,12 @@ def _jacobian(how: Transformed, f: Function, args: list[Value]) -> Value:
     return arranged(how, y if how.has_aux else (y, None), args, lambda out, path: blocks[out, path])
 
 
+def _is_set(sparse: object) -> bool:
+    if shape_of(sparse):
+        raise TypeError(f"sparse is True or False, at {user_line()}.\nThe pattern is found from the function itself.")
+    return bool(sparse)
+
+
 def jacobian(
     f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False, *, sparse: bool = False
 ) -> Callable[P, Any]:
@@ -194,13 +200,13 @@ def jacobian(
     For structs it has the result's structure, with the argument's structure at each of its floats. With `sparse`, each
     block is a `scipy.sparse.csr_array` of shape `(y.size, x.size)`, whose pattern is found from `f` itself.
     """
-    return Transformed(sparse_jacobian if sparse else _jacobian, f, argnums, has_aux)
+    return Transformed(sparse_jacobian if _is_set(sparse) else _jacobian, f, argnums, has_aux)
 
 
 def hessian(
     f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False, *, sparse: bool = False
 ) -> Callable[P, Any]:
     """The function that gives the Hessian of `f`: the Jacobian of its gradient. `sparse` is as for `jacobian`."""
-    if sparse:
+    if _is_set(sparse):
         return Transformed(sparse_hessian, f, argnums, has_aux)
     return jacobian(grad(f, argnums, has_aux), argnums, has_aux)

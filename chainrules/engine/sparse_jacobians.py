@@ -129,6 +129,7 @@ def _sparse(how: Transformed, f: Function, args: list[Value], mirrored: bool) ->
         pattern, data, dtype = compressions[path].pattern, entries[path], block_dtype(run.ys[out], run.xs[path])
         indptr = pattern.indptr[rows[out].start : rows[out].stop + 1]
         stored = slice(int(indptr[0]), int(indptr[-1]))
+        dtype = np.promote_types(dtype, np.float32)  # SciPy has no sparse float16
         if len(rows) > 1:
             data = np.copy(data[stored])
         if data.dtype != dtype:

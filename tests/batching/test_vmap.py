@@ -315,7 +315,9 @@ def test_a_branch_on_which_all_agree_is_taken(no_loops):
         (lambda: cr.vmap(np.add)(ROWS, 2.0), ValueError, "in_axes=None"),
         (lambda: cr.vmap(np.sum, 0, 1)(ROWS), ValueError, "axis 1 .* the result"),
         (lambda: cr.vmap(np.sum, 0, None)(ROWS), ValueError, "depends on the example"),
-        (lambda: cr.vmap(np.add, (0,))(ROWS, ROWS), ValueError, "one axis for each part"),
+        (lambda: cr.vmap(np.add, (0,))(ROWS, ROWS), ValueError, "2 positional arguments"),
+        (lambda: cr.vmap(sum, ((0, 0, 0),))((ROWS, ROWS)), ValueError, "one axis for each part"),
+        (lambda: cr.vmap(np.sum)(ROWS, axis=0), ValueError, "functools.partial"),
         (lambda: cr.vmap(np.sum, None)(ROWS), ValueError, "no array to map over"),
         (lambda: cr.vmap(np.sum, 0.0)(ROWS), TypeError, "an integer or None"),
         (lambda: cr.vmap(np.sum)(np.ma.masked_less(ROWS, 0)), TypeError, "MaskedArray"),
@@ -465,3 +467,50 @@ def test_a_scalar_rule_whose_body_reads_its_whole_array_sees_one_example():
     cr.scalar_rule(quantise, lambda y, x: 1.0)
     rows = np.array([[3.0, 7.0], [30.0, 70.0]])
     assert np.allclose(cr.vmap(quantise)(rows), rows) and np.allclose(cr.vmap(quantise)(rows[::-1]), rows[::-1])
+
+
+@pytest.mark.parametrize("f", [np.triu, np.tril, np.roll, np.rot90, np.linalg.matrix_power])
+@pytest.mark.parametrize("count", [2, 6])
+def test_an_option_of_the_inner_map_is_not_paired_with_the_outer_examples(f, count):
+    matrices = rng.normal(size=(count, 3, 3))
+    got = cr.vmap(lambda a: cr.vmap(lambda k: f(a, k))(PICKS))(matrices)
+    assert_agree(got, np.array([[f(a, k) for k in PICKS] for a in matrices]))
+
+
+def test_floats_written_into_integers_carry_no_derivative():
+    def loss(row, counts):
+        counts = counts.copy()
+        counts[:] = 3 * row
+        np.put(counts, 0, 5 * row[1])
+        return row @ counts
+
+    expected = np.trunc(ROWS[:, [1, 1, 2]] * [5, 3, 3])
+    assert_agree(cr.vmap(cr.grad(loss))(ROWS, np.zeros(ROWS.shape, int)), expected)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda row, i: {"w1": 2.0}.get(f"w{i}", 1.0) * row,
+        lambda row, i: row * (str(row > 0) == str(ROWS[0] > 0)),
+        lambda row, i: row * f"{row[0]:.1f}".startswith("-"),
+        lambda row, i: row * np.asarray(3 * row, int),
+    ],
+)
+def test_text_and_plain_integers_are_those_of_each_example(f):
+    check(f, ROWS, PICKS)
+
+
+def test_a_write_into_a_plain_mask_is_no_branch():
+    def f(row):
+        mask = np.zeros(3, bool)
+        mask[0] = row[1] > 0
+        return row * mask
+
+    check(f, ROWS)
+
+
+def test_each_example_gets_its_own_quasi_random_point():
+    qmc = pytest.importorskip("scipy.stats.qmc")
+    sequence = qmc.Halton(3, scramble=False)
+    assert_agree(cr.vmap(lambda row: row + sequence.random()[0])(ROWS), ROWS + qmc.Halton(3, scramble=False).random(6))

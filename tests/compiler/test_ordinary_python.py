@@ -247,3 +247,15 @@ def test_a_function_of_a_script_pickles_for_a_worker():
         sys.stdout.buffer.write(cloudpickle.dumps(double))
     """
     assert pickle.loads(output_of(source))(3.0) == 6.0
+
+
+@uncompiled
+def test_assigning_a_shape_is_not_ignored():
+    def column(x):
+        y = 2 * x
+        y.shape = (3, 1)
+        return y
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        assert_agree(cr.compile(column)(X), 2 * X[:, None])

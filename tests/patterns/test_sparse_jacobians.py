@@ -465,3 +465,19 @@ def test_without_scipy_it_says_what_to_install():
     code = "import sys; sys.modules['scipy'] = None; import chainrules as cr; cr.grad(abs)(1.0); cr.sparsity(abs)(1.0)"
     failed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert 'pip install "chainrules[scipy]"' in failed.stderr
+
+
+def test_a_conversion_to_plain_integers_gives_a_warning():
+    with pytest.warns(RuntimeWarning, match="holds only"):
+        cr.sparsity(lambda u: u * np.asarray(u, int))(X)
+
+
+def test_float16_gives_float32_which_scipy_can_hold():
+    got = cr.jacobian(np.square, sparse=True)(X.astype(np.float16))
+    assert_allclose(got.toarray(), np.diag(2 * X.astype(np.float16)).astype(np.float32), rtol=0, strict=True)
+
+
+@pytest.mark.parametrize("transform", [cr.jacobian, cr.hessian])
+def test_a_pattern_is_not_taken_for_the_flag(transform):
+    with pytest.raises(TypeError, match="True or False"):
+        transform(np.sum, sparse=CSR)

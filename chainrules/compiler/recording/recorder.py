@@ -81,7 +81,8 @@ class Recorder(Trace):
         if node is not None and node.op is CONSTANT:
             node = None
         x = (self.classes.get(cls) or self.classes[value.dtype.kind])(self, value, node)
-        x.shape, x.dtype = ((), PYTHON_DTYPES[cls]) if cls in PYTHON_DTYPES else (value.shape, value.dtype)
+        if cls is not ndarray:
+            x.shape, x.dtype = (), PYTHON_DTYPES[cls] if cls in PYTHON_DTYPES else value.dtype
         return x
 
     def lift(self, x: Value) -> Value:

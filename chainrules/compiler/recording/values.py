@@ -126,7 +126,7 @@ def _item(x: Array, *index: Array) -> Value:
 
 
 class RecordedArray(Recorded, TracedArray):
-    __slots__ = ("dtype", "shape")
+    __slots__ = ()
 
     def frozen(self) -> RecordedArray:
         copy = super().frozen()
