@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from .. import strong_multiply
 from ._mirrors import Array
-from ._tracers import tracer_depth
+from ._tracers import indexable, tracer_depth
 from ._values import known_false
 
 
@@ -37,7 +38,7 @@ def interpolated(table: Array, stencils: Sequence[Stencil]) -> Array:
     """The table's value at each point, from a stencil for each leading axis. The points are the result's first axis."""
     count = len(stencils)
     taps = [stencil.indices[(slice(None),) + (None,) * (count - 1 - axis)] for axis, stencil in enumerate(stencils)]
-    y = table[tuple(taps)]
+    y = functools.reduce(indexable, taps, table)[tuple(taps)]
     for axis, (_, weights, spare) in enumerate(stencils):
         weights = weights[(slice(None), *[None] * (count - 1 - axis), slice(None), *[None] * (table.ndim - count))]
         y = (

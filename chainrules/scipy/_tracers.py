@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,13 @@ def underlying(x: Any) -> Any:
 def tracer_depth(x: Any) -> int:
     """How many tracers are around `x`. Each takes one derivative, so this is the highest order that can be wanted."""
     return 1 + tracer_depth(x.value) if isinstance(x, Tracer) else 0
+
+
+def indexable(table: Any, index: Any) -> Any:
+    """The table, in a form that takes this index. Under `vmap` or `compile` that is traced, and an ndarray can't."""
+    if isinstance(index, Tracer) and not isinstance(table, Tracer):
+        return index.process(operator.getitem, (table, ...), {})
+    return table
 
 
 def holds_tracer(x: Any) -> bool:

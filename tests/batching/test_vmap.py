@@ -514,3 +514,9 @@ def test_each_example_gets_its_own_quasi_random_point():
     qmc = pytest.importorskip("scipy.stats.qmc")
     sequence = qmc.Halton(3, scramble=False)
     assert_agree(cr.vmap(lambda row: row + sequence.random()[0])(ROWS), ROWS + qmc.Halton(3, scramble=False).random(6))
+
+
+@pytest.mark.parametrize("name", ["CubicSpline", "make_interp_spline"])
+def test_a_spline_is_read_in_one_batch(name, no_loops):
+    build = getattr(pytest.importorskip("chainrules.scipy").interpolate, name)
+    check(cr.value_and_grad(build(np.linspace(-2, 2, 6), ROWS[:, 0])), ROWS[:, 1])

@@ -141,3 +141,51 @@ def test_python_calls_counts_the_steps_of_loops():
     assert compiled.python_calls(np.ones(3)) == {"numpy.sort(float64[3])": 50}
     with pytest.raises(cr.DifferentiationError, match="draws random numbers"):
         cr.compile(lambda x: x + RNG.normal()).python_calls(1.0)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("length", [1, 2, 3, 7, 8, 12])
+def test_searchsorted_with_ties_and_nan(side, length):
+    def f(table, at):
+        return np.searchsorted(table, at, side), np.searchsorted(table, at[2], side=side)
+
+    calls = [(np.sort(RNG.choice(SPECIAL, length)), RNG.permutation(SPECIAL)) for _ in range(20)]
+    assert check(f, *calls).python_calls(*calls[0]) == {}
+
+
+def test_searchsorted_compares_a_python_float_in_double_precision():
+    check(lambda at: np.searchsorted(np.float32([0.1, 0.2]), at, "right"), (0.15,), (0.1,), (0.2,))
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        lambda i, j: (slice(None), i),
+        lambda i, j: (i, slice(1, None), j),
+        lambda i, j: (slice(None, None, -1), i[0], j),
+        lambda i, j: (1, slice(None), i),
+        lambda i, j: (i[:, None], j),
+        lambda i, j: (np.array([2, 0]), j, i[1]),
+        lambda i, j: (i[0], j[0], i[1]),
+    ],
+)
+def test_indexing_by_several_traced_arrays(index):
+    def f(x, i, j):
+        y = x * x
+        y[index(j, i)] = 1.0
+        return np.sum(np.sin(x[index(i, j)] + 1)) + np.sum(y), x[index(i, j)]
+
+    calls = [(RNG.normal(size=(3, 4, 5)), *RNG.integers(-3, 3, (2, 2))) for _ in range(6)]
+    assert check(f, *calls).python_calls(*calls[0]) == {}
+    check(cr.grad(f, has_aux=True), *calls)
+    with pytest.raises(IndexError):
+        check(f, calls[0])(calls[0][0], np.array([5, 5]), np.array([0, 0]))
+
+
+@pytest.mark.parametrize("name", ["CubicSpline", "make_interp_spline"])
+def test_one_recording_of_a_spline_serves_every_interval(name):
+    knots, values = np.arange(12.0), RNG.normal(size=12)
+    build = getattr(pytest.importorskip("chainrules.scipy").interpolate, name)
+    spline, times = build(knots, values), [(t,) for t in np.linspace(-0.5, 11.5, 14)]
+    assert check(cr.value_and_grad(spline), *times, ulps=5000).python_calls(0.5) == {}
+    check(cr.grad(lambda y, t: build(knots, y)(t), (0, 1)), *[(values, *t) for t in times], ulps=5000)

@@ -25,7 +25,7 @@ from ...core.values.aliases import Arguments, Array, Function, Keywords, Value
 from ...core.values.arrays import dtype_of, example_of, shape_of
 from ...core.values.trees import leaves, map_leaves
 from ...tracing.inputs import private_copy
-from ...tracing.naming import table_name
+from ...tracing.naming import shipped_name, table_name
 from .. import backends
 from ..errors import FAILED
 from ..graph import CALL, Node, same_bits
@@ -82,6 +82,19 @@ def _first_extreme(extreme: Function, x: Array, axis: int | None = None) -> Arra
     x, axis = (np.ravel(x), 0) if axis is None else (x, axis % x.ndim)
     places = np.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - axis - 1))
     return np.min(np.where((x == extreme(x, axis, keepdims=True)) | (x != x), places, x.shape[axis]), axis)
+
+
+def _insertion_points(a: Array, v: Array, side: str = "left") -> Array:
+    """By bisection, in steps of falling powers of two. NaN comes last, as it does in a sort."""
+    a = next(x for x in (a, v) if isinstance(x, Recorded)).owner.lift(a)
+    v = v + np.zeros((), dtype_of(v))  # a Python float would be compared in the precision of `a`
+    found: Array = np.zeros(shape_of(v), np.int64)
+    for power in reversed(range(len(a).bit_length())):
+        further = np.minimum(found + (1 << power), len(a))
+        knot = a[further - 1]
+        passed = (knot <= v) | (v != v) if side == "right" else ~(knot >= v) & (knot == knot)
+        found = np.where(passed, further, found)
+    return found[()]
 
 
 def _trace(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
@@ -156,6 +169,7 @@ _DEFINITIONS: dict[object, Function] = {
     np.hstack: functools.partial(_stacking, 1, 1, False),
     np.column_stack: functools.partial(_stacking, 1, 2, True),
     np.diff: _difference,
+    np.searchsorted: _insertion_points,
     np.clip: _clip,
     np.round: lambda x, decimals=0: FAILED if decimals else np.rint(x),
     np.fix: np.trunc,
@@ -189,6 +203,8 @@ def _definitions(f: Function, args: Arguments, kwargs: Keywords, small: bool) ->
             found.append(lambda *args, **kwargs: rule.expand(match, f, args, kwargs))
         elif isinstance(f, Primitive) and not own and (small or type(rule) is ScalarRule):
             found.append(f.body)
+    elif not match and small and shipped_name(f):
+        found.append(f.body)  # type: ignore[attr-defined]
     return found
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...core.dispatch.interception import traced_in
 from ...core.values.aliases import Array, Shape, Value
-from ..graph import GATHER, UPDATE, VIEW, Graph, Node
+from ..graph import GATHER, MAP, UPDATE, VIEW, Graph, Node
 from .values import Recorded, node_of
 
 BasicIndex = tuple[Value, ...]
@@ -70,20 +70,24 @@ def _rows(graph: Graph, shape: tuple[int, ...], index: Value) -> tuple[Node, tup
 
 
 def _by_traced_integers(graph: Graph, positions: Array, index: tuple[Value, ...]) -> tuple[Node, Shape] | None:
-    """For an index such as `[:, i]`: each traced integer picks a row from a table of the positions."""
-    traced = [axis for axis, part in enumerate(index) if isinstance(part, Recorded)]
-    others = [part for part in index if not isinstance(part, Recorded)]
-    if any(index[axis].shape or index[axis].dtype != np.int64 for axis in traced) or not traced:
+    """For an index such as `[:, i]`: the positions that 0 would pick, plus an offset for each traced part.
+
+    An offset is read from a table for its axis, which checks the bounds and counts negative numbers from the end.
+    """
+    arrays = [axis for axis, part in enumerate(index) if type(part) is not slice]
+    if not all(type(index[axis]) is int or getattr(index[axis], "dtype", None) == np.int64 for axis in arrays):
         return None
-    if any(type(part) not in (int, slice) for part in others) or traced_in(
-        [(p.start, p.stop, p.step) for p in others if type(p) is slice]
-    ):
+    if traced_in([(part.start, part.stop, part.step) for part in index if type(part) is slice]):
         return None
-    table = np.array(np.moveaxis(positions, traced, range(len(traced)))[(slice(None),) * len(traced) + tuple(others)])
-    node = graph.constant(table)
-    for axis in traced:
-        table = table[0]
-        node = picked(graph, node, node_of(graph, index[axis]), table.size, table)
+    found = np.array(positions[tuple(np.zeros(x.shape, int) if isinstance(x, Recorded) else x for x in index)])
+    together = arrays[-1] - arrays[0] == len(arrays) - 1  # or else NumPy puts their axes first
+    later = (1,) * (positions.ndim - len(arrays) - arrays[0] * together)
+    node = graph.constant(found)
+    for axis in arrays:
+        if isinstance(part := index[axis], Recorded):
+            table = graph.constant(np.arange(positions.shape[axis]) * math.prod(positions.shape[axis + 1 :]))
+            offset = picked(graph, table, node_of(graph, part), 1, np.zeros(part.shape + later, np.int64))
+            node = graph.add(MAP, np.add, (node, offset), np.add, found + 0, np.add)
     return node, ()
 
 

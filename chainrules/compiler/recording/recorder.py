@@ -82,7 +82,7 @@ class Recorder(Trace):
             node = None
         x = (self.classes.get(cls) or self.classes[value.dtype.kind])(self, value, node)
         if cls is not ndarray:
-            x.shape, x.dtype = (), PYTHON_DTYPES[cls] if cls in PYTHON_DTYPES else value.dtype
+            x.shape, x.dtype = ((), PYTHON_DTYPES[cls]) if cls in PYTHON_DTYPES else ((), value.dtype)
         return x
 
     def lift(self, x: Value) -> Value:

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._mirrors import Array
 from .._stencils import Stencil
+from .._tracers import indexable
 from .._values import in_double, is_zero, replaced
 from ..linalg import solve_banded
 from ._queries import interval_of
@@ -21,7 +22,7 @@ Conditions = Sequence[tuple[int, Array]]
 def basis(t: Array, k: int, at: Array, nu: int = 0) -> Stencil:
     """The `nu`-th derivatives of the k + 1 B-splines that are not 0 at each point, by de Boor's recurrence."""
     first = interval_of(t[k : len(t) - k], at)
-    knots = t[first + np.arange(1, 2 * k + 1)[:, None]]
+    knots = indexable(t, first)[first + np.arange(1, 2 * k + 1)[:, None]]
     zero = np.zeros((1, len(at)))
     weights = zero + (nu <= k)
     for degree in range(1, k + 1):

@@ -11,6 +11,7 @@ import scipy.interpolate
 
 from .._classes import Twin, mirror_with_twin
 from .._mirrors import Array, mirror_of
+from .._tracers import indexable
 from .._values import in_double, replaced, within
 from ._queries import arranged, check, column, extrapolation, in_one_period, interval_of
 
@@ -63,7 +64,7 @@ class Pieces(Twin):
         """Each point's interval, its offset in that, and whether it has no value."""
         x, s = (self.x, at) if self.rising else (-self.x, -at)
         interval = interval_of(x, s)
-        return interval, at - self.x[interval], s != s if extrapolate else ~within(s, x[0], x[-1])
+        return interval, at - indexable(self.x, interval)[interval], s != s if extrapolate else ~within(s, x[0], x[-1])
 
     def __call__(self, x: Array, nu: int = 0, extrapolate: Any = None) -> Array:
         if nu < 0:
@@ -73,7 +74,7 @@ class Pieces(Twin):
         if extrapolate == "periodic":
             at = in_one_period(at, self.x[0], self.x[-1])[1]
         interval, offset, missing = self._locate(at, extrapolate)
-        y = _horner(_differentiated(self.c[:, interval], nu), offset)
+        y = _horner(_differentiated(indexable(self.c, interval)[:, interval], nu), offset)
         return arranged(replaced(y, column(missing, y.ndim), np.nan), x.shape, self.axis)
 
     def derivative(self, nu: int = 1) -> Pieces:

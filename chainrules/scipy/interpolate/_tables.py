@@ -8,6 +8,7 @@ import numpy as np
 
 from .._mirrors import Array
 from .._stencils import Stencil, linear_stencil
+from .._tracers import indexable
 from .._values import in_floats, is_zero, replaced
 from ._queries import column, interval_of
 
@@ -19,6 +20,7 @@ def line_stencil(x: Array, at: Array, leftmost: bool = False) -> Stencil:
     if len(x) == 1:
         return Stencil(np.zeros((1, len(at)), int), np.ones((1, len(at))))
     cell = interval_of(x, at)
+    x = indexable(x, cell)
     if leftmost:
         before = interval_of(x, at, "left")
         cell = np.where(is_zero(x[np.minimum(before + 2, len(x) - 1)] - at), before, cell)
