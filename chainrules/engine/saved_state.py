@@ -68,7 +68,7 @@ class SavedState:
         formulas = [vars(self._rule).get(name) for name in ("implementation", "partials", "transpose")]
         return _Reach((self._f, *formulas, *self._holders), self._given, self._rule)
 
-    def compare(self, pullback: Function) -> None:
+    def compare(self, pullback: Function | None) -> None:
         """An frule reads state at once, but under vmap only after the last example. So all its code counts."""
         rule, before = self._rule, self._before.objects
         readers = [pullback, vars(rule).get("partials"), vars(rule).get("transpose")]

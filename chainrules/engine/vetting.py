@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import weakref
 from collections.abc import Collection
 from typing import Any
@@ -116,12 +117,34 @@ def _is_plain(inputs: Arguments) -> bool:
     return not (traced_in(inputs) or deferred_kind(search(inputs, ATOMS)))
 
 
+def _on_tracers(
+    run: Function,
+    direction: str,
+    match: Match,
+    f: Function,
+    args: Arguments,
+    kwargs: Keywords,
+    moving: Collection[Path],
+) -> Any:
+    """`run()` applies the rule to tracers, which hide what it does. A body that vmap calls once gets no idle rehearsal."""
+    rule, inputs, result = match.rule, (*args, *kwargs.values()), None
+    if is_watched(rule, direction) and not deferred_kind(search(inputs, ATOMS)):
+        is_mapped = any(x.owner.batches for x in traced_in(inputs))
+        if is_mapped and type(rule) is ScalarRule:
+            state, result = SavedState(rule, f, inputs), run()
+            state.compare(None)
+            if state.saved or state.is_opaque:
+                _rehearse(match, f, args, kwargs, moving)
+            _count(rule, direction, 1 if state.holds_array else _WATCHED_CALLS)
+        elif not (is_mapped and getattr(f, "batched", False)):
+            _rehearse(match, f, args, kwargs, moving)
+    if rule in _read_late and rule_runner.get() and not (direction == FORWARD and REVERSE not in rule.directions):
+        raise _shared_state(rule, "which vmap and compile can't follow")
+    return result or run()
+
+
 def _rehearse(match: Match, f: Function, args: Arguments, kwargs: Keywords, moving: Collection[Path]) -> None:
-    """The rule is about to get tracers, which hide what it does. So watch it on one example of plain values."""
-    rule, inputs = match.rule, (*args, *kwargs.values())
-    runs_once = type(rule) is ScalarRule or getattr(f, "batched", False)  # as vmap promises
-    if (runs_once and any(x.owner.batches for x in traced_in(inputs))) or deferred_kind(search(inputs, ATOMS)):
-        return
+    """Watch the rule on one example of plain values."""
     args, kwargs = _own(map_leaves(lambda path, x: example_of(x), (args, kwargs)))
     try:
         in_isolation(vetted_reverse, match, None, f, args, kwargs, moving)
@@ -130,7 +153,7 @@ def _rehearse(match: Match, f: Function, args: Arguments, kwargs: Keywords, movi
     except Exception:  # it may have only a forward direction. If it fails at the point itself, so will the real call
         pass
     for direction in (REVERSE, FORWARD):
-        _count(rule, direction, _WATCHED_CALLS)
+        _count(match.rule, direction, _WATCHED_CALLS)
 
 
 def vetted_forward(
@@ -142,14 +165,16 @@ def vetted_forward(
     kwargs: Keywords,
     moving: Collection[Path],
 ) -> tuple[Value, AnyTangent]:
-    """`Rule.forward`. It reads saved state at once, so only an overwritten argument can spoil it."""
-    is_due = type(match.rule) is WrittenRule and is_watched(match.rule, FORWARD)
-    if not (is_due and _is_plain((*args, *kwargs.values()))):
-        if is_due:
-            _rehearse(match, f, args, kwargs, moving)
-        return match.rule.forward(match, config, tangents, f, args, kwargs)
+    """`Rule.forward`. On plain values it reads saved state at once, so only an overwritten argument can spoil it."""
+    rule, run = match.rule, functools.partial(match.rule.forward, match, config, tangents, f, args, kwargs)
+    if not (is_watched(rule, FORWARD) or rule in _read_late):
+        return run()
+    if not _is_plain((*args, *kwargs.values())):
+        return _on_tracers(run, FORWARD, match, f, args, kwargs, moving)
+    if type(rule) is not WrittenRule:
+        return run()
     call, spare = _Call(match, f, args, kwargs, moving), tuple(map(copy_tangent, tangents))
-    result = match.rule.forward(match, config, tangents, f, args, kwargs)
+    result = run()
     if call.undo_writes(result[0]):
         result = match.rule.forward(match, config, spare, f, args, kwargs)
     _count(match.rule, FORWARD, _WATCHED_CALLS)
@@ -160,17 +185,16 @@ def vetted_reverse(
     match: Match, config: RuleConfig | None, f: Function, args: Arguments, kwargs: Keywords, moving: Collection[Path]
 ) -> tuple[Value, Function]:
     """`Rule.reverse`, with a pullback that no later call can spoil."""
-    rule = match.rule
-    if (is_traced := needs_vetting(rule) and not _is_plain((*args, *kwargs.values()))) and is_watched(rule, REVERSE):
-        _rehearse(match, f, args, kwargs, moving)
-    if not needs_vetting(rule) or (is_traced and rule not in _read_late):
-        return rule.reverse(match, config, f, args, kwargs)
-    if is_traced and rule_runner.get():
-        raise _shared_state(rule, "which vmap and compile can't follow")
+    rule, run = match.rule, functools.partial(match.rule.reverse, match, config, f, args, kwargs)
+    if not needs_vetting(rule):
+        return run()
     call = _Call(match, f, args, kwargs, moving)
+    if not _is_plain(call.given):
+        y, pullback = _on_tracers(run, REVERSE, match, f, args, kwargs, moving)
+        return y, GuardedPullback(call, y, pullback) if rule in _read_late else pullback
     if rule not in _read_late:
         state = SavedState(rule, f, call.given)
-        y, pullback = rule.reverse(match, config, f, args, kwargs)
+        y, pullback = run()
         state.compare(pullback)
         overwrote, shares = call.undo_writes(y), state.saved or state.is_opaque
         can_nudge = REVERSE in rule.directions and all(map(is_inexact, state.saved))
@@ -180,7 +204,7 @@ def vetted_reverse(
             _count(rule, REVERSE, 1 if state.holds_array else _WATCHED_CALLS)
             return y, GuardedPullback(call, y, pullback) if is_watched(rule, REVERSE) else pullback
         _count(rule, REVERSE, _WATCHED_CALLS)
-    y, pullback = rule.reverse(match, config, f, args, kwargs)
+    y, pullback = run()
     return y, GuardedPullback(call, y, pullback) if rule in _read_late else pullback
 
 

@@ -161,6 +161,24 @@ def test_a_rule_that_is_first_used_inside_a_transform(kind, transform):
         assert_allclose(found, np.cos(X + np.sin(X)) * (1 + np.cos(X)))
 
 
+@pytest.mark.parametrize("kind", ["pullback", "partial"])
+@pytest.mark.parametrize("derivative", [gradient, slope])
+@pytest.mark.parametrize("x", [X, np.outer(X, X + 1)])
+def test_a_saved_global_under_vmap(kind, derivative, x):
+    @cr.primitive
+    def sine(x):
+        global LAST
+        LAST = np.cos(x)
+        return np.sin(x)
+
+    if kind == "partial":
+        cr.scalar_rule(sine, lambda y, x: LAST)
+    else:
+        rrule.register(sine)(lambda f, x: (f(x), lambda dy: (NoTangent(), LAST * dy)))
+    for _ in range(2):
+        assert_allclose(cr.vmap(lambda x: derivative(lambda x: sine(sine(x)), x))(x), np.cos(np.sin(x)) * np.cos(x))
+
+
 def test_a_saved_number():
     saved = [0.0]
     sine = cr.primitive(lambda x: saved.__setitem__(0, float(np.cos(x))) or np.sin(x))
