@@ -31,6 +31,7 @@ from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Keywor
 from ..core.values.arrays import deferred_kind, dtype_of, example_of, generic_vector, is_inexact, shape_of
 from ..core.values.trees import Path, leaves, map_leaves, search
 from ..core.zeros import ZERO, Symbolic
+from ..tracing.draws import Draws
 from ..tracing.reruns import agree, largest
 from ..tracing.running import running, running_traces
 from ..tracing.traced import Traced
@@ -65,6 +66,7 @@ class Line:
     ) -> None:
         self.match, self.f, self.keywords = match, f, tuple(keywords)
         self.inputs = map_leaves(lambda path, x: example_of(x), inputs)
+        self.draws = Draws((f, *self.inputs))
         floats = {path: x for path, x in dense_floats(self.inputs).items() if path in moving}
         self.eps = max((float(np.finfo(dtype_of(x)).eps) for x in floats.values()), default=0.0)
         self.direction = {
@@ -72,7 +74,7 @@ class Line:
         }
 
     def run(self, t: Array) -> tuple[Value, Value, Arguments]:
-        """The result, its pullback or tangent, and the inputs."""
+        """The result, its pullback or tangent, and the inputs. Each run draws the same random numbers."""
 
         def moved(path: Path, x: Value) -> Value:
             if path in self.direction:
@@ -82,10 +84,13 @@ class Line:
         inputs, rule = map_leaves(moved, self.inputs), self.match.rule
         count = len(inputs) - len(self.keywords)
         args, kwargs = inputs[:count], dict(zip(self.keywords, inputs[count:]))
-        if REVERSE in rule.directions:
-            return *rule.reverse(self.match, None, self.f, args, kwargs), inputs
-        tangents = tuple(tangent_from_parts(inputs, copy.deepcopy(self.direction)))
-        return *rule.forward(self.match, None, tangents, self.f, args, kwargs), inputs
+        try:
+            if REVERSE in rule.directions:
+                return *rule.reverse(self.match, None, self.f, args, kwargs), inputs
+            tangents = tuple(tangent_from_parts(inputs, copy.deepcopy(self.direction)))
+            return *rule.forward(self.match, None, tangents, self.f, args, kwargs), inputs
+        finally:
+            self.draws.undo()
 
     def __call__(self, t: Array) -> tuple[Array, Array]:
         y, derivative, inputs = self.run(t)

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import array
+import builtins
+import contextlib
+import gc
 import importlib.machinery
 import sys
-from collections.abc import Iterable
-from types import FunctionType, ModuleType
+from collections.abc import Collection, Iterable
+from functools import lru_cache
+from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,85 +18,190 @@ import numpy as np
 from ..core.dispatch.interception import ATOMS
 from ..core.dispatch.rule import REVERSE, Rule
 from ..core.values.aliases import Arguments, Function, Value
-from ..core.values.structs import struct_of
+from ..core.values.arrays import TracerBase, is_array, is_inexact
+from ..core.values.caching import cached_by_class
+from ..core.values.structs import state_of, struct_of
 from ..core.values.trees import leaves, search
 from ..tracing.constants import fingerprint
-from ..tracing.reach import Reach
+from ..tracing.draws import Generators
+from ..tracing.reach import GENERATORS, Reach, is_read
 
-_FLOATS = {float, complex, np.float64, np.float32, np.complex128, np.complex64}
-_STATELESS = {"numpy", "scipy", "pandas", "numba", "torch", "jax", "jaxlib", *sys.stdlib_module_names}
+_NUMBERS = {float, complex, np.float64, np.float32, np.complex128, np.complex64, np.int64}
+"""Python's integers are left out: those that a call stores are nearly always counts of calls or of steps."""
+_OPEN = {"chainrules", "numpy", "pandas", *sys.stdlib_module_names}
+"""The objects of these packages hide no numbers."""
+_STATELESS = {"scipy", "numba", "torch", "jax", "jaxlib", *_OPEN}
+"""Nor do the functions of these."""
 _FUNCTIONS: Any = struct_of(FunctionType)
+_BUILT_IN = {*dir(builtins), "NoneType", "NotImplementedType"}
+_HEAP_TYPE = 1 << 9
+_MEMOISED = type(lru_cache(len))
 
 
 class _Reach(Reach):
-    """A `Reach` that also finds floats and the `given` objects, and doesn't go through the `skipped` ones."""
+    """A `Reach` that also finds numbers, caches and the `given` objects, and doesn't go through the `skipped` ones.
 
-    def __init__(self, roots: Iterable[object], given: set[int], *skipped: object) -> None:
-        self._given, self._skipped = given, set(map(id, skipped))
+    With `named`, it follows only those attributes of a user's objects.
+    """
+
+    def __init__(
+        self, roots: Iterable[object], given: set[int], *skipped: object, named: Collection[str] | None = None
+    ) -> None:
+        self._given, self._skipped, self._named = given, set(map(id, skipped)), named
         super().__init__(roots, everything=True)
         self.objects |= {id(x.base): x.base for x in self.arrays() if x.base is not None}
 
     def _is_new(self, x: object) -> bool:
-        if type(x) in _FLOATS or id(x) in self._given:
+        if type(x) in _NUMBERS or id(x) in self._given:
             return id(x) not in self.objects
         return super()._is_new(x) and id(x) not in self._skipped
 
     def _parts(self, x: Any) -> Iterable[object]:
-        if type(x) in ATOMS and type(x) is not type:
+        cls = type(x)
+        if (cls in ATOMS and cls is not type) or issubclass(cls, (np.ndarray, TracerBase)):
             return ()
-        return x if type(x) in (list, tuple) and len(x) < 100 else super()._parts(x)
+        if cls in (list, tuple):
+            return *x[:50], *x[-50:], *super()._parts(x)
+        if cls is _MEMOISED:
+            return gc.get_referents(x)
+        if is_array(x):  # a sparse one's indices are sorted in place, which is no change
+            return (state_of(x).get("data"),)
+        parts = super()._parts(x)
+        if issubclass(cls, (type, ModuleType)) or not (is_read(cls) or cls is SimpleNamespace):
+            return parts
+        attributes = state_of(x)
+        with contextlib.suppress(AttributeError, TypeError):  # with the cached properties
+            attributes |= object.__getattribute__(x, "__dict__")
+        if self._named is None or not all(is_read(base) or base in (object, SimpleNamespace) for base in cls.__mro__):
+            return *parts, *attributes.values()
+        return [part for name, part in attributes.items() if name in self._named]
 
     def arrays(self) -> list[Any]:
-        return [x for x in self.objects.values() if type(x) is np.ndarray and x.flags.writeable]
+        return [x for x in self.objects.values() if issubclass(type(x), np.ndarray)]
 
     def functions(self) -> list[FunctionType]:
         return [x for x in self.objects.values() if type(x) is FunctionType]
+
+
+class _NamedReach(_Reach):
+    """It leaves out the methods that no code calls."""
+
+    def variables(self) -> list[Any]:
+        found = super().variables()
+        return found if self._any_member else [(s, name) for s, name in found if name in self.names or name[:2] == "__"]
 
 
 class SavedState:
     """Make one before a call of the rule, and `compare` it after.
 
     Attributes:
+        generators: the random generators that the rule can get at, as they were before the call.
         saved: the numbers and arrays that the call has stored or written to, and that the pullback can get at.
-        holds_array: whether it can get at an array that was there before.
-        is_opaque: whether it calls compiled code, which may keep state of its own, as a static workspace or a plan.
+        is_unsettled: whether it can get at an array that the calls so far have left alone, and the next may not.
+        is_suspect: whether it can get at anything that another call may change. That is what was saved; compiled code
+            or a compiled object, which may have state of its own; or the point, kept by a body that skips repeats.
     """
 
     def __init__(self, rule: Rule, f: Function, inputs: Arguments) -> None:
         self._rule, self._f = rule, f
-        self._given = {id(x) for _, x in leaves(inputs) if type(x) in (np.ndarray, int, str, *_FLOATS)}
+        given = [x for _, x in leaves(inputs) if type(x) in (np.ndarray, int, str, *_NUMBERS)]
+        self._given, self._has_options = set(map(id, given)), not all(map(is_inexact, given))
         self._holders = [*filter(callable, inputs), *(x for x in search(inputs, ATOMS) if type(x) is not np.ndarray)]
         self._before = self._lasting()
-        self._prints = {id(x): fingerprint(x) for x in self._before.arrays()}
+        self._prints = {id(x): _print(x) for x in self._before.arrays() if _can_change(x)}
+        self.generators = Generators(x for x in self._before.objects.values() if issubclass(type(x), GENERATORS))
 
     def _lasting(self) -> _Reach:
         formulas = [vars(self._rule).get(name) for name in ("implementation", "partials", "transpose")]
         return _Reach((self._f, *formulas, *self._holders), self._given, self._rule)
 
-    def compare(self, pullback: Function | None) -> None:
+    def compare(self, pullback: Function | None, point: Iterable[Value] = ()) -> None:
         """An frule reads state at once, but under vmap only after the last example. So all its code counts."""
         rule, before = self._rule, self._before.objects
         readers = [pullback, vars(rule).get("partials"), vars(rule).get("transpose")]
-        readers = readers if REVERSE in rule.directions else [vars(rule)["implementation"], *self._holders]
-        read, after = _Reach(readers, self._given, rule, self._f), self._lasting()
-        stored = [x for key, x in after.objects.items() if type(x) in ATOMS and key not in before]
-        written = [x for x in after.arrays() if self._prints.get(id(x)) != fingerprint(x)]
-        self.saved: list[Value] = [x for x in (*stored, *written) if id(x) in read.objects and type(x) is not type]
+        self._readers = readers if REVERSE in rule.directions else [vars(rule)["implementation"], *self._holders]
+        read, self._after = _Reach(self._readers, self._given, rule, self._f).objects, self._lasting().objects
+        shared = {key: x for key, x in read.items() if key in self._after}
+        self.saved: list[Value] = [
+            x
+            for key, x in shared.items()
+            if (self._prints[key] != _print(x) if key in self._prints else key not in before and _is_data(x))
+        ]
         if not self._given.isdisjoint(map(id, self.saved)):  # a pullback may also hold an argument by itself
-            shared = _Reach(self._lasting_parts(read), self._given, rule, self._f).objects
-            self.saved = [x for x in self.saved if id(x) in shared or id(x) not in self._given]
-        self.holds_array = not read.objects.keys().isdisjoint(self._prints)
-        self.is_opaque = REVERSE in rule.directions and any(map(_is_compiled, read.objects.values()))
+            through = _Reach(self._lasting_parts(read), self._given, rule, self._f).objects
+            self.saved = [x for x in self.saved if id(x) in through or id(x) not in self._given]
+        self._saved_prints = list(map(_print, self.saved))
+        held = [self._prints[key] for key in shared if key in self._prints and key not in self._given]
+        hides = any(map(_is_compiled, read.values())) or any(_is_sealed(type(x)) for x in shared.values())
+        remembers = bool(held) and any(type(x) is np.ndarray and _print(x) in held for x in point)
+        self.is_suspect = bool(self.saved) or remembers or (hides and REVERSE in rule.directions)
+        self.is_unsettled = not (self.is_suspect or read.keys().isdisjoint(self._prints))
 
-    def _lasting_parts(self, read: _Reach) -> list[object]:
+    def _lasting_parts(self, read: dict[int, Any]) -> list[object]:
         """What `read` gets at through objects, variables and globals that were there before the call."""
         cells = {id(cell) for f in self._before.functions() for cell in f.__closure__ or ()}
-        parts = [x for key, x in read.objects.items() if key in self._before.objects and key not in self._given]
-        for f in read.functions():
+        parts = [x for key, x in read.items() if key in self._before.objects and key not in self._given]
+        for f in (x for x in read.values() if type(x) is FunctionType):
             variables = zip(f.__code__.co_freevars, f.__closure__ or ())
             parts += [_FUNCTIONS.fields(f).get(name) for name, cell in variables if id(cell) in cells]
             parts += map(f.__globals__.get, f.__code__.co_names)
         return parts
+
+    def has_moved(self) -> bool:
+        """After a call nearby: whether that has changed all the saved values that the pullback may read.
+
+        One that is equal again, as a mask or a plan would be, leaves the pullback's answer alone and proves nothing.
+        One that was left in place may be a constant that the first call made, if no option can have chosen it.
+        """
+        scope = self._readers, self._given, self._rule, self._f
+        named = _NamedReach(*scope)
+        read = (named if named._any_member else _Reach(*scope, named=named.names)).objects
+        now = self._lasting().objects
+        new = {_print(x) for key, x in read.items() if key in now and key not in self._after and _is_data(x)}
+        for x, old in zip(self.saved, self._saved_prints):
+            is_exact = not (is_inexact(x) or _is_sealed(type(x)))
+            if old in new and (is_exact or id(x) not in now):
+                return False
+            if id(x) in now and id(x) in read and _print(x) == old:
+                if is_exact and (self._has_options or id(x) in self._prints):
+                    return False
+                self.is_unsettled |= is_exact or id(x) in self._prints
+        return True
+
+
+def _can_change(x: Any) -> bool:
+    return x.flags.writeable and not issubclass(type(x), np.memmap)  # to read a mapped file may take minutes
+
+
+def _is_data(x: object) -> bool:
+    cls = type(x)
+    return (cls in ATOMS and cls is not type) or issubclass(cls, np.ndarray) or _is_sealed(cls)
+
+
+def _print(x: Any) -> Any:
+    """What is equal for equal data. All the objects of a sealed class may be."""
+    if issubclass(type(x), np.ndarray):
+        return fingerprint(np.asarray(x))
+    return type(x) if _is_sealed(type(x)) else repr(x)
+
+
+@cached_by_class
+def _is_sealed(cls: type) -> bool:
+    """Whether instances keep numbers where Python can't see them, as a factorisation or a tensor does."""
+    if issubclass(cls, (type, np.ndarray, np.generic)):
+        return False
+    compiled = (
+        b for b in cls.__mro__ if type(vars(b).get("__new__")) is BuiltinFunctionType or not b.__flags__ & _HEAP_TYPE
+    )
+    packages = set(map(_package_of, compiled))
+    is_function = any("__call__" in vars(base) and not is_read(base) for base in cls.__mro__)
+    return issubclass(cls, (bytearray, array.array)) or (not is_function and not packages <= _OPEN)
+
+
+def _package_of(cls: type) -> str:
+    """A compiled class that doesn't name its module, as SciPy's `SuperLU` doesn't, claims to be built in."""
+    is_nameless = cls.__module__ == "builtins" and cls.__name__[0].isupper() and cls.__name__ not in _BUILT_IN
+    return "" if is_nameless else str(cls.__module__).partition(".")[0]
 
 
 def _is_compiled(x: object) -> bool:

@@ -9,8 +9,9 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import itertools
 import weakref
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -28,30 +29,35 @@ from ..core.projection import force
 from ..core.tangent import structural, tangent_from_parts
 from ..core.thunks import unthunk
 from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Keywords, Value
-from ..core.values.arrays import deferred_kind, example_of, is_inexact
+from ..core.values.arrays import deferred_kind, example_of
 from ..core.values.trees import Path, leaves, map_leaves, search
 from ..tracing.constants import COPY_LIMIT
 from ..tracing.inputs import Inputs
-from ..tracing.reruns import same_floats
+from ..tracing.reruns import agree, largest, same_floats
 from .lost_writes import OverwrittenError, lost_write
 from .rule_checks import Line, dense_floats, generic, in_isolation
 from .saved_state import SavedState
+from .singular.masks import shifted
 
 _WATCHED_CALLS = 2  # if the pullback shares an array: the first may write just what a plain call has left there
 _calls: weakref.WeakKeyDictionary[Rule, collections.Counter[str]] = weakref.WeakKeyDictionary()
 _read_late: weakref.WeakSet[Rule] = weakref.WeakSet()
 """The rules whose pullbacks may read what a later call has replaced."""
+_read_writes: weakref.WeakSet[Rule] = weakref.WeakSet()
+"""The rules for batches that read what the body has written to an argument. Under vmap it writes to a copy."""
+_RERUN = 1e-4
+"""How far a rerun may differ, relative to its largest entry. A solver may start warm."""
 
 
 def is_watched(rule: Rule, direction: str) -> bool:
     if rule.pure or rule.shipped or type(rule) not in (WrittenRule, ScalarRule, LinearRule):
         return False
-    return not getattr(rule, "ability", None) and (_calls[rule][direction] if rule in _calls else 0) < _WATCHED_CALLS
+    return (_calls[rule][direction] if rule in _calls else 0) < _WATCHED_CALLS
 
 
 def needs_vetting(rule: Rule) -> bool:
     """Whether a call in reverse mode must go through `vetted_reverse`."""
-    return not rule.pure and (rule in _read_late or is_watched(rule, REVERSE))
+    return not rule.pure and (rule in _read_late or rule in _read_writes or is_watched(rule, REVERSE))
 
 
 def paths_of(inputs: Inputs) -> list[Path]:
@@ -75,28 +81,33 @@ class _Call:
 
         return map_leaves(visit, inputs)
 
-    def again(self) -> tuple[Value, Function]:
-        inputs, count = self.copied(self.kept), len(self.kept) - len(self.keywords)
-        kwargs = dict(zip(self.keywords, inputs[count:]))
-        return self.match.rule.reverse(self.match, None, self.f, inputs[:count], kwargs)
+    def point(self) -> list[Value]:
+        return [x for path, x in leaves(self.kept) if path in self.moving]
+
+    def again(self, inputs: Arguments | None = None) -> tuple[Value, Function]:
+        own, count = self.copied(inputs or self.kept), len(self.kept) - len(self.keywords)
+        return self.match.rule.reverse(self.match, None, self.f, own[:count], dict(zip(self.keywords, own[count:])))
 
     def line(self, f: Function, moving: Collection[Path]) -> Line:
         return Line(self.match, f, self.kept, self.keywords, moving)
 
-    def undo_writes(self, y: Value) -> bool:
-        """If the rule has overwritten an argument, put it back, and raise if the write spoils the rule."""
-        if type(self.match.rule) is not WrittenRule:
-            return False
+    def restore(self) -> bool:
+        """Put back the arguments that have been overwritten. Returns whether there were any."""
         now: Any = dict(leaves(self.given))
         pairs = ((now.get(path), old) for path, old in leaves(self.kept) if type(old) is np.ndarray)
         written = [(x, old) for x, old in pairs if _is_overwritten(x, old)]
         for x, old in written:
             x[...] = old
+        return bool(written)
+
+    def undo_writes(self, y: Value) -> bool:
+        """`restore`, and raise if the write spoils the rule."""
+        written = type(self.match.rule) is WrittenRule and self.restore()
         if written and (y is None or isinstance(y, (int, np.integer, np.bool_))):  # at most a status
             raise lost_write(self.f, user_line())
         if written:
             in_isolation(_require_old_values_unread, self)
-        return bool(written)
+        return written
 
 
 def _is_overwritten(x: Value, old: Array) -> bool:
@@ -126,18 +137,23 @@ def _on_tracers(
     kwargs: Keywords,
     moving: Collection[Path],
 ) -> Any:
-    """`run()` applies the rule to tracers, which hide what it does. A body that vmap calls once gets no idle rehearsal."""
+    """`run()` applies the rule to tracers, which hide what it does. Under vmap a scalar rule's body runs once."""
     rule, inputs, result = match.rule, (*args, *kwargs.values()), None
+    is_mapped = any(x.owner.batches for x in traced_in(inputs))
     if is_watched(rule, direction) and not deferred_kind(search(inputs, ATOMS)):
-        is_mapped = any(x.owner.batches for x in traced_in(inputs))
         if is_mapped and type(rule) is ScalarRule:
             state, result = SavedState(rule, f, inputs), run()
             state.compare(None)
-            if state.saved or state.is_opaque:
+            if state.is_suspect:
                 _rehearse(match, f, args, kwargs, moving)
-            _count(rule, direction, 1 if state.holds_array else _WATCHED_CALLS)
-        elif not (is_mapped and getattr(f, "batched", False)):
+            _count(rule, direction, 1 if state.is_unsettled else _WATCHED_CALLS)
+        else:
             _rehearse(match, f, args, kwargs, moving)
+    if rule in _read_writes and is_mapped:
+        raise RuleError(
+            f"{rule} reads what its function wrote to an argument, which vmap can't follow for batched=True, at "
+            f"{user_line()}.\nReturn those values from the function."
+        )
     if rule in _read_late and rule_runner.get() and not (direction == FORWARD and REVERSE not in rule.directions):
         raise _shared_state(rule, "which vmap and compile can't follow")
     return result or run()
@@ -146,12 +162,14 @@ def _on_tracers(
 def _rehearse(match: Match, f: Function, args: Arguments, kwargs: Keywords, moving: Collection[Path]) -> None:
     """Watch the rule on one example of plain values."""
     args, kwargs = _own(map_leaves(lambda path, x: example_of(x), (args, kwargs)))
+    generators = SavedState(match.rule, f, (*args, *kwargs.values())).generators
     try:
         in_isolation(vetted_reverse, match, None, f, args, kwargs, moving)
     except OverwrittenError:
         raise
     except Exception:  # it may have only a forward direction. If it fails at the point itself, so will the real call
         pass
+    generators.undo()
     for direction in (REVERSE, FORWARD):
         _count(match.rule, direction, _WATCHED_CALLS)
 
@@ -167,11 +185,11 @@ def vetted_forward(
 ) -> tuple[Value, AnyTangent]:
     """`Rule.forward`. On plain values it reads saved state at once, so only an overwritten argument can spoil it."""
     rule, run = match.rule, functools.partial(match.rule.forward, match, config, tangents, f, args, kwargs)
-    if not (is_watched(rule, FORWARD) or rule in _read_late):
+    if not (is_watched(rule, FORWARD) or rule in _read_late or rule in _read_writes):
         return run()
     if not _is_plain((*args, *kwargs.values())):
         return _on_tracers(run, FORWARD, match, f, args, kwargs, moving)
-    if type(rule) is not WrittenRule:
+    if type(rule) is not WrittenRule or not is_watched(rule, FORWARD):
         return run()
     call, spare = _Call(match, f, args, kwargs, moving), tuple(map(copy_tangent, tangents))
     result = run()
@@ -192,20 +210,21 @@ def vetted_reverse(
     if not _is_plain(call.given):
         y, pullback = _on_tracers(run, REVERSE, match, f, args, kwargs, moving)
         return y, GuardedPullback(call, y, pullback) if rule in _read_late else pullback
-    if rule not in _read_late:
+    if rule not in _read_late and is_watched(rule, REVERSE):
         state = SavedState(rule, f, call.given)
         y, pullback = run()
-        state.compare(pullback)
-        overwrote, shares = call.undo_writes(y), state.saved or state.is_opaque
-        can_nudge = REVERSE in rule.directions and all(map(is_inexact, state.saved))
-        if shares and (not can_nudge or in_isolation(_is_spoilt, call)):
+        state.compare(pullback, call.point())
+        overwrote = call.undo_writes(y)
+        if state.is_suspect and (REVERSE not in rule.directions or in_isolation(_is_spoilt, call, state, y, pullback)):
             _read_late.add(rule)
-        if not (shares or overwrote):
-            _count(rule, REVERSE, 1 if state.holds_array else _WATCHED_CALLS)
-            return y, GuardedPullback(call, y, pullback) if is_watched(rule, REVERSE) else pullback
-        _count(rule, REVERSE, _WATCHED_CALLS)
-    y, pullback = run()
-    return y, GuardedPullback(call, y, pullback) if rule in _read_late else pullback
+        _count(rule, REVERSE, 1 if state.is_unsettled and not overwrote else _WATCHED_CALLS)
+        if state.is_suspect or overwrote:
+            call.restore()
+            state.generators.undo()
+            y, pullback = run()
+    else:
+        y, pullback = run()
+    return y, GuardedPullback(call, y, pullback) if rule in _read_late or is_watched(rule, REVERSE) else pullback
 
 
 def _require_old_values_unread(call: _Call) -> None:
@@ -222,6 +241,8 @@ def _require_old_values_unread(call: _Call) -> None:
         (value, slope), (_, unharmed) = line(at), call.line(on_copies, call.moving)(at)
         if runs and np.isclose(slope, unharmed, line.eps**0.5, 0, True):
             return
+        if getattr(call.f, "batched", False):
+            _read_writes.add(call.match.rule)
         left, right = ((line(at + h)[0] - value) / h for h in (-step, step))
     except Exception:  # the edge of its domain, say
         return
@@ -245,15 +266,29 @@ def _is_same(answer: Value, later: Value) -> bool:
     return answer is not None and later is not None and same_floats(answer, later, normwise=True)
 
 
-def _is_spoilt(call: _Call) -> bool:
-    """Whether a pullback gives another answer after a call in which every float is a little different."""
-    y, pullback = call.again()
+def _is_spoilt(call: _Call, state: SavedState, y: Value, pullback: Function) -> bool:
+    """Whether the call's pullback may give another answer after other calls."""
     answer = _answer(call, y, pullback)
-    try:
-        call.line(call.f, dense_floats(call.kept)).run(np.float64(-(2**-6)))
-    except Exception:  # nothing has been learnt
-        return True
-    return not _is_same(answer, _answer(call, y, pullback))
+    for inputs in _nearby(call):
+        try:
+            call.again(inputs)
+        except Exception:
+            continue
+        return not (_is_same(answer, _answer(call, y, pullback)) and state.has_moved())
+    return True
+
+
+def _nearby(call: _Call) -> Iterator[Arguments]:
+    """The inputs, with the floats a little different. A body may insist on symmetry, or on a constant's sum."""
+    floats = dense_floats(call.kept)
+    for paths, is_uniform in itertools.product((floats, call.moving), (False, True)):
+        near = {
+            path: shifted(x, (x if is_uniform else generic(x) * np.where(x == 0, 1, x)) / -64)
+            for path, x in floats.items()
+            if path in paths and (np.any(x) or not is_uniform)
+        }
+        if near:
+            yield map_leaves(near.get, call.kept)
 
 
 class GuardedPullback:
@@ -271,9 +306,16 @@ class GuardedPullback:
         if rule not in _read_late or (self.answer and _is_same(self.answer, self._ask())):
             return self.pullback(dy)
         y, pullback = self.call.again()
-        if not same_floats(y, self.y, normwise=True):
+        if not _is_rerun(y, self.y):
             raise _shared_state(rule, "and a later call has replaced it. The function doesn't repeat its result")
         return pullback(dy)
+
+
+def _is_rerun(y: Value, first: Value) -> bool:
+    new, old = dense_floats(y), dense_floats(first)
+    return same_floats(y, first, normwise=True) or (
+        new.keys() == old.keys() and all(agree(new[path], x, 0, _RERUN * largest(x)) for path, x in old.items())
+    )
 
 
 def _shared_state(rule: Rule, problem: str) -> RuleError:

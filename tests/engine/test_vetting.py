@@ -1,11 +1,14 @@
 """A function that overwrites its argument, or saves state, gives the right derivative or an error."""
 
 import ctypes
+import dataclasses
+import functools
 import types
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import linalg, sparse
 
 import chainrules as cr
 from chainrules import NoTangent, Thunk, frule, rrule
@@ -56,10 +59,25 @@ def test_a_rule_may_mean_to_read_what_its_body_left():
         assert_allclose([gradient(snap), slope(snap)], 1)
 
 
+@dataclasses.dataclass
+class Solver:
+    size: int = 3
+
+    @functools.cached_property
+    def work(self):
+        return np.zeros(self.size)
+
+
 def saving_sine(where):
     """A sine that saves its slope, and a function that reads it."""
     box, buffer, stack, cell = types.SimpleNamespace(), np.zeros(3), [], None
     memory = (ctypes.c_double * 3)()
+
+    solver, matrix, raw = Solver(), sparse.eye_array(3).tocsr(), bytearray(24)
+    work, subclass = functools.lru_cache(np.zeros), np.zeros(3).view(np.recarray)
+
+    def factorise(value):
+        box.lu = sparse.linalg.splu(sparse.diags_array(1 / value).tocsc())
 
     def rebind(value):
         nonlocal cell
@@ -71,6 +89,15 @@ def saving_sine(where):
         "list": (stack.append, lambda: stack[-1]),
         "cell": (rebind, lambda: cell),
         "C": (lambda value: ctypes.memmove(memory, value.ctypes.data, 24), lambda: np.array(memory)),
+        "factorisation": (factorise, lambda: box.lu.solve(np.ones(3))),
+        "no field": (lambda value: setattr(solver, "slope", value), lambda: solver.slope),
+        "cached property": (lambda value: np.copyto(solver.work, value), lambda: solver.work),
+        "lru_cache": (lambda value: np.copyto(work(3), value), lambda: work(3)),
+        "read-only": (lambda value: rebind(np.broadcast_to(value.tolist(), 3)), lambda: cell),
+        "long list": (lambda value: rebind(value.tolist() * 100), lambda: np.array(cell[:3])),
+        "subclass": (lambda value: np.copyto(subclass, value), lambda: np.asarray(subclass)),
+        "sparse": (lambda value: np.copyto(matrix.data, value), matrix.diagonal),
+        "bytes": (lambda value: np.copyto(np.frombuffer(raw), value), lambda: np.frombuffer(raw)),
     }[where]
 
     @cr.primitive
@@ -81,7 +108,11 @@ def saving_sine(where):
     return sine, read
 
 
-@pytest.mark.parametrize("where", ["attribute", "buffer", "list", "cell", "C"])
+PLACES = ["attribute", "buffer", "list", "cell", "C", "factorisation", "no field", "cached property", "lru_cache"]
+PLACES += ["read-only", "long list", "subclass", "sparse", "bytes"]
+
+
+@pytest.mark.parametrize("where", PLACES)
 @pytest.mark.parametrize("kind", ["pullback", "thunk", "partial"])
 @pytest.mark.parametrize("history", ["none", "plain call", "gradients"])
 def test_state_that_a_later_call_replaces(where, kind, history):
@@ -219,3 +250,109 @@ def test_a_rule_that_copies_its_state_is_tried_only_once():
     calls.clear()
     assert_allclose(gradient(lambda x: sine(sine(x))), np.cos(np.sin(X)) * np.cos(X))
     assert len(calls) == 2
+
+
+def test_a_body_that_skips_a_repeated_point():
+    memo = types.SimpleNamespace(x=None)
+
+    @cr.primitive
+    def sine(x):
+        if not np.array_equal(x, memo.x):
+            memo.x, memo.slope = x.copy(), np.cos(x)
+        return np.sin(x)
+
+    rrule.register(sine)(lambda f, x: (f(x), lambda dy: (NoTangent(), memo.slope * dy)))
+    for x in (X, 2 * X, 3 * X):  # as an optimiser asks
+        sine(x)
+        gradient(sine, x)
+    assert_allclose(gradient(lambda x: sine(sine(x))), np.cos(np.sin(X)) * np.cos(X))
+
+
+@pytest.mark.parametrize(
+    ("body", "save"),
+    [(np.abs, np.sign), (lambda x: x.max() + 0 * x, np.argmax), (lambda x: x * (x > 0), lambda x: x > 0)],
+    ids=["sign", "index", "mask"],
+)
+def test_saved_values_that_are_the_same_nearby(body, save):
+    box = types.SimpleNamespace()
+    f = cr.primitive(lambda x: setattr(box, "saved", save(x)) or body(x))
+
+    def pullback(dy):
+        return NoTangent(), box.saved * dy if np.ndim(box.saved) else np.eye(3)[box.saved] * dy.sum()
+
+    rrule.register(f)(lambda f, x: (f(x), pullback))
+    for _ in range(3):
+        gradient(f)
+    assert_allclose(gradient(lambda x: f(x) + 2 * f(-x)), gradient(lambda x: body(x) + 2 * body(-x)))
+
+
+def test_a_rule_that_asks_for_the_engine():
+    sine, read = saving_sine("attribute")
+    rrule.register(sine, config=cr.HasReverseMode)(lambda _, f, x: (f(x), lambda dy: (NoTangent(), read() * dy)))
+    assert_allclose(gradient(lambda x: sine(sine(x))), np.cos(np.sin(X)) * np.cos(X))
+
+
+def test_a_batched_rule_that_reads_what_its_body_left():
+    exp = cr.primitive(lambda x: np.exp(x, out=x).sum(-1), batched=True)
+    rrule.register(exp)(lambda f, x: (f(x), lambda dy: (NoTangent(), x * dy[..., None])))
+    rows = np.stack([X, -X])
+    assert_allclose(cr.vmap(cr.grad(exp))(rows), np.exp(rows))
+
+
+class Model:
+    """Its rule is right, and its pullback shares an object with its body."""
+
+    def __init__(self, habit):
+        self.habit, self.counts, self.order = habit, np.zeros(2, int), None
+
+    def solve(self, A, weights):
+        self.counts[0] += 1
+        if self.habit == "validates" and not (np.allclose(A, A.T) and np.isclose(weights.sum(), 1)):
+            raise ValueError
+        if self.order is None:
+            self.order = np.arange(2)
+        self.lu = linalg.lu_factor(A)
+        return linalg.lu_solve(self.lu, weights)
+
+    def rule(self, f, A, weights):
+        y, lu = f(A, weights), self.lu
+
+        def pullback(dy):
+            self.counts[1] += 1
+            dy = dy[self.order] if self.habit == "lazy" else dy
+            return NoTangent(), -np.outer(linalg.lu_solve(lu, dy, trans=1), y), NoTangent()
+
+        return y, pullback
+
+
+@pytest.mark.parametrize("habit", ["validates", "lazy"])
+def test_a_right_rule_with_state_is_cleared(habit):
+    model, A, weights = Model(habit), np.array([[2.0, 1.0], [1.0, 3.0]]), np.array([0.3, 0.7])
+    solve = cr.primitive(lambda A, weights: model.solve(A, weights))
+    rrule.register(solve)(model.rule)
+    for _ in range(3):
+        model.counts[:] = 0
+        found = gradient(lambda A: solve(A, weights), A)
+        assert_allclose(found, gradient(lambda A: np.linalg.solve(A, weights), A))
+    assert model.counts.tolist() == [1, 1]
+
+
+def test_a_solver_and_its_adjoint_may_start_warm():
+    last = {}
+
+    def iterate(name, target):
+        for _ in range(30):
+            last[name] = (last.get(name, 0) + target) / 2
+        return last[name]
+
+    sine = cr.primitive(lambda x: iterate("forward", np.sin(x)))
+    rrule.register(sine)(lambda f, x: (f(x), lambda dy: (NoTangent(), iterate("adjoint", np.cos(x) * dy))))
+    assert_allclose(gradient(lambda x: sine(sine(x))), np.cos(np.sin(X)) * np.cos(X), 1e-7)
+
+
+@pytest.mark.parametrize("transform", [gradient, lambda f: cr.jvp(lambda x: gradient(f, x), (X,), (X,))[0]])
+def test_trials_leave_the_random_numbers_as_they_were(transform):
+    random, saved = np.random.default_rng(0), {}
+    noisy = cr.primitive(lambda x: saved.update(gain=random.uniform(1, 2, 3)) or saved["gain"] * x)
+    rrule.register(noisy)(lambda f, x: (f(x), lambda dy, gain=saved["gain"]: (NoTangent(), gain * dy)))
+    assert_allclose(transform(noisy), np.random.default_rng(0).uniform(1, 2, 3))
