@@ -31,10 +31,10 @@ from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Keywor
 from ..core.values.arrays import deferred_kind, dtype_of, example_of, generic_vector, is_inexact, shape_of
 from ..core.values.trees import Path, leaves, map_leaves, search
 from ..core.zeros import ZERO, Symbolic
-from ..tracing.draws import Draws
 from ..tracing.reruns import agree, largest
 from ..tracing.running import running, running_traces
 from ..tracing.traced import Traced
+from .saved_state import generators_of
 from .singular.masks import is_dense, shifted
 from .singular.probe import probing
 
@@ -66,7 +66,7 @@ class Line:
     ) -> None:
         self.match, self.f, self.keywords = match, f, tuple(keywords)
         self.inputs = map_leaves(lambda path, x: example_of(x), inputs)
-        self.draws = Draws((f, *self.inputs))
+        self.generators = generators_of(match.rule, f, self.inputs)
         floats = {path: x for path, x in dense_floats(self.inputs).items() if path in moving}
         self.eps = max((float(np.finfo(dtype_of(x)).eps) for x in floats.values()), default=0.0)
         self.direction = {
@@ -90,7 +90,7 @@ class Line:
             tangents = tuple(tangent_from_parts(inputs, copy.deepcopy(self.direction)))
             return *rule.forward(self.match, None, tangents, self.f, args, kwargs), inputs
         finally:
-            self.draws.undo()
+            self.generators.undo()
 
     def __call__(self, t: Array) -> tuple[Array, Array]:
         y, derivative, inputs = self.run(t)

@@ -8,6 +8,8 @@ import contextlib
 import gc
 import importlib.machinery
 import sys
+import weakref
+from collections import deque
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
@@ -27,13 +29,18 @@ from ..tracing.draws import Generators
 from ..tracing.reach import GENERATORS, Reach, is_read
 
 _NUMBERS = {float, complex, np.float64, np.float32, np.complex128, np.complex64, np.int64}
-"""Python's integers are left out: those that a call stores are nearly always counts of calls or of steps."""
+"""Python's integers have no identity of their own, so they are known by where they lie."""
 _OPEN = {"chainrules", "numpy", "pandas", *sys.stdlib_module_names}
 """The objects of these packages hide no numbers."""
 _STATELESS = {"scipy", "numba", "torch", "jax", "jaxlib", *_OPEN}
 """Nor do the functions of these."""
 _FUNCTIONS: Any = struct_of(FunctionType)
 _BUILT_IN = {*dir(builtins), "NoneType", "NotImplementedType"}
+_OUTSIDE = {"open", "read", "read_bytes", "read_text", "read_csv", "load", "loadtxt", "genfromtxt", "fromfile"}
+_OUTSIDE |= {"subprocess", "Popen", "check_output", "system", "recv"}
+"""Code that uses one of these names may read what another call left in a file or a process."""
+_ENDS = 100
+"""Of a long container, this many items at each end are looked at."""
 _HEAP_TYPE = 1 << 9
 _MEMOISED = type(lru_cache(len))
 
@@ -54,20 +61,21 @@ class _Reach(Reach):
     def _is_new(self, x: object) -> bool:
         if type(x) in _NUMBERS or id(x) in self._given:
             return id(x) not in self.objects
-        return super()._is_new(x) and id(x) not in self._skipped
+        return super()._is_new(x) and id(x) not in self._skipped and type(x) not in weakref.ProxyTypes
 
     def _parts(self, x: Any) -> Iterable[object]:
         cls = type(x)
         if (cls in ATOMS and cls is not type) or issubclass(cls, (np.ndarray, TracerBase)):
             return ()
-        if cls in (list, tuple):
-            return *x[:50], *x[-50:], *super()._parts(x)
+        if cls in (list, tuple, dict, deque):
+            items = list(x.values() if cls is dict else x)  # in one step, as another thread may be changing it
+            return items if len(items) <= 2 * _ENDS else (*items[:_ENDS], *items[-_ENDS:])
         if cls is _MEMOISED:
             return gc.get_referents(x)
         if is_array(x):  # a sparse one's indices are sorted in place, which is no change
             return (state_of(x).get("data"),)
         parts = super()._parts(x)
-        if issubclass(cls, (type, ModuleType)) or not (is_read(cls) or cls is SimpleNamespace):
+        if not _is_users(x):
             return parts
         attributes = state_of(x)
         with contextlib.suppress(AttributeError, TypeError):  # with the cached properties
@@ -78,6 +86,21 @@ class _Reach(Reach):
 
     def arrays(self) -> list[Any]:
         return [x for x in self.objects.values() if issubclass(type(x), np.ndarray)]
+
+    def options(self) -> dict[tuple[int, str], object]:
+        """The integers, truth values and strings in variables, by the holder's id and the variable's name."""
+        found = {(id(space), name): space.get(name) for space, name in self.variables()}
+        for key, x in self.objects.items():
+            if type(x) is FunctionType:
+                cells = dict(zip(x.__code__.co_freevars, map(id, x.__closure__ or ())))
+                found |= {(cells[name], name): part for name, part in _FUNCTIONS.fields(x).items() if name in cells}
+            elif (type(x) is dict and len(x) <= 2 * _ENDS) or _is_users(x):
+                fields = x.copy() if type(x) is dict else state_of(x)
+                found |= {(key, name): part for name, part in fields.items()}
+        return {place: x for place, x in found.items() if type(x) in (int, bool, str, np.bool_)}
+
+    def generators(self) -> Generators:
+        return Generators(x for x in self.objects.values() if issubclass(type(x), GENERATORS))
 
     def functions(self) -> list[FunctionType]:
         return [x for x in self.objects.values() if type(x) is FunctionType]
@@ -98,8 +121,8 @@ class SavedState:
         generators: the random generators that the rule can get at, as they were before the call.
         saved: the numbers and arrays that the call has stored or written to, and that the pullback can get at.
         is_unsettled: whether it can get at an array that the calls so far have left alone, and the next may not.
-        is_suspect: whether it can get at anything that another call may change. That is what was saved; compiled code
-            or a compiled object, which may have state of its own; or the point, kept by a body that skips repeats.
+        is_suspect: whether it can get at anything that another call may change. That is what was saved; files,
+            compiled code or a compiled object, whose state can't be seen; or a point that the body remembers.
     """
 
     def __init__(self, rule: Rule, f: Function, inputs: Arguments) -> None:
@@ -109,7 +132,8 @@ class SavedState:
         self._holders = [*filter(callable, inputs), *(x for x in search(inputs, ATOMS) if type(x) is not np.ndarray)]
         self._before = self._lasting()
         self._prints = {id(x): _print(x) for x in self._before.arrays() if _can_change(x)}
-        self.generators = Generators(x for x in self._before.objects.values() if issubclass(type(x), GENERATORS))
+        self.generators = self._before.generators()
+        self._old_options = self._before.options()
 
     def _lasting(self) -> _Reach:
         formulas = [vars(self._rule).get(name) for name in ("implementation", "partials", "transpose")]
@@ -120,7 +144,8 @@ class SavedState:
         rule, before = self._rule, self._before.objects
         readers = [pullback, vars(rule).get("partials"), vars(rule).get("transpose")]
         self._readers = readers if REVERSE in rule.directions else [vars(rule)["implementation"], *self._holders]
-        read, self._after = _Reach(self._readers, self._given, rule, self._f).objects, self._lasting().objects
+        reach, after = _Reach(self._readers, self._given, rule, self._f), self._lasting()
+        read, self._after = reach.objects, after.objects
         shared = {key: x for key, x in read.items() if key in self._after}
         self.saved: list[Value] = [
             x
@@ -133,9 +158,25 @@ class SavedState:
         self._saved_prints = list(map(_print, self.saved))
         held = [self._prints[key] for key in shared if key in self._prints and key not in self._given]
         hides = any(map(_is_compiled, read.values())) or any(_is_sealed(type(x)) for x in shared.values())
+        self._options = self._options_read(after)
+        hides = hides or not reach.complete or bool(reach.names & _OUTSIDE and self._named().names & _OUTSIDE)
         remembers = bool(held) and any(type(x) is np.ndarray and _print(x) in held for x in point)
-        self.is_suspect = bool(self.saved) or remembers or (hides and REVERSE in rule.directions)
+        self.is_suspect = bool(self.saved or self._options) or remembers or (hides and REVERSE in rule.directions)
         self.is_unsettled = not (self.is_suspect or read.keys().isdisjoint(self._prints))
+
+    def _named(self) -> _Reach:
+        return _NamedReach(self._readers, self._given, self._rule, self._f)
+
+    def _options_read(self, after: _Reach) -> dict[tuple[int, str], object]:
+        """Those that the call has set, and that the pullback names. One that went up by 1 counts the calls."""
+        old = self._old_options
+        changed = {at: x for at, x in after.options().items() if x != old.get(at)}
+        changed = {at: x for at, x in changed.items() if type(x) is not int or old.get(at) != x - 1}
+        if not changed:
+            return {}
+        named = self._named()
+        names = named.names.union(*(code.co_freevars + code.co_consts for code in named.codes))
+        return {at: changed[at] for at in changed.keys() & named.options().keys() if at[1] in names}
 
     def _lasting_parts(self, read: dict[int, Any]) -> list[object]:
         """What `read` gets at through objects, variables and globals that were there before the call."""
@@ -153,10 +194,12 @@ class SavedState:
         One that is equal again, as a mask or a plan would be, leaves the pullback's answer alone and proves nothing.
         One that was left in place may be a constant that the first call made, if no option can have chosen it.
         """
-        scope = self._readers, self._given, self._rule, self._f
-        named = _NamedReach(*scope)
-        read = (named if named._any_member else _Reach(*scope, named=named.names)).objects
-        now = self._lasting().objects
+        named, lasting = self._named(), self._lasting()
+        if self._options.items() & lasting.options().items():
+            return False
+        if not named._any_member:
+            named = _Reach(self._readers, self._given, self._rule, self._f, named=named.names)
+        read, now = named.objects, lasting.objects
         new = {_print(x) for key, x in read.items() if key in now and key not in self._after and _is_data(x)}
         for x, old in zip(self.saved, self._saved_prints):
             is_exact = not (is_inexact(x) or _is_sealed(type(x)))
@@ -169,8 +212,19 @@ class SavedState:
         return True
 
 
+def generators_of(*roots: object) -> Generators:
+    return _Reach(roots, set()).generators()
+
+
+def _is_users(x: object) -> bool:
+    cls = type(x)
+    return cls is SimpleNamespace or (is_read(cls) and not issubclass(cls, (type, ModuleType)))
+
+
 def _can_change(x: Any) -> bool:
-    return x.flags.writeable and not issubclass(type(x), np.memmap)  # to read a mapped file may take minutes
+    """To read all of a broadcast or of a mapped file may take minutes."""
+    is_broadcast = any(n > 1 and not stride for n, stride in zip(x.shape, x.strides))
+    return not (is_broadcast or issubclass(type(x), np.memmap)) and x.flags.writeable
 
 
 def _is_data(x: object) -> bool:

@@ -36,7 +36,7 @@ from ..tracing.inputs import Inputs
 from ..tracing.reruns import agree, largest, same_floats
 from .lost_writes import OverwrittenError, lost_write
 from .rule_checks import Line, dense_floats, generic, in_isolation
-from .saved_state import SavedState
+from .saved_state import SavedState, generators_of
 from .singular.masks import shifted
 
 _WATCHED_CALLS = 2  # if the pullback shares an array: the first may write just what a plain call has left there
@@ -162,7 +162,7 @@ def _on_tracers(
 def _rehearse(match: Match, f: Function, args: Arguments, kwargs: Keywords, moving: Collection[Path]) -> None:
     """Watch the rule on one example of plain values."""
     args, kwargs = _own(map_leaves(lambda path, x: example_of(x), (args, kwargs)))
-    generators = SavedState(match.rule, f, (*args, *kwargs.values())).generators
+    generators = generators_of(match.rule, f, args, kwargs)
     try:
         in_isolation(vetted_reverse, match, None, f, args, kwargs, moving)
     except OverwrittenError:

@@ -270,8 +270,13 @@ def test_a_body_that_skips_a_repeated_point():
 
 @pytest.mark.parametrize(
     ("body", "save"),
-    [(np.abs, np.sign), (lambda x: x.max() + 0 * x, np.argmax), (lambda x: x * (x > 0), lambda x: x > 0)],
-    ids=["sign", "index", "mask"],
+    [
+        (np.abs, np.sign),
+        (lambda x: x.max() + 0 * x, np.argmax),
+        (lambda x: x.max() + 0 * x, lambda x: int(np.argmax(x))),
+        (lambda x: x * (x > 0), lambda x: x > 0),
+    ],
+    ids=["sign", "index", "int", "mask"],
 )
 def test_saved_values_that_are_the_same_nearby(body, save):
     box = types.SimpleNamespace()
@@ -356,3 +361,31 @@ def test_trials_leave_the_random_numbers_as_they_were(transform):
     noisy = cr.primitive(lambda x: saved.update(gain=random.uniform(1, 2, 3)) or saved["gain"] * x)
     rrule.register(noisy)(lambda f, x: (f(x), lambda dy, gain=saved["gain"]: (NoTangent(), gain * dy)))
     assert_allclose(transform(noisy), np.random.default_rng(0).uniform(1, 2, 3))
+
+
+def test_state_in_a_file(tmp_path):
+    sine = cr.primitive(lambda x: np.save(tmp_path / "slope.npy", np.cos(x)) or np.sin(x))
+    cr.scalar_rule(sine, lambda y, x: np.load(tmp_path / "slope.npy"))
+    assert_allclose(gradient(lambda x: sine(sine(x))), np.cos(np.sin(X)) * np.cos(X))
+
+
+def test_state_beside_more_data_than_can_be_looked_at():
+    inner = {}
+    model = {"mesh": [[i] for i in range(30_000)], "solver": {"work": inner}}
+    model |= {"grid": np.broadcast_arrays(np.zeros((10**6, 1)), np.zeros(10**6))}
+    sine = cr.primitive(lambda x: model["solver"]["work"].update(slope=np.cos(x)) or np.sin(x))
+    cr.scalar_rule(sine, lambda y, x: model["solver"]["work"]["slope"])
+    assert_allclose(gradient(lambda x: sine(sine(x))), np.cos(np.sin(X)) * np.cos(X))
+
+
+def test_counters_are_no_state():
+    counts = {"calls": 0, "steps": 0}
+
+    def kernel(x):
+        counts["calls"] += 1
+        return 2 * x
+
+    double = cr.primitive(lambda x: counts.update(steps=counts["steps"] + 17) or kernel(x))
+    cr.linear_rule(double, lambda dy, x: kernel(dy))
+    gradient(double)
+    assert counts == {"calls": 2, "steps": 17}
