@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
 import operator
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..core.dispatch.interception import dispatch
-from ..core.errors import LeftNumPyError, TracerError, user_line
+from ..core.dispatch.primitive import Primitive
+from ..core.errors import LeftNumPyError, TracerError, calling_frames, user_line
 from ..core.values.aliases import Array, NDArray
 from ..core.values.arrays import attributes_of, numbers_of
 from ..tracing.callers import instead_of_array, is_our_branch
-from ..tracing.trace import note_subclass
+from ..tracing.trace import Trace, note_subclass
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
 from ..tracing.traced_scalar import TracedComplex, TracedScalar
@@ -78,9 +81,8 @@ class Batched(Traced):
         )
 
     def __bool__(self) -> bool:
-        """The user can mend a branch of their own. For one in our code, or a write into a plain mask, `vmap` loops."""
-        caller = sys._getframe(1)
-        loops = is_our_branch() or dis.opname[caller.f_code.co_code[caller.f_lasti]] == "STORE_SUBSCR"
+        """The user can mend a branch of their own. For any other, `vmap` loops."""
+        loops = is_our_branch() or _is_written_or_in_primitive(sys._getframe(1), self.owner)
         return bool(self._agreed(lambda x: x != 0, *_BRANCH, LeftNumPyError if loops else TracerError))
 
     def __int__(self) -> int:
@@ -127,6 +129,14 @@ class Batched(Traced):
         if self.parts()[1] is None or self.dtype.kind in "biu" or (spec and not self.shape):
             return format(self._agreed(lambda x: x, *_TEXT), spec)
         return repr(self)
+
+
+def _is_written_or_in_primitive(frame: FrameType, trace: Trace) -> bool:
+    """Whether this `bool(x)` is a write into a plain mask, or lies in a body or a rule, which is for one example."""
+    if dis.opname[frame.f_code.co_code[frame.f_lasti]] == "STORE_SUBSCR":
+        return True
+    inside = itertools.takewhile(lambda caller: caller.f_code is not trace.run.__code__, calling_frames())
+    return any(caller.f_code is Primitive.__call__.__code__ for caller in inside)
 
 
 class BatchedArray(Batched, TracedArray):

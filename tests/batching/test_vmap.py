@@ -520,3 +520,12 @@ def test_each_example_gets_its_own_quasi_random_point():
 def test_a_spline_is_read_in_one_batch(name, no_loops):
     build = getattr(pytest.importorskip("chainrules.scipy").interpolate, name)
     check(cr.value_and_grad(build(np.linspace(-2, 2, 6), ROWS[:, 0])), ROWS[:, 1])
+
+
+@pytest.mark.parametrize("transform", [cr.jacobian, lambda f: lambda row: cr.jvp(f, (row,), (W,))])
+@pytest.mark.parametrize("with_rule", [False, True])
+def test_a_primitive_may_branch_under_any_derivative(transform, with_rule):
+    f = cr.primitive(lambda row: 2 * row if row[0] > 0 else 3 * row[::-1])
+    if with_rule:
+        cr.frule.register(f)(lambda dxs, f, row: (f(row), 2 * dxs[1] if row[0] > 0 else 3 * dxs[1][::-1]))
+    check(transform(f), ROWS)
