@@ -34,11 +34,14 @@ from ..core.zeros import ZERO, Symbolic
 from ..tracing.reruns import agree, largest
 from ..tracing.running import running, running_traces
 from ..tracing.traced import Traced
-from .saved_state import generators_of
+from .saved_state import SavedState, generators_of
 from .singular.masks import is_dense, shifted
 from .singular.probe import probing
 
 _traceable: weakref.WeakSet[Rule] = weakref.WeakSet()
+_traceable_in: weakref.WeakKeyDictionary[Rule, set[Path]] = weakref.WeakKeyDictionary()
+"""For a rule that may read saved values, the inputs in which it has been found to hide none."""
+_UNSEEN = "it uses values that tracing doesn't see, such as those that the body saved. Compute them in the rule"
 _repeatable: weakref.WeakSet[Rule] = weakref.WeakSet()
 
 
@@ -46,6 +49,11 @@ def generic(x: Array) -> Array:
     """A tangent of `x` with unequal entries."""
     entries = generic_vector(math.prod(shape_of(x))).reshape(shape_of(x))
     return (entries * (1 + 0.7j if dtype_of(x).kind == "c" else 1)).astype(dtype_of(x))[()]
+
+
+def generic_step(x: Array) -> Array:
+    """Likewise, with each entry about as large as that of `x`, or as 1 at a zero."""
+    return generic(x) * np.where(x == 0, 1, abs(x)).astype(dtype_of(x))[()]
 
 
 def dense_floats(x: Value) -> dict[Path, Array]:
@@ -69,9 +77,14 @@ class Line:
         self.generators = generators_of(match.rule, f, self.inputs)
         floats = {path: x for path, x in dense_floats(self.inputs).items() if path in moving}
         self.eps = max((float(np.finfo(dtype_of(x)).eps) for x in floats.values()), default=0.0)
-        self.direction = {
-            path: generic(x) * np.where(x == 0, 1, abs(x)).astype(dtype_of(x))[()] for path, x in floats.items()
-        }
+        self.direction = self.tangents = {path: generic_step(x) for path, x in floats.items()}
+        """Where the inputs go, and the direction of the derivative. They differ for a mixed derivative."""
+
+    def along(self, paths: Collection[Path], step: Function = generic_step) -> Line:
+        """The same two numbers, as other inputs move."""
+        line = copy.copy(self)
+        line.direction = {path: step(x) for path, x in dense_floats(self.inputs).items() if path in paths}
+        return line
 
     def run(self, t: Array) -> tuple[Value, Value, Arguments]:
         """The result, its pullback or tangent, and the inputs. Each run draws the same random numbers."""
@@ -87,7 +100,7 @@ class Line:
         try:
             if REVERSE in rule.directions:
                 return *rule.reverse(self.match, None, self.f, args, kwargs), inputs
-            tangents = tuple(tangent_from_parts(inputs, copy.deepcopy(self.direction)))
+            tangents = tuple(tangent_from_parts(inputs, copy.deepcopy(self.tangents)))
             return *rule.forward(self.match, None, tangents, self.f, args, kwargs), inputs
         finally:
             self.generators.undo()
@@ -99,9 +112,9 @@ class Line:
         if REVERSE not in self.match.rule.directions:
             return value, _inner(project(y, unthunk(derivative)), weights)
         entries = derivative(tangent_from_parts(y, copy.deepcopy(weights)))
-        used = {path[0] for path in self.direction}
+        used = {path[0] for path in self.tangents}
         found = [project(x, unthunk(dx)) if i in used else ZERO for i, (x, dx) in enumerate(zip(inputs, entries))]
-        return value, _inner(Tangent(tuple, *found), self.direction)
+        return value, _inner(Tangent(tuple, *found), self.tangents)
 
 
 def in_isolation(trial: Function, *args: Value) -> Any:
@@ -122,32 +135,84 @@ def require_traceable(match: Match, f: Function, args: Arguments, kwargs: Keywor
     if rule in _traceable or type(rule) not in (WrittenRule, ScalarRule) or deferred_kind(search(inputs, ATOMS)):
         return
     if any(isinstance(x, Traced) and x.owner.differentiates for x in traced_in(inputs)):
-        in_isolation(_compare, Line(match, f, inputs, kwargs, moving))
+        paths = {*moving, *(path for path, x in leaves(inputs) if _is_differentiated(x))}
+        if not paths <= _traceable_in.get(rule, set()):
+            in_isolation(_require_nothing_hidden, Line(match, f, inputs, kwargs, moving), paths)
 
 
-def _compare(call: Line) -> None:
-    match, step = call.match, call.eps ** (1 / 4)
-    try:
-        (value, slope), *sides = (np.array(call(np.float64(t)), float) for t in (0, step, -step, step / 3, -step / 3))
-    except Exception:  # the edge of its domain, say. If it fails at the point itself, so will the real call
+def _is_differentiated(x: Value) -> bool:
+    return isinstance(x, Traced) and (x.node is not None if x.owner.differentiates else _is_differentiated(x.value))
+
+
+def _require_nothing_hidden(call: Line, paths: set[Path]) -> None:
+    """Most rules have the benefit of the doubt. One that reads floats which the body saved must be shown right."""
+    rule = call.match.rule
+    state = SavedState(rule, call.f, call.inputs)
+    centre, traced = _at_point(call)
+    if np.isnan(traced).all():
         return
-    if (traced := _slopes(call)) is None:
-        return
+    value, slope = centre
     size = abs(slope) + abs(traced[0])
     if abs(traced[0] - slope) > call.eps ** (1 / 4) * size + call.eps**0.75 * abs(value) and not _is_identity(call):
-        raise _hidden(match, "its value doesn't have the derivative that it states. Get the value by calling `f`")
-    coarse, fine = (sides[0] - sides[1]) / (2 * step), (sides[2] - sides[3]) / (2 * step / 3)
-    corner = abs(sides[2] + sides[3] - 2 * np.array([value, slope])) / (step / 3)
-    error = 10 * (abs(coarse - fine) + corner) + 1e-3 * abs(fine) + call.eps**0.5 * (abs(value) + abs(slope))
-    if not abs(fine[0] - slope) <= error[0] or not np.isfinite(error[1] + traced[1]):
-        return  # a surrogate, such as a straight-through estimator, or a kink: differences say nothing here
+        raise _hidden(call.match, "its value doesn't have the derivative that it states. Get the value by calling `f`")
+    is_settled = _passes_roughly(call, centre, traced)
+    state.compare(vars(rule).get("implementation"))
+    if state.reads_floats():
+        is_settled = _confirm(call, paths)
+    elif is_settled and state.is_suspect and paths != call.tangents.keys():
+        mixed = call.along(paths)
+        is_settled = _passes_roughly(mixed, *_at_point(mixed))
+    if is_settled and state.is_suspect:
+        _traceable_in.setdefault(rule, set()).update(paths)
+    elif is_settled:
+        _traceable.add(rule)
+
+
+def _at_point(call: Line) -> tuple[NDArray, NDArray]:
+    """The call's two numbers and their traced derivatives. They are NaN if it fails, as the real call then will."""
+    failed = np.full(2, np.nan)
+    try:
+        centre = np.array(call(np.float64(0)), float)
+    except Exception:
+        return failed, failed
+    traced = _slopes(call)
+    return centre, failed if traced is None else traced
+
+
+def _differences(call: Line, centre: NDArray, step: float) -> tuple[NDArray, NDArray]:
+    """The derivatives of the call's two numbers, and bounds on their errors, which are large at a kink."""
+    try:
+        far, far_left, near, near_left = (np.array(call(np.float64(step / n)), float) for n in (1, -1, 3, -3))
+    except Exception:  # the edge of its domain, say
+        return np.zeros(2), np.full(2, np.nan)
+    coarse, fine = (far - far_left) / (2 * step), (near - near_left) / (2 * step / 3)
+    corner = abs(9 * (near + near_left) - (far + far_left) - 16 * centre) / (2 * step)
+    return fine, 10 * (abs(coarse - fine) + corner) + 100 * call.eps * abs(centre) / step
+
+
+def _passes_roughly(call: Line, centre: NDArray, traced: NDArray) -> bool:
+    """Raise for a gross mismatch. Returns whether one would have shown."""
+    fine, error = _differences(call, centre, call.eps ** (1 / 4))
+    error += 3e-3 * abs(fine) + call.eps**0.5 * abs(centre[1])
+    if not abs(fine[0] - traced[0]) <= error[0] or not np.isfinite(error[1] + traced[1]):
+        return False  # a surrogate, such as a straight-through estimator, or a kink: differences say nothing here
     if abs(traced[1] - fine[1]) > error[1]:
-        raise _hidden(
-            match,
-            "it uses values that tracing doesn't see, such as those that the body saved. Compute them in the rule",
-        )
-    if abs(fine[1]) > error[1] or not (fine[1] or traced[1]):
-        _traceable.add(match.rule)
+        raise _hidden(call.match, _UNSEEN)
+    return bool(abs(fine[1]) > error[1] or not (fine[1] or traced[1]))
+
+
+def _confirm(call: Line, paths: set[Path]) -> bool:
+    """Raise unless the best of several differences agrees. Returns False if the rule is just flat here."""
+    for line in (call.along(paths), call.along(paths, np.copy)):  # scaling keeps a matrix symmetric
+        centre, traced = _at_point(line)
+        found = [_differences(line, centre, step) for step in (1e-2, 1e-4, call.eps**0.45)]
+        error, fine = min(((error[1], fine[1]) for fine, error in found if np.isfinite(error[1])), default=(np.nan, 0))
+        size = max(abs(fine), abs(traced[1]))
+        if abs(traced[1] - fine) > error + call.eps**0.35 * size:
+            break
+        if error < 0.1 * size or error + size <= max(call.eps**0.5, 3e4 * call.eps) * abs(centre[1]):
+            return bool(error < 0.1 * size)
+    raise _hidden(call.match, _UNSEEN)
 
 
 def _is_identity(call: Line) -> bool:

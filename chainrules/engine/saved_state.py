@@ -139,7 +139,7 @@ class SavedState:
         formulas = [vars(self._rule).get(name) for name in ("implementation", "partials", "transpose")]
         return _Reach((self._f, *formulas, *self._holders), self._given, self._rule)
 
-    def compare(self, pullback: Function | None, point: Iterable[Value] = ()) -> None:
+    def compare(self, pullback: object, point: Iterable[Value] = ()) -> None:
         """An frule reads state at once, but under vmap only after the last example. So all its code counts."""
         rule, before = self._rule, self._before.objects
         readers = [pullback, vars(rule).get("partials"), vars(rule).get("transpose")]
@@ -166,6 +166,18 @@ class SavedState:
 
     def _named(self) -> _Reach:
         return _NamedReach(self._readers, self._given, self._rule, self._f)
+
+    def _read_by_name(self) -> dict[int, Any]:
+        """What the readers get at without the attributes that they never mention."""
+        named = self._named()
+        if not named._any_member:
+            named = _Reach(self._readers, self._given, self._rule, self._f, named=named.names)
+        return named.objects
+
+    def reads_floats(self) -> bool:
+        """Whether the readers name a saved value that may have a derivative."""
+        floats = {id(x) for x in self.saved if not _is_exact(x)}
+        return bool(floats and floats & self._read_by_name().keys())
 
     def _options_read(self, after: _Reach) -> dict[tuple[int, str], object]:
         """Those that the call has set, and that the pullback names. One that went up by 1 counts the calls."""
@@ -194,15 +206,13 @@ class SavedState:
         One that is equal again, as a mask or a plan would be, leaves the pullback's answer alone and proves nothing.
         One that was left in place may be a constant that the first call made, if no option can have chosen it.
         """
-        named, lasting = self._named(), self._lasting()
+        lasting = self._lasting()
         if self._options.items() & lasting.options().items():
             return False
-        if not named._any_member:
-            named = _Reach(self._readers, self._given, self._rule, self._f, named=named.names)
-        read, now = named.objects, lasting.objects
+        read, now = self._read_by_name(), lasting.objects
         new = {_print(x) for key, x in read.items() if key in now and key not in self._after and _is_data(x)}
         for x, old in zip(self.saved, self._saved_prints):
-            is_exact = not (is_inexact(x) or _is_sealed(type(x)))
+            is_exact = _is_exact(x)
             if old in new and (is_exact or id(x) not in now):
                 return False
             if id(x) in now and id(x) in read and _print(x) == old:
@@ -230,6 +240,10 @@ def _can_change(x: Any) -> bool:
 def _is_data(x: object) -> bool:
     cls = type(x)
     return (cls in ATOMS and cls is not type) or issubclass(cls, np.ndarray) or _is_sealed(cls)
+
+
+def _is_exact(x: object) -> bool:
+    return not (is_inexact(x) or _is_sealed(type(x)))
 
 
 def _print(x: Any) -> Any:

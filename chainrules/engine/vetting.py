@@ -35,7 +35,7 @@ from ..tracing.constants import COPY_LIMIT
 from ..tracing.inputs import Inputs
 from ..tracing.reruns import agree, largest, same_floats
 from .lost_writes import OverwrittenError, lost_write
-from .rule_checks import Line, dense_floats, generic, in_isolation
+from .rule_checks import Line, dense_floats, generic, generic_step, in_isolation
 from .saved_state import SavedState, generators_of
 from .singular.masks import shifted
 
@@ -283,7 +283,7 @@ def _nearby(call: _Call) -> Iterator[Arguments]:
     floats = dense_floats(call.kept)
     for paths, is_uniform in itertools.product((floats, call.moving), (False, True)):
         near = {
-            path: shifted(x, (x if is_uniform else generic(x) * np.where(x == 0, 1, x)) / -64)
+            path: shifted(x, (x if is_uniform else generic_step(x)) / -64)
             for path, x in floats.items()
             if path in paths and (np.any(x) or not is_uniform)
         }

@@ -222,3 +222,79 @@ def test_a_result_that_is_read_from_an_output_argument_is_refused(returns, make)
             mode(relying, X)
     if returns == "array":
         np.testing.assert_allclose(slopes(lambda x: sine(x, make(x))), [np.cos(X)] * 2)
+
+
+def saving_its_slope(body, slope):
+    saved = {}
+    f = cr.primitive(lambda x: saved.update(slope=slope(x)) or body(x))
+
+    @rrule.register(f)
+    def rule(f, x):
+        y, slope = f(x), saved["slope"].copy()
+        return y, lambda dy: (NoTangent(), slope * dy)
+
+    return f
+
+
+def symmetric_log_determinant(A):
+    assert np.array_equal(A, A.T)
+    return np.linalg.slogdet(A)[1]
+
+
+HIDDEN = {
+    "far from 0": (np.sin, np.cos, X + 1e4),
+    "a large value": (lambda x: np.sin(x) + 1e9, np.cos, X),
+    "a noisy solver": (
+        lambda x: np.sin(x) + 1e-4 * np.cos(1e7 * x),
+        lambda x: np.cos(x) + 1e-4 * np.sin(1e7 * x),
+        X,
+    ),
+    "a body that validates": (symmetric_log_determinant, np.linalg.inv, np.eye(3) + 0.1),
+}
+
+
+@pytest.mark.parametrize(("body", "slope", "x"), HIDDEN.values(), ids=HIDDEN)
+def test_a_saved_slope_is_refused_where_differences_are_hard(body, slope, x):
+    f = saving_its_slope(body, slope)
+    with pytest.raises(cr.RuleError, match="the body saved"):
+        cr.hessian(lambda x: f(x).sum())(x)
+
+
+def test_a_flat_point_does_not_clear_a_saved_slope():
+    f = saving_its_slope(lambda x: np.maximum(x, 0) ** 2, lambda x: 2 * np.maximum(x, 0))
+    assert not cr.hessian(lambda x: f(x).sum())(-abs(X)).any()
+    with pytest.raises(cr.RuleError, match="the body saved"):
+        cr.hessian(lambda x: f(x).sum())(X)
+
+
+@pytest.mark.parametrize("weight", [1, 1e-4])
+def test_a_saved_value_that_depends_on_another_argument(weight):
+    saved = {}
+    f = cr.primitive(lambda x, p: saved.update(gain=weight * np.cos(p)) or (x + p) ** 2 + saved["gain"] * x)
+
+    @rrule.register(f)
+    def rule(f, x, p):
+        y, gain = f(x, p), saved["gain"]
+        return y, lambda dy: (NoTangent(), (2 * (x + p) + gain) * dy, (2 * (x + p) - weight * x * np.sin(p)) * dy)
+
+    assert np.allclose(cr.hessian(lambda x: f(x, X).sum())(X), 2 * np.eye(3))
+    with pytest.raises(cr.RuleError, match="the body saved"):
+        cr.grad(lambda p: cr.grad(lambda x: f(x, p).sum())(X).sum())(X)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("scale", [1e-5, 1, 1e5])
+def test_a_saved_inverse_may_serve_a_second_primitive(dtype, scale):
+    saved = {}
+    f = cr.primitive(lambda A: saved.update(inverse=np.linalg.inv(A)) or np.linalg.slogdet(A)[1])
+    known = cr.primitive(lambda A, inverse: inverse)
+    rrule.register(known)(lambda f, A, inverse: (y := f(A, inverse), lambda dy: (NoTangent(), -y.T @ dy @ y.T)))
+
+    @rrule.register(f)
+    def rule(f, A):
+        y, inverse = f(A), known(A, saved["inverse"])
+        return y, lambda dy: (NoTangent(), inverse.T * dy)
+
+    A = (scale * (np.eye(3) + np.outer(X, X[::-1]) / 9)).astype(dtype)
+    expected = cr.hessian(lambda A: np.linalg.slogdet(A)[1])(A)
+    assert np.allclose(cr.hessian(f)(A) * scale**2, expected * scale**2, atol=1e-5)
