@@ -235,3 +235,9 @@ def test_the_kind_of_scipys_own_interp1d_is_found(kind, fill):
     np.testing.assert_allclose(slope, (table(at + 1e-6) - table(at - 1e-6)) / 2e-6, atol=1e-8)
     middles = x[1:] - 0.25
     np.testing.assert_allclose(cr.vjp(cr.adapt(lambda at: table(at)), middles)[0], table(middles), atol=1e-14)
+
+
+@pytest.mark.parametrize("name", ["CubicSpline", "make_interp_spline"])
+def test_a_complex_point_counts_as_its_real_part_as_in_scipy(name):
+    spline = getattr(interpolate, name)(np.arange(5.0), np.arange(5.0) ** 3)
+    np.testing.assert_allclose(cr.value_and_grad(spline)(2 + 1j), (8, 12))

@@ -16,7 +16,7 @@ from .._mirrors import Array, mirror, register_mirror
 from .._stencils import interpolated
 from .._values import in_double, replaced, within
 from ._collocation import basis, default_knots, end_conditions, fitted, fitted_periodic
-from ._queries import arranged, check, column, extrapolation, in_one_period
+from ._queries import arranged, as_query, check, column, extrapolation, in_one_period
 
 
 @dataclass(eq=False, repr=False)
@@ -59,7 +59,7 @@ class Spline(Twin):
     def __call__(self, x: Array, nu: int = 0, extrapolate: Any = None) -> Array:
         if nu < 0:
             raise ValueError(f"the order of the derivative can't be negative, but nu is {nu}.")
-        x, extrapolate = in_double(x), extrapolation(extrapolate, self.extrapolate)
+        x, extrapolate = as_query(x), extrapolation(extrapolate, self.extrapolate)
         at, start, stop = np.ravel(x), self.t[self.k], self.t[-self.k - 1]
         if extrapolate == "periodic":
             at = in_one_period(at, start, stop)[1]

@@ -13,7 +13,7 @@ from .._classes import Twin, mirror_with_twin
 from .._mirrors import Array, mirror_of
 from .._tracers import indexable
 from .._values import in_double, replaced, within
-from ._queries import arranged, check, column, extrapolation, in_one_period, interval_of
+from ._queries import arranged, as_query, check, column, extrapolation, in_one_period, interval_of
 
 
 def _horner(c: Array, offset: Array) -> Array:
@@ -69,7 +69,7 @@ class Pieces(Twin):
     def __call__(self, x: Array, nu: int = 0, extrapolate: Any = None) -> Array:
         if nu < 0:
             raise ValueError(f"the order of the derivative can't be negative, but nu is {nu}.")
-        x, extrapolate = in_double(x), extrapolation(extrapolate, self.extrapolate)
+        x, extrapolate = as_query(x), extrapolation(extrapolate, self.extrapolate)
         at = np.ravel(x)
         if extrapolate == "periodic":
             at = in_one_period(at, self.x[0], self.x[-1])[1]

@@ -8,6 +8,7 @@ import numpy as np
 
 from ... import constant_call, ignore_derivatives
 from .._mirrors import Array, Function
+from .._values import in_double
 
 
 def check(cls: Function, /, *args: Any, **kwargs: Any) -> None:
@@ -17,6 +18,12 @@ def check(cls: Function, /, *args: Any, **kwargs: Any) -> None:
 
 def _accepts(cls: Function, /, *args: Any, **kwargs: Any) -> bool:
     return cls(*args, **kwargs) is not None
+
+
+def as_query(x: Any) -> Array:
+    """SciPy's splines drop the imaginary part of a point."""
+    x = in_double(x)
+    return x.real if x.dtype.kind == "c" else x
 
 
 def interval_of(knots: Array, at: Array, side: Any = "right") -> Array:
