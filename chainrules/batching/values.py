@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import dis
 import functools
 import itertools
 import operator
-import sys
 from collections.abc import Callable
-from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -82,7 +79,7 @@ class Batched(Traced):
 
     def __bool__(self) -> bool:
         """The user can mend a branch of their own. For any other, `vmap` loops."""
-        loops = is_our_branch() or _is_written_or_in_primitive(sys._getframe(1), self.owner)
+        loops = is_our_branch() or _is_in_primitive(self.owner)
         return bool(self._agreed(lambda x: x != 0, *_BRANCH, LeftNumPyError if loops else TracerError))
 
     def __int__(self) -> int:
@@ -131,10 +128,8 @@ class Batched(Traced):
         return repr(self)
 
 
-def _is_written_or_in_primitive(frame: FrameType, trace: Trace) -> bool:
-    """Whether this `bool(x)` is a write into a plain mask, or lies in a body or a rule, which is for one example."""
-    if dis.opname[frame.f_code.co_code[frame.f_lasti]] == "STORE_SUBSCR":
-        return True
+def _is_in_primitive(trace: Trace) -> bool:
+    """Whether the mapped function is running a body or a rule, which is written for one example."""
     inside = itertools.takewhile(lambda caller: caller.f_code is not trace.run.__code__, calling_frames())
     return any(caller.f_code is Primitive.__call__.__code__ for caller in inside)
 

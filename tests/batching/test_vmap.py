@@ -501,15 +501,6 @@ def test_text_and_plain_integers_are_those_of_each_example(f):
     check(f, ROWS, PICKS)
 
 
-def test_a_write_into_a_plain_mask_is_no_branch():
-    def f(row):
-        mask = np.zeros(3, bool)
-        mask[0] = row[1] > 0
-        return row * mask
-
-    check(f, ROWS)
-
-
 def test_each_example_gets_its_own_quasi_random_point():
     qmc = pytest.importorskip("scipy.stats.qmc")
     sequence = qmc.Halton(3, scramble=False)
