@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import builtins
 import contextlib
+import dis
 import gc
 import importlib.machinery
 import sys
@@ -156,13 +157,21 @@ class SavedState:
             through = _Reach(self._lasting_parts(read), self._given, rule, self._f).objects
             self.saved = [x for x in self.saved if id(x) in through or id(x) not in self._given]
         self._saved_prints = list(map(_print, self.saved))
-        held = [self._prints[key] for key in shared if key in self._prints and key not in self._given]
         hides = any(map(_is_compiled, read.values())) or any(_is_sealed(type(x)) for x in shared.values())
         self._options = self._options_read(after)
         hides = hides or not reach.complete or bool(reach.names & _OUTSIDE and self._named().names & _OUTSIDE)
-        remembers = bool(held) and any(type(x) is np.ndarray and _print(x) in held for x in point)
+        remembers = self._remembers(shared.keys() & self._prints.keys() - self._given, point)
         self.is_suspect = bool(self.saved or self._options) or remembers or (hides and REVERSE in rule.directions)
         self.is_unsettled = not (self.is_suspect or read.keys().isdisjoint(self._prints))
+
+    def _remembers(self, held: set[int], point: Iterable[Value]) -> bool:
+        """Whether a `held` array is a copy of the point. A global that no code assigns is just the caller's own."""
+        prints = [_print(x) for x in point if type(x) is np.ndarray] if held else []
+        if not (copies := {key for key in held if self._prints[key] in prints}):
+            return False
+        code = (step for code in self._before.codes for step in dis.get_instructions(code))
+        assigned = {step.argval for step in code if step.opname == "STORE_GLOBAL"}
+        return bool(copies - {id(space.get(name)) for space, name in self._before.variables() if name not in assigned})
 
     def _named(self) -> _Reach:
         return _NamedReach(self._readers, self._given, self._rule, self._f)

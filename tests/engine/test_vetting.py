@@ -389,3 +389,11 @@ def test_counters_are_no_state():
     cr.linear_rule(double, lambda dy, x: kernel(dy))
     gradient(double)
     assert counts == {"calls": 2, "steps": 17}
+
+
+def test_a_global_that_equals_the_point_is_no_memo():
+    calls = []
+    f = cr.primitive(lambda x: calls.append(None) or X * x)
+    cr.scalar_rule(f, lambda y, x: X)
+    assert_allclose(gradient(f, X), X)
+    assert len(calls) == 1
