@@ -114,6 +114,8 @@ def getitem_transpose(dy: Array, x: Array, index: Any) -> InplaceableThunk:
             return buffer + scatter_like(dy, x, index)
         if type(index) in _BASIC or _is_basic(index) or _never_repeats(index):
             buffer[index] += dy
+        elif isinstance(buffer, Tracer) and getattr(dy, "size", 1) > safe_terms(buffer.dtype):
+            return buffer + scatter_like(dy, x, index)
         else:
             _add_at(buffer, index, dy)
         return buffer

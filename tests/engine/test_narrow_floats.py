@@ -54,3 +54,35 @@ def test_an_authors_pullback_gets_its_values_dtype(x):
     assert np.all(cr.grad(lambda x: np.sum(f(x) * 3))(x) == 6)
     assert cr.grad(lambda s: np.sum(f(x * s)))(np.float16(1)) == 2 * x.size
     assert seen == [np.float16] * 2
+
+
+ROWS = np.arange(100_000) % 2
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, rows: np.mean(x[rows] ** 2),
+        lambda x, rows: np.mean(np.take(x, ROWS) ** 2),
+        lambda x, rows: np.mean(x[None][0 * ROWS, ROWS] ** 2),
+        lambda x, rows: np.mean(x[ROWS] ** 2) / 2 + np.mean(x[rows] ** 2) / 2,
+    ],
+)
+def test_a_gather_under_other_transforms(f, dtype):
+    x, rtol = np.array([0.3, 0.7], dtype), 4 * np.finfo(dtype).eps
+    compiled = cr.compile(cr.grad(f))
+    for _ in range(2):
+        np.testing.assert_allclose(compiled(x, ROWS), x, rtol)
+    np.testing.assert_allclose(cr.jvp(lambda x: cr.grad(f)(x, ROWS), (x,), (x,)), [x, x], rtol)
+    np.testing.assert_allclose(cr.vmap(cr.grad(f), (0, None))(np.stack([x, x]), ROWS), [x, x], rtol)
+
+
+@pytest.mark.parametrize("product", [lambda a, x: a @ x, lambda a, x: x @ a.T, lambda a, x: a @ x[:, None]])
+def test_a_tall_sparse_product(product):
+    from chainrules.scipy import sparse
+
+    a = sparse.csr_array(np.full((100_000, 2), 0.3, "f4"))
+    got = cr.grad(lambda x: np.mean(product(a, x)))(np.float32([0.5, 0.75]))
+    assert got.dtype == np.float32
+    np.testing.assert_allclose(got, 0.3, rtol=4 * np.finfo("f4").eps)

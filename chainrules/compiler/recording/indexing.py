@@ -10,6 +10,7 @@ import numpy as np
 
 from ...core.dispatch.interception import traced_in
 from ...core.values.aliases import Array, Shape, Value
+from ...core.values.arrays import example_of
 from ..graph import GATHER, MAP, UPDATE, VIEW, Graph, Node
 from .values import Recorded, node_of
 
@@ -104,6 +105,15 @@ def picked(graph: Graph, x: Node, numbers: Node, length: int, y: Array) -> Node:
 def _gather(length: int, shape: tuple[int, ...], kind: type, x: Array, numbers: Array) -> Array:
     y = np.reshape(x, (-1, length)).take(numbers, 0).reshape(shape)
     return y if kind is np.ndarray else y[()]
+
+
+def most_repeats(index: Value) -> int:
+    """A bound on how often an index of arrays picks one entry."""
+    parts = [np.asarray(example_of(part)) for part in (index if type(index) is tuple else (index,))]
+    arrays = np.broadcast_arrays(*(part for part in parts if part.dtype.kind in "iu"))
+    if len(arrays) != 1 or traced_in((index,)) or not arrays[0].size:
+        return arrays[0].size if arrays else 1
+    return int(np.unique(arrays[0], return_counts=True)[1].max())
 
 
 def scattered(graph: Graph, old: Node, index: Value, value: Node, adds: bool, like: Array) -> Node | None:

@@ -24,10 +24,12 @@ from ...core.values.trees import map_leaves
 from ...tracing.naming import shipped_name
 from ..graph import CONSTANT, JOIN, MAP, PRODUCT, REDUCE, RUNNING, SECH_SQUARED, VIEW, Graph, Node, compact
 from .algebra import OPERAND_COUNTS, algebra, triangular
-from .indexing import basic_index, gathered, indexed, picked, scattered, updated, with_slices
+from .indexing import basic_index, gathered, indexed, most_repeats, picked, scattered, updated, with_slices
 from .opaque import after_write, is_numeric
 from .values import Recorded, node_of
 
+_SAFE_TERMS = {"e": 4, "f": 4096, "F": 4096}
+"""How many terms may be added one after another in a narrow float, which rounds each time."""
 _OPERATORS: dict[Function, Function] = {
     **{python: ufunc for python, ufunc in OPERATORS.values() if isinstance(ufunc, np.ufunc)},
     **{operator.and_: np.bitwise_and, operator.or_: np.bitwise_or, operator.xor: np.bitwise_xor},
@@ -53,7 +55,6 @@ class _Unsupported(Exception):
     pass
 
 
-@functools.lru_cache(maxsize=1024)
 def elementwise_name(f: Function) -> Function | None:
     """The NumPy name of `f`, if it is an elementwise function with one result."""
     name = _OPERATORS.get(f, f)
@@ -128,8 +129,11 @@ def _getitem(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Ar
 
 
 def _copy_or_cast(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Array) -> Node | None:
+    return _converted(graph, node_of(graph, args[0]), y)
+
+
+def _converted(graph: Graph, x: Node, y: Array) -> Node:
     """A copy or a conversion. Nodes never change and have no memory layout, so a copy is its original."""
-    x = node_of(graph, args[0])
     if x.describes(y):
         return x
     dtype, scalar = y.dtype, type(y) is not np.ndarray
@@ -214,8 +218,15 @@ def _product(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Ar
 def _scatter(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Array) -> Node | None:
     """The transpose of indexing: `args[0]` added to zeros at the index `args[2]`."""
     index = basic_index(args[2])
-    zeros, value = graph.constant(np.broadcast_to(np.zeros((), y.dtype), y.shape)), node_of(graph, args[0])
-    return scattered(graph, zeros, args[2], value, True, y) if index is None else updated(graph, zeros, index, value, y)
+    value, total = node_of(graph, args[0]), y
+    if index is None and y.dtype.char in _SAFE_TERMS and most_repeats(args[2]) > _SAFE_TERMS[y.dtype.char]:
+        total = y.astype(np.promote_types(y.dtype, float))
+        value = _converted(graph, value, np.empty(value.shape, total.dtype))
+    zeros = graph.constant(np.broadcast_to(np.zeros((), total.dtype), y.shape))
+    if index is not None:
+        return updated(graph, zeros, index, value, y)
+    node = scattered(graph, zeros, args[2], value, True, total)
+    return node and _converted(graph, node, y)
 
 
 def _written(graph: Graph, f: Function, args: Arguments, kwargs: Keywords, y: Array) -> Node | None:
