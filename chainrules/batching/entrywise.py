@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from .trace import BatchTrace
 
 
-@functools.lru_cache(maxsize=1024)
 def is_entrywise(f: Function, count: int) -> bool:
     name = numpy_name(f)
     return (isinstance(name, np.ufunc) and not name.signature) or f is strong_multiply or (f is np.where and count == 3)

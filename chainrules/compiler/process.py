@@ -14,7 +14,7 @@ LOCK = threading.RLock()
 """For the caches, and for every use of LLVM. A `fork` waits for it, so the child never inherits half of such work."""
 _recordings: dict[object, tuple[object, int]] = {}
 """For each recording in progress: what it is for, and its thread."""
-_paused_gc: set[object] = set()
+_paused_gc: dict[object, bool] = {}
 
 
 def is_recording(subject: object) -> bool:
@@ -30,18 +30,14 @@ def recording(subject: object, record: Callable[[], T]) -> T:
     try:
         _recordings[token] = subject, threading.get_ident()
         if gc.isenabled():
-            _paused_gc.add(token)
+            _paused_gc[token] = True
             gc.disable()
         return record()
-    finally:
-        _end(token)
-
-
-def _end(token: object) -> None:
-    if token in _paused_gc:
-        gc.enable()
-        _paused_gc.discard(token)
-    _recordings.pop(token, None)
+    finally:  # an interrupt can land at each call, so the only one comes last
+        _recordings.pop(token, None)
+        if token in _paused_gc:
+            del _paused_gc[token]
+            gc.enable()
 
 
 def _in_child() -> None:
@@ -49,7 +45,9 @@ def _in_child() -> None:
     LOCK.release()
     for token, (_, thread) in list(_recordings.items()):
         if thread != threading.get_ident():
-            _end(token)
+            del _recordings[token]
+            if _paused_gc.pop(token, False):
+                gc.enable()
 
 
 if hasattr(os, "register_at_fork"):

@@ -5,8 +5,11 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
+from contextvars import copy_context
 from types import TracebackType
 from typing import ParamSpec, TypeVar
+
+import numpy as np
 
 from ..core.authoring.untraceable import untraceable
 from ..core.dispatch.rule import Match
@@ -62,12 +65,16 @@ def with_short_traceback(f: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(f)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        before = copy_context()
         try:
             return f(*args, **kwargs)
         except DifferentiationError as error:
             name_the_line(error)
             # Before Python 3.11, a bare `raise` would bring the whole traceback back.
             raise error.with_traceback(_without_our_frames(error.__traceback__))  # noqa: B904
+        except BaseException:  # an interrupt may have landed just as an `np.errstate` began or ended
+            np.seterr(**before.run(np.geterr))
+            raise
 
     return call
 

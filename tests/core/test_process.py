@@ -18,7 +18,15 @@ from chainrules.core.dispatch.registry import LOCK
 
 
 @pytest.mark.parametrize("scoped_rule", [False, True])
-@pytest.mark.parametrize("mode", [lambda f: cr.grad(f)(1.0), lambda f: cr.jvp(f, (1.0,), (1.0,))])
+@pytest.mark.parametrize(
+    "mode",
+    [
+        lambda f: cr.grad(f)(1.0),
+        lambda f: cr.jvp(f, (1.0,), (1.0,)),
+        lambda f: cr.vmap(f)(np.ones(2)),
+        lambda f: cr.compile(cr.grad(f))(1.0),
+    ],
+)
 def test_local_primitives_free_what_they_capture(scoped_rule, mode):
     def once():
         data = np.ones(10)
@@ -32,6 +40,17 @@ def test_local_primitives_free_what_they_capture(scoped_rule, mode):
     references = [once() for _ in range(50)]
     gc.collect()
     assert sum(reference() is not None for reference in references) <= 8
+
+
+def test_an_interrupt_leaves_numpy_warning_as_before():
+    def interrupted(x):
+        np.errstate(all="ignore").__enter__()
+        raise KeyboardInterrupt
+
+    before = np.geterr()
+    with pytest.raises(KeyboardInterrupt):
+        cr.grad(interrupted)(1.0)
+    assert np.geterr() == before
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
