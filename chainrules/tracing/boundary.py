@@ -22,6 +22,7 @@ from .habits import Habits, reading_of
 from .hidden_floats import holds_floats, require_known, unknown_struct
 from .inputs import private_copy
 from .leaving import foreign, without_labels
+from .threads import scope_to_join, shared_scopes
 from .trace import Trace
 from .traced import Traced
 from .traced_scalar import TracedScalar
@@ -124,6 +125,9 @@ def _map_flat(visit: Callable[[Path, Any], Any], x: Value) -> Any:
 
 def run_function(trace: Trace, f: Function, xs: Sequence[Value], traced: Sequence[Value]) -> tuple[Any, list[Leaf]]:
     """`f` of the `traced` arguments, which stand for `xs`, as `leave` gives it."""
+    if shared_scopes and (scope := scope_to_join((f, xs))):
+        with scope:
+            return run_function(trace, f, xs, traced)
     if habits := reading_of(f, xs).habits:
         return foreign.target.run_watched(trace, f, xs, traced, habits)
     result = trace.run(lambda: leave(trace, f(*traced)))

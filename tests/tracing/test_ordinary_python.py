@@ -189,6 +189,9 @@ def test_a_scope_follows_its_tracers_into_a_worker(slope):
         assert slope(lambda x: in_a_worker(np.floor, x)) == 1
         assert slope(lambda x: in_a_worker(another_scope, x)) == 11
         assert in_a_worker(slope, np.floor) == 0
+        assert slope(lambda x: in_a_worker(cr.grad(lambda u: u * np.floor(u)), x)) == 2
+        assert slope(lambda x: in_a_worker(cr.grad(lambda u: x * np.floor(u)), 1.5)) == 1
+        assert slope(lambda x: x * in_a_worker(slope, np.floor)) == 0
 
 
 def test_an_error_that_a_worker_catches():
