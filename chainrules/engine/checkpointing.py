@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -15,17 +17,20 @@ from ..core.dispatch.terms import MACHINERY, declare_terms
 from ..core.errors import DifferentiationError, TracerError, name_of, user_line
 from ..core.tangent import tangent_from_parts
 from ..core.values.aliases import AnyTangent, Function, Keywords, Value
-from ..core.values.arrays import deferred_kind, dtype_of, example_of, is_inexact
+from ..core.values.arrays import deferred_kind, dtype_of, example_of, generic_vector, is_inexact, shape_of
 from ..core.values.trees import Path, leaves, map_leaves
 from ..tracing.boundary import enter, leave
-from ..tracing.draws import Draws, replaying
-from ..tracing.reruns import not_repeatable, same_floats
+from ..tracing.draws import Draws, States, replaying
+from ..tracing.reruns import has_zeros, not_repeatable, same_floats
+from ..tracing.running import running, running_traces
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
 from ..tracing.traced_scalar import TracedComplex, TracedScalar
 from ..tracing.views import View
 from .forward import ForwardTrace
 from .passes import Tape, push
+from .singular.masks import is_dense
+from .singular.probe import probing
 from .wrappers import Wrapper
 
 P = ParamSpec("P")
@@ -131,13 +136,38 @@ class WithPresentRules:
             return self.function()
 
 
+def _slopes(call: Any, moving: list[bool], order: int, drawn: States) -> Any:
+    """The derivatives up to this order along one direction, to compare where values can't tell; None if refused."""
+    call = map_leaves(lambda path, x: example_of(x) if is_inexact(x) else x, call)
+    moved = itertools.compress(((path, x) for path, x in leaves(call) if is_inexact(x)), moving)
+    parts = {path: generic_vector(np.size(x)).reshape(shape_of(x)) for path, x in moved if is_dense(x)}
+    direction = tangent_from_parts(call, parts)
+
+    def pushed(order: int, call: Any) -> Any:
+        return push(functools.partial(pushed, order - 1), (call,), (direction,)) if order else _run_again(call)
+
+    apart = copy_context()
+    apart.run(running.set, ())
+    apart.run(probing.set, True)  # singular steps are for the true pass to settle
+    try:
+        with replaying(drawn):
+            return apart.run(pushed, order, call)
+    except DifferentiationError:
+        return None
+
+
 @rrule.register(checkpointed_call, config=HasReverseMode)
 def checkpointed_rrule(config: Any, f: Function, call: Any) -> Any:
     draws = Draws((call,))
     with draws.watching():
         y = f(call)
     line, drawn, unseen = user_line(), draws.moved(), draws.unseen
-    constants = [x for x in _floats(call) if not getattr(config, "wants", is_inexact)(x)]
+    floats, wants = _floats(call), getattr(config, "wants", is_inexact)
+    constants, slopes = [x for x in floats if not wants(x)], None
+    if has_zeros([*filter(wants, floats), *_floats(y)]):
+        order = sum(trace.differentiates for trace in running_traces())
+        slopes = WithPresentRules(functools.partial(_slopes, call, list(map(wants, floats)), order, drawn))
+    first_slopes = slopes and slopes()
 
     @WithPresentRules
     def record() -> Tape:
@@ -152,6 +182,8 @@ def checkpointed_rrule(config: Any, f: Function, call: Any) -> Any:
             found.append(tape.tangents(dy))
             if not same_floats(tape.y, y) or (len(found) == 2 and not same_floats(*found)):
                 raise not_repeatable(f"the checkpointed function {name_of(call[0])}", line)
+        if slopes and first_slopes and not same_floats(slopes(), first_slopes, normwise=True):
+            raise not_repeatable(f"the checkpointed function {name_of(call[0])}", line)
         return NoTangent(), *found[0]
 
     return y, recomputing_pullback

@@ -16,6 +16,9 @@ from ..core.errors import DifferentiationError, user_line
 from ..core.values.aliases import Array, Function, NDArray, Value
 from ..core.values.arrays import deferred_kind, dtype_of, has_unknown_size, numbers_of, shape_of
 from ..core.values.trees import Path
+from ..tracing.draws import Draws
+from ..tracing.habits import reading_of
+from ..tracing.reruns import agree, largest
 from ..tracing.writes import assign
 from .blocks import arranged, block_dtype, is_complex, require_one_matrix
 from .directions import Floats, Pushes, floats_of, pull_many
@@ -99,6 +102,12 @@ class _Problem:
         self.how, self.f, self.args, self.xs = how, f, args, _Basis(floats_of(args))
         self.prefix: Path = (0,) * how.has_aux
         """The path of the result, which may come with an `aux`."""
+        self.draws = Draws((f, args)) if reading_of(f, args).draws else None
+
+    def _rewind(self) -> None:
+        """Each way differentiates the first draw."""
+        if self.draws:
+            self.draws.undo()
 
     def _results(self, y: Value) -> _Basis:
         ys = _Basis(floats_of(y[0] if self.prefix else y))
@@ -107,6 +116,7 @@ class _Problem:
         return ys
 
     def _tape(self) -> tuple[Tape, _Basis]:
+        self._rewind()
         tape = Tape(self.f, self.args)
         return tape, self._results(tape.y)
 
@@ -119,6 +129,7 @@ class _Problem:
         }
 
     def _by_columns(self) -> tuple[Value, Blocks]:
+        self._rewind()
         xs, skip = self.xs, len(self.prefix)
         pushes = Pushes(self.f, self.args, xs.count, xs.units)
         batches = iter(pushes)
@@ -134,6 +145,13 @@ class _Problem:
             for (out, y), (path, x) in itertools.product(ys.floats.items(), xs.floats.items())
         }
 
+    def _repeats(self, first: Floats, y: Value) -> bool:
+        """False if the second run saw other data, as from an iterator. A warm start differs by less."""
+        again = list(floats_of(y[0] if self.prefix else y).values())
+        pairs = [(a, b) for a, b in zip(first.values(), again) if type(a) is type(b) is np.ndarray]
+        same = all(np.array_equal(a, b) or agree(a, b, 0, 1e-4 * largest(a)) for a, b in pairs)
+        return same or bool(self.draws and self.draws.may_seed_itself)  # any unseeded draw is as good as the first
+
     def solve(self) -> tuple[Value, Blocks]:
         """In the cheaper direction; or in the other, since some rules serve one only."""
         taped, other = None, self._by_columns
@@ -143,7 +161,10 @@ class _Problem:
                 if 2 * self.xs.count >= taped[1].count:  # columns run the function again
                     return self._by_rows(*taped)
             other = lambda: self._by_rows(*taped or self._tape())  # noqa: E731
-            return self._by_columns()
+            y, blocks = self._by_columns()
+            if not taped or self._repeats(taped[1].floats, y):
+                return y, blocks
+            return other()
         except SingularPointError:
             raise
         except DifferentiationError as error:

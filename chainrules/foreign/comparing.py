@@ -30,6 +30,7 @@ from .object_arrays import Unpacked
 
 # What code raises when it is given an object array, or a tracer, that it can't work with.
 REFUSALS = (TypeError, ValueError, AttributeError, IndexError, ZeroDivisionError, NotImplementedError, SystemError)
+OUT_OF_DOMAIN = (*REFUSALS, ArithmeticError, AssertionError, RuntimeError)
 FIX = "Wrap the function in chainrules.adapt, or build the array with chainrules.as_array or np.stack."
 OPT_OUT = "If the function has side effects or draws random numbers, use chainrules.unchecked_object_arrays."
 
@@ -88,12 +89,13 @@ def require_same(got: list[Any], expected: list[Any], record: Unpacked) -> None:
 
 def labels_matter(record: Unpacked, problem: str) -> LeftNumPyError:
     return LeftNumPyError(
-        f"a pandas or xarray object met a traced value at {record.line}, which gives an array without labels, and "
-        f"{problem}.\nConvert it with .to_numpy() first, once it is aligned and free of NaN."
+        f"a pandas or xarray object met a traced value at {record.line}, which gives an array without labels or of "
+        f"objects, and {problem}.\nConvert it with .to_numpy() first, once it is aligned and free of NaN, and keep "
+        "traced values out of it."
     )
 
 
-def _nudged(path: Path, x: Value) -> Value:
+def nudged(path: Path, x: Value) -> Value:
     if not is_inexact(x) or hasattr(example_of(x), "tocoo"):
         return x
     step = (1e-2 * generic_vector(np.size(x))).astype(np.finfo(dtype_of(x)).dtype).reshape(np.shape(x))
@@ -106,14 +108,14 @@ def require_same_nearby(trace: Trace, f: Function, xs: Sequence[Value], record: 
 
     Returns the size of the smallest result nearby, a scale for one that cancels here, as a gradient does at a minimum.
     """
-    xs = map_leaves(_nudged, copies(xs, traced=False))
+    xs = map_leaves(nudged, copies(xs, traced=False))
     probe: Any = ReverseTrace() if isinstance(trace, ReverseTrace) else ForwardTrace()
     node_for = (lambda path, x: probe.new_node()) if isinstance(trace, ReverseTrace) else lambda path, x: x * 1
     try:
         traced, _ = enter(probe, xs, node_for, private_copy)
         got = numbers_in(probe.run(lambda: leave(probe, f(*traced)))[0])
         expected = numbers_in(f(*xs))
-    except (*REFUSALS, ArithmeticError, AssertionError, RuntimeError):  # the point lies outside the function's domain
+    except OUT_OF_DOMAIN:
         return 0.0
     require_same(got, expected, record)
     if isinstance(record.caught, DifferentiationError) and not probe.errors:

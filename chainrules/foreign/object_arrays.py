@@ -103,6 +103,11 @@ def note_refusal(trace: Trace) -> None:
     record_of(trace).refused = True
 
 
+def note_pandas(x: Value) -> None:
+    if isinstance(x, Traced) and not isinstance(x, TracedArray) and x.owner.differentiates and x.owner.live:
+        record_of(x.owner).labelled = True
+
+
 def call_without_labels(trace: Trace, f: Function, args: Arguments, kwargs: Keywords) -> Value:
     if isinstance(f, Primitive) or not trace.differentiates or not any(map(is_labelled, search((args, kwargs), ATOMS))):
         return NotImplemented

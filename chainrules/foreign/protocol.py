@@ -3,7 +3,7 @@
 from .creation import make_like
 from .failures import after_error
 from .namespace import namespace_of
-from .object_arrays import call_without_labels, note_refusal, unpack
+from .object_arrays import call_without_labels, note_pandas, note_refusal, unpack
 from .rechecking import after_result
 from .unseen import check_aliases, run_watched
 
@@ -14,6 +14,7 @@ __all__ = [
     "check_aliases",
     "make_like",
     "namespace_of",
+    "note_pandas",
     "note_refusal",
     "run_watched",
     "unpack",

@@ -15,6 +15,9 @@ from ..core.errors import (
     LeftNumPyError,
 )
 from ..core.values.aliases import Function, Value
+from ..core.values.arrays import is_inexact
+from ..core.values.trees import leaves
+from ..tracing.reruns import has_zeros
 from ..tracing.running import running_traces
 from ..tracing.trace import Trace
 from .adapting.calls import Adapted
@@ -102,9 +105,11 @@ def after_result(trace: Trace, f: Function, xs: Sequence[Value], y: Value) -> Re
     if record.labelled:
         record.scale = max(record.scale, require_same_nearby(trace, f, xs, record))
     require_same(numbers_in(y), expected, record)
-    if record.caught is not None and not record.labelled:
+    repeats = doubt or (record.tied and record.entries)
+    blind = record.entries and not repeats and has_zeros([*(x for _, x in leaves(xs) if is_inexact(x)), *expected])
+    if (blind or record.caught is not None) and not record.labelled:
         require_same_nearby(trace, f, xs, record)
-    return Repeat(f, expected, record, optional=not doubt) if doubt or (record.tied and record.entries) else None
+    return Repeat(f, expected, record, optional=not doubt) if repeats else None
 
 
 def _expected(trace: Trace, f: Function, xs: Sequence[Value], record: Unpacked) -> list[Any]:

@@ -17,16 +17,17 @@ from ..core.errors import TracerError, user_line
 from ..core.values.aliases import Function, Value
 from ..core.values.arrays import is_inexact
 from ..core.values.structs import Fields, Struct
-from ..core.values.trees import Path, fold, search
+from ..core.values.trees import Path, fold, leaves, map_leaves, search
 from ..tracing.boundary import Leaf, leave
 from ..tracing.constants import COPY_LIMIT
 from ..tracing.habits import Habits, catching_watched, reading_of
 from ..tracing.leaving import is_checking
 from ..tracing.reach import Reach
+from ..tracing.reruns import has_zeros
 from ..tracing.trace import Trace
 from ..tracing.traced_array import TracedArray
 from .adapting.calls import Adapted
-from .comparing import copies, numbers_in, same_numbers
+from .comparing import OUT_OF_DOMAIN, copies, nudged, numbers_in, same_numbers
 from .object_arrays import Unpacked, record_of
 
 
@@ -136,6 +137,23 @@ def check_aliases(
     written = trace.written and any(isinstance(x, TracedArray) and _writes_to(x) for x in search(traced, ATOMS))
     if (can_tell or written) and is_checking() and not trace.deferred and Contents(xs, 0).is_shared(f, xs):
         _require_plain_result(f, xs, y, Contents(()))
+        if has_zeros(x for _, x in leaves(xs) if is_inexact(x)):
+            _require_same_nearby(f, xs)
+
+
+@np.errstate(all="ignore")
+def _require_same_nearby(f: Function, xs: Sequence[Value]) -> None:
+    """Nearby, `f` must not tell separate copies from arrays that are shared as the caller's are."""
+    near = {id(x): nudged(path, x) for path, x in leaves(xs) if type(x) is np.ndarray}
+    try:
+        f, xs = map_leaves(lambda path, x: near.get(id(x), x), (f, tuple(xs)))
+        start = Contents(list(near.values()))
+        separate = numbers_in(f(*copies(xs, traced=False)))
+        start.restore()
+        shared = numbers_in(f(*xs))
+    except OUT_OF_DOMAIN:
+        return
+    _require_same_names(separate, shared)
 
 
 def _require_same_types(f: Function, xs: Sequence[Value], y: Value) -> None:
@@ -159,6 +177,10 @@ def _require_plain_result(f: Function, xs: Sequence[Value], y: Value, start: Con
         return  # no plain run can write to a read-only argument
     finally:
         end.restore()
+    _require_same_names(got, expected)
+
+
+def _require_same_names(got: list[Any], expected: list[Any]) -> None:
     if not same_numbers(got, expected, Unpacked()):
         raise TracerError(
             f"an argument that is differentiated is also reached under another name, at {user_line()}. It is traced as "

@@ -34,6 +34,7 @@ import numpy as np
 from ..core.errors import _OURS, TracerError, calling_frames, is_internal, user_line
 from ..core.values.aliases import Value
 from ..core.values.arrays import TracerBase, example_of
+from .leaving import foreign
 from .tracer import lost_derivative
 
 _ABC_CHECK = abc.ABCMeta.__instancecheck__.__code__
@@ -78,6 +79,9 @@ def apparent_class(x: TracerBase) -> type:
         module = asker.f_back.f_globals.get("__name__")
     if not _knows_tracers(module):
         return type(example_of(x))
+    if module.startswith("pandas."):
+        foreign.target.note_pandas(x)
+        return type(x)
     if module != "abc" and module != "scipy.sparse._base":
         _seen_knowing.add(module)
         return type(x)

@@ -11,6 +11,7 @@ import itertools
 import operator
 import re
 import sys
+import weakref
 from collections.abc import Sequence
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -21,8 +22,8 @@ from ..core.dispatch.interception import ATOMS
 from ..core.errors import DifferentiationError
 from ..core.values.aliases import Function
 from .callers import UnwatchedError, watching_errors
-from .instructions import habits_in
-from .reach import Reach, Variable, is_installed, is_read
+from .instructions import PANDAS_TESTS, habits_in
+from .reach import GENERATORS, Reach, Variable, is_installed, is_read
 
 _NUMERIC = (np.ndarray, float, complex, np.float64, np.float32, np.complex128)
 _NUMERIC_NAMES = {"numpy", "__module__", *(cls.__name__ for cls in _NUMERIC)}
@@ -54,6 +55,8 @@ class Reading(NamedTuple):
     bindings: list[tuple[Any, str, object]]
     """The user's variables that hold code, each with its `_origin`."""
     origins: list[object]
+    draws: bool
+    """Whether it can reach a random generator."""
 
 
 _READINGS: dict[object, Reading] = {}
@@ -103,7 +106,7 @@ def _origins(f: Function, given: Sequence[object]) -> list[object]:
             parts = x.func, x.args, x.keywords
         else:
             found.append(x if cls is type else cls)
-            state = getattr(x, "__dict__", {})
+            state = {} if cls in weakref.ProxyTypes else getattr(x, "__dict__", {})
             parts = state.values() if is_read(cls) else (state.get("__wrapped__"),)
         if not _all_data(map(type, parts)) and len(pending) < 200:
             pending += parts
@@ -115,7 +118,12 @@ def _read(reach: Reach, origins: list[object]) -> Reading:
     numeric = _NUMERIC_NAMES | {name for _, name, x in variables if _holds_numeric_class(x)}
     found = list(map(habits_in, reach.codes))
     compared = set().union(*(code.compared for code in found))
-    testing = [code.co_name for code, its in zip(reach.codes, found) if numeric & its.beside_type]
+    pandas = "pandas" in map(_package_of, reach.objects.values())
+    testing = [
+        code.co_name
+        for code, its in zip(reach.codes, found)
+        if numeric & its.beside_type or (pandas and not PANDAS_TESTS.isdisjoint(code.co_names + code.co_freevars))
+    ]
     habits = Habits(
         None in compared or bool(compared & reach.array_names or _IDENTITY_TESTS & reach.names),
         any(code.writes for code in found),
@@ -130,7 +138,13 @@ def _read(reach: Reach, origins: list[object]) -> Reading:
         if type(space) is dict and _is_users(space)
         if type(x) not in _DATA and type(x) not in _CONTAINERS
     ]
-    return Reading((habits,) if any(habits) else (), data, bindings, origins)
+    draws = "random" in reach.names or any(issubclass(type(x), GENERATORS) for x in reach.objects.values())
+    return Reading((habits,) if any(habits) else (), data, bindings, origins, draws)
+
+
+def _package_of(x: Any) -> str:
+    named = x.__name__ if type(x) is ModuleType else x.__module__ if hasattr(type(x), "__code__") else ""
+    return str(named).partition(".")[0]
 
 
 def _has_pool(reach: Reach) -> bool:

@@ -14,8 +14,12 @@ from .reach import is_installed
 
 _BROAD = {"TypeError", "ValueError", "BufferError", "ArgumentError"}
 _WRITERS = {"append", "pop", "update", "insert", "extend", "clear", "setattr", "fill", "sort", "copyto"}
-_SPECIAL = {"__iter__", "__getitem__", "__array__"}
-"""A traced number can't hide these from `hasattr`, nor `__len__` from `Sized`."""
+ARRAY_MARKS = {"__array_interface__", "__array_struct__", "__array_wrap__", "__array_finalize__", "__buffer__"}
+_SPECIAL = {"__iter__", "__getitem__", "__array__", *ARRAY_MARKS}
+"""A tracer can't answer `hasattr` for these as its value does, nor hide `__len__` from `Sized`."""
+_CLASS_TESTS = {"isinstance", "issubclass", "issubdtype"}
+PANDAS_TESTS = {"is_scalar", "is_float", "is_complex", "is_number", "is_list_like", "is_array_like", "is_hashable"}
+"""These see a tracer's true class."""
 
 
 class InCode(NamedTuple):
@@ -70,6 +74,12 @@ def _loads(steps: Iterable[Step]) -> list[Step]:
     return [step for step in run if step[0].startswith("LOAD")]
 
 
+def _is_only_the_type(steps: list[Step]) -> bool:
+    """Whether these, which begin with `type` and end in a return, give the class or its name, and no instance."""
+    kinds = [kind for kind, _ in steps]
+    return sum(kind.startswith("CALL") for kind in kinds) == 1 and kinds[-2].startswith(("CALL", "LOAD_ATTR"))
+
+
 def _beside_type(code: CodeType, steps: list[Step]) -> set[str]:
     """What the statements with a `type(x)` mention, but for error messages. If it is stored, all the code counts."""
     found: set[str] = set()
@@ -87,5 +97,8 @@ def _beside_type(code: CodeType, steps: list[Step]) -> set[str]:
             stored = last.startswith("STORE") and uses[-1] + 4 >= len(statement)
             found |= words.union(code.co_names if stored else ())
             if len(uses) > 1 and any(kind in ("IS_OP", "COMPARE_OP") for kind, _ in statement):  # with another type
+                found.add("float")
+            returned = last.startswith("RETURN") and _is_only_the_type(statement[uses[-1] :])
+            if (returned or words & _CLASS_TESTS) and not is_installed(code.co_filename):
                 found.add("float")
     return found

@@ -33,6 +33,9 @@ class Foreign(Protocol):
     def note_refusal(self, trace: Trace) -> None:
         """A conversion is about to be refused, and compiled code may swallow the error."""
 
+    def note_pandas(self, x: Value) -> None:
+        """pandas is looking at this tracer, and may go on to hold it as an object, and not as a number."""
+
     def call_without_labels(self, trace: Trace, f: Function, args: Arguments, kwargs: Keywords) -> Value:
         """A call that has no rule, on the numbers of its pandas objects; NotImplemented if it has none."""
 

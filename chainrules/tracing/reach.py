@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import random
 import sys
+import weakref
 from collections.abc import Iterable, Mapping
 from types import BuiltinMethodType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -75,6 +76,8 @@ class Reach:
     def _parts(self, x: Any) -> Iterable[object]:
         if type(x) in (list, tuple):
             return () if ATOMS.issuperset(map(type, x)) and type not in map(type, x) else x
+        if type(x) in weakref.ProxyTypes and not _is_alive(x):
+            return ()
         if is_array(x) or isinstance(x, GENERATORS):
             return ()
         if isinstance(x, np.random.Generator):
@@ -109,6 +112,13 @@ class Reach:
         if struct is None and not (self._everything or isinstance(x, SimpleNamespace) or is_read(type(x))):
             return ()
         return self._values(struct.fields(x) if struct else contents_of(x))
+
+
+def _is_alive(proxy: Any) -> bool:
+    try:
+        return proxy.__class__ is not None
+    except ReferenceError:
+        return False
 
 
 def _follows(module: Mapping[str, Any]) -> bool:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from ..core.errors import DifferentiationError
 from ..core.values.aliases import Array
-from ..core.values.arrays import dtype_of, is_inexact, numbers_of
+from ..core.values.arrays import dtype_of, example_of, is_inexact, numbers_of
 from ..core.values.trees import leaves
 
 
@@ -44,3 +45,14 @@ def not_repeatable(function: str, line: str) -> DifferentiationError:
         "Make it depend on its arguments alone: draw random numbers outside it, and pass them in. A rule "
         "inside it must give the same value as its function."
     )
+
+
+def has_zeros(values: Iterable[Any]) -> bool:
+    """Whether one of these floats is all zeros. Equal results then say little: `c * x` is 0 at 0, whatever `c` is."""
+    for x in map(example_of, values):
+        if type(x) is np.ndarray:
+            if x.size and x.item(0) == 0 and not x.any():
+                return True
+        elif isinstance(x, (np.generic, float, complex)) and x == 0:
+            return True
+    return False

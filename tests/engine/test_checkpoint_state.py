@@ -47,6 +47,35 @@ def test_a_stored_scalar_is_not_taken_for_a_constant(x, use):
         cr.grad(lambda x: np.sum(net.layer(x)) + use(net.penalty))(x)
 
 
+class Stepper:
+    def __init__(self, power):
+        self.power, self.calls = power, 0
+
+    def __call__(self, x):
+        self.calls += 1
+        if self.calls % 2:
+            str(np.sum(x))
+        return self.dt * x**self.power
+
+
+@pytest.mark.parametrize(("derivative", "power"), [(cr.grad, 1), (cr.hessian, 2)])
+def test_state_that_only_the_derivative_shows(derivative, power):
+    stepper = Stepper(power)
+
+    def f(x, steps):
+        return sum(np.sum(cr.checkpoint(stepper)(x)) for stepper.dt in steps)
+
+    with pytest.raises(cr.DifferentiationError, match="another result"):
+        derivative(f)(0 * X, [1.0, 2.0])
+    assert_allclose(np.sum(derivative(f)(0 * X, [2.0, 2.0])), 12 * power)
+
+
+def test_an_iterator_at_an_exact_fit():
+    weights = iter(range(1, 9))
+    with pytest.raises(cr.DifferentiationError, match="another result"):
+        cr.grad(cr.checkpoint(lambda x: np.sum((x - X) * next(weights))))(X)
+
+
 def test_plain_numbers_stay_plain():
     assert cr.grad(lambda x: cr.checkpoint(lambda x, key: x * {0.5: 3}[key])(x, 0.5))(1.0) == 3
 

@@ -176,3 +176,15 @@ def test_the_fast_forward_paths_keep_views_writes_and_users_rules():
 def test_empty():
     assert cr.jacobian(lambda x: T + x.sum())(np.zeros(0)).shape == (200, 0)
     assert cr.jacobian(lambda x: x[:0])(X).shape == (0, 30)
+
+
+@pytest.mark.parametrize("at", [0.0, 2.0])
+def test_it_is_the_jacobian_of_the_first_draw(at):
+    rng, twin = np.random.default_rng(0), np.random.default_rng(0)
+    assert np.array_equal(cr.jacobian(lambda s: s * rng.normal(size=5))(at), twin.normal(size=5))
+    assert rng.normal() == twin.normal()
+
+
+def test_it_is_the_jacobian_of_the_first_batch():
+    batches = iter([T, 2 * T])
+    assert np.array_equal(cr.jacobian(lambda s: s * next(batches))(2.0), T)

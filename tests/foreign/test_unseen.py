@@ -6,10 +6,12 @@ import decimal
 import importlib
 import json
 import sys
+import weakref
 from collections import abc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -361,6 +363,65 @@ class Typed:
 )
 def test_other_spellings_of_a_type_test(factor):
     assert_allclose(cr.grad(lambda x: np.sum(x) * factor(x))(X), 2)
+
+
+def kind(x):
+    return type(x)
+
+
+@pytest.mark.filterwarnings("ignore:.*(uncompiled|looped)")
+@pytest.mark.parametrize(
+    "test",
+    [
+        lambda x: isinstance(X, type(x)),
+        lambda x: kind(x) is np.ndarray,
+        lambda x: np.issubdtype(type(x[0]), np.floating),
+        lambda x: hasattr(x, "__array_interface__"),
+        lambda x: not hasattr(x[0], "__iter__"),
+        lambda x: pd.api.types.is_scalar(x[0]),
+        lambda x: pd.api.types.is_float(x[0]),
+    ],
+)
+def test_a_type_test_under_each_transform(test):
+    def f(x):
+        return np.sum(x) * (2 if test(x) else 5)
+
+    assert_allclose(cr.grad(f)(X), 2)
+    assert_allclose(cr.compile(cr.grad(f))(X), 2)
+    assert cr.compile(f)(X) == cr.vmap(f)(X[None]) == 12
+
+
+@pytest.mark.parametrize("x", [X, 0 * X])
+def test_a_column_that_pandas_drops(x):
+    def f(x):
+        return pd.DataFrame({"p": list(x), "q": X}).sum(numeric_only=True).sum() + x[0]
+
+    with pytest.raises(cr.TracerError, match=HERE):
+        cr.grad(f)(x)
+    assert_allclose(cr.grad(lambda x: pd.Series(list(x)).sum())(x), 1)
+
+
+def test_what_equal_values_hide_at_zeros():
+    w = np.zeros(3)
+
+    def doubles(a, b):
+        a *= 2
+        return np.sum(b)
+
+    for f in (doubles, lambda a, b: np.sum(a + b) * (2 if a is b else 1)):
+        with pytest.raises(cr.TracerError, match=ANOTHER_NAME):
+            cr.grad(f, (0, 1))(w, w)
+    with pytest.raises(cr.TracerError, match=ANOTHER_NAME):
+        cr.grad(lambda a: np.sum(a) * (2 if a is w else 1))(w)
+    with pytest.raises(cr.TracerError, match=HERE):
+        cr.grad(lambda x: np.sum(x) * (2 if np.asarray(x).dtype == float else 1))(w)
+    assert_allclose(cr.grad(lambda a, b: 2 * np.sum(a) if a is b else np.sum(a + b))(w, w), 1)
+    assert not w.any()
+
+
+def test_a_dead_weak_proxy_within_reach():
+    proxy = weakref.proxy(Typed(X))
+    assert cr.grad(lambda x: (proxy, x)[1])(1.0) == 1
 
 
 def helper(x):

@@ -14,7 +14,6 @@ from numpy.typing import DTypeLike
 from ...core.dispatch.interception import dispatch, traced_in
 from ...core.errors import is_internal
 from ...core.values.aliases import Array, Function, NDArray, Value
-from ...core.values.arrays import PYTHON_DTYPES
 from ...tracing import writes
 from ...tracing.trace import note_subclass
 from ...tracing.traced import Traced
@@ -196,8 +195,8 @@ def _disguised_attribute(self: Recorded, name: str) -> Value:
     return object.__getattribute__(self, name)
 
 
-def _disguised(cls: type[Recorded], python: bool) -> type[Recorded]:
-    disguise = {"__getattribute__": _disguised_attribute} if python else {"__class__": property(_disguised_class)}
+def _disguised(cls: type[Recorded], is_number: bool) -> type[Recorded]:
+    disguise = {"__getattribute__": _disguised_attribute} if is_number else {"__class__": property(_disguised_class)}
     return type(cls.__name__, (cls,), {"__slots__": (), "__module__": __name__, **disguise})
 
 
@@ -208,7 +207,7 @@ CLASSES: dict[type | str, type[Recorded]] = {
     **dict.fromkeys(("i", "u", int), RecordedInteger),
 }
 """By the class of a value, or the kind of a NumPy scalar's dtype."""
-DISGUISED_CLASSES = {key: _disguised(cls, key in PYTHON_DTYPES) for key, cls in CLASSES.items()}
+DISGUISED_CLASSES = {key: _disguised(cls, key is not np.ndarray) for key, cls in CLASSES.items()}
 """To `isinstance` and `hasattr` in users' code, these look like the values that they stand for. They are slower."""
 
 

@@ -6,8 +6,11 @@ import dis
 import functools
 import itertools
 import re
+import sys
 from types import CodeType
 from typing import NamedTuple
+
+from ...tracing.instructions import ARRAY_MARKS, PANDAS_TESTS
 
 _VARIABLES = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS"}
 _CELLS = {"LOAD_DEREF", "STORE_DEREF", "DELETE_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
@@ -76,8 +79,10 @@ def _tests_type(rest: list[dis.Instruction]) -> bool:
     at = calls[0]
     operand = [i.argval for i in rest[1:at] if i.opname not in ("PRECALL", "PUSH_NULL")]
     count = rest[at].arg or 0
-    if count == 3 or operand in (["self"], ["cls"]) or len(rest) < at + 3:
+    if count == 3 or operand in (["self"], ["cls"]) or len(rest) < at + 2:
         return False
+    if rest[at + 1].opname == "RETURN_VALUE" or len(rest) < at + 3:
+        return rest[at + 1].opname == "RETURN_VALUE"
     first, second = rest[at + 1 : at + 3]
     if first.opname in _ATTRIBUTES:
         return not (first.argval == "__name__" and second.opname.startswith(("FORMAT", "CONVERT")))
@@ -113,6 +118,8 @@ def reads_of(code: CodeType) -> Reads:
     compares = any(map(_compares_identity, instructions, instructions[1:]))
     uses = [k for k, i in enumerate(instructions) if i.opname == "LOAD_GLOBAL" and i.argval == "type"]
     tests = any(_tests_type(instructions[k : k + _LONGEST_TEST]) for k in uses)
+    tests |= not ARRAY_MARKS.isdisjoint(x for x in code.co_consts if type(x) is str) and "hasattr" in code.co_names
+    tests |= "pandas" in sys.modules and not PANDAS_TESTS.isdisjoint(code.co_names + code.co_freevars)
     for inner in code.co_consts:
         if isinstance(inner, str):
             found.attributes.update(dict.fromkeys(formatted_attributes(inner), True))

@@ -17,7 +17,7 @@ from ...core.dispatch.registry import registry_in_force
 from ...core.dispatch.rule import REVERSE
 from ...core.errors import LeftNumPyError, _libraries, is_internal
 from ...core.values.aliases import Function, Value
-from ...core.values.arrays import TracerBase
+from ...core.values.arrays import TracerBase, example_of
 from ...core.values.spelling import is_dispatched
 from ...core.values.trees import map_leaves, search
 from ...engine.checkpointing import Checkpointed, _with_writes
@@ -33,7 +33,7 @@ from ..mirrors import load_scipy_rules, mirror_of
 from . import draws, hooks, jitted, rebinding, stand_ins
 from .context import CACHED, ROUTINES, adapting_for, current_trace, with_code
 from .rewriting import is_rewritten, rewritten
-from .unfollowed import call_mirror, follows, is_mirror, unfollowed
+from .unfollowed import call_mirror, follows, is_mirror, is_pandas_test, unfollowed
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -108,6 +108,8 @@ def adapted_callee(f: Any) -> Any:
     if id(f) in stand_ins.BY_ID:
         return stand_ins.BY_ID[id(f)]
     kind = type(f)
+    if is_pandas_test(f):
+        return lambda x, *args, **kwargs: f(example_of(x), *args, **kwargs)
     if kind is np.ufunc:
         return _ufunc(f)
     if kind is MethodType and isinstance(f.__self__, TracerBase):

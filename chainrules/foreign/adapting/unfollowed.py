@@ -17,6 +17,7 @@ from ...core.errors import DifferentiationError, LeftNumPyError, name_of, user_l
 from ...core.hooks import known_packages
 from ...core.values.aliases import Function, Value
 from ...core.values.trees import map_leaves
+from ...tracing.instructions import PANDAS_TESTS
 from ...tracing.traced import Traced
 from ..creation import holds_tracer, is_constant_array, undifferentiated, writable
 from ..object_arrays import note_alias
@@ -41,6 +42,11 @@ def unfollowed(f: Any) -> Any:
     package = str(module).partition(".")[0]
     takes_tracers = package == "chainrules" or package in sys.stdlib_module_names or isinstance(f, type)
     return f if takes_tracers or not callable(f) else functools.partial(_call_compiled, f)
+
+
+def is_pandas_test(f: Any) -> bool:
+    is_function = hasattr(type(f), "__code__")
+    return is_function and f.__name__ in PANDAS_TESTS and str(f.__module__).startswith("pandas.")
 
 
 def only_constants(*values: Value) -> bool:
