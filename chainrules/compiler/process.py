@@ -34,7 +34,8 @@ def recording(subject: object, record: Callable[[], T]) -> T:
             gc.disable()
         return record()
     finally:  # an interrupt can land at each call, so the only one comes last
-        _recordings.pop(token, None)
+        if token in _recordings:
+            del _recordings[token]  # noqa: RUF051
         if token in _paused_gc:
             del _paused_gc[token]
             gc.enable()

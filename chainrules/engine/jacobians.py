@@ -149,7 +149,7 @@ class _Problem:
         """False if the second run saw other data, as from an iterator. A warm start differs by less."""
         again = list(floats_of(y[0] if self.prefix else y).values())
         pairs = [(a, b) for a, b in zip(first.values(), again) if type(a) is type(b) is np.ndarray]
-        same = all(np.array_equal(a, b) or agree(a, b, 0, 1e-4 * largest(a)) for a, b in pairs)
+        same = all(a.tobytes() == b.tobytes() or agree(a, b, 0, 1e-4 * largest(a)) for a, b in pairs)
         return same or bool(self.draws and self.draws.may_seed_itself)  # any unseeded draw is as good as the first
 
     def solve(self) -> tuple[Value, Blocks]:

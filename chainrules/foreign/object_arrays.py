@@ -103,9 +103,13 @@ def note_refusal(trace: Trace) -> None:
     record_of(trace).refused = True
 
 
-def note_pandas(x: Value) -> None:
-    if isinstance(x, Traced) and not isinstance(x, TracedArray) and x.owner.differentiates and x.owner.live:
+def note_pandas(x: Traced) -> None:
+    if isinstance(x, TracedArray) or not x.owner.live:
+        return
+    if x.owner.differentiates:
         record_of(x.owner).labelled = True
+    elif x.owner.batches:  # so that `vmap` loops
+        x.owner.refusal = LeftNumPyError(f"pandas takes a batched number for an object, at {user_line()}.")
 
 
 def call_without_labels(trace: Trace, f: Function, args: Arguments, kwargs: Keywords) -> Value:

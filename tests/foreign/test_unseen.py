@@ -399,6 +399,7 @@ def test_a_column_that_pandas_drops(x):
     with pytest.raises(cr.TracerError, match=HERE):
         cr.grad(f)(x)
     assert_allclose(cr.grad(lambda x: pd.Series(list(x)).sum())(x), 1)
+    assert cr.vmap(f)(x[None]) == f(x)
 
 
 def test_what_equal_values_hide_at_zeros():
