@@ -44,6 +44,8 @@ _ENDS = 100
 """Of a long container, this many items at each end are looked at."""
 _HEAP_TYPE = 1 << 9
 _MEMOISED = type(lru_cache(len))
+_taken: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+"""The arrays that a pullback has taken from shared state. One that a later pullback holds too is used again."""
 
 
 class _Reach(Reach):
@@ -121,9 +123,10 @@ class SavedState:
     Attributes:
         generators: the random generators that the rule can get at, as they were before the call.
         saved: the numbers and arrays that the call has stored or written to, and that the pullback can get at.
+        taken: the new arrays that it holds by itself instead, each with its fingerprint. One may be a lazy workspace.
         is_unsettled: whether it can get at an array that the calls so far have left alone, and the next may not.
-        is_suspect: whether it can get at anything that another call may change. That is what was saved; files,
-            compiled code or a compiled object, whose state can't be seen; or a point that the body remembers.
+        is_opaque: whether it can get at files, compiled code or a compiled object, whose state can't be seen.
+        is_suspect: whether another call may change its answer, for either reason, or as the body remembers the point.
     """
 
     def __init__(self, rule: Rule, f: Function, inputs: Arguments) -> None:
@@ -148,21 +151,23 @@ class SavedState:
         reach, after = _Reach(self._readers, self._given, rule, self._f), self._lasting()
         read, self._after = reach.objects, after.objects
         shared = {key: x for key, x in read.items() if key in self._after}
-        self.saved: list[Value] = [
-            x
-            for key, x in shared.items()
-            if (self._prints[key] != _print(x) if key in self._prints else key not in before and _is_data(x))
-        ]
-        if not self._given.isdisjoint(map(id, self.saved)):  # a pullback may also hold an argument by itself
-            through = _Reach(self._lasting_parts(read), self._given, rule, self._f).objects
-            self.saved = [x for x in self.saved if id(x) in through or id(x) not in self._given]
+        stored = {key: x for key, x in shared.items() if key not in before and _is_data(x)}
+        holders = [x for x in shared.values() if not (_is_data(x) or isinstance(x, tuple))]  # one may be used again
+        through = _Reach([*holders, *self._lasting_parts(read)], self._given, rule, self._f).objects if stored else {}
+        self.saved: list[Value] = [x for key, x in stored.items() if key in through or _is_sealed(type(x))]
+        old = shared.keys() & self._prints.keys()
+        self.saved += [shared[key] for key in old if key in _taken or self._prints[key] != _print(shared[key])]
+        taken = {key: x for key, x in stored.items() if type(x) is np.ndarray and key not in through and _can_change(x)}
+        self.taken = [(x, _print(x)) for key, x in taken.items() if key not in self._given]
+        _taken.update((id(x), x) for x, _ in self.taken)
         self._saved_prints = list(map(_print, self.saved))
         hides = any(map(_is_compiled, read.values())) or any(_is_sealed(type(x)) for x in shared.values())
         self._options = self._options_read(after)
         hides = hides or not reach.complete or bool(reach.names & _OUTSIDE and self._named().names & _OUTSIDE)
-        remembers = self._remembers(shared.keys() & self._prints.keys() - self._given, point)
-        self.is_suspect = bool(self.saved or self._options) or remembers or (hides and REVERSE in rule.directions)
-        self.is_unsettled = not (self.is_suspect or read.keys().isdisjoint(self._prints))
+        remembers = self._remembers(old - self._given, point)
+        self.is_opaque = hides and REVERSE in rule.directions
+        self.is_suspect = bool(self.saved or self._options) or remembers or self.is_opaque
+        self.is_unsettled = not self.is_suspect and bool(self.taken or read.keys() & self._prints.keys())
 
     def _remembers(self, held: set[int], point: Iterable[Value]) -> bool:
         """Whether a `held` array is a copy of the point. A global that no code assigns is just the caller's own."""
@@ -229,6 +234,10 @@ class SavedState:
                     return False
                 self.is_unsettled |= is_exact or id(x) in self._prints
         return True
+
+
+def is_intact(taken: Iterable[tuple[Value, object]]) -> bool:
+    return all(_print(x) == old for x, old in taken)
 
 
 def generators_of(*roots: object) -> Generators:

@@ -32,11 +32,12 @@ from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Keywor
 from ..core.values.arrays import deferred_kind, example_of
 from ..core.values.trees import Path, leaves, map_leaves, search
 from ..tracing.constants import COPY_LIMIT
+from ..tracing.draws import Draws
 from ..tracing.inputs import Inputs
 from ..tracing.reruns import agree, largest, same_floats
 from .lost_writes import OverwrittenError, lost_write
 from .rule_checks import Line, dense_floats, generic, generic_step, in_isolation
-from .saved_state import SavedState, generators_of
+from .saved_state import SavedState, generators_of, is_intact
 from .singular.masks import shifted
 
 _WATCHED_CALLS = 2  # if the pullback shares an array: the first may write just what a plain call has left there
@@ -161,10 +162,12 @@ def _on_tracers(
 
 def _rehearse(match: Match, f: Function, args: Arguments, kwargs: Keywords, moving: Collection[Path]) -> None:
     """Watch the rule on one example of plain values."""
-    args, kwargs = _own(map_leaves(lambda path, x: example_of(x), (args, kwargs)))
+    args, kwargs = map_leaves(lambda path, x: example_of(x), (args, kwargs))
     generators = generators_of(match.rule, f, args, kwargs)
     try:
-        in_isolation(vetted_reverse, match, None, f, args, kwargs, moving)
+        _, pullback = in_isolation(vetted_reverse, match, None, f, *_own((args, kwargs)), moving)
+        if getattr(pullback, "taken", None) and is_watched(match.rule, REVERSE):
+            in_isolation(vetted_reverse, match, None, f, *_own((args, kwargs)), moving)
     except OverwrittenError:
         raise
     except Exception:  # it may have only a forward direction. If it fails at the point itself, so will the real call
@@ -210,21 +213,37 @@ def vetted_reverse(
     if not _is_plain(call.given):
         y, pullback = _on_tracers(run, REVERSE, match, f, args, kwargs, moving)
         return y, GuardedPullback(call, y, pullback) if rule in _read_late else pullback
-    if rule not in _read_late and is_watched(rule, REVERSE):
-        state = SavedState(rule, f, call.given)
+    if rule in _read_late or not is_watched(rule, REVERSE):
         y, pullback = run()
-        state.compare(pullback, call.point())
-        overwrote = call.undo_writes(y)
-        if state.is_suspect and (REVERSE not in rule.directions or in_isolation(_is_spoilt, call, state, y, pullback)):
-            _read_late.add(rule)
-        _count(rule, REVERSE, 1 if state.is_unsettled and not overwrote else _WATCHED_CALLS)
-        if state.is_suspect or overwrote:
-            call.restore()
-            state.generators.undo()
-            y, pullback = run()
-    else:
-        y, pullback = run()
-    return y, GuardedPullback(call, y, pullback) if rule in _read_late or is_watched(rule, REVERSE) else pullback
+        return y, GuardedPullback(call, y, pullback) if rule in _read_late else pullback
+    state = SavedState(rule, f, call.given)
+    y, pullback = run()
+    state.compare(pullback, call.point())
+    overwrote, taken = call.undo_writes(y), state.taken
+    if state.is_suspect or overwrote:
+        y, pullback, taken = *_after_trial(call, state, run, y, pullback), []
+    _count(rule, REVERSE, 1 if state.is_unsettled and not overwrote else _WATCHED_CALLS)
+    is_guarded = taken or rule in _read_late or is_watched(rule, REVERSE)
+    return y, GuardedPullback(call, y, pullback, taken) if is_guarded else pullback
+
+
+def _after_trial(call: _Call, state: SavedState, run: Function, y: Value, pullback: Function) -> tuple[Value, Function]:
+    """Try a suspect rule beside the point, then `run()` it afresh. The trial must not have moved the function on."""
+    rule, first = call.match.rule, _own(y)
+    is_spoilt = state.is_suspect and (
+        REVERSE not in rule.directions or in_isolation(_is_spoilt, call, state, y, pullback)
+    )
+    call.restore()
+    state.generators.undo()
+    y, pullback = run()
+    scale = max(map(largest, dense_floats(first).values()), default=0.0)  # a solver may also return its residual
+    if state.saved and not (
+        state.is_opaque or _is_rerun(y, first, scale) or Draws((call.f, call.given)).may_seed_itself
+    ):
+        raise _shared_state(rule, "and the function's result moves on with each call")
+    if is_spoilt:
+        _read_late.add(rule)
+    return y, pullback
 
 
 def _require_old_values_unread(call: _Call) -> None:
@@ -294,15 +313,18 @@ def _nearby(call: _Call) -> Iterator[Arguments]:
 class GuardedPullback:
     """If the pullback no longer answers as it did at its call, the rule is run again."""
 
-    def __init__(self, call: _Call, y: Value, pullback: Function) -> None:
-        self.call, self.y, self.pullback = call, _own(y), pullback
+    def __init__(self, call: _Call, y: Value, pullback: Function, taken: Collection[Any] = ()) -> None:
+        self.call, self.y, self.pullback, self.taken = call, _own(y), pullback, taken
         self.answer = self._ask() if call.match.rule in _read_late and _is_plain(call.kept) else None
 
     def _ask(self) -> Value:
         return in_isolation(_answer, self.call, self.y, self.pullback)
 
     def __call__(self, dy: AnyTangent) -> Value:
-        rule = self.call.match.rule
+        rule, taken, self.taken = self.call.match.rule, self.taken, ()  # the pullback may write to them itself
+        if not is_intact(taken):
+            _read_late.add(rule)
+            forget_choices(changed=False)  # its calls may have plans already
         if rule not in _read_late or (self.answer and _is_same(self.answer, self._ask())):
             return self.pullback(dy)
         y, pullback = self.call.again()
@@ -311,15 +333,16 @@ class GuardedPullback:
         return pullback(dy)
 
 
-def _is_rerun(y: Value, first: Value) -> bool:
+def _is_rerun(y: Value, first: Value, scale: float = 0.0) -> bool:
     new, old = dense_floats(y), dense_floats(first)
     return same_floats(y, first, normwise=True) or (
-        new.keys() == old.keys() and all(agree(new[path], x, 0, _RERUN * largest(x)) for path, x in old.items())
+        new.keys() == old.keys()
+        and all(agree(new[path], x, 0, _RERUN * (scale or largest(x))) for path, x in old.items())
     )
 
 
 def _shared_state(rule: Rule, problem: str) -> RuleError:
     return RuleError(
         f"{rule} reads state that its function's calls share, {problem}, at {user_line()}.\n"
-        "Write an rrule that copies that state before it returns, and let its pullback use the copy."
+        "Write an rrule that copies that state before it returns, and let its pullback use only the copy."
     )

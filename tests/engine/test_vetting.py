@@ -242,14 +242,47 @@ def test_a_right_rule_runs_its_body_once_for_each_call():
     assert len(calls) == 3
 
 
-def test_a_rule_that_copies_its_state_is_tried_only_once():
-    calls, saved = [], {}
-    sine = cr.primitive(lambda x: calls.append(None) or saved.update(slope=np.cos(x)) or np.sin(x))
-    rrule.register(sine)(lambda f, x: (f(x), lambda dy, slope=saved["slope"]: (NoTangent(), slope * dy)))
-    gradient(sine)
-    calls.clear()
-    assert_allclose(gradient(lambda x: sine(sine(x))), np.cos(np.sin(X)) * np.cos(X))
-    assert len(calls) == 2
+class Clock:
+    time = 0.0
+
+    @cr.primitive
+    def __call__(self, x):
+        self.time += 1.0
+        self.slope = self.time * np.cos(x)
+        return self.time * np.sin(x)
+
+
+def test_a_rule_that_takes_its_state_at_once_is_not_run_again():
+    with cr.rule_scope():
+        rrule.register(Clock.__call__)(lambda f, x: (f(x), lambda dy, slope=f.slope: (NoTangent(), slope * dy)))
+        clock = Clock()
+        assert_allclose(gradient(lambda x: clock(x) + clock(x) + clock(x)), 6 * np.cos(X))
+
+
+def test_a_function_that_a_trial_would_move_on_is_refused():
+    with cr.rule_scope():
+        rrule.register(Clock.__call__)(lambda f, x: (f(x), lambda dy: (NoTangent(), f.slope * dy)))
+        for _ in range(2):
+            with pytest.raises(cr.RuleError, match="moves on with each call"):
+                gradient(Clock())
+
+
+@pytest.mark.parametrize("history", ["none", "gradients", "vmap"])
+@pytest.mark.parametrize("is_list", [False, True])
+def test_a_workspace_that_the_first_call_makes(history, is_list):
+    work = functools.lru_cache((lambda n: []) if is_list else np.zeros)
+    sine = cr.primitive(lambda x: work(3).__setitem__(slice(None), np.cos(x)) or np.sin(x))
+
+    @rrule.register(sine)
+    def rule(f, x):
+        y, slope = f(x), work(3)
+        return y, lambda dy: (NoTangent(), slope * dy)
+
+    for _ in range(3 * (history == "gradients")):
+        gradient(sine)
+    if history == "vmap":
+        gradient(cr.vmap(sine), np.stack([X, X]))
+    assert_allclose(gradient(lambda x: sine(x) + sine(2 * X)), np.cos(X))
 
 
 def test_a_body_that_skips_a_repeated_point():
