@@ -28,6 +28,19 @@ def test_an_rrule_gives_both_directions_and_second_order(engine):
     assert_derivatives(engine, loss, SLOPE, CURVE)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "f, x, curve",
+    [
+        (lambda w: np.linalg.norm(w) ** 2, [0.0, 0.0], 2 * np.eye(2)),
+        (lambda w: np.max(w) + np.log(np.sum(np.exp(w - np.max(w)))), [0.0, 0.0], np.eye(2) / 2 - 0.25),
+        (lambda w: np.sum(np.where(w > 0, np.sqrt(w), 0) + abs(w - 1)), [-1.0, 1.0], np.diag([0, -0.25])),
+    ],
+)
+def test_second_derivatives_at_ties_and_masks(engine, f, x, curve):
+    assert_allclose(engine.hessian(cr.primitive(f, out=((), float)), np.array(x)), curve, atol=1e-14)
+
+
 total = cr.primitive(lambda x: loss(x))
 CHECKPOINTS = {
     "Autograd": lambda engine: sys.modules["autograd"].checkpoint,

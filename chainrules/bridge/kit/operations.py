@@ -18,6 +18,7 @@ from ...core.dispatch.primitive import hidden_tracer_error
 from ...core.errors import DifferentiationError, name_of, user_line
 from ...core.values.aliases import Array, NDArray, Value
 from ...core.values.arrays import Spec
+from ...engine.singular.probe import probing
 from . import reruns, residuals
 from .residuals import Residuals
 from .shapes import conform
@@ -219,7 +220,7 @@ class Derivative(Operation):
             ys, pullback = call.reverse(self.base, primals, self.results)
         else:
             ys, found = call.forward(self.base, primals, parts, self.results)
-        if left := self._residuals(xs):
+        if not probing.get() and (left := self._residuals(xs)):  # a probe runs at other points
             used = self.given if self.reverse else self.results
             if not call.reproduces([left.digests[k] for k in used], [ys[k] for k in used]):
                 raise reruns.changed_result(call.f, "for a derivative")
