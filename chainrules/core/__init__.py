@@ -23,7 +23,7 @@ from .dispatch.registry import rule_scope
 from .errors import DifferentiationError, NoRuleError, RuleError, TracerError
 from .projection import ProjectTo, materialize
 from .tangent import Tangent, canonicalize, part_at, tangent_from_parts, zero_tangent
-from .thunks import InplaceableThunk, Thunk, unthunk
+from .thunks import InplaceableThunk, Quotient, Thunk, unthunk
 from .unbroadcasting import unbroadcast
 from .values.aliases import Pullback
 from .values.arrays import ArrayLike, as_array, register_array

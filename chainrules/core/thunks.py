@@ -95,6 +95,29 @@ class InplaceableThunk(Thunk):
         self._fn = thunk._force if isinstance(thunk, Thunk) else thunk
 
 
+class Quotient(Thunk):
+    """The partial derivative `numerator / denominator`, which may be too small for the floats.
+
+    A tangent is multiplied by the one and then divided by the other, so a large tangent keeps its product.
+    """
+
+    __slots__ = ("denominator", "numerator")
+    _fn = None
+    __array_ufunc__ = None  # type: ignore[assignment]  # so that an array leaves the product to it
+
+    def __init__(self, numerator: Value, denominator: Value) -> None:
+        self.numerator, self.denominator = numerator, denominator
+
+    def _force(self) -> AnyTangent:
+        return self.numerator / self.denominator
+
+    def __repr__(self) -> str:
+        return f"Quotient({self.numerator!r}, {self.denominator!r})"
+
+    def __rmul__(self, t: AnyTangent) -> AnyTangent:  # type: ignore[override]
+        return t * self.numerator / self.denominator
+
+
 def unthunk(t: AnyTangent) -> AnyTangent:
     """The value of a thunk; any other tangent as it is."""
     return t._force() if isinstance(t, Thunk) else t

@@ -22,6 +22,7 @@ from ..core.authoring.scalar import ScalarRule, adjoint, scale
 from ..core.authoring.strong_zero import count_mends, has_nan
 from ..core.dispatch.rule import rule_runner
 from ..core.projection import project
+from ..core.thunks import Quotient, unthunk
 from ..core.unbroadcasting import sum_to
 from ..core.values.aliases import AnyTangent, Arguments, Array, Function, NDArray, Shape
 from ..core.values.arrays import FLOAT64, Spec, dtype_of, numbers_of, shape_of
@@ -72,7 +73,7 @@ def _add_product(back: BackwardPass, step: Step, k: int, node: int, like: Spec, 
     partial, mends = adjoint(partial), count_mends()
     dx = scale(dy, partial)
     if count_mends() != mends:
-        back.note_mend(step, k, dy, partial)
+        back.note_mend(step, k, dy, unthunk(partial))
     back.receive(node, dx if isinstance(dx, Symbolic) else project(like, sum_to(dx, like.shape)))
 
 
@@ -182,7 +183,7 @@ def _small(formula: Function | None, values: Arguments, shape: Shape | None, dy:
         return dy if shape is None else sum_to(dy, shape)
     try:
         partial = formula(*values)
-        if type(partial) is not ndarray:
+        if type(partial) is not ndarray and type(partial) is not Quotient:
             if type(partial) not in _NUMBERS or not _LEAST < abs(partial) < _MOST:
                 return None
             return (dy if shape is None else sum_to(dy, shape)) * float(partial)
@@ -190,7 +191,7 @@ def _small(formula: Function | None, values: Arguments, shape: Shape | None, dy:
         return None
     if shape is None:
         dx = dy * partial
-    elif not shape and dy.ndim == 1 and partial.shape == dy.shape:
+    elif not shape and dy.ndim == 1 and type(partial) is ndarray and partial.shape == dy.shape:
         dx = dy.dot(partial)
     else:
         dx = sum_to(dy * partial, shape)
@@ -258,6 +259,10 @@ def _add_large(
         if on_tape and dx is partial:
             back.add(node, dx, fresh=False)
             return True
+    elif type(partial) is Quotient:
+        dx = sum_to(dy * partial, dy.shape if shape is None else shape)
+        if dx.dtype is not dy.dtype or has_nan(dx):
+            return False
     elif type(partial) not in _NUMBERS or not _LEAST < abs(partial) < _MOST:
         return False
     elif shape is not None:

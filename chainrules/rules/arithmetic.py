@@ -10,6 +10,7 @@ import numpy as np
 from ..core import (
     ArrayLike,
     NoTangent,
+    Quotient,
     composite_rule,
     frule,
     linear_rule,
@@ -26,8 +27,8 @@ scalar_rule(np.negative, lambda y, x: -1)
 scalar_rule(np.add, lambda y, a, b: 1, lambda y, a, b: 1)
 scalar_rule(np.subtract, lambda y, a, b: 1, lambda y, a, b: -1)
 scalar_rule(np.multiply, lambda y, a, b: b, lambda y, a, b: a)
-scalar_rule(np.divide, lambda y, a, b: 1 / b, lambda y, a, b: -y / b)
-scalar_rule(np.reciprocal, lambda y, x: -y * y)
+scalar_rule(np.divide, lambda y, a, b: 1 / b, lambda y, a, b: Quotient(-y, b))
+scalar_rule(np.reciprocal, lambda y, x: Quotient(-y, x))
 scalar_rule(np.square, lambda y, x: x + x)
 scalar_rule(np.sqrt, lambda y, x: 0.5 / y)
 scalar_rule(np.cbrt, lambda y, x: 1 / (3 * y * y))
@@ -39,9 +40,9 @@ _SLOPE_OF_POWER = {
     2: lambda a: a + a,
     3: lambda a: 3 * (a * a),
     4: lambda a: 4 * (a * a * a),
-    -1: lambda a: -((1 / a) ** 2),
-    -2: lambda a: -2 / (a * a * a),
-    -0.5: lambda a: -0.5 / a / np.sqrt(a),
+    -1: lambda a: Quotient(-1 / a, a),
+    -2: lambda a: Quotient(-2 / (a * a), a),
+    -0.5: lambda a: Quotient(-0.5 / np.sqrt(a), a),
     0.5: lambda a: 0.5 / np.sqrt(a),
     1.5: lambda a: 1.5 * np.sqrt(a),
 }

@@ -17,7 +17,7 @@ from ..dispatch.rule import LeftOut, Match, Rule, rule_runner, run_users_code
 from ..errors import RuleError, name_of
 from ..projection import is_zero
 from ..tangent import Tangent
-from ..thunks import Thunk, unthunk
+from ..thunks import Quotient, Thunk, unthunk
 from ..unbroadcasting import sum_to
 from ..values.aliases import AnyTangent, Arguments, Array, DType, Function, Keywords, Value
 from ..values.arrays import (
@@ -29,6 +29,7 @@ from ..values.arrays import (
     dtype_of,
     example_of,
     is_array,
+    numbers_of,
     shape_of,
 )
 from ..values.parameters import Parameters, parameters_of, read_parameters, signature
@@ -53,11 +54,23 @@ def scale(t: AnyTangent, partial: Any) -> AnyTangent:
     if kind in _CONCRETE and type(t) in _CONCRETE:
         product = t * partial
         return mend_product(product, t, partial) if has_nan(product) else product
+    if kind is Quotient and _is_at_hand(t) and _is_at_hand(partial.numerator) and _is_at_hand(partial.denominator):
+        product = t * partial
+        if not has_nan(numbers_of(product)):
+            return product
+        if type(product) is np.ndarray:
+            return np.where(np.isnan(product), scale(t, unthunk(partial)), product)
     partial = unthunk(partial)
     return partial if isinstance(partial, Symbolic) else strong_multiply(t, partial)
 
 
+def _is_at_hand(x: Value) -> bool:
+    return isinstance(numbers_of(x), (np.ndarray, np.generic, float, int))
+
+
 def adjoint(partial: AnyTangent) -> AnyTangent:
+    if type(partial) is Quotient and "c" not in (dtype_of(partial.numerator).kind, dtype_of(partial.denominator).kind):
+        return partial
     partial = unthunk(partial)
     return np.conj(partial) if is_array(partial) and dtype_of(partial).kind == "c" else partial
 
