@@ -79,9 +79,9 @@ class Differentiation(Trace):
         self.doubt = self.doubt or Doubt(functools.partial(str, f"at {user_line()}"))
         return self.doubt
 
-    def note_tie(self, entries: Array, operands: list[Traced]) -> None:
+    def note_tie(self, entries: Array, operands: list[Traced], kinks: bool) -> None:
         """A test found these entries of its operands equal."""
-        self.note_doubt()
+        self.note_doubt().kinks = kinks
 
     def note_threshold(self, threshold: float) -> bool:
         self.note_doubt().threshold = threshold
@@ -90,6 +90,11 @@ class Differentiation(Trace):
     def note_zero(self, x: Traced) -> None:
         if x.node is not None:
             self.note_doubt()
+
+    def converted(self, x: Traced, value: Value) -> Value:
+        if self.lengths and (length := self.lengths.get(id(x.value))):
+            self.lengths[id(value)] = length._replace(value=value)
+        return super().converted(x, value)
 
     def note_nan_test(self, x: Traced) -> None:
         """The function asks which entries of `x` are NaN. Missing data is a mask, but 0 / 0 is a special case."""

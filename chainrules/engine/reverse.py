@@ -50,8 +50,8 @@ class ReverseTrace(Differentiation):
     reused = True
     """Whether its tape may be walked more than once."""
     found_nan = False
-    ties: dict[str, list[tuple[int, Spec, Array]]] | None = None
-    """For each of the user's lines, the nodes with entries that a test found tied."""
+    ties: dict[tuple[bool, str], list[tuple[int, Spec, Array]]] | None = None
+    """By `Doubt.kinks` and the user's line, the nodes with entries that a test found tied."""
     deferred_nodes: Any = frozenset()
     """The steps whose arguments or results were deferred arrays."""
 
@@ -86,10 +86,10 @@ class ReverseTrace(Differentiation):
         step = self._step_of(x)
         return step is None or step[0] is linear_calls.read_step
 
-    def note_tie(self, entries: Array, operands: list[Traced]) -> None:
+    def note_tie(self, entries: Array, operands: list[Traced], kinks: bool) -> None:
         """It is no special case if they can't move, as a dead unit's zeros can't. The finished tape will tell."""
         self.ties = self.ties or {}
-        self.ties.setdefault(user_line(), []).extend((x.held()[1], spec_of(x), entries) for x in operands)
+        self.ties.setdefault((kinks, user_line()), []).extend((x.held()[1], spec_of(x), entries) for x in operands)
 
     def orientation(self, a: Traced, b: Traced | None) -> tuple[int, None]:
         if b is not None:

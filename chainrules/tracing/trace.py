@@ -141,6 +141,10 @@ class Trace:
         """`x` as a traced constant, for a trace that records and doesn't differentiate."""
         raise NotImplementedError
 
+    def converted(self, x: Traced, value: Value) -> Value:
+        """`x` as a `value` of another class, with the same number."""
+        return self.wrap(value, x.node)
+
     def note_zero(self, x: Traced) -> None:
         """The function is about to branch on `x` being 0."""
 

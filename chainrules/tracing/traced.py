@@ -21,6 +21,9 @@ from .tracer import Tracer, lost_derivative
 if TYPE_CHECKING:
     from .trace import Trace
 
+_SPECIAL_CASES = (ZeroDivisionError, FloatingPointError, RuntimeWarning)
+"""A function that catches one of these has tested for a special case, as `if x == 0` does."""
+
 
 class Traced(Tracer):
     """`value` under one differentiation.
@@ -60,15 +63,19 @@ class Traced(Tracer):
             return result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Value, **kwargs: Value) -> Any:
-        if method == "__call__" and not kwargs:
-            count = len(inputs)
-            if count == 1:
-                result = self.owner.unary(ufunc, self)
-            else:
-                result = self.owner.binary(ufunc, *inputs) if count == 2 else NotImplemented
-            if result is not NotImplemented:
-                return result
-        return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
+        try:
+            if method == "__call__" and not kwargs:
+                count = len(inputs)
+                if count == 1:
+                    result = self.owner.unary(ufunc, self)
+                else:
+                    result = self.owner.binary(ufunc, *inputs) if count == 2 else NotImplemented
+                if result is not NotImplemented:
+                    return result
+            return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
+        except _SPECIAL_CASES:
+            self.owner.note_zero(self)
+            raise
 
     def __array_function__(self, f: Function, types: Any, args: Arguments, kwargs: Keywords) -> Any:
         result = self.owner.call(f, args, kwargs)
@@ -158,7 +165,7 @@ def python_number(x: Value) -> Any:
         return x.item()
     if kind is not np.float64 and kind is not np.complex128:
         x = cast(x, complex if x.dtype.kind == "c" else float)
-    return x.owner.wrap(python_number(x.value), x.node)
+    return x.owner.converted(x, python_number(x.value))
 
 
 def _ufunc_method(ufunc: np.ufunc, x: Traced) -> Any:
@@ -186,12 +193,20 @@ def _add_shortcuts(stem: str, python: Function) -> None:
         return general(self) if result is NotImplemented else result
 
     def left(self: Traced, other: Value) -> Any:
-        result = self.owner.binary(python, self, other)
-        return general(self, other) if result is NotImplemented else result
+        try:
+            result = self.owner.binary(python, self, other)
+            return general(self, other) if result is NotImplemented else result
+        except _SPECIAL_CASES:
+            self.owner.note_zero(self)
+            raise
 
     def right(self: Traced, other: Value) -> Any:
-        result = self.owner.binary(python, other, self)
-        return reflected(self, other) if result is NotImplemented else result
+        try:
+            result = self.owner.binary(python, other, self)
+            return reflected(self, other) if result is NotImplemented else result
+        except _SPECIAL_CASES:
+            self.owner.note_zero(self)
+            raise
 
     def compare(self: Traced, other: Value) -> Value:
         require_no_solver(self, other)

@@ -1,12 +1,14 @@
 """Where one step is singular, a smooth function's derivative is right or loud, and a kink keeps its convention."""
 
+import math
+
 import numpy as np
 import pytest
 
 import chainrules as cr
 from tests.engine import singular_programs
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:.*uses FloatingPointError")
 
 norm = np.linalg.norm
 O1, O2, ONES, EYE = np.zeros(1), np.zeros(2), np.ones(2), np.eye(2)
@@ -71,6 +73,36 @@ def rotated(w):
     return (w[0] * np.sin(angle) / angle if angle > 0 else 0.0) + w[1]
 
 
+def annuity(x):
+    rate = x[0].item()
+    try:
+        return ((1 + rate) ** 10 - 1) / rate
+    except ZeroDivisionError:
+        return 10.0
+
+
+def with_numpys_error(x):
+    try:
+        with np.errstate(all="raise"):
+            return np.sum(np.divide(np.expm1(x), x))
+    except FloatingPointError:
+        return 1.0
+
+
+def lookup(x):
+    table, low, high = 3 * np.arange(6.0), int(np.floor(x[0])), int(np.ceil(x[0]))
+    return table[low] + (x[0] - low) * (table[high] - table[low])
+
+
+def on_simplex(p):
+    assert abs(p.sum() - 1) < 1e-9
+    return 1 / (1 + 2 / p[0]) + p[1]
+
+
+def relative_growth(u):
+    return np.sum(np.where(u == 0, 1, np.expm1(u) / u))
+
+
 root = cr.primitive(lambda x: np.sqrt(x))
 cr.rrule.register(root)(lambda f, x: (f(x), lambda dy: (cr.NoTangent(), dy / (2 * f(x)))))
 
@@ -117,6 +149,18 @@ SMOOTH = {
     "first and shared extremes": (lambda x: x[np.argmax(x)] + np.min(x), ONES, [1, 1]),
     "0 / 0 replaced": (lambda x: np.sum(np.where(np.isnan(y := np.expm1(x) / x), 1, y)), O2, [0.5, 0.5]),
     "0 / 0 returned from": (lambda x: y if np.isfinite(y := np.expm1(x[0]) / x[0]) else 1.0, O1, [0.5]),
+    "Python's error caught": (annuity, O1, [45]),
+    "NumPy's error caught": (with_numpys_error, O1, [0.5]),
+    "floor and ceiling": (lookup, np.array([2.0]), [3]),
+    "membership": (lambda x: np.sum(np.where(np.isin(x, [0]), 1, np.expm1(x) / x)), O2, [0.5, 0.5]),
+    "support": (lambda x: np.sum(x[np.argwhere(x)]), np.array([0.0, 1.0]), [1, 1]),
+    "joint support": (lambda x: np.sum(x[np.logical_and(ONES, x)]), np.array([0.0, 1.0]), [1, 1]),
+    "realness": (lambda x: ((z.real if np.isreal(z := 1 + 1j * x[0]) else z) * 1j).real, O1, [-1]),
+    "order and maximum": (lambda x: np.max(x) + x[np.argsort(x)[0]], ONES, [1, 1]),
+    "microseconds": (lambda x: relative_growth(x / 1e-6), O1, [5e5]),
+    "a year in seconds": (lambda x: relative_growth(x * 3e7), O1, [1.5e7]),
+    "femtometres": (lambda x: np.cos(np.sqrt(x[0] / 1e-15)), O1, [-5e14]),
+    "narrow domain": (lambda x: 0.0 if x[0] == 0 else np.log1p(-((300 * x[0]) ** 2)) / x[0], O1, [-9e4]),
 }
 
 
@@ -153,7 +197,59 @@ def test_a_probe_neither_minds_random_draws_nor_uses_them_up(seed):
     assert rng.random() == twin.random()
 
 
+def test_special_cases_in_adapted_code_and_behind_a_check_of_the_input():
+    def caught(x):
+        try:
+            return math.exp(math.log(x))
+        except ValueError:
+            return x * (x < 0)
+
+    close = cr.adapt(lambda x: 1.0 if math.isclose(x, 1) else math.log(x) / (x - 1))
+    assert_right_or_loud(lambda: cr.grad(close)(1.0), -0.5)
+    assert_right_or_loud(lambda: cr.grad(cr.adapt(caught))(0.0), 1)
+    assert_right_or_loud(lambda: cr.grad(on_simplex)(np.array([0.0, 1.0])), [0.5, 1])
+
+
+@pytest.mark.parametrize("count", [1, 100])
+def test_a_function_that_cant_be_run_again_is_not_vouched_for(count):
+    for f in (relative_growth, lambda x: np.sum(np.cos(np.sqrt(x)))):
+        batches = iter(range(1, count + 1))
+        with pytest.raises(cr.DifferentiationError, match="when it was run again"):
+            cr.grad(lambda x, f=f, batches=batches: f(x) * next(batches))(O2)
+
+
+def test_hessians_on_the_scales_of_raw_data():
+    rows = (np.random.default_rng(0).normal(size=(200, 2)) * 1e4).astype("f4")
+
+    def logistic(w):
+        return np.mean(np.maximum(rows @ w, 0) + np.log1p(np.exp(-abs(rows @ w))))
+
+    def matern(t):
+        return (1 + (hours := abs(t - 1.7e9) / 3600)) * np.exp(-hours)
+
+    assert_right_or_loud(lambda: cr.hessian(logistic)(O2.astype("f4")), rows.T @ rows / 800, 1e-4)
+    assert_right_or_loud(lambda: cr.hessian(matern)(1.7e9) * 3600**2, -1)
+    assert_right_or_loud(lambda: cr.hessian(lambda w: np.cos(norm(w) / 1e-9))(O2), -1e18 * EYE)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_masked_rectifier_with_a_lasso_keeps_its_convention(seed):
+    rng = np.random.default_rng(seed)
+    rows, y = rng.normal(size=(8, 4)), rng.normal(size=8)
+    gradient = cr.grad(lambda w: np.sum(((z := rows @ w) * (z > 0) - y) ** 2) + 0.1 * np.sum(abs(w)))(np.zeros(4))
+    assert not gradient.any()
+
+
+def test_a_slope_limiter_keeps_its_convention_on_a_uniform_state():
+    def misfit(u):
+        a, b = np.diff(u)[1:], np.diff(u)[:-1]
+        return np.sum((u[1:-1] + np.where(a * b > 0, np.where(abs(a) < abs(b), a, b), 0) / 2) ** 2)
+
+    np.testing.assert_allclose(cr.grad(misfit)(np.ones(4)), [0, 2, 2, 0])
+
+
 def test_a_logarithm_of_an_underflow_is_loud():
+    assert np.isnan(cr.grad(lambda s: np.log(np.linalg.det(s * np.eye(200))))(0.01))
     assert np.isnan(cr.grad(lambda x: np.log(np.exp(x)))(-800.0))
 
 
@@ -258,6 +354,13 @@ SQUARES = {
     "stacked": (lambda w: np.sum(np.stack([norm(w), w[0] + 1, norm(w + 1)]) ** 2), O2, [[6, 0], [0, 4]]),
     "chosen": (lambda w: np.sum(np.where([True, False], abs(w), 3 * w).astype(float) ** 2), O2, [[2, 0], [0, 18]]),
     "nearest": (lambda w: np.min(norm(w - POINTS.reshape(2, 2), axis=1)) ** 2, O2, 2 * EYE),
+    "no length at rest": (
+        lambda w: np.sum((norm(w - POINTS.reshape(2, 2), axis=1) - np.array([0, 5])) ** 2),
+        O2,
+        2 * EYE + [[0.72, 0.96], [0.96, 1.28]],
+    ),
+    "math's root": (cr.adapt(lambda w: math.sqrt(w @ w) ** 2), O2, 2 * EYE),
+    "math's distances": (cr.adapt(lambda w: math.hypot(*w) ** 2 + math.dist(w, O2) ** 2), O2, 4 * EYE),
     "shifted": (lambda w: (norm(w - [3, 4]) + 0) ** 2 + norm(w) ** 4, O2, 2 * EYE),
 }
 

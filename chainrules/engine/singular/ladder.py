@@ -28,6 +28,8 @@ Again = Callable[[list[Value]], tuple[Parts, Parts]]
 
 _LADDERS = {2.0**-52: (2.0**-7, 8, 7), 2.0**-23: (2.0**-3, 4, 6), 2.0**-10: (2.0**-3, 4, 3)}
 """By machine epsilon: the first step, the ratio of steps, and how many there are before x * x vanishes beside 1."""
+_NARROWEST = 4
+"""A side is in the domain if a step this many rungs below the last is."""
 _TOLERANCE = 1e-4
 """A solver's derivative is good only to its tolerance, so a steady gap below this share of an entry is let pass."""
 
@@ -67,6 +69,8 @@ class Point:
         floats = [x for _, x in leaves((xs, y)) if is_inexact(x) and is_dense_or_deferred(x)]
         self.eps = max((float(np.finfo(dtype_of(x)).eps) for x in floats), default=min(_LADDERS))
         self.failure: DifferentiationError | None = None
+        self.strange = False
+        """Whether a run failed, or gave a value that didn't come near. The function's state may be to blame."""
         self._draws, self._drew = Draws([f]), False
 
     @functools.cached_property
@@ -82,12 +86,17 @@ class Point:
             self.y, self.found = self._run(self.xs)
         return Rung(y - self.y, found - self.found)
 
+    def repeats(self) -> bool:
+        """Whether the function gives its value again. If not, runs beside the point say nothing."""
+        y = self._run(self.xs)[0]
+        return not anywhere(np.isfinite(self.y) & ~(abs(y - self.y) <= self.eps**0.25 * (largest(self.y) + self.eps)))
+
     def _run(self, xs: list[Value]) -> tuple[Array, ...]:
         """Every run makes the same random draws, and leaves the generators as they were."""
         try:
             return tuple(map(flat, self.again(xs), self.like))
         except Exception as error:
-            self.failure = error if isinstance(error, DifferentiationError) else self.failure
+            self.failure, self.strange = error if isinstance(error, DifferentiationError) else self.failure, True
             return np.nan * self.y, np.nan * self.found
         finally:
             self._drew |= self._draws.undo()
@@ -113,14 +122,17 @@ class Side:
         """None outside the function's domain.
 
         Within a `threshold` on the argument or its square, an error may vanish because the special case holds again.
-        If `deep`, an error that has found no limit by the last rung is followed as far as the floats go.
+        If `deep`, or if the function varies on a finer scale than the first rungs, an error that has found no limit by
+        the last rung is followed further.
         """
         point, last = self.point, self.count - 1
         change, before = self.rung(0)
-        if not anywhere(np.any(np.isfinite(change)) | np.all(~np.isfinite(point.y)) & np.any(np.isfinite(before))):
+        narrow = not self._is_inside(0)
+        if narrow and not self._is_inside(last + _NARROWEST):
             return None
         gone = abs(before) <= point.noise
-        limit, open_ = np.where(gone, 0, np.nan), entries & ~np.isnan(change) if point.paired else entries
+        limit = np.where(gone, 0, np.nan)
+        open_ = entries & ~np.isnan(change) if point.paired and not narrow else entries
         jumps: Array = False
         erratic: Array = False
         shrank = False
@@ -128,7 +140,9 @@ class Side:
         for k in itertools.count(1):
             open_ = open_ & ~self._ends_at_zero(open_ & gone)
             if k > last:
-                open_ = open_ & ~(abs(limit) > 0) & (deep and self.step(k) > point.eps)
+                open_ = open_ & ~(abs(limit) > 0) & (self.step(k) > point.eps**1.5)
+                if anywhere(open_) and not deep:
+                    open_ = open_ & ~(gone & shrank) & self._is_coarse()
             if not anywhere(open_):
                 break
             error, curved = self.error(k), abs(self.rung(k - 1).error)
@@ -150,7 +164,17 @@ class Side:
                 jumps, open_ = np.where(stays, self._jumps(k, last), jumps), open_ & ~stays
             erratic = np.where(small, erratic, (gap > abs(move_before)) & (gap > size / 1000))
             before, shrank, move_before = error, shrinks, move
-        return Limit(limit, jumps)
+        point.strange |= anywhere(self._jumps(0, last) & entries if point.paired else self._jumps(0, last))
+        return Limit(limit, jumps) if not narrow or anywhere(abs(limit) > 0) else None
+
+    def _is_inside(self, k: int) -> bool:
+        change, error = self.rung(k)
+        return anywhere(np.any(np.isfinite(change)) | np.all(~np.isfinite(self.point.y)) & np.any(np.isfinite(error)))
+
+    def _is_coarse(self) -> Array:
+        """Whether the value fails to shrink with the first steps, as it does once they are small for the function."""
+        a, b, c = (largest(self.rung(k).change) for k in range(3))
+        return np.maximum(a, b) <= c * self.ratio**0.8
 
     def _ends_at_zero(self, entries: Array) -> Array:
         """Those of the entries whose error is nil at the last rung, or still falls at least as a square root does."""

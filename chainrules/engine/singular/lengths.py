@@ -101,6 +101,9 @@ def follow_lengths(known: Known, rule: Rule, args: Arguments, kwargs: Keywords, 
         return y + np.sum(np.where(ignore_derivatives(a.square) == 0, a.square * a.factor * b.factor, 0), dtype=y.dtype)
     elif a and function in (np.multiply, np.divide, np.negative):
         found = Length(y.value, a.square, function(a.factor, *args[1:]), [])
+    elif a and function in (np.add, np.subtract) and is_dense(args[1]) and not isinstance(args[1], Traced):
+        if anywhere(nil := np.equal(args[1], 0)):  # as for a spring with no length at rest
+            found = Length(y.value, np.where(nil, a.square, np.square(y)), np.where(nil, a.factor, 1), [])
     elif b and function is np.multiply:
         found = Length(y.value, b.square, args[0] * b.factor, [])
     if found:

@@ -133,7 +133,9 @@ def doubted(back: BackwardPass, seeds: list[tuple[int, Array]], overflowed: bool
             continue
         if parts is None or k is None:
             pairs = zip(dy.values(), map(marks.get, dy)) if type(dy) is dict else [(dy, marks)]
-            doubts.everywhere(step[4], _any_marked([(leaf == 0) & (m != 0) for leaf, m in pairs if m is not None]))
+            steep = suspect_infinities and step[2].rule.function not in FOLLOWED
+            spoilt = [((leaf == 0) | (steep & np.isinf(leaf))) & (m != 0) for leaf, m in pairs if m is not None]
+            doubts.everywhere(step[4], _any_marked(spoilt))
             continue
         rule, _, wanted = parts
         mask = (dy == 0) & ~np.isfinite(partial)

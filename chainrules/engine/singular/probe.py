@@ -36,6 +36,8 @@ class Doubt:
     """Whether it was a strong zero. The function may then vary on any scale, as `1 / (1 + 1e-9 / x)` does."""
     threshold: float = 0.0
     """The special case may hold for this far."""
+    kinks: bool = False
+    """Whether it was two kinks that met. They mostly make a true one."""
 
 
 class _Line:
@@ -73,8 +75,15 @@ def settle(doubt: Doubt, point: Point, moved: Parts, tangents: Parts | None, hig
     try:
         with np.errstate(all="ignore"):
             wrong = _is_wrong(doubt, point, ignore_derivatives(moved), ignore_derivatives(tangents), higher_order)
+            unchecked = not (wrong or higher_order) and point.strange and not point.repeats()
     finally:
         probing.reset(token)
+    if unchecked:
+        raise SingularPointError(
+            f"{doubt.step()}: that step is singular here. Checking the derivative takes more runs of the function, but "
+            "it gave another result, or failed, when it was run again.\nTake batches, make generators and keep caches "
+            "outside the function, or start from another point."
+        ) from point.failure
     if wrong:
         raise SingularPointError(
             f"{doubt.step()}: that step is singular here, and the derivative differs from its limit nearby. "
@@ -85,9 +94,10 @@ def settle(doubt: Doubt, point: Point, moved: Parts, tangents: Parts | None, hig
 
 
 def _is_wrong(doubt: Doubt, point: Point, moved: Parts, tangents: Parts | None, higher_order: bool) -> bool:
-    """A line in no special direction finds the suspects. If it meets a kink too, each is tried along its own line."""
+    """A line in no special direction finds the suspects. It may meet a kink too, so each is tried on its own line."""
     if doubt.products or higher_order:  # such formulas can come out as exactly 0 once x * x vanishes beside 1
-        doubt = Doubt(doubt.step, doubt.products and not higher_order, max(doubt.threshold, point.eps))
+        products, threshold = doubt.products and not higher_order, max(doubt.threshold, point.eps)
+        doubt = dataclasses.replace(doubt, products=products, threshold=threshold)
     scales = {path: np.where(x == 0, 1, abs(x)) for path, x in moved.items()}
     generic = {path: scales[path] * _generic(x, n) for n, (path, x) in enumerate(moved.items())}
     finite = np.isfinite(point.found)
@@ -99,15 +109,15 @@ def _is_wrong(doubt: Doubt, point: Point, moved: Parts, tangents: Parts | None, 
         return point.failure is not None
     if not anywhere(line.errors > 0):
         return False
-    if (line.count == 2 or higher_order) and line.refutes(line.unanimous, smoothly=True):
+    if higher_order and line.refutes(line.unanimous, smoothly=True):
         return True
     for direction, entries in (
         _axes(generic, line.errors) if tangents is None else [(_scaled(tangents, scales), line.errors > 0)]
     ):
         own = _Line(point, doubt, direction, entries)
         if not own.count:
-            return line.count == 1 and anywhere(line.wrong)
-        if own.refutes(True, smoothly=higher_order):
+            return anywhere(line.wrong) if line.count == 1 else line.refutes(line.unanimous, smoothly=True)
+        if own.refutes(True, smoothly=higher_order or doubt.kinks):
             return True
     return False
 

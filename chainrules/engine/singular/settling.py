@@ -101,9 +101,9 @@ def settle_push(
 def doubt_ties(trace: ReverseTrace, inputs: list[list[Leaf]]) -> None:
     given = list(itertools.chain(*inputs))
     dense = all(is_dense_or_deferred(leaf.value) for leaf in given)
-    for line, tied in (trace.ties or {}).items():
+    for (kinks, line), tied in sorted((trace.ties or {}).items(), key=lambda item: item[0][0]):
         if not trace.doubt and (not dense or can_move(trace, tied, [leaf.node for leaf in given])):
-            trace.doubt = Doubt(functools.partial(str, f"at {line}"))
+            trace.doubt = Doubt(functools.partial(str, f"at {line}"), kinks=kinks)
     trace.ties = None
 
 
@@ -174,6 +174,8 @@ def _locate(tape: Tape, seeds: Seeds) -> str:
             other, seeds = _retraced(tape, tape.xs, seeds)
     except FloatingPointError as error:  # from a differentiation inside or around this one, which names the call
         return str(error).partition(".\n")[0]
+    except Exception:  # it can't be run again
+        return user_line()
     deferred = other.trace.deferred
     back = (deferred.backward_pass(False) if deferred else BackwardPass)(other.trace)
     back.run(seeds, True)

@@ -34,6 +34,7 @@ class Tie(NamedTuple):
     entries: Array
     a: Value
     b: Value
+    kinks: bool = False
 
 
 class Kink(NamedTuple):
@@ -102,7 +103,8 @@ def _kink(side: int, test: Function, trace: Differentiation, *args: Value, slope
     if slope is not None:
         others += [other for other in same if _are_opposite(slope, other.slope)]
     tie = bool(others) and test(trace, *args)
-    return bool(tie) and any(other.test(trace, *other.operands) for other in others) and tie
+    both = bool(tie) and any(other.test(trace, *other.operands) for other in others)
+    return both and (tie._replace(kinks=True) if isinstance(tie, Tie) else True)
 
 
 def _are_opposite(a: Array, b: Array | None) -> bool:
@@ -111,6 +113,24 @@ def _are_opposite(a: Array, b: Array | None) -> bool:
 
 def _step(trace: Differentiation, x: Array, at_zero: Array = 1) -> Tie | bool:
     return _order(isinstance(at_zero, (int, float)) and at_zero == 1, trace, x, 0.0)
+
+
+def _is_whole(trace: Differentiation, x: Array, *options: Value) -> Tie | bool:
+    return _equality(trace, x, np.rint(_constant(x)))
+
+
+def _has_zero_operand(trace: Differentiation, *operands: Value) -> Tie | bool:
+    ties = (_has_zero(trace, x) for x in operands[:2] if _moves(trace, x) and is_dense(x))
+    return next(filter(None, ties), False)
+
+
+def _is_member(trace: Differentiation, x: Array, values: Value, *options: Value) -> Tie | bool:
+    members = np.isin(_constant(x), ignore_derivatives(values))
+    return anywhere(members) and (not _moves(trace, x) or Tie(members, x, 0.0))
+
+
+def _is_real(trace: Differentiation, x: Array) -> Tie | bool:
+    return x.dtype.kind == "c" and _equality(trace, x, np.real(_constant(x)))
 
 
 def _extreme_is_tied(extreme: Function, trace: Differentiation, x: Array, axis: Value = None, *options: Value) -> bool:
@@ -149,9 +169,13 @@ def _angle_at_origin(trace: Differentiation, y: Array, x: Array) -> bool:
     return is_dense(x) and anywhere((_constant(y) == 0) & (_constant(x) == 0))
 
 
-def _sorts_ties(trace: Differentiation, x: Array, axis: int | None = -1, *options: Value) -> bool:
+def _sorts_ties(trace: Differentiation, x: Array, *options: Value) -> bool:
     """Shared ties are right at first order. Their shares are not constant, which a higher order must know."""
-    if not (shape_of(x) and trace.is_outer):
+    return trace.is_outer and _has_repeats(trace, x, *options)
+
+
+def _has_repeats(trace: Differentiation, x: Array, axis: int | None = -1, *options: Value) -> bool:
+    if not shape_of(x):
         return False
     ordered = np.moveaxis(np.sort(_constant(x), axis), axis or 0, 0)
     return anywhere(ordered[1:] == ordered[:-1])
@@ -173,10 +197,16 @@ TESTS: dict[Function, Callable[..., Tie | bool]] = {
     np.min: functools.partial(_kink, 0, _least_is_tied),
     np.argmax: functools.partial(_kink, 1, _largest_is_tied),
     np.argmin: functools.partial(_kink, -1, _least_is_tied),
+    np.argsort: functools.partial(_kink, 1, _has_repeats),
+    np.floor: functools.partial(_kink, 1, _is_whole),
+    np.ceil: functools.partial(_kink, -1, _is_whole),
     **dict.fromkeys((np.signbit, np.heaviside), _step),
     **dict.fromkeys((np.less, np.greater_equal), functools.partial(_order, True)),
     **dict.fromkeys((np.greater, np.less_equal), functools.partial(_order, False)),
-    **dict.fromkeys((np.sign, np.logical_not, np.all, np.nonzero, np.flatnonzero, np.angle), _has_zero),
+    **dict.fromkeys((np.sign, np.logical_not, np.all, np.nonzero, np.flatnonzero, np.argwhere, np.angle), _has_zero),
+    **dict.fromkeys((np.logical_and, np.logical_or, np.logical_xor), _has_zero_operand),
+    **dict.fromkeys((np.isreal, np.iscomplex), _is_real),
+    np.isin: _is_member,
     **dict.fromkeys((np.any, np.count_nonzero), _is_all_zero),
     **dict.fromkeys((np.isnan, np.isfinite), _nan_test),
     np.copysign: _sign_of_second,
@@ -200,4 +230,4 @@ def look_for_tie(trace: Differentiation, function: Function, args: Arguments) ->
         if tie is True:
             trace.note_doubt()
         else:
-            trace.note_tie(tie.entries, [x for x in (tie.a, tie.b) if _moves(trace, x)])
+            trace.note_tie(tie.entries, [x for x in (tie.a, tie.b) if _moves(trace, x)], tie.kinks)

@@ -39,6 +39,9 @@ def _stand_in(original: Function, formula: Function) -> Function:
         try:
             original(*map(_value, args), **{key: _value(x) for key, x in kwargs.items()})
         except (ValueError, ArithmeticError):  # again, so that `compile` knows which values raise
+            for x in args:
+                if isinstance(x, Traced):
+                    x.owner.note_zero(x)
             return original(*undifferentiated(args), **undifferentiated(kwargs))
         y = _python_numbers(formula(*map(python_number, args), **kwargs))
         if isinstance(y, Traced) and isinstance(recorded := undifferentiated(y), Traced):
@@ -50,6 +53,16 @@ def _stand_in(original: Function, formula: Function) -> Function:
 
 def _without_derivative(original: Function) -> Function:
     return lambda *args, **kwargs: original(*undifferentiated(args), **undifferentiated(kwargs))
+
+
+def _closeness(original: Function) -> Function:
+    def isclose(a: Value, b: Value, **tolerances: Value) -> bool:
+        close: bool = _without_derivative(original)(a, b, **tolerances)
+        if close and holds_tracer((a, b)):
+            np.isclose(a, b)  # so that the engine sees the special case
+        return close
+
+    return isclose
 
 
 def _test(ufunc: np.ufunc) -> Function:
@@ -234,7 +247,8 @@ _TABLE: dict[Any, Function] = {
     **{cls: _scalar_type(cls) for cls in (np.float16, np.float32, np.float64, np.complex64, np.complex128)},
     **{f: _with_function_first(f) for f in (map, filter, functools.reduce, itertools.starmap)},
     **{f: _with_key(f) for f in (min, max, sorted)},
-    **{f: _without_derivative(f) for f in (math.isclose, cmath.isclose, math.ulp)},
+    **{f: _closeness(f) for f in (math.isclose, cmath.isclose)},
+    math.ulp: _without_derivative(math.ulp),
     math.dist: _dist,
     math.fsum: _fsum,
     float: _converter(float, _float),
