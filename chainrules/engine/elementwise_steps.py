@@ -20,7 +20,7 @@ import numpy as np
 
 from ..core.authoring.scalar import ScalarRule, adjoint, scale
 from ..core.authoring.strong_zero import count_mends, has_nan
-from ..core.dispatch.rule import rule_runner
+from ..core.dispatch.rule import Match, rule_runner
 from ..core.projection import project
 from ..core.thunks import Quotient, unthunk
 from ..core.unbroadcasting import sum_to
@@ -59,14 +59,37 @@ def general_step(back: BackwardPass, step: Step, dy: Array) -> Step | None:
             else:
                 _add_product(back, step, k, node, like, dy, partial)
         except Exception as error:
-            explain_rule_failure(match, error)
-            if isinstance(error, ValueError) and "broadcast" in str(error):
-                raise match.malformed(f"its partial derivative has the wrong shape: {error}", k) from error
+            _explain(match, k, error)
             raise
     if back.mends or getattr(dy, "size", 1) < LARGE:
         return None
     traced = {0, *(operand[0] + 1 for operand in wanted)}
     return *step[:3], [None if k in traced else x for k, x in enumerate(values)], wanted
+
+
+def authors_step(back: BackwardPass, step: Step, dy: Array) -> Step | None:
+    """`general_step` for an author's function of one small float64 array, on a tape that is walked once."""
+    if back.trace.reused or type(dy) is not ndarray or rule_runner.get():
+        return general_step(back, step, dy)
+    _, _, match, values, ((_, _, node, like),) = step
+    try:
+        partial = match.rule.partials[0](*values)
+        if type(partial) is ndarray and partial.dtype is FLOAT64 and partial.shape == dy.shape == like.shape:
+            dx = dy * partial
+            if back.cotangents[node] is None and not has_nan(dx):
+                back.cotangents[node] = dx
+                return None
+        _add_product(back, step, 0, node, like, dy, partial)
+    except Exception as error:
+        _explain(match, 0, error)
+        raise
+    return None
+
+
+def _explain(match: Match, k: int, error: Exception) -> None:
+    explain_rule_failure(match, error)
+    if isinstance(error, ValueError) and "broadcast" in str(error):
+        raise match.malformed(f"its partial derivative has the wrong shape: {error}", k) from error
 
 
 def _add_product(back: BackwardPass, step: Step, k: int, node: int, like: Spec, dy: Array, partial: AnyTangent) -> None:
@@ -88,7 +111,7 @@ def elementwise_parts(step: Step) -> tuple[ScalarRule, Arguments, list[Operand]]
     """The rule, values and operands of any of these steps that has partials. A spec is None if it is that of `y`."""
     kind, _, plan, *rest = step
     shapes: Sequence[Shape | None] = (None, None)
-    if kind is general_step:
+    if kind is general_step or kind is authors_step:
         return plan.rule, rest[0], rest[1]
     if kind is small_step or kind is large_step or kind is traced_step:
         values, nodes, shapes = rest[0], rest[1::2], rest[2::2]

@@ -246,8 +246,12 @@ def _record_scalar_rule(
         y, operands = rule.as_floats(y, lent), trace.lent(args, values)
         traced = trace.record_elementwise(match, y, operands, [*map(nodes.get, range(len(args)))])
         return trace.isolate(traced, f, zip(args, lent))
-    reads, dtype = rule.all_reads, y.dtype
+    reads, dtype, x = rule.all_reads, y.dtype, values[0]
     kept = [y.copy() if reads[0] else None]
+    if len(args) == 1 and type(x) is ndarray and x.dtype is dtype is FLOAT64 and x.size < elementwise_steps.LARGE:
+        kept.append(x.copy() if reads[1] else None)
+        trace.tape.append((elementwise_steps.authors_step, n, match, kept, wanted))
+        return traced
     for x in values:
         if not reads[k := len(kept)]:
             kept.append(None)

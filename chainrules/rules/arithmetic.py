@@ -22,12 +22,22 @@ from ..core import (
 from .aliases import Array, Function, Tangents
 from .precision import is_long
 
+_DOUBLES = (float, np.float64)
+
+
+def _slope_in_divisor(y: Array, a: Array, b: Array) -> Array:
+    """-y / b. A loop over numbers is spared the `Quotient` unless it is needed."""
+    if type(y) in _DOUBLES and abs(slope := -y / b) > 1e-300:
+        return slope
+    return Quotient(-y, b)
+
+
 scalar_rule(np.positive, lambda y, x: 1)
 scalar_rule(np.negative, lambda y, x: -1)
 scalar_rule(np.add, lambda y, a, b: 1, lambda y, a, b: 1)
 scalar_rule(np.subtract, lambda y, a, b: 1, lambda y, a, b: -1)
 scalar_rule(np.multiply, lambda y, a, b: b, lambda y, a, b: a)
-scalar_rule(np.divide, lambda y, a, b: 1 / b, lambda y, a, b: Quotient(-y, b))
+scalar_rule(np.divide, lambda y, a, b: 1 / b, _slope_in_divisor)
 scalar_rule(np.reciprocal, lambda y, x: Quotient(-y, x))
 scalar_rule(np.square, lambda y, x: x + x)
 scalar_rule(np.sqrt, lambda y, x: 0.5 / y)
