@@ -25,6 +25,7 @@ from chainrules.core.dispatch.registry import LOCK
         lambda f: cr.jvp(f, (1.0,), (1.0,)),
         lambda f: cr.vmap(f)(np.ones(2)),
         lambda f: cr.compile(cr.grad(f))(1.0),
+        lambda f: cr.length_rule(f, np.square),
     ],
 )
 def test_local_primitives_free_what_they_capture(scoped_rule, mode):

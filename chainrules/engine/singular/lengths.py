@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -45,6 +46,15 @@ Known = dict[object, Length]
 """Lengths by the id of their value, and by the call that gave them."""
 
 
+class _WeakKey(weakref.ref[Function]):
+    """A key that stands for a local primitive without keeping it alive."""
+
+    __hash__ = weakref.ref.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self()
+
+
 def length_rule(f: Function, square: Function, /) -> None:
     """Declare that `f` is a length: it has a kink at 0, but its square is smooth. That makes `f(x)**2` exact there.
 
@@ -57,7 +67,8 @@ def length_rule(f: Function, square: Function, /) -> None:
     """
     if not callable(f) or not callable(square):
         raise RuleError("length_rule takes a function, and another with the same arguments that gives its square.")
-    SQUARES[rule_name(f)] = square
+    name = rule_name(f)
+    SQUARES[_WeakKey(name, SQUARES.pop) if isinstance(name, Primitive) else name] = square
     forget_choices()
 
 
