@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import _thread
 import gc
 import os
 import threading
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -39,6 +41,34 @@ def recording(subject: object, record: Callable[[], T]) -> T:
         if token in _paused_gc:
             del _paused_gc[token]
             gc.enable()
+
+
+def uninterrupted(work: Callable[[], T]) -> T:
+    """Call `work` in a thread, where no signal's handler runs. An interrupt in `Thread.start` could hang the exit."""
+    results: list[T] = []
+    errors: list[BaseException] = []
+    done = threading.Lock()
+
+    def run() -> None:
+        try:
+            results.append(work())
+        except BaseException as error:
+            errors.append(error)
+        done.release()
+
+    done.acquire()
+    try:
+        _thread.start_new_thread(run, ())
+    except RuntimeError:  # the process may start no more
+        return work()
+    try:
+        done.acquire()
+    finally:
+        while not (results or errors):  # an interrupt waits, so that the process doesn't exit under the work
+            time.sleep(0.001)
+    if errors:
+        raise errors.pop()
+    return results[0]
 
 
 def _in_child() -> None:

@@ -14,7 +14,7 @@ from typing import Any
 from llvmlite import binding
 
 from ..errors import NoNativeCode
-from ..process import LOCK
+from ..process import LOCK, uninterrupted
 from .assembly import WIDTH
 from .instructions import C_FUNCTIONS
 from .kernels import DRIVER, module_text
@@ -68,6 +68,11 @@ def routines_for(uses: Mapping[Code, int]) -> list[Routine]:
     least, share = sorted(work), _COLD_SHARE * sum(work)
     limit = max([_COLD_WORK, *(own for own, total in zip(least, itertools.accumulate(least)) if total <= share)])
     keys = [(code, own > limit) for code, own in zip(uses, work)]
+    # llvmlite hands an object to its new owner in two steps. An interrupt between them has it freed twice.
+    return uninterrupted(lambda: _compiled(keys))
+
+
+def _compiled(keys: list[tuple[Code, bool]]) -> list[Routine]:
     with LOCK:
         while _unused:
             for part in _unused.pop():  # the engine must be closed before its context
