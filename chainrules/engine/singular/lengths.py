@@ -5,7 +5,6 @@ At first order the convention is right already, so only a differentiation inside
 
 from __future__ import annotations
 
-import weakref
 import functools
 import operator
 import weakref
