@@ -76,7 +76,7 @@ def gradient(f: Array, *varargs: Any, axis: Axis = None, edge_order: int = 1) ->
             np.swapaxes(_slopes(np.swapaxes(f, 0, i), spacing, edge_order), 0, i)
             for i, spacing in zip(axes, spacings * len(axes))
         ]
-    return with_value(slopes[0], values) if len(axes) == 1 else tuple(map(with_value, values, slopes))
+    return with_value(slopes[0], values) if len(axes) == 1 else tuple(map(with_value, slopes, values))
 
 
 @composite_rule(np.trapezoid, ArrayLike)

@@ -243,7 +243,7 @@ def polyfit(
     p = solution / scale[:, None]
     if full:
         return (
-            *map(with_value, values[:2], (p, residuals)),
+            *map(with_value, (p, residuals), values[:2]),
             values[2],
             with_value(singular_values, values[3]),
             values[4],

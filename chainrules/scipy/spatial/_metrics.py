@@ -28,13 +28,13 @@ def _root(total: Array, p: Any) -> Array:
 
 
 @opaque
-def square_root(total: Array) -> Array:
+def euclidean_root(total: Array) -> Array:
     """`_root` for p = 2, as a length, so that its square is exact at 0."""
     return np.sqrt(np.maximum(total, 0))
 
 
-scalar_rule(square_root, lambda y, total: np.where(y == 0, 0, 0.5 / np.where(y == 0, 1, y)))
-length_rule(square_root, lambda total: total)
+scalar_rule(euclidean_root, lambda y, total: np.where(y == 0, 0, 0.5 / np.where(y == 0, 1, y)))
+length_rule(euclidean_root, lambda total: total)
 
 
 def chebyshev(u: Array, v: Array, w: Any = None) -> Array:
@@ -49,7 +49,7 @@ def minkowski(u: Array, v: Array, p: Any = 2, w: Any = None) -> Array:
         return chebyshev(u, v, w)
     gaps = u - v
     if not isinstance(p, Tracer) and p == 2:
-        return square_root(_total(np.square(gaps), w))
+        return euclidean_root(_total(np.square(gaps), w))
     # |x|**2 has a curvature at 0 that the kink of |x| would hide.
     return _root(_total(np.where(gaps < 0, -gaps, gaps) ** p if p > 1 else np.abs(gaps) ** p, w), p)
 
@@ -74,7 +74,7 @@ def canberra(u: Array, v: Array, w: Any = None) -> Array:
 def jensenshannon(p: Array, q: Array, *, axis: int = -1) -> Array:
     p, q = (x / np.sum(x, axis, keepdims=True) for x in (p, q))
     middle = (p + q) / 2
-    return square_root(np.sum(sp.rel_entr(p, middle) + sp.rel_entr(q, middle), axis) / 2)
+    return euclidean_root(np.sum(sp.rel_entr(p, middle) + sp.rel_entr(q, middle), axis) / 2)
 
 
 METRICS: dict[str, Function] = {
@@ -86,7 +86,7 @@ METRICS: dict[str, Function] = {
     "cosine": lambda u, v, w=None: correlation(u, v, w, centered=False),
     "euclidean": lambda u, v, w=None: np.sqrt(_total(np.square(u - v), w)),
     "jensenshannon": jensenshannon,
-    "mahalanobis": lambda u, v, VI: square_root(np.sum((u - v) @ np.atleast_2d(as_array(VI)) * (u - v), axis=-1)),
+    "mahalanobis": lambda u, v, VI: euclidean_root(np.sum((u - v) @ np.atleast_2d(as_array(VI)) * (u - v), axis=-1)),
     "minkowski": minkowski,
     "seuclidean": lambda u, v, V: np.sqrt(_total(np.square(u - v), 1 / as_array(V))),
     "sqeuclidean": lambda u, v, w=None: _total(np.square(u - v), w),

@@ -8,7 +8,7 @@ A, B, W = rng.uniform(0.2, 2, (4, 3)), rng.uniform(0.2, 2, (2, 3)), np.array([0.
 WEIGHTED = ["braycurtis", "canberra", "chebyshev", "cityblock", "correlation", "cosine", "euclidean", "sqeuclidean"]
 
 CASES = [
-    Case(_metrics.square_root, W),
+    Case(_metrics.euclidean_root, W),
     *(Case(distance.cdist, A, B, name) for name in [*WEIGHTED, "jensenshannon", "seuclidean", "mahalanobis"]),
     *(Case(getattr(distance, name), A[0], B[0], W) for name in [*WEIGHTED, "seuclidean"]),
     Case(distance.cdist, A, B, W).through(lambda f, a, b, w: f(a, b, "cosine", w=w)),
