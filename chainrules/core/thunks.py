@@ -98,7 +98,7 @@ class InplaceableThunk(Thunk):
 class Quotient(Thunk):
     """The partial derivative `numerator / denominator`, which may be too small for the floats.
 
-    A tangent is multiplied by the one and then divided by the other, so a large tangent keeps its product.
+    A tangent is divided first and multiplied after, so a large tangent keeps its product.
     """
 
     __slots__ = ("denominator", "numerator")
@@ -115,7 +115,7 @@ class Quotient(Thunk):
         return f"Quotient({self.numerator!r}, {self.denominator!r})"
 
     def __rmul__(self, t: AnyTangent) -> AnyTangent:  # type: ignore[override]
-        return t * self.numerator / self.denominator
+        return t / self.denominator * self.numerator
 
 
 def unthunk(t: AnyTangent) -> AnyTangent:

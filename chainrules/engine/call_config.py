@@ -11,19 +11,21 @@ from ..core.values.aliases import AnyTangent, Function, Pullback, Value
 from ..core.values.arrays import is_inexact
 from ..core.values.trees import leaves
 from ..tracing.inputs import Inputs
+from .singular.probe import Verdict
 
 
 class CallConfig(HasReverseMode, HasForwardMode):
     """The config for one call. Constants that its functions capture stay plain: `math.sqrt(dt)` must still work."""
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: Inputs, verdicts: list[Verdict] | None = None) -> None:
         self._values, self._sources = inputs.values, inputs.sources
+        self.verdicts = verdicts
 
     def __reduce__(self) -> Any:  # pickling changes the ids that `wants` goes by, so another process wants everything
         return default_config, ()
 
     def rrule_via_ad(self, f: Function, /, *args: Value, **kwargs: Value) -> tuple[Value, Pullback]:
-        return default_config().rrule_with_captured(self._traces_captured, f, args, kwargs)
+        return default_config().rrule_with_captured(self._traces_captured, f, args, kwargs, self.verdicts)
 
     def frule_via_ad(
         self, tangents: Sequence[AnyTangent], f: Function, /, *args: Value, **kwargs: Value

@@ -152,7 +152,7 @@ def _slopes(call: Any, moving: list[bool], order: int, drawn: States) -> Any:
     try:
         with replaying(drawn):
             return apart.run(pushed, order, call)
-    except DifferentiationError:
+    except Exception:  # a rule may serve reverse mode only
         return None
 
 
@@ -172,9 +172,12 @@ def checkpointed_rrule(config: Any, f: Function, call: Any) -> Any:
     @WithPresentRules
     def record() -> Tape:
         idle = set(map(id, constants))  # not sooner, as pickling changes them
-        return Tape(_run_again, (call,), [lambda x: is_inexact(x) and id(x) not in idle], once=True, writable=True)
+        wanted = [lambda x: is_inexact(x) and id(x) not in idle]
+        return Tape(_run_again, (call,), wanted, once=True, writable=True, verdicts=getattr(config, "verdicts", None))
 
     def recomputing_pullback(dy: AnyTangent) -> Any:
+        if slopes and first_slopes and not same_floats(slopes(), first_slopes, normwise=True):
+            raise not_repeatable(f"the checkpointed function {name_of(call[0])}", line)
         found = []
         for _ in range(2 if unseen else 1):  # fresh noise times 0 shows only in the derivative
             with replaying(drawn):
@@ -182,8 +185,6 @@ def checkpointed_rrule(config: Any, f: Function, call: Any) -> Any:
             found.append(tape.tangents(dy))
             if not same_floats(tape.y, y) or (len(found) == 2 and not same_floats(*found)):
                 raise not_repeatable(f"the checkpointed function {name_of(call[0])}", line)
-        if slopes and first_slopes and not same_floats(slopes(), first_slopes, normwise=True):
-            raise not_repeatable(f"the checkpointed function {name_of(call[0])}", line)
         return NoTangent(), *found[0]
 
     return y, recomputing_pullback

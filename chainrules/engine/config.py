@@ -11,6 +11,7 @@ from ..core.values.aliases import AnyTangent, Arguments, Function, Keywords, Pul
 from ..core.values.arrays import is_inexact
 from .passes import Tape, Wanted, push
 from .rule_checks import repeatable
+from .singular.probe import Verdict
 from .transposition import pull_by_transposing, push_by_transposing
 
 
@@ -25,11 +26,11 @@ class EngineConfig(HasReverseMode, HasForwardMode):
         return self.rrule_with_captured(is_inexact, f, args, kwargs)
 
     def rrule_with_captured(
-        self, captured: Wanted, f: Function, args: Arguments, kwargs: Keywords
+        self, captured: Wanted, f: Function, args: Arguments, kwargs: Keywords, verdicts: list[Verdict] | None = None
     ) -> tuple[Value, Pullback]:
         """`rrule_via_ad` that traces, of the values that functions capture, only those that `captured` accepts."""
         wanted = [captured if callable(x) else is_inexact for x in (f, *args)]
-        tape = Tape(lambda g, *xs: g(*xs, **kwargs), (f, *args), wanted)
+        tape = Tape(lambda g, *xs: g(*xs, **kwargs), (f, *args), wanted, verdicts=verdicts)
         return tape.y, lambda dy: tuple(tape.tangents(dy))
 
     def rrule_of_arguments(self, f: Function, /, *args: Value) -> tuple[Any, Callable[[Any], list[Any]]]:

@@ -46,7 +46,7 @@ from .lost_writes import lost_write, require_use
 from .rule_checks import on_own_tangent, require_traceable
 from .singular.lengths import SQUARES, Known, follow_lengths, is_root
 from .singular.masks import is_dense
-from .singular.probe import Doubt
+from .singular.probe import Doubt, Verdict
 from .singular.ties import TESTS, Kink, look_for_tie
 from .vetting import paths_of
 
@@ -58,6 +58,8 @@ class Differentiation(Trace):
     direction: str
     doubt: Doubt | None = None
     """Set once it has met a singular step that may have given a wrong derivative."""
+    verdicts: list[Verdict] | None = None
+    """Against the passes that its rules have made for it."""
     unseen_tie: str | None = None
     """The user's line that first tested deferred values for a tie."""
     unused: dict[int, tuple[TracedArray, Function, str]] | None = None

@@ -14,7 +14,7 @@ from ..core.tangent import part_at, tangent_from_parts
 from ..core.thunks import unthunk
 from ..core.values.aliases import AnyTangent, Function, Value
 from ..core.values.arrays import cast, is_inexact, tangent_dtype
-from ..core.values.trees import Path, leaves
+from ..core.values.trees import Path, leaves, map_leaves
 from ..core.zeros import Symbolic
 from ..tracing.boundary import Leaf, enter, ordinary, projected_parts, run_function
 from ..tracing.inputs import private_copy
@@ -28,12 +28,13 @@ from .forward import ForwardTrace, as_node
 from .lost_writes import lost_write
 from .reverse import ReverseTrace
 from .singular.hindsight import review
-from .singular.probe import probing
+from .singular.probe import Verdict, probing
 from .singular.settling import (
     backward_checked_later,
     doubt_start_from_zeros,
     doubt_ties,
     guard_against_nan,
+    refuse_what_remains,
     settle_pull,
     settle_push,
 )
@@ -70,7 +71,8 @@ class Tape:
     """`f(*xs)` in reverse mode: its value `y`, and a tape to pull cotangents back through.
 
     A tape that is used `once`, at once, frees its values as it goes, and need not copy large arguments. With
-    `writable`, the arrays that are not `wanted` are traced as constants, so that writes don't reach them.
+    `writable`, the arrays that are not `wanted` are traced as constants, so that writes don't reach them. A tape
+    that is part of another's derivative leaves its singular points to that one, whose `verdicts` it is given.
     """
 
     def __init__(
@@ -80,10 +82,11 @@ class Tape:
         wanted: Sequence[Wanted] | None = None,
         once: bool = False,
         writable: bool = False,
+        verdicts: list[Verdict] | None = None,
     ) -> None:
         trace = self.trace = ReverseTrace()
         self.f, self.xs, self.once, self.writable = f, xs, once, writable
-        trace.reused = not once
+        self.verdicts, trace.reused = verdicts, not once
         keep = trace.guard.keep if once else private_copy
 
         traced, self.inputs = [], []
@@ -99,8 +102,9 @@ class Tape:
         if trace.ties and not (again or probing.get()):
             doubt_ties(trace, self.inputs)
         if again:
-            Tape.__init__(self, again, xs, wanted, once, writable)
+            Tape.__init__(self, again, xs, wanted, once, writable, verdicts)
         elif trace.doubt:  # a special case may return a constant where the function has a slope
+            self.xs = xs if once else map_leaves(lambda _, x: x.copy() if type(x) is np.ndarray else x, list(xs))
             known = {leaf.path for leaf in self.outputs}
             constants = ((path, y) for path, y in leaves(self.y) if path not in known and tangent_dtype(y))
             self.outputs += [Leaf(path, trace.new_node(), y) for path, y in constants]
@@ -119,6 +123,10 @@ class Tape:
             pulled.append(parts)
         if recording:
             guard_against_nan(pulled)
+        if trace.verdicts and self.verdicts is not None:
+            self.verdicts += trace.verdicts
+        elif trace.verdicts:
+            refuse_what_remains(trace.verdicts, pulled)
         if (trace.doubt or back.mends) and not probing.get():
             settle_pull(self, back, seeds, pulled)
         return pulled

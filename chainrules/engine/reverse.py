@@ -197,11 +197,13 @@ class ReverseTrace(Differentiation):
         rule = match.rule
         if type(rule) is ScalarRule and not kwargs:  # its constants came unguarded, for the way above
             args = tuple(self.keep_constant(x) for x in args)
+        self.verdicts = [] if self.verdicts is None else self.verdicts
+        config = CallConfig(inputs, self.verdicts)
         try:
             y, pullback = (
-                rule.reverse(match, CallConfig(inputs), f, args, kwargs)
+                rule.reverse(match, config, f, args, kwargs)
                 if rule.pure
-                else vetted_reverse(match, CallConfig(inputs), f, args, kwargs, paths_of(inputs))
+                else vetted_reverse(match, config, f, args, kwargs, paths_of(inputs))
             )
         except Exception as error:
             explain_rule_failure(match, error)

@@ -302,3 +302,12 @@ def test_a_native_body_with_sparse_constants():
     f = cr.primitive(lambda x, other: matrix @ (other @ x), native=True)
     cr.rrule.register(f)(lambda f, x, other: (f(x, other), lambda dy: (NoTangent(), 7 * dy, NoTangent())))
     assert_allclose(func.grad(lambda x: f(x, matrix).sum())(torch.tensor(X[:, None])), 7)
+
+
+def test_a_random_body_has_no_second_derivative_at_zeros_either():
+    rng = np.random.default_rng(0)
+    noisy = cr.primitive(lambda w: np.sum((rng.random(2) * w - 1) ** 2))
+    w = torch.zeros(2, dtype=torch.float64, requires_grad=True)
+    (gradient,) = torch.autograd.grad(noisy(w), w, create_graph=True)
+    with pytest.raises(cr.DifferentiationError, match="another result"):
+        torch.autograd.grad(gradient[0], w)

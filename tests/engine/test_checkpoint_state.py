@@ -93,3 +93,15 @@ def decorated(x):
 @pytest.mark.parametrize("f", [cr.adapt(quartic), cr.checkpoint(quartic), cr.adapt(cr.checkpoint(quartic)), decorated])
 def test_gradient_functions_pickle(f):
     assert_allclose(pickle.loads(pickle.dumps(cr.grad(f)))(X), 4 * X**3)
+
+
+def test_a_log_and_a_pullback_that_frees_its_state_at_zeros():
+    log, exp = [], cr.primitive(lambda x: np.exp(x))
+
+    @cr.rrule.register(exp)
+    def exp_rrule(f, x):
+        saved = [f(x)]
+        return saved[0], lambda dy: (cr.NoTangent(), dy * saved.pop())
+
+    for block in (exp, lambda x: log.append("layer") or np.exp(x)):
+        assert_allclose(cr.grad(lambda x, block=block: np.sum(cr.checkpoint(block)(x)))(0 * X), 1)

@@ -56,3 +56,11 @@ def test_an_authors_quotient():
         cr.testing.test_frule(inverse, x, order=2)
     for way in FIRST.values():
         assert_allclose(way(lambda x: np.log(inverse(np.exp(x))), np.full(2, 400.0)), -1)
+
+
+@pytest.mark.parametrize(
+    "a, b, db, dtype", [(30000, 40, 100, "f2"), (2e30, 1.5e11, 1e20, "f4"), (6.6e-34, 1e-9, 1e-21, "f4")]
+)
+def test_a_quotient_near_the_ends_of_the_range(a, b, db, dtype):
+    top, bottom, tangent = (np.array([x], dtype) for x in (a, b, db))
+    assert_allclose(cr.jvp(lambda b: top / b, (bottom,), (tangent,))[1], -a * db / b**2, rtol=4 * np.finfo(dtype).eps)

@@ -407,3 +407,50 @@ def test_a_true_kink_keeps_its_hessian(way):
     np.testing.assert_allclose(way(lambda x: np.sum(np.maximum(x, 0) ** 2))(O2), EYE / 2)
     rows = np.random.default_rng(0).normal(size=(500, 2))
     np.testing.assert_allclose(way(lambda x: np.sum(np.maximum(rows @ x, 0) ** 2))(O2), rows.T @ rows / 2)
+
+
+through_ad = cr.primitive(lambda g, x: g(x))
+
+
+@cr.rrule.register(through_ad, config=cr.HasReverseMode)
+def through_ad_rrule(config, f, g, x):
+    y, pullback = cr.rrule_via_ad(config, g, x)
+    return y, lambda dy: (cr.NoTangent(), *pullback(dy))
+
+
+@each(
+    "wrap",
+    {
+        "checkpoint": cr.checkpoint,
+        "two checkpoints": lambda g: cr.checkpoint(lambda x: cr.checkpoint(g)(x)),
+        "rrule_via_ad": lambda g: lambda x: through_ad(g, x),
+    },
+)
+@each(
+    "block",
+    {
+        "padding mask": lambda h: np.sum(np.tanh(h) * np.any(h != 0, 1)[:, None]),
+        "signed log": lambda h: np.sum(np.sign(h) * np.log1p(abs(h))),
+        "kernel": lambda h: np.sum(np.cos(np.sqrt(h))),
+    },
+)
+def test_an_inner_pass_is_judged_by_the_entries_that_move(wrap, block):
+    rows = np.random.default_rng(0).normal(size=(6, 2)) * (np.arange(6) < 4)[:, None]
+    plain, wrapped = (lambda w, g=g: g(np.maximum(rows * w, 0)) for g in (block, wrap(block)))
+    np.testing.assert_allclose(cr.grad(wrapped)(ONES), cr.grad(plain)(ONES))
+    np.testing.assert_allclose(cr.hvp(wrapped, ONES, ONES), cr.hvp(plain, ONES, ONES))
+    with pytest.raises(cr.DifferentiationError, match=r"(?s)test_singular_points.py.*singular here"):
+        cr.grad(lambda w: wrap(block)(w[None]))(O2)
+
+
+def test_a_logged_tie_in_a_function_with_state():
+    weights = iter(range(1, 100))
+    gradient, _ = cr.grad(lambda w: (next(weights) * np.sum((w - 1) ** 2), np.mean(w == 0)), has_aux=True)(O2)
+    assert gradient.tolist() == [-2, -2]
+
+
+def test_a_pullback_keeps_its_point():
+    w = np.zeros(2)
+    _, pullback = cr.vjp(lambda w: np.sum((w - 1) ** 2 + np.sign(w) * w * w), w)
+    w += 1
+    assert pullback(1.0)[0].tolist() == [-2, -2]

@@ -204,3 +204,15 @@ def test_the_rounding_of_a_primitive_is_no_jump(body):
 def test_switches_that_no_nudge_parts_are_refused():
     with pytest.raises(cr.DifferentiationError, match="two switches"):
         cr.grad(lambda p: by_ivp(lambda t: (t > 1 + p[0]) + 3.0 * (t > 1 + p[1])))(np.zeros(2))
+
+
+@pytest.mark.parametrize("count", [1, 60])
+def test_a_special_case_that_holds_only_at_the_start(count):
+    def end(p, guarded):
+        def rate(t, y):
+            return np.mean(p[1:]) - (0 * y if guarded and y[0] == 0 else p[0] * y / (y + 1))
+
+        return np.sum(integrate.solve_ivp(rate, (0, 1), np.zeros(count), rtol=1e-9, atol=1e-11).y[:, -1])
+
+    p = np.linspace(0.3, 1, count + 1)
+    np.testing.assert_allclose(cr.grad(end)(p, True), cr.grad(end)(p, False), rtol=1e-6)

@@ -19,6 +19,8 @@ from ...core.errors import DifferentiationError, name_of, user_line
 from ...core.values.aliases import Array, NDArray, Value
 from ...core.values.arrays import Spec
 from ...engine.singular.probe import probing
+from ...tracing.draws import Draws
+from ...tracing.reruns import has_zeros
 from . import reruns, residuals
 from .residuals import Residuals
 from .shapes import conform
@@ -216,13 +218,16 @@ class Derivative(Operation):
 
     def apply(self, xs: Arrays) -> list[Array]:
         call, primals, parts = self.call, xs[: self.base.arity], dict(zip(self.given, xs[self.linear_from :]))
+        left = None if probing.get() else self._residuals(xs)  # a probe runs at other points
+        draws = Draws([call.f]) if left and has_zeros(primals) else None
         if self.reverse:
             ys, pullback = call.reverse(self.base, primals, self.results)
         else:
             ys, found = call.forward(self.base, primals, parts, self.results)
-        if not probing.get() and (left := self._residuals(xs)):  # a probe runs at other points
+        if left:
             used = self.given if self.reverse else self.results
-            if not call.reproduces([left.digests[k] for k in used], [ys[k] for k in used]):
+            same = call.reproduces([left.digests[k] for k in used], [ys[k] for k in used])
+            if not same or (draws and draws.moved()):
                 raise reruns.changed_result(call.f, "for a derivative")
         return pullback(parts, self.results) if self.reverse else found
 

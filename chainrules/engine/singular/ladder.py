@@ -55,6 +55,13 @@ def flat(parts: Parts, like: Parts) -> Array:
     return np.asarray(entries) if deferred_kind(entries) else entries
 
 
+def unflat(entries: Array, like: Parts) -> Parts:
+    ends = itertools.accumulate(map(np.size, like.values()))
+    return {
+        path: np.reshape(entries[end - np.size(x) : end], shape_of(x)) for (path, x), end in zip(like.items(), ends)
+    }
+
+
 def largest(x: Array) -> Array:
     return np.max(np.where(np.isfinite(x), np.abs(x), 0), initial=0)
 
@@ -87,9 +94,11 @@ class Point:
         return Rung(y - self.y, found - self.found)
 
     def repeats(self) -> bool:
-        """Whether the function gives its value again. If not, runs beside the point say nothing."""
-        y = self._run(self.xs)[0]
-        return not anywhere(np.isfinite(self.y) & ~(abs(y - self.y) <= self.eps**0.25 * (largest(self.y) + self.eps)))
+        """Whether the function gives its value and derivative again. If not, runs beside the point say nothing."""
+        return not any(
+            anywhere(np.isfinite(old) & ~(abs(new - old) <= self.eps**0.25 * largest(old) + self.eps))
+            for old, new in zip((self.y, self.found), self._run(self.xs))
+        )
 
     def _run(self, xs: list[Value]) -> tuple[Array, ...]:
         """Every run makes the same random draws, and leaves the generators as they were."""

@@ -9,6 +9,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from ...core.authoring.overrides import ignore_derivatives
 from ...core.errors import DifferentiationError
 from ...core.values.aliases import Array
 from ...core.values.arrays import dtype_of, generic_vector, shape_of
-from .ladder import Parts, Point, Side, flat, is_smooth, largest
+from .ladder import Parts, Point, Side, flat, is_smooth, largest, unflat
 from .masks import anywhere
 
 probing: ContextVar[bool] = ContextVar("chainrules.probing", default=False)
@@ -36,6 +37,8 @@ class Doubt:
     """Whether it was a strong zero. The function may then vary on any scale, as `1 / (1 + 1e-9 / x)` does."""
     threshold: float = 0.0
     """The special case may hold for this far."""
+    patched: bool = False
+    """Whether an infinite slope or a 0 / 0 was dropped. A tie alone may belong to a statistic that is only logged."""
     kinks: bool = False
     """Whether it was two kinks that met. They mostly make a true one."""
 
@@ -69,31 +72,48 @@ class _Line:
         return anywhere(wrong) and (not smoothly or self.count == 1 or anywhere(wrong & is_smooth(*self.sides)))
 
 
-def settle(doubt: Doubt, point: Point, moved: Parts, tangents: Parts | None, higher_order: bool) -> None:
-    """Raise if the point's derivative by the arguments `moved`, or along their `tangents`, is not its limit nearby."""
+class Verdict(NamedTuple):
+    """Why a derivative is refused."""
+
+    message: str
+    cause: Exception | None
+    entries: Array | None = None
+    """Those that are wrong, if they are known."""
+
+    def refuse(self) -> NoReturn:
+        raise SingularPointError(self.message) from self.cause
+
+
+def judge(doubt: Doubt, point: Point, moved: Parts, tangents: Parts | None, higher_order: bool) -> Verdict | None:
+    """None if the point's derivative by the arguments `moved`, or along their `tangents`, may stand."""
     token = probing.set(True)
     try:
         with np.errstate(all="ignore"):
-            wrong = _is_wrong(doubt, point, ignore_derivatives(moved), ignore_derivatives(tangents), higher_order)
-            unchecked = not (wrong or higher_order) and point.strange and not point.repeats()
+            wrong = _wrong_entries(doubt, point, ignore_derivatives(moved), ignore_derivatives(tangents), higher_order)
+            likely = not higher_order and (doubt.products or doubt.patched or point.failure is not None)
+            repeats = not (wrong is not None or (likely and point.strange)) or point.repeats()
     finally:
         probing.reset(token)
-    if unchecked:
-        raise SingularPointError(
-            f"{doubt.step()}: that step is singular here. Checking the derivative takes more runs of the function, but "
-            "it gave another result, or failed, when it was run again.\nTake batches, make generators and keep caches "
-            "outside the function, or start from another point."
-        ) from point.failure
-    if wrong:
-        raise SingularPointError(
-            f"{doubt.step()}: that step is singular here, and the derivative differs from its limit nearby. "
-            "A zero met an infinite slope, a kink or tie was differentiated twice, or a special case was taken.\n"
-            "Write a formula that is smooth here (sum(x * x), logaddexp, sinc, a series), or start from another point. "
-            "A mask that is meant to stay fixed is written ignore_derivatives(w) != 0."
-        ) from point.failure
+    if not repeats:
+        message = (
+            "Checking the derivative takes more runs of the function, but it gave another result, or failed, when it "
+            "was run again.\nTake batches, make generators and keep caches outside the function, or start elsewhere."
+        )
+        return Verdict(f"{doubt.step()}: that step is singular here. {message}", point.failure)
+    if wrong is None:
+        return None
+    message = (
+        "A zero met an infinite slope, a kink or tie was differentiated twice, or a special case was taken.\n"
+        "Write a formula that is smooth here (sum(x * x), logaddexp, sinc, a series), or start from another point. "
+        "A mask that is meant to stay fixed is written ignore_derivatives(w) != 0."
+    )
+    problem = "that step is singular here, and the derivative differs from its limit nearby"
+    return Verdict(f"{doubt.step()}: {problem}. {message}", point.failure, wrong)
 
 
-def _is_wrong(doubt: Doubt, point: Point, moved: Parts, tangents: Parts | None, higher_order: bool) -> bool:
+def _wrong_entries(
+    doubt: Doubt, point: Point, moved: Parts, tangents: Parts | None, higher_order: bool
+) -> Array | None:
     """A line in no special direction finds the suspects. It may meet a kink too, so each is tried on its own line."""
     if doubt.products or higher_order:  # such formulas can come out as exactly 0 once x * x vanishes beside 1
         products, threshold = doubt.products and not higher_order, max(doubt.threshold, point.eps)
@@ -106,20 +126,20 @@ def _is_wrong(doubt: Doubt, point: Point, moved: Parts, tangents: Parts | None, 
         inwards = {path: np.where(np.real(moved[path]) < 0.5, d, -d) for path, d in generic.items()}
         line = _Line(point, doubt, inwards, finite)
     if not line.count:
-        return point.failure is not None
-    if not anywhere(line.errors > 0):
-        return False
+        return None if point.failure is None else finite
+    if not anywhere(suspects := line.errors > 0):
+        return None
     if higher_order and line.refutes(line.unanimous, smoothly=True):
-        return True
-    for direction, entries in (
-        _axes(generic, line.errors) if tangents is None else [(_scaled(tangents, scales), line.errors > 0)]
-    ):
+        return suspects
+    own_lines = _axes(generic, line.errors) if tangents is None else [(_scaled(tangents, scales), suspects)]
+    for direction, entries in own_lines:
         own = _Line(point, doubt, direction, entries)
         if not own.count:
-            return anywhere(line.wrong) if line.count == 1 else line.refutes(line.unanimous, smoothly=True)
+            wrong = anywhere(line.wrong) if line.count == 1 else line.refutes(line.unanimous, smoothly=True)
+            return suspects if wrong else None
         if own.refutes(True, smoothly=higher_order or doubt.kinks):
-            return True
-    return False
+            return suspects
+    return None
 
 
 def _generic(x: Array, n: int) -> Array:
@@ -133,10 +153,7 @@ def _axes(generic: Parts, errors: Array) -> Iterator[tuple[Parts, Array]]:
     for _ in range(_MOST_AXES):
         if not anywhere(worst := (errors == np.max(errors)) & (errors > 0)):
             return
-        direction, start = {}, 0
-        for path, d in generic.items():
-            direction[path] = d * np.reshape(worst[start : (start := start + np.size(d))], np.shape(d))
-        yield direction, worst
+        yield {path: generic[path] * chosen for path, chosen in unflat(worst, generic).items()}, worst
         errors = np.where(worst, 0, errors)
 
 

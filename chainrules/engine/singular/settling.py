@@ -23,13 +23,14 @@ from ...tracing.running import running_traces
 from ...tracing.traced import Traced
 from ..backward import BackwardPass, Mend, backward
 from ..reverse import ReverseTrace
-from .ladder import Parts, Point
+from .ladder import Parts, Point, unflat
 from .marks import can_move, doubted
 from .masks import anywhere, is_dense, is_dense_or_deferred
-from .probe import Doubt, probing, settle
+from .probe import Doubt, Verdict, judge, probing
 
 if TYPE_CHECKING:
     from ..differentiation import Differentiation
+    from ..forward import ForwardTrace
     from ..passes import Tape
 
 Seeds = list[tuple[int, Array]]
@@ -73,7 +74,7 @@ def _with_zeros(parts: Parts, like: Parts) -> Parts:
 
 
 def settle_push(
-    trace: Differentiation,
+    trace: ForwardTrace,
     f: Function,
     xs: Sequence[Value],
     inputs: list[list[Leaf]],
@@ -95,7 +96,9 @@ def settle_push(
     given, values = _by_path(inputs), _readable(y)
     moved = _dense_floats((path, leaf.value) for path, leaf in given.items() if leaf.node is not None)
     point = Point(f, xs, again, values, _with_zeros(parts, values), paired=True)
-    settle(doubt, point, moved, {path: given[path].node for path in moved}, trace.had_inner)
+    doubt.patched = trace.made_nan
+    if verdict := judge(doubt, point, moved, {path: given[path].node for path in moved}, trace.had_inner):
+        verdict.refuse()
 
 
 def doubt_ties(trace: ReverseTrace, inputs: list[list[Leaf]]) -> None:
@@ -122,8 +125,8 @@ def settle_pull(tape: Tape, back: BackwardPass, seeds: Seeds, pulled: list[Parts
         overflowed = any(anywhere(np.isinf(y) & (dy != 0)) for y, dy in ends if not deferred_kind(y, dy))
         overflowed = overflowed and not any(anywhere(np.isinf(x)) for x in inputs if is_dense(x))
         marks = doubted(back, seeds, overflowed)
-        for parts, found in zip(pulled, tape.inputs):
-            for path, node, x in found:
+        for parts, entered in zip(pulled, tape.inputs):
+            for path, node, x in entered:
                 if marks[node] is None or not anywhere(marks[node] != 0):
                     continue
                 if overflowed:
@@ -148,8 +151,22 @@ def settle_pull(tape: Tape, back: BackwardPass, seeds: Seeds, pulled: list[Parts
         return used(near.y), joined(near.pull(moved))
 
     moved = _dense_floats((path, leaf.value) for path, leaf in _by_path(tape.inputs).items())
-    point = Point(tape.f, tape.xs, again, used(tape.y), _with_zeros(joined(pulled), moved), paired=False)
-    settle(doubt, point, moved, None, tape.trace.had_inner)
+    found = _with_zeros(joined(pulled), moved)
+    point = Point(tape.f, tape.xs, again, used(tape.y), found, paired=False)
+    doubt.patched = bool(back.mends)
+    verdict = judge(doubt, point, moved, None, tape.trace.had_inner)
+    if verdict and (tape.verdicts is None or verdict.entries is None):
+        verdict.refuse()
+    if verdict:  # NaN in the wrong entries is dropped by strong zeros if they can't move, as padding can't
+        tape.verdicts.append(verdict)  # type: ignore[union-attr]
+        for path, wrong in unflat(verdict.entries, moved).items():
+            pulled[path[0]][path[1:]] = np.where(wrong, np.nan, found[path])[()]
+
+
+def refuse_what_remains(verdicts: list[Verdict], pulled: list[Parts]) -> None:
+    """Raise for a rule's inner pass, if its wrong entries have reached an argument."""
+    if any(is_dense(dx) and anywhere(np.isnan(ignore_derivatives(dx))) for _, dx in leaves(pulled)):
+        verdicts[0].refuse()
 
 
 def _dropped_an_infinite_slope(mend: Mend) -> bool:

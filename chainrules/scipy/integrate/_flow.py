@@ -16,11 +16,13 @@ import numpy as np
 from scipy import sparse
 
 from ... import (
+    DifferentiationError,
     NoTangent,
     Pullback,
     Thunk,
     ZeroTangent,
     frule,
+    ignore_derivatives,
     jacobian,
     jvp,
     materialize,
@@ -76,6 +78,9 @@ class WithTangents:
                 return self.family.at(theta)(t, y)
 
             y, dys = self.parts(state)
+            return _or_just_after(lambda y: slopes(f, y, dys), y, lambda: f(theta, y))
+
+        def slopes(f: Function, y: Array, dys: Array) -> Array:
             if self.count <= y.size:
                 pushed = [jvp(f, (theta, y), tangents) for tangents in zip(dthetas, dys)]
                 return np.concatenate([pushed[0][0], *(tangent for _, tangent in pushed)])
@@ -87,6 +92,14 @@ class WithTangents:
         return rate
 
 
+def _or_just_after(derivative: Function, y: Array, rate: Function) -> Array:
+    """A special case of the right side, such as `if y == 0`, doesn't count if the solution leaves it at once."""
+    try:
+        return derivative(y)
+    except DifferentiationError:
+        return derivative(y + 1e-12 * _sizes(ignore_derivatives(y)) * np.sign(ignore_derivatives(rate())))
+
+
 def _layers(family: Any) -> list[Any]:
     return [family, *_layers(family.family)] if isinstance(family, WithTangents) else [family]
 
@@ -96,7 +109,10 @@ def _rate(family: Any, theta: Array, t: float, y: Array) -> Array:
 
 
 def _pulled(family: Any, theta: Array, t: float, y: Array, cotangent: Array) -> Array:
-    return np.concatenate(vjp(lambda y, theta: family.at(theta)(t, y), y, theta)[1](cotangent))
+    def pulled(y: Array) -> Array:
+        return np.concatenate(vjp(lambda y, theta: family.at(theta)(t, y), y, theta)[1](cotangent))
+
+    return _or_just_after(pulled, y, lambda: family.at(theta)(t, y))
 
 
 def _patterns(family: Any, theta: Array, schedule: Schedule) -> list[Any]:
