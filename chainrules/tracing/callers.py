@@ -161,9 +161,10 @@ def is_dask_naming() -> bool:
 
 
 def is_our_branch() -> bool:
-    """Whether the `bool(x)` that is being answered is in chainrules' own code, such as a rule, and not the user's."""
+    """Whether the `bool(x)` that is being answered is none that the user wrote: a rule's, or NumPy's for a write."""
     frames = itertools.dropwhile(lambda frame: frame.f_code.co_name != "__bool__", calling_frames())
-    return is_internal(next(frame for frame in frames if frame.f_code.co_name != "__bool__"))
+    caller = next(frame for frame in frames if frame.f_code.co_name != "__bool__")
+    return is_internal(caller) or caller.f_code.co_code[caller.f_lasti] == _STORE
 
 
 Step = tuple[str, str]

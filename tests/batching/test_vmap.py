@@ -520,3 +520,12 @@ def test_a_primitive_may_branch_under_any_derivative(transform, with_rule):
     if with_rule:
         cr.frule.register(f)(lambda dxs, f, row: (f(row), 2 * dxs[1] if row[0] > 0 else 3 * dxs[1][::-1]))
     check(transform(f), ROWS)
+
+
+def test_a_write_to_a_plain_mask():
+    def f(row):
+        mask = np.zeros(2, bool)
+        mask[0] = row[1] > 0
+        return np.sum(row * mask)
+
+    assert cr.vmap(f)(np.array([[1.0, 2.0], [3.0, -4.0]])).tolist() == [1, 0]

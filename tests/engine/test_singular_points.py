@@ -374,7 +374,8 @@ def test_the_square_of_a_length_is_exact(way, f, x, want):
 def test_to_fourth_order_and_for_an_authors_length():
     length = cr.primitive(lambda x: abs(x))
     cr.scalar_rule(length, lambda y, x: np.sign(x))
-    cr.length_rule(length, lambda x: x * x)
+    cr.length_rule(length, lambda x: 0 * x)
+    cr.length_rule(length, lambda x: x * x)  # the later one counts
     assert cr.grad(cr.grad(cr.grad(cr.grad(lambda x: np.exp(length(x) ** 2)))))(0.0) == 12
 
 

@@ -44,7 +44,7 @@ ndarray, float64 = np.ndarray, np.float64
 
 _WRITERS = {operator.setitem, np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal, np.copyto}
 _LAYOUT_READERS = {np.may_share_memory, np.shares_memory}
-_TYPE_TESTS = ("isinstance", "hasattr", "getattr", "__class__")
+_TYPE_TESTS = ("isinstance", "hasattr", "getattr", "__class__", "DataFrame")
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 
 

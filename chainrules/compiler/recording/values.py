@@ -189,6 +189,8 @@ def _disguised_class(self: Recorded) -> type:
 def _disguised_attribute(self: Recorded, name: str) -> Value:
     value = object.__getattribute__(self, "value")
     if name == "__class__":
+        if str(sys._getframe(1).f_globals.get("__name__")).startswith("pandas.") and self.owner.live:
+            self.owner.abandon("pandas takes a traced number for an object, and may skip its column")
         return type(value) if _asked_by_user() else type(self)
     if not hasattr(value, name) and _asked_by_user():
         raise AttributeError(name)

@@ -67,7 +67,7 @@ def length_rule(f: Function, square: Function, /) -> None:
     """
     if not callable(f) or not callable(square):
         raise RuleError("length_rule takes a function, and another with the same arguments that gives its square.")
-    name = rule_name(f)
+    SQUARES.pop(name := rule_name(f), None)
     SQUARES[_WeakKey(name, SQUARES.pop) if isinstance(name, Primitive) else name] = square
     forget_choices()
 
