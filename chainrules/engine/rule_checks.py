@@ -31,6 +31,7 @@ from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Keywor
 from ..core.values.arrays import deferred_kind, dtype_of, example_of, generic_vector, is_inexact, shape_of
 from ..core.values.trees import Path, leaves, map_leaves, search
 from ..core.zeros import ZERO, Symbolic
+from ..tracing.inputs import private_copy
 from ..tracing.reruns import agree, largest
 from ..tracing.running import running, running_traces
 from ..tracing.traced import Traced
@@ -92,7 +93,7 @@ class Line:
         def moved(path: Path, x: Value) -> Value:
             if path in self.direction:
                 return shifted(x, t * self.direction[path])
-            return x.copy() if isinstance(x, np.ndarray) else x
+            return x.copy() if isinstance(x, np.ndarray) else private_copy(x)
 
         inputs, rule = map_leaves(moved, self.inputs), self.match.rule
         count = len(inputs) - len(self.keywords)

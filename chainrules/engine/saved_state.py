@@ -133,7 +133,7 @@ class SavedState:
         self._rule, self._f = rule, f
         given = [x for _, x in leaves(inputs) if type(x) in (np.ndarray, int, str, *_NUMBERS)]
         self._given, self._has_options = set(map(id, given)), not all(map(is_inexact, given))
-        self._holders = [*filter(callable, inputs), *(x for x in search(inputs, ATOMS) if type(x) is not np.ndarray)]
+        self._holders = [*filter(callable, inputs), *(x for x in search(inputs, ATOMS) if not is_array(x))]
         self._before = self._lasting()
         self._prints = {id(x): _print(x) for x in self._before.arrays() if _can_change(x)}
         self.generators = self._before.generators()

@@ -28,8 +28,8 @@ from ..core.errors import RuleError, user_line
 from ..core.projection import force
 from ..core.tangent import structural, tangent_from_parts
 from ..core.thunks import unthunk
-from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Keywords, Value
-from ..core.values.arrays import deferred_kind, example_of
+from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Keywords, NDArray, Value
+from ..core.values.arrays import TracerBase, deferred_kind, example_of
 from ..core.values.trees import Path, leaves, map_leaves, search
 from ..tracing.constants import COPY_LIMIT
 from ..tracing.draws import Draws
@@ -78,7 +78,8 @@ class _Call:
         """A large constant is guarded by the tape, and stays as it is."""
 
         def visit(path: Path, x: Value) -> Value:
-            return x.copy() if type(x) is np.ndarray and (x.nbytes <= COPY_LIMIT or path in self.moving) else x
+            data = _entries(x)
+            return x.copy() if data is not None and (data.nbytes <= COPY_LIMIT or path in self.moving) else x
 
         return map_leaves(visit, inputs)
 
@@ -95,10 +96,13 @@ class _Call:
     def restore(self) -> bool:
         """Put back the arguments that have been overwritten. Returns whether there were any."""
         now: Any = dict(leaves(self.given))
-        pairs = ((now.get(path), old) for path, old in leaves(self.kept) if type(old) is np.ndarray)
+        pairs = ((now.get(path), old) for path, old in leaves(self.kept) if _entries(old) is not None)
         written = [(x, old) for x, old in pairs if _is_overwritten(x, old)]
         for x, old in written:
-            x[...] = old
+            if type(x) is np.ndarray:
+                x[...] = old
+            else:
+                vars(x).update(vars(old.copy()))
         return bool(written)
 
     def undo_writes(self, y: Value) -> bool:
@@ -111,12 +115,20 @@ class _Call:
         return written
 
 
+def _entries(x: Value) -> NDArray | None:
+    """A plain array, or the stored entries of a sparse one."""
+    data = vars(x).get("data") if hasattr(type(x), "tocoo") and not isinstance(x, TracerBase) else x
+    return data if type(data) is np.ndarray else None
+
+
 def _is_overwritten(x: Value, old: Array) -> bool:
-    return x is not old and type(x) is np.ndarray and x.shape == old.shape and x.tobytes() != old.tobytes()
+    if x is old or type(x) is not type(old) or x.shape != old.shape:
+        return False
+    return x.tobytes() != old.tobytes() if type(x) is np.ndarray else bool((x != old).nnz)
 
 
 def _own(x: Value) -> Value:
-    return map_leaves(lambda path, leaf: leaf.copy() if type(leaf) is np.ndarray else leaf, x)
+    return map_leaves(lambda path, leaf: leaf if _entries(leaf) is None else leaf.copy(), x)
 
 
 def _count(rule: Rule, direction: str, calls: int) -> None:
@@ -219,17 +231,20 @@ def vetted_reverse(
     state = SavedState(rule, f, call.given)
     y, pullback = run()
     state.compare(pullback, call.point())
+    first = _own(y) if state.is_suspect else None  # it may lie in a buffer that each run writes to
     overwrote, taken = call.undo_writes(y), state.taken
     if state.is_suspect or overwrote:
-        y, pullback, taken = *_after_trial(call, state, run, y, pullback), []
+        y, pullback, taken = *_after_trial(call, state, run, y, first, pullback), []
     _count(rule, REVERSE, 1 if state.is_unsettled and not overwrote else _WATCHED_CALLS)
     is_guarded = taken or rule in _read_late or is_watched(rule, REVERSE)
     return y, GuardedPullback(call, y, pullback, taken) if is_guarded else pullback
 
 
-def _after_trial(call: _Call, state: SavedState, run: Function, y: Value, pullback: Function) -> tuple[Value, Function]:
+def _after_trial(
+    call: _Call, state: SavedState, run: Function, y: Value, first: Value, pullback: Function
+) -> tuple[Value, Function]:
     """Try a suspect rule beside the point, then `run()` it afresh. The trial must not have moved the function on."""
-    rule, first = call.match.rule, _own(y)
+    rule = call.match.rule
     is_spoilt = state.is_suspect and (
         REVERSE not in rule.directions or in_isolation(_is_spoilt, call, state, y, pullback)
     )

@@ -430,3 +430,19 @@ def test_a_global_that_equals_the_point_is_no_memo():
     cr.scalar_rule(f, lambda y, x: X)
     assert_allclose(gradient(f, X), X)
     assert len(calls) == 1
+
+
+def test_a_trial_starts_from_a_sparse_argument_as_it_was():
+    sparse, saved = pytest.importorskip("scipy.sparse"), {}
+    pytest.importorskip("chainrules.scipy")
+
+    @cr.primitive
+    def total(a):
+        saved["slope"] = 2 * a
+        a.data **= 2
+        return a.sum()
+
+    rrule.register(total)(lambda f, a: (f(a), lambda dy: (NoTangent(), saved["slope"] * dy)))
+    value, gradient = cr.value_and_grad(total)(sparse.csr_array(np.diag([2.0, 3.0])))
+    assert value == 13
+    assert_allclose(gradient.data, [4, 6])
