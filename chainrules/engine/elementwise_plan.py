@@ -21,7 +21,18 @@ _SAMPLES = (np.zeros(1), np.float64(0), np.float32(0), np.int64(0), 0.0, 0)
 class Elementwise:
     """What the fast paths need to know of a scalar rule with one or two operands, laid out for quick reading."""
 
-    __slots__ = ("adds", "all_reads", "first", "first_reads", "kinked", "match", "rule", "second", "second_reads")
+    __slots__ = (
+        "adds",
+        "all_reads",
+        "first",
+        "first_reads",
+        "kinked",
+        "match",
+        "multiplies",
+        "rule",
+        "second",
+        "second_reads",
+    )
 
     def __init__(self, match: Match, rule: ScalarRule) -> None:
         self.match, self.rule = match, rule
@@ -30,7 +41,7 @@ class Elementwise:
         """The partial derivative by the first operand, or None if it is always 1."""
         self.second: Any = formulas[-1]
         self.kinked = rule.function in TESTS
-        self.adds = formulas == [None, None]
+        self.adds, self.multiplies = formulas == [None, None], rule.shipped and rule.function is np.multiply
         self.first_reads, self.second_reads, self.all_reads = rule.reads[0], rule.reads[-1], rule.all_reads
 
 

@@ -131,8 +131,8 @@ def sum_step(back: BackwardPass, step: Step, dy: Array) -> None:
     """Both partials are 1, and neither operand was broadcast."""
     _, _, i, j = step
     cotangents = back.cotangents
-    cotangents[i] = dy if cotangents[i] is None else cotangents[i] + dy
-    cotangents[j] = dy if cotangents[j] is None else cotangents[j] + dy
+    cotangents[i] = dy if (have := cotangents[i]) is None else have + dy
+    cotangents[j] = dy if (have := cotangents[j]) is None else have + dy
 
 
 def unary_step(back: BackwardPass, step: Step, dy: Array) -> None:
@@ -166,15 +166,18 @@ def one_step(back: BackwardPass, step: Step, dy: Array) -> None:
 def both_step(back: BackwardPass, step: Step, dy: Array) -> None:
     """A function of two traced numbers."""
     _, _, plan, y, a, b, i, j = step
-    first, second, cotangents = plan.first, plan.second, back.cotangents
     try:
-        da = dy if first is None else dy * first(y, a, b)
-        db = dy if second is None else dy * second(y, a, b)
+        if plan.multiplies:
+            da, db = dy * b, dy * a
+        else:
+            da = dy if plan.first is None else dy * plan.first(y, a, b)
+            db = dy if plan.second is None else dy * plan.second(y, a, b)
     except _PYTHON_ERRORS:
         da = db = None
     if type(da) is type(db) is float64 and da == da and db == db:
-        cotangents[j] = db if cotangents[j] is None else cotangents[j] + db
-        cotangents[i] = da if cotangents[i] is None else cotangents[i] + da
+        cotangents = back.cotangents
+        cotangents[j] = db if (have := cotangents[j]) is None else have + db
+        cotangents[i] = da if (have := cotangents[i]) is None else have + da
     else:
         _carefully(back, step, 0, dy)
         _carefully(back, step, 1, dy)
@@ -209,7 +212,8 @@ def _small(formula: Function | None, values: Arguments, shape: Shape | None, dy:
         if type(partial) is not ndarray and type(partial) is not Quotient:
             if type(partial) not in _NUMBERS or not _LEAST < abs(partial) < _MOST:
                 return None
-            return (dy if shape is None else sum_to(dy, shape)) * float(partial)
+            dx = dy if shape is None else sum_to(dy, shape)
+            return -dx if partial == -1 else dx * float(partial)
     except _PYTHON_ERRORS:
         return None
     if shape is None:
