@@ -401,7 +401,7 @@ def test_a_column_that_pandas_drops(x):
     assert_allclose(cr.grad(lambda x: pd.Series(list(x)).sum())(x), 1)
     assert cr.vmap(f)(x[None]) == f(x)
     with pytest.warns(UserWarning, match="uncompiled"):
-        assert cr.compile(f)(x) == f(x)
+        assert cr.compile(f)(x.copy()) == f(x)
 
 
 def test_what_equal_values_hide_at_zeros():
