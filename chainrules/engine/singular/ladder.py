@@ -149,7 +149,7 @@ class Side:
         for k in itertools.count(1):
             open_ = open_ & ~self._ends_at_zero(open_ & gone)
             if k > last:
-                open_ = open_ & ~(abs(limit) > 0) & (self.step(k) > point.eps**1.5)
+                open_ = open_ & ~(abs(limit) > 0) & (self.step(k) > point.eps ** (1.5 if deep else 1))
                 if anywhere(open_) and not deep:
                     open_ = open_ & ~(gone & shrank) & self._is_coarse()
             if not anywhere(open_):
