@@ -45,7 +45,10 @@ def habits_in(code: CodeType) -> InCode:
         elif kind.startswith("STORE"):
             is_given = "FAST" not in kind or name.partition(",")[0] in arguments
             writes |= kind.endswith(("SUBSCR", "SLICE", "ATTR")) or (is_given and _is_in_place(before))
-    return InCode(compared, writes and code.co_name != "__init__", _catches(steps), _beside_type(code, steps))
+    if (code.co_name, code.co_filename) == ("__eq__", "<string>"):  # a dataclass's only takes a short cut with `is`
+        compared.discard(None)
+    writes = writes and code.co_name not in ("__init__", "__annotate__")
+    return InCode(compared, writes, _catches(steps), _beside_type(code, steps))
 
 
 def _is_in_place(step: Step) -> bool:
