@@ -37,7 +37,6 @@ if TYPE_CHECKING:
 ndarray = np.ndarray
 
 
-# Their results follow from the shapes, dtypes and layouts of the arguments.
 class Application:
     """`args` and `kwargs` hold tracers. `opened` and `options` are the same, with `Batch`es and constants for ours."""
 
@@ -215,4 +214,14 @@ def _examples(x: Value) -> Value:
 def _like(example: Value, y: Value) -> Value:
     """`y`, if its arrays are those of the function's own result. A definition is written for floats."""
     own, defined = ([(path, is_array(x) and (shape_of(x), dtype_of(x))) for path, x in leaves(z)] for z in (example, y))
-    return y if own == defined or not all(spec for _, spec in own) else NotImplemented
+    if not all(spec for _, spec in own):
+        return y
+    examples = dict(leaves(example))
+    return map_leaves(lambda path, x: _in_class_of(examples[path], x), y) if own == defined else NotImplemented
+
+
+def _in_class_of(example: Value, x: Value) -> Value:
+    """An array with no axes can be written to and viewed, and a scalar can't."""
+    if isinstance(example, ndarray) == isinstance(example_of(x), ndarray) or shape_of(x):
+        return x
+    return np.copy(x) if isinstance(example, ndarray) else x[()]

@@ -165,7 +165,7 @@ class BatchTrace(Trace):
                     continue
                 return NotImplemented
             rank, entries = max(rank, x.ndim), entries * x.size
-        if not batched:
+        if not batched or (f is np.where and not rank):  # that gives an array, where a ufunc gives a scalar
             return NotImplemented
         if self.footprint is not None and not self.footprint.allows(8 * entries):  # `entries` is only a bound
             self.footprint.expect(8 * math.prod(np.broadcast_shapes(*map(shape_of, args))))

@@ -60,8 +60,14 @@ def check_program(seed):
         assert None in axes  # a copy of a shared scalar is a plain array, which can't take a batch
         return
     assert_agree(values, stacked([value(*xs) for xs in points]), eps)
+    try:
+        expected = stacked([derivatives(*xs) for xs in points])
+    except cr.DifferentiationError:  # an example is singular, so the batch must be refused too
+        with pytest.raises(cr.DifferentiationError, match="singular here"):
+            cr.vmap(derivatives, tuple(axes))(*given)
+        return
     with with_no_fallback():
-        assert_agree(cr.vmap(derivatives, tuple(axes))(*given), stacked([derivatives(*xs) for xs in points]), eps)
+        assert_agree(cr.vmap(derivatives, tuple(axes))(*given), expected, eps)
         assert_agree(*(cr.grad(total(g), (0, 1, 2))(*given) for g in (mapped, by_loop)), eps)
     assert_agree(given, before)
 
@@ -128,7 +134,7 @@ def check_indexing(seed):
     assert_agree(cr.vmap(gradient, axes)(*given), by_loop(gradient)(*given))
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 5235, 5480])
 def test_random_program(seed):
     check_program(seed)
 

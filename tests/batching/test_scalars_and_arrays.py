@@ -1,0 +1,68 @@
+"""A result with no axes is a scalar or an array, just as NumPy's is for one example. Only an array has views."""
+
+import os
+
+import numpy as np
+import pytest
+
+import chainrules as cr
+from chainrules.core.values.arrays import example_of, is_array
+from chainrules.core.values.trees import leaves
+from chainrules.testing.tree import Tree
+from tests.batching.agreement import check
+from tests.rules.case import all_cases
+
+CASES = {name: case for name, case in all_cases().items() if case.writes is None}
+if not os.environ.get("CHAINRULES_ALL_CASES"):
+    CASES = {name: case for name, case in CASES.items() if name.endswith("-0")}
+
+
+def which_are_arrays(y):
+    return [isinstance(example_of(x), np.ndarray) for _, x in leaves(y) if is_array(x) and not np.ndim(x)]
+
+
+def differences(case):
+    """On the case's own arguments, on one entry of each as a scalar, and on that as an array."""
+    tree = Tree(case.args, str)
+    floats = tree.parts_of_value(tree.value)
+    if not floats or not all(isinstance(x, (np.ndarray, np.generic, float, complex)) and np.size(x) for x in floats):
+        return
+    entries = [np.ravel(x)[0] for x in floats]
+    for given, convert in ((floats, lambda x: np.copy(x)[()]), (entries, lambda x: x), (entries, np.copy)):
+        seen = []
+
+        def f(*xs, convert=convert, seen=seen):
+            seen.append(which_are_arrays(case.call(*tree.assemble(list(map(convert, xs))))))
+
+        try:
+            f(*given)
+        except Exception:  # it needs more axes
+            continue
+        if seen[0]:
+            cr.vmap(f)(*(np.stack([x, x]) for x in given))
+            yield from (found for found in seen if found != seen[0])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_rule_cases():
+    assert not {name: found for name, case in CASES.items() if (found := list(differences(case)))}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: np.where(x[0] > 0, x[0], x[1]),
+        lambda x: np.tensordot(x, x, 1),
+        lambda x: np.piecewise(x[0], [True], [np.sin]),
+        lambda x: np.max(x[0, ...]),
+        lambda x: np.sin(x[0, ...]),
+    ],
+)
+def test_a_write_reaches_an_array_and_not_a_scalar(make):
+    def f(x):
+        y = other = make(x)
+        other += 1
+        y[None][0] *= 2
+        return y
+
+    check(f, np.array([[1.0, 2.0], [-3.0, 4.0]]))
