@@ -21,16 +21,26 @@ def slope_at_kink(left: Array, right: Array) -> Array:
     return np.where(np.sign(a) * np.sign(b) < 0, 0, np.where(np.abs(a) < np.abs(b), left, right))
 
 
+def _require_increasing(xp: Array) -> bool:
+    if np.any(xp[1:] < xp[:-1]):
+        raise NoRuleError("np.interp has no derivative unless xp is increasing. Sort xp, and fp with it.")
+    return True
+
+
+def _at(table: Array, index: Array) -> Array:
+    """`table[index]` for two vectors. A plain table can't be indexed by what `vmap` or `compile` traces."""
+    return table[index] if type(index) is np.ndarray else np.take_along_axis(table, index, 0)
+
+
 def _locate(x: Array, xp: Array) -> tuple[Array, Array]:
     """For each `x`, the last knot at or before it (else the first knot), and the index of its slope.
 
     The table of slopes lists the `len(xp) + 1` segments, the two outer ones included, and then the knots.
     """
-    if np.any(xp[1:] < xp[:-1]):
-        raise NoRuleError("np.interp has no derivative unless xp is increasing. Sort xp, and fp with it.")
+    constant_call(_require_increasing, xp)
     segment = np.searchsorted(xp, x, side="right")
     knot = np.maximum(segment - 1, 0)
-    return knot, np.where(x == xp[knot], len(xp) + 1 + knot, segment)
+    return knot, np.where(x == _at(xp, knot), len(xp) + 1 + knot, segment)
 
 
 def _within_one_period(x: Array, xp: Array, fp: Array, period: Any) -> tuple[Array, Array, Array]:
@@ -46,17 +56,18 @@ def _within_one_period(x: Array, xp: Array, fp: Array, period: Any) -> tuple[Arr
 def interp(x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, period: Any = None) -> Array:
     value = constant_call(np.interp, x, xp, fp, left, right, period)
     x, xp, fp = (converted(a, np.result_type(a, np.float64)) for a in (x, xp, fp))
+    x = np.ravel(x)
     if period is not None:
         x, xp, fp = _within_one_period(x, xp, fp, abs(period))
         left = right = None
-    knot, place = constant_call(_locate, x, xp)
+    knot, place = _locate(*ignore_derivatives((x, xp)))
     with np.errstate(all="ignore"):
         inner, flat = np.diff(fp) / np.diff(xp), np.zeros(1)
         # Where `left` or `right` makes a jump, the end knot has a slope on its inner side only.
         before = np.concatenate([flat if left is None or not inner.size else inner[:1], inner])
         after = np.concatenate([inner, flat if right is None or not inner.size else inner[-1:]])
         slopes = np.concatenate([flat, inner, flat, slope_at_kink(before, after)])  # of the segments, then at the knots
-        y = fp[knot] + slopes[place] * (x - xp[knot])
+        y = _at(fp, knot) + _at(slopes, place) * (x - _at(xp, knot))
     if left is not None:
         y = np.where(x < xp[0], left, y)
     if right is not None:
