@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..core.dispatch.interception import pack_object_arrays
+from ..core.dispatch.pickling import name_what_is_wrapped
 from ..core.errors import DifferentiationError, LeftNumPyError, name_of, user_line
 from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
 from ..core.values.arrays import (
@@ -281,6 +282,10 @@ class Mapped:
         return (
             self if instance is None else Mapped(self.__wrapped__.__get__(instance, owner), self.in_axes, self.out_axes)
         )
+
+    def __getstate__(self) -> dict[str, Value]:
+        name_what_is_wrapped(self)
+        return vars(self)
 
     def __repr__(self) -> str:
         return f"<function {self.__name__}>"

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import sys
 import warnings
 from collections.abc import Callable
 from contextvars import copy_context
-from types import FunctionType, MethodType
+from types import MethodType
 from typing import Generic, NamedTuple, ParamSpec, TypeVar
 
+from ..core.dispatch.pickling import name_what_is_wrapped, under_its_name
 from ..core.dispatch.registry import GLOBAL, registry_in_force, version
 from ..core.errors import DifferentiationError, name_of
 from ..core.values.aliases import Arguments, Array, Function, Keywords, Value
@@ -235,13 +235,10 @@ class Compiled(Generic[P, R]):
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[object, ...]:
-        f = self.__wrapped__
-        if _is_global(self):
-            if self.__module__ != "__main__" or type(f) is not FunctionType:
-                return self.__qualname__
-            # A worker may lack `__main__`, so cloudpickle must see the function. pickle needs a name that leads to it.
-            f.__qualname__ = f"{self.__qualname__}.__wrapped__"
-        return Compiled, (f,)
+        if under_its_name(self) is self and self.__module__ != "__main__":  # which a worker may lack
+            return self.__qualname__
+        name_what_is_wrapped(self)
+        return Compiled, (self.__wrapped__,)
 
     def __repr__(self) -> str:
         return f"<compiled {name_of(self.__wrapped__)}>"
@@ -264,11 +261,3 @@ def _is_ordinary_context() -> bool:
 
 def _objects(inputs: list[Array], seen: dict[int, Seen]) -> list[object]:
     return inputs + [x for _, x in seen.values()]
-
-
-def _is_global(f: Function) -> bool:
-    """Whether `f` is found under its own name, as it is when `compile` was used as a decorator."""
-    found: object = sys.modules.get(f.__module__)
-    for name in getattr(f, "__qualname__", "?").split("."):
-        found = getattr(found, name, None)
-    return found is f

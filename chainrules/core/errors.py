@@ -119,7 +119,7 @@ def name_of(f: Any) -> str:
         return ".".join([*homes, f.__name__][-2:])
     name = getattr(f, "__qualname__", None) or getattr(f, "__name__", None) or type(f).__qualname__
     module = (getattr(f, "__module__", None) or "").lstrip("_")
-    name, public = name.rpartition("<locals>.")[2], module.partition("._")[0]
+    name, public = name.rpartition("<locals>.")[2].partition(".__wrapped__")[0], module.partition("._")[0]
     if module.partition(".")[0] not in ("numpy", "scipy", "operator"):
         return name
     if public != module and getattr(sys.modules.get(public), name, None) is f:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import warnings
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import numpy as np
 
 from ..core.errors import DifferentiationError, user_line
 from ..core.thunks import Thunk
-from ..core.values.aliases import Value
+from ..core.values.aliases import Function, Value
 from ..core.values.arrays import (
     acts_differently,
     as_array,
@@ -26,7 +27,7 @@ from ..core.values.structs import struct_of
 from ..core.values.trees import Path, map_leaves, show_path
 from ..core.zeros import ZeroTangent
 from ..tracing.boundary import differentiable
-from .vectors import as_vector
+from .vectors import Vector, as_vector
 
 
 def flatten(x: Value) -> tuple[Any, Callable[[Any], Any]]:
@@ -52,21 +53,21 @@ def flatten(x: Value) -> tuple[Any, Callable[[Any], Any]]:
         if not is_inexact(leaf):
             return leaf
         free_entries = attributes_of(leaf).get("free_entries")
-        entries[path], rebuilders[path] = free_entries(leaf) if free_entries else (leaf, lambda dense: dense)
+        entries[path], rebuilders[path] = free_entries(leaf) if free_entries else (leaf, as_array)
         return ...
 
     x = differentiable(x, "the argument of flatten")
     template = map_leaves(take_out, x)  # later changes to x don't reach it
     vector, to_entries = as_vector(entries)
+    return vector, functools.partial(_unflatten, template, rebuilders, to_entries)
 
-    def unflatten(vector: Any) -> Any:
-        vector = as_array(vector)
-        if dtype_of(vector).kind == "c":
-            raise TypeError(f"unflatten takes a real vector, not one of {dtype_of(vector)}, at {user_line()}.")
-        new = to_entries(vector)
-        return map_leaves(lambda path, leaf: rebuilders[path](new[path]) if path in new else leaf, template)
 
-    return vector, unflatten
+def _unflatten(template: Value, rebuilders: dict[Path, Function], to_entries: Function, vector: Vector) -> Value:
+    vector = as_array(vector)
+    if dtype_of(vector).kind == "c":
+        raise TypeError(f"unflatten takes a real vector, not one of {dtype_of(vector)}, at {user_line()}.")
+    new = to_entries(vector)
+    return map_leaves(lambda path, leaf: rebuilders[path](new[path]) if path in new else leaf, template)
 
 
 def _is_parameter(x: Value, path: Path) -> bool:

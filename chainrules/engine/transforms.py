@@ -8,6 +8,7 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
+from ..core.dispatch.pickling import name_what_is_wrapped
 from ..core.errors import DifferentiationError, name_of, user_line
 from ..core.tangent import zeros_for
 from ..core.values.aliases import AnyTangent, Function, Value
@@ -67,6 +68,10 @@ class Transformed:
 
     def __get__(self, instance: Any, owner: type | None = None) -> Function:
         return self if instance is None else functools.partial(self, instance)
+
+    def __getstate__(self) -> dict[str, Value]:
+        name_what_is_wrapped(self)
+        return vars(self)
 
     def __repr__(self) -> str:
         return f"<function {self.__name__}>"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -32,22 +33,23 @@ def as_vector(x: Value) -> tuple[Vector, Callable[[Vector], Any]]:
             parts = (np.real(leaf), np.imag(leaf)) if dtype_of(leaf).kind == "c" else (leaf,)
             pieces += map(np.ravel, parts)
             size += len(parts) * math.prod(shape_of(leaf))
+    vector = cast(np.concatenate(pieces), float) if pieces else np.zeros(0)
+    return vector, functools.partial(_from_vector, x, places, size)
 
-    def unflatten(vector: Any) -> Any:
-        vector = as_array(vector)
-        if shape_of(vector) != (size,):
-            raise ValueError(f"unflatten takes a vector of shape {(size,)}, not {shape_of(vector)}.")
 
-        def rebuild(path: Path, leaf: Value) -> Any:
-            if path not in places:
-                return leaf
-            start, count = places[path], math.prod(shape_of(leaf))
-            part = vector[start : start + count]
-            if dtype_of(leaf).kind == "c":
-                part = part + 1j * vector[start + count : start + 2 * count]
-            part = cast(part, dtype_of(leaf)).reshape(shape_of(leaf))
-            return part if isinstance(example_of(leaf), np.ndarray) else part[()]
+def _from_vector(x: Value, places: dict[Path, int], size: int, vector: Vector) -> Value:
+    vector = as_array(vector)
+    if shape_of(vector) != (size,):
+        raise ValueError(f"unflatten takes a vector of shape {(size,)}, not {shape_of(vector)}.")
 
-        return map_leaves(rebuild, x)
+    def rebuild(path: Path, leaf: Value) -> Any:
+        if path not in places:
+            return leaf
+        start, count = places[path], math.prod(shape_of(leaf))
+        part = vector[start : start + count]
+        if dtype_of(leaf).kind == "c":
+            part = part + 1j * vector[start + count : start + 2 * count]
+        part = cast(part, dtype_of(leaf)).reshape(shape_of(leaf))
+        return part if isinstance(example_of(leaf), np.ndarray) else part[()]
 
-    return cast(np.concatenate(pieces), float) if pieces else np.zeros(0), unflatten
+    return map_leaves(rebuild, x)

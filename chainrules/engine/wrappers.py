@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import sys
 from types import MethodType
 from typing import Any
 
+from ..core.dispatch.pickling import under_its_name
 from ..core.values.aliases import Function
 from ..core.values.structs import register_struct
 
@@ -25,10 +25,7 @@ class Wrapper:
 
     def __reduce__(self) -> str | tuple[type, tuple[Function]]:
         """As a decorator, it has taken the name by which `f` would be pickled."""
-        found: object = sys.modules.get(self.__module__)
-        for name in vars(self).get("__qualname__", "").split("."):
-            found = getattr(found, name, None)
-        return self.__qualname__ if found is self else (type(self), (self.__wrapped__,))
+        return self.__qualname__ if under_its_name(self) is self else (type(self), (self.__wrapped__,))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__.lower()} {self.__wrapped__!r}>"

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import copyreg
+import inspect
 import sys
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+from ..values.aliases import Function
 from .primitive import Primitive
 from .registry import LOCK, Layer, add_rule, forget_choices, registry_in_force
 from .rule import FORWARD, REVERSE, Rule
@@ -46,11 +48,29 @@ def _restore(f: Primitive[..., Any], state: tuple[dict[str, Any], list[list[Rule
     forget_choices()
 
 
-def _reduce(f: Primitive[..., Any]) -> str | tuple[Any, ...]:
-    found: object = sys.modules.get(f.__module__)
-    for name in f.__qualname__.split("."):
+def under_its_name(f: object) -> Any:
+    """What pickle finds when it looks `f` up."""
+    found: object = sys.modules.get(getattr(f, "__module__", ""))
+    for name in getattr(f, "__qualname__", "?").split("."):
         found = getattr(found, name, None)
-    return f.__qualname__ if found is f else reduce_primitive(f)
+    return found
+
+
+def name_what_is_wrapped(wrapper: Function) -> None:
+    """As a decorator, it has taken the name by which its function would be pickled. Give that one that leads to it."""
+    f = inspect.unwrap(wrapper)
+    layers = [under_its_name(f)]
+    while layers[-1] is not f and hasattr(layers[-1], "__wrapped__"):
+        layers.append(layers[-1].__wrapped__)
+    if any(layer is wrapper for layer in layers):
+        name = f.__qualname__
+        for depth, layer in enumerate(layers):
+            if getattr(layer, "__qualname__", None) == name:
+                layer.__qualname__ = name + ".__wrapped__" * depth
+
+
+def _reduce(f: Primitive[..., Any]) -> str | tuple[Any, ...]:
+    return f.__qualname__ if under_its_name(f) is f else reduce_primitive(f)
 
 
 copyreg.pickle(Primitive, _reduce)
