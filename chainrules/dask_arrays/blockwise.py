@@ -11,7 +11,7 @@ import numpy as np
 from ..core.authoring.overrides import ignore_derivatives
 from ..core.dispatch.interception import pack_object_arrays
 from ..core.dispatch.primitive import hidden_tracer_error
-from ..core.errors import name_of, user_line
+from ..core.errors import DifferentiationError, name_of, user_line
 from ..core.values.aliases import Array, DType, Function, Value
 from ..core.values.arrays import (
     Spec,
@@ -25,6 +25,9 @@ from ..core.values.arrays import (
 )
 from ..core.values.trees import Path
 from ..engine.transforms import vjp
+from ..tracing.constants import COPY_LIMIT
+from ..tracing.reach import Reach
+from ..tracing.surroundings import Surroundings
 from ..tracing.templates import as_it_is_now, extract, insert
 from .blocks import Plan, on_blocks, restricted_to
 from .chunking import is_lazy
@@ -34,14 +37,39 @@ _TRIAL_ROWS = 2
 
 
 class _Call:
-    """A call `(f, args, kwargs)` with its arrays taken out, as a function of those."""
+    """A call `(f, args, kwargs)` with its arrays taken out, as a function of those, and of nothing that changes."""
 
     def __init__(self, template: Value) -> None:
-        self.template = as_it_is_now(template)
+        self.template, self.line = as_it_is_now(template), user_line()
+        self.around = Surroundings(Reach((self.template,), everything=True), COPY_LIMIT)
+        self.refusal: str | None = None
+
+    def _as_called(self) -> tuple[Value, str | None]:
+        """The template as it was at the call, and the message of an error if that can't be had."""
+        if not (changed := self.around.changed()):
+            return self.template, self.refusal
+        template = self.around.restored(self.template, changed)
+        if not (left := self.around.still_changed(template, changed)):
+            return template, None
+        return template, (
+            f"the blockwise function {name_of(template[0])} reads {left[0]}, which has changed since its call at "
+            f"{self.line}.\nPass that as an argument, or compute the result before you change it."
+        )
+
+    def __getstate__(self) -> dict[str, Value]:
+        template, refusal = self._as_called()
+        return {**vars(self), "template": template, "refusal": refusal}
 
     def __call__(self, *operands: Array) -> tuple[Value]:
-        f, args, kwargs = insert(self.template, operands)
-        return (f(*args, **kwargs),)
+        template, refusal = self._as_called()
+        if refusal:
+            raise DifferentiationError(refusal)
+        f, args, kwargs = insert(template, operands)
+        try:
+            return (f(*args, **kwargs),)
+        finally:
+            if template is self.template:
+                self.around.note_own()
 
 
 def blockwise(
@@ -98,7 +126,7 @@ def blockwise(
 
 
 def _is_operand(x: Value) -> bool:
-    return isinstance(x, TracerBase) or is_lazy(x) or (type(x) is np.ndarray and x.dtype.kind in "fciub")
+    return issubclass(type(x), TracerBase) or is_lazy(x) or (type(x) is np.ndarray and x.dtype.kind in "fciub")
 
 
 def _require_same_rows(f: Function, shapes: list[tuple[int, ...]], ndim: int) -> None:

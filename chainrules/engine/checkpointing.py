@@ -23,6 +23,7 @@ from ..tracing.boundary import enter, leave
 from ..tracing.draws import Draws, States, replaying
 from ..tracing.reruns import has_zeros, not_repeatable, same_floats
 from ..tracing.running import running, running_traces
+from ..tracing.surroundings import Surroundings
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
 from ..tracing.traced_scalar import TracedComplex, TracedScalar
@@ -35,6 +36,8 @@ from .wrappers import Wrapper
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_COPIED = 1024
+"""Each call keeps the arrays that its function reads from elsewhere, if they have no more bytes than this."""
 
 declare_terms(__name__, MACHINERY)
 
@@ -128,15 +131,15 @@ def checkpointed_frule(config: Any, tangents: Sequence[AnyTangent], f: Function,
 class WithPresentRules:
     """`function`, run under the rules that are in force now: the call's `rule_scope` may end before the pullback."""
 
-    def __init__(self, function: Callable[[], Any]) -> None:
+    def __init__(self, function: Function) -> None:
         self.function, self.rules = function, registry_in_force()
 
-    def __call__(self) -> Any:
+    def __call__(self, *args: Value) -> Any:
         with in_force(self.rules):
-            return self.function()
+            return self.function(*args)
 
 
-def _slopes(call: Any, moving: list[bool], order: int, drawn: States) -> Any:
+def _slopes(moving: list[bool], order: int, drawn: States, call: Any) -> Any:
     """The derivatives up to this order along one direction, to compare where values can't tell; None if refused."""
     call = map_leaves(lambda path, x: example_of(x) if is_inexact(x) else x, call)
     moved = itertools.compress(((path, x) for path, x in leaves(call) if is_inexact(x)), moving)
@@ -159,29 +162,36 @@ def _slopes(call: Any, moving: list[bool], order: int, drawn: States) -> Any:
 @rrule.register(checkpointed_call, config=HasReverseMode)
 def checkpointed_rrule(config: Any, f: Function, call: Any) -> Any:
     draws = Draws((call,))
+    around = Surroundings(draws.reach, _COPIED)
     with draws.watching():
         y = f(call)
+    around.note_own()
     line, drawn, unseen = user_line(), draws.moved(), draws.unseen
     floats, wants = _floats(call), getattr(config, "wants", is_inexact)
     constants, slopes = [x for x in floats if not wants(x)], None
-    if has_zeros([*filter(wants, floats), *_floats(y)]):
+    has_state = around.own or any(hasattr(type(x), "__next__") for x in draws.reach.objects.values())
+    if has_zeros([*filter(wants, floats), *_floats(y)], partly=bool(has_state)):
         order = sum(trace.differentiates for trace in running_traces())
-        slopes = WithPresentRules(functools.partial(_slopes, call, list(map(wants, floats)), order, drawn))
-    first_slopes = slopes and slopes()
+        slopes = WithPresentRules(functools.partial(_slopes, list(map(wants, floats)), order, drawn))
+    first_slopes = slopes and slopes(call)
 
     @WithPresentRules
-    def record() -> Tape:
+    def record(call: Any) -> Tape:
         idle = set(map(id, constants))  # not sooner, as pickling changes them
         wanted = [lambda x: is_inexact(x) and id(x) not in idle]
         return Tape(_run_again, (call,), wanted, once=True, writable=True, verdicts=getattr(config, "verdicts", None))
 
     def recomputing_pullback(dy: AnyTangent) -> Any:
-        if slopes and first_slopes and not same_floats(slopes(), first_slopes, normwise=True):
+        as_called = around.restored(call, changed) if (changed := around.changed()) else call
+        is_spoilt = (
+            changed and has_zeros([*floats, *_floats(y)], partly=True) and around.still_changed(as_called, changed)
+        )
+        if is_spoilt or (slopes and first_slopes and not same_floats(slopes(as_called), first_slopes, normwise=True)):
             raise not_repeatable(f"the checkpointed function {name_of(call[0])}", line)
         found = []
         for _ in range(2 if unseen else 1):  # fresh noise times 0 shows only in the derivative
             with replaying(drawn):
-                tape = record()
+                tape = record(as_called)
             found.append(tape.tangents(dy))
             if not same_floats(tape.y, y) or (len(found) == 2 and not same_floats(*found)):
                 raise not_repeatable(f"the checkpointed function {name_of(call[0])}", line)

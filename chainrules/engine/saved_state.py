@@ -66,7 +66,7 @@ class _Reach(Reach):
             return id(x) not in self.objects
         return super()._is_new(x) and id(x) not in self._skipped and type(x) not in weakref.ProxyTypes
 
-    def _parts(self, x: Any) -> Iterable[object]:
+    def parts_of(self, x: Any) -> Iterable[object]:
         cls = type(x)
         if (cls in ATOMS and cls is not type) or issubclass(cls, (np.ndarray, TracerBase)):
             return ()
@@ -77,7 +77,7 @@ class _Reach(Reach):
             return gc.get_referents(x)
         if is_array(x):  # a sparse one's indices are sorted in place, which is no change
             return (state_of(x).get("data"),)
-        parts = super()._parts(x)
+        parts = super().parts_of(x)
         if not _is_users(x):
             return parts
         attributes = state_of(x)
@@ -114,7 +114,7 @@ class _NamedReach(_Reach):
 
     def variables(self) -> list[Any]:
         found = super().variables()
-        return found if self._any_member else [(s, name) for s, name in found if name in self.names or name[:2] == "__"]
+        return found if self.any_member else [(s, name) for s, name in found if name in self.names or name[:2] == "__"]
 
 
 class SavedState:
@@ -184,7 +184,7 @@ class SavedState:
     def _read_by_name(self) -> dict[int, Any]:
         """What the readers get at without the attributes that they never mention."""
         named = self._named()
-        if not named._any_member:
+        if not named.any_member:
             named = _Reach(self._readers, self._given, self._rule, self._f, named=named.names)
         return named.objects
 

@@ -19,6 +19,7 @@ from ..core.errors import (
 from ..core.values.aliases import Function, Value
 from ..tracing.trace import Trace
 from ..tracing.traced_scalar import UnsizedError
+from .adapting.calls import Adapted
 from .comparing import REFUSALS, copies, labels_matter, numbers_in
 from .mirrors import mirror_named_in
 from .object_arrays import Unpacked
@@ -88,9 +89,14 @@ def _unnamed_mirror(error: Exception) -> str | None:
 
 
 def _use_mirror(error: Exception, mirror: str) -> Exception:
+    fix = f"Call its mirror, {mirror}, or wrap your function in chainrules.adapt, which substitutes it."
+    if any(frame.f_code is Adapted.__call__.__code__ for frame, _ in traceback.walk_tb(error.__traceback__)):
+        fix = (
+            f"adapt is in use, but can't substitute the mirror here, as in a subclass that has none. Call {mirror} "
+            "yourself, or mark a function around this call with @chainrules.primitive, and give that a rule."
+        )
     named = LeftNumPyError(
-        f"SciPy's own {mirror.removeprefix('chainrules.')} can't be traced, at {_called_at(error)}.\n"
-        f"Call its mirror, {mirror}, or wrap your function in chainrules.adapt, which substitutes it."
+        f"SciPy's own {mirror.removeprefix('chainrules.')} can't be traced, at {_called_at(error)}.\n{fix}"
     )
     named.mirror = mirror  # type: ignore[attr-defined]
     return named.with_traceback(error.__traceback__)

@@ -17,13 +17,14 @@ from ..core.errors import TracerError, user_line
 from ..core.values.aliases import Function, Value
 from ..core.values.arrays import is_inexact
 from ..core.values.structs import Fields, Struct
-from ..core.values.trees import Path, fold, leaves, map_leaves, search
+from ..core.values.trees import Path, fold, leaves, search
 from ..tracing.boundary import Leaf, leave
 from ..tracing.constants import COPY_LIMIT
 from ..tracing.habits import Habits, catching_watched, reading_of
 from ..tracing.leaving import is_checking
 from ..tracing.reach import Reach
 from ..tracing.reruns import has_zeros
+from ..tracing.surroundings import Surroundings
 from ..tracing.trace import Trace
 from ..tracing.traced_array import TracedArray
 from .adapting.calls import Adapted
@@ -146,7 +147,8 @@ def _require_same_nearby(f: Function, xs: Sequence[Value]) -> None:
     """Nearby, `f` must not tell separate copies from arrays that are shared as the caller's are."""
     near = {id(x): nudged(path, x) for path, x in leaves(xs) if type(x) is np.ndarray}
     try:
-        f, xs = map_leaves(lambda path, x: near.get(id(x), x), (f, tuple(xs)))
+        call = (f, tuple(xs))
+        f, xs = Surroundings(Reach((call,)), 0).restored(call, set(), near)
         start = Contents(list(near.values()))
         separate = numbers_in(f(*copies(xs, traced=False)))
         start.restore()

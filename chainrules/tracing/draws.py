@@ -47,7 +47,7 @@ class Draws(Generators):
     """The generators that `roots` lead to, and the draws that show in none of them."""
 
     def __init__(self, roots: Iterable[object]) -> None:
-        reach = Reach(roots, everything=True)
+        reach = self.reach = Reach(roots, everything=True)
         super().__init__(x for x in reach.objects.values() if issubclass(type(x), GENERATORS))
         stateless = any(state is None for _, state in self._states)
         self.may_seed_itself = stateless or not reach.complete or not _ENTROPY.isdisjoint(reach.names)

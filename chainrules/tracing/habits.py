@@ -163,7 +163,7 @@ def _may_hold_data(x: object, users: bool) -> bool:
         return type(x) is not FunctionType and np.ndarray in map(type, Reach((x,), code=False).objects.values())
     if type(x) is FunctionType:
         return bool(x.__closure__) or not ATOMS.issuperset(map(type, x.__defaults__ or ()))
-    return not isinstance(x, (type, ModuleType, str, property))
+    return not issubclass(type(x), (type, ModuleType, str, property))
 
 
 def _holds_numeric_class(x: Any) -> bool:

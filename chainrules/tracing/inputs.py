@@ -52,11 +52,11 @@ class Inputs:
         self.values.append(x if type(x) in ATOMS else self._open(x, (), False))
 
     def _open(self, x: Value, path: Path, captured: bool) -> Value:
-        if isinstance(x, Traced):
-            return self._traced(x, path)
-        if isinstance(x, np.ndarray):
-            return self._constant(x, captured)
         cls = type(x)
+        if issubclass(cls, Traced):
+            return self._traced(x, path)
+        if issubclass(cls, np.ndarray):
+            return self._constant(x, captured)
         struct = struct_of(cls)
         if struct is None and (kind := deferred_kind(x)):
             self.trace.meet(x)

@@ -29,6 +29,10 @@ class InCode(NamedTuple):
     catches: bool
     beside_type: set[str]
     """If it uses `type(x)`: the names and strings that it may compare that with."""
+    globals: set[str]
+    """The global names that it reads."""
+    stored: set[str]
+    """The globals, captured variables and attributes that it assigns."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -48,7 +52,10 @@ def habits_in(code: CodeType) -> InCode:
     if (code.co_name, code.co_filename) == ("__eq__", "<string>"):  # a dataclass's only takes a short cut with `is`
         compared.discard(None)
     writes = writes and code.co_name not in ("__init__", "__annotate__")
-    return InCode(compared, writes, _catches(steps), _beside_type(code, steps))
+    read = {name for kind, name in steps if kind in ("LOAD_GLOBAL", "LOAD_NAME")}
+    stored = {name for kind, name in steps if kind in ("STORE_GLOBAL", "STORE_ATTR") and code.co_name != "__init__"}
+    stored |= {name for kind, name in steps if kind == "STORE_DEREF" and name in code.co_freevars}
+    return InCode(compared, writes, _catches(steps), _beside_type(code, steps), read, stored)
 
 
 def _is_in_place(step: Step) -> bool:

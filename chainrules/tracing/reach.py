@@ -45,12 +45,12 @@ class Reach:
         """Of all the globals and attributes that the code mentions."""
         self.array_names: set[object] = set()
         """Of those that hold an ndarray."""
-        self._everything, self._code, self._any_member = everything, code, False
+        self._everything, self._code, self.any_member = everything, code, False
         self._modules, self._classes = dict[int, Mapping[str, object]](), dict[int, Mapping[str, object]]()
         pending = list(roots)
         while (new := {id(x): x for x in pending if self._is_new(x)}) and len(self.objects) < _MOST_OBJECTS:
             self.objects |= new
-            pending = [part for x in new.values() for part in self._parts(x)]
+            pending = [part for x in new.values() for part in self.parts_of(x)]
             for space, name in self.variables():
                 pending += self._values({name: space.get(name)})
         self.complete = not new
@@ -58,7 +58,7 @@ class Reach:
     def variables(self) -> list[Variable]:
         """Those that the code may read. Python calls special methods unnamed, but no `__init__` of an instance."""
         found = [(space, name) for space in self._modules.values() for name in space.keys() & self.names]
-        every = self._everything or self._any_member
+        every = self._everything or self.any_member
         members = ((space, name) for space in self._classes.values() for name in space if name != "__init__")
         return found + [(space, name) for space, name in members if every or name in self.names or name[:2] == "__"]
 
@@ -73,7 +73,7 @@ class Reach:
         self.array_names.update(key for key, x in fields.items() if type(x) is np.ndarray)
         return fields.values()
 
-    def _parts(self, x: Any) -> Iterable[object]:
+    def parts_of(self, x: Any) -> Iterable[object]:
         if type(x) in (list, tuple):
             return () if ATOMS.issuperset(map(type, x)) and type not in map(type, x) else x
         if type(x) in weakref.ProxyTypes and not _is_alive(x):
@@ -97,9 +97,9 @@ class Reach:
             tables = (layer.rules.get((x.function, d), {}) for layer in layers for d in (REVERSE, FORWARD))
             return x.body, *(rule for table in tables for rule in table.values())
         if type(x) is FunctionType and self._code and _follows(x.__globals__):
-            self.codes += (codes := _codes_in(x.__code__))
+            self.codes += (codes := codes_in(x.__code__))
             self.names.update(*(code.co_names for code in codes))
-            self._any_member |= "getattr" in x.__code__.co_names and not is_installed(x.__code__.co_filename)
+            self.any_member |= "getattr" in x.__code__.co_names and not is_installed(x.__code__.co_filename)
             self._modules[id(x.__globals__)] = x.__globals__
         if isinstance(x, (staticmethod, classmethod)):
             return (x.__func__,)
@@ -139,5 +139,5 @@ def is_installed(file: str) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _codes_in(code: CodeType) -> tuple[CodeType, ...]:
-    return code, *(x for inner in code.co_consts if type(inner) is CodeType for x in _codes_in(inner))
+def codes_in(code: CodeType) -> tuple[CodeType, ...]:
+    return code, *(x for inner in code.co_consts if type(inner) is CodeType for x in codes_in(inner))

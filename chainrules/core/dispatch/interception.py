@@ -57,7 +57,7 @@ def traced_in(values: Any) -> list[Any]:
             found.append(value)
             continue
         for leaf in search(value, ATOMS):
-            if isinstance(leaf, TracerBase) or handler_for(type(leaf)) or _is_unpacked(leaf):
+            if issubclass(type(leaf), TracerBase) or handler_for(type(leaf)) or _is_unpacked(leaf):
                 found.append(leaf)
     return found
 

@@ -39,7 +39,7 @@ class ArrayStructBase:
 
 def example_of(x: Value) -> Value:
     """A plain value of the class, shape and dtype that `x` stands for. No result may depend on its entries."""
-    while isinstance(x, TracerBase):
+    while issubclass(type(x), TracerBase):  # isinstance would raise for a dead weak proxy
         x = x.value
     return x
 
@@ -205,7 +205,7 @@ def spec_of(x: Value) -> Any:
 
 
 def holds_objects(x: Value) -> bool:
-    return isinstance(x, np.ndarray) and x.dtype.kind == "O"
+    return issubclass(type(x), np.ndarray) and x.dtype.kind == "O"
 
 
 def as_numbers(x: Value) -> Value:
