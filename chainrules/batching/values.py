@@ -17,7 +17,7 @@ from ..core.values.aliases import Array, NDArray
 from ..core.values.arrays import attributes_of, numbers_of
 from ..tracing.callers import instead_of_array, is_our_branch
 from ..tracing.trace import Trace, note_subclass
-from ..tracing.traced import Traced
+from ..tracing.traced import Traced, python_number
 from ..tracing.traced_array import TracedArray
 from ..tracing.traced_scalar import TracedComplex, TracedScalar
 from ..tracing.views import Memory
@@ -111,6 +111,16 @@ class Batched(Traced):
             memory = self.root.memory = self.root.memory or Memory()
             self.owner.lent.append((memory, memory.writes))
         return array
+
+    def item(self, *index: Any) -> Any:
+        """Python's floats are doubles, and its integers, which never overflow, have no batch to stand for them."""
+        entry = super().item(*index)
+        if not isinstance(entry, Batched):
+            return python_number(entry)
+        if entry.dtype.kind in "biu":
+            return entry._agreed(lambda x: x, *_INTEGER).item()
+        double = np.promote_types(entry.dtype, float)
+        return entry if entry.dtype == double else entry.astype(double)
 
     def __invert__(self) -> Array:
         return dispatch(np.invert, (self,), {})

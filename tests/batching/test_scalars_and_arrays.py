@@ -66,3 +66,13 @@ def test_a_write_reaches_an_array_and_not_a_scalar(make):
         return y
 
     check(f, np.array([[1.0, 2.0], [-3.0, 4.0]]))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.float16, np.float32, bool])
+def test_pythons_numbers_have_their_own_range(dtype):
+    rows = np.array([[200, 100], [3, 250]]).astype(dtype)
+    check(lambda row: (row[0].item() + row.item(1)) ** 12 * 1.0, rows)
+    check(lambda row: sum(row.tolist()) ** 12 * 1.0, rows)
+    assert cr.vmap(lambda x, row: x * (row.item(0) + row.item(1)), (0, None))(np.ones(1), rows[0]) == sum(
+        rows[0].tolist()
+    )
