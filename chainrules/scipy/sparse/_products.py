@@ -17,8 +17,6 @@ Form = Pattern | None
 """How an operand is given: as the values of this pattern, or as a dense matrix."""
 
 _BLOCK = 1 << 16
-_SAFE_TERMS = 4096
-"""SciPy adds one term after another, so the rounding error of a sum in single precision grows with its length."""
 
 
 def _sampled(a: Array, b: Array, pattern: Pattern) -> Array:
@@ -40,23 +38,16 @@ def _without_zeros(a: Any) -> Any:
     return a
 
 
-def _most_terms(a: Array, left: Form, right: Form) -> int:
-    """In the sum for one entry of a product."""
-    inner = (left or a).shape[-1]
-    patterns = filter(None, (left, right and right.T)) if inner > _SAFE_TERMS else ()
-    return min((pattern.longest_row for pattern in patterns), default=0)
-
-
 @primitive
 def product(a: Array, b: Array, left: Form, right: Form, result: Form, strong: bool) -> Array:
     """`a @ b`, where `left`, `right` and `result` are the forms of `a`, `b` and the product.
 
-    If `strong`, an entry of exactly 0 contributes 0 even through NaN, and long sums are made in double precision. A
+    If `strong`, an entry of exactly 0 contributes 0 even through NaN, and sums are made in double precision. A
     sparse `a` can take a vector `b`, and two dense vectors with a sparse result give their outer product.
     """
     if result and not left and not right:
         return _sampled(a, b, result)
-    if strong and (dtype := np.result_type(a, b)).char in "fF" and _most_terms(a, left, right) > _SAFE_TERMS:
+    if strong and (dtype := np.result_type(a, b)).char in "fF":  # SciPy rounds after each term
         wide = np.promote_types(dtype, float)
         return product(a.astype(wide), b.astype(wide), left, right, result, strong).astype(dtype)
     a, b = left.view_with(a) if left else a, right.view_with(b) if right else b
