@@ -73,8 +73,10 @@ class Recorded(Traced):
         return complex(self.concrete())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray:
-        array = np.array(self.concrete(), dtype)
-        if not copy and self.owner.live and isinstance(self, RecordedArray):
+        whole = dtype is not None and np.dtype(dtype).kind in "biu" and self.dtype.kind == "f" and self.owner.live
+        source: Array = np.copy(self).astype(dtype) if whole else self  # so that nearby values share a recording
+        array = np.array(source.concrete(), dtype)
+        if not copy and not whole and self.owner.live and isinstance(self, RecordedArray):
             self.owner.forbid_writes(self, array)
         return array
 

@@ -10,6 +10,7 @@ import numpy as np
 
 REASON = "floating-point errors are raised or caught, and a replay doesn't check for them"
 _ACTING = frozenset({"raise", "call"})
+_HEEDING = frozenset({"error", "always"})
 
 
 def errors_are_raised() -> bool:
@@ -18,5 +19,5 @@ def errors_are_raised() -> bool:
 
 
 def warnings_are_raised(before: Sequence[object]) -> bool:
-    """Whether code has turned warnings into errors since the filters were as `before`."""
-    return warnings.filters is not before and any(f[0] == "error" and f not in before for f in warnings.filters)
+    """Whether code has turned warnings into errors, or set out to collect them, since the filters were as `before`."""
+    return warnings.filters is not before and any(f[0] in _HEEDING and f not in before for f in warnings.filters)
