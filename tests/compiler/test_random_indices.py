@@ -13,6 +13,8 @@ import pytest
 
 import chainrules as cr
 from chainrules.compiler import backends
+from chainrules.compiler.recording import operations
+from chainrules.rules import precision
 from tests.compiler.agreement import assert_agree
 
 
@@ -139,6 +141,10 @@ def check_indexing(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_random_index(seed, backend):
     check_indexing(seed)
+
+
+def test_a_scatter_is_widened_where_its_rule_would_be():
+    assert operations._SAFE_TERMS == precision._SAFE_TERMS  # neither package may import the other
 
 
 if __name__ == "__main__":
