@@ -42,7 +42,7 @@ from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
 from ..tracing.views import View
 from .elementwise_plan import NUMBERS, elementwise_plan
-from .lost_writes import lost_write, require_use
+from .lost_writes import lost_write, note_writes, outputs, require_use
 from .rule_checks import on_own_tangent, require_traceable
 from .singular.lengths import SQUARES, Known, follow_lengths, is_root
 from .singular.masks import is_dense
@@ -64,6 +64,9 @@ class Differentiation(Trace):
     """The user's line that first tested deferred values for a tie."""
     unused: dict[int, tuple[TracedArray, Function, str]] | None = None
     """The results that stand for a write to an argument, while nothing has used them."""
+    last_write: tuple[Function, str] | None = None
+    counts_on: tuple[Function, str] | None = None
+    """The function and line of a write to a rule's copy: the latest, and one that the caller may have counted on."""
     kinks: dict[int, tuple[Kink, ...]] | None = None
     """The latest of each side."""
     lengths: Known | None = None
@@ -184,6 +187,8 @@ class Differentiation(Trace):
                 return self.note_view(y, args[0], f, plain_args[1:], plain_kwargs)
         elif not rule.pure:
             self.isolate(y, f, [*inputs.shared, *(pair for pair in zip(args, values) if type(pair[0]) is np.ndarray)])
+            if rule in outputs:
+                note_writes(self, rule, f, (*args, *kwargs.values()))
         return y
 
     def _after_the_end(self, f: Function, args: Arguments, kwargs: Keywords) -> Value:

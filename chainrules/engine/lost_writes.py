@@ -1,18 +1,33 @@
 """A rule gets copies, so what its function writes to an argument doesn't reach the caller.
 
-That is harmless if the caller goes on with the result. One that ignores the result counted on the write.
+That is harmless if the caller goes on with the result. One that ignores the result counted on the write. So may one
+whose kernel fills an array beside its result, as in `energy = kernel(x, forces)`; only a plain run can tell.
 """
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from ..core.dispatch.rule import Rule
 from ..core.errors import RuleError, TracerError, name_of, user_line
-from ..core.values.aliases import Function
+from ..core.values.aliases import Arguments, Function, Value
+from ..core.values.arrays import example_of, is_inexact
+from ..core.values.trees import Path, leaves, map_leaves
+from ..tracing.constants import COPY_LIMIT
+from ..tracing.leaving import is_checking
+from ..tracing.reach import Reach
+from ..tracing.reruns import agree, largest
 from ..tracing.traced_array import TracedArray
 
 if TYPE_CHECKING:
     from .differentiation import Differentiation
+
+outputs: weakref.WeakKeyDictionary[Rule, dict[Path, bool]] = weakref.WeakKeyDictionary()
+"""The inputs in which a rule's function may hand something back; each with whether it only writes to that."""
 
 
 class OverwrittenError(TracerError, RuleError):
@@ -29,6 +44,60 @@ class _Unused(TracedArray):
         self.__class__ = TracedArray  # type: ignore[assignment]
         self.owner.unused.pop(id(self), None)  # type: ignore[attr-defined]
         return self.node
+
+
+class _Stale(TracedArray):
+    """An argument whose copy was overwritten. The run is in doubt once its derivative is asked for again."""
+
+    __slots__ = ()
+
+    @property
+    def node(self) -> object:  # type: ignore[override]
+        self.__class__ = TracedArray  # type: ignore[assignment]
+        self.owner.counts_on = self.owner.last_write  # type: ignore[attr-defined]
+        return self.node
+
+    @node.setter
+    def node(self, node: object) -> None:
+        self.__class__ = TracedArray  # type: ignore[assignment]
+        self.node = node
+
+
+def note_writes(trace: Differentiation, rule: Rule, f: Function, inputs: Arguments) -> None:
+    """After a call of a rule that has `outputs`."""
+    trace.last_write, given = (f, user_line()), dict(leaves(inputs))
+    for path, is_unread in outputs[rule].items():
+        if type(x := given.get(path)) is TracedArray and x.view_of is None and x.owner is trace and not is_unread:
+            x.__class__ = _Stale
+        elif is_unread or (isinstance(x, TracedArray) and x.view_of is not None):
+            trace.counts_on = trace.last_write
+
+
+def require_no_lost_write(trace: Differentiation, f: Function, xs: Sequence[Value], y: Value) -> None:
+    """`y` is the traced result of `f(*xs)`."""
+    if trace.unused:
+        raise lost_write(*next(iter(trace.unused.values()))[1:])
+    if trace.counts_on and is_checking() and not trace.deferred and not _is_plain_result(f, xs, y):
+        raise OverwrittenError(
+            f"{name_of(trace.counts_on[0])} overwrote its argument at {trace.counts_on[1]}, and a plain run gives "
+            "another result. Its rule works on a copy, so the write is lost.\nReturn the new array beside the result, "
+            "and give it a derivative in the rule. If it is only scratch, let the function make or copy it."
+        )
+
+
+def _is_plain_result(f: Function, xs: Sequence[Value], y: Value) -> bool:
+    """The plain run may overwrite constants, which are put back."""
+    reached = Reach((f,)).objects.values()
+    kept = [(x, x.copy()) for x in reached if type(x) is np.ndarray and x.nbytes <= COPY_LIMIT]
+    try:
+        plain = f(*map_leaves(lambda path, x: x.copy("K") if type(x := example_of(x)) is np.ndarray else x, (*xs,)))
+        got, expected = ({at: np.array(example_of(x)) for at, x in leaves(z) if is_inexact(x)} for z in (y, plain))
+    finally:
+        for x, old in kept:
+            if x.tobytes() != old.tobytes():
+                x[...] = old
+    pairs = ((got[at], x) for at, x in expected.items() if at in got and x.dtype.kind in "fc")
+    return all(agree(a, b, 0, np.finfo(b.dtype).eps ** 0.5 * (largest(b) + 1e-4)) for a, b in pairs)
 
 
 def require_use(trace: Differentiation, result: TracedArray, f: Function) -> None:

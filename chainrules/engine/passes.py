@@ -25,7 +25,7 @@ from ..tracing.traced_array import TracedArray
 from .backward import backward
 from .differentiation import Differentiation
 from .forward import ForwardTrace, as_node
-from .lost_writes import lost_write
+from .lost_writes import require_no_lost_write
 from .reverse import ReverseTrace
 from .singular.hindsight import review
 from .singular.probe import Verdict, probing
@@ -53,8 +53,8 @@ def run_traced(
         y, outputs = run_function(trace, f, xs, traced)
     except Exception as error:
         return None, [], foreign.target.after_error(trace, f, xs, error)
-    if trace.unused:
-        raise lost_write(*next(iter(trace.unused.values()))[1:])
+    if trace.unused or trace.counts_on:
+        require_no_lost_write(trace, f, xs, y)
     if trace.unseen_tie:
         doubt_start_from_zeros(trace, xs)
     return y, outputs, (trace.errors or trace.unpacked) and foreign.target.after_result(trace, f, xs, y)

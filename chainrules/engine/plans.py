@@ -34,11 +34,13 @@ from ..tracing.traced_scalar import TracedScalar
 from . import elementwise_steps, steps
 from .elementwise_plan import NUMBERS
 from .linear_calls import record_linear, record_sequence
+from .lookouts import lookout_of
+from .lost_writes import outputs
 from .rule_checks import repeatable, require_traceable
 from .singular.lengths import SQUARES, is_root
 from .singular.ties import TESTS, look_for_tie
 from .steps import HALF, SCALAR, Operand
-from .vetting import needs_vetting
+from .vetting import looking_out, needs_vetting
 
 if TYPE_CHECKING:
     from .reverse import ReverseTrace
@@ -107,7 +109,7 @@ def _plan(f: Function, values: Arguments, kwargs: Keywords, sequence: bool) -> t
     record: Function | None = None
     if type(rule) is ConstantRule and rule.pure and not sequence:
         record = _record_nothing
-    elif not match.layout.as_spelt or needs_vetting(rule):
+    elif not match.layout.as_spelt or needs_vetting(match):
         pass
     elif sequence:
         record = record_sequence if type(rule) is LinearRule and rule.pure else None
@@ -119,6 +121,8 @@ def _plan(f: Function, values: Arguments, kwargs: Keywords, sequence: bool) -> t
         record = _record_elementwise if rule.pure else _record_scalar_rule
     elif type(rule) is WrittenRule and rule.directions == (REVERSE,) and rule.style == "function" and not rule.ability:
         record = _record_written
+    if record and (lookout_of(rule) or rule in outputs):
+        record = functools.partial(looking_out, lookout_of(rule), rule in outputs, record)
     if record and (rule.function in TESTS or rule.function in SQUARES):
         record = functools.partial(_mind_singular_points, record)
     return record is not None and (record, match)
@@ -199,7 +203,10 @@ def _record_written(
     elif trace.nested or rule_runner.get():  # the rule is traced in its turn, which may fail
         return _record_copied(trace, match, f, args, values, kwargs, wanted)
     else:
-        values = trace.lent(args, values)
+        if len(args) == 1 and type(values[0]) is ndarray:  # in place, for `looking_out`
+            values[0] = values[0].copy()
+        else:
+            values[:] = trace.lent(args, values)
         try:
             result = rule.implementation(f, *values, **kwargs)
         except Exception as error:

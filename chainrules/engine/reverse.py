@@ -37,6 +37,7 @@ from ..tracing.views import is_basic
 from . import elementwise, elementwise_steps, linear_calls, plans, steps
 from .call_config import CallConfig
 from .differentiation import Differentiation
+from .lookouts import lookout_of
 from .singular.lengths import SQUARES
 from .steps import HALF, Operand, Step, cotangent_spec
 from .vetting import GuardedPullback, needs_vetting, paths_of, vetted_reverse
@@ -174,7 +175,7 @@ class ReverseTrace(Differentiation):
             for source in sources:
                 nodes[source.input] = source.node
             kept = args if rule.pure else tuple(map(private_copy, args))  # the body may overwrite its own
-            if needs_vetting(rule):
+            if needs_vetting(match) or lookout_of(rule):
                 y, pullback = vetted_reverse(match, None, f, args, {}, paths_of(inputs))
             else:
                 y, pullback = rule.evaluate(f, args, {}), None

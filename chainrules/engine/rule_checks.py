@@ -87,17 +87,29 @@ class Line:
         line.direction = {path: step(x) for path, x in dense_floats(self.inputs).items() if path in paths}
         return line
 
-    def run(self, t: Array) -> tuple[Value, Value, Arguments]:
-        """The result, its pullback or tangent, and the inputs. Each run draws the same random numbers."""
+    def _at(self, t: Array) -> tuple[Arguments, Arguments, Keywords]:
+        """The inputs; and the same as arguments and keywords."""
 
         def moved(path: Path, x: Value) -> Value:
             if path in self.direction:
                 return shifted(x, t * self.direction[path])
             return x.copy() if isinstance(x, np.ndarray) else private_copy(x)
 
-        inputs, rule = map_leaves(moved, self.inputs), self.match.rule
+        inputs = map_leaves(moved, self.inputs)
         count = len(inputs) - len(self.keywords)
-        args, kwargs = inputs[:count], dict(zip(self.keywords, inputs[count:]))
+        return inputs, inputs[:count], dict(zip(self.keywords, inputs[count:]))
+
+    def plain(self, t: Array) -> Value:
+        """The result of the function itself."""
+        _, args, kwargs = self._at(t)
+        try:
+            return self.f(*args, **kwargs)
+        finally:
+            self.generators.undo()
+
+    def run(self, t: Array) -> tuple[Value, Value, Arguments]:
+        """The result, its pullback or tangent, and the inputs. Each run draws the same random numbers."""
+        rule, (inputs, args, kwargs) = self.match.rule, self._at(t)
         try:
             if REVERSE in rule.directions:
                 return *rule.reverse(self.match, None, self.f, args, kwargs), inputs

@@ -27,7 +27,10 @@ from ..core.values.structs import state_of, struct_of
 from ..core.values.trees import leaves, search
 from ..tracing.constants import fingerprint
 from ..tracing.draws import Generators
+from ..tracing.instructions import habits_in
 from ..tracing.reach import GENERATORS, Reach, is_read
+from ..tracing.surroundings import Surroundings, can_change
+from .lookouts import Lookout
 
 _NUMBERS = {float, complex, np.float64, np.float32, np.complex128, np.complex64, np.int64}
 """Python's integers have no identity of their own, so they are known by where they lie."""
@@ -105,6 +108,9 @@ class _Reach(Reach):
     def generators(self) -> Generators:
         return Generators(x for x in self.objects.values() if issubclass(type(x), GENERATORS))
 
+    def may_write(self) -> bool:
+        return any(habits_in(code).may_write for code in self.codes) or any(map(_is_compiled, self.objects.values()))
+
     def functions(self) -> list[FunctionType]:
         return [x for x in self.objects.values() if type(x) is FunctionType]
 
@@ -135,9 +141,12 @@ class SavedState:
         self._given, self._has_options = set(map(id, given)), not all(map(is_inexact, given))
         self._holders = [*filter(callable, inputs), *(x for x in search(inputs, ATOMS) if not is_array(x))]
         self._before = self._lasting()
-        self._prints = {id(x): _print(x) for x in self._before.arrays() if _can_change(x)}
+        self._prints = {id(x): _print(x) for x in self._before.arrays() if can_change(x)}
         self.generators = self._before.generators()
         self._old_options = self._before.options()
+        self._may_write = self._before.may_write()
+        self._stored = set().union(*(habits_in(code).stored for code in self._before.codes))
+        self._around = Surroundings(self._before, 0) if self._may_write or self._stored else None
 
     def _lasting(self) -> _Reach:
         formulas = [vars(self._rule).get(name) for name in ("implementation", "partials", "transpose")]
@@ -147,6 +156,7 @@ class SavedState:
         """An frule reads state at once, but under vmap only after the last example. So all its code counts."""
         rule, before = self._rule, self._before.objects
         readers = [pullback, vars(rule).get("partials"), vars(rule).get("transpose")]
+        self._changed = self._around.changed() if self._around else set()
         self._readers = readers if REVERSE in rule.directions else [vars(rule)["implementation"], *self._holders]
         reach, after = _Reach(self._readers, self._given, rule, self._f), self._lasting()
         read, self._after = reach.objects, after.objects
@@ -157,7 +167,7 @@ class SavedState:
         self.saved: list[Value] = [x for key, x in stored.items() if key in through or _is_sealed(type(x))]
         old = shared.keys() & self._prints.keys()
         self.saved += [shared[key] for key in old if key in _taken or self._prints[key] != _print(shared[key])]
-        taken = {key: x for key, x in stored.items() if type(x) is np.ndarray and key not in through and _can_change(x)}
+        taken = {key: x for key, x in stored.items() if type(x) is np.ndarray and key not in through and can_change(x)}
         self.taken = [(x, _print(x)) for key, x in taken.items() if key not in self._given]
         _taken.update((id(x), x) for x, _ in self.taken)
         self._saved_prints = list(map(_print, self.saved))
@@ -168,6 +178,27 @@ class SavedState:
         self.is_opaque = hides and REVERSE in rule.directions
         self.is_suspect = bool(self.saved or self._options) or remembers or self.is_opaque
         self.is_unsettled = not self.is_suspect and bool(self.taken or read.keys() & self._prints.keys())
+
+    def lookout(self, arguments: bool) -> Lookout:
+        """For later calls: the shared state that the readers name, and that this call has left alone."""
+        if self._around is None:
+            return Lookout(False)
+        named, busy = self._named(), {key for key, _ in self._changed}
+        names = named.names.union(*(code.co_freevars for code in named.codes))
+        names = (names if "setattr" in self._before.names else names & self._stored) - {k for _, k in self._changed}
+        shared = [x for key, x in self._read_by_name().items() if key in self._after and key not in self._given]
+        variables = [(space, name) for space, name in named.variables() if name in names]
+        given = set(map(id, self._holders))
+        objects = [x for x in shared if _is_users(x) and type(x).__dictoffset__]
+        variables += [(vars(x), name) for x in objects if id(x) not in given for name in names]
+        attributes = names if given.intersection(map(id, objects)) else ()
+        cells = {id(cell) for f in self._before.functions() for cell in f.__closure__ or ()}
+        captured = (pair for f in named.functions() for pair in zip(f.__code__.co_freevars, f.__closure__ or ()))
+        holders: list[object] = [cell for name, cell in captured if name in names and id(cell) in cells]
+        for x in (x for x in shared if self._may_write and id(x) not in busy):
+            if (type(x) in (list, dict) and len(x) <= 2 * _ENDS) or (type(x) is np.ndarray and can_change(x)):
+                holders.append(x)
+        return Lookout(arguments and self._may_write, variables, holders, attributes)
 
     def _remembers(self, held: set[int], point: Iterable[Value]) -> bool:
         """Whether a `held` array is a copy of the point. A global that no code assigns is just the caller's own."""
@@ -240,6 +271,10 @@ def is_intact(taken: Iterable[tuple[Value, object]]) -> bool:
     return all(_print(x) == old for x, old in taken)
 
 
+def can_write(*roots: object) -> bool:
+    return _Reach(roots, set()).may_write()
+
+
 def generators_of(*roots: object) -> Generators:
     return _Reach(roots, set()).generators()
 
@@ -247,12 +282,6 @@ def generators_of(*roots: object) -> Generators:
 def _is_users(x: object) -> bool:
     cls = type(x)
     return cls is SimpleNamespace or (is_read(cls) and not issubclass(cls, (type, ModuleType)))
-
-
-def _can_change(x: Any) -> bool:
-    """To read all of a broadcast or of a mapped file may take minutes."""
-    is_broadcast = any(n > 1 and not stride for n, stride in zip(x.shape, x.strides))
-    return not (is_broadcast or issubclass(type(x), np.memmap)) and x.flags.writeable
 
 
 def _is_data(x: object) -> bool:

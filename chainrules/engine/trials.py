@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from ..core.authoring.written import WrittenRule
+from ..core.dispatch.registry import forget_choices
 from ..core.dispatch.rule import Match, Rule
-from ..core.errors import user_line
+from ..core.errors import RuleError, user_line
 from ..core.projection import force
 from ..core.tangent import structural, tangent_from_parts
 from ..core.thunks import unthunk
@@ -21,7 +22,8 @@ from ..core.values.arrays import TracerBase
 from ..core.values.trees import Path, leaves, map_leaves
 from ..tracing.constants import COPY_LIMIT
 from ..tracing.reruns import agree, largest, same_floats
-from .lost_writes import OverwrittenError, lost_write
+from .lookouts import is_overwritten
+from .lost_writes import OverwrittenError, lost_write, outputs
 from .rule_checks import Line, dense_floats, generic, generic_step, in_isolation
 from .saved_state import SavedState
 from .singular.masks import shifted
@@ -44,7 +46,7 @@ class Call:
         """A large constant is guarded by the tape, and stays as it is."""
 
         def visit(path: Path, x: Value) -> Value:
-            data = _entries(x)
+            data = entries_of(x)
             return x.copy() if data is not None and (data.nbytes <= COPY_LIMIT or path in self.moving) else x
 
         return map_leaves(visit, inputs)
@@ -59,29 +61,31 @@ class Call:
     def line(self, f: Function, moving: Collection[Path]) -> Line:
         return Line(self.match, f, self.kept, self.keywords, moving)
 
-    def restore(self) -> bool:
-        """Put back the arguments that have been overwritten. Returns whether there were any."""
+    def restore(self) -> list[Path]:
+        """Put back the arguments that have been overwritten, and return their paths."""
         now: Any = dict(leaves(self.given))
-        pairs = ((now.get(path), old) for path, old in leaves(self.kept) if _entries(old) is not None)
-        written = [(x, old) for x, old in pairs if _is_overwritten(x, old)]
-        for x, old in written:
+        arrays = ((path, old) for path, old in leaves(self.kept) if entries_of(old) is not None)
+        written = {path: old for path, old in arrays if _is_overwritten(now.get(path), old)}
+        for path, old in written.items():
+            x = now[path]
             if type(x) is np.ndarray:
                 x[...] = old
             else:
                 vars(x).update(vars(old.copy()))
-        return bool(written)
+        return list(written)
 
     def undo_writes(self, y: Value) -> bool:
         """`restore`, and raise if the write spoils the rule."""
-        written = type(self.match.rule) is WrittenRule and self.restore()
+        written = self.restore() if type(self.match.rule) is WrittenRule else []
         if written and (y is None or isinstance(y, (int, np.integer, np.bool_))):  # at most a status
             raise lost_write(self.f, user_line())
         if written:
             in_isolation(_require_old_values_unread, self)
-        return written
+            in_isolation(_note_outputs, self, y, written)
+        return bool(written)
 
 
-def _entries(x: Value) -> NDArray | None:
+def entries_of(x: Value) -> NDArray | None:
     """A plain array, or the stored entries of a sparse one."""
     data = vars(x).get("data") if hasattr(type(x), "tocoo") and not isinstance(x, TracerBase) else x
     return data if type(data) is np.ndarray else None
@@ -90,11 +94,11 @@ def _entries(x: Value) -> NDArray | None:
 def _is_overwritten(x: Value, old: Array) -> bool:
     if x is old or type(x) is not type(old) or x.shape != old.shape:
         return False
-    return x.tobytes() != old.tobytes() if type(x) is np.ndarray else bool((x != old).nnz)
+    return is_overwritten(x, old) if type(x) is np.ndarray else bool((x != old).nnz)
 
 
 def own_copies(x: Value) -> Value:
-    return map_leaves(lambda path, leaf: leaf if _entries(leaf) is None else leaf.copy(), x)
+    return map_leaves(lambda path, leaf: leaf if entries_of(leaf) is None else leaf.copy(), x)
 
 
 def _require_old_values_unread(call: Call) -> None:
@@ -121,6 +125,41 @@ def _require_old_values_unread(call: Call) -> None:
             f"{call.match.rule} reads an argument after it has been overwritten, and gives a wrong derivative, at "
             f"{user_line()}.\nPass a copy to the function that overwrites it: f(x.copy())."
         )
+
+
+def _note_outputs(call: Call, y: Value, written: list[Path]) -> None:
+    """The caller may count on a write to an array that the result doesn't depend on, or that it can't stand for."""
+    written = [path for path in written if path in dense_floats(call.kept)]
+    found = dict.fromkeys(() if any(map(np.ndim, dense_floats(y).values())) else written, False)
+    found |= {path: True for path in written if _is_unread(call, path)}
+    if found:
+        outputs.setdefault(call.match.rule, {}).update(found)
+        forget_choices(changed=False)  # its calls may have plans already
+
+
+def _is_unread(call: Call, path: Path) -> bool:
+    for inputs in (*_nearby(call), call.kept):  # at the point itself, a factor of 0 may hide it
+        line = Line(call.match, call.f, inputs, call.keywords, [path])
+        with contextlib.suppress(Exception):
+            return same_floats(own_copies(line.plain(0.0)), line.plain(2.0**-6))
+    return False
+
+
+def require_same_defaults(line: Line, names: Collection[str]) -> None:
+    """The function doesn't show its defaults for these parameters, so the rule has used its own."""
+    for t in (0.0, -(2.0**-6)):  # at 0, any factor gives the same
+        try:
+            y, plain = own_copies(line.run(t)[0]), own_copies(line.plain(t))
+            differs = dense_floats(y).keys() == dense_floats(plain).keys() and not is_rerun(y, plain)
+            differs = differs and is_rerun(line.plain(t), plain)
+        except Exception:  # if it fails at the point itself, so will the real call
+            continue
+        if differs:
+            raise RuleError(
+                f"{line.match.rule} gives another value than its function, at {user_line()}. The function shows no "
+                f"signature, so the rule has used its own default for {', '.join(map(repr, names))}.\n"
+                "Give the rule the function's defaults, or pass that argument."
+            )
 
 
 def answer_of(call: Call, y: Value, pullback: Function) -> Value:

@@ -1,7 +1,8 @@
 """Two habits of an author's function that can spoil a rule: it overwrites an argument, or it saves state.
 
 A rule's first calls are watched for both, which runs none of the author's code. Only if one shows is the rule tried
-beside the point, by `trials`. A rule that is cleared costs nothing from then on.
+beside the point, by `trials`. If its code could still do either on another branch, a `Lookout` has it watched again
+once that happens. Any other rule that is cleared costs nothing from then on.
 """
 
 from __future__ import annotations
@@ -10,7 +11,10 @@ import collections
 import functools
 import weakref
 from collections.abc import Collection
-from typing import Any
+from itertools import starmap
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ..core.accumulation import copy_tangent
 from ..core.authoring.linear import LinearRule
@@ -24,18 +28,37 @@ from ..core.errors import RuleError, user_line
 from ..core.values.aliases import AnyTangent, Arguments, Function, Keywords, Value
 from ..core.values.arrays import deferred_kind, example_of
 from ..core.values.trees import Path, map_leaves, search
+from ..tracing.constants import COPY_LIMIT
 from ..tracing.draws import Draws
 from ..tracing.inputs import Inputs
 from ..tracing.reruns import largest
-from .lost_writes import OverwrittenError
-from .rule_checks import dense_floats, in_isolation
-from .saved_state import SavedState, generators_of, is_intact
-from .trials import Call, answer_of, can_be_spoilt, is_rerun, is_same, own_copies, reads_writes
+from .lookouts import Lookout, is_overwritten, lookout_of, post
+from .lost_writes import OverwrittenError, note_writes
+from .rule_checks import Line, dense_floats, in_isolation
+from .saved_state import SavedState, can_write, generators_of, is_intact
+from .trials import (
+    Call,
+    answer_of,
+    can_be_spoilt,
+    entries_of,
+    is_rerun,
+    is_same,
+    own_copies,
+    reads_writes,
+    require_same_defaults,
+)
+
+if TYPE_CHECKING:
+    from .differentiation import Differentiation
+    from .steps import Operand
 
 _WATCHED_CALLS = 2  # if the pullback shares an array: the first may write just what a plain call has left there
 _calls: weakref.WeakKeyDictionary[Rule, collections.Counter[str]] = weakref.WeakKeyDictionary()
 _read_late: weakref.WeakSet[Rule] = weakref.WeakSet()
 """The rules whose pullbacks may read what a later call has replaced."""
+_WATCHES = 4  # a state that is harmless may change now and then
+_confirmed: weakref.WeakKeyDictionary[Rule, set[tuple[str, ...]]] = weakref.WeakKeyDictionary()
+"""The sets of parameters for which the rule's defaults have given the function's value."""
 
 
 def is_watched(rule: Rule, direction: str) -> bool:
@@ -44,9 +67,81 @@ def is_watched(rule: Rule, direction: str) -> bool:
     return (_calls[rule][direction] if rule in _calls else 0) < _WATCHED_CALLS
 
 
-def needs_vetting(rule: Rule) -> bool:
+def needs_vetting(match: Match) -> bool:
     """Whether a call in reverse mode must go through `vetted_reverse`."""
-    return not rule.pure and (rule in _read_late or rule in reads_writes or is_watched(rule, REVERSE))
+    return not (rule := match.rule).pure and (_is_suspect(rule, REVERSE) or bool(_guessed(match)))
+
+
+def _is_suspect(rule: Rule, direction: str) -> bool:
+    return rule in _read_late or rule in reads_writes or is_watched(rule, direction)
+
+
+def _guessed(match: Match) -> tuple[str, ...]:
+    """The parameters that have the rule's defaults because the function hides its own, until those are confirmed."""
+    rule, shown = match.rule, match.layout.function
+    if not (shown.more_positional or shown.more_keywords) or type(rule) is not WrittenRule or rule.shipped:
+        return ()
+    hidden = (*rule.parameters.positional[len(shown.positional) :], *rule.parameters.keyword_only)
+    known = (*match.layout.names, *shown.defaults)
+    names = tuple(name for name in hidden if name in rule.parameters.defaults and name not in known)
+    return () if not match.layout.follow or names in _confirmed.get(rule, ()) else names
+
+
+def _confirm_defaults(match: Match, f: Function, args: Arguments, kwargs: Keywords, moving: Collection[Path]) -> None:
+    if (names := _guessed(match)) and not deferred_kind(search(inputs := (*args, *kwargs.values()), ATOMS)):
+        in_isolation(require_same_defaults, Line(match, f, inputs, kwargs, moving), names)
+        _confirmed.setdefault(match.rule, set()).add(names)
+        forget_choices(changed=False)  # such calls may have plans now
+
+
+def _watch_again(rule: Rule) -> None:
+    post(rule, None)
+    _calls[rule] = collections.Counter(watches=_calls[rule]["watches"] + 1)
+    forget_choices(changed=False)
+
+
+def looking_out(
+    lookout: Lookout | None,
+    has_outputs: bool,
+    record: Function,
+    trace: Differentiation,
+    match: Match,
+    f: Function,
+    args: Arguments,
+    values: list[Value],
+    kwargs: Keywords,
+    wanted: list[Operand],
+) -> Value:
+    """A plan's way to `record` a call. If it shows a new habit, the call is left to the general way."""
+    given, before = values.copy(), lookout.look(()) if lookout and (lookout.variables or lookout.holders) else None
+    y = record(trace, match, f, args, values, kwargs, wanted)
+    if lookout:
+        is_new = before is not None and lookout.sees_change(before, ())
+        for lent, x in zip(values, given) if lookout.arguments else ():
+            is_new = is_new or (lent is not x and type(x) is np.ndarray and is_overwritten(lent, x))
+        if is_new:
+            _watch_again(match.rule)
+            return NotImplemented
+    if has_outputs and y is not NotImplemented:
+        note_writes(trace, match.rule, f, (*args, *kwargs.values()))
+    return y
+
+
+def _unless_new_habit(run: Function, rule: Rule, inputs: Arguments, moving: Collection[Path]) -> Any:
+    """`run()`; or None, with the inputs as they were, if the rule must be watched again."""
+    if (lookout := lookout_of(rule)) is None or traced_in(inputs):
+        return run()
+    traced = {path[0] for path in moving}
+    arrays = ((i, entries_of(x)) for i, given in enumerate(inputs) for x in search(given, ATOMS))
+    kept = [(x, x.copy()) for i, x in arrays if x is not None and (i in traced or x.nbytes <= COPY_LIMIT)]
+    before, result = lookout.look(inputs), run()
+    if not (lookout.sees_change(before, inputs) or (lookout.arguments and any(starmap(is_overwritten, kept)))):
+        return result
+    for x, old in kept:
+        if is_overwritten(x, old):
+            x[...] = old
+    _watch_again(rule)
+    return None
 
 
 def paths_of(inputs: Inputs) -> list[Path]:
@@ -58,6 +153,11 @@ def _count(rule: Rule, direction: str, calls: int) -> None:
     _calls.setdefault(rule, collections.Counter())[direction] += calls
     if direction == REVERSE and not is_watched(rule, REVERSE):
         forget_choices(changed=False)  # its calls may have plans now
+
+
+def _post(rule: Rule, lookout: Lookout) -> None:
+    is_wanted = rule not in _read_late and (rule not in _calls or _calls[rule]["watches"] < _WATCHES)
+    post(rule, lookout if is_wanted else None)
 
 
 def _is_plain(inputs: Arguments) -> bool:
@@ -123,8 +223,13 @@ def vetted_forward(
 ) -> tuple[Value, AnyTangent]:
     """`Rule.forward`. On plain values it reads saved state at once, so only an overwritten argument can spoil it."""
     rule, run = match.rule, functools.partial(match.rule.forward, match, config, tangents, f, args, kwargs)
-    if not (is_watched(rule, FORWARD) or rule in _read_late or rule in reads_writes):
-        return run()
+    _confirm_defaults(match, f, args, kwargs, moving)
+    if not _is_suspect(rule, FORWARD):
+        if not lookout_of(rule):
+            return run()
+        spare = tuple(map(copy_tangent, tangents))
+        result = _unless_new_habit(run, rule, (*args, *kwargs.values()), moving)
+        return result or vetted_forward(match, config, spare, f, args, kwargs, moving)
     if not _is_plain((*args, *kwargs.values())):
         return _on_tracers(run, FORWARD, match, f, args, kwargs, moving)
     if type(rule) is not WrittenRule or not is_watched(rule, FORWARD):
@@ -133,6 +238,8 @@ def vetted_forward(
     result = run()
     if call.undo_writes(result[0]):
         result = match.rule.forward(match, config, spare, f, args, kwargs)
+    elif is_watched(rule, REVERSE) and can_write(rule, f, call.given):
+        _post(rule, Lookout(True))
     _count(match.rule, FORWARD, _WATCHED_CALLS)
     return result
 
@@ -142,8 +249,10 @@ def vetted_reverse(
 ) -> tuple[Value, Function]:
     """`Rule.reverse`, with a pullback that no later call can spoil."""
     rule, run = match.rule, functools.partial(match.rule.reverse, match, config, f, args, kwargs)
-    if not needs_vetting(rule):
-        return run()
+    _confirm_defaults(match, f, args, kwargs, moving)
+    if not _is_suspect(rule, REVERSE):
+        result = _unless_new_habit(run, rule, (*args, *kwargs.values()), moving) if lookout_of(rule) else run()
+        return result or vetted_reverse(match, config, f, args, kwargs, moving)
     call = Call(match, f, args, kwargs, moving)
     if not _is_plain(call.given):
         y, pullback = _on_tracers(run, REVERSE, match, f, args, kwargs, moving)
@@ -158,6 +267,7 @@ def vetted_reverse(
     overwrote, taken = call.undo_writes(y), state.taken
     if state.is_suspect or overwrote:
         y, pullback, taken = *_after_trial(call, state, run, y, first, pullback), []
+    _post(rule, state.lookout(type(rule) is WrittenRule and not overwrote))
     _count(rule, REVERSE, 1 if state.is_unsettled and not overwrote else _WATCHED_CALLS)
     is_guarded = taken or rule in _read_late or is_watched(rule, REVERSE)
     return y, GuardedPullback(call, y, pullback, taken) if is_guarded else pullback

@@ -14,6 +14,7 @@ from .reach import is_installed
 
 _BROAD = {"TypeError", "ValueError", "BufferError", "ArgumentError"}
 _WRITERS = {"append", "pop", "update", "insert", "extend", "clear", "setattr", "fill", "sort", "copyto"}
+_MAY_WRITE = re.compile("(out|output|at|place|partition|shuffle)$|put|fill|overwrite|inplace|nan_to_num|set|__set")
 ARRAY_MARKS = {"__array_interface__", "__array_struct__", "__array_wrap__", "__array_finalize__", "__buffer__"}
 _SPECIAL = {"__iter__", "__getitem__", "__array__", *ARRAY_MARKS}
 """A tracer can't answer `hasattr` for these as its value does, nor hide `__len__` from `Sized`."""
@@ -33,6 +34,8 @@ class InCode(NamedTuple):
     """The global names that it reads."""
     stored: set[str]
     """The globals, captured variables and attributes that it assigns."""
+    may_write: bool
+    """Like `writes`, with all that may turn out to be a write: to a local name for an argument, or through `out=`."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -55,7 +58,9 @@ def habits_in(code: CodeType) -> InCode:
     read = {name for kind, name in steps if kind in ("LOAD_GLOBAL", "LOAD_NAME")}
     stored = {name for kind, name in steps if kind in ("STORE_GLOBAL", "STORE_ATTR") and code.co_name != "__init__"}
     stored |= {name for kind, name in steps if kind == "STORE_DEREF" and name in code.co_freevars}
-    return InCode(compared, writes, _catches(steps), _beside_type(code, steps), read, stored)
+    keywords = (name for names in code.co_consts if type(names) is tuple for name in names if type(name) is str)
+    may_write = writes or any(map(_is_in_place, steps)) or any(map(_MAY_WRITE.match, (*code.co_names, *keywords)))
+    return InCode(compared, writes, _catches(steps), _beside_type(code, steps), read, stored, may_write)
 
 
 def _is_in_place(step: Step) -> bool:

@@ -44,7 +44,7 @@ class Surroundings:
     def _fields(self, x: Any) -> dict[object, Any]:
         cls = type(x)
         if cls is np.ndarray:
-            return {_ENTRIES: (x if x.nbytes <= self._copied else _sample(x)).tobytes()} if x.flags.writeable else {}
+            return {_ENTRIES: (x if x.nbytes <= self._copied else sample(x)).tobytes()} if can_change(x) else {}
         if cls is FunctionType:
             return {**_globals_of(x), **_FUNCTIONS.fields(x)}
         if issubclass(cls, (list, tuple, dict)):
@@ -128,7 +128,13 @@ class Surroundings:
         return sorted(found)
 
 
-def _sample(x: NDArray) -> NDArray:
+def can_change(x: Any) -> bool:
+    """To read all of a broadcast or of a mapped file may take minutes."""
+    is_broadcast = any(n > 1 and not stride for n, stride in zip(x.shape, x.strides))
+    return not (is_broadcast or issubclass(type(x), np.memmap)) and x.flags.writeable
+
+
+def sample(x: NDArray) -> NDArray:
     return x.flat[:: x.size // 256 | 1]
 
 
