@@ -188,6 +188,9 @@ def _try_larger_steps(curve: Curve, centre: np.ndarray, eps: np.ndarray, largest
         if not swamped.any():
             return
         largest *= 300
+        # What the largest step moves by no more than rounding, the smaller ones won't resolve.
+        if all((np.abs(curve(h) - centre) <= SAFETY * noise)[swamped].all() for h in (largest, -largest)):
+            continue
         steps = _ladder(largest, largest / 1e4)
         ahead, behind = (side[:, swamped] - centre[swamped] for side in _sample(curve, steps))
         h = steps[:, None]

@@ -51,11 +51,22 @@ class Sample:
         self.columns = Probes(reference.inputs, groups, True, reference.rng)
         curves = [self._curve(k) for k in range(len(groups))]
         self.slope = rough_slopes(curves, reference.outputs.point, reference.eps, reference.cheap)
+        self._cheap = np.full(len(groups), reference.cheap)
         self._careful = np.zeros(self.slope.value.shape, bool) | ~reference.defined
 
     def _curve(self, k: int, rows: np.ndarray | slice = slice(None)) -> Callable[[float], np.ndarray]:
         function, point, direction = self._reference.function, self._reference.inputs.point, self.columns[k]
         return lambda t: function(point + t * direction)[rows]
+
+    def sharpen(self, k: int) -> None:
+        """Replace cheap slopes with ordinary rough ones where those are better, which may spare the careful ones."""
+        if not self._cheap[k]:
+            return
+        self._cheap[k] = False
+        slope = rough_slopes([self._curve(k)], self._reference.outputs.point, self._reference.eps)
+        better = ~self._careful[k] & (slope.error[0] < self.slope.error[k])
+        for whole, part in zip(self.slope, slope):
+            whole[k, better] = part[0, better]
 
     def refine(self, k: int, rows: np.ndarray) -> None:
         rows = rows[~self._careful[k, rows]]
@@ -110,6 +121,10 @@ class Cells:
 
     def refine(self) -> None:
         """Take careful differences wherever the rough ones disagree with the claim, or say too little."""
+        if self._reference.cheap and not self._settled.all():
+            for k in np.flatnonzero(~self._settled.all(axis=1)).tolist():
+                self._sample.sharpen(k)
+            self._judge()
         doubtful = ~self._settled
         for k in np.flatnonzero(doubtful.any(axis=1)).tolist():
             marked = np.flatnonzero(doubtful[k])

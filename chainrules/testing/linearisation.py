@@ -21,7 +21,7 @@ from ..core.zeros import NO_TANGENT, Symbolic
 from .diagnosis import shape_cause
 from .program import Program
 from .reporting import CheckError, blaming
-from .tree import Tree, constant, copy_of
+from .tree import Tree, constant, copy_of_leaf
 
 
 class RuleCall:
@@ -93,7 +93,7 @@ class Linearisation:
 
     def _fresh_call(self) -> Value:
         """`(f, *args, kwargs)`, with arrays that the body may overwrite."""
-        return copy_of(self.subject.tree.assemble(self._leaves))
+        return self.subject.tree.assemble([copy_of_leaf(x) for x in self._leaves])
 
     def run(self, parts: Sequence[AnyTangent]) -> AnyTangent:
         """The tangent that a seed with these leaves leads to. Its thunks are not forced."""

@@ -58,6 +58,8 @@ class Leaf:
 
     def read(self, x: Array) -> np.ndarray:
         """The coordinates of a value or a tangent. They are NaN if it has another shape, or has turned complex."""
+        if type(x) is np.ndarray and x.shape == self.shape and x.dtype == self.dtype and self._stored is None:
+            return x.astype(self._wide).ravel().view(float)
         if isinstance(x, AbstractZero):
             return np.zeros(self.size)
         if shape_of(x) != self.shape:
@@ -115,7 +117,8 @@ class Space:
 
     def tangents(self, vector: np.ndarray) -> list[AnyTangent]:
         """A tangent for each leaf: `ZeroTangent()` for those that `vector` doesn't touch, as engines would pass."""
-        return [leaf.make_tangent(vector[leaf.span]) if vector[leaf.span].any() else ZERO for leaf in self.leaves]
+        parts = ((leaf, vector[leaf.span]) for leaf in self.leaves)
+        return [leaf.make_tangent(part) if np.count_nonzero(part) else ZERO for leaf, part in parts]
 
     def dense_tangents(self, vector: np.ndarray) -> list[Array]:
         return [leaf.make_tangent(vector[leaf.span]) for leaf in self.leaves]
@@ -157,7 +160,7 @@ def typical(vector: np.ndarray) -> float:
 
 
 def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
-    return parts[0] if len(parts) == 1 else np.concatenate([*parts, np.zeros(0)])
+    return parts[0] if len(parts) == 1 else np.concatenate(parts) if parts else np.zeros(0)
 
 
 def _magnitudes(leaf: Leaf) -> np.ndarray:

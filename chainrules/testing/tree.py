@@ -72,7 +72,7 @@ class Tree:
         struct = struct_of(cls)
         if struct is None:
             if fixed or not varies(x):
-                return (lambda parts: _copy(x)) if isinstance(x, np.ndarray) or is_sparse(x) else None
+                return (lambda parts: _copy(x)) if _is_writable(x) else None
             position = len(self.paths)
             self.paths.append(path)
             self._found.append(x)
@@ -112,10 +112,18 @@ def copy_of(x: Value) -> Value:
     return Tree(Constant(x), str).value
 
 
+def copy_of_leaf(x: Value) -> Value:
+    return _copy(x) if _is_writable(x) else x
+
+
 def value_at(x: Value, path: Path) -> Value:
     for key in path:
         x = struct_of(type(x)).fields(x)[key]  # type: ignore[arg-type, union-attr]
     return x
+
+
+def _is_writable(x: Value) -> bool:
+    return isinstance(x, np.ndarray) or is_sparse(x)
 
 
 def _copy(x: Value) -> Value:
