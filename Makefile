@@ -36,8 +36,10 @@ $(BIN)/python:
 	$(PIP) -e .
 	touch $@
 
+# Byte-compiling is most of the install, and pip does it on one core. As in pip, a file that fails is no error.
 .venv/.all: .venv/.core
-	$(PIP) "$(TORCH)" -e ".[dev]"
+	$(PIP) --no-compile "$(TORCH)" -e ".[dev]"
+	$(BIN)/python -W ignore -m compileall -qq -j0 -x /tests/ .venv/lib || true
 	touch $@
 
 .venv/.docs: .venv/.core
