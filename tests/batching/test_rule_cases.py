@@ -4,8 +4,6 @@ A run takes a fixed sample. Set CHAINRULES_ALL_CASES=1 to take them all.
 """
 
 import importlib.util
-import os
-import random
 
 import numpy as np
 import pytest
@@ -16,15 +14,14 @@ from chainrules.core.values.trees import leaves
 from chainrules.testing.tree import Tree
 from tests.batching.agreement import assert_agree, stacked
 from tests.rules.case import all_cases
+from tests.sampling import sample
 
 CASES = dict(all_cases())
 if importlib.util.find_spec("scipy"):
     from tests.scipy.case import all_cases as scipy_cases
 
     CASES.update({f"scipy-{name}": case for name, case in scipy_cases().items()})
-NAMES = [name for name, case in CASES.items() if case.order]
-if not os.environ.get("CHAINRULES_ALL_CASES"):
-    NAMES = sorted(random.Random(0).sample(NAMES, 500))
+NAMES = sample([name for name, case in CASES.items() if case.order], 500)
 
 
 def like(x, values):

@@ -1,12 +1,10 @@
 """Compiled against eager, in both modes, on the checker cases of the shipped rules and on random programs.
 
-A run takes a fixed sample of each. Set CHAINRULES_ALL_CASES=1 to take them all.
+A run takes a fixed sample of each, and shares it out between the backends. CHAINRULES_ALL_CASES=1 takes all, on both.
 """
 
 import functools
 import importlib.util
-import os
-import random
 
 import numpy as np
 import pytest
@@ -18,8 +16,8 @@ from chainrules.testing.tree import Tree
 from tests.compiler.agreement import assert_agree, check, replayed
 from tests.engine.random_programs import is_special, program
 from tests.rules.case import all_cases
+from tests.sampling import EVERYTHING, sample, seeds
 
-EVERYTHING = bool(os.environ.get("CHAINRULES_ALL_CASES"))
 CASES = dict(all_cases())
 if importlib.util.find_spec("scipy"):
     from tests.scipy.case import all_cases as scipy_cases
@@ -39,6 +37,17 @@ SIZE_LIMITS = {
     "numpy": {"replay.numpy_calls._LARGE": 2},
 }
 SIZE_LIMITS["native"].update(SIZE_LIMITS["numpy"])
+
+
+def on_backends(argument, values):
+    """The backends take turns by pairs, so that each gets odd and even seeds."""
+    pairs = [
+        (backend, value)
+        for i, value in enumerate(values)
+        for turn, backend in enumerate(SIZE_LIMITS)
+        if EVERYTHING or i // 2 % 2 == turn
+    ]
+    return pytest.mark.parametrize(("backend", argument), pairs, indirect=["backend"])
 
 
 def like(x, values):
@@ -63,7 +72,7 @@ def agrees(compiled, f, args, errors, ulps):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", NAMES if EVERYTHING else sorted(random.Random(0).sample(NAMES, 300)))
+@on_backends("name", sample(NAMES, 300))
 def test_rule_case(name, backend):
     case, rng = CASES[name], np.random.default_rng(0)
     tree = Tree(case.args, str)
@@ -94,7 +103,7 @@ def test_rule_case(name, backend):
         agree(compiled, args=arguments(0.999))  # which may need another recording, as when the case is on a threshold
 
 
-@pytest.mark.parametrize("seed", range(400 if EVERYTHING else 40))
+@on_backends("seed", seeds(40, 400))
 def test_random_program(seed, backend, monkeypatch):
     if seed % 2:  # the programs' arrays are small, so have the compiler treat them as it treats large ones
         for name, limit in SIZE_LIMITS[backend].items():

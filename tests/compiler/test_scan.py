@@ -1,7 +1,6 @@
 """`scan` is the Python loop, eagerly and compiled. Set CHAINRULES_ALL_CASES=1 for a long run of random programs."""
 
 import math
-import os
 import subprocess
 import sys
 
@@ -14,6 +13,7 @@ from chainrules.compiler import graph
 from chainrules.compiler.recording import looping
 from tests.compiler.agreement import assert_agree, check, replayed
 from tests.compiler.random_loops import loop_program, python_loop
+from tests.sampling import seeds
 
 DATA = np.random.default_rng(0).normal(size=30)
 SETTINGS = {"rate": 0.5}
@@ -26,7 +26,7 @@ def rolled(monkeypatch):
     monkeypatch.setattr(graph, "MAX_OPERATIONS", 500)
 
 
-@pytest.mark.parametrize("seed", range(300 if os.environ.get("CHAINRULES_ALL_CASES") else 9))
+@pytest.mark.parametrize("seed", seeds(9, 300))
 def test_random_loop(seed, backend, monkeypatch, recwarn):
     monkeypatch.setattr(looping, "_WORTH_COMPILING", 0 if seed % 4 == 1 else 10**9)
     if seed % 5 == 1 and backend == "native":

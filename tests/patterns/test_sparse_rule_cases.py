@@ -3,9 +3,6 @@
 A run takes a fixed sample of each. Set CHAINRULES_ALL_CASES=1 to take them all.
 """
 
-import os
-import random
-
 import numpy as np
 import pytest
 
@@ -14,18 +11,17 @@ from chainrules.core.values.trees import leaves
 from chainrules.testing.tree import Tree
 from tests.engine.random_programs import is_special, program
 from tests.rules.case import all_cases
+from tests.sampling import sample, seeds
 
 pytest.importorskip("scipy")
 from tests.scipy.case import all_cases as scipy_cases
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::numpy.exceptions.ComplexWarning")
-EVERYTHING = bool(os.environ.get("CHAINRULES_ALL_CASES"))
 CASES = {**all_cases(), **{f"scipy-{name}": case for name, case in scipy_cases().items()}}
 
 
-def sample(order, count):
-    names = [name for name, case in CASES.items() if case.order >= order]
-    return names if EVERYTHING else sorted(random.Random(order).sample(names, count))
+def of_order(order, count):
+    return sample([name for name, case in CASES.items() if case.order >= order], count, seed=order)
 
 
 def on_vectors(f, arguments):
@@ -36,8 +32,9 @@ def on_vectors(f, arguments):
 
 
 def case_on_vectors(name):
-    tree = Tree(CASES[name].args, str)
-    return on_vectors(lambda *xs: CASES[name].call(*tree.assemble(xs)), list(tree.parts_of_value(tree.value)))
+    case = CASES[name]  # the engine walks all that a function can reach, so keep the table out of it
+    tree = Tree(case.args, str)
+    return on_vectors(lambda *xs: case.call(*tree.assemble(xs)), list(tree.parts_of_value(tree.value)))
 
 
 def agrees(transform, f, x, tolerance):
@@ -51,18 +48,18 @@ def agrees(transform, f, x, tolerance):
     return dense
 
 
-@pytest.mark.parametrize("name", sample(1, 300))
+@pytest.mark.parametrize("name", of_order(1, 300))
 def test_jacobian(name):
     agrees(cr.jacobian, *case_on_vectors(name))
 
 
-@pytest.mark.parametrize("name", sample(2, 50))
+@pytest.mark.parametrize("name", of_order(2, 50))
 def test_hessian(name):
     f, x, tolerance = case_on_vectors(name)
     agrees(cr.hessian, lambda v: np.sum(np.sin(f(v))), x, tolerance)
 
 
-@pytest.mark.parametrize("seed", range(400 if EVERYTHING else 10))
+@pytest.mark.parametrize("seed", seeds(10, 400))
 def test_random_program(seed):
     f, arguments = program(seed)
     g, x, tolerance = on_vectors(f, [arguments])

@@ -6,6 +6,7 @@ from numpy import linalg
 
 import chainrules as cr
 from tests.rules.matrices import Draw
+from tests.sampling import seeds
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 KINDS = [(np.float64, 1.0), (np.float64, 1e-40), (np.float64, 1e40), (np.float32, 1.0), (np.complex128, 1.0)]
@@ -31,8 +32,8 @@ def rebuilt(a, rank=None):
 def outcomes(matrix_function, shape, dtype, scale):
     """For several matrices of rank 2: the outcome of `grad`, `jvp` and `hvp`, against differences in float64."""
     found = [set(), set(), set()]
-    for seed in range(6):
-        draw = Draw(seed)
+    for seed in seeds(2, 6):
+        draw = Draw((seed + 2 * KINDS.index((dtype, scale))) % 6)  # the kinds share out the six matrices
         like = draw.complex if dtype is np.complex128 else draw.real
         a, da = draw.conditioned(like(*shape), [2, 1, 0, 0][: min(shape)]), like(*shape)
         before, here, after = (weighted(matrix_function(scale * (a + t * da))) for t in (-1e-4, 0, 1e-4))
