@@ -43,13 +43,14 @@ class _Call:
         self.template, self.line = as_it_is_now(template), user_line()
         self.around = Surroundings(Reach((self.template,), everything=True), COPY_LIMIT)
         self.refusal: str | None = None
+        self.runs = 0
 
     def _as_called(self) -> tuple[Value, str | None]:
         """The template as it was at the call, and the message of an error if that can't be had."""
         if not (changed := self.around.changed()):
             return self.template, self.refusal
         template = self.around.restored(self.template, changed)
-        if not (left := self.around.still_changed(template, changed)):
+        if not (left := self.around.still_changed(template, changed, self.runs > 1)):
             return template, None
         return template, (
             f"the blockwise function {name_of(template[0])} reads {left[0]}, which has changed since its call at "
@@ -70,6 +71,7 @@ class _Call:
         finally:
             if template is self.template:
                 self.around.note_own()
+                self.runs += 1
 
 
 def blockwise(

@@ -210,8 +210,9 @@ def _may_overlap(a: Any, b: Any) -> bool:
 def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
     """`f`, but reverse mode keeps only its arguments and result, and runs it again in the backward pass.
 
-    Its draws from the generators that it can reach are repeated. Apart from that, `f` must give the same result
-    each time, and hand its floats back as results or by writing to arrays.
+    Its draws from the generators that it can reach are repeated, and it sees the globals and attributes of its call.
+    Apart from that, `f` must give the same result each time, and hand its floats back as results or by writing to
+    arrays.
     """
     if not callable(f):
         raise TypeError(f"checkpoint takes a function, not a {type(f).__name__}.")

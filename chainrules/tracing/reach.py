@@ -26,7 +26,7 @@ GENERATORS = (np.random.BitGenerator, np.random.RandomState, np.random.SeedSeque
 # These can take other arrays than NumPy's, have mirrors or bridges here, or compute nothing.
 _KNOWN = {"chainrules", "numpy", "scipy", "pandas", "xarray", "numba", "array_api_compat", "array_api_extra"}
 _KNOWN |= {"matplotlib", "sympy", "tqdm", "attr", "pytest", "_pytest", "hypothesis", "IPython", *known_packages()}
-_MOST_OBJECTS = 20_000
+MOST_OBJECTS = 20_000
 Variable = tuple[Mapping[str, object], str]
 """The namespace of a module or a class, and a name in it."""
 
@@ -47,8 +47,8 @@ class Reach:
         """Of those that hold an ndarray."""
         self._everything, self._code, self.any_member = everything, code, False
         self._modules, self._classes = dict[int, Mapping[str, object]](), dict[int, Mapping[str, object]]()
-        pending = list(roots)
-        while (new := {id(x): x for x in pending if self._is_new(x)}) and len(self.objects) < _MOST_OBJECTS:
+        pending = self.roots = list(roots)
+        while (new := {id(x): x for x in pending if self._is_new(x)}) and len(self.objects) < MOST_OBJECTS:
             self.objects |= new
             pending = [part for x in new.values() for part in self.parts_of(x)]
             for space, name in self.variables():

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from ..core.dispatch.interception import ATOMS
+from ..core.dispatch.primitive import Primitive
+from ..core.dispatch.rule import Rule
 from ..core.values.aliases import NDArray, Value
+from ..core.values.arrays import is_inexact
 from ..core.values.structs import Fields, state_of, struct_of
 from .instructions import habits_in
-from .reach import Reach, codes_in, is_installed, is_read
+from .reach import MOST_OBJECTS, Reach, codes_in, is_installed, is_read
 
 Place = tuple[int, object]
 """The id of a holder, and a key among its fields."""
@@ -31,8 +35,7 @@ class Surroundings:
 
     def __init__(self, reach: Reach, copied: int) -> None:
         self._names, self._copied = None if reach.any_member else reach.names, copied
-        holders = {**reach.objects, **{id(cls): cls for x in reach.objects.values() for cls in type(x).__mro__[:-1]}}
-        self._known = {key: (x, fields) for key, x in holders.items() if (fields := self._fields(x))}
+        self._known = self._holders(reach.roots)
         self._codes = reach.codes
         self.own: set[Place] = set()
         """The places that the function changes itself, such as its counters and workspaces."""
@@ -40,6 +43,18 @@ class Surroundings:
     def __reduce__(self) -> tuple[type, tuple[Reach, int]]:
         """Another process has other objects, of which it knows nothing."""
         return Surroundings, (Reach(()), 0)
+
+    def _holders(self, roots: Iterable[object]) -> dict[int, tuple[Any, Fields]]:
+        """With their fields, by id. A library's objects aren't entered: what changes in those is their own business."""
+        found: dict[int, tuple[Any, Fields]] = {}
+        pending, plainly, with_rules = list(roots), Reach(()), Reach((), everything=True)
+        for x in pending:
+            if (type(x) not in ATOMS or type(x) is type) and id(x) not in found and len(found) < MOST_OBJECTS:
+                found[id(x)] = x, (fields := self._fields(x))
+                reach = with_rules if issubclass(type(x), (Primitive, Rule)) else plainly
+                pending += fields.values() or reach.parts_of(x)
+                pending += filter(is_read, type(x).__mro__)
+        return {key: pair for key, pair in found.items() if pair[1]}
 
     def _fields(self, x: Any) -> dict[object, Any]:
         cls = type(x)
@@ -109,21 +124,23 @@ class Surroundings:
         struct = struct_of(cls)
         return struct.replace(x, items) if struct and self._fields(x).get(_SIZE) == parts.get(_SIZE) else x
 
-    def still_changed(self, root: Value, changed: set[Place]) -> list[str]:
-        """Descriptions of those places that `root` leads to, and that its code can't have written to itself."""
-        reached, pending, reach = {}, [root], Reach((), everything=True)
-        while pending:
-            if id(x := pending.pop()) not in reached:
-                reached[id(x)] = x
-                pending += self._fields(x).values() or reach.parts_of(x)
-                pending += filter(is_read, type(x).__mro__)
-        habits = list(map(habits_in, self._codes))
+    def _named_in(self, x: Value, name: object) -> Iterable[object]:
+        """The attribute that changed; or, if their number has, those that are new or gone."""
+        return self._fields(x).keys() ^ self._known[id(x)][1].keys() if name is _SIZE else (name,)
+
+    def still_changed(self, root: Value, changed: set[Place], tried: bool = False) -> list[str]:
+        """Descriptions of those places that `root` leads to, and that its code can't have written to itself.
+
+        If it has been `tried` on several values, the floats that it writes to are taken to be among its `own`.
+        """
+        reached, habits = self._holders((root,)), list(map(habits_in, self._codes))
         stored, writes = set().union(*(h.stored for h in habits)), any(h.writes for h in habits)
         found = []
         for key, name in changed:
-            x = self._known[key][0]
+            x, old = self._known[key]
             is_item = issubclass(type(x), (np.ndarray, list, dict))
-            if key in reached and not (writes if is_item else name in stored):
+            is_unwritten = not writes or (tried and (is_inexact(x) or is_inexact(old[name])))
+            if key in reached and (is_unwritten if is_item else stored.isdisjoint(self._named_in(x, name))):
                 found.append(f"the contents of a {type(x).__name__}" if is_item or name is _SIZE else repr(name))
         return sorted(found)
 

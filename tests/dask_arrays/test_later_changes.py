@@ -1,5 +1,6 @@
 """A blockwise function runs long after its call, and must read what it would have read then."""
 
+import logging
 import pickle
 import types
 
@@ -71,11 +72,13 @@ def test_so_does_a_worker():
     assert_allclose(pickle.loads(cloudpickle.dumps(gradients(scaled, like=0.0))).compute(scheduler="sync"), [30, 45])
 
 
-@pytest.mark.parametrize("f", [cr.primitive(scaled), lambda x: MODEL.by_global(x)], ids=["primitive", "method"])
+@pytest.mark.parametrize("f", [cr.primitive(scaled), lambda x: MODEL.by_global(x), cr.primitive(by_table)])
 def test_what_can_not_be_put_back_is_an_error(f):
     lazy = gradients(f)
     for graph in (lazy, pickle.loads(cloudpickle.dumps(lazy))):
-        with pytest.raises(cr.DifferentiationError, match=r"reads 'SCALE', which has changed .*test_later_changes.py"):
+        with pytest.raises(
+            cr.DifferentiationError, match=r"reads ('SCALE'|the c.*), which has changed .*test_later_changes.py"
+        ):
             graph.compute(scheduler="sync")
 
 
@@ -86,3 +89,10 @@ def test_its_own_changes_are_no_matter(wrap):
     set_scale(5.0)
     assert_allclose(lazy.compute(scheduler="sync"), 2 * X)
     assert SEEN.count(3) == 2
+
+
+def test_nor_are_those_inside_a_library():
+    log, double = logging.getLogger(__name__), cr.compile(lambda x: 2 * x)
+    lazy = cr.blockwise(cr.primitive(lambda x: log.debug("a block") or double(x)))(ROWS)
+    logging.getLogger(f"{__name__}.other"), log.info("built"), double(np.ones(7))
+    assert_allclose(lazy.compute(scheduler="sync"), 2 * X)
