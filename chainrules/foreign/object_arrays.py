@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.authoring.overrides import as_constant
+from ..core.authoring.overrides import ignore_derivatives
 from ..core.dispatch.interception import ATOMS, dispatch
 from ..core.dispatch.primitive import Primitive
 from ..core.dispatch.registration import require_no_bypass
@@ -154,7 +154,7 @@ def unpack(x: Traced, dtype: Any, copy: bool | None) -> Any:
         trace.release_constant()
         result = np.array(np.asarray(value, dtype))
     elif dtype is not None and np.dtype(dtype).kind in "iub":
-        return np.asarray(as_constant(value), dtype)  # piecewise constant, like int(x)
+        return np.asarray(ignore_derivatives(value), dtype)  # piecewise constant, like int(x)
     elif dtype is not None and np.dtype(dtype).kind != "O":
         note_refusal(trace)
         raise lost_derivative(

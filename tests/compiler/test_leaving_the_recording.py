@@ -32,3 +32,22 @@ def test_a_function_that_collects_warnings_gets_them():
     compiled = cr.compile(count)
     for x in (X, -X, X):
         assert_agree(compiled(x), count(x))
+
+
+def written_into_integers(x):
+    cells = np.zeros(3, int)
+    cells[:] = x
+    return cells
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [lambda x: np.asarray(x, int), lambda x: np.array(x - 0.55, bool), lambda x: np.int32(x[1]), written_into_integers],
+)
+def test_integers_that_are_made_under_a_derivative_are_guarded(convert):
+    def loss(x):
+        return np.sum(convert(5 * x) * x)
+
+    for f in (cr.grad(loss), lambda x: cr.jvp(loss, (x,), (x,)), cr.hessian(lambda x: loss(x) ** 2)):
+        compiled = check(f, (X,), (X + 0.01 * (X > 0.2),))
+        assert_agree(compiled(X + 1), f(X + 1))
