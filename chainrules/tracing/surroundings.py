@@ -53,7 +53,7 @@ class Surroundings:
                 found[id(x)] = x, (fields := self._fields(x))
                 reach = with_rules if issubclass(type(x), (Primitive, Rule)) else plainly
                 pending += fields.values() or reach.parts_of(x)
-                pending += filter(is_read, type(x).__mro__)
+                pending += [base for base in type(x).__mro__ if is_read(base)]
         return {key: pair for key, pair in found.items() if pair[1]}
 
     def _fields(self, x: Any) -> dict[object, Any]:
@@ -141,7 +141,7 @@ class Surroundings:
             is_item = issubclass(type(x), (np.ndarray, list, dict))
             is_unwritten = not writes or (tried and (is_inexact(x) or is_inexact(old[name])))
             if key in reached and (is_unwritten if is_item else stored.isdisjoint(self._named_in(x, name))):
-                found.append(f"the contents of a {type(x).__name__}" if is_item or name is _SIZE else repr(name))
+                found.append(f"the contents of one {type(x).__name__}" if is_item or name is _SIZE else repr(name))
         return sorted(found)
 
 
