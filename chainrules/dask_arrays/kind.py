@@ -6,16 +6,17 @@ import copyreg
 import functools
 from typing import NoReturn
 
+import dask
 import dask.array as da
 import numpy as np
 
 from ..core.dispatch.registry import in_force
-from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Value
+from ..core.values.aliases import AnyTangent, Arguments, Array, Function, NDArray, Value
 from ..core.values.arrays import example_of, register_array_kind
 from ..core.values.kinds import Attributes, DeferredKind
 from ..engine.checkpointing import WithPresentRules
 from ..tracing.tracer import lost_derivative
-from . import contraction, formulas, scattering  # noqa: F401
+from . import alarms, contraction, formulas, pooling, scattering  # noqa: F401
 from .chunking import chunked_like, is_lazy, rechunk
 from .delivery import Delivery
 from .guarded import NotLazyError, guarded, require_graphs
@@ -45,6 +46,12 @@ _ATTRIBUTES: Attributes = {
 class DaskKind(DeferredKind):
     guard = StayingLazy  # type: ignore[assignment]
     refusal = NotLazyError  # type: ignore[assignment]
+    mended, watched = staticmethod(alarms.mended), staticmethod(alarms.watched)
+    when_met = staticmethod(alarms.when_met)
+    pooled, spread = staticmethod(pooling.pooled), staticmethod(pooling.spread)
+
+    def read(self, x: Array) -> NDArray:
+        return dask.compute(x)[0]  # type: ignore[no-any-return]
 
     def unread(self, f: Function, args: Arguments) -> Arguments:
         if f is np.size or f is np.isrealobj or f is np.common_type:  # Dask would compute for these

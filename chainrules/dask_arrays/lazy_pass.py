@@ -8,18 +8,22 @@ function with a rule, even one that Dask lacks, before they meet the data.
 from __future__ import annotations
 
 import collections
+from collections.abc import Iterable
 
+import dask
 import numpy as np
 
 from ..core.dispatch.rule import Match
 from ..core.thunks import InplaceableThunk
 from ..core.values.aliases import AnyTangent, Array, Value
 from ..core.values.arrays import Spec, TracerBase, dtype_of, shape_of
-from ..core.values.trees import Path, map_leaves
+from ..core.values.trees import Path
 from ..engine import steps
 from ..engine.backward import BackwardPass, DebuggingPass
 from ..engine.linear_calls import transpose_step
-from ..engine.singular.marks import note_infinite_slopes
+from ..engine.singular.masks import looking
+from ..engine.singular.repeating import as_it_is_now
+from .alarms import Alarm, listening, present_alarm
 from .blocks import Plan, on_blocks
 from .chunking import is_lazy
 from .staying_lazy import StayingLazy
@@ -36,6 +40,10 @@ class LazyPass(BackwardPass):
         in_memory = not (is_lazy(dy) or is_lazy(self.cotangents[node]) or self.on_lazy_values)
         return in_memory and super().add_in_place(node, dx, like, dy)
 
+    def run(self, seeds: Iterable[tuple[int, AnyTangent]], consume: bool) -> None:
+        with listening(self.trace):
+            super().run(seeds, consume)
+
     def _walk(self, tape: list[Step]) -> None:
         while tape:
             step = tape.pop()
@@ -45,8 +53,6 @@ class LazyPass(BackwardPass):
             if not self.on_lazy_values and not any(map(is_lazy, parts.values())):
                 super()._walk([step])
                 continue
-            if not self.on_lazy_values:
-                note_infinite_slopes(self, step, dy)
             rule = step[2].rule if isinstance(step[2], Match) else None
             with StayingLazy(rule.function if rule else None, None, ours=rule is None or rule.traceable):
                 if self.on_lazy_values or not self._defer(step, parts):
@@ -66,24 +72,23 @@ class LazyPass(BackwardPass):
             return False
         if not all(type(like) is Spec for like in targets.values()):
             return False
+        if looking.get():
+            (found,) = dask.compute(parts)
+            self.cotangents[step[1]] = found.get(None, found)
+            return False
         results = [(False, like) for like in targets.values()]
         plan = Plan(
             "pullback",
-            _Deferred(map_leaves(_as_it_is_now, step), list(parts), targets),
+            _Deferred(as_it_is_now(step), list(parts), targets),  # the tape holds large constants without copying
             0,
-            [False] * len(parts),
+            [False] * (1 + len(parts)),
             results,
         )
         self.cotangents[step[1]] = None
         self.done.append(step)
-        for node, dx in zip(targets, on_blocks(plan, *parts.values())):
+        for node, dx in zip(targets, on_blocks(plan, present_alarm(), *parts.values())):
             self.add(node, dx)
         return True
-
-
-def _as_it_is_now(path: Path, x: Value) -> Value:
-    """The tape holds a large constant without copying it, and its owner may write to it before the task runs."""
-    return x.copy("K") if type(x) is np.ndarray else x
 
 
 class LazyDebuggingPass(LazyPass, DebuggingPass):
@@ -100,11 +105,13 @@ class _Deferred(BackwardPass):
         self.function = step[2].rule.function if isinstance(step[2], Match) else None
         self.step, self.paths, self.targets = step, paths, targets
 
-    def __call__(self, *parts: Array) -> list[Array]:
+    def __call__(self, alarm: Alarm | None, *parts: Array) -> list[Array]:
         back = _Deferred(self.step, self.paths, self.targets)  # the task may run twice at once
         back.cotangents, back.owned = collections.defaultdict(lambda: None), set()  # type: ignore[assignment]
         dy = {path: part if np.ndim(part) else np.asarray(part)[()] for path, part in zip(self.paths, parts)}
         with np.errstate(all="ignore"):
             self.step[0](back, self.step, dy.get(None, dy))
+        if alarm and back.mends:
+            alarm.ring(products=True)
         found = ((back.cotangents[node], like) for node, like in self.targets.items())
         return [np.zeros(like.shape, like.dtype) if dx is None else dx for dx, like in found]

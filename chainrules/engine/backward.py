@@ -10,7 +10,7 @@ import numpy as np
 from ..core.projection import project
 from ..core.thunks import InplaceableThunk
 from ..core.values.aliases import AnyTangent, Array
-from ..core.values.arrays import Spec, cast, deferred_kind
+from ..core.values.arrays import Spec, cast
 from ..core.zeros import NotImplementedTangent, Symbolic
 from ..tracing.debugging import require_finite
 from ..tracing.inputs import private_copy
@@ -140,7 +140,9 @@ class DebuggingPass(BackwardPass):
 
 
 def backward(trace: ReverseTrace, seeds: list[tuple[int, AnyTangent]], consume: bool) -> BackwardPass:
-    deferred = trace.deferred or (None if len(seeds) == 1 and type(seeds[0][1]) is float64 else deferred_kind(seeds))
+    if len(seeds) != 1 or type(seeds[0][1]) is not float64:
+        trace.meet(seeds)
+    deferred = trace.deferred
     cls = deferred.backward_pass(bool(trace.calls)) if deferred else DebuggingPass if trace.calls else BackwardPass
     back = cls(trace)
     back.run(seeds, consume)

@@ -11,7 +11,7 @@ import numpy as np
 from ..core.authoring.constant import ConstantRule
 from ..core.authoring.linear import LinearRule
 from ..core.authoring.scalar import ScalarRule
-from ..core.authoring.strong_zero import count_mends, has_nan, strong_multiply
+from ..core.authoring.strong_zero import count_mends, strong_multiply
 from ..core.dispatch.expansion import CompositeRule
 from ..core.dispatch.interception import traced_in
 from ..core.dispatch.lookup import find
@@ -28,7 +28,6 @@ from ..core.values.arrays import (
     holds_objects,
     is_array,
     is_inexact,
-    numbers_of,
 )
 from ..core.values.parameters import by_position, parameters_of
 from ..core.values.trees import Path, leaves, map_leaves
@@ -47,7 +46,7 @@ from .rule_checks import on_own_tangent, require_traceable
 from .singular.lengths import SQUARES, Known, follow_lengths, is_root
 from .singular.masks import is_dense
 from .singular.probe import Doubt, Verdict
-from .singular.ties import TESTS, Kink, look_for_tie
+from .singular.ties import TESTS, Kinks, look_for_tie, watched_for_ties
 from .vetting import paths_of
 
 
@@ -60,15 +59,12 @@ class Differentiation(Trace):
     """Set once it has met a singular step that may have given a wrong derivative."""
     verdicts: list[Verdict] | None = None
     """Against the passes that its rules have made for it."""
-    unseen_tie: str | None = None
-    """The user's line that first tested deferred values for a tie."""
     unused: dict[int, tuple[TracedArray, Function, str]] | None = None
     """The results that stand for a write to an argument, while nothing has used them."""
     last_write: tuple[Function, str] | None = None
     counts_on: tuple[Function, str] | None = None
     """The function and line of a write to a rule's copy: the latest, and one that the caller may have counted on."""
-    kinks: dict[int, tuple[Kink, ...]] | None = None
-    """The latest of each side."""
+    kinks: Kinks | None = None
     lengths: Known | None = None
     """Its lengths that are 0 somewhere. None unless it runs inside another differentiation."""
 
@@ -103,8 +99,7 @@ class Differentiation(Trace):
 
     def note_nan_test(self, x: Traced) -> None:
         """The function asks which entries of `x` are NaN. Missing data is a mask, but 0 / 0 is a special case."""
-        if has_nan(numbers_of(x)):
-            self.note_doubt()
+        raise NotImplementedError
 
     def moving(self, x: Traced) -> Array:
         """Which entries of `x` are known to have a slope; True if all are taken to."""
@@ -143,6 +138,7 @@ class Differentiation(Trace):
         function = match.rule.function
         if function in TESTS:
             look_for_tie(self, function, args)
+            args = watched_for_ties(self, match.rule, args) if self.deferred else args
         mends = count_mends()
         y = self._by_rule(match, f, args, kwargs)
         if function is strong_multiply and count_mends() != mends:  # a differentiation inside it needed a strong zero

@@ -37,7 +37,8 @@ from .call_config import CallConfig
 from .differentiation import Differentiation
 from .elementwise_plan import NUMBERS, Elementwise, elementwise_plan
 from .singular.lengths import is_root
-from .singular.masks import anywhere, is_dense, is_steep
+from .singular.masks import anywhere, is_dense, is_steep, is_visible, magnifies
+from .singular.overflow import takes_root
 from .singular.ties import look_for_tie
 from .vetting import paths_of, vetted_forward
 
@@ -73,6 +74,8 @@ class ForwardTrace(Differentiation):
     direction = FORWARD
     unsure = False
     """Whether it has met a strong zero, or a factorisation, whose vectors may be arbitrary. See `hindsight`."""
+    has_root = False
+    """Whether it has taken a root, outside its fast path."""
     made_nan = False
     """Whether a product or a quotient has made a NaN of operands that were none."""
 
@@ -81,7 +84,8 @@ class ForwardTrace(Differentiation):
             self.note_doubt()
 
     def _look_for_new_nan(self, match: Match, y: Value, operands: Sequence[Value]) -> None:
-        if match.rule.function in (np.divide, np.multiply) and is_dense(y) and has_nan(numbers_of(y)):
+        divides = match.rule.function in (np.divide, np.multiply)
+        if divides and (has_nan(numbers_of(y)) if is_dense(y) else is_visible(y)):
             y, a, b = (np.isnan(ignore_derivatives(x)) for x in (y, *operands[:2]))
             self.made_nan |= anywhere(y & ~(a | b))
 
@@ -93,19 +97,20 @@ class ForwardTrace(Differentiation):
 
     def _push(self, match: Match, tangents: Sequence[AnyTangent], exponent: Value, push: Function, *args: Value) -> Any:
         """`push(*args)`, which applies a rule to the tangents. A zero tangent at an infinite slope is a kink."""
+        self.has_root = self.has_root or takes_root(match.rule, exponent)
         mends, token = count_mends(), checked_later.set(bool(rule_runner.get()))
         try:
             return push(*args)
         finally:
             checked_later.reset(token)
-            if self.deferred and any(anywhere(np.isinf(t)) for t in tangents if is_dense(t)):  # it may meet a 0 unseen
-                self.note_doubt().products = True
-            elif count_mends() != mends:
+            if count_mends() != mends:
                 self.unsure = True
-                infinite = (anywhere(~np.isfinite(t)) for _, t in leaves(tuple(tangents)) if is_dense(t))
+                infinite = (anywhere(~np.isfinite(t)) for _, t in leaves(tuple(tangents)) if is_visible(t))
                 scalar = type(match.rule) is ScalarRule
                 if (scalar and is_steep(match.rule, exponent)) or any(infinite):
-                    self.note_doubt().products = True
+                    doubt = self.note_doubt()
+                    doubt.products = True
+                    doubt.magnifies |= scalar and is_dense(tangents[0]) and magnifies(match.rule, tangents[0], exponent)
                 elif not scalar:
                     self.note_doubt()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,8 +14,8 @@ from ..core.projection import project
 from ..core.tangent import part_at, tangent_from_parts
 from ..core.thunks import unthunk
 from ..core.values.aliases import AnyTangent, Function, Value
-from ..core.values.arrays import cast, is_inexact, tangent_dtype
-from ..core.values.trees import Path, leaves, map_leaves
+from ..core.values.arrays import cast, is_inexact, numbers_of, tangent_dtype
+from ..core.values.trees import Path, leaves
 from ..core.zeros import Symbolic
 from ..tracing.boundary import Leaf, enter, ordinary, projected_parts, run_function
 from ..tracing.inputs import private_copy
@@ -27,11 +28,14 @@ from .differentiation import Differentiation
 from .forward import ForwardTrace, as_node
 from .lost_writes import require_no_lost_write
 from .reverse import ReverseTrace
+from .singular.gauge import gauging
 from .singular.hindsight import review
+from .singular.masks import is_dense
+from .singular.overflow import rooted, spoil_infinite_roots
 from .singular.probe import Verdict, probing
+from .singular.repeating import Pull, as_it_is_now, settle_later
 from .singular.settling import (
     backward_checked_later,
-    doubt_start_from_zeros,
     doubt_ties,
     guard_against_nan,
     refuse_what_remains,
@@ -49,15 +53,22 @@ def run_traced(
     for outer in running_traces():
         if outer.differentiates:
             trace.lengths, outer.had_inner = {}, True
+    if gauge := gauging.get():
+        gauge.attach(trace)
     try:
         y, outputs = run_function(trace, f, xs, traced)
     except Exception as error:
         return None, [], foreign.target.after_error(trace, f, xs, error)
     if trace.unused or trace.counts_on:
         require_no_lost_write(trace, f, xs, y)
-    if trace.unseen_tie:
-        doubt_start_from_zeros(trace, xs)
     return y, outputs, (trace.errors or trace.unpacked) and foreign.target.after_result(trace, f, xs, y)
+
+
+def _has_infinity(outputs: list[Leaf]) -> bool:
+    for _, _, y in outputs:
+        if math.isinf(y) if type(y) is np.float64 else is_dense(y) and np.count_nonzero(np.isinf(numbers_of(y))):
+            return True
+    return False
 
 
 def _node(trace: ReverseTrace, wants: Any, writable: bool, path: Path, leaf: Value) -> Any:
@@ -74,6 +85,8 @@ class Tape:
     `writable`, the arrays that are not `wanted` are traced as constants, so that writes don't reach them. A tape
     that is part of another's derivative leaves its singular points to that one, whose `verdicts` it is given.
     """
+
+    spoilt = False
 
     def __init__(
         self,
@@ -103,8 +116,8 @@ class Tape:
             doubt_ties(trace, self.inputs)
         if again:
             Tape.__init__(self, again, xs, wanted, once, writable, verdicts)
-        elif trace.doubt:  # a special case may return a constant where the function has a slope
-            self.xs = xs if once else map_leaves(lambda _, x: x.copy() if type(x) is np.ndarray else x, list(xs))
+        elif trace.doubt or trace.deferred:  # a special case may return a constant where the function has a slope
+            self.xs = xs if once else as_it_is_now(list(xs))
             known = {leaf.path for leaf in self.outputs}
             constants = ((path, y) for path, y in leaves(self.y) if path not in known and tangent_dtype(y))
             self.outputs += [Leaf(path, trace.new_node(), y) for path, y in constants]
@@ -113,6 +126,10 @@ class Tape:
     def pull(self, seeds: list[tuple[int, Any]]) -> list[dict[Path, Any]]:
         """For each argument, its non-zero cotangents. They share no memory."""
         trace, recording = self.trace, rule_runner.get()
+        if not (trace.deferred or self.spoilt) and _has_infinity(self.outputs):
+            self.spoilt = True
+            spoil_infinite_roots(trace.tape)
+        has_root = recording is not None and any(map(rooted, trace.tape))
         back = backward_checked_later(trace, seeds, self.once) if recording else backward(trace, seeds, self.once)
         pulled = []
         for found in self.inputs:
@@ -122,13 +139,15 @@ class Tape:
                     parts[path] = back.take(node, x)
             pulled.append(parts)
         if recording:
-            guard_against_nan(pulled)
+            guard_against_nan(pulled, self.outputs if has_root else [])
         if trace.verdicts and self.verdicts is not None:
             self.verdicts += trace.verdicts
         elif trace.verdicts:
             refuse_what_remains(trace.verdicts, pulled)
         if (trace.doubt or back.mends) and not probing.get():
             settle_pull(self, back, seeds, pulled)
+        if trace.deferred:
+            settle_later(trace, Pull.of(self, seeds).at, self.xs)
         return pulled
 
     def seeds(self, dy: AnyTangent) -> list[tuple[int, Any]]:
@@ -172,11 +191,14 @@ def push(
     if again:
         return push(again, xs, dxs, new_trace)
     parts = {leaf.path: private_copy(leaf.node) for leaf in outputs}
-    if rule_runner.get():
-        guard_against_nan((y, parts))
-    elif trace.unsure and not trace.deferred:
+    if recording := rule_runner.get():
+        guard_against_nan((y, parts), outputs if trace.has_root else [])
+    overflowed = (trace.has_root or not recording) and _has_infinity(outputs)
+    if (overflowed or (trace.unsure and not recording)) and not trace.deferred:
         mended = review(Tape, f, floats, moved, outputs)
         parts |= {path: private_copy(dy) for path, dy in mended.items()}
     if trace.doubt and not probing.get():
         settle_push(trace, f, xs, moved, lambda near: push(f, near, dxs, new_trace), y, parts)
+    if trace.deferred:
+        settle_later(trace, functools.partial(push, f, new_trace=new_trace), xs, dxs)
     return y, parts

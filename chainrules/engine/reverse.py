@@ -103,7 +103,7 @@ class ReverseTrace(Differentiation):
 
     def note_nan_test(self, x: Traced) -> None:
         """The backward pass will show where an array's NaN came from. A number may be dropped by a branch instead."""
-        if has_nan(numbers_of(x)):
+        if deferred_kind(x) or has_nan(numbers_of(x)):
             self.found_nan = True
             if not x.shape:
                 self.note_doubt()

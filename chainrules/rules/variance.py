@@ -83,7 +83,8 @@ class _Dispersion:
             error = selected_mean(deviation, self.axis, None, True, self.where)
             negligible = type(error) is np.ndarray and (abs(error.ravel()) <= 1e-14 * self.y.ravel()).all()
             deviation = deviation if negligible else self.selected(deviation - error)
-        return np.where(self.y == 0, 0, 1 / (freedom * self.y)), deviation  # at 0 it has a kink, as a norm does
+        y = self.y  # as for a norm, 0 is a kink, and an overflow gives NaN
+        return np.where(y == 0, 0, 1 / (freedom * y + (y - y))), deviation
 
 
 def dispersion_frule(

@@ -138,3 +138,15 @@ def test_a_pullback_on_a_worker_is_told_which_derivatives_are_wanted(client):
 
         gradient = cr.grad(lambda gain: np.sum(uneven(X) @ f(gain, X[0])))(0.7)
     assert_close(fetch(client, gradient), np.sum(X @ X[0]))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_worker_settles_a_singular_step(client):
+    rows, lock = client.persist(uneven(X[:, 0])), threading.Lock()
+    with pytest.raises(cr.DifferentiationError, match=r"(?s)singular here.*test_cluster.py"):
+        fetch(client, cr.grad(lambda w: np.sum(np.cos(np.sqrt(rows * w))))(0.0))
+    assert fetch(client, cr.grad(lambda w: np.sum(rows * w * np.sqrt(rows * w)))(0.0)) == 0
+    locked = cr.grad(lambda w: np.sum(np.sqrt(rows * w) ** 2) + lock.locked())
+    assert_close(fetch(client, locked(1.0)), X[:, 0].sum())
+    with pytest.raises(cr.DifferentiationError, match="could not be sent"):
+        fetch(client, locked(0.0))

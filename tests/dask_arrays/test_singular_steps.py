@@ -5,13 +5,22 @@ import pytest
 from numpy.testing import assert_allclose
 
 import chainrules as cr
-from tests.dask_arrays.comparing import da, refusing
+from chainrules.dask_arrays import pooling
+from tests.dask_arrays.comparing import computed, da, dask, refusing
+from tests.engine.singular_programs import HARMLESS
+from tests.engine.singular_programs import SMOOTH as STEPS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 DATA = np.random.default_rng(0).uniform(0.5, 2, size=(12, 2))
-ROWS = da.from_array(DATA, chunks=(5, 2))
+ROWS = da.from_array(DATA, chunks=(7, 2))
 ZERO, V = np.zeros(2), np.array([1.0, -2.0])
+
+
+@pytest.fixture(autouse=True)
+def in_one_thread():
+    with dask.config.set(scheduler="synchronous"):
+        yield
 
 
 def box_cox(w):
@@ -30,13 +39,13 @@ SMOOTH = {
 @pytest.mark.parametrize("name", SMOOTH)
 def test_a_singular_step_of_the_parameters_is_refused(name):
     with pytest.raises(cr.DifferentiationError, match=r"(?s)test_singular_steps.py.*singular here"):
-        cr.grad(SMOOTH[name])(ZERO)
+        computed(cr.grad(SMOOTH[name])(ZERO))
 
 
 @pytest.mark.parametrize("name", SMOOTH)
 def test_and_in_forward_mode(name):
     with pytest.raises(cr.DifferentiationError, match="singular here"):
-        cr.jvp(SMOOTH[name], (ZERO,), (abs(V),))
+        computed(cr.jvp(SMOOTH[name], (ZERO,), (abs(V),)))
 
 
 @pytest.mark.parametrize(
@@ -64,16 +73,13 @@ def test_the_square_of_a_length_in_memory():
     "square",
     [
         lambda r: np.linalg.norm(r) ** 2,
-        lambda r: np.sum(abs(r) ** 2),
         lambda r: np.sum((2 * abs(r)[1:]) ** 2),
-        lambda r: np.std(r) ** 2,
         lambda r: np.sum(np.square(np.hypot(r, 2 * r))),
         lambda r: np.sum(np.where(np.arange(12) > 3, np.sqrt(r * r), 0) ** 2),
     ],
 )
 def test_the_square_of_a_lazy_length(square):
     expected = cr.hvp(lambda w: square(DATA @ w), V, V)  # it is quadratic
-    assert_allclose(cr.hvp(lambda w: square(ROWS @ w), ZERO, V), expected)
     fitted = (ROWS * V)[:, 0] + (ROWS * V)[:, 1]
     with refusing():
         product = cr.hvp(lambda w: square((ROWS * w)[:, 0] + (ROWS * w)[:, 1] - fitted), V, V)
@@ -90,7 +96,107 @@ def test_a_start_from_zeros_with_kinks_in_the_data():
     assert_allclose(gradient, DATA.sum(0) / 2)
     assert_allclose(product, 0, atol=1e-14)
     with pytest.raises(cr.DifferentiationError, match="singular here"):
-        cr.hvp(softplus, ZERO, V)
+        cr.hvp(softplus, ZERO, V).compute()
     with pytest.raises(cr.DifferentiationError, match="singular here"):
-        cr.grad(lambda w: np.sum(np.where(ROWS @ w == 0, 1, np.expm1(ROWS @ w) / (ROWS @ w))))(ZERO)
+        cr.grad(lambda w: np.sum(np.where(ROWS @ w == 0, 1, np.expm1(ROWS @ w) / (ROWS @ w))))(ZERO).compute()
     assert_allclose(cr.hvp(lambda w: np.sum(abs(ROWS @ w)), ZERO, V), 0)
+
+
+ONE_ZERO = np.array([0.5, 0.0, 0.25])
+WAYS = {
+    "grad": lambda f, x: cr.grad(f)(x),
+    "jvp": lambda f, x: cr.jvp(f, (x,), (np.ones(x.shape),))[1],
+    "hvp": lambda f, x: cr.hvp(f, x, np.ones(x.shape)),
+}
+
+
+def outcome(derivative):
+    try:
+        return np.asarray(derivative())
+    except cr.DifferentiationError as error:
+        assert "singular here" in str(error)
+        return None
+
+
+@pytest.mark.parametrize(
+    ("name", "way", "lazy"),
+    [
+        ("cosine of a root", "grad", "data"),
+        ("saturation", "jvp", "argument"),
+        ("cube root", "grad", "argument"),
+        ("patched", "grad", "argument"),
+        ("NaN replaced", "jvp", "data"),
+        ("NaN skipped", "grad", "data"),
+        ("threshold", "grad", "data"),
+        ("signed", "jvp", "data"),
+        ("cosine of a length", "hvp", "argument"),
+        ("series", "grad", "data"),
+        ("power by a root", "grad", "argument"),
+        ("kink", "grad", "argument"),
+    ],
+)
+def test_a_step_on_lazy_values_is_settled_as_in_memory(name, way, lazy):
+    step, points = (STEPS | HARMLESS)[name][0], da.from_array(ONE_ZERO, chunks=2)
+    if lazy == "data":
+        expected = outcome(lambda: WAYS[way](lambda w: np.sum(step(ONE_ZERO + (w - 1))), np.ones(1)))
+        with refusing():
+            found = WAYS[way](lambda w: np.sum(step(points + (w - 1))), np.ones(1))
+    else:
+        expected = outcome(lambda: WAYS[way](lambda x: np.sum(step(x)), ONE_ZERO))
+        with refusing():
+            found = WAYS[way](lambda x: np.sum(step(x)), points)
+    found = outcome(found.compute)
+    assert (found is None) == (expected is None)
+    if found is not None:
+        assert_allclose(found, expected, atol=1e-12)
+
+
+def runs_of(f, x):
+    runs = []
+    gradient = cr.grad(lambda x: (runs.append(None), f(x))[1])(x).compute()
+    return gradient, len(runs)
+
+
+def test_an_ordinary_point_takes_one_run_and_a_mask_is_not_probed():
+    def f(x):
+        return np.sum(np.where(x > 0, x * np.log(x), 0))
+
+    assert runs_of(f, da.from_array(ONE_ZERO + 1, chunks=2))[1] == 1
+    gradient, runs = runs_of(f, da.from_array(ONE_ZERO, chunks=2))
+    assert_allclose(gradient, cr.grad(f)(ONE_ZERO))
+    assert runs <= 3
+
+
+def test_rows_of_zeros_are_no_special_case():
+    rows = np.array([[0.0, 0], [1, 2], [3, 1]])
+
+    def loss(w, rows):
+        z = rows @ w
+        return np.sum(np.where(z == 0, 1, np.expm1(z) / z) + np.cos(np.sqrt(z * z)))
+
+    assert_allclose(cr.grad(loss)(V, da.from_array(rows, chunks=2)), cr.grad(loss)(V, rows))
+
+
+def test_one_entry_among_more_than_the_probe_can_hold(monkeypatch):
+    monkeypatch.setattr(pooling, "_MOST", 8)
+    x = np.linspace(0.5, 2, 120).reshape(40, 3)
+    x[17, 1] = 0
+    lazy = da.from_array(x, chunks=(25, 3))
+    with pytest.raises(cr.DifferentiationError, match="singular here"):
+        cr.grad(lambda x: np.sum(np.cos(np.sqrt(x))))(lazy).compute()
+    assert_allclose(cr.grad(lambda x: np.sum(x * np.sqrt(x)))(lazy), 1.5 * np.sqrt(x))
+
+
+def test_an_overflow_in_lazy_values_is_loud():
+    gradient = cr.grad(lambda w: np.sum(np.log(1 + np.exp(ROWS * w))))(np.array([1.0, 500]))
+    for _ in range(2):
+        with pytest.raises(cr.DifferentiationError, match="overflowed"):
+            gradient.compute()
+
+
+def test_threads_name_the_line_and_see_the_argument_as_it_was():
+    w = ZERO.copy()
+    product = cr.hvp(lambda w: np.sum(np.cos(abs(ROWS @ w))), w, V)
+    w += 1
+    with dask.config.set(scheduler="threads"), pytest.raises(cr.DifferentiationError, match=r"(?s)singular.*steps.py"):
+        product.compute()

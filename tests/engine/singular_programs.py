@@ -71,6 +71,8 @@ def check(seed):
     single = pick.random() < 0.25
     centre, weight = pick.choice([0, 0, 1]), pick.choice([1, -3, 1e-3, 1e-12, 1e6][: 2 if single else 5])
     rate = pick.choice([1, 1, 0.1, 30, 1e4][: 2 if single else 5])
+    if name in SMOOTH and not centre and pick.random() < 0.25:
+        rate = pick.choice([300] if single else [1e7, 1e9])
     bend, offset = pick.choice([0, 0, 1, 100][: 3 if single else 4]), pick.choice([0, 0, 1, 1e3])
 
     def f(x):

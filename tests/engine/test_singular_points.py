@@ -103,6 +103,13 @@ def relative_growth(u):
     return np.sum(np.where(u == 0, 1, np.expm1(u) / u))
 
 
+def far_apart(x):
+    soft, z = np.log1p(np.exp(-abs(x[0]))), x[0] + 3
+    for _ in range(3):
+        z = np.maximum(z, 0.1)
+    return soft + np.where(x[0] > 0, x[0], 0) + z - x[0]
+
+
 root = cr.primitive(lambda x: np.sqrt(x))
 cr.rrule.register(root)(lambda f, x: (f(x), lambda dy: (cr.NoTangent(), dy / (2 * f(x)))))
 
@@ -160,6 +167,14 @@ SMOOTH = {
     "microseconds": (lambda x: relative_growth(x / 1e-6), O1, [5e5]),
     "a year in seconds": (lambda x: relative_growth(x * 3e7), O1, [1.5e7]),
     "femtometres": (lambda x: np.cos(np.sqrt(x[0] / 1e-15)), O1, [-5e14]),
+    "nanometres beside curvature": (lambda x: relative_growth(x * 1e9) + 1e20 * x[0] ** 2 + 1e3, O1, [5e8]),
+    "an oscillation in nanometres": (lambda x: np.sign(x[0]) * np.sin(abs(x[0]) * 1e9), O1, [1e9]),
+    "saturation under curvature": (lambda x: 1 / (1 + 2e-7 / x[0]) + 1e16 * x[0] ** 2, O1, [5e6]),
+    "penalty wall": (lambda x: 1e10 if x[0] < 0 else np.cos(np.sqrt(x[0])), O1, [-0.5]),
+    "kinks in between": (far_apart, O1, [0.5]),
+    "root of an overflow": (lambda x: np.sqrt(1 + x[0] ** 2) + x[1], np.array([1e200, 1]), [1, 1]),
+    "length that overflows": (lambda x: norm(x) + np.std(x), np.array([3e200, 4e200]), [0.1, 1.3]),
+    "geometric mean": (lambda x: np.prod(np.repeat(x, 400)) ** (1 / 400), np.array([0.1]), [1]),
     "narrow domain": (lambda x: 0.0 if x[0] == 0 else np.log1p(-((300 * x[0]) ** 2)) / x[0], O1, [-9e4]),
 }
 
@@ -253,6 +268,11 @@ def test_a_logarithm_of_an_underflow_is_loud():
     assert np.isnan(cr.grad(lambda x: np.log(np.exp(x)))(-800.0))
 
 
+def test_a_tie_is_remembered_when_its_operand_is_let_go(monkeypatch):
+    monkeypatch.setattr("chainrules.engine.singular.ties._MOST_HELD", 100)
+    assert_right_or_loud(lambda: cr.grad(far_apart)(O1), [0.5])
+
+
 def test_the_error_names_the_singular_line():
     def f(x):
         y = np.sqrt(x)
@@ -274,6 +294,13 @@ RIGHT = {
     "kink at the edge of a domain": (lambda x: x[0] * np.sqrt(x[0]) + abs(x[1]), O2, [0, 0]),
     "entropy by nansum": (lambda p: np.nansum(p * np.log(p)), np.array([0.0, 1.0]), [0, 1]),
     "kinks of two kinds": (lambda x: np.sum(np.where(x > 0, x, 0) + np.maximum(x, 0)), O2, [0.5, 0.5]),
+    "selected infinity": (
+        lambda x: np.sum(np.sqrt(np.where(x > 0, x, np.inf))),
+        np.array([-1.0, 4]),
+        [0, 0.25],
+    ),
+    "overflow with a slope": (lambda x: np.sum(x * x), np.array([1e200, 1]), [2e200, 2]),
+    "high root of a true zero": (lambda x: np.sum(x**40) ** (1 / 40), O2, [0, 0]),
     "soft threshold": (lambda x: np.sum(np.sign(x) * np.maximum(abs(x) - 1e-5, 0)), O2, [0, 0]),
 }
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..dispatch.primitive import primitive
 from ..values.aliases import Array, Value
-from ..values.arrays import FLOAT64
+from ..values.arrays import FLOAT64, TracerBase, deferred_kind
 
 ndarray = np.ndarray
 _NUMPY = (np.ndarray, np.generic, float, int, complex)
@@ -31,10 +31,14 @@ def has_nan(x: Array) -> bool:
     return total != total  # type: ignore[no-any-return]
 
 
+def count_a_mend() -> None:
+    _mends.set(count_mends() + 1)
+
+
 def mend_product(product: Array, a: Array, b: Array) -> Value:
     zero = (a == 0) | (b == 0)
     if isinstance(product, _NUMPY) and np.any(zero & (product != product)):
-        _mends.set(count_mends() + 1)
+        count_a_mend()
     mended = np.where(zero, 0, product)
     return mended[()] if type(mended) is np.ndarray else mended
 
@@ -53,4 +57,6 @@ def _multiply(a: Array, b: Array) -> Array:
     product = a * b
     if isinstance(product, _NUMPY):
         return mend_product(product, a, b) if has_nan(product) else product
+    if not isinstance(product, TracerBase) and (kind := deferred_kind(product)):
+        return kind.mended(product, a, b)
     return mend_product(product, a, b) if hasattr(product, "__array_function__") else product

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import ArrayKindError
 from ..hooks import sight
-from .aliases import Arguments, Array, Function
+from .aliases import Arguments, Array, Function, NDArray
 from .caching import cached_by_class
 
 Attributes = Mapping[str, Callable[[Any], Any]]
@@ -48,6 +48,32 @@ class DeferredKind(ArrayKind, abc.ABC):
     @abc.abstractmethod
     def backward_pass(self, debugging: bool) -> type:
         """The class of the backward pass through a tape that has met such arrays."""
+
+    # A singular step shows only when the entries are computed. The computation that meets one has to settle it.
+
+    @abc.abstractmethod
+    def mended(self, product: Array, a: Array, b: Array) -> Array:
+        """The `product` of `a` and `b` with strong zeros, watched for an infinite factor."""
+
+    @abc.abstractmethod
+    def watched(self, test: Function, operands: Arguments, both_move: bool) -> Arguments:
+        """The `operands` of a comparison, watched for a tie."""
+
+    @abc.abstractmethod
+    def when_met(self, trace: object, settle: Callable[[bool], None]) -> None:
+        """Have `settle(products)` called if such a step of this trace is met: a product, or else a tie."""
+
+    @abc.abstractmethod
+    def read(self, x: Array) -> NDArray:
+        """`x`, computed."""
+
+    @abc.abstractmethod
+    def pooled(self, x: Array) -> NDArray:
+        """The entries of `x` in a vector that fits in memory. If they are too many, it has the sums of groups."""
+
+    @abc.abstractmethod
+    def spread(self, entries: Callable[[int], NDArray], like: Array) -> Array:
+        """The transpose of `pooled`. `entries(n)` gives the vector, of length n."""
 
 
 KINDS: dict[type, ArrayKind] = {}

@@ -32,12 +32,12 @@ def _generic(y: Array) -> Array:
 
 @np.errstate(all="ignore")
 def review(taped: type[Tape], f: Function, xs: list[Value], inputs: list[list[Leaf]], outputs: list[Leaf]) -> Parts:
-    """The tangent, mended where it is NaN at a finite value, or 0 at an infinite one. Each node is a tangent."""
+    """The tangent, mended where it is NaN at a finite value, or finite at an infinite one. Each node is a tangent."""
     moved = [(i, leaf) for i, found in enumerate(inputs) for leaf in found]
     if not all(is_dense(leaf.value) for leaf in (*outputs, *(leaf for _, leaf in moved))):
         return {}
     unknown = {path: np.isnan(dy) & np.isfinite(y) for path, dy, y in outputs}
-    lost = {path: (ignore_derivatives(dy) == 0) & np.isinf(y) for path, dy, y in outputs}
+    lost = {path: np.isfinite(ignore_derivatives(dy)) & np.isinf(y) for path, dy, y in outputs}
     any_unknown, any_lost = (any(map(anywhere, masks.values())) for masks in (unknown, lost))
     if not (any_unknown or any_lost):
         return {}

@@ -16,11 +16,13 @@ import numpy as np
 
 from ...core.authoring.overrides import ignore_derivatives
 from ...core.errors import DifferentiationError
+from ...core.tangent import zeros_for
 from ...core.values.aliases import Array, Function, Value
-from ...core.values.arrays import deferred_kind, dtype_of, is_inexact, shape_of
+from ...core.values.arrays import deferred_kind, dtype_of, example_of, is_inexact, shape_of
 from ...core.values.trees import Path, leaves, map_leaves
 from ...tracing.draws import Draws
-from .masks import anywhere, is_dense_or_deferred, shifted
+from .gauge import Gauge, gauging
+from .masks import anywhere, is_dense, is_dense_or_deferred, shifted
 
 Parts = dict[Path, Array]
 Again = Callable[[list[Value]], tuple[Parts, Parts]]
@@ -50,16 +52,33 @@ class Limit(NamedTuple):
 
 def flat(parts: Parts, like: Parts) -> Array:
     """The entries in one vector, with zeros for the parts that only `like` has. Deferred ones are computed."""
-    found = (parts.get(path, np.zeros(shape_of(x), dtype_of(x))) for path, x in like.items())
-    entries = np.concatenate([np.zeros(0), *(np.ravel(ignore_derivatives(part)) for part in found)])
-    return np.asarray(entries) if deferred_kind(entries) else entries
+    found = (_entries(parts[path] if path in parts else zeros_for(x), x) for path, x in like.items())
+    return np.concatenate([np.zeros(0), *found])
+
+
+def _entries(part: Array, like: Array) -> Array:
+    part = ignore_derivatives(part)
+    if kind := deferred_kind(like):
+        return kind.pooled(kind.conform(part, like))
+    return np.ravel(kind.read(part) if (kind := deferred_kind(part)) else part)
 
 
 def unflat(entries: Array, like: Parts) -> Parts:
-    ends = itertools.accumulate(map(np.size, like.values()))
-    return {
-        path: np.reshape(entries[end - np.size(x) : end], shape_of(x)) for (path, x), end in zip(like.items(), ends)
-    }
+    end = 0
+
+    def following(count: int) -> Array:
+        nonlocal end
+        end += count
+        return entries[end - count : end]
+
+    return {path: shaped(following, x) for path, x in like.items()}
+
+
+def shaped(entries: Callable[[int], Array], like: Array) -> Array:
+    """An array like this one, from as many `entries` as `flat` gives for it."""
+    if kind := deferred_kind(like):
+        return kind.spread(entries, example_of(like))
+    return np.reshape(entries(np.size(like)), shape_of(like))
 
 
 def largest(x: Array) -> Array:
@@ -86,9 +105,12 @@ class Point:
         terms = largest(self.found) + np.minimum(largest(self.y), self.eps ** (-1 / 3))
         return _TOLERANCE * abs(self.found) + max(100 * self.eps, self.eps**0.7) * terms
 
-    def rung(self, shift: Parts) -> Rung:
-        drew = self._drew
-        y, found = self._run(map_leaves(lambda path, x: shifted(x, shift[path]) if path in shift else x, self.xs))
+    def rung(self, shift: Parts, gauge: Gauge | None) -> Rung:
+        drew, token = self._drew, gauging.set(gauge)
+        try:
+            y, found = self._run(map_leaves(lambda path, x: shifted(x, shift[path]) if path in shift else x, self.xs))
+        finally:
+            gauging.reset(token)
         if self._drew and not drew:  # the first run's draws are gone, so the point is judged with the next ones
             self.y, self.found = self._run(self.xs)
         return Rung(y - self.y, found - self.found)
@@ -99,6 +121,12 @@ class Point:
             anywhere(np.isfinite(old) & ~(abs(new - old) <= self.eps**0.25 * largest(old) + self.eps))
             for old, new in zip((self.y, self.found), self._run(self.xs))
         )
+
+    def underflows(self) -> bool:
+        seen = []
+        with np.errstate(under="call", call=lambda *error: seen.append(error)):
+            self._run(self.xs)
+        return bool(seen)
 
     def _run(self, xs: list[Value]) -> tuple[Array, ...]:
         """Every run makes the same random draws, and leaves the generators as they were."""
@@ -115,9 +143,29 @@ class Side:
     """The ray from a point in one direction. A step of 1 is about as large as the entries that it moves."""
 
     def __init__(self, point: Point, direction: Parts) -> None:
-        self.point = point
+        self.point, self.direction = point, direction
         self.first, self.ratio, self.count = _LADDERS[max(point.eps, min(_LADDERS))]
-        self.rung = functools.cache(lambda k: point.rung({p: self.step(k) * d for p, d in direction.items()}))
+        self._rungs: dict[int, Rung] = {}
+
+    def rung(self, k: int, gauge: Gauge | None = None) -> Rung:
+        if k not in self._rungs:
+            self._rungs[k] = self.point.rung({path: self.step(k) * d for path, d in self.direction.items()}, gauge)
+        return self._rungs[k]
+
+    def calibrate(self) -> None:
+        """Start lower if the function varies on a finer scale than its argument."""
+        far, near, last = Gauge(), Gauge(), self.count - 1
+        self.rung(0, far), self.rung(last, near)
+        if (excess := far.excess(self.step(0), near, self.step(last))) > self.ratio**2:
+            self.first, self._rungs = self.first / excess, {}
+            while self.count > 3 and not self._moves(self.count - 1):
+                self.count -= 1
+
+    def _moves(self, k: int) -> bool:
+        """Whether the floats resolve this step."""
+        given = dict(leaves(self.point.xs))
+        steps = ((ignore_derivatives(given[path]), self.step(k) * d) for path, d in self.direction.items())
+        return not any(anywhere((d != 0) & (abs(d) < 4 * self.point.eps * abs(x))) for x, d in steps if is_dense(d))
 
     def step(self, k: int) -> float:
         return self.first / self.ratio**k
@@ -136,8 +184,8 @@ class Side:
         """
         point, last = self.point, self.count - 1
         change, before = self.rung(0)
-        narrow = not self._is_inside(0)
-        if narrow and not self._is_inside(last + _NARROWEST):
+        narrow = not self.is_inside(0)
+        if narrow and not self.is_inside(last + _NARROWEST):
             return None
         gone = abs(before) <= point.noise
         limit = np.where(gone, 0, np.nan)
@@ -147,7 +195,7 @@ class Side:
         shrank = False
         move_before = np.inf
         for k in itertools.count(1):
-            open_ = open_ & ~self._ends_at_zero(open_ & gone)
+            open_ = open_ & ~self._ends_at_zero(open_ & gone, k - 1, deep)
             if k > last:
                 open_ = open_ & ~(abs(limit) > 0) & (self.step(k) > point.eps ** (1.5 if deep else 1))
                 if anywhere(open_) and not deep:
@@ -176,7 +224,14 @@ class Side:
         point.strange |= anywhere(self._jumps(0, last) & entries if point.paired else self._jumps(0, last))
         return Limit(limit, jumps) if not narrow or anywhere(abs(limit) > 0) else None
 
-    def _is_inside(self, k: int) -> bool:
+    def is_wall(self, *sides: Side) -> bool:
+        """Whether the value jumps on this side alone, as for a penalty that marks the end of the domain."""
+        last = self.count - 1
+        if not anywhere(self._jumps(0, last)):
+            return False
+        return any(side.is_inside(last) and not anywhere(side._jumps(0, last)) for side in sides)
+
+    def is_inside(self, k: int) -> bool:
         change, error = self.rung(k)
         return anywhere(np.any(np.isfinite(change)) | np.all(~np.isfinite(self.point.y)) & np.any(np.isfinite(error)))
 
@@ -185,14 +240,23 @@ class Side:
         a, b, c = (largest(self.rung(k).change) for k in range(3))
         return np.maximum(a, b) <= c * self.ratio**0.8
 
-    def _ends_at_zero(self, entries: Array) -> Array:
-        """Those of the entries whose error is nil at the last rung, or still falls at least as a square root does."""
+    def _ends_at_zero(self, entries: Array, k: int, deep: bool) -> Array:
+        """Those of the entries whose error is nil at the last rung, or still falls at least as a square root does.
+
+        If `deep`, what curvature doesn't explain must have fallen since rung `k` too.
+        """
         if not anywhere(entries):
             return entries
-        end = abs(self.rung(self.count - 1).error)
+        last = max(k + 1, self.count - 1) if deep else self.count - 1
+        end = abs(self.rung(last).error)
         nil = end <= self.point.noise
         if anywhere(entries & ~nil):
-            nil = nil | (self.ratio**0.45 * end < abs(self.rung(self.count - 2).error))
+            before = abs(self.rung(last - 1).error)
+            falls = self.ratio**0.45 * end < before
+            if deep:
+                rounding = self.point.noise + 100 * self.point.eps * before
+                falls = falls & (abs(self.error(last)) <= rounding + abs(self.error(k)) / 1.5)
+            nil = nil | falls
         return entries & nil
 
     def _jumps(self, coarse: int, fine: int) -> Array:
@@ -201,6 +265,17 @@ class Side:
         least = max(self.point.eps**0.5, _TOLERANCE) * size(self.point.y) + _TOLERANCE * size(self.rung(fine).error)
         slowest = size(self.rung(coarse).change) / self.ratio ** ((fine - coarse) / 4)
         return size(self.rung(fine).change) > np.maximum(slowest, least)
+
+
+def both_sides(point: Point, direction: Parts) -> tuple[Side, Side]:
+    """The two rays of a line, with the same steps."""
+    up, down = Side(point, direction), Side(point, {path: -d for path, d in direction.items()})
+    up.calibrate()
+    if up.is_inside(up.count - 1):
+        down.first, down.count = up.first, up.count
+    else:
+        down.calibrate()
+    return up, down
 
 
 def is_smooth(up: Side, down: Side) -> Array:

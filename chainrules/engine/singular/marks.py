@@ -15,17 +15,17 @@ import numpy as np
 
 from ...core.authoring.overrides import ignore_derivatives
 from ...core.authoring.scalar import ScalarRule
-from ...core.thunks import unthunk
+from ...core.thunks import InplaceableThunk, unthunk
 from ...core.unbroadcasting import sum_to
 from ...core.values.aliases import AnyTangent, Arguments, Array
-from ...core.values.arrays import FLOAT64, Spec, dtype_of, shape_of
+from ...core.values.arrays import FLOAT64, Spec, deferred_kind, dtype_of, shape_of
 from ...core.values.trees import leaves
 from ...tracing.inputs import private_copy
 from ..backward import BackwardPass
 from ..elementwise_steps import elementwise_parts
 from ..reverse import ReverseTrace
 from ..steps import FOLLOWED, Operand, Step, call, freed_step, part, written
-from .masks import anywhere, is_dense, is_steep
+from .masks import anywhere, is_steep, is_visible, looking
 
 _PIECEWISE_LINEAR = (np.maximum, np.minimum, np.fmax, np.fmin)
 """Their zero partials select, although they are computed."""
@@ -39,11 +39,16 @@ class _Marks(BackwardPass):
         self.through_zeros = through_zeros
         self.at: dict[int, AnyTangent] = {}
 
+    def add_in_place(self, node: int, dx: InplaceableThunk, like: Spec, dy: AnyTangent) -> bool:
+        return not self.trace.deferred and super().add_in_place(node, dx, like, dy)
+
     def spread(self, steps: Iterable[Step], watched: Collection[int] = ()) -> None:
         for step in steps:
             marks, self.cotangents[step[1]] = self.cotangents[step[1]], None
             if marks is None:
                 continue
+            if step[1] not in self.trace.deferred_nodes and (kind := deferred_kind(marks)):
+                marks = kind.read(marks)
             if step[1] in watched:
                 self.at[step[1]] = private_copy(marks)
             if parts := elementwise_parts(step):
@@ -71,7 +76,8 @@ class _Marks(BackwardPass):
 
     def everywhere(self, wanted: list[Operand], marked: Array) -> None:
         for _, _, node, like in wanted:
-            self.mark(node, like, np.broadcast_to(marked, like.shape))
+            blank = np.zeros_like(like, bool) if deferred_kind(like) else np.broadcast_to(False, like.shape)
+            self.mark(node, like, blank | marked)
 
 
 def _any_marked(marks: AnyTangent) -> Array:
@@ -80,15 +86,6 @@ def _any_marked(marks: AnyTangent) -> Array:
 
 def _partial(rule: ScalarRule, k: int, values: Arguments, dy: Array) -> Array:
     return unthunk(rule.partial(k, rule.safe_values(ignore_derivatives(values), dtype_of(dy)), {}))
-
-
-def note_infinite_slopes(back: BackwardPass, step: Step, dy: Array) -> None:
-    """Before a step in memory whose cotangent is deferred, and so may be 0 in any entry."""
-    rule, values, wanted = elementwise_parts(step) or (None, (), [])
-    for k, *_ in wanted:
-        partial = _partial(rule, k, values, dy)  # type: ignore[arg-type]
-        if is_dense(partial) and anywhere(np.isinf(partial)):
-            back.note_mend(step, k, np.zeros(shape_of(dy), dtype_of(dy)), partial)
 
 
 def _is_computed(rule: ScalarRule, k: int, wanted: list[Operand]) -> bool:
@@ -115,11 +112,11 @@ def doubted(back: BackwardPass, seeds: list[tuple[int, Array]], overflowed: bool
     An infinite cotangent that met a zero partial is a kink, unless it came from a steep root or the value `overflowed`.
     """
     live, doubts = _Marks(back.trace, True), _Marks(back.trace, False)
-    deferred = back.trace.deferred_nodes
+    deferred = () if looking.get() else back.trace.deferred_nodes
     for node, dy in seeds:
-        if is_dense(dy) and node not in deferred:
+        if is_visible(dy) and node not in deferred:
             live.mark(node, Spec(shape_of(dy), dtype_of(dy)), dy != 0)
-    for step in back.done if deferred else ():  # marks stay in memory, so whatever meets deferred data is live
+    for step in back.done if deferred else ():  # whatever meets data that may not be computed is live
         if step[1] in deferred and step[0] is not part:
             live.everywhere([operand for operand in step[4] if type(operand[3]) is Spec], True)
     last = back.mends[-1][0]

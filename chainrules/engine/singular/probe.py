@@ -16,9 +16,9 @@ import numpy as np
 from ...core.authoring.overrides import ignore_derivatives
 from ...core.errors import DifferentiationError
 from ...core.values.aliases import Array
-from ...core.values.arrays import dtype_of, generic_vector, shape_of
-from .ladder import Parts, Point, Side, flat, is_smooth, largest, unflat
-from .masks import anywhere
+from ...core.values.arrays import dtype_of, generic_vector
+from .ladder import Parts, Point, both_sides, flat, is_smooth, largest, shaped, unflat
+from .masks import Looking, anywhere, looking
 
 probing: ContextVar[bool] = ContextVar("chainrules.probing", default=False)
 
@@ -41,15 +41,19 @@ class Doubt:
     """Whether an infinite slope or a 0 / 0 was dropped. A tie alone may belong to a statistic that is only logged."""
     kinks: bool = False
     """Whether it was two kinks that met. They mostly make a true one."""
+    magnifies: bool = False
+    """Whether it has a root of so high a degree that the least float's is not negligible."""
 
 
 class _Line:
     """What the two sides of a point say of these `entries` of the derivative."""
 
     def __init__(self, point: Point, doubt: Doubt, direction: Parts, entries: Array) -> None:
-        self.sides = Side(point, direction), Side(point, {path: -d for path, d in direction.items()})
+        self.sides = both_sides(point, direction)
         limits = []
         for side in self.sides:
+            if doubt.products and side.is_wall(*self.sides):
+                continue
             if (limit := side.limit(entries, doubt.threshold, doubt.products)) is not None:
                 limits.append(limit)
                 entries = entries & (limit.error != 0)
@@ -86,14 +90,19 @@ class Verdict(NamedTuple):
 
 def judge(doubt: Doubt, point: Point, moved: Parts, tangents: Parts | None, higher_order: bool) -> Verdict | None:
     """None if the point's derivative by the arguments `moved`, or along their `tangents`, may stand."""
-    token = probing.set(True)
+    token, looked = probing.set(True), looking.set(Looking.NOT)
     try:
         with np.errstate(all="ignore"):
+            if doubt.magnifies and point.underflows():
+                problem = "a number may have underflowed to 0 before a root that would have made it large again"
+                fix = "Work with logarithms, or divide by the largest term."
+                return Verdict(f"{doubt.step()}: {problem}.\n{fix}", None)
             wrong = _wrong_entries(doubt, point, ignore_derivatives(moved), ignore_derivatives(tangents), higher_order)
             likely = not higher_order and (doubt.products or doubt.patched or point.failure is not None)
             repeats = not (wrong is not None or (likely and point.strange)) or point.repeats()
     finally:
         probing.reset(token)
+        looking.reset(looked)
     if not repeats:
         message = (
             "Checking the derivative takes more runs of the function, but it gave another result, or failed, when it "
@@ -143,7 +152,7 @@ def _wrong_entries(
 
 
 def _generic(x: Array, n: int) -> Array:
-    direction = (generic_vector(math.prod(shape_of(x))) + 0.5 + math.sqrt(n) % 0.3).reshape(shape_of(x))
+    direction = shaped(lambda count: generic_vector(count) + 0.5 + math.sqrt(n) % 0.3, x)
     return direction * (1 + 0.7j) if dtype_of(x).kind == "c" else direction
 
 
@@ -158,5 +167,5 @@ def _axes(generic: Parts, errors: Array) -> Iterator[tuple[Parts, Array]]:
 
 
 def _scaled(tangents: Parts, scales: Parts) -> Parts:
-    size = largest(flat({path: t / scales[path] for path, t in tangents.items()}, tangents))
+    size = largest(flat({path: abs(t) / scales[path] for path, t in tangents.items()}, tangents))
     return {path: t / np.where(size == 0, 1, size) for path, t in tangents.items()}

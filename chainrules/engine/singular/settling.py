@@ -14,27 +14,25 @@ from ...core.authoring.overrides import ignore_derivatives
 from ...core.authoring.strong_zero import checked_later
 from ...core.errors import user_line
 from ...core.tangent import zeros_for
-from ...core.values.aliases import Array, Function, Value
-from ...core.values.arrays import cast, deferred_kind, dtype_of, tangent_dtype
+from ...core.values.aliases import Function, Value
+from ...core.values.arrays import cast, dtype_of, tangent_dtype
 from ...core.values.trees import Path, leaves
 from ...tracing.boundary import Leaf
 from ...tracing.debugging import debug
 from ...tracing.running import running_traces
 from ...tracing.traced import Traced
 from ..backward import BackwardPass, Mend, backward
+from ..elementwise_steps import elementwise_parts
 from ..reverse import ReverseTrace
 from .ladder import Parts, Point, unflat
 from .marks import can_move, doubted
-from .masks import anywhere, is_dense, is_dense_or_deferred
-from .probe import Doubt, Verdict, judge, probing
+from .masks import anywhere, is_dense, is_dense_or_deferred, is_visible, looking, magnifies
+from .probe import Doubt, SingularPointError, Verdict, judge, probing
+from .repeating import Pull, Seeds, by_path
 
 if TYPE_CHECKING:
-    from ..differentiation import Differentiation
     from ..forward import ForwardTrace
     from ..passes import Tape
-
-Seeds = list[tuple[int, Array]]
-_MOST_COMPUTED = 2**22
 
 
 def backward_checked_later(trace: ReverseTrace, seeds: Seeds, consume: bool) -> BackwardPass:
@@ -45,28 +43,19 @@ def backward_checked_later(trace: ReverseTrace, seeds: Seeds, consume: bool) -> 
         checked_later.reset(token)
 
 
-def guard_against_nan(derivatives: Value) -> None:
-    """`compile` recorded plain products. A replay in which one of them needs a strong zero must not go on."""
+def guard_against_nan(derivatives: Value, rooted: list[Leaf]) -> None:
+    """`compile` recorded plain products. A replay in which one needs a strong zero, or a root overflows, must stop."""
     if probing.get() or not any(trace.records for trace in running_traces()):  # a batch runs users' rules too
         return
     nans = [np.isnan(np.sum(ignore_derivatives(x))) for _, x in leaves(derivatives) if isinstance(x, Traced)]
+    nans += [np.isinf(np.sum(ignore_derivatives(y))) for _, _, y in rooted if isinstance(y, Traced)]
     if nans and anywhere(functools.reduce(operator.or_, nans)):
         for trace in running_traces():
-            trace.distrust("its derivative is NaN")
+            trace.distrust("its derivative is NaN, or its value has overflowed")
 
 
-def _by_path(inputs: list[list[Leaf]]) -> dict[Path, Leaf]:
-    return {(i, *leaf.path): leaf for i, found in enumerate(inputs) for leaf in found}
-
-
-def _dense_floats(parts: Iterable[tuple[Path, Value]]) -> Parts:
-    return {path: x for path, x in parts if tangent_dtype(x) and is_dense(x)}
-
-
-def _readable(y: Value) -> Parts:
-    """The floats of a result that the probe can hold in memory."""
-    small = {path: x for path, x in leaves(y) if deferred_kind(x) and tangent_dtype(x) and x.size <= _MOST_COMPUTED}
-    return _dense_floats(leaves(y)) | small
+def _floats(parts: Iterable[tuple[Path, Value]]) -> Parts:
+    return {path: x for path, x in parts if tangent_dtype(x) and is_dense_or_deferred(x)}
 
 
 def _with_zeros(parts: Parts, like: Parts) -> Parts:
@@ -86,15 +75,16 @@ def settle_push(
     doubt = trace.note_doubt()
     finite = doubt.products and not any(anywhere(np.isinf(x)) for _, _, x in itertools.chain(*inputs) if is_dense(x))
     for path, value in leaves(y) if finite else ():
-        if path in parts and is_dense(value) and anywhere(infinite := np.isinf(value) & np.isfinite(parts[path])):
+        if path in parts and is_visible(value) and anywhere(infinite := np.isinf(value) & np.isfinite(parts[path])):
+            _refuse_if_handed_over(doubt.step)
             parts[path] = np.where(infinite, np.nan, parts[path])[()]
 
     def again(xs: list[Value]) -> tuple[Parts, Parts]:
         y, parts = push(xs)
         return dict(leaves(y)), parts
 
-    given, values = _by_path(inputs), _readable(y)
-    moved = _dense_floats((path, leaf.value) for path, leaf in given.items() if leaf.node is not None)
+    given, values = by_path(inputs), _floats(leaves(y))
+    moved = _floats((path, leaf.value) for path, leaf in given.items() if leaf.node is not None)
     point = Point(f, xs, again, values, _with_zeros(parts, values), paired=True)
     doubt.patched = trace.made_nan
     if verdict := judge(doubt, point, moved, {path: given[path].node for path in moved}, trace.had_inner):
@@ -110,10 +100,10 @@ def doubt_ties(trace: ReverseTrace, inputs: list[list[Leaf]]) -> None:
     trace.ties = None
 
 
-def doubt_start_from_zeros(trace: Differentiation, xs: Sequence[Value]) -> None:
-    """Deferred values can't be looked at. They are taken to be tied if an argument in memory is all zeros."""
-    if any(anywhere(np.all(ignore_derivatives(x) == 0)) for x in _dense_floats(leaves(list(xs))).values()):
-        trace.doubt = trace.doubt or Doubt(functools.partial(str, f"at {trace.unseen_tie}"))
+def _refuse_if_handed_over(step: Callable[[], str]) -> None:
+    """A deferred derivative that is being computed can't be given a NaN any more."""
+    if looking.get():
+        raise SingularPointError(f"{step()}: a value overflowed, and its derivative was lost.\nUse a stable formula.")
 
 
 def settle_pull(tape: Tape, back: BackwardPass, seeds: Seeds, pulled: list[Parts]) -> None:
@@ -122,7 +112,7 @@ def settle_pull(tape: Tape, back: BackwardPass, seeds: Seeds, pulled: list[Parts
     inputs = [leaf.value for leaf in itertools.chain(*tape.inputs)]
     if back.mends and all(map(is_dense_or_deferred, [*inputs, *(leaf.value for leaf in tape.outputs)])):
         ends = [(y, given[node]) for _, node, y in tape.outputs if node in given]
-        overflowed = any(anywhere(np.isinf(y) & (dy != 0)) for y, dy in ends if not deferred_kind(y, dy))
+        overflowed = any(anywhere(np.isinf(y) & (dy != 0)) for y, dy in ends if is_visible(y) and is_visible(dy))
         overflowed = overflowed and not any(anywhere(np.isinf(x)) for x in inputs if is_dense(x))
         marks = doubted(back, seeds, overflowed)
         for parts, entered in zip(pulled, tape.inputs):
@@ -130,9 +120,11 @@ def settle_pull(tape: Tape, back: BackwardPass, seeds: Seeds, pulled: list[Parts
                 if marks[node] is None or not anywhere(marks[node] != 0):
                     continue
                 if overflowed:
+                    _refuse_if_handed_over(lambda: _locate(tape, seeds))
                     parts[path] = parts.get(path, 0) + cast(marks[node], dtype_of(x))
                 else:
                     doubt = Doubt(lambda: _locate(tape, seeds), True, doubt.threshold if doubt else 0.0)
+                    doubt.magnifies = any(magnifies(p[0], x, p[1][-1]) for p in map(elementwise_parts, back.done) if p)
     if doubt is None and tape.trace.found_nan and any(map(_dropped_an_infinite_slope, back.mends)):
         doubt = Doubt(lambda: _locate(tape, seeds))
     if doubt is None:
@@ -141,16 +133,16 @@ def settle_pull(tape: Tape, back: BackwardPass, seeds: Seeds, pulled: list[Parts
     paths = {leaf.path for leaf in tape.outputs if leaf.node in given}
 
     def used(y: Value) -> Parts:
-        return {path: part for path, part in _readable(y).items() if path in paths}
+        return {path: part for path, part in _floats(leaves(y)).items() if path in paths}
 
     def joined(pulled: list[Parts]) -> Parts:
         return {(i, *path): dx for i, parts in enumerate(pulled) for path, dx in parts.items()}
 
     def again(xs: list[Value]) -> tuple[Parts, Parts]:
-        near, moved = _retraced(tape, xs, seeds)
+        near, moved = Pull.of(tape, seeds).taped_at(xs)
         return used(near.y), joined(near.pull(moved))
 
-    moved = _dense_floats((path, leaf.value) for path, leaf in _by_path(tape.inputs).items())
+    moved = _floats((path, leaf.value) for path, leaf in by_path(tape.inputs).items())
     found = _with_zeros(joined(pulled), moved)
     point = Point(tape.f, tape.xs, again, used(tape.y), found, paired=False)
     doubt.patched = bool(back.mends)
@@ -165,30 +157,21 @@ def settle_pull(tape: Tape, back: BackwardPass, seeds: Seeds, pulled: list[Parts
 
 def refuse_what_remains(verdicts: list[Verdict], pulled: list[Parts]) -> None:
     """Raise for a rule's inner pass, if its wrong entries have reached an argument."""
-    if any(is_dense(dx) and anywhere(np.isnan(ignore_derivatives(dx))) for _, dx in leaves(pulled)):
+    if any(is_visible(dx) and anywhere(np.isnan(ignore_derivatives(dx))) for _, dx in leaves(pulled)):
         verdicts[0].refuse()
 
 
 def _dropped_an_infinite_slope(mend: Mend) -> bool:
     """0 / 0 has one. Missing data has slopes that are NaN."""
     _, k, dy, partial = mend
-    return k is not None and is_dense(partial) and anywhere((dy == 0) & np.isinf(partial))
-
-
-def _retraced(tape: Tape, xs: Sequence[Value], seeds: Seeds) -> tuple[Tape, Seeds]:
-    """The tape of the same function at other arguments, and the same seeds for it."""
-    paths = _by_path(tape.inputs)
-    traced = {id(leaf) for path, leaf in leaves(list(xs)) if path in paths}
-    other = type(tape)(tape.f, xs, [lambda leaf: id(leaf) in traced] * len(xs), True, tape.writable)
-    old, new = {leaf.node: leaf.path for leaf in tape.outputs}, {leaf.path: leaf.node for leaf in other.outputs}
-    return other, [(new[old[node]], dy) for node, dy in seeds if old[node] in new]
+    return k is not None and is_visible(partial) and anywhere((dy == 0) & np.isinf(partial))
 
 
 def _locate(tape: Tape, seeds: Seeds) -> str:
     """The call in which a strong zero was needed last. Only a tape that is being debugged knows its lines."""
     try:
         with debug():
-            other, seeds = _retraced(tape, tape.xs, seeds)
+            other, seeds = Pull.of(tape, seeds).taped_at(tape.xs)
     except FloatingPointError as error:  # from a differentiation inside or around this one, which names the call
         return str(error).partition(".\n")[0]
     except Exception:  # it can't be run again
@@ -196,4 +179,5 @@ def _locate(tape: Tape, seeds: Seeds) -> str:
     deferred = other.trace.deferred
     back = (deferred.backward_pass(False) if deferred else BackwardPass)(other.trace)
     back.run(seeds, True)
-    return other.trace.calls.get(back.mends[-1][0][1], user_line()) if back.mends else user_line()
+    mends = [m for m in back.mends if not looking.get() or _dropped_an_infinite_slope(m)] or back.mends
+    return other.trace.calls.get(mends[-1][0][1], user_line()) if mends else user_line()

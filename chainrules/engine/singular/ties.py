@@ -9,23 +9,26 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from ...core.authoring.constant import ConstantRule
 from ...core.authoring.overrides import ignore_derivatives
-from ...core.errors import user_line
+from ...core.dispatch.rule import Rule
 from ...core.values.aliases import Arguments, Array, Function, Value
-from ...core.values.arrays import deferred_kind, shape_of
+from ...core.values.arrays import deferred_kind, dtype_of, numbers_of, shape_of
 from ...tracing.traced import Traced
-from .masks import anywhere, is_dense
+from .masks import anywhere, is_visible, looking
 
 if TYPE_CHECKING:
     from ..differentiation import Differentiation
 
-_TINY = 1e-4
+TINY = 1e-4
 """A comparison of 0 with a constant below this is meant as a test for 0."""
+_MOST_HELD = 2**21
 
 
 class Tie(NamedTuple):
@@ -37,15 +40,27 @@ class Tie(NamedTuple):
     kinks: bool = False
 
 
-class Kink(NamedTuple):
-    """A recent step that may have met a tie. That is looked into only if a step of another `side` has met one too."""
+class Kinks:
+    """The steps of a trace that may have met a tie. They are looked into only once another side has such a step too.
 
-    side: int
-    """Whose derivative it gives at a tie: 1 or -1 for that of one side, and 0 for their mean."""
-    test: Function
-    operands: list[Value]
-    slope: Array | None
-    """In forward mode, the tangent of the difference that it tests."""
+    A side is whose derivative a step gives at a tie: 1 or -1 for that of one side, and 0 for their mean.
+    """
+
+    __slots__ = ("held", "slopes", "tied", "untested")
+
+    def __init__(self) -> None:
+        self.untested: dict[int, list[tuple[Function, list[Value]]]] = {}
+        self.held = 0
+        """About how many entries those hold."""
+        self.tied: set[int] = set()
+        self.slopes: deque[tuple[int, Array]] = deque(maxlen=2)
+        """In forward mode, the latest sides with the tangents of the differences that they tested."""
+
+    def has_tied(self, trace: Differentiation, side: int) -> bool:
+        steps, self.untested[side] = self.untested[side], []
+        if side not in self.tied and any(test(trace, *operands) for test, operands in steps):
+            self.tied.add(side)
+        return side in self.tied
 
 
 def _constant(x: Value) -> Array:
@@ -70,7 +85,7 @@ def _is_tie(trace: Differentiation, a: Array, b: Array, tied: Array) -> Tie | bo
 def _equality(trace: Differentiation, a: Array, b: Array, *options: Value) -> Tie | bool:
     if a is b:
         return _nan_test(trace, a)
-    return is_dense(b) and _is_tie(trace, a, b, _constant(a) == _constant(b))
+    return is_visible(b) and _is_tie(trace, a, b, _constant(a) == _constant(b))
 
 
 def _nan_test(trace: Differentiation, x: Array, *options: Value) -> bool:
@@ -82,9 +97,9 @@ def _nan_test(trace: Differentiation, x: Array, *options: Value) -> bool:
 def _order(tie_goes_up: bool, trace: Differentiation, a: Array, b: Array) -> Tie | bool:
     if not _moves(trace, a):
         a, b, tie_goes_up = b, a, not tie_goes_up
-    if not (_moves(trace, a) and is_dense(b)):
+    if not (_moves(trace, a) and is_visible(b)):
         return False
-    if isinstance(b, (float, np.floating)) and 0 < abs(float(b)) <= _TINY:
+    if isinstance(b, (float, np.floating)) and 0 < abs(float(b)) <= TINY:
         return _equality(trace, a, 0.0) and trace.note_threshold(abs(float(b)))
     moving = trace.moving(a)
     if moving is not True and (tie := _is_tie(trace, a, b, (_constant(a) == _constant(b)) & np.logical_not(moving))):
@@ -94,21 +109,29 @@ def _order(tie_goes_up: bool, trace: Differentiation, a: Array, b: Array) -> Tie
 
 
 def _kink(side: int, test: Function, trace: Differentiation, *args: Value, slope: Array | None = None) -> Tie | bool:
-    """Whether it and a recent step both met a tie, and settled them differently. Their slopes then need not add up."""
-    kink = Kink(side, test, [x.held()[0] if _moves(trace, x) else x for x in args], slope)
-    recent = trace.kinks = trace.kinks or {}
-    same = recent.get(side, ())
-    recent[side] = (*same[-1:], kink)
-    others = [other for key in recent if key != side for other in recent[key]] if len(recent) > 1 else []
+    """Whether it and an earlier step both met a tie, and settled them differently. Their slopes need not add up."""
+    kinks = trace.kinks = trace.kinks or Kinks()
+    others = [other for other in kinks.untested if other != side]
     if slope is not None:
-        others += [other for other in same if _are_opposite(slope, other.slope)]
-    tie = bool(others) and test(trace, *args)
-    both = bool(tie) and any(other.test(trace, *other.operands) for other in others)
+        others += [side for other, earlier in kinks.slopes if other == side and _are_opposite(slope, earlier)]
+        kinks.slopes.append((side, slope))
+    untested = kinks.untested.setdefault(side, [])
+    if not others:
+        untested.append((test, [x.held()[0] if _moves(trace, x) else x for x in args]))
+        kinks.held += 64 + getattr(numbers_of(args[0]), "size", 1)
+        if kinks.held > _MOST_HELD:
+            kinks.held = 0
+            kinks.has_tied(trace, side)
+        return False
+    if not (tie := test(trace, *args)):
+        return False
+    both = any(kinks.has_tied(trace, other) for other in others)
+    kinks.tied.add(side)
     return both and (tie._replace(kinks=True) if isinstance(tie, Tie) else True)
 
 
-def _are_opposite(a: Array, b: Array | None) -> bool:
-    return b is not None and shape_of(a) == shape_of(b) and anywhere(np.all(a == -b) & np.any(a != 0))
+def _are_opposite(a: Array, b: Array) -> bool:
+    return shape_of(a) == shape_of(b) and anywhere(np.all(a == -b) & np.any(a != 0))
 
 
 def _step(trace: Differentiation, x: Array, at_zero: Array = 1) -> Tie | bool:
@@ -120,7 +143,7 @@ def _is_whole(trace: Differentiation, x: Array, *options: Value) -> Tie | bool:
 
 
 def _has_zero_operand(trace: Differentiation, *operands: Value) -> Tie | bool:
-    ties = (_has_zero(trace, x) for x in operands[:2] if _moves(trace, x) and is_dense(x))
+    ties = (_has_zero(trace, x) for x in operands[:2] if _moves(trace, x) and is_visible(x))
     return next(filter(None, ties), False)
 
 
@@ -166,7 +189,7 @@ def _as_truth(trace: Differentiation, x: Array, dtype: Value, *options: Value) -
 
 
 def _angle_at_origin(trace: Differentiation, y: Array, x: Array) -> bool:
-    return is_dense(x) and anywhere((_constant(y) == 0) & (_constant(x) == 0))
+    return is_visible(x) and anywhere((_constant(y) == 0) & (_constant(x) == 0))
 
 
 def _sorts_ties(trace: Differentiation, x: Array, *options: Value) -> bool:
@@ -182,7 +205,7 @@ def _has_repeats(trace: Differentiation, x: Array, axis: int | None = -1, *optio
 
 
 def _whole_equality(trace: Differentiation, a: Array, b: Array, *options: Value) -> bool:
-    comparable = is_dense(b) and (shape_of(a) == shape_of(b) or not shape_of(b))
+    comparable = is_visible(b) and (shape_of(a) == shape_of(b) or not shape_of(b))
     return comparable and a is not b and anywhere(np.all(_constant(a) == _constant(b)))
 
 
@@ -216,18 +239,24 @@ TESTS: dict[Function, Callable[..., Tie | bool]] = {
     np.sort: _sorts_ties,
 }
 """For each function: whether a call of it on these arguments meets such a test."""
-_EXACT_TESTS = (np.equal, np.not_equal, np.sign, np.isclose)
-"""They mark a special case, and they are how the slope of a kink is found."""
 
 
 def look_for_tie(trace: Differentiation, function: Function, args: Arguments) -> None:
     if trace.doubt or not (_moves(trace, args[0]) or (len(args) > 1 and _moves(trace, args[1]))):
         return
-    if trace.deferred and deferred_kind(args[:2]):
-        if function in _EXACT_TESTS and not trace.unseen_tie:
-            trace.unseen_tie = user_line()
-    elif is_dense(args[0]) and (tie := TESTS[function](trace, *args)):
+    if trace.deferred and not looking.get() and deferred_kind(args[:2]):
+        return
+    if is_visible(args[0]) and (tie := TESTS[function](trace, *args)):
         if tie is True:
             trace.note_doubt()
         else:
             trace.note_tie(tie.entries, [x for x in (tie.a, tie.b) if _moves(trace, x)], tie.kinks)
+
+
+def watched_for_ties(trace: Differentiation, rule: Rule, args: Arguments) -> Arguments:
+    """The arguments of a test that has no derivative, so that deferred ones report a tie when computed."""
+    moving = sum(_moves(trace, x) for x in args[:2])
+    constant = type(rule) is ConstantRule or (rule.function is np.sign and dtype_of(args[0]).kind == "f")
+    if not (moving and constant and rule.shipped and (kind := deferred_kind(args[:2]))) or looking.get():
+        return args
+    return kind.watched(rule.function, ignore_derivatives(args), moving > 1)

@@ -28,8 +28,8 @@ from .spectra import precision
 
 @np.errstate(invalid="ignore")
 def _direction(x: Array, y: Array, axis: Axis) -> Array:
-    """x / y for its Euclidean norm y, and 0 at the kink."""
-    return x / with_kept_axes(np.where(y == 0, np.inf, y), getattr(x, "shape", ()), axis)
+    """x / y for its Euclidean norm y, 0 at the kink, and NaN where y has overflowed."""
+    return x / with_kept_axes(np.where(y == 0, np.inf, y + (y - y)), getattr(x, "shape", ()), axis)
 
 
 # These two rules serve calls that give no `ord`.
