@@ -1,10 +1,20 @@
+"""The engines and the collected tests are millions of lasting objects. Keep the garbage collector from walking them."""
+
 import gc
 
 import pytest
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.enable()
+
+
 @pytest.fixture(scope="module", autouse=True)
 def frozen_heap():
-    """The engines and the collected tests are millions of objects, which each full collection would walk again."""
     gc.collect()
     gc.freeze()

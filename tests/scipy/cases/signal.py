@@ -33,7 +33,7 @@ CASES = [
     Case(signal.lfilter, K, A, X[:2], -1, B),
     Case(signal.lfilter, np.float32(B), np.float32(A), np.float32(X)),
     Case(signal.sosfilt, SECTIONS, X).through(with_unit_leading),
-    Case(signal.sosfilt, SECTIONS, IMAGE, 0, rng.normal(size=(2, 2, 5))).through(with_unit_leading).to_order(1),
+    Case(signal.sosfilt, SECTIONS, KERNEL.T, 0, rng.normal(size=(2, 2, 2))).through(with_unit_leading).to_order(1),
     Case(signal.lfilter_zi, B, A),
     Case(signal.filtfilt, B, A, X, padlen=3),
     Case(signal.filtfilt, B, A, IMAGE, 0, "even", 2).to_order(1),
