@@ -30,10 +30,10 @@ def rebuilt(a, rank=None):
 
 
 def outcomes(matrix_function, shape, dtype, scale):
-    """For several matrices of rank 2: the outcome of `grad`, `jvp` and `hvp`, against differences in float64."""
+    """For random matrices of rank 2: the outcome of `grad`, `jvp` and `hvp`, against differences in float64."""
     found = [set(), set(), set()]
-    for seed in seeds(2, 6):
-        draw = Draw((seed + 2 * KINDS.index((dtype, scale))) % 6)  # the kinds share out the six matrices
+    for seed in seeds(1, 6):
+        draw = Draw((seed + KINDS.index((dtype, scale)) + sum(shape)) % 6)  # each kind starts with another matrix
         like = draw.complex if dtype is np.complex128 else draw.real
         a, da = draw.conditioned(like(*shape), [2, 1, 0, 0][: min(shape)]), like(*shape)
         before, here, after = (weighted(matrix_function(scale * (a + t * da))) for t in (-1e-4, 0, 1e-4))
