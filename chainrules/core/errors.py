@@ -93,8 +93,8 @@ def running_code() -> Iterator[CodeType]:
 
 def user_line() -> str:
     """The user's innermost line on the stack, followed by the library's if they called through one."""
-    library = None
-    for frame in calling_frames():
+    library, frame = None, sys._getframe()
+    while frame := frame.f_back:  # type: ignore[assignment]
         file = frame.f_code.co_filename
         if not file.startswith(_OURS):
             if not file.startswith(_libraries()):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -108,16 +109,15 @@ class BackwardPass:
         self._walk(self.trace.tape if consume else self.trace.tape.copy())
 
     def _walk(self, tape: list[Step]) -> None:
-        cotangents, done = self.cotangents, self.done
-        for _ in range(len(tape)):  # Python 3.11 doesn't specialise the code of a `while` until its eighth call
-            step = tape.pop()
-            node = step[1]
-            dy = cotangents[node]
+        cotangents, steps = self.cotangents, reversed(tape)
+        for step in steps:
+            dy = cotangents[node := step[1]]
             if dy is not None:
                 cotangents[node] = None
-                done.append(step[0](self, step, dy) or step)
-            elif self.mends:
-                done.append(step)
+                if lighter := step[0](self, step, dy):
+                    tape[length_hint(steps)] = lighter
+        self.done += reversed(tape)
+        tape.clear()
 
 
 class DebuggingPass(BackwardPass):

@@ -239,8 +239,9 @@ def large_step(back: BackwardPass, step: Step, dy: Array) -> Step | None:
 
 
 def _with_constants_only(back: BackwardPass, step: Step) -> Step | None:
-    constants = [None, *(x if node is None else None for x, node in zip(step[3][1:], step[4::2]))]
-    return None if back.mends else (*step[:3], constants, *step[4:])
+    kind, n, plan, values, i, shape_a, j, shape_b = step
+    constants = None, values[1] if i is None else None, values[-1] if j is None and len(values) > 2 else None
+    return None if back.mends else (kind, n, plan, constants[: len(values)], i, shape_a, j, shape_b)
 
 
 def traced_step(back: BackwardPass, step: Step, dy: Array) -> Step | None:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,6 +20,7 @@ from ...core.dispatch.rule import Rule
 from ...core.values.aliases import Arguments, Array, Function, Value
 from ...core.values.arrays import deferred_kind, dtype_of, numbers_of, shape_of
 from ...tracing.traced import Traced
+from ...tracing.traced_array import TracedArray
 from .masks import anywhere, is_visible, looking
 
 if TYPE_CHECKING:
@@ -49,12 +49,24 @@ class Kinks:
     __slots__ = ("held", "slopes", "tied", "untested")
 
     def __init__(self) -> None:
-        self.untested: dict[int, list[tuple[Function, list[Value]]]] = {}
+        self.untested: dict[int, list[tuple[Function, list[Value]]]] = {0: []}
         self.held = 0
         """About how many entries those hold."""
         self.tied: set[int] = set()
-        self.slopes: deque[tuple[int, Array]] = deque(maxlen=2)
+        self.slopes: tuple[tuple[int, Array], ...] = ()
         """In forward mode, the latest sides with the tangents of the differences that they tested."""
+
+    def keep(self, trace: Differentiation, side: int, test: Function, args: Arguments) -> bool:
+        operands = [*args]
+        for k, x in enumerate(args):
+            if isinstance(x, Traced) and x.owner is trace:
+                x = operands[k] = x.held()[0] if trace.written else x.value
+            self.held += x.size if type(x) is np.ndarray else np.size(numbers_of(x)) if isinstance(x, Traced) else 64
+        self.untested[side].append((test, operands))
+        if self.held > _MOST_HELD:
+            self.held = 0
+            self.has_tied(trace, side)
+        return False
 
     def has_tied(self, trace: Differentiation, side: int) -> bool:
         steps, self.untested[side] = self.untested[side], []
@@ -111,18 +123,13 @@ def _order(tie_goes_up: bool, trace: Differentiation, a: Array, b: Array) -> Tie
 def _kink(side: int, test: Function, trace: Differentiation, *args: Value, slope: Array | None = None) -> Tie | bool:
     """Whether it and an earlier step both met a tie, and settled them differently. Their slopes need not add up."""
     kinks = trace.kinks = trace.kinks or Kinks()
-    others = [other for other in kinks.untested if other != side]
+    others = [other for other, steps in kinks.untested.items() if other != side and (steps or other in kinks.tied)]
     if slope is not None:
         others += [side for other, earlier in kinks.slopes if other == side and _are_opposite(slope, earlier)]
-        kinks.slopes.append((side, slope))
-    untested = kinks.untested.setdefault(side, [])
+        kinks.slopes = (*kinks.slopes[-1:], (side, slope))
+    kinks.untested.setdefault(side, [])
     if not others:
-        untested.append((test, [x.held()[0] if _moves(trace, x) else x for x in args]))
-        kinks.held += 64 + getattr(numbers_of(args[0]), "size", 1)
-        if kinks.held > _MOST_HELD:
-            kinks.held = 0
-            kinks.has_tied(trace, side)
-        return False
+        return kinks.keep(trace, side, test, args)
     if not (tie := test(trace, *args)):
         return False
     both = any(kinks.has_tied(trace, other) for other in others)
@@ -209,15 +216,18 @@ def _whole_equality(trace: Differentiation, a: Array, b: Array, *options: Value)
     return comparable and a is not b and anywhere(np.all(_constant(a) == _constant(b)))
 
 
+_SHARING: dict[Function, Function] = {
+    **dict.fromkeys((np.absolute, np.fabs), _has_zero),
+    **dict.fromkeys((np.maximum, np.minimum, np.fmax, np.fmin), _equality),
+    np.max: _largest_is_tied,
+    np.min: _least_is_tied,
+}
 TESTS: dict[Function, Callable[..., Tie | bool]] = {
     **dict.fromkeys((np.equal, np.not_equal), _equality),
     np.array_equal: _whole_equality,
     np.isclose: functools.partial(_closeness, _equality),
     np.allclose: functools.partial(_closeness, _whole_equality),
-    **dict.fromkeys((np.absolute, np.fabs), functools.partial(_kink, 0, _has_zero)),
-    **dict.fromkeys((np.maximum, np.minimum, np.fmax, np.fmin), functools.partial(_kink, 0, _equality)),
-    np.max: functools.partial(_kink, 0, _largest_is_tied),
-    np.min: functools.partial(_kink, 0, _least_is_tied),
+    **{function: functools.partial(_kink, 0, test) for function, test in _SHARING.items()},
     np.argmax: functools.partial(_kink, 1, _largest_is_tied),
     np.argmin: functools.partial(_kink, -1, _least_is_tied),
     np.argsort: functools.partial(_kink, 1, _has_repeats),
@@ -242,6 +252,12 @@ TESTS: dict[Function, Callable[..., Tie | bool]] = {
 
 
 def look_for_tie(trace: Differentiation, function: Function, args: Arguments) -> None:
+    kinks, x = trace.kinks, args[0]
+    if type(x) is TracedArray and type(x.value) is np.ndarray and x.node is not None and function in _SHARING:
+        kinks = trace.kinks = kinks or Kinks()
+        if len(kinks.untested) == 1 and x.owner is trace and not trace.deferred:  # as in most programs
+            kinks.keep(trace, 0, _SHARING[function], args)
+            return
     if trace.doubt or not (_moves(trace, args[0]) or (len(args) > 1 and _moves(trace, args[1]))):
         return
     if trace.deferred and not looking.get() and deferred_kind(args[:2]):
