@@ -19,7 +19,7 @@ from ..tracing.inputs import private_copy
 from ..tracing.reruns import same_floats
 from .footprint import LIVE_BYTES
 from .looping import call_author, example_at, lent
-from .table import Batch, Call, Operand, aligned, batches, spread
+from .table import Batch, Call, Operand, aligned, batches, first_of, spread
 
 if TYPE_CHECKING:
     from .trace import BatchTrace
@@ -68,7 +68,7 @@ def call_once(trace: BatchTrace, f: Function, rule: Rule, args: Arguments, kwarg
         args = tuple(as_array(x) if rule.takes_array(i) and type(x) in (list, tuple) else x for i, x in enumerate(args))
         shape = np.broadcast_shapes(*map(shape_of, args), *map(shape_of, arrays))
         doubtful = any(_has_axes(x) and not rule.takes_array(i) for i, x in enumerate((*args, *kwargs.values())))
-        doubtful = doubtful or bool(shape and not rule.shipped)  # a quantiser may scale by its array's maximum
+        doubtful = doubtful or not rule.shipped  # a quantiser may scale by its array's maximum
         expand = functools.partial(aligned, rank=len(shape))
     else:  # every array gets the axis, so that those of nested maps can't be mistaken for each other
         shape, doubtful, expand = None, len(arrays) > 1, functools.partial(spread, size=trace.size)
@@ -90,28 +90,35 @@ def call_once(trace: BatchTrace, f: Function, rule: Rule, args: Arguments, kwarg
         fits = shape_of(leaf)[:1] == (trace.size,) and shape in (None, shape_of(leaf)[1:])
         if not fits or leaf.dtype.kind not in "biufc" or acts_differently(type(example_of(leaf))):
             raise NotImplementedError("the function doesn't take a batch.")
-        return trace.batched(private_copy(leaf))
+        batch = private_copy(leaf)
+        return (
+            trace.wrap(np.asarray(first_of(batch)), batch)
+            if type(one.get(path)) is np.ndarray
+            else trace.batched(batch)
+        )
 
-    result = map_leaves(unstacked, y)
+    one: dict[object, Value] = {}
     if doubtful and trace.size:
         batch = example_of(next(x.array for x in arrays if type(x) is Batch))
         smaller = min((trace.size - 1, 0), key=lambda i: np.max(np.abs(batch[i]), initial=0))
-        _require_same_for(f, smaller, args, kwargs, y)  # the larger may hold the maximum
-    return result
+        one.update(leaves(_checked_example(f, smaller, args, kwargs, y)))  # the larger may hold the maximum
+    return map_leaves(unstacked, y)
 
 
 def _has_axes(x: Value) -> bool:
     return type(x) is Batch or isinstance(x, (np.ndarray, TracerBase))
 
 
-def _require_same_for(f: Function, i: int, args: Arguments, kwargs: Keywords, y: Value) -> None:
+def _checked_example(f: Function, i: int, args: Arguments, kwargs: Keywords, y: Value) -> Value:
     """An argument such as a matrix of weights may be meant whole. An example tells whether it was taken so."""
 
     def plain(x: Value) -> Value:
         return Batch(example_of(x.array), x.example) if type(x) is Batch else example_of(x)
 
     args, kwargs = example_at(i, map_leaves(lambda path, x: plain(x), (args, kwargs)))
-    expected = [x for _, x in leaves(call_author(f, args, kwargs)) if is_array(x)]
+    one = call_author(f, args, kwargs)
+    expected = [x for _, x in leaves(one) if is_array(x)]
     found = [example_of(x)[i] for _, x in leaves(y) if is_array(x)]
     if list(map(np.shape, found)) != list(map(np.shape, expected)) or not same_floats(found, expected, normwise=True):
         raise NotImplementedError("the function doesn't take a batch.")
+    return one

@@ -76,3 +76,16 @@ def test_pythons_numbers_have_their_own_range(dtype):
     assert cr.vmap(lambda x, row: x * (row.item(0) + row.item(1)), (0, None))(np.ones(1), rows[0]) == sum(
         rows[0].tolist()
     )
+
+
+@pytest.mark.parametrize("body", [lambda x: np.where(x > 0, x, 0.0), lambda x: x / np.max(np.abs(x))])
+def test_a_primitive_on_a_batch_of_scalars_gives_what_it_gives_for_each(body):
+    g = cr.primitive(body)
+    cr.scalar_rule(g, lambda y, x: 1.0)
+
+    def f(x):
+        y = other = g(x)
+        other += 1
+        return y
+
+    check(f, np.array([1.0, -2.0, 3.0]))
