@@ -132,7 +132,7 @@ def piecewise(x: Array, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> 
 
     pieces = [functools.partial(set_aside, piece) for piece in funclist]
     places = np.piecewise(positions_in(x), ignore_derivatives(condlist), pieces)
-    return np.concatenate(values)[places]
+    return np.reshape(np.concatenate(values)[np.ravel(places)], np.shape(places))
 
 
 @composite_rule(np.nan_to_num, ArrayLike, view=True)

@@ -68,7 +68,8 @@ def tensordot(a: Array, b: Array, axes: Axis | tuple[Axis, Axis] = 2) -> Array:
     a_matrix = _merged(a, rows, left) if rows else _merged(a, left)
     product = a_matrix @ (_merged(b, right, columns) if columns else _merged(b, right))
     shape = (*(a.shape[i] for i in rows), *(b.shape[i] for i in columns))
-    return product if product.shape == shape else np.reshape(product, shape)
+    product = product if product.shape == shape else np.reshape(product, shape)
+    return product if shape else np.copy(product)  # NumPy's is an array even with no axes
 
 
 def _in_space(v: Array) -> Array:

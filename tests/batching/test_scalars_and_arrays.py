@@ -89,3 +89,14 @@ def test_a_primitive_on_a_batch_of_scalars_gives_what_it_gives_for_each(body):
         return y
 
     check(f, np.array([1.0, -2.0, 3.0]))
+
+
+@pytest.mark.parametrize("make", [lambda x: np.tensordot(x, x, 1), lambda x: np.piecewise(x[0], [True], [np.sin])])
+def test_under_a_derivative_a_write_reaches_an_array_with_no_axes(make):
+    def f(x):
+        y = other = make(x)
+        other *= 3
+        return y
+
+    x = np.array([1.0, 2.0])
+    assert np.allclose(cr.grad(f)(x), 3 * cr.grad(make)(x))
