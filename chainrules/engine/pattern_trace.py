@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from ..batching.values import Batched
 from ..core.authoring.linear import LinearRule
 from ..core.authoring.overrides import ignore_derivatives
 from ..core.authoring.scalar import ScalarRule
@@ -65,9 +64,6 @@ class PatternTrace(Differentiation):
     def apply(self, f: Function, args: Arguments, kwargs: Keywords, guarded: bool = False) -> Value:
         if f is ignore_derivatives and self.following:  # what a rule makes of the result still depends on its tangent
             return map_leaves(lambda path, x: self.wrap(*x.held()) if getattr(x, "owner", 0) is self else f(x), args[0])
-        outer = getattr(args[0], "value", None) if f is np.interp and args else None
-        if isinstance(outer, Batched):  # its definition indexes the tables by values, which a plain array would take
-            args = tuple(outer.owner.constant(x) if type(x) is np.ndarray else x for x in args)
         return super().apply(f, args, kwargs, guarded)
 
     def compare(self, f: Function, left: Any, right: Any) -> Any:

@@ -88,10 +88,6 @@ class Pattern:
         return Pattern(self.view_with(np.ones(self.count, bool)).transpose(copy=False))
 
     @functools.cached_property
-    def longest_row(self) -> int:
-        return int(np.bincount(self.coords[0]).max(initial=0))
-
-    @functools.cached_property
     def _merged(self) -> Pattern | None:
         if self._blank.has_canonical_format:
             return None
