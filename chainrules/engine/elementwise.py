@@ -59,16 +59,14 @@ def binary(trace: ReverseTrace, f: Function, left: Array, right: Array) -> Array
         return trace.call(f, (left, right), {})
     if plan.kinked:
         look_for_tie(trace, plan.rule.function, (left, right))
-    kind = type(left)
-    if (kind is TracedScalar or (kind is TracedArray and not trace.written)) and left.owner is trace:
+    if type(left) in trace.current and left.owner is trace:
         a, i = left.value, left.node
     else:
-        a, i = (left, None) if kind is not TracedArray else _held(trace, left)
-    kind = type(right)
-    if (kind is TracedScalar or (kind is TracedArray and not trace.written)) and right.owner is trace:
+        a, i = (left, None) if type(left) is not TracedArray else _held(trace, left)
+    if type(right) in trace.current and right.owner is trace:
         b, j = right.value, right.node
     else:
-        b, j = (right, None) if kind is not TracedArray else _held(trace, right)
+        b, j = (right, None) if type(right) is not TracedArray else _held(trace, right)
     if type(a) not in NUMBERS or type(b) not in NUMBERS:
         result = _on_arrays(trace, plan, f, a, b, i, j)
         if result is None:
@@ -104,21 +102,20 @@ def _on_arrays(
 
     The steps for arrays convert nothing, so both operands must have the same real dtype, or be given it.
     """
+    # An operand's shape is noted only if it is broadcast.
+    if type(b) is not ndarray:
+        if type(a) is not ndarray:
+            return None
+        dtype, shape_a, shape_b = a.dtype, None, ()
+        fits = dtype is _DOUBLE and type(b) in NUMBERS
+    elif type(a) is not ndarray:
+        dtype, shape_a, shape_b = b.dtype, (), None
+        fits = dtype is _DOUBLE and type(a) in NUMBERS
+    else:
+        dtype, shape_a, shape_b = a.dtype, None, None
+        fits = dtype is _DOUBLE and b.dtype is dtype
     if i is None and j is None:
         return None
-    shape_a: Any = None  # an operand's shape is noted only if it is broadcast
-    shape_b: Any = None
-    if type(a) is not ndarray:
-        if type(b) is not ndarray:
-            return None
-        dtype, shape_a = b.dtype, ()
-        fits = dtype is _DOUBLE and type(a) in NUMBERS
-    elif type(b) is not ndarray:
-        dtype, shape_b = a.dtype, ()
-        fits = dtype is _DOUBLE and type(b) in NUMBERS
-    else:
-        dtype = a.dtype
-        fits = dtype is b.dtype is _DOUBLE
     if not fits:
         dtype = getattr(b if i is None else a, "dtype", None)
         if (dtype is not _DOUBLE and dtype is not _SINGLE) or not (_suits(a, i, dtype) and _suits(b, j, dtype)):
@@ -126,7 +123,7 @@ def _on_arrays(
     y = f(a, b)
     if type(y) is not ndarray or y.dtype is not dtype:
         return trace.record_elementwise(plan.match, y, (a, b), (i, j))
-    if shape_a is None and shape_b is None and a.shape != b.shape:
+    if shape_a is shape_b and a.shape != b.shape:
         shape_a, shape_b = None if a.shape == y.shape else a.shape, None if b.shape == y.shape else b.shape
     if not fits:  # only now, since a ufunc may choose its algorithm by the dtypes that it is given
         a, b = _in_dtype(a, dtype), _in_dtype(b, dtype)

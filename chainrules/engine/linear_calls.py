@@ -14,7 +14,7 @@ from ..core.dispatch.rule import REVERSE, Match
 from ..core.projection import project
 from ..core.thunks import InplaceableThunk, unthunk
 from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Keywords, Value
-from ..core.values.arrays import Spec
+from ..core.values.arrays import FLOAT64, Spec
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
 from ..tracing.traced_scalar import TracedScalar
@@ -137,7 +137,7 @@ def read(trace: ReverseTrace, f: Function, x: TracedArray, index: Any) -> Array:
         return NotImplemented
     like = x.spec
     if like is None:
-        like = x.spec = cotangent_spec(a)
+        like = x.spec = Spec(a.shape, FLOAT64) if a.dtype is FLOAT64 else cotangent_spec(a)
     y, n = a[index], trace.new_node()
     trace.tape.append((read_step, n, transpose, like, index, i))
     if type(y) is float64:

@@ -32,6 +32,9 @@ TRACER_CLASSES: dict[type, type[Traced]] = {
 }
 
 
+_ARRAYS_AND_SCALARS, _SCALARS = frozenset({TracedArray, TracedScalar}), frozenset({TracedScalar})
+
+
 def for_recording(tangent: AnyTangent) -> Any:
     """A seed in the form that `compile` needs while it records: a plain array can't take a recorded index."""
     for trace in running_traces():
@@ -70,6 +73,8 @@ class Trace:
         self.live = True
         self.written = False
         """Whether any of its arrays has been written to. Until then, no view can be stale."""
+        self.current = _ARRAYS_AND_SCALARS
+        """The classes of its tracers whose `value` and `node` can be taken as they are."""
         self.unpacked: Any = None
         """The `Unpacked` record, once any of its values has left NumPy's protocols."""
         self.complex_scalars = False
@@ -100,6 +105,9 @@ class Trace:
         finally:
             self.live = self.fast = False
             running.reset(token) if token else running.set(outer)
+
+    def note_write(self) -> None:
+        self.written, self.current = True, _SCALARS
 
     def meet(self, *values: object) -> DeferredKind | None:
         """The kind of the deferred arrays among the values, which it notes."""

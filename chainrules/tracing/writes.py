@@ -86,11 +86,11 @@ def _positions_to_write(target: TracedArray) -> Any:
 def _begin(root: TracedArray, value: Array) -> Memory:
     """Count the write. An array that receives a value of an inner differentiation becomes part of that one."""
     root.owner.require_live()
-    root.owner.written = True
+    root.owner.note_write()
     if isinstance(value, Traced) and value.owner.level > root.owner.level:
         value.owner.require_live()
         root.value, root.owner, root.node = root.frozen(), value.owner, None
-        root.owner.written = True
+        root.owner.note_write()
         if root.memory:
             root.memory.owned = False
     memory = root.memory = root.memory or Memory()

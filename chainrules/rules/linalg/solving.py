@@ -24,6 +24,8 @@ from ..aliases import Array, Function, Tangents
 from ..products import adjoint, left_cotangent, strong_matmul, transposed
 
 _DOUBLE_EPS = np.finfo(float).eps
+BLOCK = 32
+"""NumPy has no triangular solver, so it gets blocks of this size, and the rest is matrix products."""
 
 
 def identity_like(a: Array) -> Array:
@@ -35,11 +37,26 @@ def keep_zero_columns(x: Array, b: Array) -> Array:
     return x if np.isfinite(x).all() else np.where(np.any(b, axis=-min(b.ndim, 2), keepdims=True), x, 0)
 
 
+def _solve(a: Array, b: Array) -> Array:
+    """NumPy users solve with a Cholesky factor by `solve`. Substitution by blocks spares its derivative another LU."""
+    n = a.shape[-1]
+    if type(a) is type(b) is np.ndarray and a.ndim == 2 and b.ndim <= 2 and n >= 4 * BLOCK:
+        for lower, upright in ((True, a), (False, a.T)):
+            if upright[0, -1] == 0 and not np.any((upright != 0) > np.tri(n, dtype=bool)):
+                x = np.zeros(b.shape, np.result_type(a, b, 0.5))
+                for start in range(0, n, BLOCK)[:: 1 if lower else -1]:
+                    rows, known = slice(start, start + BLOCK), slice(start) if lower else slice(start + BLOCK, n)
+                    with np.errstate(invalid="ignore", over="ignore"):
+                        x[rows] = np.linalg.solve(a[rows, rows], b[rows] - a[rows, known] @ x[known])
+                return x
+    return np.linalg.solve(a, b)
+
+
 @primitive
 def strong_solve(a: Array, b: Array) -> Array:
     """`solve` for tangents: a column of zeros gives zeros, and otherwise a singular matrix gives NaN."""
     try:
-        x = np.linalg.solve(a, b)
+        x = _solve(a, b)
     except np.linalg.LinAlgError:
         with np.errstate(invalid="ignore"):
             singular = np.asarray(np.linalg.slogdet(a)[0] == 0)

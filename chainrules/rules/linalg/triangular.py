@@ -19,9 +19,7 @@ from ...core import (
 )
 from ..aliases import Array, Function, Tangents
 from ..products import adjoint, left_cotangent, strong_matmul
-from .solving import identity_like, keep_zero_columns, residual_tangent, strong_solve
-
-_BLOCK = 32  # NumPy has no triangular solver, so blocks of this size are inverted and the rest is matrix products
+from .solving import BLOCK, identity_like, keep_zero_columns, residual_tangent, strong_solve
 
 
 def triangle(a: Array, lower: bool) -> Array:
@@ -54,14 +52,14 @@ linear_rule(half_triangle, lambda dy, a, lower: half_triangle(dy, lower))
 def solve_triangular(t: Array, b: Array, lower: bool) -> Array:
     """`strong_solve` with one triangle of `t`, for a matrix `b`. Block substitution leaves the work to `matmul`."""
     n = t.shape[-1]
-    if n <= _BLOCK:  # LAPACK would swap the rows of a lower triangle, and hide a 0 on its diagonal: so turn it over
+    if n <= BLOCK:  # LAPACK would swap the rows of a lower triangle, and hide a 0 on its diagonal: so turn it over
         turn = slice(None, None, -1 if lower else 1)
         return np.ascontiguousarray(strong_solve(np.triu(t[..., turn, turn]), b[..., turn, :])[..., turn, :])
     x = np.empty(np.broadcast_shapes(t.shape[:-2], b.shape[:-2]) + b.shape[-2:], np.result_type(t, b, 0.5))
     with np.errstate(invalid="ignore"):
-        for start in range(0, n, _BLOCK)[:: 1 if lower else -1]:
-            rows = slice(start, start + _BLOCK)
-            known = slice(start) if lower else slice(start + _BLOCK, n)
+        for start in range(0, n, BLOCK)[:: 1 if lower else -1]:
+            rows = slice(start, start + BLOCK)
+            known = slice(start) if lower else slice(start + BLOCK, n)
             block = t[..., rows, rows]
             rest = b[..., rows, :] - t[..., rows, known] @ x[..., known, :]
             np.matmul(solve_triangular(block, identity_like(block), lower), rest, out=x[..., rows, :])
@@ -110,10 +108,10 @@ def cholesky_adjoint(factor: Array, change: Array) -> Array:
     """
     n = factor.shape[-1]
     g = np.array(change, np.result_type(factor, change))
-    half = half_triangle(np.ones((min(n, _BLOCK),) * 2, factor.real.dtype), True)
+    half = half_triangle(np.ones((min(n, BLOCK),) * 2, factor.real.dtype), True)
     with np.errstate(invalid="ignore"):
-        for j in range(0, n, _BLOCK)[::-1]:
-            k = min(j + _BLOCK, n)
+        for j in range(0, n, BLOCK)[::-1]:
+            k = min(j + BLOCK, n)
             mask, before = half[: k - j, : k - j], factor[..., j:k, :j]
             block = np.where(mask, factor[..., j:k, j:k], 0)
             inverse, own = np.linalg.inv(block), g[..., j:k, j:k]
