@@ -165,7 +165,7 @@ class BatchTrace(Trace):
                     continue
                 return NotImplemented
             rank, entries = max(rank, x.ndim), entries * x.size
-        if not batched or (f is np.where and not rank):  # that gives an array, where a ufunc gives a scalar
+        if not batched:
             return NotImplemented
         if self.footprint is not None and not self.footprint.allows(8 * entries):  # `entries` is only a bound
             self.footprint.expect(8 * math.prod(np.broadcast_shapes(*map(shape_of, args))))
@@ -176,7 +176,9 @@ class BatchTrace(Trace):
             y = strong_product(*operands) if f is strong_multiply else f(*operands)
         except Exception:  # the general way raises it again, with the shapes of one example
             return NotImplemented
-        return self.batched(y) if type(y) is ndarray and y.dtype.kind != "O" else NotImplemented
+        if type(y) is not ndarray or y.dtype.kind == "O":
+            return NotImplemented
+        return self.wrap(np.asarray(first_of(y)), y) if f is np.where and not rank else self.batched(y)  # as NumPy
 
     def read(self, f: Function, x: TracedArray, index: Value) -> Array:
         x.refresh()

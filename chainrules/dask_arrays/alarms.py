@@ -12,8 +12,7 @@ import copy
 import functools
 import os
 import threading
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import dask
 import dask.array as da
@@ -23,27 +22,31 @@ from dask.delayed import Delayed
 from ..core.authoring.strong_zero import count_a_mend, mend_product
 from ..core.errors import user_line
 from ..core.values.aliases import Arguments, Array, Function, NDArray, Value
+from ..engine.differentiation import Differentiation
 from ..engine.singular.masks import Looking, looking
 from ..engine.singular.probe import SingularPointError, probing
 from ..engine.singular.ties import TINY
 from ..tracing.running import running_traces
-from ..tracing.trace import Trace
 from .delivery import Delivery
 from .guarded import guarded
 
 Settle = Callable[[bool], None]
 
-_pulling: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("chainrules.pulling", default=None)
-_alarms: weakref.WeakKeyDictionary[object, tuple[Alarm, Delayed]] = weakref.WeakKeyDictionary()
+_pulling: contextvars.ContextVar[Differentiation | None] = contextvars.ContextVar("chainrules.pulling", default=None)
 
 
 class Alarm:
     """It has a way to settle each derivative that has been taken through its trace."""
 
-    def __init__(self, line: str, settles: list[Settle] | None = None) -> None:
-        self.line, self.settles = line, settles or []
+    def __init__(self, line: str, settles: Sequence[Settle] = (), sides: Iterable[object] = ()) -> None:
+        self.line, self.settles, self.key = line, list(settles), f"alarm-{os.urandom(16).hex()}"
+        self.sides = set(sides)
+        """The ways in which the trace's kinks settle a tie."""
         self.heard: dict[tuple[int, bool], Exception | None] = {}
         self.lock = threading.Lock()
+
+    def arm(self, settle: Settle) -> None:
+        self.settles.append(Delivery(settle))
 
     def ring(self, products: bool) -> None:
         """Other tasks go on while one settles: they may hold the threads that it needs. Its error ends them too."""
@@ -61,8 +64,8 @@ class Alarm:
             if error:
                 raise error
 
-    def __reduce__(self) -> tuple[type, tuple[str, list[Settle]]]:
-        return Alarm, (self.line, list(map(self._packed, self.settles)))
+    def __reduce__(self) -> tuple[type, Arguments]:
+        return Alarm, (self.line, list(map(self._packed, self.settles)), self.sides)
 
     def _packed(self, settle: Settle) -> Settle:
         """A function that can't travel matters only if it is needed."""
@@ -80,7 +83,7 @@ def _refuse(line: str, why: str, products: bool) -> None:
 
 
 @contextlib.contextmanager
-def listening(trace: Trace) -> Iterator[None]:
+def listening(trace: Differentiation) -> Iterator[None]:
     """For the backward pass of a trace, which is no longer running then."""
     token = _pulling.set(_outermost() or trace)
     try:
@@ -89,24 +92,22 @@ def listening(trace: Trace) -> Iterator[None]:
         _pulling.reset(token)
 
 
-def _outermost() -> Trace | None:
+def _outermost() -> Differentiation | None:
     """An inner trace can't be run again alone, as its function holds the values of the outer one."""
-    return _pulling.get() or next((t for t in running_traces() if t.differentiates and t.deferred), None)
+    return _pulling.get() or next((t for t in running_traces() if isinstance(t, Differentiation) and t.deferred), None)
 
 
-def present_alarm() -> Delayed | None:
-    """It is a task of its own, so that it is sent to each worker once."""
+def _present_alarm() -> Alarm | None:
     if probing.get() or looking.get() or (trace := _outermost()) is None:
         return None
-    if trace not in _alarms:
-        alarm = Alarm(user_line())
-        _alarms[trace] = alarm, dask.delayed(alarm, name=f"alarm-{os.urandom(16).hex()}", traverse=False)
-    return _alarms[trace][1]
+    trace.alarm = trace.alarm or Alarm(user_line())
+    return trace.alarm  # type: ignore[no-any-return]
 
 
-def when_met(trace: object, settle: Settle) -> None:
-    if trace in _alarms:
-        _alarms[trace][0].settles.append(Delivery(settle))
+def alarm_task() -> Delayed | None:
+    """It is a task of its own, so that it is sent to each worker once."""
+    alarm = _present_alarm()
+    return alarm and dask.delayed(alarm, name=alarm.key, traverse=False)
 
 
 def _by_blocks(f: Function, meta: Array, *operands: Value) -> da.Array:
@@ -120,7 +121,7 @@ def _by_blocks(f: Function, meta: Array, *operands: Value) -> da.Array:
 def mended(product: da.Array, a: Array, b: Array) -> da.Array:
     if looking.get() == Looking.AT_PRODUCTS:
         count_a_mend()
-    return _by_blocks(_strong_multiply, product, present_alarm(), a, b)
+    return _by_blocks(_strong_multiply, product, alarm_task(), a, b)
 
 
 @np.errstate(all="ignore")
@@ -133,26 +134,31 @@ def _strong_multiply(alarm: Alarm | None, a: NDArray, b: NDArray) -> NDArray:
     return mend_product(product, a, b)  # type: ignore[no-any-return]
 
 
-def watched(test: Function, operands: Arguments, both_move: bool) -> Arguments:
+def watched(test: Function, operands: Arguments, both_move: bool, side: object) -> Arguments:
     """An entry always equals its own row's maximum, so that is no tie."""
+    if (alarm := _present_alarm()) is None:
+        return operands
+    if side is not None:
+        alarm.sides.add(side)
     count = 2 if getattr(test, "nin", 1) == 2 or test is np.isclose else 1
     tested = operands[:count]
     lazy = [x for x in tested if isinstance(x, da.Array)]
     plain = all(isinstance(x, da.Array) or type(x) in (np.ndarray, float, int) or np.isscalar(x) for x in tested)
-    if not (lazy and plain) or test in (np.isnan, np.isfinite) or (alarm := present_alarm()) is None:
+    if not (lazy and plain) or test in (np.isnan, np.isfinite) or side == 0:
         return operands
     k = next(k for k, x in enumerate(tested) if x is lazy[0])
     other = tested[1 - k] if count == 2 else None if test in (np.floor, np.ceil) else 0
-    if isinstance(other, (float, np.floating)) and abs(float(other)) <= TINY:
-        other = 0
+    if isinstance(other, (float, np.floating)) and 0 < abs(float(other)) <= TINY:
+        other, side = 0, None
     own_rows = both_move and len(lazy) == 2 and lazy[0].numblocks == lazy[1].numblocks
-    return *operands[:k], _by_blocks(_tested, lazy[0], alarm, lazy[0], other, own_rows), *operands[k + 1 :]
+    checked = _by_blocks(_tested, lazy[0], alarm_task(), lazy[0], other, own_rows, side is None)
+    return *operands[:k], checked, *operands[k + 1 :]
 
 
-def _tested(alarm: Alarm, a: NDArray, b: NDArray | None, own_rows: bool) -> NDArray:
+def _tested(alarm: Alarm, a: NDArray, b: NDArray | None, own_rows: bool, alone: bool) -> NDArray:
     b = np.rint(a) if b is None else b
     tied = a == b
     least, most = sorted((np.size(a), np.size(b)))
-    if np.count_nonzero(tied) > (least if own_rows and least < most else 0):
+    if (alone or len(alarm.sides) > 1) and np.count_nonzero(tied) > (least if own_rows and least < most else 0):
         alarm.ring(products=False)
     return np.broadcast_to(a, np.shape(tied))

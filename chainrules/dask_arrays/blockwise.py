@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 from collections.abc import Sequence
@@ -20,15 +21,18 @@ from ..core.values.arrays import (
     example_of,
     generic_vector,
     is_array,
+    is_inexact,
     same_lengths,
     shape_of,
 )
 from ..core.values.trees import Path
+from ..engine.rule_checks import generic_step
+from ..engine.singular.masks import shifted
 from ..engine.transforms import vjp
-from ..tracing.constants import COPY_LIMIT
-from ..tracing.reach import Reach
-from ..tracing.surroundings import Surroundings
-from ..tracing.templates import as_it_is_now, extract, insert
+from ..engine.trials import own_copies
+from ..tracing.reruns import same_floats
+from ..tracing.surroundings import AsCalled
+from ..tracing.templates import extract, insert
 from .blocks import Plan, on_blocks, restricted_to
 from .chunking import is_lazy
 from .row_mixing import MixedRowsError
@@ -40,38 +44,33 @@ class _Call:
     """A call `(f, args, kwargs)` with its arrays taken out, as a function of those, and of nothing that changes."""
 
     def __init__(self, template: Value) -> None:
-        self.template, self.line = as_it_is_now(template), user_line()
-        self.around = Surroundings(Reach((self.template,), everything=True), COPY_LIMIT)
-        self.refusal: str | None = None
-        self.runs = 0
-
-    def _as_called(self) -> tuple[Value, str | None]:
-        """The template as it was at the call, and the message of an error if that can't be had."""
-        if not (changed := self.around.changed()):
-            return self.template, self.refusal
-        template = self.around.restored(self.template, changed)
-        if not (left := self.around.still_changed(template, changed, self.runs > 1)):
-            return template, None
-        return template, (
-            f"the blockwise function {name_of(template[0])} reads {left[0]}, which has changed since its call at "
-            f"{self.line}.\nPass that as an argument, or compute the result before you change it."
-        )
-
-    def __getstate__(self) -> dict[str, Value]:
-        template, refusal = self._as_called()
-        return {**vars(self), "template": template, "refusal": refusal}
+        self.template, self.line = AsCalled(template), user_line()
+        self.trial: tuple[list[Array], Value] | None = None
+        """Operands, and their result at the time of the call."""
 
     def __call__(self, *operands: Array) -> tuple[Value]:
-        template, refusal = self._as_called()
-        if refusal:
-            raise DifferentiationError(refusal)
-        f, args, kwargs = insert(template, operands)
+        template, lost = self.template.get()
+        if lost and not (self.trial and same_floats(_run(template, own_copies(self.trial[0])) * 1.0, self.trial[1])):
+            raise DifferentiationError(
+                f"the blockwise function {name_of(template[0])} reads {lost[0]}, which has changed since its call at "
+                f"{self.line}.\nPass that as an argument, or compute the result before you change it."
+            )
         try:
-            return (f(*args, **kwargs),)
+            return (_run(template, operands),)
         finally:
-            if template is self.template:
-                self.around.note_own()
-                self.runs += 1
+            if template is self.template.kept and not lost:
+                self.template.around.note_own()
+
+    def try_nearby(self, samples: list[Array]) -> None:
+        """Beside the samples, since no state shows in a product with 0."""
+        near = [shifted(x, generic_step(x)) if is_inexact(x) else x for x in samples]
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
+            self.trial = near, self(*own_copies(near))[0] * 1.0
+
+
+def _run(template: Value, operands: Sequence[Array]) -> Value:
+    f, args, kwargs = insert(template, operands)
+    return f(*args, **kwargs)
 
 
 def blockwise(
@@ -121,7 +120,8 @@ def blockwise(
         name = re.sub(r"\W", "", name_of(f).rpartition(".")[2])
         plan = Plan(name, call, ndim, cut, [(True, row)])
         if like is None:
-            _try_for_mixing(plan, _samples(operands, cut, ndim))
+            _try_for_mixing(plan, samples := _samples(operands, cut, ndim))
+            call.try_nearby(samples)
         return on_blocks(plan, *operands)[0]
 
     return by_blocks

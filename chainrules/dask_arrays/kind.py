@@ -47,7 +47,6 @@ class DaskKind(DeferredKind):
     guard = StayingLazy  # type: ignore[assignment]
     refusal = NotLazyError  # type: ignore[assignment]
     mended, watched = staticmethod(alarms.mended), staticmethod(alarms.watched)
-    when_met = staticmethod(alarms.when_met)
     pooled, spread = staticmethod(pooling.pooled), staticmethod(pooling.spread)
 
     def read(self, x: Array) -> NDArray:

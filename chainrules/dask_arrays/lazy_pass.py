@@ -22,8 +22,8 @@ from ..engine import steps
 from ..engine.backward import BackwardPass, DebuggingPass
 from ..engine.linear_calls import transpose_step
 from ..engine.singular.masks import looking
-from ..engine.singular.repeating import as_it_is_now
-from .alarms import Alarm, listening, present_alarm
+from ..engine.singular.repeating import with_own_arrays
+from .alarms import Alarm, alarm_task, listening
 from .blocks import Plan, on_blocks
 from .chunking import is_lazy
 from .staying_lazy import StayingLazy
@@ -79,14 +79,14 @@ class LazyPass(BackwardPass):
         results = [(False, like) for like in targets.values()]
         plan = Plan(
             "pullback",
-            _Deferred(as_it_is_now(step), list(parts), targets),  # the tape holds large constants without copying
+            _Deferred(with_own_arrays(step), list(parts), targets),  # the tape holds large constants without copying
             0,
             [False] * (1 + len(parts)),
             results,
         )
         self.cotangents[step[1]] = None
         self.done.append(step)
-        for node, dx in zip(targets, on_blocks(plan, present_alarm(), *parts.values())):
+        for node, dx in zip(targets, on_blocks(plan, alarm_task(), *parts.values())):
             self.add(node, dx)
         return True
 

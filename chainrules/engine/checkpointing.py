@@ -23,7 +23,6 @@ from ..tracing.boundary import enter, leave
 from ..tracing.draws import Draws, States, replaying
 from ..tracing.reruns import has_zeros, not_repeatable, same_floats
 from ..tracing.running import running, running_traces
-from ..tracing.surroundings import Surroundings
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
 from ..tracing.traced_scalar import TracedComplex, TracedScalar
@@ -36,8 +35,6 @@ from .wrappers import Wrapper
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_COPIED = 1024
-"""Each call keeps the arrays that its function reads from elsewhere, if they have no more bytes than this."""
 
 declare_terms(__name__, MACHINERY)
 
@@ -131,15 +128,15 @@ def checkpointed_frule(config: Any, tangents: Sequence[AnyTangent], f: Function,
 class WithPresentRules:
     """`function`, run under the rules that are in force now: the call's `rule_scope` may end before the pullback."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Callable[[], Any]) -> None:
         self.function, self.rules = function, registry_in_force()
 
-    def __call__(self, *args: Value) -> Any:
+    def __call__(self) -> Any:
         with in_force(self.rules):
-            return self.function(*args)
+            return self.function()
 
 
-def _slopes(moving: list[bool], order: int, drawn: States, call: Any) -> Any:
+def _slopes(call: Any, moving: list[bool], order: int, drawn: States) -> Any:
     """The derivatives up to this order along one direction, to compare where values can't tell; None if refused."""
     call = map_leaves(lambda path, x: example_of(x) if is_inexact(x) else x, call)
     moved = itertools.compress(((path, x) for path, x in leaves(call) if is_inexact(x)), moving)
@@ -162,36 +159,29 @@ def _slopes(moving: list[bool], order: int, drawn: States, call: Any) -> Any:
 @rrule.register(checkpointed_call, config=HasReverseMode)
 def checkpointed_rrule(config: Any, f: Function, call: Any) -> Any:
     draws = Draws((call,))
-    around = Surroundings(draws.reach, _COPIED)
     with draws.watching():
         y = f(call)
-    around.note_own()
     line, drawn, unseen = user_line(), draws.moved(), draws.unseen
     floats, wants = _floats(call), getattr(config, "wants", is_inexact)
     constants, slopes = [x for x in floats if not wants(x)], None
-    has_state = around.own or any(hasattr(type(x), "__next__") for x in draws.reach.objects.values())
-    if has_zeros([*filter(wants, floats), *_floats(y)], partly=bool(has_state)):
+    if has_zeros([*filter(wants, floats), *_floats(y)]):
         order = sum(trace.differentiates for trace in running_traces())
-        slopes = WithPresentRules(functools.partial(_slopes, list(map(wants, floats)), order, drawn))
-    first_slopes = slopes and slopes(call)
+        slopes = WithPresentRules(functools.partial(_slopes, call, list(map(wants, floats)), order, drawn))
+    first_slopes = slopes and slopes()
 
     @WithPresentRules
-    def record(call: Any) -> Tape:
+    def record() -> Tape:
         idle = set(map(id, constants))  # not sooner, as pickling changes them
         wanted = [lambda x: is_inexact(x) and id(x) not in idle]
         return Tape(_run_again, (call,), wanted, once=True, writable=True, verdicts=getattr(config, "verdicts", None))
 
     def recomputing_pullback(dy: AnyTangent) -> Any:
-        as_called = around.restored(call, changed) if (changed := around.changed()) else call
-        is_spoilt = (
-            changed and has_zeros([*floats, *_floats(y)], partly=True) and around.still_changed(as_called, changed)
-        )
-        if is_spoilt or (slopes and first_slopes and not same_floats(slopes(as_called), first_slopes, normwise=True)):
+        if slopes and first_slopes and not same_floats(slopes(), first_slopes, normwise=True):
             raise not_repeatable(f"the checkpointed function {name_of(call[0])}", line)
         found = []
         for _ in range(2 if unseen else 1):  # fresh noise times 0 shows only in the derivative
             with replaying(drawn):
-                tape = record(as_called)
+                tape = record()
             found.append(tape.tangents(dy))
             if not same_floats(tape.y, y) or (len(found) == 2 and not same_floats(*found)):
                 raise not_repeatable(f"the checkpointed function {name_of(call[0])}", line)
@@ -210,9 +200,8 @@ def _may_overlap(a: Any, b: Any) -> bool:
 def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
     """`f`, but reverse mode keeps only its arguments and result, and runs it again in the backward pass.
 
-    Its draws from the generators that it can reach are repeated, and it sees the globals and attributes of its call.
-    Apart from that, `f` must give the same result each time, and hand its floats back as results or by writing to
-    arrays.
+    Its draws from the generators that it can reach are repeated. Apart from that, `f` must give the same result
+    each time, and hand its floats back as results or by writing to arrays.
     """
     if not callable(f):
         raise TypeError(f"checkpoint takes a function, not a {type(f).__name__}.")

@@ -65,6 +65,8 @@ class Differentiation(Trace):
     counts_on: tuple[Function, str] | None = None
     """The function and line of a write to a rule's copy: the latest, and one that the caller may have counted on."""
     kinks: Kinks | None = None
+    alarm: Any = None
+    """If its deferred arrays are watched for singular steps, what they ring. `arm` tells it how to settle one."""
     lengths: Known | None = None
     """Its lengths that are 0 somewhere. None unless it runs inside another differentiation."""
 

@@ -29,6 +29,7 @@ class Elementwise:
         "kinked",
         "match",
         "multiplies",
+        "roots",
         "rule",
         "second",
         "second_reads",
@@ -41,6 +42,7 @@ class Elementwise:
         """The partial derivative by the first operand, or None if it is always 1."""
         self.second: Any = formulas[-1]
         self.kinked = rule.function in TESTS
+        self.roots = rule.function in (np.sqrt, np.cbrt, np.power, np.float_power)
         self.adds, self.multiplies = formulas == [None, None], rule.shipped and rule.function is np.multiply
         self.first_reads, self.second_reads, self.all_reads = rule.reads[0], rule.reads[-1], rule.all_reads
 

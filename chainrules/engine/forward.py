@@ -74,10 +74,12 @@ class ForwardTrace(Differentiation):
     direction = FORWARD
     unsure = False
     """Whether it has met a strong zero, or a factorisation, whose vectors may be arbitrary. See `hindsight`."""
-    has_root = False
-    """Whether it has taken a root, outside its fast path."""
+    _has_root = False
     made_nan = False
     """Whether a product or a quotient has made a NaN of operands that were none."""
+
+    def takes_roots(self) -> bool:
+        return self._has_root
 
     def note_nan_test(self, x: Traced) -> None:
         if anywhere(np.isnan(ignore_derivatives(x))) and self.made_nan:  # in this order, so that `compile` guards it
@@ -97,7 +99,7 @@ class ForwardTrace(Differentiation):
 
     def _push(self, match: Match, tangents: Sequence[AnyTangent], exponent: Value, push: Function, *args: Value) -> Any:
         """`push(*args)`, which applies a rule to the tangents. A zero tangent at an infinite slope is a kink."""
-        self.has_root = self.has_root or takes_root(match.rule, exponent)
+        self._has_root = self._has_root or takes_root(match.rule, exponent)
         mends, token = count_mends(), checked_later.set(bool(rule_runner.get()))
         try:
             return push(*args)
@@ -144,6 +146,8 @@ class ForwardTrace(Differentiation):
             operands.append(x)
         if plan.kinked:
             look_for_tie(self, plan.rule.function, args)
+        elif plan.roots and not self._has_root:
+            self._has_root = takes_root(plan.rule, operands[-1])
         y = f(*operands)
         real = type(y) is float64 or type(y) is float or (type(y) is ndarray and y.dtype is FLOAT64)
         if real and (dy := _push_real(plan, y, operands, *tangents)) is not None:

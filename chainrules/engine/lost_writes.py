@@ -14,20 +14,23 @@ import numpy as np
 
 from ..core.dispatch.rule import Rule
 from ..core.errors import RuleError, TracerError, name_of, user_line
-from ..core.values.aliases import Arguments, Function, Value
-from ..core.values.arrays import example_of, is_inexact
+from ..core.values.aliases import Arguments, Function, NDArray, Value
+from ..core.values.arrays import example_of, generic_vector, is_inexact
 from ..core.values.trees import Path, leaves, map_leaves
 from ..tracing.constants import COPY_LIMIT
+from ..tracing.draws import Draws
 from ..tracing.leaving import is_checking
-from ..tracing.reach import Reach
 from ..tracing.reruns import agree, largest
 from ..tracing.traced_array import TracedArray
+from .singular.masks import is_dense, shifted
 
 if TYPE_CHECKING:
     from .differentiation import Differentiation
 
 outputs: weakref.WeakKeyDictionary[Rule, dict[Path, bool]] = weakref.WeakKeyDictionary()
 """The inputs in which a rule's function may hand something back; each with whether it only writes to that."""
+_cleared: set[tuple[str, str]] = set()
+"""The lines of such a call and of its differentiation, where the caller has proved not to need the write."""
 
 
 class OverwrittenError(TracerError, RuleError):
@@ -73,11 +76,18 @@ def note_writes(trace: Differentiation, rule: Rule, f: Function, inputs: Argumen
             trace.counts_on = trace.last_write
 
 
-def require_no_lost_write(trace: Differentiation, f: Function, xs: Sequence[Value], y: Value) -> None:
-    """`y` is the traced result of `f(*xs)`."""
+def require_no_lost_write(trace: Differentiation, f: Function, xs: Sequence[Value], traced_run: Function) -> None:
+    """After `f(*xs)`. The runs that it may take are made once for each place, beside the point, where no term is 0."""
     if trace.unused:
         raise lost_write(*next(iter(trace.unused.values()))[1:])
-    if trace.counts_on and is_checking() and not trace.deferred and not _is_plain_result(f, xs, y):
+    if not trace.counts_on or not is_checking() or trace.deferred:
+        return
+    if (place := (trace.counts_on[1], user_line())) in _cleared:
+        return
+    _cleared.add(place)
+    near = map_leaves(lambda path, x: _beside(example_of(x)) if is_inexact(x) else x, list(xs))
+    if _differ_when_traced(f, near, traced_run):
+        _cleared.remove(place)
         raise OverwrittenError(
             f"{name_of(trace.counts_on[0])} overwrote its argument at {trace.counts_on[1]}, and a plain run gives "
             "another result. Its rule works on a copy, so the write is lost.\nReturn the new array beside the result, "
@@ -85,19 +95,37 @@ def require_no_lost_write(trace: Differentiation, f: Function, xs: Sequence[Valu
         )
 
 
-def _is_plain_result(f: Function, xs: Sequence[Value], y: Value) -> bool:
-    """The plain run may overwrite constants, which are put back."""
-    reached = Reach((f,)).objects.values()
+def _beside(x: Value) -> Value:
+    return shifted(x, (abs(x) + (x == 0)) * generic_vector(np.size(x)).reshape(np.shape(x)) / 128) if is_dense(x) else x
+
+
+def _differ_when_traced(f: Function, xs: list[Value], traced_run: Function) -> bool:
+    """False too for a function that can't be repeated. Its generators and small constants are put back."""
+    draws = Draws([f])
+    reached = draws.reach.objects.values()
+    if any(hasattr(type(x), "__next__") for x in reached):
+        return False
     kept = [(x, x.copy()) for x in reached if type(x) is np.ndarray and x.nbytes <= COPY_LIMIT]
-    try:
-        plain = f(*map_leaves(lambda path, x: x.copy("K") if type(x := example_of(x)) is np.ndarray else x, (*xs,)))
-        got, expected = ({at: np.array(example_of(x)) for at, x in leaves(z) if is_inexact(x)} for z in (y, plain))
-    finally:
-        for x, old in kept:
-            if x.tobytes() != old.tobytes():
-                x[...] = old
-    pairs = ((got[at], x) for at, x in expected.items() if at in got and x.dtype.kind in "fc")
-    return all(agree(a, b, 0, np.finfo(b.dtype).eps ** 0.5 * (largest(b) + 1e-4)) for a, b in pairs)
+
+    def floats(run: Function) -> dict[Path, NDArray]:
+        try:
+            y = run(map_leaves(lambda path, x: x.copy("K") if type(x) is np.ndarray else x, xs))
+            return {at: np.array(example_of(x)) for at, x in leaves(y) if is_inexact(x) and is_dense(x)}
+        except Exception:  # outside its domain, or out of data
+            return {}
+        finally:
+            draws.undo()
+            for x, old in kept:
+                if x.tobytes() != old.tobytes():
+                    x[...] = old
+
+    first, traced, second = map(floats, (lambda xs: f(*xs), traced_run, lambda xs: f(*xs)))
+    steady = (at for at in first.keys() & traced.keys() & second.keys() if _is_close(second[at], first[at]))
+    return not all(_is_close(traced[at], first[at]) for at in steady)
+
+
+def _is_close(a: NDArray, b: NDArray) -> bool:
+    return agree(a, b, 0, np.finfo(b.dtype).eps ** 0.5 * (largest(b) + 1e-4))
 
 
 def require_use(trace: Differentiation, result: TracedArray, f: Function) -> None:

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from ..core.authoring.overrides import ignore_derivatives
 from ..core.dispatch.rule import rule_runner
 from ..core.projection import project
 from ..core.tangent import part_at, tangent_from_parts
 from ..core.thunks import unthunk
-from ..core.values.aliases import AnyTangent, Function, Value
-from ..core.values.arrays import cast, is_inexact, numbers_of, tangent_dtype
+from ..core.values.aliases import AnyTangent, Array, Function, Value
+from ..core.values.arrays import cast, is_inexact, tangent_dtype
 from ..core.values.trees import Path, leaves
 from ..core.zeros import Symbolic
 from ..tracing.boundary import Leaf, enter, ordinary, projected_parts, run_function
@@ -30,10 +31,10 @@ from .lost_writes import require_no_lost_write
 from .reverse import ReverseTrace
 from .singular.gauge import gauging
 from .singular.hindsight import review
-from .singular.masks import is_dense
-from .singular.overflow import rooted, spoil_infinite_roots
+from .singular.masks import anywhere, is_dense
+from .singular.overflow import spoil_infinite_roots
 from .singular.probe import Verdict, probing
-from .singular.repeating import Pull, as_it_is_now, settle_later
+from .singular.repeating import Pull, settle_later, with_own_arrays
 from .singular.settling import (
     backward_checked_later,
     doubt_ties,
@@ -60,15 +61,22 @@ def run_traced(
     except Exception as error:
         return None, [], foreign.target.after_error(trace, f, xs, error)
     if trace.unused or trace.counts_on:
-        require_no_lost_write(trace, f, xs, y)
+        require_no_lost_write(trace, f, xs, lambda near: Tape(f, near, once=True).y)
     return y, outputs, (trace.errors or trace.unpacked) and foreign.target.after_result(trace, f, xs, y)
 
 
-def _has_infinity(outputs: list[Leaf]) -> bool:
+def _has_overflowed(trace: ForwardTrace | ReverseTrace, outputs: list[Leaf], recording: object) -> bool:
+    """Whether a value is infinite, and a root may be the reason. `compile` guards the answer."""
+    if recording and (probing.get() or not trace.takes_roots()):
+        return False
     for _, _, y in outputs:
-        if math.isinf(y) if type(y) is np.float64 else is_dense(y) and np.count_nonzero(np.isinf(numbers_of(y))):
-            return True
+        if math.isinf(y) if type(y) is np.float64 else is_dense(y) and _is_infinite(y):
+            return not trace.deferred and trace.takes_roots()
     return False
+
+
+def _is_infinite(y: Array) -> bool:
+    return bool(np.count_nonzero(np.isinf(y))) if type(y) is np.ndarray else anywhere(np.isinf(ignore_derivatives(y)))
 
 
 def _node(trace: ReverseTrace, wants: Any, writable: bool, path: Path, leaf: Value) -> Any:
@@ -117,7 +125,7 @@ class Tape:
         if again:
             Tape.__init__(self, again, xs, wanted, once, writable, verdicts)
         elif trace.doubt or trace.deferred:  # a special case may return a constant where the function has a slope
-            self.xs = xs if once else as_it_is_now(list(xs))
+            self.xs = xs if once else with_own_arrays(list(xs))
             known = {leaf.path for leaf in self.outputs}
             constants = ((path, y) for path, y in leaves(self.y) if path not in known and tangent_dtype(y))
             self.outputs += [Leaf(path, trace.new_node(), y) for path, y in constants]
@@ -126,10 +134,9 @@ class Tape:
     def pull(self, seeds: list[tuple[int, Any]]) -> list[dict[Path, Any]]:
         """For each argument, its non-zero cotangents. They share no memory."""
         trace, recording = self.trace, rule_runner.get()
-        if not (trace.deferred or self.spoilt) and _has_infinity(self.outputs):
+        if not self.spoilt and _has_overflowed(trace, self.outputs, recording):
             self.spoilt = True
             spoil_infinite_roots(trace.tape)
-        has_root = recording is not None and any(map(rooted, trace.tape))
         back = backward_checked_later(trace, seeds, self.once) if recording else backward(trace, seeds, self.once)
         pulled = []
         for found in self.inputs:
@@ -139,14 +146,14 @@ class Tape:
                     parts[path] = back.take(node, x)
             pulled.append(parts)
         if recording:
-            guard_against_nan(pulled, self.outputs if has_root else [])
+            guard_against_nan(pulled)
         if trace.verdicts and self.verdicts is not None:
             self.verdicts += trace.verdicts
         elif trace.verdicts:
             refuse_what_remains(trace.verdicts, pulled)
         if (trace.doubt or back.mends) and not probing.get():
             settle_pull(self, back, seeds, pulled)
-        if trace.deferred:
+        if trace.alarm:
             settle_later(trace, Pull.of(self, seeds).at, self.xs)
         return pulled
 
@@ -192,13 +199,12 @@ def push(
         return push(again, xs, dxs, new_trace)
     parts = {leaf.path: private_copy(leaf.node) for leaf in outputs}
     if recording := rule_runner.get():
-        guard_against_nan((y, parts), outputs if trace.has_root else [])
-    overflowed = (trace.has_root or not recording) and _has_infinity(outputs)
-    if (overflowed or (trace.unsure and not recording)) and not trace.deferred:
+        guard_against_nan((y, parts))
+    if (trace.unsure and not recording and not trace.deferred) or _has_overflowed(trace, outputs, recording):
         mended = review(Tape, f, floats, moved, outputs)
         parts |= {path: private_copy(dy) for path, dy in mended.items()}
     if trace.doubt and not probing.get():
         settle_push(trace, f, xs, moved, lambda near: push(f, near, dxs, new_trace), y, parts)
-    if trace.deferred:
+    if trace.alarm:
         settle_later(trace, functools.partial(push, f, new_trace=new_trace), xs, dxs)
     return y, parts

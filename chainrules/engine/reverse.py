@@ -39,6 +39,7 @@ from .call_config import CallConfig
 from .differentiation import Differentiation
 from .lookouts import lookout_of
 from .singular.lengths import SQUARES
+from .singular.overflow import rooted
 from .steps import HALF, Operand, Step, cotangent_spec
 from .vetting import GuardedPullback, needs_vetting, paths_of, vetted_reverse
 
@@ -74,6 +75,9 @@ class ReverseTrace(Differentiation):
         node = getattr(x, "node", None) if getattr(x, "owner", None) is self else None
         at = bisect.bisect_left(self.tape, node, key=operator.itemgetter(1)) if node is not None else len(self.tape)
         return self.tape[at] if at < len(self.tape) and self.tape[at][1] == node else None
+
+    def takes_roots(self) -> bool:
+        return any(map(rooted, self.tape))
 
     def is_length(self, x: Value) -> bool:
         step = self._step_of(x)

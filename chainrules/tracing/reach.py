@@ -26,7 +26,7 @@ GENERATORS = (np.random.BitGenerator, np.random.RandomState, np.random.SeedSeque
 # These can take other arrays than NumPy's, have mirrors or bridges here, or compute nothing.
 _KNOWN = {"chainrules", "numpy", "scipy", "pandas", "xarray", "numba", "array_api_compat", "array_api_extra"}
 _KNOWN |= {"matplotlib", "sympy", "tqdm", "attr", "pytest", "_pytest", "hypothesis", "IPython", *known_packages()}
-MOST_OBJECTS = 20_000
+_MOST_OBJECTS = 20_000
 Variable = tuple[Mapping[str, object], str]
 """The namespace of a module or a class, and a name in it."""
 
@@ -48,7 +48,7 @@ class Reach:
         self._everything, self._code, self.any_member = everything, code, False
         self._modules, self._classes = dict[int, Mapping[str, object]](), dict[int, Mapping[str, object]]()
         pending = self.roots = list(roots)
-        while (new := {id(x): x for x in pending if self._is_new(x)}) and len(self.objects) < MOST_OBJECTS:
+        while (new := {id(x): x for x in pending if self._is_new(x)}) and len(self.objects) < _MOST_OBJECTS:
             self.objects |= new
             pending = [part for x in new.values() for part in self.parts_of(x)]
             for space, name in self.variables():

@@ -47,11 +47,11 @@ def not_repeatable(function: str, line: str) -> DifferentiationError:
     )
 
 
-def has_zeros(values: Iterable[Any], partly: bool = False) -> bool:
-    """Whether one of these floats is all zeros, or `partly` so. Equal results then say little: `c * x` is 0 at 0."""
+def has_zeros(values: Iterable[Any]) -> bool:
+    """Whether one of these floats is all zeros. Equal results then say little: `c * x` is 0 at 0, whatever `c` is."""
     for x in map(example_of, values):
         if type(x) is np.ndarray:
-            if not x.all() if partly else x.size and x.item(0) == 0 and not x.any():
+            if x.size and x.item(0) == 0 and not x.any():
                 return True
         elif isinstance(x, (np.generic, float, complex)) and x == 0:
             return True

@@ -13,15 +13,18 @@ from ..core.dispatch.interception import ATOMS
 from ..core.dispatch.primitive import Primitive
 from ..core.dispatch.rule import Rule
 from ..core.values.aliases import NDArray, Value
-from ..core.values.arrays import is_inexact
 from ..core.values.structs import Fields, state_of, struct_of
+from .constants import COPY_LIMIT
 from .instructions import habits_in
-from .reach import MOST_OBJECTS, Reach, codes_in, is_installed, is_read
+from .reach import Reach, codes_in, is_installed, is_read
+from .templates import as_it_is_now
 
 Place = tuple[int, object]
 """The id of a holder, and a key among its fields."""
 _FUNCTIONS: Any = struct_of(FunctionType)
-_LONGEST = 1000
+_MOST_HOLDERS = 200
+"""The nearest are watched. Beyond those lie data, more than settings."""
+_LONGEST = 100
 """Of a longer container, only the length is watched."""
 _SIZE, _ENTRIES = object(), object()
 _BY_VALUE = (int, float, complex, str, bytes, np.number)
@@ -49,7 +52,7 @@ class Surroundings:
         found: dict[int, tuple[Any, Fields]] = {}
         pending, plainly, with_rules = list(roots), Reach(()), Reach((), everything=True)
         for x in pending:
-            if (type(x) not in ATOMS or type(x) is type) and id(x) not in found and len(found) < MOST_OBJECTS:
+            if (type(x) not in ATOMS or type(x) is type) and id(x) not in found and len(found) < _MOST_HOLDERS:
                 found[id(x)] = x, (fields := self._fields(x))
                 reach = with_rules if issubclass(type(x), (Primitive, Rule)) else plainly
                 pending += fields.values() or reach.parts_of(x)
@@ -128,21 +131,36 @@ class Surroundings:
         """The attribute that changed; or, if their number has, those that are new or gone."""
         return self._fields(x).keys() ^ self._known[id(x)][1].keys() if name is _SIZE else (name,)
 
-    def still_changed(self, root: Value, changed: set[Place], tried: bool = False) -> list[str]:
-        """Descriptions of those places that `root` leads to, and that its code can't have written to itself.
-
-        If it has been `tried` on several values, the floats that it writes to are taken to be among its `own`.
-        """
+    def still_changed(self, root: Value, changed: set[Place]) -> list[str]:
+        """Descriptions of those places that `root` leads to, and that its code can't have written to itself."""
         reached, habits = self._holders((root,)), list(map(habits_in, self._codes))
-        stored, writes = set().union(*(h.stored for h in habits)), any(h.writes for h in habits)
+        stored = set().union(*(h.stored for h in habits))
         found = []
         for key, name in changed:
-            x, old = self._known[key]
+            x = self._known[key][0]
             is_item = issubclass(type(x), (np.ndarray, list, dict))
-            is_unwritten = not writes or (tried and (is_inexact(x) or is_inexact(old[name])))
-            if key in reached and (is_unwritten if is_item else stored.isdisjoint(self._named_in(x, name))):
+            if key in reached and (is_item or stored.isdisjoint(self._named_in(x, name))):
                 found.append(f"the contents of one {type(x).__name__}" if is_item or name is _SIZE else repr(name))
         return sorted(found)
+
+
+class AsCalled:
+    """A struct with functions in it, for a run that comes later. It pickles as it was, too."""
+
+    def __init__(self, x: Value) -> None:
+        self.kept = as_it_is_now(x)
+        self.around = Surroundings(Reach((self.kept,), everything=True), COPY_LIMIT)
+        self.lost: list[str] = []
+
+    def get(self) -> tuple[Value, list[str]]:
+        """The struct as it was, and descriptions of what has changed and can't be put back."""
+        if not (changed := self.around.changed()):
+            return self.kept, self.lost
+        restored = self.around.restored(self.kept, changed)
+        return restored, self.around.still_changed(restored, changed)
+
+    def __getstate__(self) -> dict[str, Value]:
+        return {**vars(self), **dict(zip(("kept", "lost"), self.get()))}
 
 
 def can_change(x: Any) -> bool:

@@ -96,3 +96,10 @@ def test_nor_are_those_inside_a_library():
     lazy = cr.blockwise(cr.primitive(lambda x: log.debug("a block") or double(x)))(ROWS)
     logging.getLogger(f"{__name__}.other"), log.info("built"), double(np.ones(7))
     assert_allclose(lazy.compute(scheduler="sync"), 2 * X)
+
+
+def test_nor_is_a_change_that_the_result_does_not_show():
+    history = []
+    lazy = cr.blockwise(cr.primitive(lambda x: logging.debug("step %d", len(history)) or 2 * x))(ROWS)
+    history.append(1.0)
+    assert_allclose(lazy.compute(scheduler="sync"), 2 * X)

@@ -1,5 +1,8 @@
 """Singular steps in a function that also has Dask data."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -200,3 +203,37 @@ def test_threads_name_the_line_and_see_the_argument_as_it_was():
     w += 1
     with dask.config.set(scheduler="threads"), pytest.raises(cr.DifferentiationError, match=r"(?s)singular.*steps.py"):
         product.compute()
+
+
+def test_a_rectifier_on_padding_takes_one_run():
+    padded = da.from_array(np.array([[0.0, 0], [1, 2], [3, -1]]), chunks=2)
+
+    def leaky(z):
+        return np.where(z > 0, z, z / 10)
+
+    assert runs_of(lambda w: np.sum(leaky(leaky(padded @ w))), V)[1] == 1
+    with pytest.raises(cr.DifferentiationError, match="singular here"):
+        cr.grad(lambda w: np.sum(leaky(ROWS @ w) - leaky(-(ROWS @ w))))(ZERO).compute()
+
+
+def test_the_function_is_run_again_as_it_was_called():
+    rng, gradients = np.random.default_rng(0), []
+    for offset in (0.0, 1.0):
+        gradients.append(cr.grad(lambda w: np.sum(np.cos(np.sqrt(ROWS @ w + offset))) + rng.normal())(ZERO))  # noqa: B023
+    state = rng.bit_generator.state
+    with pytest.raises(cr.DifferentiationError, match="singular here"):
+        gradients[0].compute()
+    assert rng.bit_generator.state == state
+
+
+def test_a_model_that_keeps_an_activation_is_freed():
+    class Model:
+        def loss(self, w):
+            self.z = ROWS @ w
+            return np.sum(1 / self.z)
+
+    model = Model()
+    cr.grad(model.loss)(V).compute()
+    model = weakref.ref(model)
+    gc.collect()
+    assert model() is None

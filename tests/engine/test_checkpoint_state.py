@@ -65,41 +65,9 @@ def test_state_that_only_the_derivative_shows(derivative, power):
     def f(x, steps):
         return sum(np.sum(cr.checkpoint(stepper)(x)) for stepper.dt in steps)
 
-    for x in (0 * X, X * [0, 1, 1], X):
-        expected = derivative(lambda x: 3 * np.sum(x**power))(x)
-        assert_allclose(derivative(f)(x, [1.0, 2.0]), expected)
-
-
-GAINS, GAIN = np.ones(3), 1.0
-
-
-def test_globals_that_touch_only_a_zero_entry():
-    def f(x, step):
-        global GAIN
-        for GAIN in (2.0, 3.0):
-            GAINS[0] = GAIN
-            x = cr.checkpoint(step)(x)
-        return np.sum(x)
-
-    x = X * [0, 1, 1]
-    for step in (lambda x: GAINS * x, lambda x: np.array([GAIN, 1, 1]) * x):
-        assert_allclose(cr.grad(f)(x, step), [6, 1, 1])
-        with pytest.raises(cr.DifferentiationError, match="another result"):
-            cr.grad(f)(x, cr.primitive(step))
-
-
-def test_own_state_that_touches_only_a_zero_entry():
-    class Counter:
-        n = 0
-
-        def __call__(self, x):
-            self.n += 1
-            return x * [self.n, 1, 1]
-
-    weights = iter(range(1, 9))
-    for step in (Counter(), lambda x: x * [next(weights), 1, 1]):
-        with pytest.raises(cr.DifferentiationError, match="another result"):
-            cr.vjp(cr.checkpoint(step), X * [0, 1, 1])[1](X)
+    with pytest.raises(cr.DifferentiationError, match="another result"):
+        derivative(f)(0 * X, [1.0, 2.0])
+    assert_allclose(np.sum(derivative(f)(0 * X, [2.0, 2.0])), 12 * power)
 
 
 def test_an_iterator_at_an_exact_fit():

@@ -189,3 +189,25 @@ def test_an_argument_that_is_updated_beside_a_number():
         assert_allclose(gradient(lambda x: normalise(x) + rng.normal()), X / np.linalg.norm(X))
         with pytest.raises(cr.RuleError, match="a plain run gives another result"):
             gradient(lambda x: normalise(x) + x[0])
+
+
+def test_a_workspace_in_a_loss_with_state_is_checked_once():
+    kernel, work, rng, log = energy_and_forces(), np.zeros(3), np.random.default_rng(0), []
+    batches, noise = iter([X, 2 * X]), np.random.default_rng(0).normal(size=(3, 3))
+
+    def noisy(x):
+        log.append(None)
+        return kernel(x + rng.normal(size=3), work)
+
+    for row in noise:
+        assert_allclose(gradient(noisy), 2 * (X + row))
+    assert len(log) == 3 + 3
+    for k in (1, 2):
+        assert_allclose(gradient(lambda x: kernel(x + next(batches), work)), 2 * (k + 1) * X)
+
+
+def test_a_write_that_is_zero_at_the_point():
+    kernel = energy_and_forces()
+    gradient(lambda x: kernel(x, np.zeros(3)))
+    with pytest.raises(cr.RuleError, match="a plain run gives another result"):
+        gradient(lambda x: kernel(x, forces := np.zeros(3)) + np.sum(forces), 0 * X)

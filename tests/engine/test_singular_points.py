@@ -482,3 +482,24 @@ def test_a_pullback_keeps_its_point():
     _, pullback = cr.vjp(lambda w: np.sum((w - 1) ** 2 + np.sign(w) * w * w), w)
     w += 1
     assert pullback(1.0)[0].tolist() == [-2, -2]
+
+
+@pytest.mark.filterwarnings("error:.*uncompiled")
+def test_an_infinite_value_that_no_root_made_takes_one_run_and_stays_compiled():
+    batches = iter([ONES])
+    assert cr.jvp(lambda x: np.where([1, 0], x * next(batches), -np.inf) + x, (ONES,), (ONES,))[1].tolist() == [2, 1]
+    log_density = cr.compile(cr.grad(lambda x: np.where(x[0] > 0, 0, -np.inf) - np.sqrt(2 + x @ x)))
+    for x in (ONES, -ONES, -ONES):
+        np.testing.assert_allclose(log_density(x), -x / 2)
+
+
+def test_a_function_that_varies_slowly():
+    k = 1.6e-13  # Planck's factor, for a frequency in Hz
+
+    def sinc(x):
+        return np.where(x == 0, 1, np.sin(1e-5 * x) / (1e-5 * x + (x == 0)))
+
+    assert_right_or_loud(lambda: cr.grad(lambda nu: 1.0 if nu == 0 else k * nu / np.expm1(k * nu))(0.0) / k, -0.5)
+    assert_right_or_loud(lambda: cr.jvp(lambda x: np.cos(np.sqrt(k * x)), (0.0,), (1 / k,))[1], -0.5)
+    assert_right_or_loud(lambda: cr.grad(cr.grad(sinc))(0.0) * 1e10, -1 / 3)
+    assert cr.grad(lambda x: np.exp(k * x) + np.sign(x) * np.maximum(abs(x) - 0.5, 0) / 1e3)(0.0) == k

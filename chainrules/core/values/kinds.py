@@ -56,12 +56,8 @@ class DeferredKind(ArrayKind, abc.ABC):
         """The `product` of `a` and `b` with strong zeros, watched for an infinite factor."""
 
     @abc.abstractmethod
-    def watched(self, test: Function, operands: Arguments, both_move: bool) -> Arguments:
-        """The `operands` of a comparison, watched for a tie."""
-
-    @abc.abstractmethod
-    def when_met(self, trace: object, settle: Callable[[bool], None]) -> None:
-        """Have `settle(products)` called if such a step of this trace is met: a product, or else a tie."""
+    def watched(self, test: Function, operands: Arguments, both_move: bool, side: object) -> Arguments:
+        """The `operands` of a comparison, watched for a tie. One with a `side` counts only beside another side."""
 
     @abc.abstractmethod
     def read(self, x: Array) -> NDArray:

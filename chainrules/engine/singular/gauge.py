@@ -41,14 +41,14 @@ class Gauge:
 
     def excess(self, step: float, nearer: Gauge, smaller_step: float) -> float:
         """How many times as large `step` is for the function as for its argument. Each number is taken for a power."""
-        largest = 0.0
+        largest = -math.inf
         for (f, far), (g, near) in zip(self.numbers, nearer.numbers):
             if f is not g or far.shape != near.shape:
                 break
             powers = np.log(far / near) / math.log(step / smaller_step)
             logs = np.log(far) / powers - math.log(step)
             largest = np.max(logs, initial=largest, where=(powers > 0.45) & np.isfinite(logs) & (near > 0))
-        return math.exp(min(largest, 200))
+        return 1.0 if largest == -math.inf else math.exp(np.clip(largest, -200, 200))
 
 
 gauging: ContextVar[Gauge | None] = ContextVar("chainrules.gauging", default=None)

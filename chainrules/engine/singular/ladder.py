@@ -6,6 +6,7 @@ that needed a special case at the point loses its digits near it, so a rung coun
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 import operator
@@ -97,13 +98,24 @@ class Point:
         self.failure: DifferentiationError | None = None
         self.strange = False
         """Whether a run failed, or gave a value that didn't come near. The function's state may be to blame."""
+        self.unit = 1.0
+        """The length over which an argument of 0 is taken to matter."""
+        self.ceiling: Array = np.inf
+        """A larger error would have shown sooner, so it belongs to a kink on the way."""
         self._draws, self._drew = Draws([f]), False
 
     @functools.cached_property
     def noise(self) -> Array:
         """The error that rounding explains. Terms as large as the value may have cancelled, but it may be an offset."""
-        terms = largest(self.found) + np.minimum(largest(self.y), self.eps ** (-1 / 3))
+        terms = largest(self.found) + np.minimum(largest(self.y), self.eps ** (-1 / 3)) / self.unit
         return _TOLERANCE * abs(self.found) + max(100 * self.eps, self.eps**0.7) * terms
+
+    def in_units_of(self, unit: float, seen: Array) -> Point:
+        """For longer steps, after shorter ones have `seen` these errors."""
+        twin = copy.copy(self)
+        twin.unit, twin.ceiling = unit, self.noise + 10 * seen
+        del twin.noise
+        return twin
 
     def rung(self, shift: Parts, gauge: Gauge | None) -> Rung:
         drew, token = self._drew, gauging.set(gauge)
@@ -146,6 +158,8 @@ class Side:
         self.point, self.direction = point, direction
         self.first, self.ratio, self.count = _LADDERS[max(point.eps, min(_LADDERS))]
         self._rungs: dict[int, Rung] = {}
+        self.excess = 1.0
+        """See `Gauge.excess`."""
 
     def rung(self, k: int, gauge: Gauge | None = None) -> Rung:
         if k not in self._rungs:
@@ -156,8 +170,9 @@ class Side:
         """Start lower if the function varies on a finer scale than its argument."""
         far, near, last = Gauge(), Gauge(), self.count - 1
         self.rung(0, far), self.rung(last, near)
-        if (excess := far.excess(self.step(0), near, self.step(last))) > self.ratio**2:
-            self.first, self._rungs = self.first / excess, {}
+        self.excess = far.excess(self.step(0), near, self.step(last))
+        if self.excess > self.ratio**2:
+            self.first, self._rungs = self.first / self.excess, {}
             while self.count > 3 and not self._moves(self.count - 1):
                 self.count -= 1
 
@@ -223,6 +238,9 @@ class Side:
             before, shrank, move_before = error, shrinks, move
         point.strange |= anywhere(self._jumps(0, last) & entries if point.paired else self._jumps(0, last))
         return Limit(limit, jumps) if not narrow or anywhere(abs(limit) > 0) else None
+
+    def largest_errors(self) -> Array:
+        return functools.reduce(np.fmax, (abs(rung.error) for rung in self._rungs.values()), 0)
 
     def is_wall(self, *sides: Side) -> bool:
         """Whether the value jumps on this side alone, as for a penalty that marks the end of the domain."""

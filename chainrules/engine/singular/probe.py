@@ -18,11 +18,13 @@ from ...core.errors import DifferentiationError
 from ...core.values.aliases import Array
 from ...core.values.arrays import dtype_of, generic_vector
 from .ladder import Parts, Point, both_sides, flat, is_smooth, largest, shaped, unflat
-from .masks import Looking, anywhere, looking
+from .masks import Looking, anywhere, is_dense, looking
 
 probing: ContextVar[bool] = ContextVar("chainrules.probing", default=False)
 
 _MOST_AXES = 3
+_SLOW = 1e-3
+"""A function that varies this much more slowly than its argument may have hidden its error in the rounding."""
 
 
 class SingularPointError(DifferentiationError):
@@ -66,7 +68,7 @@ class _Line:
             other: Array = limits[-1].error
             one, other = np.where(np.isnan(one), other, one), np.where(np.isnan(other), one, other)
             error = np.minimum(abs(one), abs(other))
-            self.errors = np.where(entries & (abs(one - other) < error), error, 0)
+            self.errors = np.where(entries & (abs(one - other) < error) & (error <= point.ceiling), error, 0)
             """For each entry, the error on which the sides agree within a factor of 2; else 0."""
             self.wrong = np.any((self.errors > 0) & np.logical_not(limits[0].jumps | limits[-1].jumps))
             self.unanimous = largest(one - other) <= largest(one) / 4
@@ -127,7 +129,7 @@ def _wrong_entries(
     if doubt.products or higher_order:  # such formulas can come out as exactly 0 once x * x vanishes beside 1
         products, threshold = doubt.products and not higher_order, max(doubt.threshold, point.eps)
         doubt = dataclasses.replace(doubt, products=products, threshold=threshold)
-    scales = {path: np.where(x == 0, 1, abs(x)) for path, x in moved.items()}
+    scales = {path: np.where(x == 0, point.unit, abs(x)) for path, x in moved.items()}
     generic = {path: scales[path] * _generic(x, n) for n, (path, x) in enumerate(moved.items())}
     finite = np.isfinite(point.found)
     line = _Line(point, doubt, generic, finite)
@@ -137,7 +139,11 @@ def _wrong_entries(
     if not line.count:
         return None if point.failure is None else finite
     if not anywhere(suspects := line.errors > 0):
-        return None
+        excess = next((side.excess for side in line.sides if side.excess != 1), 1)
+        if excess > _SLOW or point.unit != 1 or not any(anywhere(x == 0) for x in moved.values() if is_dense(x)):
+            return None
+        stretched = point.in_units_of(1 / excess, np.fmax(*(side.largest_errors() for side in line.sides)))
+        return _wrong_entries(doubt, stretched, moved, tangents, higher_order)
     if higher_order and line.refutes(line.unanimous, smoothly=True):
         return suspects
     own_lines = _axes(generic, line.errors) if tangents is None else [(_scaled(tangents, scales), suspects)]

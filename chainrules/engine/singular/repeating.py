@@ -11,11 +11,12 @@ import numpy as np
 from ...core.values.aliases import Array, Function, Value
 from ...core.values.trees import Path, leaves, map_leaves
 from ...tracing.boundary import Leaf
-from ...tracing.trace import Trace
+from ...tracing.draws import Draws
+from ...tracing.surroundings import AsCalled
 from .masks import Looking, looking
-from .probe import probing
 
 if TYPE_CHECKING:
+    from ..differentiation import Differentiation
     from ..passes import Tape
 
 Seeds = list[tuple[int, Array]]
@@ -25,7 +26,7 @@ def by_path(inputs: list[list[Leaf]]) -> dict[Path, Leaf]:
     return {(i, *leaf.path): leaf for i, found in enumerate(inputs) for leaf in found}
 
 
-def as_it_is_now(x: Value) -> Value:
+def with_own_arrays(x: Value) -> Value:
     """`x`, safe from later writes to its arrays."""
     return map_leaves(lambda _, leaf: leaf.copy("K") if type(leaf) is np.ndarray else leaf, x)
 
@@ -42,7 +43,7 @@ class Pull(NamedTuple):
     @classmethod
     def of(cls, tape: Tape, seeds: Seeds) -> Pull:
         paths = {leaf.node: leaf.path for leaf in tape.outputs}
-        placed = [(paths[node], as_it_is_now(dy)) for node, dy in seeds]
+        placed = [(paths[node], with_own_arrays(dy)) for node, dy in seeds]
         return cls(type(tape), tape.f, set(by_path(tape.inputs)), tape.writable, placed)
 
     def taped_at(self, xs: Sequence[Value]) -> tuple[Tape, Seeds]:
@@ -56,16 +57,18 @@ class Pull(NamedTuple):
         tape.pull(seeds)
 
 
-def settle_later(trace: Trace, again: Callable[..., object], *args: Sequence[Value]) -> None:
+def settle_later(trace: Differentiation, again: Callable[..., object], *args: Sequence[Value]) -> None:
     """If a singular step is met when a deferred derivative is computed, `again(*args)` takes it once more."""
-    if trace.deferred and not (probing.get() or looking.get()):
-        trace.deferred.when_met(trace, functools.partial(_look, again, as_it_is_now(list(map(list, args)))))
+    call = AsCalled((again, *with_own_arrays(list(map(list, args)))))
+    trace.alarm.arm(functools.partial(_look, call))
 
 
-def _look(again: Callable[..., object], args: list[Value], products: bool) -> None:
-    token = looking.set(Looking.AT_PRODUCTS if products else Looking.AT_TIES)
+def _look(call: AsCalled, products: bool) -> None:
+    again, *args = call.get()[0]
+    draws, token = Draws([again]), looking.set(Looking.AT_PRODUCTS if products else Looking.AT_TIES)
     try:
         with np.errstate(all="ignore"):
             again(*args)
     finally:
         looking.reset(token)
+        draws.undo()

@@ -43,15 +43,14 @@ def backward_checked_later(trace: ReverseTrace, seeds: Seeds, consume: bool) -> 
         checked_later.reset(token)
 
 
-def guard_against_nan(derivatives: Value, rooted: list[Leaf]) -> None:
-    """`compile` recorded plain products. A replay in which one needs a strong zero, or a root overflows, must stop."""
+def guard_against_nan(derivatives: Value) -> None:
+    """`compile` recorded plain products. A replay in which one of them needs a strong zero must not go on."""
     if probing.get() or not any(trace.records for trace in running_traces()):  # a batch runs users' rules too
         return
     nans = [np.isnan(np.sum(ignore_derivatives(x))) for _, x in leaves(derivatives) if isinstance(x, Traced)]
-    nans += [np.isinf(np.sum(ignore_derivatives(y))) for _, _, y in rooted if isinstance(y, Traced)]
     if nans and anywhere(functools.reduce(operator.or_, nans)):
         for trace in running_traces():
-            trace.distrust("its derivative is NaN, or its value has overflowed")
+            trace.distrust("its derivative is NaN")
 
 
 def _floats(parts: Iterable[tuple[Path, Value]]) -> Parts:

@@ -16,7 +16,7 @@ import numpy as np
 
 from ...core.authoring.constant import ConstantRule
 from ...core.authoring.overrides import ignore_derivatives
-from ...core.dispatch.rule import Rule
+from ...core.dispatch.rule import REVERSE, Rule
 from ...core.values.aliases import Arguments, Array, Function, Value
 from ...core.values.arrays import deferred_kind, dtype_of, numbers_of, shape_of
 from ...tracing.traced import Traced
@@ -61,7 +61,8 @@ class Kinks:
         for k, x in enumerate(args):
             if isinstance(x, Traced) and x.owner is trace:
                 x = operands[k] = x.held()[0] if trace.written else x.value
-            self.held += x.size if type(x) is np.ndarray else np.size(numbers_of(x)) if isinstance(x, Traced) else 64
+            x = x if type(x) is np.ndarray else numbers_of(x)
+            self.held += 64 + x.size if type(x) is np.ndarray else 64
         self.untested[side].append((test, operands))
         if self.held > _MOST_HELD:
             self.held = 0
@@ -249,6 +250,7 @@ TESTS: dict[Function, Callable[..., Tie | bool]] = {
     np.sort: _sorts_ties,
 }
 """For each function: whether a call of it on these arguments meets such a test."""
+_ONE_SIDED = (np.less, np.less_equal, np.greater, np.greater_equal, np.signbit, np.floor, np.ceil, np.argmax, np.argmin)
 
 
 def look_for_tie(trace: Differentiation, function: Function, args: Arguments) -> None:
@@ -271,8 +273,20 @@ def look_for_tie(trace: Differentiation, function: Function, args: Arguments) ->
 
 def watched_for_ties(trace: Differentiation, rule: Rule, args: Arguments) -> Arguments:
     """The arguments of a test that has no derivative, so that deferred ones report a tie when computed."""
-    moving = sum(_moves(trace, x) for x in args[:2])
-    constant = type(rule) is ConstantRule or (rule.function is np.sign and dtype_of(args[0]).kind == "f")
-    if not (moving and constant and rule.shipped and (kind := deferred_kind(args[:2]))) or looking.get():
+    moving, function = [x for x in args[:2] if _moves(trace, x)], rule.function
+    if not (moving and rule.shipped and (kind := deferred_kind(args[:2]))) or looking.get():
         return args
-    return kind.watched(rule.function, ignore_derivatives(args), moving > 1)
+    if function in _SHARING:
+        return kind.watched(function, args, False, 0)
+    if type(rule) is not ConstantRule and not (function is np.sign and dtype_of(args[0]).kind == "f"):
+        return args
+    side: object = None
+    if function in _ONE_SIDED and trace.direction != REVERSE:  # a deferred tangent can't tell `x > 0` from `-x > 0`
+        side = object()
+    elif function in _ONE_SIDED and not trace.is_length(moving[0]):
+        side = (
+            function.__name__,
+            moving[0] is args[0],
+            trace.orientation(moving[0], moving[1] if moving[1:] else None)[0],
+        )
+    return kind.watched(function, ignore_derivatives(args), len(moving) > 1, side)
