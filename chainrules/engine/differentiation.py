@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -34,86 +33,33 @@ from ..core.values.trees import Path, leaves, map_leaves
 from ..tracing.hidden_floats import require_known
 from ..tracing.inputs import Inputs, private_copy
 from ..tracing.reporting import no_rule
-from ..tracing.running import running_traces
 from ..tracing.sharing import independent, memory_of, overlap
-from ..tracing.trace import TRACER_CLASSES, Trace
+from ..tracing.trace import TRACER_CLASSES
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
 from ..tracing.views import View
 from .elementwise_plan import NUMBERS, elementwise_plan
 from .lost_writes import lost_write, note_writes, outputs, require_use
 from .rule_checks import on_own_tangent, require_traceable
-from .singular.lengths import SQUARES, Known, follow_lengths, is_root
+from .singular.doubting import Doubting
+from .singular.lengths import SQUARES, follow_lengths, is_root
 from .singular.masks import is_dense
-from .singular.probe import Doubt, Verdict
-from .singular.ties import TESTS, Kinks, look_for_tie, watched_for_ties
+from .singular.ties import TESTS, look_for_tie, watched_for_ties
 from .vetting import paths_of
 
 
-class Differentiation(Trace):
+class Differentiation(Doubting):
     """A trace that applies rules. Subclasses define `derive`, `scalar_call` and `write`."""
 
     differentiates = True
-    direction: str
-    doubt: Doubt | None = None
-    """Set once it has met a singular step that may have given a wrong derivative."""
-    verdicts: list[Verdict] | None = None
-    """Against the passes that its rules have made for it."""
     unused: dict[int, tuple[TracedArray, Function, str]] | None = None
     """The results that stand for a write to an argument, while nothing has used them."""
     last_write: tuple[Function, str] | None = None
     counts_on: tuple[Function, str] | None = None
     """The function and line of a write to a rule's copy: the latest, and one that the caller may have counted on."""
-    kinks: Kinks | None = None
-    alarm: Any = None
-    """If its deferred arrays are watched for singular steps, what they ring. `arm` tells it how to settle one."""
-    lengths: Known | None = None
-    """Its lengths that are 0 somewhere. None unless it runs inside another differentiation."""
 
     transposed: Rule | None = None
     """The frule that it traces, to derive a pullback."""
-
-    @property
-    def is_outer(self) -> bool:
-        """Whether it is differentiating the rules of a differentiation inside it."""
-        return any(trace.differentiates and trace.level > self.level for trace in running_traces())
-
-    def note_doubt(self) -> Doubt:
-        self.doubt = self.doubt or Doubt(functools.partial(str, f"at {user_line()}"))
-        return self.doubt
-
-    def note_tie(self, entries: Array, operands: list[Traced], kinks: bool) -> None:
-        """A test found these entries of its operands equal."""
-        self.note_doubt().kinks = kinks
-
-    def note_threshold(self, threshold: float) -> bool:
-        self.note_doubt().threshold = threshold
-        return True
-
-    def note_zero(self, x: Traced) -> None:
-        if x.node is not None:
-            self.note_doubt()
-
-    def converted(self, x: Traced, value: Value) -> Value:
-        if self.lengths and (length := self.lengths.get(id(x.value))):
-            self.lengths[id(value)] = length._replace(value=value)
-        return super().converted(x, value)
-
-    def note_nan_test(self, x: Traced) -> None:
-        """The function asks which entries of `x` are NaN. Missing data is a mask, but 0 / 0 is a special case."""
-        raise NotImplementedError
-
-    def moving(self, x: Traced) -> Array:
-        """Which entries of `x` are known to have a slope; True if all are taken to."""
-        return True
-
-    def orientation(self, a: Traced, b: Traced | None) -> tuple[int, Array | None]:
-        """What tells `a > b` from `-a > -b` and `b > a`: a sign, and the tangent of `a - b` if there is one."""
-        return 1, None
-
-    def is_length(self, x: Value) -> bool:
-        """Whether `x` may be a length."""
-        return True
 
     def derive(self, match: Match, f: Function, args: Arguments, kwargs: Keywords, inputs: Inputs) -> Value:
         """Run the rule on the plain `args`, and return its result with tracers in it."""

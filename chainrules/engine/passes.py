@@ -60,12 +60,13 @@ def run_traced(
         y, outputs = run_function(trace, f, xs, traced)
     except Exception as error:
         return None, [], foreign.target.after_error(trace, f, xs, error)
+    trace.kinks = None  # so that the tape can free their operands
     if trace.unused or trace.counts_on:
         require_no_lost_write(trace, f, xs, lambda near: Tape(f, near, once=True).y)
     return y, outputs, (trace.errors or trace.unpacked) and foreign.target.after_result(trace, f, xs, y)
 
 
-def _has_overflowed(trace: ForwardTrace | ReverseTrace, outputs: list[Leaf], recording: object) -> bool:
+def _has_overflowed(trace: Differentiation, outputs: list[Leaf], recording: object) -> bool:
     """Whether a value is infinite, and a root may be the reason. `compile` guards the answer."""
     if recording and (probing.get() or not trace.takes_roots()):
         return False

@@ -33,7 +33,7 @@ def sharing_scope(*traces: Trace) -> Iterator[None]:
     try:
         shared_scopes[id(before)] = traces, registry_in_force()
         for trace in traces:
-            vars(trace).update({name: _in_scope(trace, getattr(type(trace), name)) for name in _ENTRIES})
+            vars(trace).update({name: _in_scope(trace, getattr(trace, name)) for name in _ENTRIES})
         yield
     finally:
         shared_scopes.pop(id(before), None)
@@ -48,9 +48,9 @@ def _in_scope(trace: Trace, method: Function) -> Function:
 
     def call(*args: Value) -> Value:
         if registry_in_force() is scope or _is_at_home(trace, scope):
-            return method(trace, *args)
+            return method(*args)
         with _joined(scope):
-            return method(trace, *args)
+            return method(*args)
 
     return call
 

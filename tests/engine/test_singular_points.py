@@ -269,8 +269,8 @@ def test_a_logarithm_of_an_underflow_is_loud():
 
 
 def test_a_tie_is_remembered_when_its_operand_is_let_go(monkeypatch):
-    monkeypatch.setattr("chainrules.engine.singular.ties._MOST_HELD", 100)
-    assert_right_or_loud(lambda: cr.grad(far_apart)(O1), [0.5])
+    monkeypatch.setattr("chainrules.engine.singular.kinks._MOST_HELD", 100)
+    assert_right_or_loud(lambda: forward(far_apart)(O1), [0.5])
 
 
 def test_the_error_names_the_singular_line():

@@ -13,10 +13,10 @@ from ...core.values.trees import Path, leaves, map_leaves
 from ...tracing.boundary import Leaf
 from ...tracing.draws import Draws
 from ...tracing.surroundings import AsCalled
+from .doubting import Doubting
 from .masks import Looking, looking
 
 if TYPE_CHECKING:
-    from ..differentiation import Differentiation
     from ..passes import Tape
 
 Seeds = list[tuple[int, Array]]
@@ -57,7 +57,7 @@ class Pull(NamedTuple):
         tape.pull(seeds)
 
 
-def settle_later(trace: Differentiation, again: Callable[..., object], *args: Sequence[Value]) -> None:
+def settle_later(trace: Doubting, again: Callable[..., object], *args: Sequence[Value]) -> None:
     """If a singular step is met when a deferred derivative is computed, `again(*args)` takes it once more."""
     call = AsCalled((again, *with_own_arrays(list(map(list, args)))))
     trace.alarm.arm(functools.partial(_look, call))

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,17 +18,15 @@ from ...core.authoring.constant import ConstantRule
 from ...core.authoring.overrides import ignore_derivatives
 from ...core.dispatch.rule import REVERSE, Rule
 from ...core.values.aliases import Arguments, Array, Function, Value
-from ...core.values.arrays import deferred_kind, dtype_of, numbers_of, shape_of
+from ...core.values.arrays import deferred_kind, dtype_of, shape_of
 from ...tracing.traced import Traced
 from ...tracing.traced_array import TracedArray
+from .doubting import Doubting
+from .kinks import Kinks
 from .masks import anywhere, is_visible, looking
-
-if TYPE_CHECKING:
-    from ..differentiation import Differentiation
 
 TINY = 1e-4
 """A comparison of 0 with a constant below this is meant as a test for 0."""
-_MOST_HELD = 2**21
 
 
 class Tie(NamedTuple):
@@ -40,51 +38,15 @@ class Tie(NamedTuple):
     kinks: bool = False
 
 
-class Kinks:
-    """The steps of a trace that may have met a tie. They are looked into only once another side has such a step too.
-
-    A side is whose derivative a step gives at a tie: 1 or -1 for that of one side, and 0 for their mean.
-    """
-
-    __slots__ = ("held", "slopes", "tied", "untested")
-
-    def __init__(self) -> None:
-        self.untested: dict[int, list[tuple[Function, list[Value]]]] = {0: []}
-        self.held = 0
-        """About how many entries those hold."""
-        self.tied: set[int] = set()
-        self.slopes: tuple[tuple[int, Array], ...] = ()
-        """In forward mode, the latest sides with the tangents of the differences that they tested."""
-
-    def keep(self, trace: Differentiation, side: int, test: Function, args: Arguments) -> bool:
-        operands = [*args]
-        for k, x in enumerate(args):
-            if isinstance(x, Traced) and x.owner is trace:
-                x = operands[k] = x.held()[0] if trace.written else x.value
-            x = x if type(x) is np.ndarray else numbers_of(x)
-            self.held += 64 + x.size if type(x) is np.ndarray else 64
-        self.untested[side].append((test, operands))
-        if self.held > _MOST_HELD:
-            self.held = 0
-            self.has_tied(trace, side)
-        return False
-
-    def has_tied(self, trace: Differentiation, side: int) -> bool:
-        steps, self.untested[side] = self.untested[side], []
-        if side not in self.tied and any(test(trace, *operands) for test, operands in steps):
-            self.tied.add(side)
-        return side in self.tied
-
-
 def _constant(x: Value) -> Array:
     return ignore_derivatives(x) if isinstance(x, Traced) else x
 
 
-def _moves(trace: Differentiation, x: Value) -> bool:
+def _moves(trace: Doubting, x: Value) -> bool:
     return isinstance(x, Traced) and x.owner is trace and x.node is not None
 
 
-def _is_tie(trace: Differentiation, a: Array, b: Array, tied: Array) -> Tie | bool:
+def _is_tie(trace: Doubting, a: Array, b: Array, tied: Array) -> Tie | bool:
     """An entry is always equal to its own row's maximum, and a point is always at a distance of 0 from itself."""
     sizes = sorted(math.prod(shape_of(x)) for x in (a, b))
     if _moves(trace, a) and _moves(trace, b) and sizes[0] < sizes[1]:
@@ -95,19 +57,19 @@ def _is_tie(trace: Differentiation, a: Array, b: Array, tied: Array) -> Tie | bo
     return anywhere(tied) and Tie(tied, a, b)
 
 
-def _equality(trace: Differentiation, a: Array, b: Array, *options: Value) -> Tie | bool:
+def _equality(trace: Doubting, a: Array, b: Array, *options: Value) -> Tie | bool:
     if a is b:
         return _nan_test(trace, a)
     return is_visible(b) and _is_tie(trace, a, b, _constant(a) == _constant(b))
 
 
-def _nan_test(trace: Differentiation, x: Array, *options: Value) -> bool:
+def _nan_test(trace: Doubting, x: Array, *options: Value) -> bool:
     if _moves(trace, x):
         trace.note_nan_test(x)
     return False
 
 
-def _order(tie_goes_up: bool, trace: Differentiation, a: Array, b: Array) -> Tie | bool:
+def _order(tie_goes_up: bool, trace: Doubting, a: Array, b: Array) -> Tie | bool:
     if not _moves(trace, a):
         a, b, tie_goes_up = b, a, not tie_goes_up
     if not (_moves(trace, a) and is_visible(b)):
@@ -121,50 +83,35 @@ def _order(tie_goes_up: bool, trace: Differentiation, a: Array, b: Array) -> Tie
     return _kink(sign if tie_goes_up else -sign, _equality, trace, a, b, slope=slope)
 
 
-def _kink(side: int, test: Function, trace: Differentiation, *args: Value, slope: Array | None = None) -> Tie | bool:
-    """Whether it and an earlier step both met a tie, and settled them differently. Their slopes need not add up."""
-    kinks = trace.kinks = trace.kinks or Kinks()
-    others = [other for other, steps in kinks.untested.items() if other != side and (steps or other in kinks.tied)]
-    if slope is not None:
-        others += [side for other, earlier in kinks.slopes if other == side and _are_opposite(slope, earlier)]
-        kinks.slopes = (*kinks.slopes[-1:], (side, slope))
-    kinks.untested.setdefault(side, [])
-    if not others:
-        return kinks.keep(trace, side, test, args)
-    if not (tie := test(trace, *args)):
-        return False
-    both = any(kinks.has_tied(trace, other) for other in others)
-    kinks.tied.add(side)
-    return both and (tie._replace(kinks=True) if isinstance(tie, Tie) else True)
+def _kink(side: int, test: Function, trace: Doubting, *args: Value, slope: Array | None = None) -> Tie | bool:
+    trace.kinks = trace.kinks or Kinks()
+    tie = trace.kinks.meet(trace, side, test, args, slope)
+    return tie._replace(kinks=True) if isinstance(tie, Tie) else bool(tie)
 
 
-def _are_opposite(a: Array, b: Array) -> bool:
-    return shape_of(a) == shape_of(b) and anywhere(np.all(a == -b) & np.any(a != 0))
-
-
-def _step(trace: Differentiation, x: Array, at_zero: Array = 1) -> Tie | bool:
+def _step(trace: Doubting, x: Array, at_zero: Array = 1) -> Tie | bool:
     return _order(isinstance(at_zero, (int, float)) and at_zero == 1, trace, x, 0.0)
 
 
-def _is_whole(trace: Differentiation, x: Array, *options: Value) -> Tie | bool:
+def _is_whole(trace: Doubting, x: Array, *options: Value) -> Tie | bool:
     return _equality(trace, x, np.rint(_constant(x)))
 
 
-def _has_zero_operand(trace: Differentiation, *operands: Value) -> Tie | bool:
+def _has_zero_operand(trace: Doubting, *operands: Value) -> Tie | bool:
     ties = (_has_zero(trace, x) for x in operands[:2] if _moves(trace, x) and is_visible(x))
     return next(filter(None, ties), False)
 
 
-def _is_member(trace: Differentiation, x: Array, values: Value, *options: Value) -> Tie | bool:
+def _is_member(trace: Doubting, x: Array, values: Value, *options: Value) -> Tie | bool:
     members = np.isin(_constant(x), ignore_derivatives(values))
     return anywhere(members) and (not _moves(trace, x) or Tie(members, x, 0.0))
 
 
-def _is_real(trace: Differentiation, x: Array) -> Tie | bool:
+def _is_real(trace: Doubting, x: Array) -> Tie | bool:
     return x.dtype.kind == "c" and _equality(trace, x, np.real(_constant(x)))
 
 
-def _extreme_is_tied(extreme: Function, trace: Differentiation, x: Array, axis: Value = None, *options: Value) -> bool:
+def _extreme_is_tied(extreme: Function, trace: Doubting, x: Array, axis: Value = None, *options: Value) -> bool:
     x = _constant(x)
     return anywhere(np.count_nonzero(x == extreme(x, axis, keepdims=True), axis) > 1)
 
@@ -172,47 +119,47 @@ def _extreme_is_tied(extreme: Function, trace: Differentiation, x: Array, axis: 
 _largest_is_tied, _least_is_tied = (functools.partial(_extreme_is_tied, extreme) for extreme in (np.max, np.min))
 
 
-def _closeness(test: Function, trace: Differentiation, a: Array, b: Array, rtol: Value = 1e-5, *rest: Value) -> bool:
+def _closeness(test: Function, trace: Doubting, a: Array, b: Array, rtol: Value = 1e-5, *rest: Value) -> bool:
     return test(trace, a, b) and trace.note_threshold(float(np.max(rtol)))
 
 
-def _has_zero(trace: Differentiation, x: Array, *options: Value) -> Tie | bool:
+def _has_zero(trace: Doubting, x: Array, *options: Value) -> Tie | bool:
     return _equality(trace, x, 0.0)
 
 
-def _is_all_zero(trace: Differentiation, x: Array, axis: Value = None, *options: Value) -> bool:
+def _is_all_zero(trace: Doubting, x: Array, axis: Value = None, *options: Value) -> bool:
     return anywhere(np.all(_constant(x) == 0, axis=axis))
 
 
-def _sign_of_second(trace: Differentiation, a: Array, b: Array) -> Tie | bool:
+def _sign_of_second(trace: Doubting, a: Array, b: Array) -> Tie | bool:
     return _moves(trace, b) and _has_zero(trace, b)
 
 
-def _condition(trace: Differentiation, condition: Array, *branches: Value) -> Tie | bool:
+def _condition(trace: Doubting, condition: Array, *branches: Value) -> Tie | bool:
     return _moves(trace, condition) and _has_zero(trace, condition)
 
 
-def _as_truth(trace: Differentiation, x: Array, dtype: Value, *options: Value) -> Tie | bool:
+def _as_truth(trace: Doubting, x: Array, dtype: Value, *options: Value) -> Tie | bool:
     return np.dtype(dtype).kind == "b" and _has_zero(trace, x)
 
 
-def _angle_at_origin(trace: Differentiation, y: Array, x: Array) -> bool:
+def _angle_at_origin(trace: Doubting, y: Array, x: Array) -> bool:
     return is_visible(x) and anywhere((_constant(y) == 0) & (_constant(x) == 0))
 
 
-def _sorts_ties(trace: Differentiation, x: Array, *options: Value) -> bool:
+def _sorts_ties(trace: Doubting, x: Array, *options: Value) -> bool:
     """Shared ties are right at first order. Their shares are not constant, which a higher order must know."""
     return trace.is_outer and _has_repeats(trace, x, *options)
 
 
-def _has_repeats(trace: Differentiation, x: Array, axis: int | None = -1, *options: Value) -> bool:
+def _has_repeats(trace: Doubting, x: Array, axis: int | None = -1, *options: Value) -> bool:
     if not shape_of(x):
         return False
     ordered = np.moveaxis(np.sort(_constant(x), axis), axis or 0, 0)
     return anywhere(ordered[1:] == ordered[:-1])
 
 
-def _whole_equality(trace: Differentiation, a: Array, b: Array, *options: Value) -> bool:
+def _whole_equality(trace: Doubting, a: Array, b: Array, *options: Value) -> bool:
     comparable = is_visible(b) and (shape_of(a) == shape_of(b) or not shape_of(b))
     return comparable and a is not b and anywhere(np.all(_constant(a) == _constant(b)))
 
@@ -253,13 +200,12 @@ TESTS: dict[Function, Callable[..., Tie | bool]] = {
 _ONE_SIDED = (np.less, np.less_equal, np.greater, np.greater_equal, np.signbit, np.floor, np.ceil, np.argmax, np.argmin)
 
 
-def look_for_tie(trace: Differentiation, function: Function, args: Arguments) -> None:
+def look_for_tie(trace: Doubting, function: Function, args: Arguments) -> None:
     kinks, x = trace.kinks, args[0]
     if type(x) is TracedArray and type(x.value) is np.ndarray and x.node is not None and function in _SHARING:
         kinks = trace.kinks = kinks or Kinks()
         if len(kinks.untested) == 1 and x.owner is trace and not trace.deferred:  # as in most programs
-            kinks.keep(trace, 0, _SHARING[function], args)
-            return
+            return kinks.keep(trace, 0, _SHARING[function], args)
     if trace.doubt or not (_moves(trace, args[0]) or (len(args) > 1 and _moves(trace, args[1]))):
         return
     if trace.deferred and not looking.get() and deferred_kind(args[:2]):
@@ -271,7 +217,7 @@ def look_for_tie(trace: Differentiation, function: Function, args: Arguments) ->
             trace.note_tie(tie.entries, [x for x in (tie.a, tie.b) if _moves(trace, x)], tie.kinks)
 
 
-def watched_for_ties(trace: Differentiation, rule: Rule, args: Arguments) -> Arguments:
+def watched_for_ties(trace: Doubting, rule: Rule, args: Arguments) -> Arguments:
     """The arguments of a test that has no derivative, so that deferred ones report a tie when computed."""
     moving, function = [x for x in args[:2] if _moves(trace, x)], rule.function
     if not (moving and rule.shipped and (kind := deferred_kind(args[:2]))) or looking.get():
@@ -284,9 +230,6 @@ def watched_for_ties(trace: Differentiation, rule: Rule, args: Arguments) -> Arg
     if function in _ONE_SIDED and trace.direction != REVERSE:  # a deferred tangent can't tell `x > 0` from `-x > 0`
         side = object()
     elif function in _ONE_SIDED and not trace.is_length(moving[0]):
-        side = (
-            function.__name__,
-            moving[0] is args[0],
-            trace.orientation(moving[0], moving[1] if moving[1:] else None)[0],
-        )
+        sign, _ = trace.orientation(moving[0], moving[1] if moving[1:] else None)
+        side = function.__name__, moving[0] is args[0], sign
     return kind.watched(function, ignore_derivatives(args), len(moving) > 1, side)

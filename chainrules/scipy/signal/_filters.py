@@ -7,7 +7,18 @@ from typing import Any
 import numpy as np
 import scipy.signal
 
-from ... import AbstractZero, ArrayLike, NoTangent, Pullback, Thunk, as_array, frule, linear_rule, rrule
+from ... import (
+    AbstractZero,
+    ArrayLike,
+    NoTangent,
+    Pullback,
+    Thunk,
+    as_array,
+    frule,
+    ignore_derivatives,
+    linear_rule,
+    rrule,
+)
 from .._arrays import resized
 from .._convolving import reversed_conjugate, strong_convolution
 from .._mirrors import Array, Function, mirrored, opaque
@@ -113,7 +124,7 @@ def lfilter(b: Array, a: Array, x: Array, axis: int = -1, zi: Array = None) -> A
 def sosfilt(sos: Array, x: Array, axis: int = -1, zi: Array = None) -> Any:
     sos, x, *state = _in_one_type(sos, x, *(() if zi is None else (zi,)))
     sos = np.atleast_2d(sos)
-    if sos.shape[1:] != (6,) or np.any(sos[:, 3] != 1) or (state and len(state[0]) != len(sos)):
+    if sos.shape[1:] != (6,) or np.any(ignore_derivatives(sos)[:, 3] != 1) or (state and len(state[0]) != len(sos)):
         raise ValueError("sos must have 6 columns, with ones in sos[:, 3], and zi one entry for each of its rows.")
     ends = []
     for i, section in enumerate(sos):

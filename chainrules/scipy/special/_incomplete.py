@@ -22,11 +22,16 @@ def beta_kernel(x: Array, j: Array, k: Array, rest: Array) -> Array:
         return np.exp(sp.xlogy(j, x) + sp.xlog1py(k, -x) + rest)
 
 
+def _kernel_slope(y: Array, x: Array, j: Array, k: Array, rest: Array) -> Array:
+    slope = strong_multiply(j, beta_kernel(x, j - 1, k, rest))
+    if type(k) in (int, float) and k == 0:  # a density on all x > 0, where the other term would be 0 * NaN
+        return slope
+    return slope - strong_multiply(k, beta_kernel(x, j, k - 1, rest))
+
+
 scalar_rule(
     beta_kernel,
-    lambda y, x, j, k, rest: (
-        strong_multiply(j, beta_kernel(x, j - 1, k, rest)) - strong_multiply(k, beta_kernel(x, j, k - 1, rest))
-    ),
+    _kernel_slope,
     lambda y, x, j, k, rest: strong_multiply(y, np.log(x)),
     lambda y, x, j, k, rest: strong_multiply(y, np.log1p(-x)),
     lambda y, x, j, k, rest: y,
