@@ -41,6 +41,8 @@ class Length(NamedTuple):
 
 
 SQUARES: dict[Function, Function] = {}
+_OF_SQUARES = (np.hypot, np.linalg.norm)
+"""They are smooth in a length that is 0 while the others are not, as in `hypot(hypot(x, y), z)`."""
 _ORDER_STATISTICS = (np.min, np.minimum, np.sort)
 Known = dict[object, Length]
 """Lengths by the id of their value, and by the call that gave them."""
@@ -80,6 +82,10 @@ def _of_norm(x: Array, ord: Value = None, axis: Value = None, keepdims: bool = F
     return np.sum(_squared(x), axis=axis, keepdims=keepdims) if ord is None else None
 
 
+def _of_hypot_reduce(x: Array, axis: Value = 0, *rest: Value, keepdims: bool = False, **others: Value) -> Array | None:
+    return None if rest or others else np.sum(x * x, axis=axis, keepdims=keepdims)
+
+
 def is_root(function: Function, args: Sequence[Value]) -> bool:
     """Whether the call may be a length. Of the powers, only one is."""
     return function in SQUARES and (function is not np.power or (type(args[1]) is float and args[1] == 0.5))
@@ -87,7 +93,7 @@ def is_root(function: Function, args: Sequence[Value]) -> bool:
 
 SQUARES.update({np.sqrt: lambda x: x, np.power: lambda x, half: x, np.linalg.norm: _of_norm})
 SQUARES.update({np.absolute: _squared, np.fabs: _squared, np.hypot: lambda a, b: a * a + b * b})
-SQUARES.update({np.std: np.var, np.nanstd: np.nanvar})
+SQUARES.update({np.std: np.var, np.nanstd: np.nanvar, np.hypot.reduce: _of_hypot_reduce})
 
 
 def follow_lengths(known: Known, rule: Rule, args: Arguments, kwargs: Keywords, y: Value) -> Value:
@@ -99,9 +105,13 @@ def follow_lengths(known: Known, rule: Rule, args: Arguments, kwargs: Keywords, 
     a, b = ([_length(known, x) for x in args[:2]] + [None])[:2]
     found = None
     if is_root(function, args):
+        if (a or b) and function in _OF_SQUARES and (square := SQUARES[function](*args, **kwargs)) is not None:
+            y = _as_root(y, square)
         found = _new_length(known, function, SQUARES[function], args, kwargs, y)
     elif rule.shipped and any(_length(known, x) for _, x in leaves(args)) and _selects(rule, args, kwargs):
         found = _new_length(known, function, functools.partial(_on_squares, known, function), args, kwargs, y)
+    elif function is np.einsum and len(args) == 3 and (missing := _self_contraction(known, *args)) is not None:
+        return y + cast(missing, y.dtype)
     elif kwargs:
         pass
     elif a and (function is np.square or (function in (np.power, np.float_power) and _is_even(args[1]))):
@@ -109,7 +119,9 @@ def follow_lengths(known: Known, rule: Rule, args: Arguments, kwargs: Keywords, 
     elif a and b and a.square is b.square and function is np.multiply:
         return _where_zero(y, a.square * a.factor * b.factor)
     elif a and b and a.square is b.square and function is np.matmul and not y.shape:
-        return y + np.sum(np.where(ignore_derivatives(a.square) == 0, a.square * a.factor * b.factor, 0), dtype=y.dtype)
+        return y + np.sum(_product_at_zeros(a, b), dtype=y.dtype)
+    elif a and b and a.square is b.square and function is np.vecdot:
+        return y + np.sum(_product_at_zeros(a, b), axis=-1, dtype=y.dtype)
     elif a and function in (np.multiply, np.divide, np.negative):
         found = Length(y.value, a.square, function(a.factor, *args[1:]), [])
     elif a and function in (np.add, np.subtract) and is_dense(args[1]) and not isinstance(args[1], Traced):
@@ -120,6 +132,22 @@ def follow_lengths(known: Known, rule: Rule, args: Arguments, kwargs: Keywords, 
     if found:
         known[id(y.value)] = found
     return y
+
+
+def _product_at_zeros(a: Length, b: Length) -> Array:
+    """What the convention leaves out of the product of two multiples of one length."""
+    return np.where(ignore_derivatives(a.square) == 0, a.square * a.factor * b.factor, 0)
+
+
+def _self_contraction(known: Known, subscripts: Value, left: Value, right: Value) -> Array | None:
+    a, b = _length(known, left), _length(known, right)
+    if not (a and b and a.square is b.square and isinstance(subscripts, str) and left.shape == right.shape):
+        return None
+    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    one, other = inputs.split(",")
+    if one != other or not (arrow or one.isalpha()):
+        return None
+    return np.einsum(f"{one}->{output}", np.broadcast_to(_product_at_zeros(a, b), left.shape))
 
 
 def _length(known: Known, x: Value) -> Length | None:
@@ -174,6 +202,14 @@ def _on_squares(known: Known, function: Function, /, *args: Value, **kwargs: Val
 def _is_even(exponent: Value) -> bool:
     plain = is_dense(exponent) and not isinstance(exponent, Traced) and dtype_of(exponent).kind != "c"
     return plain and bool(np.all((exponent > 0) & (exponent % 2 == 0)))
+
+
+def _as_root(y: Array, square: Array) -> Array:
+    """`y`, with the derivatives of `sqrt(square)` wherever that has any."""
+    usable = (ignore_derivatives(square) > 0) & np.isfinite(ignore_derivatives(square))
+    root = np.sqrt(np.where(usable, square, 1))
+    chosen: Array = np.where(usable, cast(root - ignore_derivatives(root) + ignore_derivatives(y), y.dtype), y)
+    return chosen if isinstance(y, TracedArray) else chosen[()]
 
 
 def _where_zero(y: Array, smooth: Array) -> Array:
