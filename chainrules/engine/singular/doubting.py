@@ -55,7 +55,6 @@ class Doubting(Trace):
 
     def note_nan_test(self, x: Traced) -> None:
         """The function asks which entries of `x` are NaN. Missing data is a mask, but 0 / 0 is a special case."""
-        raise NotImplementedError
 
     def moving(self, x: Traced) -> Array:
         """Which entries of `x` are known to have a slope; True if all are taken to."""
@@ -70,4 +69,4 @@ class Doubting(Trace):
         return True
 
     def takes_roots(self) -> bool:
-        raise NotImplementedError
+        return False
