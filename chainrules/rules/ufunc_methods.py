@@ -132,8 +132,9 @@ def _scan_by_pairs(ufunc: np.ufunc, steps: Array) -> Array:
 
 def _running_extreme(ufunc: np.ufunc, steps: Array, records: Array) -> Array:
     """The running maximum or minimum `records`, as the mean of the entries so far that tie for it."""
-    ties = steps == records
-    unbroken = records[1:] == records[:-1]
+    plain = ignore_derivatives(records)  # a record always equals itself, so only the last test is one for a true tie
+    ties = ignore_derivatives(steps) == plain
+    unbroken = (plain[1:] == plain[:-1]) | (steps[1:] == records[:-1])
     if ufunc in (np.maximum, np.minimum):  # a NaN is a record that is never broken
         ties, unbroken = ties | (steps != steps), unbroken | (records[:-1] != records[:-1])
     unbroken = np.concatenate([np.zeros(steps[:1].shape, bool), unbroken]) * 1.0

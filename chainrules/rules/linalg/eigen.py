@@ -19,6 +19,7 @@ from ...core import (
     ZeroTangent,
     composite_rule,
     frule,
+    ignore_derivatives,
     materialize,
     primitive,
     rrule,
@@ -138,6 +139,7 @@ def _largest_real_entries(v: Array) -> Array:
     """The anchors of `eig`: LAPACK makes the largest entry of each vector real."""
     if v.dtype.kind != "c" or not v.size:
         return row_mask(v, 0)
+    v = ignore_derivatives(v)
     best = np.argmax(np.where(np.abs(v.imag) < precision(v) ** 0.75, np.abs(v.real), 0), axis=-2)
     return np.arange(v.shape[-2])[:, None] == as_row(best)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...core import DifferentiationError, strong_multiply
+from ...core import DifferentiationError, ignore_derivatives, strong_multiply
 from ..aliases import Array
 from ..exact_value import untraced
 from .spectra import as_row, precision
@@ -23,7 +23,8 @@ def row_mask(v: Array, row: int) -> Array:
 def _anchor_reciprocals(v: Array, anchors: Array, least: float, otherwise: float) -> Array:
     """1 / the anchor of each column, or `otherwise` if it fixes no phase because it is nearly 0 or not real."""
     entries = np.sum(np.where(anchors, v, 0), axis=-2)
-    fixed = (np.abs(entries.real) > least) & (np.abs(entries.imag) < precision(v) ** 0.75)
+    plain = ignore_derivatives(entries)
+    fixed = (np.abs(plain.real) > least) & (np.abs(plain.imag) < precision(v) ** 0.75)
     return np.where(fixed, 1 / np.where(fixed, entries.real, 1), otherwise)
 
 

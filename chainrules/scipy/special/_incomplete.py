@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ... import ArrayLike, composite_rule, scalar_rule, strong_multiply
+from ... import ArrayLike, Tracer, composite_rule, scalar_rule, strong_multiply
 from .. import _ufuncs as sp
 from .._mirrors import Array, Function, opaque
 from .._values import known_false, replaced
@@ -24,7 +24,7 @@ def beta_kernel(x: Array, j: Array, k: Array, rest: Array) -> Array:
 
 def _kernel_slope(y: Array, x: Array, j: Array, k: Array, rest: Array) -> Array:
     slope = strong_multiply(j, beta_kernel(x, j - 1, k, rest))
-    if type(k) in (int, float) and k == 0:  # a density on all x > 0, where the other term would be 0 * NaN
+    if not isinstance(k, Tracer) and known_false(k != 0):  # the other term would be 0 * NaN for x > 1
         return slope
     return slope - strong_multiply(k, beta_kernel(x, j, k - 1, rest))
 

@@ -88,8 +88,8 @@ def _dirichlet_powers(x: Array, alpha: Array) -> tuple[Array, Array, Array]:
         raise ValueError(f"x must have {len(alpha)} components or one fewer, along its first axis; it is {x.shape}.")
     if len(x) < len(alpha):
         x = np.concatenate([x, 1 - np.sum(x, axis=0, keepdims=True)])
-    exponents = alpha - 1 if x.ndim == 1 else alpha[:, None] - 1
-    if np.any((x < 0) | (x > 1) | ((x == 0) & (exponents < 0)) | (np.abs(np.sum(x, axis=0) - 1) > 1e-9)):
+    p, exponents = ignore_derivatives((x, alpha - 1 if x.ndim == 1 else alpha[:, None] - 1))
+    if np.any((p < 0) | (p > 1) | ((p == 0) & (exponents < 0)) | (abs(np.sum(p, axis=0) - 1) > 1e-9)):
         raise ValueError("x must lie in the simplex, and not on a face where the density is infinite.")
     return np.squeeze(x.T, 0) if x.shape[1:] == (1,) else x.T, alpha - 1, -_log_beta(alpha)
 
@@ -106,8 +106,8 @@ def _multinomial_powers(x: Array, n: Array, p: Array) -> tuple[Array, Array, Arr
     if not x.ndim or x.shape[-1] != p.shape[-1]:
         raise ValueError(f"x and p must have the same last axis; their shapes are {x.shape} and {p.shape}.")
     rest = 1 - np.sum(p[..., :-1], axis=-1, keepdims=True)
-    last = ignore_derivatives(p[..., -1:])
-    rounding = ignore_derivatives(np.where(np.abs(last - rest) < 1e-15, last - rest, 0))
+    gap = ignore_derivatives(p[..., -1:] - rest)
+    rounding = np.where(np.abs(gap) < 1e-15, gap, 0)
     p = np.concatenate([p[..., :-1], rest + rounding], axis=-1)
     with np.errstate(all="ignore"):
         ways = sp.gammaln(n + 1) - np.sum(sp.gammaln(x + 1), axis=-1)
