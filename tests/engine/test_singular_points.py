@@ -301,6 +301,7 @@ RIGHT = {
     ),
     "overflow with a slope": (lambda x: np.sum(x * x), np.array([1e200, 1]), [2e200, 2]),
     "high root of a true zero": (lambda x: np.sum(x**40) ** (1 / 40), O2, [0, 0]),
+    "signed root": (lambda x: np.sum(np.sign(x) * np.sqrt(abs(x) + 1e-6)), O2, [0, 0]),
     "soft threshold": (lambda x: np.sum(np.sign(x) * np.maximum(abs(x) - 1e-5, 0)), O2, [0, 0]),
 }
 

@@ -453,3 +453,18 @@ def test_the_derivative_of_a_norm_by_its_order(order):
     for f in (linalg.norm, linalg.cond):
         _, pullback = cr.rrule(f, WEIGHTS, 2.0)  # a matrix's order only picks the norm
         close(cr.unthunk(pullback(1.0)[1]), cr.grad(f)(WEIGHTS, 2))
+
+
+@pytest.mark.parametrize("lower", [True, False])
+@pytest.mark.parametrize("columns", [(), (3,)])
+def test_solving_with_a_large_triangle(lower, columns):
+    rng = np.random.default_rng(0)
+    a = np.tril(rng.normal(size=(140, 140))) + 20 * np.eye(140)
+    a, b, t = a if lower else a.T, *rng.normal(size=(2, 140, *columns))
+    pullback = cr.vjp(np.linalg.solve, a, b)[1]
+    np.testing.assert_allclose(pullback(t)[1], np.linalg.solve(a.T, t), atol=1e-14)
+    np.testing.assert_allclose(
+        cr.jvp(lambda b: np.linalg.solve(a, b), (b,), (t,))[1], np.linalg.solve(a, t), atol=1e-14
+    )
+    a[70, 70 + (1 if lower else -1)] = 1  # one entry outside the triangle
+    np.testing.assert_allclose(cr.vjp(np.linalg.solve, a, b)[1](t)[1], np.linalg.solve(a.T, t), atol=1e-14)

@@ -280,7 +280,8 @@ class Side:
     def _jumps(self, coarse: int, fine: int) -> Array:
         """Whether the value fails to come near. A gap as small as a solver's tolerance is no jump."""
         size: Function = abs if self.point.paired else largest
-        least = max(self.point.eps**0.5, _TOLERANCE) * size(self.point.y) + _TOLERANCE * size(self.rung(fine).error)
+        slope = np.fmin(size(self.rung(fine).error), size(self.rung(0).change) / (4 * min(self.first, 0.25)))
+        least = max(self.point.eps**0.5, _TOLERANCE) * size(self.point.y) + _TOLERANCE * slope
         slowest = size(self.rung(coarse).change) / self.ratio ** ((fine - coarse) / 4)
         return size(self.rung(fine).change) > np.maximum(slowest, least)
 
