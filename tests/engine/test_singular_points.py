@@ -199,7 +199,7 @@ def test_the_same_in_float16_and_beside_a_large_value():
     assert_right_or_loud(lambda: cr.grad(lambda x: np.cos(np.sqrt(x)) + 50000)(np.float32(0)), -0.5)
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", [*range(150), 828, 1217])
 def test_random_functions_with_a_singular_step(seed):
     singular_programs.check(seed)
 

@@ -158,8 +158,8 @@ class Side:
         self.point, self.direction = point, direction
         self.first, self.ratio, self.count = _LADDERS[max(point.eps, min(_LADDERS))]
         self._rungs: dict[int, Rung] = {}
-        self.excess = 1.0
-        """See `Gauge.excess`."""
+        self.excess = self.shortened = 1.0
+        """See `Gauge.excess`. The steps are shortened by it if it is large."""
 
     def rung(self, k: int, gauge: Gauge | None = None) -> Rung:
         if k not in self._rungs:
@@ -172,7 +172,7 @@ class Side:
         self.rung(0, far), self.rung(last, near)
         self.excess = far.excess(self.step(0), near, self.step(last))
         if self.excess > self.ratio**2:
-            self.first, self._rungs = self.first / self.excess, {}
+            self.shortened, self._rungs = self.excess, {}
             while self.count > 3 and not self._moves(self.count - 1):
                 self.count -= 1
 
@@ -183,7 +183,7 @@ class Side:
         return not any(anywhere((d != 0) & (abs(d) < 4 * self.point.eps * abs(x))) for x, d in steps if is_dense(d))
 
     def step(self, k: int) -> float:
-        return self.first / self.ratio**k
+        return self.first / self.shortened / self.ratio**k
 
     def error(self, k: int) -> Array:
         """The error at this rung, less the part that is in proportion to the step, which is mere curvature."""
@@ -193,7 +193,8 @@ class Side:
     def limit(self, entries: Array, threshold: float, deep: bool) -> Limit | None:
         """None outside the function's domain.
 
-        Within a `threshold` on the argument or its square, an error may vanish because the special case holds again.
+        Within a `threshold` on the argument or its square, an error may vanish because the special case holds again;
+        and at a last rung whose square vanishes beside 1, because the formula has lost all its digits.
         If `deep`, or if the function varies on a finer scale than the first rungs, an error that has found no limit by
         the last rung is followed further.
         """
@@ -221,13 +222,13 @@ class Side:
             size, gap = abs(error), abs(move := error - before)
             dropped = abs(error + before / (self.ratio - 1)) < size / 100  # straight to 0, as within a dead zone
             small = dropped | (size <= point.noise + 100 * point.eps * curved)
-            steady = (
-                (gap < size / (10 if k > 1 else 5)) & (size > curved / 10) & ~small
-            )  # the first keeps its curvature
+            wobble = size / (10 if k > 1 else 5)  # the first rung keeps its curvature
+            steady = (gap < wobble) & (size > curved / 10) & ~small
             logarithmic = steady & (abs(move - move_before) < gap / 4) & (gap > size / 1000)
             shrinks = self.ratio ** (1 / 3) * size <= abs(before)
             gone = (small & np.logical_not(erratic)) | (shrinks & shrank & ~small)  # to shrink once may be chance
-            if k > 1 and self.step(k) < 3 * threshold**0.5:
+            blind = max(3 * threshold**0.5, point.eps**0.5 if k == last else 0)
+            if k > 1 and self.step(k) * self.shortened < blind:
                 gone = gone & ~(abs(limit) > 0)
             limit = np.where(open_ & (gone | logarithmic), 0, np.where(open_ & steady, error, limit))
             jumps = np.where(open_ & steady, self._jumps(k - 1, k), jumps)
@@ -280,7 +281,7 @@ class Side:
     def _jumps(self, coarse: int, fine: int) -> Array:
         """Whether the value fails to come near. A gap as small as a solver's tolerance is no jump."""
         size: Function = abs if self.point.paired else largest
-        slope = np.fmin(size(self.rung(fine).error), size(self.rung(0).change) / (4 * min(self.first, 0.25)))
+        slope = np.fmin(size(self.rung(fine).error), size(self.rung(0).change) / (4 * self.step(0)))
         least = max(self.point.eps**0.5, _TOLERANCE) * size(self.point.y) + _TOLERANCE * slope
         slowest = size(self.rung(coarse).change) / self.ratio ** ((fine - coarse) / 4)
         return size(self.rung(fine).change) > np.maximum(slowest, least)
@@ -291,7 +292,7 @@ def both_sides(point: Point, direction: Parts) -> tuple[Side, Side]:
     up, down = Side(point, direction), Side(point, {path: -d for path, d in direction.items()})
     up.calibrate()
     if up.is_inside(up.count - 1):
-        down.first, down.count = up.first, up.count
+        down.shortened, down.count = up.shortened, up.count
     else:
         down.calibrate()
     return up, down
