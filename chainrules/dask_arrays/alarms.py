@@ -24,7 +24,7 @@ from ..core.errors import user_line
 from ..core.values.aliases import Arguments, Array, Function, NDArray, Value
 from ..engine.differentiation import Differentiation
 from ..engine.singular.masks import Looking, looking
-from ..engine.singular.probe import SingularPointError, probing
+from ..engine.singular.probe import SingularPointError, probing, reporting
 from ..engine.singular.ties import TINY
 from ..tracing.running import running_traces
 from .delivery import Delivery
@@ -110,6 +110,26 @@ def alarm_task() -> Delayed | None:
     return alarm and dask.delayed(alarm, name=alarm.key, traverse=False)
 
 
+def watched_blocks(derive: Function) -> tuple[Function, Delayed | None]:
+    """For tasks that take derivatives: their function, and its first operand. A pass that looks must doubt them."""
+    for trace in (_pulling.get(), *running_traces()) if looking.get() == Looking.AT_PRODUCTS else ():
+        if isinstance(trace, Differentiation) and trace.deferred:
+            trace.note_doubt().products = True
+    return functools.partial(_reporting_doubts, derive), alarm_task()
+
+
+def _reporting_doubts(derive: Function, alarm: Alarm | None, *blocks: Value) -> Value:
+    doubts: list[None] = []
+    token = reporting.set(functools.partial(doubts.append, None))
+    try:
+        results = derive(*blocks)
+    finally:
+        reporting.reset(token)
+    if alarm and doubts:
+        alarm.ring(products=True)
+    return results
+
+
 def _by_blocks(f: Function, meta: Array, *operands: Value) -> da.Array:
     arrays = [da.asarray(x) if isinstance(x, da.Array) or np.ndim(x) else x for x in operands[1:]]
     indexed = [y for x in arrays for y in (x, tuple(range(x.ndim))[::-1] if isinstance(x, da.Array) else None)]
@@ -147,7 +167,7 @@ def watched(test: Function, operands: Arguments, both_move: bool, side: object) 
     if not (lazy and plain) or test in (np.isnan, np.isfinite) or side == 0:
         return operands
     k = next(k for k, x in enumerate(tested) if x is lazy[0])
-    other = tested[1 - k] if count == 2 else None if test in (np.floor, np.ceil) else 0
+    other = tested[1 - k] if count == 2 else None if test in (np.floor, np.ceil, np.trunc) else 0
     if isinstance(other, (float, np.floating)) and 0 < abs(float(other)) <= TINY:
         other, side = 0, None
     own_rows = both_move and len(lazy) == 2 and lazy[0].numblocks == lazy[1].numblocks

@@ -16,6 +16,7 @@ import numpy as np
 from ..core.authoring.calling import frule, rrule
 from ..core.authoring.linear import linear_rule
 from ..core.authoring.overrides import ignore_derivatives
+from ..core.authoring.strong_zero import count_mends
 from ..core.dispatch.config import HasReverseMode, RuleConfig
 from ..core.dispatch.primitive import primitive
 from ..core.dispatch.terms import MACHINERY, declare_terms
@@ -24,6 +25,7 @@ from ..core.projection import is_zero
 from ..core.values.aliases import AnyTangent, Array, DType, Function, NDArray, Pullback, Value
 from ..core.values.arrays import Spec, acts_differently, dtype_of, has_unknown_size, is_inexact, shape_of
 from ..core.zeros import NO_TANGENT, ZERO
+from ..engine.singular.probe import reporting
 from ..engine.transforms import jvp, vjp
 from ..tracing.reruns import not_repeatable, same_floats
 from .chunking import is_lazy, rechunk
@@ -43,6 +45,8 @@ class Plan:
     not, the operand goes whole to each. `results` has a pair for each result: whether it is cut in the same way (if
     not, it is summed over the calls), and its dtype and the shape of its other axes.
     """
+
+    derives = False
 
     def __init__(
         self, name: str, function: Function, ndim: int, cut: Sequence[bool], results: Sequence[tuple[bool, Spec]]
@@ -81,6 +85,12 @@ class Plan:
         return y.astype(dtype, copy=False)
 
 
+class DerivativePlan(Plan):
+    """One whose function differentiates. A singular step in one block is judged with the whole function."""
+
+    derives = True
+
+
 def _unnested(block: Value) -> Value:
     """Dask nests a block in a list for each whole axis."""
     while type(block) is list:
@@ -114,6 +124,8 @@ def on_blocks(plan: Plan, *operands: Array) -> Results:
     """The lazy results of the plan. One task a block computes a list of them all, and further tasks pick each out."""
     import dask.array as da
 
+    from .alarms import watched_blocks
+
     ndim, grid = plan.ndim, tuple(f"row{axis}" for axis in range(plan.ndim))
     indexed: list[Value] = []
     for i, (x, cut) in enumerate(zip(operands, plan.cut)):
@@ -123,7 +135,11 @@ def on_blocks(plan: Plan, *operands: Array) -> Results:
         else:
             indexed += [x, None]
     name = f"{plan.name}-{os.urandom(16).hex()}"
-    packed = da.blockwise(Delivery(plan), grid, *indexed, name=name, meta=np.empty((0,) * ndim, object))
+    task: Function = Delivery(plan)
+    if plan.derives:
+        task, alarm = watched_blocks(task)
+        indexed[:0] = alarm, None
+    packed = da.blockwise(task, grid, *indexed, name=name, meta=np.empty((0,) * ndim, object))
     results = []
     for k, (cut, spec) in enumerate(plan.results):
         rest = {f"own{axis}": length for axis, length in enumerate(spec.shape)}
@@ -173,7 +189,10 @@ def _pull(plan: Plan, varied: Sequence[int], used: Sequence[int], line: str, *bl
     # A rule's value, or another machine's, may differ a little. Two plain runs here may not.
     if not same_floats(before, again) and not same_floats(f(*map(_own, xs)), f(*map(_own, xs))):
         raise not_repeatable("a blockwise function", line)
-    return pullback(cotangents)
+    mends, dxs = count_mends(), pullback(cotangents)
+    if count_mends() != mends and not all(map(np.all, cotangents)) and (report := reporting.get()):
+        report()  # those zeros may have been computed
+    return dxs
 
 
 @frule.register(on_blocks)
@@ -184,7 +203,7 @@ def on_blocks_frule(
         return f(plan, *operands), NO_TANGENT
     dxs = {i: dx for i, dx in enumerate(tangents[2:]) if not is_zero(dx)}
     cut = [*plan.cut, *(plan.cut[i] for i in dxs)]
-    pushed = Plan(
+    pushed = DerivativePlan(
         f"{plan.name}_tangent", functools.partial(_push, plan, list(dxs)), plan.ndim, cut, [*plan.results] * 2
     )
     found = f(pushed, *operands, *dxs.values())
@@ -206,7 +225,7 @@ def on_blocks_rrule(config: RuleConfig, f: Function, plan: Plan, *operands: Arra
         values = [ignore_derivatives(ys[k]) for k in used if plan.results[k][0]]
         function = functools.partial(_pull, plan, varied, used, line)
         cut = [*plan.cut, *(plan.results[k][0] for k in used), *[True] * len(values)]
-        pulled = Plan(f"{plan.name}_pullback", function, plan.ndim, cut, results)
+        pulled = DerivativePlan(f"{plan.name}_pullback", function, plan.ndim, cut, results)
         dxs = dict(zip(varied, with_present_rules(pulled, *operands, *(dys[k] for k in used), *values)))
         return NO_TANGENT, NO_TANGENT, *(dxs.get(i, ZERO) for i in range(len(operands)))
 

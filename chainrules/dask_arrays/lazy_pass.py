@@ -22,9 +22,10 @@ from ..engine import steps
 from ..engine.backward import BackwardPass, DebuggingPass
 from ..engine.linear_calls import transpose_step
 from ..engine.singular.masks import looking
+from ..engine.singular.probe import reporting
 from ..engine.singular.repeating import with_own_arrays
-from .alarms import Alarm, alarm_task, listening
-from .blocks import Plan, on_blocks
+from .alarms import listening
+from .blocks import DerivativePlan, on_blocks
 from .chunking import is_lazy
 from .staying_lazy import StayingLazy
 
@@ -77,16 +78,16 @@ class LazyPass(BackwardPass):
             self.cotangents[step[1]] = found.get(None, found)
             return False
         results = [(False, like) for like in targets.values()]
-        plan = Plan(
+        plan = DerivativePlan(
             "pullback",
             _Deferred(with_own_arrays(step), list(parts), targets),  # the tape holds large constants without copying
             0,
-            [False] * (1 + len(parts)),
+            [False] * len(parts),
             results,
         )
         self.cotangents[step[1]] = None
         self.done.append(step)
-        for node, dx in zip(targets, on_blocks(plan, alarm_task(), *parts.values())):
+        for node, dx in zip(targets, on_blocks(plan, *parts.values())):
             self.add(node, dx)
         return True
 
@@ -105,13 +106,13 @@ class _Deferred(BackwardPass):
         self.function = step[2].rule.function if isinstance(step[2], Match) else None
         self.step, self.paths, self.targets = step, paths, targets
 
-    def __call__(self, alarm: Alarm | None, *parts: Array) -> list[Array]:
+    def __call__(self, *parts: Array) -> list[Array]:
         back = _Deferred(self.step, self.paths, self.targets)  # the task may run twice at once
         back.cotangents, back.owned = collections.defaultdict(lambda: None), set()  # type: ignore[assignment]
         dy = {path: part if np.ndim(part) else np.asarray(part)[()] for path, part in zip(self.paths, parts)}
         with np.errstate(all="ignore"):
             self.step[0](back, self.step, dy.get(None, dy))
-        if alarm and back.mends:
-            alarm.ring(products=True)
+        if back.mends and (report := reporting.get()):
+            report()
         found = ((back.cotangents[node], like) for node, like in self.targets.items())
         return [np.zeros(like.shape, like.dtype) if dx is None else dx for dx, like in found]

@@ -61,6 +61,10 @@ class Differentiation(Doubting):
     transposed: Rule | None = None
     """The frule that it traces, to derive a pullback."""
 
+    def note_truncation(self, x: Traced) -> None:
+        if self.live:
+            look_for_tie(self, np.trunc, (x,))
+
     def derive(self, match: Match, f: Function, args: Arguments, kwargs: Keywords, inputs: Inputs) -> Value:
         """Run the rule on the plain `args`, and return its result with tracers in it."""
         raise NotImplementedError

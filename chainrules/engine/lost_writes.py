@@ -125,7 +125,7 @@ def _differ_when_traced(f: Function, xs: list[Value], traced_run: Function) -> b
 
 
 def _is_close(a: NDArray, b: NDArray) -> bool:
-    return agree(a, b, 0, np.finfo(b.dtype).eps ** 0.5 * (largest(b) + 1e-4))
+    return agree(a, b, 0, np.finfo(b.dtype).eps ** 0.5 * largest(b))
 
 
 def require_use(trace: Differentiation, result: TracedArray, f: Function) -> None:

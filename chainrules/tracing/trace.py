@@ -156,6 +156,9 @@ class Trace:
     def note_zero(self, x: Traced) -> None:
         """The function is about to branch on `x` being 0."""
 
+    def note_truncation(self, x: Traced) -> None:
+        """The function is about to take `int(x)`."""
+
     def distrust(self, reason: str) -> None:
         """This run holds for its own values only. That matters to a trace that records."""
 

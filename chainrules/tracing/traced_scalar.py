@@ -59,6 +59,10 @@ class TracedScalar(Traced):
     def __getitem__(self, index: Any) -> Any:
         return self if type(index) is tuple and not index else dispatch(operator.getitem, (self, index), {})
 
+    def __int__(self) -> int:
+        self.owner.note_truncation(self)
+        return int(self.value)
+
     # Code tells a number from a sequence by `isinstance(x, Iterable)` or `hasattr(x, "__len__")`.
     __iter__: Any = None
     __contains__: Any = None

@@ -237,3 +237,15 @@ def test_a_model_that_keeps_an_activation_is_freed():
     model = weakref.ref(model)
     gc.collect()
     assert model() is None
+
+
+def test_a_block_is_judged_with_the_whole_function():
+    padded = DATA * (np.arange(12) != 3)[:, None]
+
+    def loss(w, rows):
+        return np.sum(cr.blockwise(lambda z: np.sign(z) * np.log1p(abs(z)))(rows @ w))
+
+    assert_allclose(cr.grad(loss)(V, da.from_array(padded, chunks=(7, 2))), cr.grad(loss)(V, padded))
+    for f in (lambda w: loss(w, ROWS), lambda w: np.sum(cr.blockwise(lambda z: np.sqrt(z))(ROWS @ w) ** 2)):
+        with pytest.raises(cr.DifferentiationError, match="singular here"):
+            cr.grad(f)(ZERO).compute()

@@ -90,7 +90,7 @@ def with_numpys_error(x):
 
 
 def lookup(x):
-    table, low, high = 3 * np.arange(6.0), int(np.floor(x[0])), int(np.ceil(x[0]))
+    table, low, high = 3 * np.arange(6.0), int(x[0]), int(np.ceil(x[0]))
     return table[low] + (x[0] - low) * (table[high] - table[low])
 
 
@@ -101,6 +101,10 @@ def on_simplex(p):
 
 def relative_growth(u):
     return np.sum(np.where(u == 0, 1, np.expm1(u) / u))
+
+
+def log_mean(a, b):
+    return (a - b) / np.log(a / b)
 
 
 def far_apart(x):
@@ -158,12 +162,18 @@ SMOOTH = {
     "0 / 0 returned from": (lambda x: y if np.isfinite(y := np.expm1(x[0]) / x[0]) else 1.0, O1, [0.5]),
     "Python's error caught": (annuity, O1, [45]),
     "NumPy's error caught": (with_numpys_error, O1, [0.5]),
-    "floor and ceiling": (lookup, np.array([2.0]), [3]),
+    "table lookup": (lookup, np.array([2.0]), [3]),
+    "floor beside ceiling": (lambda x: np.sum((x - np.floor(x)) * (np.ceil(x) - np.floor(x)) + np.floor(x)), O1, [1]),
     "membership": (lambda x: np.sum(np.where(np.isin(x, [0]), 1, np.expm1(x) / x)), O2, [0.5, 0.5]),
     "support": (lambda x: np.sum(x[np.argwhere(x)]), np.array([0.0, 1.0]), [1, 1]),
     "joint support": (lambda x: np.sum(x[np.logical_and(ONES, x)]), np.array([0.0, 1.0]), [1, 1]),
     "realness": (lambda x: ((z.real if np.isreal(z := 1 + 1j * x[0]) else z) * 1j).real, O1, [-1]),
     "order and maximum": (lambda x: np.max(x) + x[np.argsort(x)[0]], ONES, [1, 1]),
+    "sorted beside its order": (lambda x: np.sort(x) @ np.array([1, 2])[np.argsort(x)], ONES, [1, 2]),
+    "partitioned": (lambda x: np.partition(x, 1) @ np.array([1, 2])[np.argpartition(x, 1)], ONES, [1, 2]),
+    "merged and restored": (lambda x: np.take(*np.unique(x, return_inverse=True)) @ [1, 2], ONES, [1, 2]),
+    "cast and ceiling": (lambda x: np.sum((x - (low := x.astype(int))) * (np.ceil(x) - low) + low), ONES, [1, 1]),
+    "relative tolerance": (lambda x: x[0] if abs(x[0] - x[1]) < 1e-9 * x[0] else log_mean(*x), ONES, [0.5, 0.5]),
     "microseconds": (lambda x: relative_growth(x / 1e-6), O1, [5e5]),
     "a year in seconds": (lambda x: relative_growth(x * 3e7), O1, [1.5e7]),
     "femtometres": (lambda x: np.cos(np.sqrt(x[0] / 1e-15)), O1, [-5e14]),

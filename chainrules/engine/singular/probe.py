@@ -21,6 +21,8 @@ from .ladder import Parts, Point, both_sides, flat, is_smooth, largest, shaped, 
 from .masks import Looking, anywhere, is_dense, looking
 
 probing: ContextVar[bool] = ContextVar("chainrules.probing", default=False)
+reporting: ContextVar[Callable[[], None] | None] = ContextVar("chainrules.reporting", default=None)
+"""Set for passes that are one block of a deferred derivative. They call it on a doubt; only the whole is judged."""
 
 _MOST_AXES = 3
 _SLOW = 1e-3
@@ -92,6 +94,9 @@ class Verdict(NamedTuple):
 
 def judge(doubt: Doubt, point: Point, moved: Parts, tangents: Parts | None, higher_order: bool) -> Verdict | None:
     """None if the point's derivative by the arguments `moved`, or along their `tangents`, may stand."""
+    if report := reporting.get():
+        report()
+        return None
     token, looked = probing.set(True), looking.set(Looking.NOT)
     try:
         with np.errstate(all="ignore"):

@@ -18,7 +18,7 @@ from ...core.authoring.constant import ConstantRule
 from ...core.authoring.overrides import ignore_derivatives
 from ...core.dispatch.rule import REVERSE, Rule
 from ...core.values.aliases import Arguments, Array, Function, Value
-from ...core.values.arrays import deferred_kind, dtype_of, shape_of
+from ...core.values.arrays import deferred_kind, dtype_of, numbers_of, shape_of
 from ...tracing.traced import Traced
 from ...tracing.traced_array import TracedArray
 from .doubting import Doubting
@@ -26,7 +26,7 @@ from .kinks import Kinks
 from .masks import anywhere, is_visible, looking
 
 TINY = 1e-4
-"""A comparison of 0 with a constant below this is meant as a test for 0."""
+"""A comparison of 0 with a number below this is meant as a test for 0."""
 
 
 class Tie(NamedTuple):
@@ -74,8 +74,8 @@ def _order(tie_goes_up: bool, trace: Doubting, a: Array, b: Array) -> Tie | bool
         a, b, tie_goes_up = b, a, not tie_goes_up
     if not (_moves(trace, a) and is_visible(b)):
         return False
-    if isinstance(b, (float, np.floating)) and 0 < abs(float(b)) <= TINY:
-        return _equality(trace, a, 0.0) and trace.note_threshold(abs(float(b)))
+    if isinstance(bound := numbers_of(b), (float, np.floating)) and 0 < abs(float(bound)) <= TINY:
+        return _equality(trace, a, 0.0) and trace.note_threshold(abs(float(bound)))
     moving = trace.moving(a)
     if moving is not True and (tie := _is_tie(trace, a, b, (_constant(a) == _constant(b)) & np.logical_not(moving))):
         return tie
@@ -139,17 +139,34 @@ def _condition(trace: Doubting, condition: Array, *branches: Value) -> Tie | boo
     return _moves(trace, condition) and _has_zero(trace, condition)
 
 
-def _as_truth(trace: Doubting, x: Array, dtype: Value, *options: Value) -> Tie | bool:
-    return np.dtype(dtype).kind == "b" and _has_zero(trace, x)
+def _conversion(trace: Doubting, x: Array, dtype: Value, *options: Value) -> Tie | bool:
+    kind = np.dtype(dtype).kind
+    return _kink(1, _is_whole, trace, x) if kind in "iu" else kind == "b" and _has_zero(trace, x)
+
+
+def _divides(trace: Doubting, a: Array, b: Array) -> bool:
+    return is_visible(b) and anywhere(_constant(a) % _constant(b) == 0)
+
+
+def _search(trace: Doubting, table: Array, x: Value, side: str = "left", *options: Value) -> Tie | bool:
+    return is_visible(x) and _kink(1 if side == "right" else -1, _is_member, trace, x, table)
 
 
 def _angle_at_origin(trace: Doubting, y: Array, x: Array) -> bool:
     return is_visible(x) and anywhere((_constant(y) == 0) & (_constant(x) == 0))
 
 
-def _sorts_ties(trace: Doubting, x: Array, *options: Value) -> bool:
+def _sorts_ties(trace: Doubting, x: Array, *options: Value) -> Tie | bool:
     """Shared ties are right at first order. Their shares are not constant, which a higher order must know."""
-    return trace.is_outer and _has_repeats(trace, x, *options)
+    return (trace.is_outer and _has_repeats(trace, x, *options)) or _kink(0, _has_repeats, trace, x, *options)
+
+
+def _partition_has_repeats(trace: Doubting, x: Array, kth: Value, *options: Value) -> bool:
+    return _has_repeats(trace, x, *options)
+
+
+def _merges_entries(trace: Doubting, x: Array, *options: Value) -> bool:
+    return _has_repeats(trace, x, None)
 
 
 def _has_repeats(trace: Doubting, x: Array, axis: int | None = -1, *options: Value) -> bool:
@@ -167,8 +184,9 @@ def _whole_equality(trace: Doubting, a: Array, b: Array, *options: Value) -> boo
 _SHARING: dict[Function, Function] = {
     **dict.fromkeys((np.absolute, np.fabs), _has_zero),
     **dict.fromkeys((np.maximum, np.minimum, np.fmax, np.fmin), _equality),
-    np.max: _largest_is_tied,
-    np.min: _least_is_tied,
+    **dict.fromkeys((np.max, np.nanmax), _largest_is_tied),
+    **dict.fromkeys((np.min, np.nanmin), _least_is_tied),
+    np.partition: _partition_has_repeats,
 }
 TESTS: dict[Function, Callable[..., Tie | bool]] = {
     **dict.fromkeys((np.equal, np.not_equal), _equality),
@@ -176,10 +194,10 @@ TESTS: dict[Function, Callable[..., Tie | bool]] = {
     np.isclose: functools.partial(_closeness, _equality),
     np.allclose: functools.partial(_closeness, _whole_equality),
     **{function: functools.partial(_kink, 0, test) for function, test in _SHARING.items()},
-    np.argmax: functools.partial(_kink, 1, _largest_is_tied),
-    np.argmin: functools.partial(_kink, -1, _least_is_tied),
+    **dict.fromkeys((np.argmax, np.nanargmax), functools.partial(_kink, 1, _largest_is_tied)),
+    **dict.fromkeys((np.argmin, np.nanargmin), functools.partial(_kink, -1, _least_is_tied)),
     np.argsort: functools.partial(_kink, 1, _has_repeats),
-    np.floor: functools.partial(_kink, 1, _is_whole),
+    **dict.fromkeys((np.floor, np.trunc), functools.partial(_kink, 1, _is_whole)),
     np.ceil: functools.partial(_kink, -1, _is_whole),
     **dict.fromkeys((np.signbit, np.heaviside), _step),
     **dict.fromkeys((np.less, np.greater_equal), functools.partial(_order, True)),
@@ -192,12 +210,17 @@ TESTS: dict[Function, Callable[..., Tie | bool]] = {
     **dict.fromkeys((np.isnan, np.isfinite), _nan_test),
     np.copysign: _sign_of_second,
     np.where: _condition,
-    np.astype: _as_truth,
+    np.astype: _conversion,
+    np.searchsorted: _search,
+    np.floor_divide: functools.partial(_kink, 1, _divides),
     np.arctan2: _angle_at_origin,
     np.sort: _sorts_ties,
+    np.unique: _merges_entries,
+    np.argpartition: functools.partial(_kink, 1, _partition_has_repeats),
 }
 """For each function: whether a call of it on these arguments meets such a test."""
-_ONE_SIDED = (np.less, np.less_equal, np.greater, np.greater_equal, np.signbit, np.floor, np.ceil, np.argmax, np.argmin)
+_ONE_SIDED = {np.less, np.less_equal, np.greater, np.greater_equal, np.signbit, np.argmax, np.argmin, np.searchsorted}
+_ONE_SIDED |= {np.floor, np.ceil, np.trunc, np.floor_divide}
 
 
 def look_for_tie(trace: Doubting, function: Function, args: Arguments) -> None:
@@ -222,6 +245,8 @@ def watched_for_ties(trace: Doubting, rule: Rule, args: Arguments) -> Arguments:
     moving, function = [x for x in args[:2] if _moves(trace, x)], rule.function
     if not (moving and rule.shipped and (kind := deferred_kind(args[:2]))) or looking.get():
         return args
+    if function is np.copysign and _moves(trace, args[1]):
+        return args[0], *kind.watched(np.sign, ignore_derivatives(args[1:]), False, None)
     if function in _SHARING:
         return kind.watched(function, args, False, 0)
     if type(rule) is not ConstantRule and not (function is np.sign and dtype_of(args[0]).kind == "f"):

@@ -40,7 +40,8 @@ def keep_zero_columns(x: Array, b: Array) -> Array:
 def _solve(a: Array, b: Array) -> Array:
     """NumPy users solve with a Cholesky factor by `solve`. Substitution by blocks spares its derivative another LU."""
     n = a.shape[-1]
-    if type(a) is type(b) is np.ndarray and a.ndim == 2 and b.ndim <= 2 and n >= 4 * BLOCK:
+    plain = type(a) is type(b) is np.ndarray and a.ndim == 2 and b.ndim <= 2
+    if plain and n >= 4 * BLOCK and a.dtype.char in "dD":  # NumPy solves narrower ones in double too
         for lower, upright in ((True, a), (False, a.T)):
             if upright[0, -1] == 0 and not np.any((upright != 0) > np.tri(n, dtype=bool)):
                 x = np.zeros(b.shape, np.result_type(a, b, 0.5))
