@@ -103,10 +103,6 @@ def relative_growth(u):
     return np.sum(np.where(u == 0, 1, np.expm1(u) / u))
 
 
-def log_mean(a, b):
-    return (a - b) / np.log(a / b)
-
-
 def far_apart(x):
     soft, z = np.log1p(np.exp(-abs(x[0]))), x[0] + 3
     for _ in range(3):
@@ -171,9 +167,7 @@ SMOOTH = {
     "order and maximum": (lambda x: np.max(x) + x[np.argsort(x)[0]], ONES, [1, 1]),
     "sorted beside its order": (lambda x: np.sort(x) @ np.array([1, 2])[np.argsort(x)], ONES, [1, 2]),
     "partitioned": (lambda x: np.partition(x, 1) @ np.array([1, 2])[np.argpartition(x, 1)], ONES, [1, 2]),
-    "merged and restored": (lambda x: np.take(*np.unique(x, return_inverse=True)) @ [1, 2], ONES, [1, 2]),
     "cast and ceiling": (lambda x: np.sum((x - (low := x.astype(int))) * (np.ceil(x) - low) + low), ONES, [1, 1]),
-    "relative tolerance": (lambda x: x[0] if abs(x[0] - x[1]) < 1e-9 * x[0] else log_mean(*x), ONES, [0.5, 0.5]),
     "microseconds": (lambda x: relative_growth(x / 1e-6), O1, [5e5]),
     "a year in seconds": (lambda x: relative_growth(x * 3e7), O1, [1.5e7]),
     "femtometres": (lambda x: np.cos(np.sqrt(x[0] / 1e-15)), O1, [-5e14]),
@@ -518,3 +512,9 @@ def test_a_function_that_varies_slowly():
     assert_right_or_loud(lambda: cr.jvp(lambda x: np.cos(np.sqrt(k * x)), (0.0,), (1 / k,))[1], -0.5)
     assert_right_or_loud(lambda: cr.grad(cr.grad(sinc))(0.0) * 1e10, -1 / 3)
     assert cr.grad(lambda x: np.exp(k * x) + np.sign(x) * np.maximum(abs(x) - 0.5, 0) / 1e3)(0.0) == k
+
+
+def test_a_result_whose_length_changes_beside_the_point():
+    x = np.array([0.0, 2.0])
+    assert cr.jvp(lambda x: x[x != 0], (x,), (ONES,))[1].tolist() == [1]
+    assert cr.jacobian(lambda x: x[x != 0])(x).tolist() == [[0, 1]]

@@ -143,7 +143,9 @@ class Point:
     def _run(self, xs: list[Value]) -> tuple[Array, ...]:
         """Every run makes the same random draws, and leaves the generators as they were."""
         try:
-            return tuple(map(flat, self.again(xs), self.like))
+            y, found = map(flat, self.again(xs), self.like)
+            fits = y.shape == self.y.shape and found.shape == self.found.shape  # if not, the function has jumped
+            return (y, found) if fits else (np.nan * self.y, np.nan * self.found)
         except Exception as error:
             self.failure, self.strange = error if isinstance(error, DifferentiationError) else self.failure, True
             return np.nan * self.y, np.nan * self.found

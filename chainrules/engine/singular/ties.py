@@ -18,7 +18,7 @@ from ...core.authoring.constant import ConstantRule
 from ...core.authoring.overrides import ignore_derivatives
 from ...core.dispatch.rule import REVERSE, Rule
 from ...core.values.aliases import Arguments, Array, Function, Value
-from ...core.values.arrays import deferred_kind, dtype_of, numbers_of, shape_of
+from ...core.values.arrays import deferred_kind, dtype_of, shape_of
 from ...tracing.traced import Traced
 from ...tracing.traced_array import TracedArray
 from .doubting import Doubting
@@ -26,7 +26,7 @@ from .kinks import Kinks
 from .masks import anywhere, is_visible, looking
 
 TINY = 1e-4
-"""A comparison of 0 with a number below this is meant as a test for 0."""
+"""A comparison of 0 with a constant below this is meant as a test for 0."""
 
 
 class Tie(NamedTuple):
@@ -74,8 +74,8 @@ def _order(tie_goes_up: bool, trace: Doubting, a: Array, b: Array) -> Tie | bool
         a, b, tie_goes_up = b, a, not tie_goes_up
     if not (_moves(trace, a) and is_visible(b)):
         return False
-    if isinstance(bound := numbers_of(b), (float, np.floating)) and 0 < abs(float(bound)) <= TINY:
-        return _equality(trace, a, 0.0) and trace.note_threshold(abs(float(bound)))
+    if isinstance(b, (float, np.floating)) and 0 < abs(float(b)) <= TINY:
+        return _equality(trace, a, 0.0) and trace.note_threshold(abs(float(b)))
     moving = trace.moving(a)
     if moving is not True and (tie := _is_tie(trace, a, b, (_constant(a) == _constant(b)) & np.logical_not(moving))):
         return tie
@@ -165,10 +165,6 @@ def _partition_has_repeats(trace: Doubting, x: Array, kth: Value, *options: Valu
     return _has_repeats(trace, x, *options)
 
 
-def _merges_entries(trace: Doubting, x: Array, *options: Value) -> bool:
-    return _has_repeats(trace, x, None)
-
-
 def _has_repeats(trace: Doubting, x: Array, axis: int | None = -1, *options: Value) -> bool:
     if not shape_of(x):
         return False
@@ -215,7 +211,6 @@ TESTS: dict[Function, Callable[..., Tie | bool]] = {
     np.floor_divide: functools.partial(_kink, 1, _divides),
     np.arctan2: _angle_at_origin,
     np.sort: _sorts_ties,
-    np.unique: _merges_entries,
     np.argpartition: functools.partial(_kink, 1, _partition_has_repeats),
 }
 """For each function: whether a call of it on these arguments meets such a test."""
