@@ -15,6 +15,7 @@ from ..core.values.arrays import Spec, cast
 from ..core.zeros import NotImplementedTangent, Symbolic
 from ..tracing.debugging import require_finite
 from ..tracing.inputs import private_copy
+from ..tracing.running import running_traces
 from ..tracing.trace import for_recording
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
@@ -103,6 +104,9 @@ class BackwardPass:
         """Send the seeds down the tape. With `consume`, each step is freed once it is done."""
         self.trace.guard.verify()
         for node, dy in seeds:
+            if type(dy) is float64 and self.cotangents[node] is None and not running_traces():
+                self.cotangents[node] = dy  # a gradient's
+                continue
             if type(dy) is not float64 and getattr(dy, "dtype", None) is HALF:
                 dy = project(cotangent_spec(dy), dy)
             self.receive(node, for_recording(float64(dy) if type(dy) is float else dy))

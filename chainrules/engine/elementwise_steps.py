@@ -240,8 +240,10 @@ def large_step(back: BackwardPass, step: Step, dy: Array) -> Step | None:
 
 def _with_constants_only(back: BackwardPass, step: Step) -> Step | None:
     kind, n, plan, values, i, shape_a, j, shape_b = step
+    if back.mends or values[0] is values[1] is values[-1] is None:  # as for a difference
+        return None
     constants = None, values[1] if i is None else None, values[-1] if j is None and len(values) > 2 else None
-    return None if back.mends else (kind, n, plan, constants[: len(values)], i, shape_a, j, shape_b)
+    return kind, n, plan, constants[: len(values)], i, shape_a, j, shape_b
 
 
 def traced_step(back: BackwardPass, step: Step, dy: Array) -> Step | None:

@@ -18,7 +18,7 @@ from ..core.values.aliases import AnyTangent, Array, Function, Value
 from ..core.values.arrays import cast, is_inexact, tangent_dtype
 from ..core.values.trees import Path, leaves
 from ..core.zeros import Symbolic
-from ..tracing.boundary import Leaf, enter, ordinary, projected_parts, run_function
+from ..tracing.boundary import Leaf, enter, ordinary, projected_parts, quick_leaf, run_function
 from ..tracing.inputs import private_copy
 from ..tracing.leaving import foreign
 from ..tracing.running import running_traces
@@ -115,7 +115,7 @@ class Tape:
         for i, x in enumerate(xs):
             if wanted is None and type(x) is np.ndarray and x.dtype.kind == "f":  # the commonest argument
                 node = trace.new_node()
-                x, found = TracedArray(trace, keep(x), node), [Leaf((), node, x)]
+                x, found = TracedArray(trace, keep(x), node), [quick_leaf(((), node, x))]
             else:
                 x, found = enter(trace, x, functools.partial(_node, trace, wanted and wanted[i], writable), keep)
             traced.append(x)

@@ -157,7 +157,7 @@ def _winners(f: Function, a: Array, y: Array, axis: Axis, initial: Array, where:
     """
     won = a == y
     simple = type(won) is np.ndarray and initial is None and where is True
-    if simple and np.count_nonzero(won) == y.size and not np.count_nonzero(y != y):
+    if simple and np.count_nonzero(won) == y.size and (y.size == 1 or not np.count_nonzero(y != y)):
         return won, False, 1
     if f not in _SKIPPING_NAN:
         won = won | (a != a)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -36,9 +37,13 @@ class Leaf(NamedTuple):
     value: Any
 
 
+quick_leaf = functools.partial(tuple.__new__, Leaf)
+"""`Leaf(*fields)`, with no call of Python code."""
+
+
 def differentiable(x: Value, what: str) -> Value:
     """`x` as something to differentiate with respect to. An integer counts as float64; the unknown is refused."""
-    if type(x) is float or _is_float_array(x) or _is_flat(x):
+    if type(x) is float or (type(x) is np.ndarray and x.dtype.kind == "f") or _is_flat(x):
         return x
     x = pack_object_arrays(x)
     if is_array(x):
@@ -107,7 +112,7 @@ def enter(
         if node is False:
             return leaf
         if node is not None:
-            found.append(Leaf(path, node, leaf))
+            found.append(quick_leaf((path, node, leaf)))
         if type(leaf) is not np.ndarray or type(node) is not int:
             trace.meet(leaf, node)
         return trace.wrap(keep(leaf) if isinstance(leaf, np.ndarray) else private_copy(leaf), node)
@@ -143,7 +148,7 @@ def habits_of(f: Function, given: Sequence[object]) -> tuple[Habits, ...]:
 def leave(trace: Trace, y: Value) -> tuple[Any, list[Leaf]]:
     """`y` without this trace's tracers, and the leaves that have a derivative. Its arrays are the caller's own."""
     if type(y) is TracedScalar and y.owner is trace:
-        return y.value, [Leaf((), y.node, y.value)]
+        return y.value, [quick_leaf(((), y.node, y.value))]
     found: list[Leaf] = []
 
     def visit(path: Path, leaf: Value) -> Value:
@@ -213,7 +218,7 @@ def projected_parts(x: Value, parts: Mapping[Path, AnyTangent]) -> Mapping[Path,
 def ordinary(x: Value, parts: Mapping[Path, AnyTangent]) -> AnyTangent:
     """The derivative for `x` as users get it, from its non-zero `parts`, which share no memory."""
     if type(x) is np.ndarray and x.dtype.kind in "fc":
-        return ordinary_leaf(x, parts.get(()))
+        return dx if type(dx := parts.get(())) is np.ndarray else ordinary_leaf(x, dx)
     parts = projected_parts(x, parts)
 
     def leaf_for(path: Path, leaf: Value) -> Any:

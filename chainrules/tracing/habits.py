@@ -64,7 +64,10 @@ _READINGS: dict[object, Reading] = {}
 
 def reading_of(f: Function, given: Sequence[object]) -> Reading:
     """The reading of the code that `f` can reach when it is `given` these arguments."""
-    simple = type(f) is FunctionType and f.__closure__ is None and len(given) == 1 and type(given[0]) in _DATA
+    try:
+        simple = type(f) is FunctionType and _all_data(map(type, (*given, *map(_contents, f.__closure__ or ()))))
+    except ValueError:  # a variable is not assigned yet
+        simple = False
     origins: list[object] = [f.__code__] if simple else _origins(f, given)
     reading = _READINGS.get(key := id(origins[0]) if len(origins) == 1 else tuple(map(id, origins)))
     if reading is not None:
