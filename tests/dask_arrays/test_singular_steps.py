@@ -249,3 +249,15 @@ def test_a_block_is_judged_with_the_whole_function():
     for f in (lambda w: loss(w, ROWS), lambda w: np.sum(cr.blockwise(lambda z: np.sqrt(z))(ROWS @ w) ** 2)):
         with pytest.raises(cr.DifferentiationError, match="singular here"):
             cr.grad(f)(ZERO).compute()
+
+
+@pytest.mark.parametrize(
+    "f", [lambda a, b: np.copysign(np.log1p(abs(a)), a), lambda a, b: np.hypot(a, b) * np.cos(np.arctan2(b, a))]
+)
+def test_tests_that_have_a_derivative(f):
+    def loss(w, rows):
+        return np.sum(f(rows @ w, rows[:, 0] * w[0]))
+
+    assert_allclose(cr.grad(loss)(V, ROWS), cr.grad(loss)(V, DATA))
+    with pytest.raises(cr.DifferentiationError, match="singular here"):
+        cr.grad(loss)(ZERO, ROWS).compute()

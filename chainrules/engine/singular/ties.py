@@ -236,12 +236,15 @@ def look_for_tie(trace: Doubting, function: Function, args: Arguments) -> None:
 
 
 def watched_for_ties(trace: Doubting, rule: Rule, args: Arguments) -> Arguments:
-    """The arguments of a test that has no derivative, so that deferred ones report a tie when computed."""
+    """The arguments of a test, in a form in which deferred ones report a tie when they are computed."""
     moving, function = [x for x in args[:2] if _moves(trace, x)], rule.function
     if not (moving and rule.shipped and (kind := deferred_kind(args[:2]))) or looking.get():
         return args
     if function is np.copysign and _moves(trace, args[1]):
         return args[0], *kind.watched(np.sign, ignore_derivatives(args[1:]), False, None)
+    if function is np.arctan2:
+        (value, node), k = moving[0].held(), int(moving[0] is not args[0])
+        return *args[:k], trace.wrap(*kind.watched(np.sign, (value,), False, None), node), *args[k + 1 :]
     if function in _SHARING:
         return kind.watched(function, args, False, 0)
     if type(rule) is not ConstantRule and not (function is np.sign and dtype_of(args[0]).kind == "f"):
