@@ -77,6 +77,7 @@ def test_an_argument_of_zeros_that_is_also_a_global_or_an_attribute():
 
 
 def test_adapt_is_not_advised_where_it_is_in_use():
+    pytest.importorskip("scipy", "1.17", reason="an older one raises its own TypeError")
     interpolate = pytest.importorskip("scipy.interpolate")
     with pytest.raises(cr.TracerError, match=r"adapt is in use, but .* @chainrules.primitive"):
         cr.grad(cr.adapt(lambda y: interpolate.Akima1DInterpolator(X, y)(1.5)))(X**2)

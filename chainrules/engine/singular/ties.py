@@ -244,7 +244,8 @@ def watched_for_ties(trace: Doubting, rule: Rule, args: Arguments) -> Arguments:
         return args[0], *kind.watched(np.sign, ignore_derivatives(args[1:]), False, None)
     if function is np.arctan2:
         (value, node), k = moving[0].held(), int(moving[0] is not args[0])
-        return *args[:k], trace.wrap(*kind.watched(np.sign, (value,), False, None), node), *args[k + 1 :]
+        (value,) = kind.watched(np.sign, (value,), False, None)
+        return *args[:k], trace.wrap(value, node), *args[k + 1 :]
     if function in _SHARING:
         return kind.watched(function, args, False, 0)
     if type(rule) is not ConstantRule and not (function is np.sign and dtype_of(args[0]).kind == "f"):
