@@ -19,7 +19,7 @@ from ..tracing.inputs import private_copy
 from ..tracing.reruns import same_floats
 from .footprint import LIVE_BYTES
 from .looping import call_author, example_at, lent
-from .table import Batch, Call, Operand, aligned, batches, first_of, spread
+from .table import Batch, Call, Operand, aligned, batches, spread
 
 if TYPE_CHECKING:
     from .trace import BatchTrace
@@ -90,12 +90,7 @@ def call_once(trace: BatchTrace, f: Function, rule: Rule, args: Arguments, kwarg
         fits = shape_of(leaf)[:1] == (trace.size,) and shape in (None, shape_of(leaf)[1:])
         if not fits or leaf.dtype.kind not in "biufc" or acts_differently(type(example_of(leaf))):
             raise NotImplementedError("the function doesn't take a batch.")
-        batch = private_copy(leaf)
-        return (
-            trace.wrap(np.asarray(first_of(batch)), batch)
-            if type(one.get(path)) is np.ndarray
-            else trace.batched(batch)
-        )
+        return trace.batched(private_copy(leaf), of_arrays=type(one.get(path)) is np.ndarray)
 
     one: dict[object, Value] = {}
     if doubtful and trace.size:

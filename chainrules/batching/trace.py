@@ -99,8 +99,10 @@ class BatchTrace(Trace):
             return value
         return (BatchedComplex if isinstance(example, np.complexfloating) else BatchedScalar)(self, value, node)
 
-    def batched(self, batch: Array) -> Array:
-        """The tracer for the examples along the first axis of `batch`."""
+    def batched(self, batch: Array, of_arrays: bool = False) -> Array:
+        """The tracer for the examples along the first axis of `batch`. With `of_arrays`, none is a scalar."""
+        if of_arrays:
+            return self.wrap(np.asarray(first_of(batch)), batch)
         if type(batch) is ndarray and batch.ndim > 1 and self.footprint is None:
             return BatchedArray(self, first_of(batch), batch)
         return self.wrap(first_of(batch), batch)
@@ -178,7 +180,7 @@ class BatchTrace(Trace):
             return NotImplemented
         if type(y) is not ndarray or y.dtype.kind == "O":
             return NotImplemented
-        return self.wrap(np.asarray(first_of(y)), y) if f is np.where and not rank else self.batched(y)  # as NumPy
+        return self.batched(y, of_arrays=f is np.where and not rank)  # as in NumPy
 
     def read(self, f: Function, x: TracedArray, index: Value) -> Array:
         x.refresh()

@@ -46,8 +46,6 @@ class Plan:
     not, it is summed over the calls), and its dtype and the shape of its other axes.
     """
 
-    derives = False
-
     def __init__(
         self, name: str, function: Function, ndim: int, cut: Sequence[bool], results: Sequence[tuple[bool, Spec]]
     ) -> None:
@@ -87,8 +85,6 @@ class Plan:
 
 class DerivativePlan(Plan):
     """One whose function differentiates. A singular step in one block is judged with the whole function."""
-
-    derives = True
 
 
 def _unnested(block: Value) -> Value:
@@ -136,7 +132,7 @@ def on_blocks(plan: Plan, *operands: Array) -> Results:
             indexed += [x, None]
     name = f"{plan.name}-{os.urandom(16).hex()}"
     task: Function = Delivery(plan)
-    if plan.derives:
+    if isinstance(plan, DerivativePlan):
         task, alarm = watched_blocks(task)
         indexed[:0] = alarm, None
     packed = da.blockwise(task, grid, *indexed, name=name, meta=np.empty((0,) * ndim, object))

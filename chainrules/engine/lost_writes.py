@@ -23,6 +23,7 @@ from ..tracing.leaving import is_checking
 from ..tracing.reruns import agree, largest
 from ..tracing.traced_array import TracedArray
 from .singular.masks import is_dense, shifted
+from .singular.repeating import with_own_arrays
 
 if TYPE_CHECKING:
     from .differentiation import Differentiation
@@ -109,7 +110,7 @@ def _differ_when_traced(f: Function, xs: list[Value], traced_run: Function) -> b
 
     def floats(run: Function) -> dict[Path, NDArray]:
         try:
-            y = run(map_leaves(lambda path, x: x.copy("K") if type(x) is np.ndarray else x, xs))
+            y = run(with_own_arrays(xs))
             return {at: np.array(example_of(x)) for at, x in leaves(y) if is_inexact(x) and is_dense(x)}
         except Exception:  # outside its domain, or out of data
             return {}

@@ -43,7 +43,7 @@ quick_leaf = functools.partial(tuple.__new__, Leaf)
 
 def differentiable(x: Value, what: str) -> Value:
     """`x` as something to differentiate with respect to. An integer counts as float64; the unknown is refused."""
-    if type(x) is float or (type(x) is np.ndarray and x.dtype.kind == "f") or _is_flat(x):
+    if type(x) is float or _is_float_array(x) or _is_flat(x):
         return x
     x = pack_object_arrays(x)
     if is_array(x):

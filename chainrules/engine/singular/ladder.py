@@ -171,7 +171,8 @@ class Side:
     def calibrate(self) -> None:
         """Start lower if the function varies on a finer scale than its argument."""
         far, near, last = Gauge(), Gauge(), self.count - 1
-        self.rung(0, far), self.rung(last, near)
+        self.rung(0, far)
+        self.rung(last, near)
         self.excess = far.excess(self.step(0), near, self.step(last))
         if self.excess > self.ratio**2:
             self.shortened, self._rungs = self.excess, {}
