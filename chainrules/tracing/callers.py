@@ -34,6 +34,7 @@ import numpy as np
 from ..core.errors import _OURS, TracerError, calling_frames, is_internal, user_line
 from ..core.values.aliases import Value
 from ..core.values.arrays import TracerBase, example_of
+from ..core.values.variables import instructions_of
 from .leaving import foreign
 from .tracer import lost_derivative
 
@@ -172,8 +173,7 @@ Step = tuple[str, str]
 
 
 def steps_of(code: CodeType) -> list[Step]:
-    found = (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
-    return [(step.opname, step.argval if type(step.argval) is str else step.argrepr) for step in found]
+    return [(i.opname, i.argval if type(i.argval) is str else i.argrepr) for i in instructions_of(code)]
 
 
 class UnwatchedError(Exception):

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 
 import chainrules as cr
+from chainrules.compiler.native.assembly import WIDTH
 from chainrules.compiler.native.instructions import INSTRUCTIONS
 from chainrules.compiler.native.statements import Step
 from tests.compiler.agreement import check, replayed
 
 program = pytest.importorskip("chainrules.compiler.native.program", exc_type=ImportError)
+jit = pytest.importorskip("chainrules.compiler.native.jit", exc_type=ImportError)
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.3, -2.5, 1e-20, 30.0, 1e30, np.inf, -np.inf, np.nan]
@@ -22,6 +24,13 @@ VALUES = {
     "i": np.array([0, 1, -1, 7, 2**63 - 1, -(2**63)]),
     "b": np.array([False, True]),
 }
+
+
+@pytest.fixture(autouse=True, params=[1, WIDTH])
+def width(request, monkeypatch):
+    """Kernels as small as these would otherwise all be scalar."""
+    build = jit.Build
+    monkeypatch.setattr(jit, "Build", lambda code, width, optimised: build(code, request.param, optimised))
 
 
 @pytest.fixture

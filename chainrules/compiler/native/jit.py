@@ -9,7 +9,7 @@ import mmap
 import os
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import binding
 
@@ -21,9 +21,15 @@ from .kernels import DRIVER, module_text
 from .layout import Code
 from .vector_math import DEFINITIONS, PREFIX, library_text
 
-# Optimised code takes three times as long to compile. A kernel is "cold", and is not optimised, if it runs fewer than
-# _COLD_WORK operations a call, or is among the smallest kernels that together do _COLD_SHARE of the work.
+# Optimised code takes three times as long to compile, and vectors take twice as long as scalars. A kernel does without
+# either if it then runs at most _COLD_WORK operations a call, or is among the smallest that do _COLD_SHARE of the work.
 _COLD_WORK, _COLD_SHARE = 400, 0.05
+
+
+class Build(NamedTuple):
+    code: Code
+    width: int
+    optimised: bool
 
 
 class Module:
@@ -57,30 +63,38 @@ class Routine:
         self.module, self.address = module, module.address_of(name)
 
 
-_routines: weakref.WeakValueDictionary[tuple[Code, bool], Routine] = weakref.WeakValueDictionary()
+_routines: weakref.WeakValueDictionary[Build, Routine] = weakref.WeakValueDictionary()
 _unused: list[tuple[binding.ExecutionEngine, binding.ContextRef]] = []
 """A finaliser runs in any thread and at any time, even during a `fork`, so it leaves the use of LLVM for later."""
 
 
 def routines_for(uses: Mapping[Code, int]) -> list[Routine]:
     """The machine code of each kernel, from its code and the number of times that a call runs it."""
-    work = [count * len(ops) * math.ceil(math.prod(shape) / WIDTH) for (shape, ops), count in uses.items()]
-    least, share = sorted(work), _COLD_SHARE * sum(work)
-    limit = max([_COLD_WORK, *(own for own, total in zip(least, itertools.accumulate(least)) if total <= share)])
-    keys = [(code, own > limit) for code, own in zip(uses, work)]
+    in_vectors, in_scalars = (
+        [count * len(ops) * math.ceil(math.prod(shape) / width) for (shape, ops), count in uses.items()]
+        for width in (WIDTH, 1)
+    )
+    plain, scalar = (_negligible(work, sum(in_vectors)) for work in (in_vectors, in_scalars))
+    keys = [Build(code, 1 if cold and small else WIDTH, not cold) for code, cold, small in zip(uses, plain, scalar)]
     # llvmlite hands an object to its new owner in two steps. An interrupt between them has it freed twice.
     return uninterrupted(lambda: _compiled(keys))
 
 
-def _compiled(keys: list[tuple[Code, bool]]) -> list[Routine]:
+def _negligible(work: list[int], whole: int) -> list[bool]:
+    least, share = sorted(work), _COLD_SHARE * whole
+    limit = max([_COLD_WORK, *(own for own, total in zip(least, itertools.accumulate(least)) if total <= share)])
+    return [own <= limit for own in work]
+
+
+def _compiled(keys: list[Build]) -> list[Routine]:
     with LOCK:
         while _unused:
             for part in _unused.pop():  # the engine must be closed before its context
                 part.close()
-        found: dict[tuple[Code, bool], Any] = {key: _routines.get(key) for key in keys}
+        found: dict[Build, Any] = {key: _routines.get(key) for key in keys}
         for hot in (False, True):
-            if missing := [key for key in keys if found[key] is None and key[1] == hot]:
-                module = Module(module_text([code for code, _ in missing]), hot)
+            if missing := [key for key in keys if found[key] is None and key.optimised == hot]:
+                module = Module(module_text([(key.code, key.width) for key in missing]), hot)
                 for k, key in enumerate(missing):
                     found[key] = _routines[key] = Routine(module, f"kernel{k}")
     return list(found.values())

@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...core.values.aliases import Shape
-from .assembly import WIDTH
 from .instructions import INSTRUCTIONS, ON_OWN_DTYPE, ONE_AT_A_TIME
 from .layout import ACCUMULATE, ADDRESS, CLEAR, LOAD, STORE, Code, Compute, Memory
 from .memory import Looping, Totals
@@ -43,18 +42,18 @@ end:
 }"""
 
 
-def module_text(codes: Sequence[Code]) -> str:
-    """The functions `kernel0`, `kernel1` and so on. Each returns the place in the table to go on from."""
+def module_text(kernels: Sequence[tuple[Code, int]]) -> str:
+    """The functions `kernel0`, `kernel1` and so on, of these widths. Each returns where the table goes on."""
     needs: dict[str, str] = {}
     header = "ptr @kernel{}(ptr %workspace, ptr %offsets)"
-    bodies = [_KernelWriter(needs, *code).text(header.format(k)) for k, code in enumerate(codes)]
+    bodies = [_KernelWriter(needs, *code, width).text(header.format(k)) for k, (code, width) in enumerate(kernels)]
     return "\n".join([*needs.values(), *bodies])
 
 
 class _KernelWriter(Looping):
     """The dicts `pointers`, `values` and `strides` are keyed by the position of an operation in `ops`."""
 
-    def __init__(self, needs: dict[str, str], shape: Shape, ops: Sequence[Any]) -> None:
+    def __init__(self, needs: dict[str, str], shape: Shape, ops: Sequence[Any], width: int) -> None:
         super().__init__(needs)
         self.ops = ops
         memory = {k: op for k, op in enumerate(ops) if type(op) is Memory}
@@ -80,7 +79,7 @@ class _KernelWriter(Looping):
             for k, strides in self.strides.items():
                 if ops[k].name is LOAD and not any(strides):
                     self.invariant[k] = self.load(pointers.pop(k), ops[k].code, 0)
-            self.widest = 1 if any(op.name in ONE_AT_A_TIME for op in ops) else min(WIDTH, self.shape[-1])
+            self.widest = 1 if any(op.name in ONE_AT_A_TIME for op in ops) else min(width, self.shape[-1])
             self._loop_nest(0, pointers, Totals())
         self.lines.append(f"ret ptr {self.after}")
 

@@ -10,6 +10,7 @@ import sys
 from types import CodeType
 from typing import NamedTuple
 
+from ...core.values.variables import instructions_of
 from ...tracing.instructions import ARRAY_MARKS, PANDAS_TESTS
 
 _VARIABLES = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS"}
@@ -105,7 +106,7 @@ def _compares_identity(before: dis.Instruction, instruction: dis.Instruction) ->
 @functools.lru_cache(maxsize=2048)
 def reads_of(code: CodeType) -> Reads:
     """What the code reads, with the functions and classes that are defined inside it."""
-    instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
+    instructions = list(instructions_of(code))
     tallies, found = _tallies(instructions), Reads({}, {}, {}, frozenset(), frozenset())
     imports = {i.argval for i in instructions if i.opname == "IMPORT_NAME"}
     assigned = {i.argval for i in instructions if i.opname == "STORE_ATTR"}
