@@ -44,6 +44,7 @@ from .rule_checks import on_own_tangent, require_traceable
 from .singular.doubting import Doubting
 from .singular.lengths import SQUARES, follow_lengths, is_root
 from .singular.masks import is_dense
+from .singular.overflow import takes_root, watched_for_overflow
 from .singular.ties import TESTS, look_for_tie, watched_for_ties
 from .vetting import paths_of
 
@@ -91,6 +92,8 @@ class Differentiation(Doubting):
         if function in TESTS:
             look_for_tie(self, function, args)
             args = watched_for_ties(self, match.rule, args) if self.deferred else args
+        elif self.deferred and args and takes_root(match.rule, args[-1]):
+            args = watched_for_overflow(self, args)
         mends = count_mends()
         y = self._by_rule(match, f, args, kwargs)
         if function is strong_multiply and count_mends() != mends:  # a differentiation inside it needed a strong zero

@@ -31,7 +31,7 @@ from .lost_writes import require_no_lost_write
 from .reverse import ReverseTrace
 from .singular.gauge import gauging
 from .singular.hindsight import review
-from .singular.masks import anywhere, is_dense
+from .singular.masks import anywhere, is_visible
 from .singular.overflow import spoil_infinite_roots
 from .singular.probe import Verdict, probing
 from .singular.repeating import Pull, settle_later, with_own_arrays
@@ -39,6 +39,7 @@ from .singular.settling import (
     backward_checked_later,
     doubt_ties,
     guard_against_nan,
+    refuse_if_handed_over,
     refuse_what_remains,
     settle_pull,
     settle_push,
@@ -71,8 +72,11 @@ def _has_overflowed(trace: Differentiation, outputs: list[Leaf], recording: obje
     if recording and (probing.get() or not trace.takes_roots()):
         return False
     for _, _, y in outputs:
-        if math.isinf(y) if type(y) is np.float64 else is_dense(y) and _is_infinite(y):
-            return not trace.deferred and trace.takes_roots()
+        if math.isinf(y) if type(y) is np.float64 else is_visible(y) and _is_infinite(y):
+            if trace.takes_roots():
+                refuse_if_handed_over(lambda: "under a root")
+                return not trace.deferred
+            break
     return False
 
 

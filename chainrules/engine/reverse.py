@@ -52,8 +52,8 @@ class ReverseTrace(Differentiation):
     reused = True
     """Whether its tape may be walked more than once."""
     found_nan = False
-    ties: dict[tuple[bool, str], list[tuple[int, Spec, Array]]] | None = None
-    """By `Doubt.kinks` and the user's line, the nodes with entries that a test found tied."""
+    ties: dict[tuple[bool, str], list[tuple[list[tuple[int, Spec]], Array]]] | None = None
+    """By `Doubt.kinks` and the user's line, the operands of each test, and the entries that it found tied."""
     deferred_nodes: Any = frozenset()
     """The steps whose arguments or results were deferred arrays."""
 
@@ -94,7 +94,7 @@ class ReverseTrace(Differentiation):
     def note_tie(self, entries: Array, operands: list[Traced], kinks: bool) -> None:
         """It is no special case if they can't move, as a dead unit's zeros can't. The finished tape will tell."""
         self.ties = self.ties or {}
-        self.ties.setdefault((kinks, user_line()), []).extend((x.held()[1], spec_of(x), entries) for x in operands)
+        self.ties.setdefault((kinks, user_line()), []).append(([(x.held()[1], spec_of(x)) for x in operands], entries))
 
     def orientation(self, a: Traced, b: Traced | None) -> tuple[int, None]:
         if b is not None:

@@ -67,7 +67,9 @@ def interp(x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, 
         before = np.concatenate([flat if left is None or not inner.size else inner[:1], inner])
         after = np.concatenate([inner, flat if right is None or not inner.size else inner[-1:]])
         slopes = np.concatenate([flat, inner, flat, slope_at_kink(before, after)])  # of the segments, then at the knots
-        y = _at(fp, knot) + _at(slopes, place) * (x - _at(xp, knot))
+        offset = x - _at(xp, knot)
+        y = _at(fp, knot) + _at(slopes, place) * offset
+        np.abs(offset)  # a kink at each knot that the engine can see, since the table of slopes hides its own
     if left is not None:
         y = np.where(x < xp[0], left, y)
     if right is not None:

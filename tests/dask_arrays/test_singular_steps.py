@@ -190,8 +190,17 @@ def test_one_entry_among_more_than_the_probe_can_hold(monkeypatch):
     assert_allclose(cr.grad(lambda x: np.sum(x * np.sqrt(x)))(lazy), 1.5 * np.sqrt(x))
 
 
-def test_an_overflow_in_lazy_values_is_loud():
-    gradient = cr.grad(lambda w: np.sum(np.log(1 + np.exp(ROWS * w))))(np.array([1.0, 500]))
+def test_a_root_of_a_lazy_overflow_is_loud_in_forward_mode_unless_it_is_masked():
+    w = np.array([1.0, 1e200])
+    with pytest.raises(cr.DifferentiationError, match="overflowed"):
+        cr.jvp(lambda w: np.sum(np.sqrt(1 + (ROWS * w) ** 2)), (w,), (V,))[1].compute()
+    gradient = cr.grad(lambda w: np.sum(np.where([True, False], np.sqrt((ROWS * w) ** 2), 0)))(w)
+    assert_allclose(gradient, [DATA[:, 0].sum(), 0])
+
+
+@pytest.mark.parametrize("f", [lambda z: np.log(1 + np.exp(z)), lambda z: np.sqrt(1 + z**200)])
+def test_an_overflow_in_lazy_values_is_loud(f):
+    gradient = cr.grad(lambda w: np.sum(f(ROWS * w)))(np.array([1.0, 500]))
     for _ in range(2):
         with pytest.raises(cr.DifferentiationError, match="overflowed"):
             gradient.compute()

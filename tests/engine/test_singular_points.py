@@ -330,6 +330,8 @@ MASKS = {
     "rectifiers by branches": (lambda x: sum(v if v > 0 else v / 4 for v in x), O2, [0.25, 0.25]),
     "python's max": (lambda x: max(x[0], 0.0), O1, [1]),
     "missing data": (lambda x: np.nansum((x - [np.nan, 1]) ** 2), O2, [0, -2]),
+    "own difference": (lambda x: np.sum(np.sign(d := x[:, None] - x) * d), np.array([1.0, 2.0]), [-2, 2]),
+    "share clipped": (lambda x: x @ x + np.mean(np.clip(x, -1, 1) != x), np.array([0.5, 2.0]), [1, 4]),
     "own maximum": (lambda x: np.sum(x * (x == x.max())), np.array([1.0, 2.0]), [0, 1]),
 }
 
@@ -429,6 +431,7 @@ def test_a_users_rule_for_a_length_is_not_bypassed():
         "cosine of hypot": (lambda w: np.cos(np.hypot(w[0], w[1])), O2, -EYE),
         "softplus": (lambda x: np.sum(np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))), O2, EYE / 4),
         "sorted tie": (lambda x: np.sum(np.sort(x) ** 2), ONES, 2 * EYE),
+        "table of squares": (lambda x: np.interp(x @ x, [0, 1.0], [0, 1.0]), O2, 2 * EYE),
         "both extremes": (lambda x: np.max(x) * np.min(x), ONES, 1 - EYE),
         "patched": (lambda x: np.sum(np.where(x == 0, 0.5, (1 - np.cos(x)) / x**2)), O2, -EYE / 12),
     },

@@ -18,17 +18,20 @@ from ...core.authoring.scalar import ScalarRule
 from ...core.thunks import InplaceableThunk, unthunk
 from ...core.unbroadcasting import sum_to
 from ...core.values.aliases import AnyTangent, Arguments, Array
-from ...core.values.arrays import FLOAT64, Spec, deferred_kind, dtype_of, shape_of
+from ...core.values.arrays import FLOAT64, Spec, cast, deferred_kind, dtype_of, shape_of
 from ...core.values.trees import leaves
 from ...tracing.inputs import private_copy
 from ..backward import BackwardPass
 from ..elementwise_steps import elementwise_parts
 from ..reverse import ReverseTrace
 from ..steps import FOLLOWED, Operand, Step, call, freed_step, part, written
-from .masks import anywhere, is_steep, is_visible, looking
+from .masks import anywhere, is_dense, is_steep, is_visible, looking
 
 _PIECEWISE_LINEAR = (np.maximum, np.minimum, np.fmax, np.fmin)
 """Their zero partials select, although they are computed."""
+_SIGNED = (np.add, np.subtract, np.negative, *_PIECEWISE_LINEAR)
+_MOST_MARK = 2**14
+"""Sums of many such numbers are exact even in float32."""
 
 
 class _Marks(BackwardPass):
@@ -70,9 +73,9 @@ class _Marks(BackwardPass):
             passes = freed or (self.through_zeros and (not rule.pure or _is_computed(rule, k, wanted)))
             self.mark(node, like, marks != 0 if passes else (marks != 0) & (_partial(rule, k, values, marks) != 0))
 
-    def mark(self, node: int, like: Spec | None, mask: Array) -> None:
+    def mark(self, node: int, like: Spec | None, mask: Array, marks: Array = np.nan) -> None:
         shape, dtype = (shape_of(mask), FLOAT64) if like is None else (like.shape, like.dtype)
-        self.add(node, sum_to(np.where(mask, dtype.type(np.nan), dtype.type(0))[()], shape))
+        self.add(node, sum_to(np.where(mask, cast(marks, dtype), dtype.type(0))[()], shape))
 
     def everywhere(self, wanted: list[Operand], marked: Array) -> None:
         for _, _, node, like in wanted:
@@ -94,12 +97,25 @@ def _is_computed(rule: ScalarRule, k: int, wanted: list[Operand]) -> bool:
     return rule.function not in _PIECEWISE_LINEAR and (reads[0] or any(reads[i + 1] for i, *_ in wanted))
 
 
+class _Differences(_Marks):
+    """Its marks are whole numbers for as long as they are only added and subtracted, so that `x - x` cancels."""
+
+    def _elementwise(self, rule: ScalarRule, values: Arguments, wanted: list[Operand], marks: Array) -> None:
+        if not (rule.shipped and rule.function in _SIGNED and is_dense(marks)):
+            return super()._elementwise(rule, values, wanted, marks)
+        for k, _, node, like in wanted:
+            sign = _partial(rule, k, values, marks)
+            self.mark(node, like, (marks != 0) & (sign != 0), np.where(abs(sign) == 1, sign * marks, np.nan))
+
+
 @np.errstate(all="ignore")
-def can_move(trace: ReverseTrace, tied: list[tuple[int, Spec, Array]], inputs: list[int]) -> bool:
-    """Whether any of these entries depends on the inputs, other than through what was selected away."""
-    live = _Marks(trace, True)
-    for node, like, entries in tied:
-        live.mark(node, like, entries)
+def can_move(trace: ReverseTrace, ties: list[tuple[list[tuple[int, Spec]], Array]], inputs: list[int]) -> bool:
+    """Whether the inputs can part any of these entries of two operands, other than through what was selected away."""
+    live, rng = _Differences(trace, True), np.random.default_rng(0)
+    for operands, entries in ties:
+        whole = rng.integers(1, _MOST_MARK, shape_of(entries)) if is_dense(entries) else np.nan
+        for (node, like), sign in zip(operands, (1, -1)):
+            live.mark(node, like, entries, sign * whole)
     live.spread(reversed(trace.tape))
     found = [marks for node in inputs if (marks := live.cotangents[node]) is not None]
     return bool(found) and anywhere(_any_marked(found))

@@ -11,14 +11,16 @@ import numpy as np
 
 from ...core.authoring.overrides import ignore_derivatives
 from ...core.dispatch.rule import Rule
-from ...core.values.aliases import Array, Value
-from ...core.values.arrays import dtype_of
+from ...core.values.aliases import Arguments, Array, Value
+from ...core.values.arrays import deferred_kind, dtype_of
+from ...tracing.traced import Traced
 from ..elementwise_steps import elementwise_parts
 from ..steps import Step
-from .masks import is_dense, is_steep
+from .masks import is_steep, is_visible, looking
 
 if TYPE_CHECKING:
     from ..backward import BackwardPass
+    from .doubting import Doubting
 
 
 def takes_root(rule: Rule, exponent: Value) -> bool:
@@ -29,7 +31,16 @@ def takes_root(rule: Rule, exponent: Value) -> bool:
 def rooted(step: Step) -> list[Array]:
     """If the step is a root: its result and its argument, as far as it has kept them."""
     rule, values, _ = elementwise_parts(step) or (None, (), ())
-    return [x for x in values[:2] if is_dense(x)] if rule and takes_root(rule, values[-1]) else []
+    return [x for x in values[:2] if is_visible(x)] if rule and takes_root(rule, values[-1]) else []
+
+
+def watched_for_overflow(trace: Doubting, args: Arguments) -> Arguments:
+    """The arguments of a root, in a form in which a deferred one reports an infinity when it is computed."""
+    x = args[0]
+    if not (isinstance(x, Traced) and x.owner is trace and (kind := deferred_kind(x))) or looking.get():
+        return args
+    value, node = x.held()
+    return trace.wrap(kind.watched(np.equal, (value, np.inf), False, None)[0], node), *args[1:]
 
 
 def spoil_infinite_roots(tape: list[Step]) -> None:

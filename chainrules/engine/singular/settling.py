@@ -75,7 +75,7 @@ def settle_push(
     finite = doubt.products and not any(anywhere(np.isinf(x)) for _, _, x in itertools.chain(*inputs) if is_dense(x))
     for path, value in leaves(y) if finite else ():
         if path in parts and is_visible(value) and anywhere(infinite := np.isinf(value) & np.isfinite(parts[path])):
-            _refuse_if_handed_over(doubt.step)
+            refuse_if_handed_over(doubt.step)
             parts[path] = np.where(infinite, np.nan, parts[path])[()]
 
     def again(xs: list[Value]) -> tuple[Parts, Parts]:
@@ -99,7 +99,7 @@ def doubt_ties(trace: ReverseTrace, inputs: list[list[Leaf]]) -> None:
     trace.ties = None
 
 
-def _refuse_if_handed_over(step: Callable[[], str]) -> None:
+def refuse_if_handed_over(step: Callable[[], str]) -> None:
     """A deferred derivative that is being computed can't be given a NaN any more."""
     if looking.get():
         raise SingularPointError(f"{step()}: a value overflowed, and its derivative was lost.\nUse a stable formula.")
@@ -119,7 +119,7 @@ def settle_pull(tape: Tape, back: BackwardPass, seeds: Seeds, pulled: list[Parts
                 if marks[node] is None or not anywhere(marks[node] != 0):
                     continue
                 if overflowed:
-                    _refuse_if_handed_over(lambda: _locate(tape, seeds))
+                    refuse_if_handed_over(lambda: _locate(tape, seeds))
                     parts[path] = parts.get(path, 0) + cast(marks[node], dtype_of(x))
                 else:
                     doubt = Doubt(lambda: _locate(tape, seeds), True, doubt.threshold if doubt else 0.0)
