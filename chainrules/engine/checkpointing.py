@@ -28,6 +28,7 @@ from ..tracing.traced_array import TracedArray
 from ..tracing.traced_scalar import TracedComplex, TracedScalar
 from ..tracing.views import View
 from .forward import ForwardTrace
+from .lost_writes import note_write
 from .passes import Tape, push
 from .singular.masks import is_dense
 from .singular.probe import probing
@@ -53,13 +54,20 @@ def _with_writes(call: Any) -> tuple[Any, dict[int, Any], dict[Path, tuple[int, 
     f, args, kwargs = call[:3]
     given = dict(leaves(call))
     arrays = {i: leaf for i, leaf in enumerate(_floats(call)) if isinstance(leaf, TracedArray)}
-    before = {i: x.memory and x.memory.writes for i, x in arrays.items()}
+    before = {i: _writes_to(x, i in call[3:]) for i, x in arrays.items()}
     y = f(*args, **kwargs)
     _require_no_stores(f, given, dict(leaves(call)))
-    written = {i: x for i, x in arrays.items() if x.memory and x.memory.writes != (before[i] or 0)}
+    written = {i: x for i, x in arrays.items() if _writes_to(x, i in call[3:]) != before[i]}
+    if any(x.memory and x.memory.handed_back and i not in call[3:] for i, x in arrays.items()):
+        note_write(next(x.owner.last_write for x in arrays.values()) or (name_of(f), user_line()), is_sure=False)
     places = {id(x): i for i, x in arrays.items()}
     results = [(path, x) for path, x in leaves(y) if isinstance(x, TracedArray) and id(x.root) in places]
     return y, written, {path: (places[id(x.root)], x is x.root) for path, x in results}
+
+
+def _writes_to(x: TracedArray, was_traced: bool) -> int:
+    """A plain array of the caller's can't take what a primitive has left in it."""
+    return x.memory.writes - (0 if was_traced else x.memory.handed_back) if x.memory else 0
 
 
 def _require_no_stores(f: Function, before: dict[Path, Any], after: dict[Path, Any]) -> None:
@@ -103,7 +111,7 @@ class _Rehearsal(ForwardTrace):
 
 @primitive
 def checkpointed_call(call: Any) -> Any:
-    """After `(f, args, kwargs)`, `call` has the places of the numbers that were traced. The others stay plain."""
+    """After `(f, args, kwargs)`, `call` has the places of the floats that were traced. Other numbers stay plain."""
     trace, places, moving = _Rehearsal(), itertools.count(), set(call[3:])
 
     def node_for(path: Path, leaf: Value) -> Any:
@@ -217,7 +225,7 @@ class Checkpointed(Wrapper):
         arrays = _floats(call)
         if deferred_kind(arrays):  # its tape holds no data to free, and two runs of it can't be compared
             return f(*args, **kwargs)
-        moving = (i for i, x in enumerate(arrays) if isinstance(x, Traced) and not isinstance(x, TracedArray))
+        moving = (i for i, x in enumerate(arrays) if isinstance(x, Traced))
         y, written, views = checkpointed_call((*call, *moving))
         if deferred_kind(_floats(y)):  # from a global
             return f(*args, **kwargs)

@@ -7,8 +7,6 @@ import builtins
 import contextlib
 import dis
 import gc
-import importlib.machinery
-import sys
 import weakref
 from collections import deque
 from collections.abc import Collection, Iterable
@@ -28,16 +26,12 @@ from ..core.values.trees import leaves, search
 from ..tracing.constants import fingerprint
 from ..tracing.draws import Generators
 from ..tracing.instructions import habits_in
-from ..tracing.reach import GENERATORS, Reach, is_read
+from ..tracing.reach import GENERATORS, OPEN, Reach, is_compiled, is_read
 from ..tracing.surroundings import Surroundings, can_change
 from .lookouts import Lookout
 
 _NUMBERS = {float, complex, np.float64, np.float32, np.complex128, np.complex64, np.int64}
 """Python's integers have no identity of their own, so they are known by where they lie."""
-_OPEN = {"chainrules", "numpy", "pandas", *sys.stdlib_module_names}
-"""The objects of these packages hide no numbers."""
-_STATELESS = {"scipy", "numba", "torch", "jax", "jaxlib", *_OPEN}
-"""Nor do the functions of these."""
 _FUNCTIONS: Any = struct_of(FunctionType)
 _BUILT_IN = {*dir(builtins), "NoneType", "NotImplementedType"}
 _OUTSIDE = {"open", "read", "read_bytes", "read_text", "read_csv", "load", "loadtxt", "genfromtxt", "fromfile"}
@@ -109,7 +103,7 @@ class _Reach(Reach):
         return Generators(x for x in self.objects.values() if issubclass(type(x), GENERATORS))
 
     def may_write(self) -> bool:
-        return any(habits_in(code).may_write for code in self.codes) or any(map(_is_compiled, self.objects.values()))
+        return any(habits_in(code).may_write for code in self.codes) or any(map(is_compiled, self.objects.values()))
 
     def functions(self) -> list[FunctionType]:
         return [x for x in self.objects.values() if type(x) is FunctionType]
@@ -171,7 +165,7 @@ class SavedState:
         self.taken = [(x, _print(x)) for key, x in taken.items() if key not in self._given]
         _taken.update((id(x), x) for x, _ in self.taken)
         self._saved_prints = list(map(_print, self.saved))
-        hides = any(map(_is_compiled, read.values())) or any(_is_sealed(type(x)) for x in shared.values())
+        hides = any(map(is_compiled, read.values())) or any(_is_sealed(type(x)) for x in shared.values())
         self._options = self._options_read(after)
         hides = hides or not reach.complete or bool(reach.names & _OUTSIDE and self._named().names & _OUTSIDE)
         remembers = self._remembers(old - self._given, point)
@@ -310,21 +304,10 @@ def _is_sealed(cls: type) -> bool:
     )
     packages = set(map(_package_of, compiled))
     is_function = any("__call__" in vars(base) and not is_read(base) for base in cls.__mro__)
-    return issubclass(cls, (bytearray, array.array)) or (not is_function and not packages <= _OPEN)
+    return issubclass(cls, (bytearray, array.array)) or (not is_function and not packages <= OPEN)
 
 
 def _package_of(cls: type) -> str:
     """A compiled class that doesn't name its module, as SciPy's `SuperLU` doesn't, claims to be built in."""
     is_nameless = cls.__module__ == "builtins" and cls.__name__[0].isupper() and cls.__name__ not in _BUILT_IN
     return "" if is_nameless else str(cls.__module__).partition(".")[0]
-
-
-def _is_compiled(x: object) -> bool:
-    cls = type(x)
-    if cls.__name__ == "fortran" or any(base.__module__ == "_ctypes" for base in cls.__mro__):
-        return True
-    home = getattr(x, "__module__", None) if callable(x) else None
-    module = x if issubclass(cls, ModuleType) else sys.modules.get(str(home or cls.__module__))
-    fields = vars(module) if module is not None else {}
-    is_extension = str(fields.get("__file__")).endswith(tuple(importlib.machinery.EXTENSION_SUFFIXES))
-    return is_extension and fields["__name__"].partition(".")[0] not in _STATELESS

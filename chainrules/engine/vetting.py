@@ -33,7 +33,7 @@ from ..tracing.draws import Draws
 from ..tracing.inputs import Inputs
 from ..tracing.reruns import largest
 from .lookouts import Lookout, is_overwritten, lookout_of, post
-from .lost_writes import OverwrittenError, note_writes
+from .lost_writes import OverwrittenError, hand_back
 from .rule_checks import Line, dense_floats, in_isolation
 from .saved_state import SavedState, can_write, generators_of, is_intact
 from .trials import (
@@ -43,6 +43,7 @@ from .trials import (
     entries_of,
     is_rerun,
     is_same,
+    look_for_outputs,
     own_copies,
     reads_writes,
     require_same_defaults,
@@ -123,7 +124,7 @@ def looking_out(
             _watch_again(match.rule)
             return NotImplemented
     if has_outputs and y is not NotImplemented:
-        note_writes(trace, match.rule, f, (*args, *kwargs.values()))
+        hand_back(trace, f, args, kwargs, (*values, *kwargs.values()), y)
     return y
 
 
@@ -153,6 +154,11 @@ def _count(rule: Rule, direction: str, calls: int) -> None:
     _calls.setdefault(rule, collections.Counter())[direction] += calls
     if direction == REVERSE and not is_watched(rule, REVERSE):
         forget_choices(changed=False)  # its calls may have plans now
+
+
+def _before_first_call(call: Call) -> None:
+    if call.match.rule not in _calls and type(call.match.rule) is WrittenRule:
+        in_isolation(look_for_outputs, call)
 
 
 def _post(rule: Rule, lookout: Lookout) -> None:
@@ -235,6 +241,7 @@ def vetted_forward(
     if type(rule) is not WrittenRule or not is_watched(rule, FORWARD):
         return run()
     call, spare = Call(match, f, args, kwargs, moving), tuple(map(copy_tangent, tangents))
+    _before_first_call(call)
     result = run()
     if call.undo_writes(result[0]):
         result = match.rule.forward(match, config, spare, f, args, kwargs)
@@ -260,6 +267,7 @@ def vetted_reverse(
     if rule in _read_late or not is_watched(rule, REVERSE):
         y, pullback = run()
         return y, GuardedPullback(call, y, pullback) if rule in _read_late else pullback
+    _before_first_call(call)
     state = SavedState(rule, f, call.given)
     y, pullback = run()
     state.compare(pullback, call.point())
