@@ -28,6 +28,7 @@ from ..tracing.traced_array import TracedArray
 from ..tracing.traced_scalar import TracedComplex, TracedScalar
 from ..tracing.views import View
 from .forward import ForwardTrace
+from .lineage import Follower, collecting, pass_on
 from .lost_writes import note_write
 from .passes import Tape, push
 from .singular.masks import is_dense
@@ -53,13 +54,17 @@ def _with_writes(call: Any) -> tuple[Any, dict[int, Any], dict[Path, tuple[int, 
     """
     f, args, kwargs = call[:3]
     given = dict(leaves(call))
-    arrays = {i: leaf for i, leaf in enumerate(_floats(call)) if isinstance(leaf, TracedArray)}
+    floats = _floats(call)
+    arrays = {i: leaf for i, leaf in enumerate(floats) if isinstance(leaf, TracedArray)}
     before = {i: _writes_to(x, i in call[3:]) for i, x in arrays.items()}
-    y = f(*args, **kwargs)
+    trace = max((x.owner for x in floats if isinstance(x, Traced)), key=lambda trace: trace.level, default=_Rehearsal())
+    with Follower(trace, [floats[i] for i in call[3:]] or floats) as follower:
+        y = f(*args, **kwargs)
     _require_no_stores(f, given, dict(leaves(call)))
     written = {i: x for i, x in arrays.items() if _writes_to(x, i in call[3:]) != before[i]}
     if any(x.memory and x.memory.handed_back and i not in call[3:] for i, x in arrays.items()):
         note_write(next(x.owner.last_write for x in arrays.values()) or (name_of(f), user_line()), is_sure=False)
+    follower.report(name_of(f), (y, written))
     places = {id(x): i for i, x in arrays.items()}
     results = [(path, x) for path, x in leaves(y) if isinstance(x, TracedArray) and id(x.root) in places]
     return y, written, {path: (places[id(x.root)], x is x.root) for path, x in results}
@@ -101,6 +106,9 @@ class _Rehearsal(ForwardTrace):
             )
 
     release_constant = require_live
+
+    def _pushed(self, match: Any, y: Value, operands: Any, nodes: Any) -> Value:
+        return self.attach(match, y, lambda path, leaf: None)
 
     def wrap(self, value: Value, node: Any) -> Value:
         wrapped = super().wrap(value, node)
@@ -154,7 +162,8 @@ def _slopes(call: Any, moving: list[bool], order: int, drawn: States) -> Any:
     def pushed(order: int, call: Any) -> Any:
         return push(functools.partial(pushed, order - 1), (call,), (direction,)) if order else _run_again(call)
 
-    apart = copy_context()
+    with collecting():
+        apart = copy_context()
     apart.run(running.set, ())
     apart.run(probing.set, True)  # singular steps are for the true pass to settle
     try:
@@ -164,10 +173,17 @@ def _slopes(call: Any, moving: list[bool], order: int, drawn: States) -> Any:
         return None
 
 
+def _lineage(f: Function, call: Any, drawn: States) -> int | None:
+    """Of a run like the first. A tape may have taken another way to the same result."""
+    with replaying(drawn), collecting() as lineages:
+        f(call)
+    return lineages.get(name_of(call[0]))
+
+
 @rrule.register(checkpointed_call, config=HasReverseMode)
 def checkpointed_rrule(config: Any, f: Function, call: Any) -> Any:
     draws = Draws((call,))
-    with draws.watching():
+    with draws.watching(), collecting() as lineages:
         y = f(call)
     line, drawn, unseen = user_line(), draws.moved(), draws.unseen
     floats, wants = _floats(call), getattr(config, "wants", is_inexact)
@@ -183,16 +199,22 @@ def checkpointed_rrule(config: Any, f: Function, call: Any) -> Any:
         wanted = [lambda x: is_inexact(x) and id(x) not in idle]
         return Tape(_run_again, (call,), wanted, once=True, writable=True, verdicts=getattr(config, "verdicts", None))
 
+    rehearse = WithPresentRules(functools.partial(_lineage, f, call, drawn))
+    name, lineage = name_of(call[0]), lineages.get(name_of(call[0]))
+    pass_on(lineages)
+
     def recomputing_pullback(dy: AnyTangent) -> Any:
         if slopes and first_slopes and not same_floats(slopes(), first_slopes, normwise=True):
-            raise not_repeatable(f"the checkpointed function {name_of(call[0])}", line)
+            raise not_repeatable(f"the checkpointed function {name}", line)
         found = []
         for _ in range(2 if unseen else 1):  # fresh noise times 0 shows only in the derivative
-            with replaying(drawn):
+            with replaying(drawn), collecting() as again:
                 tape = record()
             found.append(tape.tangents(dy))
             if not same_floats(tape.y, y) or (len(found) == 2 and not same_floats(*found)):
-                raise not_repeatable(f"the checkpointed function {name_of(call[0])}", line)
+                raise not_repeatable(f"the checkpointed function {name}", line)
+        if lineage not in (None, again.get(name)) and lineage != rehearse():
+            raise not_repeatable(f"the checkpointed function {name}", line)
         return NoTangent(), *found[0]
 
     return y, recomputing_pullback

@@ -45,7 +45,7 @@ class Output(NamedTuple):
 spoilings = ContextVar("chainrules.spoilings", default=0)
 """How many times an array has got NaN."""
 _outputs: weakref.WeakKeyDictionary[Function, dict[Path, Output]] = weakref.WeakKeyDictionary()
-_may_overwrite: weakref.WeakKeyDictionary[Function, bool] = weakref.WeakKeyDictionary()
+_habits: weakref.WeakKeyDictionary[Function, tuple[bool, bool]] = weakref.WeakKeyDictionary()
 _spoilt: weakref.WeakValueDictionary[int, NDArray] = weakref.WeakValueDictionary()
 
 
@@ -55,18 +55,21 @@ def outputs_of(f: Function) -> dict[Path, Output]:
 
 
 def may_fill(f: Function) -> bool:
-    """Whether its code seems to write to an argument, or can't be read."""
-    reach = Reach((f,))
-    return any(habits_in(code).fills for code in reach.codes) or any(map(is_compiled, reach.objects.values()))
+    """Whether it is a primitive whose code seems to write to an argument, or can't be read."""
+    return type(f) is Primitive and (_read_code(f)[0] or f in _outputs)
 
 
 def may_overwrite(f: Function) -> bool:
     """Whether it is a primitive that reaches any code with a write."""
-    if type(f) is not Primitive:
-        return False
-    if f not in _may_overwrite:
-        _may_overwrite[f] = may_fill(f) or any(habits_in(code).may_write for code in Reach((f,)).codes)
-    return _may_overwrite[f] or f in _outputs
+    return type(f) is Primitive and (any(_read_code(f)) or f in _outputs)
+
+
+def _read_code(f: Function) -> tuple[bool, bool]:
+    if f not in _habits:
+        reach = Reach((f,))
+        habits, is_opaque = list(map(habits_in, reach.codes)), any(map(is_compiled, reach.objects.values()))
+        _habits[f] = is_opaque or any(h.fills for h in habits), any(h.may_write for h in habits)
+    return _habits[f]
 
 
 def by_name(f: Function, inputs: Sequence[Value], keywords: Collection[str]) -> dict[Path, Value]:
