@@ -27,8 +27,9 @@ from .calls import Application
 from .entrywise import is_entrywise, strong_product
 from .footprint import Footprint
 from .looping import run_rule
+from .python_numbers import on_python_numbers
 from .table import Batch, first_of, padded
-from .values import CLASSES, BatchedArray, BatchedComplex, BatchedScalar, class_for_kind
+from .values import CLASSES, BatchedArray, BatchedComplex, BatchedScalar, PythonScalar, class_for_kind
 
 E = TypeVar("E", bound=Exception)
 ndarray = np.ndarray
@@ -206,6 +207,8 @@ class BatchTrace(Trace):
         return writing.write_batch(buffer, index, value if node is None else Batch(node, example_of(value)))
 
     def apply(self, f: Function, args: Arguments, kwargs: Keywords, guarded: bool = False) -> Value:
+        if PythonScalar in map(type, args) and (y := on_python_numbers(f, args, kwargs)) is not NotImplemented:
+            return y
         try:
             return Application(self, f, args, kwargs).result()
         except Exception as error:  # if the function catches it, the examples that didn't fail must not follow

@@ -120,7 +120,7 @@ class Batched(Traced):
         if entry.dtype.kind in "biu":
             return entry._agreed(lambda x: x, *_INTEGER).item()
         double = np.promote_types(entry.dtype, float)
-        return entry if entry.dtype == double else entry.astype(double)
+        return as_python(entry if entry.dtype == double else entry.astype(double))
 
     def __invert__(self) -> Array:
         return dispatch(np.invert, (self,), {})
@@ -163,6 +163,19 @@ class BatchedScalar(Batched, TracedScalar):
         return hash(int(self))
 
 
+class PythonScalar(BatchedScalar):
+    """It stands for one of Python's numbers. No fast path takes it, so `python_numbers` sees its calls."""
+
+    __slots__ = ()
+
+    def __invert__(self) -> Array:
+        return dispatch(operator.invert, (self,), {})
+
+
+def as_python(x: Array) -> Array:
+    return PythonScalar(x.owner, x.value, x.node) if type(x) is BatchedScalar else x
+
+
 class BatchedComplex(Batched, TracedComplex):
     __slots__ = ()
 
@@ -179,14 +192,20 @@ def _with_properties(getters: tuple[tuple[str, Callable[[Array], Any]], ...]) ->
 
 def _add_operator(stem: str, ufunc: np.ufunc) -> None:
     """A differentiation never traces integers or booleans, so the base classes lack their operators."""
-    setattr(Batched, f"__{stem}__", lambda self, other: ufunc(self, other))
-    setattr(Batched, f"__r{stem}__", lambda self, other: ufunc(other, self))
+
+    def operate(a: Array, b: Array) -> Array:
+        if {type(a), type(b)} <= {PythonScalar, bool, int}:
+            return as_python(ufunc(+a if "shift" in stem else a, b))
+        return ufunc(a, b)
+
+    setattr(Batched, f"__{stem}__", operate)
+    setattr(Batched, f"__r{stem}__", lambda self, other: operate(other, self))
     setattr(BatchedArray, f"__i{stem}__", lambda self, other: self.owner.update(self, ufunc, other))
 
 
 CLASSES = frozenset({BatchedArray, BatchedScalar, BatchedComplex})
 
-for _cls in CLASSES:
+for _cls in (*CLASSES, PythonScalar):
     note_subclass(_cls)
 for _stem, _ufunc in {
     "and": np.bitwise_and,
