@@ -19,6 +19,7 @@ from ..core import (
     strong_multiply,
 )
 from .aliases import Array, DType, Function, Tangents
+from .overriding import under_tracers
 
 
 def is_complex(x: Array) -> bool:
@@ -42,6 +43,7 @@ def angle(z: Array, deg: bool = False) -> Array:
 
 @composite_rule(np.real_if_close, ArrayLike, view=True)
 def real_if_close(a: Array, tol: float = 100) -> Array:
+    a = a if np.ndim(a) or isinstance(under_tracers(a), np.ndarray) else np.copy(a)
     return a if np.iscomplexobj(np.real_if_close(ignore_derivatives(a), tol)) else found_real(a)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from ..core import ArrayLike, composite_rule, linear_rule
 from .aliases import Array, Axis, Function
 from .indexing import along
+from .overriding import under_tracers
 from .products import conj
 from .rearranging import on_axis
 
@@ -85,7 +86,7 @@ def _lengths_and_axes(a: Array, s: Sequence[Any] | None, axes: Sequence[int] | N
 def _axis_by_axis(transform: Function, a: Array, steps: Sequence[tuple[Any, int]], norm: str | None) -> Array:
     for n, axis in steps:
         a = transform(a, n, axis, norm)
-    return a
+    return a if steps or isinstance(under_tracers(a), np.ndarray) else np.copy(a)
 
 
 def fftn(a: Array, s: Any = None, axes: Axis = None, norm: str | None = None) -> Array:
@@ -117,5 +118,5 @@ for _any_axes, _two_axes, _definition in (
     (np.fft.rfftn, np.fft.rfft2, rfftn),
     (np.fft.irfftn, np.fft.irfft2, irfftn),
 ):
-    composite_rule(_any_axes, ArrayLike)(_definition)
+    composite_rule(_any_axes, ArrayLike, view=True)(_definition)  # over no axes, it returns its argument
     composite_rule(_two_axes, ArrayLike)(_on_two_axes(_definition))

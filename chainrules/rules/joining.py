@@ -105,7 +105,7 @@ def block(arrays: Any) -> Array:
             return np.concatenate([join(inner, axis + 1) for inner in part], axis=axis)
         return part if np.ndim(part) == ndim else np.reshape(part, (1,) * (ndim - np.ndim(part)) + np.shape(part))
 
-    return join(arrays, -depth)
+    return join(arrays, -depth) if depth else np.copy(arrays)
 
 
 @composite_rule(np.array_split, ArrayLike, view=True)

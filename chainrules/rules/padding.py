@@ -121,7 +121,8 @@ def _padded_by_function(x: Array, widths: list[list[int]], function: Any, kwargs
 
 @composite_rule(np.pad, ArrayLike)
 def pad(array: Array, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Array:
-    return ordered_like(_padded(array, pad_width, mode, kwargs), array)
+    padded = _padded(array, pad_width, mode, kwargs)
+    return ordered_like(padded, array) if np.ndim(padded) else np.copy(padded)
 
 
 def _padded(array: Array, pad_width: Any, mode: Any, kwargs: dict[str, Any]) -> Array:

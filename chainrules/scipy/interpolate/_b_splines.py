@@ -98,7 +98,7 @@ class Spline(Twin):
             ends = np.where(ends < start, start, np.where(ends > stop, stop, ends))
         area = replace(self, axis=0).antiderivative()(np.concatenate([ends, np.stack([start, stop])]), 0, True)
         part = area[1] - area[0]
-        return part + (laps[1] - laps[0]) * (area[3] - area[2]) if extrapolate == "periodic" else part
+        return np.copy(part + (laps[1] - laps[0]) * (area[3] - area[2]) if extrapolate == "periodic" else part)
 
 
 def _as_long(c: Array, t: Array) -> Array:

@@ -98,7 +98,7 @@ class Pieces(Twin):
         pieces, parts = np.arange(self.c.shape[1]), _areas(self.c[:, interval], offset)
         times = column(laps[1] - laps[0] + (pieces < interval[1]) - (pieces < interval[0]), parts.ndim)
         whole = np.sum(np.where(times == 0, 0, times * _areas(self.c, np.diff(self.x))), axis=0)
-        return replaced(whole + (parts[1] - parts[0]), np.any(missing), np.nan)[()]
+        return np.copy(replaced(whole + (parts[1] - parts[0]), np.any(missing), np.nan))
 
 
 def _from_coefficients(c: Array, x: Array, extrapolate: Any = None, axis: int = 0) -> Pieces:

@@ -10,6 +10,7 @@ import numpy as np
 from ... import as_array, non_differentiable, scalar_rule, strong_multiply
 from .. import _ufuncs as sp
 from .._mirrors import Array, mirror, mirrored, opaque, unsupported
+from .._tracers import underlying
 from .._values import known_false
 from ._expansions import expansion_derivative
 from ._recurrences import nested_sums, term_numbers
@@ -137,8 +138,10 @@ def multigammaln(a: Array, d: int) -> Array:
 
 @mirrored(sp.factorial)
 def factorial(n: Array) -> Array:
+    keeps_array = isinstance(underlying(n), np.ndarray) and isinstance(sp.factorial(np.zeros(())), np.ndarray)
     n = as_array(n) * np.float64(1)
-    return np.where(n < 0, 0, sp.gamma(n + 1))[()]
+    y = np.where(n < 0, 0, sp.gamma(n + 1))
+    return y if keeps_array else y[()]
 
 
 @mirrored(sp.comb)
