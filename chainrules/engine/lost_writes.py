@@ -20,7 +20,7 @@ from ..core.errors import RuleError, TracerError, name_of, user_line
 from ..core.values.aliases import AnyTangent, Arguments, Array, Function, Keywords, NDArray, Pullback, Value
 from ..core.values.arrays import example_of, is_inexact, numbers_of
 from ..core.values.trees import Path, leaves, map_leaves
-from ..tracing.constants import COPY_LIMIT
+from ..tracing.constants import COPY_LIMIT, is_overwritten
 from ..tracing.draws import Draws
 from ..tracing.leaving import is_checking
 from ..tracing.outputs import Output, beside, by_name, outputs_of, spoil, spoilings, unspoil, written_index
@@ -29,7 +29,6 @@ from ..tracing.running import running_traces
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
 from ..tracing.writes import replace
-from .lookouts import is_overwritten
 from .singular.masks import anywhere, is_dense
 from .singular.repeating import with_own_arrays
 
