@@ -21,7 +21,7 @@ from ..core.values.arrays import example_of, generic_vector, is_inexact
 from ..core.values.parameters import parameters_of
 from ..core.values.structs import struct_of
 from ..core.values.trees import Path, leaves, map_leaves
-from .constants import COPY_LIMIT
+from .constants import COPY_LIMIT, is_overwritten
 from .draws import Draws
 from .instructions import habits_in
 from .reach import Reach, is_compiled
@@ -143,6 +143,22 @@ def note_outputs(f: Function, inputs: Arguments, keywords: Collection[str], writ
     forget_choices(changed=False)  # its calls may have plans already
 
 
+def is_untried(f: Function) -> bool:
+    return f not in _outputs and may_fill(f)
+
+
+def watched_call(f: Function, args: Arguments, kwargs: Keywords) -> Value:
+    """`f` on plain copies. If it writes to one, that is noted."""
+    inputs = (*args, *kwargs.values())
+    old = {path: x.copy() for path, x in leaves(inputs) if type(x) is np.ndarray and not _is_large(x)}
+    y, left = f(*args, **kwargs), dict(leaves(inputs))
+    _outputs.setdefault(f, {})
+    if written := [path for path, x in old.items() if is_overwritten(left.get(path, x), x)]:
+        y = _copied(y)
+        note_outputs(f, map_leaves(old.get, inputs), kwargs, written)
+    return y
+
+
 def _options(given: dict[Path, Value]) -> list[Value]:
     return [x for x in given.values() if x is None or isinstance(x, (int, str, np.integer))]
 
@@ -174,14 +190,14 @@ def _is_large(x: Value) -> bool:
     return type(x) is np.ndarray and x.nbytes > COPY_LIMIT
 
 
+def _copied(x: Value) -> Value:
+    return map_leaves(lambda path, leaf: leaf.copy() if type(leaf) is np.ndarray else leaf, x)
+
+
 def run_on_copies(f: Function, inputs: Arguments, keywords: Collection[str]) -> tuple[Value, dict[Path, Value]]:
     """A copy of the result, and what the call leaves in its inputs. Its draws are taken back."""
-
-    def copied(x: Value) -> Value:
-        return map_leaves(lambda path, leaf: leaf.copy() if type(leaf) is np.ndarray else leaf, x)
-
-    own, count, draws = copied(inputs), len(inputs) - len(keywords), Draws((f, inputs))
+    own, count, draws = _copied(inputs), len(inputs) - len(keywords), Draws((f, inputs))
     try:
-        return copied(f(*own[:count], **dict(zip(keywords, own[count:])))), dict(leaves(own))
+        return _copied(f(*own[:count], **dict(zip(keywords, own[count:])))), dict(leaves(own))
     finally:
         draws.undo()

@@ -275,3 +275,24 @@ def test_a_write_under_vmap(kind):
     assert_allclose(cr.vmap(lambda x: (kernel(x, forces := np.zeros_like(x)), forces)[1])(xs), -2 * xs)
     assert np.isnan(cr.vmap(lambda x: kernel(x, forces := np.zeros(3)) + forces @ x)(xs)).all()
     assert_allclose(cr.vmap(lambda x: kernel(x, np.zeros(3)))(xs), [X @ X, 4 * X @ X])
+
+
+def test_a_compiled_caller_finds_nan():
+    jax, kernel, work = pytest.importorskip("jax"), with_rule(assigning), np.zeros(3)
+    x = X.astype(np.float32)
+    assert np.isnan(jax.jit(jax.grad(lambda x: kernel(x, forces := np.zeros(3)) + (forces * x).sum()))(x)).all()
+    for _ in range(2):
+        assert_allclose(jax.jit(jax.grad(lambda x: kernel(x, work)))(x), 2 * x)
+
+
+@both_modes
+def test_a_plain_array_that_is_read_and_updated(gradient):
+    @cr.primitive
+    def kick(x, velocity):
+        velocity += x
+        return velocity @ velocity
+
+    rrule.register(kick)(lambda f, x, v: (f(x, v), lambda dy: (NoTangent(), 2 * v * dy, 2 * v * dy)))
+    assert_allclose(gradient(lambda x: kick(x, np.ones(3)), X), 2 * (X + 1))
+    with refused():
+        gradient(lambda x: kick(x, velocity := np.ones(3)) + velocity.sum(), X)
