@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import re
 import warnings
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -34,7 +36,7 @@ def flatten(x: Value) -> tuple[Any, Callable[[Any], Any]]:
     """`(vector, unflatten)`: the floats of `x` in one float64 vector, and the function that turns a vector back.
 
     A complex array gives its real parts, then its imaginary parts. A sparse array gives its stored entries.
-    A Python int counts as a float in a field that is declared `float`, and stays as it is in any other declared field.
+    A Python int counts as a float in a field that is declared `float`, and stays in one that is declared `int`.
     Elsewhere it could be either, so it stays, with a warning.
     A gradient flattens in its argument's order. Both functions can be differentiated.
 
@@ -72,16 +74,18 @@ def _unflatten(template: Value, rebuilders: dict[Path, Function], to_entries: Fu
 
 def _is_parameter(x: Value, path: Path) -> bool:
     """Whether the integer at this path was meant as a float: `500` for `500.0`."""
-    declared = None
-    for key in path:
-        if callable(x):  # what a function captures was not written down as a start
+    declared: set[str] = set()
+    for depth, key in enumerate(path):
+        if isinstance(x, (FunctionType, functools.partial)):  # what it captures was not written down as a start
             return False
         struct: Any = struct_of(type(x))
         annotations = [getattr(base, "__annotations__", {}) for base in type(x).__mro__] if struct.names else []
-        declared = next((str(found[key]) for found in annotations if key in found), declared)
+        if (annotation := next((found[key] for found in annotations if key in found), None)) is not None:
+            declared = _classes_at(_parsed(annotation), path[depth + 1 :])
         x = struct.fields(x)[key]
-    if declared is not None and re.search(r"\b(float|u?int)", declared):
-        return not re.search(r"\bu?int", declared)
+    floats, integers = (any(re.search(kind, name) for name in declared) for kind in (r"\bfloat", r"\bu?int"))
+    if floats != integers:
+        return floats
     warnings.warn(
         f"flatten leaves out x{show_path(path)}, since it is an integer, at {user_line()}. If it is a start value, "
         "write it as a float. If not, keep it outside the struct, or in a field of a dataclass that is declared `int`.",
@@ -89,6 +93,32 @@ def _is_parameter(x: Value, path: Path) -> bool:
         stacklevel=2,
     )
     return False
+
+
+def _parsed(annotation: object) -> ast.expr:
+    """It may be a string that names what can't be evaluated, so every annotation is read as text."""
+    text = annotation.__name__ if type(annotation) is type else str(getattr(annotation, "__forward_arg__", annotation))
+    try:
+        return ast.parse(text, mode="eval").body
+    except SyntaxError:
+        return ast.Name(text)
+
+
+def _classes_at(annotation: ast.expr, path: Path) -> set[str]:
+    """The classes that it allows at this path inside: in `dict[int, float]`, only `float`."""
+    match annotation:
+        case ast.Constant(value=str(text)):
+            return _classes_at(_parsed(text), path)
+        case ast.BinOp(left, _, right):
+            return _classes_at(left, path) | _classes_at(right, path)
+        case ast.Subscript(generic, given):
+            name = ast.unparse(generic).rpartition(".")[2].lower()
+            parts = [part for part in getattr(given, "elts", [given]) if ast.unparse(part) != "..."] or [given]
+            if name in ("union", "optional", "annotated", "final"):
+                return set().union(*(_classes_at(part, path) for part in parts[: None if name == "union" else 1]))
+            by_position: dict[object, ast.expr] = dict(enumerate(parts)) if name == "tuple" else {}
+            return _classes_at(by_position.get(path[0] if path else None, parts[-1]), path[1:])
+    return {ast.unparse(annotation)}
 
 
 def _require_flattenable(leaf: Value, path: Path) -> None:

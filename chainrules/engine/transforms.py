@@ -15,7 +15,9 @@ from ..core.values.aliases import AnyTangent, Function, Value
 from ..core.values.arrays import deferred_kind, dtype_of, is_array, shape_of
 from ..core.values.structs import register_struct
 from ..tracing.boundary import differentiable, ordinary
+from ..tracing.leaving import with_labelled_constants
 from ..tracing.reporting import with_short_traceback
+from ..tracing.running import running_traces
 from .passes import Tape, push
 
 P = ParamSpec("P")
@@ -50,6 +52,8 @@ class Transformed:
 
         others = [None if i in positions else x for i, x in enumerate(args)]  # so that `of_chosen` can't reach its own
 
+        depth = len(running_traces()) if self.has_aux else 0
+
         def of_chosen(*xs: Value) -> Any:
             given = others.copy()
             for i, x in zip(positions, xs):
@@ -59,7 +63,7 @@ class Transformed:
                 return result
             if not isinstance(result, (tuple, list)) or len(result) != 2:
                 raise TypeError(f"with has_aux=True, {name_of(self.__wrapped__)} must return a pair (value, aux).")
-            return tuple(result)
+            return result[0], with_labelled_constants(result[1], depth)
 
         return self.run(self, of_chosen, [differentiable(args[i], f"argument {i}") for i in positions])
 

@@ -7,7 +7,7 @@ name, `a is b` or a write can tell. Neither Python's own errors about a tracer n
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,14 @@ from ..core.dispatch.interception import ATOMS
 from ..core.errors import TracerError, user_line
 from ..core.values.aliases import Function, Value
 from ..core.values.arrays import is_inexact
-from ..core.values.structs import Fields, Struct
+from ..core.values.structs import Fields, Struct, state_of
 from ..core.values.trees import Path, fold, leaves, search
 from ..tracing.boundary import Leaf, leave
 from ..tracing.constants import COPY_LIMIT
+from ..tracing.draws import Draws
 from ..tracing.habits import Habits, catching_watched, reading_of
 from ..tracing.leaving import is_checking
-from ..tracing.reach import Reach
+from ..tracing.reach import Reach, is_read
 from ..tracing.reruns import has_zeros
 from ..tracing.surroundings import Surroundings
 from ..tracing.trace import Trace
@@ -84,8 +85,9 @@ class Contents:
 
     def is_shared(self, f: Function, xs: Sequence[Value]) -> bool:
         """Whether any of it is there twice, or `f` can also reach it."""
-        variables = [space.get(name) for space, name in reading_of(f, xs).data]
-        own, reached = [x for x, _ in self.arrays], Reach((f, *variables), code=False).objects
+        reading = reading_of(f, xs)
+        roots = f, *(space.get(name) for space, name in reading.data)
+        own, reached = [x for x, _ in self.arrays], _Named(roots, reading.names).objects
         ids = [id(x) for x, _, _ in (*self.structs, *self.tracers)]
         if len(set(ids)) < len(ids) or not reached.keys().isdisjoint(ids):
             return True
@@ -99,6 +101,22 @@ class Contents:
                 return True
             related.append(x)
         return False
+
+
+class _Named(Reach):
+    """It leaves out the attributes of users' objects that no code reads, such as a model's own copy of its start."""
+
+    def __init__(self, roots: Iterable[object], read: Collection[str] | None) -> None:
+        self._read = read
+        super().__init__(roots, code=False)
+
+    def parts_of(self, x: Any) -> Iterable[object]:
+        cls = type(x)
+        if self._read is None or not all(map(is_read, cls.__mro__[:-1] or (cls,))):
+            return super().parts_of(x)
+        unread = {id(part) for name, part in state_of(x).items() if name not in self._read}
+        unread -= {id(part) for name, part in state_of(x).items() if name in self._read}
+        return [part for part in super().parts_of(x) if id(part) not in unread]
 
 
 def _writes_to(x: TracedArray) -> int:
@@ -149,10 +167,8 @@ def _require_same_nearby(f: Function, xs: Sequence[Value]) -> None:
     try:
         call = (f, tuple(xs))
         f, xs = Surroundings(Reach((call,)), 0).restored(call, set(), near)
-        start = Contents(list(near.values()))
-        separate = numbers_in(f(*copies(xs, traced=False)))
-        start.restore()
-        shared = numbers_in(f(*xs))
+        start, draws = Contents(list(near.values())), Draws((f, xs))
+        separate, shared = (_plain_run(f, given, start, draws) for given in (copies(xs, traced=False), xs))
     except OUT_OF_DOMAIN:
         return
     _require_same_names(separate, shared)
@@ -169,10 +185,13 @@ def _require_same_types(f: Function, xs: Sequence[Value], y: Value) -> None:
 
 def _require_plain_result(f: Function, xs: Sequence[Value], y: Value, start: Contents) -> None:
     """Only the caller's own objects have all their names, so `f` runs on those, and they are put back afterwards."""
-    got, end = numbers_in(y), Contents(xs)
+    got, end, draws = numbers_in(y), Contents(xs), Draws((f, xs))
     try:
         start.restore()
-        expected = numbers_in(f(*xs))
+        start, separate = Contents(xs), copies(xs, traced=False)
+        expected = _plain_run(f, xs, start, draws)
+        if not same_numbers(got, expected, Unpacked()):  # it may be the draws that differ, so compare like with like
+            got = _plain_run(f, separate, start, draws)
     except ValueError:
         if all(x.flags.writeable for x, _ in end.arrays):
             raise
@@ -182,10 +201,20 @@ def _require_plain_result(f: Function, xs: Sequence[Value], y: Value, start: Con
     _require_same_names(got, expected)
 
 
+def _plain_run(f: Function, xs: Sequence[Value], start: Contents, draws: Draws) -> list[Any]:
+    """The numbers of a run whose draws, and whose writes to `start`, are taken back."""
+    try:
+        return [x.copy() for x in numbers_in(f(*xs))]
+    finally:
+        start.restore()
+        draws.undo()
+
+
 def _require_same_names(got: list[Any], expected: list[Any]) -> None:
     if not same_numbers(got, expected, Unpacked()):
         raise TracerError(
             f"an argument that is differentiated is also reached under another name, at {user_line()}. It is traced as "
             "a separate copy, and a write or an `is` test makes the result differ from that of a plain run.\n"
-            "Pass a copy if the two are meant to be independent. If not, pass it once, and use it twice inside."
+            "Pass a copy if the two are meant to be independent, or if each run differs anyway. If not, pass it once, "
+            "and use it twice inside."
         )

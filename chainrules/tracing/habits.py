@@ -21,6 +21,7 @@ import numpy as np
 from ..core.dispatch.interception import ATOMS
 from ..core.errors import DifferentiationError
 from ..core.values.aliases import Function
+from ..core.values.caching import holding_classes
 from .callers import UnwatchedError, watching_errors
 from .instructions import PANDAS_TESTS, habits_in
 from .reach import GENERATORS, Reach, Variable, is_installed, is_read
@@ -29,6 +30,7 @@ _NUMERIC = (np.ndarray, float, complex, np.float64, np.float32, np.complex128)
 _NUMERIC_NAMES = {"numpy", "__module__", *(cls.__name__ for cls in _NUMERIC)}
 _AS_FOR_PLAIN_VALUES = re.compile("iterable|callable|subscriptable|unhashable|integer|unsupported operand|mapping")
 _IDENTITY_TESTS = {"is_", "is_not", "shares_memory", "may_share_memory"}
+_ANY_ATTRIBUTE = {"getattr", "vars", "__dict__", "attrgetter", "__getattribute__", "getmembers"}
 _THREADS = {"Thread", "ThreadPool", "ThreadPoolExecutor", "Parallel"}
 _UNFOLLOWED = re.compile("__(?!init|call|new)[a-z]+__")
 _DATA = (ATOMS | {np.ndarray, ModuleType}) - {type}
@@ -57,9 +59,12 @@ class Reading(NamedTuple):
     origins: list[object]
     draws: bool
     """Whether it can reach a random generator."""
+    names: set[str] | None
+    """The attributes that it may read. None for all."""
 
 
 _READINGS: dict[object, Reading] = {}
+holding_classes.append(_READINGS.clear)
 
 
 def reading_of(f: Function, given: Sequence[object]) -> Reading:
@@ -142,7 +147,8 @@ def _read(reach: Reach, origins: list[object]) -> Reading:
         if type(x) not in _DATA and type(x) not in _CONTAINERS
     ]
     draws = "random" in reach.names or any(issubclass(type(x), GENERATORS) for x in reach.objects.values())
-    return Reading((habits,) if any(habits) else (), data, bindings, origins, draws)
+    names = None if reach.any_member or _ANY_ATTRIBUTE & reach.names else reach.names
+    return Reading((habits,) if any(habits) else (), data, bindings, origins, draws, names)
 
 
 def _package_of(x: Any) -> str:

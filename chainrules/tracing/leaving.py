@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from contextvars import ContextVar
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
+
+from ..core.dispatch.interception import ATOMS
 from ..core.errors import DifferentiationError, observers
 from ..core.hooks import Hook
 from ..core.values.aliases import Arguments, Array, Function, Keywords, NDArray, Value
+from ..core.values.trees import search
 from .running import running_traces
 from .threads import traces_on_the_stack
 
@@ -39,6 +44,9 @@ class Foreign(Protocol):
     def call_without_labels(self, trace: Trace, f: Function, args: Arguments, kwargs: Keywords) -> Value:
         """A call that has no rule, on the numbers of its pandas objects; NotImplemented if it has none."""
 
+    def labelled_constants(self, aux: Value, traces: Sequence[Trace]) -> Value:
+        """`aux`, with values in place of these traces' tracers inside its pandas and xarray objects."""
+
     def run_watched(
         self, trace: Trace, f: Function, xs: Sequence[Value], traced: Sequence[Value], habits: Sequence[Habits]
     ) -> tuple[Value, list[Leaf]]:
@@ -59,13 +67,23 @@ foreign: Hook[Foreign] = Hook("foreign code")
 checking: ContextVar[bool] = ContextVar("chainrules.check_foreign_code", default=True)
 """False inside `unchecked_object_arrays`."""
 is_checking = checking.get
+_UNLABELLED = ATOMS | {np.ndarray}
 
 
 def is_labelled(x: Value) -> bool:
     """Whether `x` is one array with labels: a Series, DataFrame or Index of pandas, or a DataArray of xarray."""
-    return hasattr(type(x), "to_numpy") and any(
-        base.__module__.partition(".")[0] in ("pandas", "xarray") for base in type(x).__mro__
-    )
+    return hasattr(type(x), "to_numpy") and has_labels(x)
+
+
+def has_labels(x: Value) -> bool:
+    return any(str(base.__module__).partition(".")[0] in ("pandas", "xarray") for base in type(x).__mro__)
+
+
+def with_labelled_constants(aux: Value, depth: int) -> Value:
+    """An auxiliary result needs no derivative, so it can keep its labels. `depth` traces lie outside its own."""
+    if "pandas" in sys.modules and any(map(has_labels, search(aux, _UNLABELLED))):
+        return foreign.target.labelled_constants(aux, running_traces()[depth:])
+    return aux
 
 
 def without_labels(x: Value) -> Value:

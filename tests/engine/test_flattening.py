@@ -4,6 +4,7 @@ import collections
 import dataclasses
 
 import numpy as np
+import numpy.typing
 import pytest
 
 import chainrules as cr
@@ -49,3 +50,27 @@ def test_an_integer_in_a_field_counts_as_declared():
 def test_any_other_integer_is_not_left_out_silently(start):
     with pytest.warns(RuntimeWarning, match=r"leaves out x(\.b|\[0\]), .*test_flattening.py:\d+"):
         assert cr.flatten(start)[0].tolist() == [0.5]
+
+
+def declared(annotation, value):
+    return dataclasses.make_dataclass("Model", [("a", annotation)], namespace={"__call__": lambda self: 0})(value)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "vector"),
+    [
+        (float, 500, [500]),
+        (dict[int, float], {0: 500}, [500]),
+        ("Optional[dict[float, list[int]]]", {0.5: [3]}, []),
+        (tuple[int, float], (3, 500), [500]),
+        (tuple[float, ...], (3, 500), [3, 500]),
+        (np.typing.NDArray[np.float64], np.array([500]), [500]),
+    ],
+)
+def test_an_annotation_is_read_down_to_the_integer(annotation, value, vector):
+    assert cr.flatten(declared(annotation, value))[0].tolist() == vector
+
+
+def test_a_field_that_may_be_either_warns():
+    with pytest.warns(RuntimeWarning, match="leaves out x.a"):
+        cr.flatten(declared(int | float, 500))

@@ -78,3 +78,31 @@ def test_a_result_that_cancels_is_not_blamed_on_labels():
         return optimize.curve_fit(lambda t, a, b: a * t + b * unit, data.day, data["count"], p0=[1, 1])[0][1]
 
     assert cr.grad(offset)(1.0) == pytest.approx(-np.polyfit(data.day, data["count"], 1)[1], rel=1e-5)
+
+
+TABLES = {
+    "frame": lambda p: pd.DataFrame({"p": p, "name": ["a", "b"], "n": [1, 2]}, index=[7, 8]),
+    "series": lambda p: pd.Series({"first": p[0], "sum": p.sum()}, name="metrics"),
+}
+
+
+@pytest.mark.parametrize("transform", [cr.grad, cr.jacobian, cr.hessian])
+@pytest.mark.parametrize("make", TABLES.values(), ids=TABLES)
+def test_an_auxiliary_result_keeps_its_labels(make, transform):
+    derivative, aux = transform(lambda p: (p @ p, {"table": make(p)}), has_aux=True)(P)
+    assert aux["table"].equals(make(P))
+    assert_allclose(derivative, transform(lambda p: p @ p)(P))
+
+
+def test_an_auxiliary_series_keeps_an_outer_derivative():
+    inner = cr.grad(lambda p: (p @ p, TABLES["series"](p)), has_aux=True)
+    assert_allclose(cr.grad(lambda p: inner(p)[1]["sum"])(P), 1)
+
+
+def test_an_auxiliary_result_of_xarray():
+    xr = pytest.importorskip("xarray")
+
+    def f(p):
+        return p @ p, [xr.DataArray(2 * p, dims="k"), xr.Dataset({"p": ("k", p), "name": ("k", ["a", "b"])})]
+
+    assert all(a.identical(b) for a, b in zip(cr.grad(f, has_aux=True)(P)[1], f(P)[1]))

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import decimal
+import gc
 import importlib
 import json
 import sys
@@ -482,3 +483,48 @@ def test_a_type_test_in_a_worker_thread():
         with pytest.raises(cr.TracerError, match=rf"{HERE} tests `type"):
             cr.grad(lambda x: sum(pool.map(exact, [x])))(X)
         assert_allclose(cr.grad(lambda x: sum(pool.map(cr.adapt(exact), [x])))(X), 6)
+
+
+class Noisy:
+    def __init__(self):
+        self.params, self.layers, self.steps = X.copy(), [np.sin, np.cos], 0
+        self.rng = np.random.default_rng(0)
+
+    def noise(self):
+        return sum(self.rng.normal(size=3) for layer in self.layers if layer is not self.layers[-1])
+
+    def counted(self, params):
+        self.steps += 1
+        return self.steps * params @ self.noise()
+
+    def with_a_default(self, params=None):
+        return (self.params if params is None else params) @ self.noise()
+
+    def telling(self, params):
+        return params @ self.noise() * (2 if params is self.params else 1)
+
+
+def test_an_unrelated_identity_test_in_a_random_loss():
+    noise, net = np.random.default_rng(0).normal(size=(4, 3)), Noisy()
+    assert_allclose([cr.grad(net.counted)(net.params) for _ in range(2)], [noise[0], 2 * noise[1]])
+    assert_allclose([cr.grad(net.with_a_default)(net.params) for _ in range(2)], noise[2:])
+    assert_allclose(cr.grad((net := Noisy()).with_a_default)(np.multiply(net.params, 0, out=net.params)), noise[0])
+    with pytest.raises(cr.TracerError, match=ANOTHER_NAME):
+        cr.grad(net.telling)(net.params)
+
+
+@pytest.mark.parametrize("mark", [lambda f: f, cr.primitive])
+def test_local_classes_are_freed(mark):
+    def once():
+        data = np.ones(3)
+
+        class Model:
+            f = mark(lambda self, x: x * data[0])
+
+        model = Model()
+        cr.grad(lambda x: model.f(x))(1.0)
+        return weakref.ref(data)
+
+    references = [once() for _ in range(24)]
+    gc.collect()
+    assert sum(reference() is not None for reference in references) <= 9

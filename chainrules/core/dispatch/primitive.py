@@ -15,7 +15,7 @@ from .. import hooks
 from ..errors import TracerError, name_of, user_line
 from ..values.aliases import Arguments, Function, Keywords, Value
 from ..values.arrays import TracerBase
-from ..values.caching import cached_by_class
+from ..values.caching import cached_by_class, holding_classes
 from ..values.parameters import parameters_of
 from ..values.spelling import PrimitiveBase, special_method
 from ..values.trees import search
@@ -27,6 +27,7 @@ P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 _sweeps = itertools.cycle([False] * 7 + [True])
+holding_classes.extend((functools.partial(forget_choices, changed=False), parameters_of.cache_clear))
 
 
 class Primitive(PrimitiveBase, Generic[P, R]):
