@@ -164,7 +164,7 @@ def watched(test: Function, operands: Arguments, both_move: bool, side: object) 
     tested = operands[:count]
     lazy = [x for x in tested if isinstance(x, da.Array)]
     plain = all(isinstance(x, da.Array) or type(x) in (np.ndarray, float, int) or np.isscalar(x) for x in tested)
-    if not (lazy and plain) or test in (np.isnan, np.isfinite) or side == 0:
+    if not (lazy and plain) or test in (np.isnan, np.isfinite, np.isinf, np.isposinf, np.isneginf) or side == 0:
         return operands
     k = next(k for k, x in enumerate(tested) if x is lazy[0])
     other = tested[1 - k] if count == 2 else None if test in (np.floor, np.ceil, np.trunc) else 0

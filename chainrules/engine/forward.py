@@ -85,6 +85,13 @@ class ForwardTrace(Differentiation):
         if anywhere(np.isnan(ignore_derivatives(x))) and self.made_nan:  # in this order, so that `compile` guards it
             self.note_doubt()
 
+    def note_infinity_test(self, x: Traced) -> None:
+        if anywhere(np.isinf(ignore_derivatives(x)) & np.isinf(ignore_derivatives(x.held()[1]))):
+            self.note_doubt()
+
+    def stay_tied(self, a: Traced, b: Traced, tied: Array) -> Array:
+        return ~np.any(tied & (ignore_derivatives(a.held()[1]) != ignore_derivatives(b.held()[1])))
+
     def _look_for_new_nan(self, match: Match, y: Value, operands: Sequence[Value]) -> None:
         divides = match.rule.function in (np.divide, np.multiply)
         if divides and (has_nan(numbers_of(y)) if is_dense(y) else is_visible(y)):

@@ -72,7 +72,9 @@ class ReverseTrace(Differentiation):
         return self.call(f, (left, right), {})
 
     def _step_of(self, x: Value) -> Step | None:
-        node = getattr(x, "node", None) if getattr(x, "owner", None) is self else None
+        return self._step_at(getattr(x, "node", None) if getattr(x, "owner", None) is self else None)
+
+    def _step_at(self, node: int | None) -> Step | None:
         at = bisect.bisect_left(self.tape, node, key=operator.itemgetter(1)) if node is not None else len(self.tape)
         return self.tape[at] if at < len(self.tape) and self.tape[at][1] == node else None
 
@@ -111,6 +113,15 @@ class ReverseTrace(Differentiation):
             self.found_nan = True
             if not x.shape:
                 self.note_doubt()
+
+    def note_infinity_test(self, x: Traced) -> None:
+        self.found_nan = self.found_nan or bool(deferred_kind(x) or np.any(np.isinf(numbers_of(x))))
+
+    def stay_tied(self, a: Traced, b: Traced, tied: Array) -> Array:
+        node, whole = (x.held()[1] for x in sorted((a, b), key=np.size))
+        while node is not None and node != whole:
+            node = _picked_from(self._step_at(node))
+        return node is not None
 
     def kept(self, args: Arguments, values: list[Value]) -> list[Value]:
         """The `values` of these arguments, in a form that no later write changes."""
@@ -253,6 +264,15 @@ class ReverseTrace(Differentiation):
         if self.debugging:
             self.calls[n] = f"the write at {user_line()}"
         return n
+
+
+def _picked_from(step: Step | None) -> int | None:
+    """The node of its operand, if the step only rearranges, reads or takes an extreme."""
+    if step is None or step[0] is linear_calls.read_step:
+        return step and step[-1]
+    if step[0] not in (steps.call, steps.written, linear_calls.transpose_step) or len(step[4]) > 1:
+        return None
+    return None if step[2].rule.function in (np.sum, np.mean, np.matmul) else step[4][0][2]
 
 
 def _in_own_dtype(pullback: Function, y: Value, dy: AnyTangent) -> Any:

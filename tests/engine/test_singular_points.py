@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import chainrules as cr
+from tests.compiler.agreement import check
 from tests.engine import singular_programs
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:.*uses FloatingPointError")
@@ -331,6 +332,8 @@ MASKS = {
     "python's max": (lambda x: max(x[0], 0.0), O1, [1]),
     "missing data": (lambda x: np.nansum((x - [np.nan, 1]) ** 2), O2, [0, -2]),
     "own difference": (lambda x: np.sum(np.sign(d := x[:, None] - x) * d), np.array([1.0, 2.0]), [-2, 2]),
+    "infinite cut points": (lambda x: np.sum(np.tanh(([-np.inf, 0, np.inf] - x[0]) / (x[1] + 1))), O2, [-1, 0]),
+    "no dose": (lambda x: np.sum(1 / (1 + (x[1] / np.array([0.0, 1.0])) ** x[0])), ONES, [0, -0.25]),
     "share clipped": (lambda x: x @ x + np.mean(np.clip(x, -1, 1) != x), np.array([0.5, 2.0]), [1, 4]),
     "own maximum": (lambda x: np.sum(x * (x == x.max())), np.array([1.0, 2.0]), [0, 1]),
 }
@@ -399,6 +402,9 @@ SQUARES = {
     ),
     "math's root": (cr.adapt(lambda w: math.sqrt(w @ w) ** 2), O2, 2 * EYE),
     "math's distances": (cr.adapt(lambda w: math.hypot(*w) ** 2 + math.dist(w, O2) ** 2), O2, 4 * EYE),
+    "other halves": (lambda w: ((w @ w) ** np.float64(0.5)) ** 2 + np.float_power(w @ w, 0.5) ** 2, O2, 4 * EYE),
+    "clipped": (lambda w: np.clip(norm(w), 0, 1) ** 2 + np.maximum(0, -norm(w)) ** 2, O2, 2 * EYE),
+    "summed": (lambda w: (sum([r := norm(w).copy(), r]) + (0 - 3 * r)) ** 2, O2, 2 * EYE),
     "shifted": (lambda w: (norm(w - [3, 4]) + 0) ** 2 + norm(w) ** 4, O2, 2 * EYE),
 }
 
@@ -521,3 +527,70 @@ def test_a_result_whose_length_changes_beside_the_point():
     x = np.array([0.0, 2.0])
     assert cr.jvp(lambda x: x[x != 0], (x,), (ONES,))[1].tolist() == [1]
     assert cr.jacobian(lambda x: x[x != 0])(x).tolist() == [[0, 1]]
+
+
+def patched(formula, value):
+    return lambda x: np.sum(np.where(x == 0, value, formula(np.where(x == 0, 1, x))))
+
+
+@each(
+    "transform, f, x, want",
+    {
+        "Vasicek": (cr.grad, patched(lambda x: (x + 2 * np.expm1(-x) - np.expm1(-2 * x) / 2) / x**3, 1 / 3), O1, -0.25),
+        "sphere": (cr.hessian, patched(lambda x: 3 * (np.sin(x) - x * np.cos(x)) / x**3, 1), O1, -0.2),
+        "screw": (cr.hessian, patched(lambda x: (x - np.sin(x)) / x**3, 1 / 6), O1, -1 / 60),
+        "single": (cr.hessian, patched(lambda x: (1 - np.cos(x)) / x**2, 0.5), O1.astype("f4"), -1 / 12),
+    },
+)
+def test_a_formula_that_loses_its_digits_beside_its_special_case(transform, f, x, want):
+    assert_right_or_loud(lambda: transform(f)(x), want)
+
+
+def barycentric(w):
+    nodes, heights = np.arange(3) + w[1], np.array([1.0, 4, 9])
+    if (hit := nodes == w[0]).any():
+        return heights[np.argmax(hit)] + 0 * w[0]
+    return (k := np.array([1, -2, 1]) / (w[0] - nodes)) @ heights / k.sum()
+
+
+def sorted_log_sum(w):
+    return (top := w[np.argmax(w)]) + np.log1p(np.sum(np.exp(w[np.argsort(w)[:-1]] - top)))
+
+
+@each("way", GRADIENTS)
+@each(
+    "f, x, want",
+    {
+        "opposite bounds": (lambda w: np.cos(np.sqrt(w[0] - 1)) + np.cos(np.sqrt(1 - w[1])), ONES, [-0.5, 0.5]),
+        "pole tested for": (lambda x: np.sum(np.where(np.isfinite(q := 2 / x), 1 / (1 + q), 0)), O1, [0.5]),
+        "at a node": (barycentric, np.array([1.0, 0.0]), [4, -4]),
+        "argmax beside argsort": (sorted_log_sum, O2, [0.5, 0.5]),
+        "extrapolated table": (lambda x: np.sum(np.where(x > 0, x, np.interp(x, [-1, 0], [-1, 0]))), O1, [1]),
+    },
+)
+def test_more_special_cases(way, f, x, want):
+    assert_right_or_loud(lambda: way(f)(x), want)
+
+
+def test_another_outputs_jump_is_no_excuse():
+    assert_right_or_loud(lambda: cr.jacobian(lambda x: np.append(np.cos(np.sqrt(x)), np.sign(x)))(O1), [[-0.5], [0]])
+
+
+@each("way", HESSIANS)
+def test_an_even_kink_keeps_its_hessian(way):
+    np.testing.assert_allclose(way(lambda w: (w[0] * w[1] - 1) ** 2 + abs(w[0] * w[1]))(O2), 2 * EYE - 2)
+
+
+def test_rounding_beside_the_point_is_no_error_in_an_exact_zero():
+    assert cr.jvp(lambda x: cr.jvp(lambda w: norm(w) ** 2, (x,), (EYE[0],))[1], (O2,), (EYE[1],))[1] == 0
+
+
+def test_a_loop_stays_compiled_though_only_some_steps_end_on_a_knot():
+    def charge(rate):
+        def step(level, current):
+            level = np.minimum(level + np.where(rate * current > 0, rate * current, 0), 1)
+            return level, np.interp(level, [0, 1], [3, 4])
+
+        return np.sum(cr.scan(step, np.float64(0.05), np.ones(20))[1])
+
+    check(cr.grad(charge), (0.1,), (0.2,))

@@ -56,6 +56,13 @@ class Doubting(Trace):
     def note_nan_test(self, x: Traced) -> None:
         """The function asks which entries of `x` are NaN. Missing data is a mask, but 0 / 0 is a special case."""
 
+    def note_infinity_test(self, x: Traced) -> None:
+        """The same for infinities, and for 1 / 0."""
+
+    def stay_tied(self, a: Traced, b: Traced, tied: Array) -> Array:
+        """Whether the smaller operand is known to be picked from the larger, as a maximum is."""
+        return True
+
     def moving(self, x: Traced) -> Array:
         """Which entries of `x` are known to have a slope; True if all are taken to."""
         return True

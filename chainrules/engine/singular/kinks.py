@@ -42,6 +42,8 @@ class Kinks:
             others += [side for other, earlier in self.slopes if other == side and _are_opposite(slope, earlier)]
             self.slopes = (*self.slopes[-1:], (side, slope))
         self.untested.setdefault(side, [])
+        if not side:  # shared ties are common, so they are looked for only beside another tie
+            others = [other for other in others if self._has_tied(trace, other)]
         if not others:
             self.keep(trace, side, test, args)
         if not others or not (tie := test(trace, *args)):

@@ -188,6 +188,12 @@ class Side:
     def step(self, k: int) -> float:
         return self.first / self.shortened / self.ratio**k
 
+    @functools.cached_property
+    def noise(self) -> Array:
+        """The point's, and the rounding of the slope along the ray, which may be the only term that isn't 0."""
+        length = self.step(0) * largest(flat(self.direction, self.direction))
+        return self.point.noise + 100 * self.point.eps * largest(self.rung(0).change) / np.where(length > 0, length, 1)
+
     def error(self, k: int) -> Array:
         """The error at this rung, less the part that is in proportion to the step, which is mere curvature."""
         error = self.rung(k).error
@@ -206,26 +212,30 @@ class Side:
         narrow = not self.is_inside(0)
         if narrow and not self.is_inside(last + _NARROWEST):
             return None
-        gone = abs(before) <= point.noise
+        gone = abs(before) <= self.noise
         limit = np.where(gone, 0, np.nan)
+        held = np.zeros_like(limit)  # the last error that was steady
         open_ = entries & ~np.isnan(change) if point.paired and not narrow else entries
         jumps: Array = False
         erratic: Array = False
         shrank = False
         move_before = np.inf
         for k in itertools.count(1):
-            open_ = open_ & ~self._ends_at_zero(open_ & gone, k - 1, deep)
+            open_ = open_ & ~self._ends_at_zero(open_ & gone & ((held == 0) | (k > last)), k - 1, deep)
             if k > last:
                 open_ = open_ & ~(abs(limit) > 0) & (self.step(k) > point.eps ** (1.5 if deep else 1))
                 if anywhere(open_) and not deep:
                     open_ = open_ & ~(gone & shrank) & self._is_coarse()
             if not anywhere(open_):
                 break
+            if anywhere(open_ & (held != 0)):  # a formula that has lost its digits overrules nothing
+                lost = open_ & (held != 0) & self._moves_away(k)
+                limit, open_ = np.where(lost, held, limit), open_ & ~lost
             error, curved = self.error(k), abs(self.rung(k - 1).error)
             size, gap = abs(error), abs(move := error - before)
             dropped = abs(error + before / (self.ratio - 1)) < size / 100  # straight to 0, as within a dead zone
-            small = dropped | (size <= point.noise + 100 * point.eps * curved)
-            wobble = size / (10 if k > 1 else 5)  # the first rung keeps its curvature
+            small = dropped | (size <= self.noise + 100 * point.eps * curved)
+            wobble = size / (10 if k > 1 else 3)  # the first rung keeps its curvature
             steady = (gap < wobble) & (size > curved / 10) & ~small
             logarithmic = steady & (abs(move - move_before) < gap / 4) & (gap > size / 1000)
             shrinks = self.ratio ** (1 / 3) * size <= abs(before)
@@ -234,6 +244,7 @@ class Side:
             if k > 1 and self.step(k) * self.shortened < blind:
                 gone = gone & ~(abs(limit) > 0)
             limit = np.where(open_ & (gone | logarithmic), 0, np.where(open_ & steady, error, limit))
+            held = np.where(open_ & steady, limit, np.where(gone & ~small, 0, held))
             jumps = np.where(open_ & steady, self._jumps(k - 1, k), jumps)
             if k < last and anywhere(open_ & steady):  # if the last rung agrees, those between aren't needed
                 stays = open_ & steady & (abs(self.rung(last).error - error) <= gap / 2 + size / 1000)
@@ -271,15 +282,20 @@ class Side:
             return entries
         last = max(k + 1, self.count - 1) if deep else self.count - 1
         end = abs(self.rung(last).error)
-        nil = end <= self.point.noise
+        nil = end <= self.noise
         if anywhere(entries & ~nil):
             before = abs(self.rung(last - 1).error)
             falls = self.ratio**0.45 * end < before
             if deep:
-                rounding = self.point.noise + 100 * self.point.eps * before
+                rounding = self.noise + 100 * self.point.eps * before
                 falls = falls & (abs(self.error(last)) <= rounding + abs(self.error(k)) / 1.5)
             nil = nil | falls
         return entries & nil
+
+    def _moves_away(self, k: int) -> Array:
+        """Whether the value is much farther from the point's than at the rung before, beyond its own rounding."""
+        size: Function = abs if self.point.paired else largest
+        return size(self.rung(k).change) > 3 * size(self.rung(k - 1).change) + 100 * self.point.eps * size(self.point.y)
 
     def _jumps(self, coarse: int, fine: int) -> Array:
         """Whether the value fails to come near. A gap as small as a solver's tolerance is no jump."""

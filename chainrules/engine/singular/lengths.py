@@ -44,6 +44,7 @@ SQUARES: dict[Function, Function] = {}
 _OF_SQUARES = (np.hypot, np.linalg.norm)
 """They are smooth in a length that is 0 while the others are not, as in `hypot(hypot(x, y), z)`."""
 _ORDER_STATISTICS = (np.min, np.minimum, np.sort)
+_POWERS, _FLOATS = (np.power, np.float_power), (float, np.float64, np.float32)
 Known = dict[object, Length]
 """Lengths by the id of their value, and by the call that gave them."""
 
@@ -88,10 +89,10 @@ def _of_hypot_reduce(x: Array, axis: Value = 0, *rest: Value, keepdims: bool = F
 
 def is_root(function: Function, args: Sequence[Value]) -> bool:
     """Whether the call may be a length. Of the powers, only one is."""
-    return function in SQUARES and (function is not np.power or (type(args[1]) is float and args[1] == 0.5))
+    return function in SQUARES and (function not in _POWERS or (type(args[1]) in _FLOATS and args[1] == 0.5))
 
 
-SQUARES.update({np.sqrt: lambda x: x, np.power: lambda x, half: x, np.linalg.norm: _of_norm})
+SQUARES.update({np.sqrt: lambda x: x, np.linalg.norm: _of_norm, **dict.fromkeys(_POWERS, lambda x, half: x)})
 SQUARES.update({np.absolute: _squared, np.fabs: _squared, np.hypot: lambda a, b: a * a + b * b})
 SQUARES.update({np.std: np.var, np.nanstd: np.nanvar, np.hypot.reduce: _of_hypot_reduce})
 
@@ -114,7 +115,7 @@ def follow_lengths(known: Known, rule: Rule, args: Arguments, kwargs: Keywords, 
         return y + cast(missing, y.dtype)
     elif kwargs:
         pass
-    elif a and (function is np.square or (function in (np.power, np.float_power) and _is_even(args[1]))):
+    elif a and (function is np.square or (function in _POWERS and _is_even(args[1]))):
         return _where_zero(y, (a.square * a.factor * a.factor) ** (args[1] // 2 if args[1:] else 1))
     elif a and b and a.square is b.square and function is np.multiply:
         return _where_zero(y, a.square * a.factor * b.factor)
@@ -122,11 +123,15 @@ def follow_lengths(known: Known, rule: Rule, args: Arguments, kwargs: Keywords, 
         return y + np.sum(_product_at_zeros(a, b), dtype=y.dtype)
     elif a and b and a.square is b.square and function is np.vecdot:
         return y + np.sum(_product_at_zeros(a, b), axis=-1, dtype=y.dtype)
-    elif a and function in (np.multiply, np.divide, np.negative):
+    elif a and b and a.square is b.square and function in (np.add, np.subtract):
+        found = Length(y.value, a.square, function(a.factor, b.factor), [])
+    elif a and function in (np.multiply, np.divide, np.negative, np.positive, np.conjugate):
         found = Length(y.value, a.square, function(a.factor, *args[1:]), [])
-    elif a and function in (np.add, np.subtract) and is_dense(args[1]) and not isinstance(args[1], Traced):
-        if anywhere(nil := np.equal(args[1], 0)):  # as for a spring with no length at rest
-            found = Length(y.value, np.where(nil, a.square, np.square(y)), np.where(nil, a.factor, 1), [])
+    elif (one := a or b) and function in (np.add, np.subtract, np.maximum) and _is_constant(other := args[bool(a)]):
+        if anywhere(nil := np.equal(other, 0)):  # as for a spring with no length at rest, or `clip(r, 0, 1)`
+            factor = function(*(one.factor, 0)[:: 1 if a else -1])
+            square = np.where(nil, one.square, np.square(y)) if np.ndim(nil) else one.square
+            found = Length(y.value, square, np.where(nil, factor, 1), [])
     elif b and function is np.multiply:
         found = Length(y.value, b.square, args[0] * b.factor, [])
     if found:
@@ -199,8 +204,12 @@ def _on_squares(known: Known, function: Function, /, *args: Value, **kwargs: Val
     return dispatch(function, tuple(_squares(known, x) if k in picked else x for k, x in enumerate(args)), kwargs)
 
 
+def _is_constant(x: Value) -> bool:
+    return is_dense(x) and not isinstance(x, Traced)
+
+
 def _is_even(exponent: Value) -> bool:
-    plain = is_dense(exponent) and not isinstance(exponent, Traced) and dtype_of(exponent).kind != "c"
+    plain = _is_constant(exponent) and dtype_of(exponent).kind != "c"
     return plain and bool(np.all((exponent > 0) & (exponent % 2 == 0)))
 
 

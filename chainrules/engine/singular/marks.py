@@ -97,6 +97,16 @@ def _is_computed(rule: ScalarRule, k: int, wanted: list[Operand]) -> bool:
     return rule.function not in _PIECEWISE_LINEAR and (reads[0] or any(reads[i + 1] for i, *_ in wanted))
 
 
+def _is_origin(rule: ScalarRule, values: Arguments, wanted: list[Operand], k: int) -> Array:
+    """Where an infinite slope is not just that of infinite data, a division by a constant 0, or an earlier step."""
+    if rule.pure and not _is_computed(rule, k, wanted):
+        return False
+    if rule.function is np.divide and is_dense(y := values[0]):  # it keeps no numerator
+        return np.isfinite(ignore_derivatives(y)) | (ignore_derivatives(values[2]) == 0)
+    finite = (np.isfinite(ignore_derivatives(x)) for x in values[1:] if is_dense(x))
+    return functools.reduce(operator.and_, finite, True)
+
+
 class _Differences(_Marks):
     """Its marks are whole numbers for as long as they are only added and subtracted, so that `x - x` cancels."""
 
@@ -151,7 +161,7 @@ def doubted(back: BackwardPass, seeds: list[tuple[int, Array]], overflowed: bool
             doubts.everywhere(step[4], _any_marked(spoilt))
             continue
         rule, _, wanted = parts
-        mask = (dy == 0) & ~np.isfinite(partial)
+        mask = (dy == 0) & ~np.isfinite(partial) & _is_origin(*parts, k)
         if suspect_infinities and _is_computed(rule, k, wanted):
             mask = mask | (~np.isfinite(dy) & (partial == 0))
         node, like = next(operand[2:] for operand in wanted if operand[0] == k)

@@ -69,7 +69,7 @@ class _Line:
             one: Array = limits[0].error
             other: Array = limits[-1].error
             one, other = np.where(np.isnan(one), other, one), np.where(np.isnan(other), one, other)
-            error = np.minimum(abs(one), abs(other))
+            self.limit, error = one, np.minimum(abs(one), abs(other))
             self.errors = np.where(entries & (abs(one - other) < error) & (error <= point.ceiling), error, 0)
             """For each entry, the error on which the sides agree within a factor of 2; else 0."""
             self.wrong = np.any((self.errors > 0) & np.logical_not(limits[0].jumps | limits[-1].jumps))
@@ -141,18 +141,25 @@ def _wrong_entries(
     if not line.count:  # at both ends of a domain, such as the probabilities 0 and 1
         inwards = {path: np.where(np.real(moved[path]) < 0.5, d, -d) for path, d in generic.items()}
         line = _Line(point, doubt, inwards, finite)
-    if not line.count:
-        return None if point.failure is None else finite
+    if not line.count:  # in a corner of the domain. A derivative that was lost is mostly 0
+        lines = _own_lines(generic, scales, tangents, np.where(finite, 1 + (point.found == 0), 0))
+        owns = (_Line(point, doubt, direction, entries) for direction, entries in lines)
+        wrong = next((own.errors > 0 for own in owns if own.count and own.refutes(True, smoothly=False)), None)
+        return finite if wrong is None and point.failure is not None else wrong
     if not anywhere(suspects := line.errors > 0):
         excess = next((side.excess for side in line.sides if side.excess != 1), 1)
         if excess > _SLOW or point.unit != 1 or not any(anywhere(x == 0) for x in moved.values() if is_dense(x)):
             return None
         stretched = point.in_units_of(1 / excess, np.fmax(*(side.largest_errors() for side in line.sides)))
         return _wrong_entries(doubt, stretched, moved, tangents, higher_order)
+    if higher_order and sum(map(np.size, moved.values())) > 1:  # an even kink, as in abs(x * y), has two equal sides
+        across = {path: scales[path] * _across(x, n) for n, (path, x) in enumerate(moved.items())}
+        other = _Line(point, doubt, across, suspects)
+        if other.count == 2 and anywhere(suspects & (abs(other.limit - line.limit) > abs(line.limit) / 2)):
+            return None
     if higher_order and line.refutes(line.unanimous, smoothly=True):
         return suspects
-    own_lines = _axes(generic, line.errors) if tangents is None else [(_scaled(tangents, scales), suspects)]
-    for direction, entries in own_lines:
+    for direction, entries in _own_lines(generic, scales, tangents, line.errors):
         own = _Line(point, doubt, direction, entries)
         if not own.count:
             wrong = anywhere(line.wrong) if line.count == 1 else line.refutes(line.unanimous, smoothly=True)
@@ -167,8 +174,16 @@ def _generic(x: Array, n: int) -> Array:
     return direction * (1 + 0.7j) if dtype_of(x).kind == "c" else direction
 
 
-def _axes(generic: Parts, errors: Array) -> Iterator[tuple[Parts, Array]]:
-    """The entries of a gradient that look worst, one at a time, each with the direction that moves it alone."""
+def _across(x: Array, n: int) -> Array:
+    """A direction whose entries are in the reverse order of size from `_generic`'s, and alternate in sign."""
+    return shaped(lambda count: (-1.0) ** (n + np.arange(count)), x) * 2 / _generic(x, n)
+
+
+def _own_lines(generic: Parts, scales: Parts, tangents: Parts | None, errors: Array) -> Iterator[tuple[Parts, Array]]:
+    """The tangent; or a gradient's entries that look worst, one at a time, each with the direction that moves it."""
+    if tangents is not None:
+        yield _scaled(tangents, scales), errors > 0
+        return
     errors = errors * (1 + generic_vector(np.size(errors)) / 100)
     for _ in range(_MOST_AXES):
         if not anywhere(worst := (errors == np.max(errors)) & (errors > 0)):

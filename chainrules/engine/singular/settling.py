@@ -129,10 +129,12 @@ def settle_pull(tape: Tape, back: BackwardPass, seeds: Seeds, pulled: list[Parts
     if doubt is None:
         return
 
-    paths = {leaf.path for leaf in tape.outputs if leaf.node in given}
+    wanted = {leaf.path: ignore_derivatives(given[leaf.node]) != 0 for leaf in tape.outputs if leaf.node in given}
 
     def used(y: Value) -> Parts:
-        return {path: part for path, part in _floats(leaves(y)).items() if path in paths}
+        """A jump or a kink in another entry is no excuse for these."""
+        parts = ((path, part) for path, part in _floats(leaves(y)).items() if path in wanted)
+        return {path: np.where(wanted[path], part, 0) if np.ndim(part) else part for path, part in parts}
 
     def joined(pulled: list[Parts]) -> Parts:
         return {(i, *path): dx for i, parts in enumerate(pulled) for path, dx in parts.items()}

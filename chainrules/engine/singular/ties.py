@@ -50,11 +50,15 @@ def _is_tie(trace: Doubting, a: Array, b: Array, tied: Array) -> Tie | bool:
     """An entry is always equal to its own row's maximum, and a point is always at a distance of 0 from itself."""
     sizes = sorted(math.prod(shape_of(x)) for x in (a, b))
     if _moves(trace, a) and _moves(trace, b) and sizes[0] < sizes[1]:
-        return anywhere(np.count_nonzero(tied) > sizes[0]) and Tie(tied, a, b)
+        return anywhere(np.count_nonzero(tied) > sizes[0] * trace.stay_tied(a, b, tied)) and Tie(tied, a, b)
     shape = shape_of(tied)
     if len(shape) > 1 and shape[-1] == shape[-2] > 1 and sizes[0] == 1 and trace.is_length(a):
-        tied = tied & ~np.eye(shape[-1], dtype=bool)
+        tied = tied & (~np.eye(shape[-1], dtype=bool) | (trace.direction != REVERSE and _has_slope(trace, a)))
     return anywhere(tied) and Tie(tied, a, b)
+
+
+def _has_slope(trace: Doubting, x: Array) -> Array:
+    return _moves(trace, x) and trace.moving(x)
 
 
 def _equality(trace: Doubting, a: Array, b: Array, *options: Value) -> Tie | bool:
@@ -66,6 +70,12 @@ def _equality(trace: Doubting, a: Array, b: Array, *options: Value) -> Tie | boo
 def _nan_test(trace: Doubting, x: Array, *options: Value) -> bool:
     if _moves(trace, x):
         trace.note_nan_test(x)
+    return False
+
+
+def _infinity_test(trace: Doubting, x: Array, *options: Value) -> bool:
+    if _moves(trace, x):
+        trace.note_infinity_test(x)
     return False
 
 
@@ -186,13 +196,13 @@ _SHARING: dict[Function, Function] = {
 }
 TESTS: dict[Function, Callable[..., Tie | bool]] = {
     **dict.fromkeys((np.equal, np.not_equal), _equality),
-    np.array_equal: _whole_equality,
+    **dict.fromkeys((np.array_equal, np.array_equiv), _whole_equality),
     np.isclose: functools.partial(_closeness, _equality),
     np.allclose: functools.partial(_closeness, _whole_equality),
     **{function: functools.partial(_kink, 0, test) for function, test in _SHARING.items()},
     **dict.fromkeys((np.argmax, np.nanargmax), functools.partial(_kink, 1, _largest_is_tied)),
     **dict.fromkeys((np.argmin, np.nanargmin), functools.partial(_kink, -1, _least_is_tied)),
-    np.argsort: functools.partial(_kink, 1, _has_repeats),
+    np.argsort: functools.partial(_kink, -1, _has_repeats),
     **dict.fromkeys((np.floor, np.trunc), functools.partial(_kink, 1, _is_whole)),
     np.ceil: functools.partial(_kink, -1, _is_whole),
     **dict.fromkeys((np.signbit, np.heaviside), _step),
@@ -203,7 +213,9 @@ TESTS: dict[Function, Callable[..., Tie | bool]] = {
     **dict.fromkeys((np.isreal, np.iscomplex), _is_real),
     np.isin: _is_member,
     **dict.fromkeys((np.any, np.count_nonzero), _is_all_zero),
-    **dict.fromkeys((np.isnan, np.isfinite), _nan_test),
+    np.isnan: _nan_test,
+    **dict.fromkeys((np.isinf, np.isposinf, np.isneginf), _infinity_test),
+    np.isfinite: lambda *args: _nan_test(*args) or _infinity_test(*args),
     np.copysign: _sign_of_second,
     np.where: _condition,
     np.astype: _conversion,
@@ -211,7 +223,7 @@ TESTS: dict[Function, Callable[..., Tie | bool]] = {
     np.floor_divide: functools.partial(_kink, 1, _divides),
     np.arctan2: _angle_at_origin,
     np.sort: _sorts_ties,
-    np.argpartition: functools.partial(_kink, 1, _partition_has_repeats),
+    np.argpartition: functools.partial(_kink, -1, _partition_has_repeats),
 }
 """For each function: whether a call of it on these arguments meets such a test."""
 _ONE_SIDED = {np.less, np.less_equal, np.greater, np.greater_equal, np.signbit, np.argmax, np.argmin, np.searchsorted}
