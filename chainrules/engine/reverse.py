@@ -269,7 +269,7 @@ class ReverseTrace(Differentiation):
 def _picked_from(step: Step | None) -> int | None:
     """The node of its operand, if the step only rearranges, reads or takes an extreme."""
     if step is None or step[0] is linear_calls.read_step:
-        return step and step[-1]
+        return step[-1] if step else None
     if step[0] not in (steps.call, steps.written, linear_calls.transpose_step) or len(step[4]) > 1:
         return None
     return None if step[2].rule.function in (np.sum, np.mean, np.matmul) else step[4][0][2]

@@ -594,3 +594,7 @@ def test_a_loop_stays_compiled_though_only_some_steps_end_on_a_knot():
         return np.sum(cr.scan(step, np.float64(0.05), np.ones(20))[1])
 
     check(cr.grad(charge), (0.1,), (0.2,))
+
+
+def test_a_weight_on_an_overflow_is_loud():
+    assert np.all(np.isnan(cr.grad(lambda w: np.log(1 + np.exp(w[0]) * w[1]))(np.array([800.0, 2.0]))))

@@ -92,7 +92,8 @@ def is_root(function: Function, args: Sequence[Value]) -> bool:
     return function in SQUARES and (function not in _POWERS or (type(args[1]) in _FLOATS and args[1] == 0.5))
 
 
-SQUARES.update({np.sqrt: lambda x: x, np.linalg.norm: _of_norm, **dict.fromkeys(_POWERS, lambda x, half: x)})
+SQUARES.update({np.sqrt: lambda x: x, np.linalg.norm: _of_norm})
+SQUARES.update(dict.fromkeys(_POWERS, lambda x, half: x))
 SQUARES.update({np.absolute: _squared, np.fabs: _squared, np.hypot: lambda a, b: a * a + b * b})
 SQUARES.update({np.std: np.var, np.nanstd: np.nanvar, np.hypot.reduce: _of_hypot_reduce})
 
@@ -129,7 +130,7 @@ def follow_lengths(known: Known, rule: Rule, args: Arguments, kwargs: Keywords, 
         found = Length(y.value, a.square, function(a.factor, *args[1:]), [])
     elif (one := a or b) and function in (np.add, np.subtract, np.maximum) and _is_constant(other := args[bool(a)]):
         if anywhere(nil := np.equal(other, 0)):  # as for a spring with no length at rest, or `clip(r, 0, 1)`
-            factor = function(*(one.factor, 0)[:: 1 if a else -1])
+            factor = function(one.factor, 0) if a else function(0, one.factor)
             square = np.where(nil, one.square, np.square(y)) if np.ndim(nil) else one.square
             found = Length(y.value, square, np.where(nil, factor, 1), [])
     elif b and function is np.multiply:

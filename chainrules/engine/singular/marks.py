@@ -161,7 +161,7 @@ def doubted(back: BackwardPass, seeds: list[tuple[int, Array]], overflowed: bool
             doubts.everywhere(step[4], _any_marked(spoilt))
             continue
         rule, _, wanted = parts
-        mask = (dy == 0) & ~np.isfinite(partial) & _is_origin(*parts, k)
+        mask = (dy == 0) & ~np.isfinite(partial) & (overflowed or _is_origin(*parts, k))
         if suspect_infinities and _is_computed(rule, k, wanted):
             mask = mask | (~np.isfinite(dy) & (partial == 0))
         node, like = next(operand[2:] for operand in wanted if operand[0] == k)

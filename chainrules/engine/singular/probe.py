@@ -144,8 +144,8 @@ def _wrong_entries(
     if not line.count:  # in a corner of the domain. A derivative that was lost is mostly 0
         lines = _own_lines(generic, scales, tangents, np.where(finite, 1 + (point.found == 0), 0))
         owns = (_Line(point, doubt, direction, entries) for direction, entries in lines)
-        wrong = next((own.errors > 0 for own in owns if own.count and own.refutes(True, smoothly=False)), None)
-        return finite if wrong is None and point.failure is not None else wrong
+        refuted = next((own.errors > 0 for own in owns if own.count and own.refutes(True, smoothly=False)), None)
+        return finite if refuted is None and point.failure is not None else refuted
     if not anywhere(suspects := line.errors > 0):
         excess = next((side.excess for side in line.sides if side.excess != 1), 1)
         if excess > _SLOW or point.unit != 1 or not any(anywhere(x == 0) for x in moved.values() if is_dense(x)):
