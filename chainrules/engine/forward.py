@@ -104,8 +104,13 @@ class ForwardTrace(Differentiation):
     def orientation(self, a: Traced, b: Traced | None) -> tuple[int, Array | None]:
         return 1, ignore_derivatives(a.held()[1]) - (0 if b is None else ignore_derivatives(b.held()[1]))
 
-    def _push(self, match: Match, tangents: Sequence[AnyTangent], exponent: Value, push: Function, *args: Value) -> Any:
-        """`push(*args)`, which applies a rule to the tangents. A zero tangent at an infinite slope is a kink."""
+    def _push(
+        self, match: Match, tangents: Sequence[AnyTangent], exponent: Value, y: Value, push: Function, *args: Value
+    ) -> Any:
+        """`push(*args)`, which applies a rule to the tangents. `y` is its result, if that is known and elementwise.
+
+        A zero tangent at an infinite slope is a kink. A constant 0 is a mask, and a NaN is either seen or dropped.
+        """
         self._has_root = self._has_root or takes_root(match.rule, exponent)
         mends, token = count_mends(), checked_later.set(bool(rule_runner.get()))
         try:
@@ -114,7 +119,9 @@ class ForwardTrace(Differentiation):
             checked_later.reset(token)
             if count_mends() != mends:
                 self.unsure = True
-                infinite = (anywhere(~np.isfinite(t)) for _, t in leaves(tuple(tangents)) if is_visible(t))
+                masks = match.rule.function is np.multiply and any(t is ZERO for t in tangents)
+                kept = not masks and (not is_dense(y) or ~np.isnan(ignore_derivatives(y)))
+                infinite = (anywhere(~np.isfinite(t) & kept) for _, t in leaves(tuple(tangents)) if is_visible(t))
                 scalar = type(match.rule) is ScalarRule
                 if (scalar and is_steep(match.rule, exponent)) or any(infinite):
                     doubt = self.note_doubt()
@@ -185,7 +192,7 @@ class ForwardTrace(Differentiation):
         rule = match.rule
         self._look_for_new_nan(match, y, operands)
         tangents = [ZERO if node is None else node for node in nodes]
-        dy = self._push(match, tangents, operands[-1], rule.push, tangents, y, operands, {})
+        dy = self._push(match, tangents, operands[-1], y, rule.push, tangents, y, operands, {})
         return self.attach(match, y, lambda path, leaf: as_node(project_output(match, leaf, dy)))
 
     def derive(self, match: Match, f: Function, args: Arguments, kwargs: Keywords, inputs: Inputs) -> Value:
@@ -198,6 +205,7 @@ class ForwardTrace(Differentiation):
                 match,
                 tangents,
                 args[-1:] and args[-1],
+                None,
                 match.rule.forward if match.rule.pure else functools.partial(vetted_forward, moving=paths_of(inputs)),
                 match,
                 CallConfig(inputs),

@@ -321,6 +321,7 @@ MASKS = {
     "discarded branch": (lambda x: np.sum(np.where(x > 0, np.sqrt(x), 0)), np.array([-1.0, 0, 4]), [0, 0, 0.25]),
     "entropy": (lambda p: np.sum(np.where(p > 0, p * np.log(p), 0)) ** 2, np.array([0.0, 1.0]), [0, 0]),
     "constant mask": (lambda x: np.array([0.0, 1.0]) @ np.sqrt(x), np.array([0.0, 4.0]), [0, 0.25]),
+    "masked root": (lambda x: np.sum([0, 1] * np.sqrt(x)), np.array([0.0, 4.0]), [0, 0.25]),
     "dropped entry": (lambda x: np.sum(np.cos(np.sqrt(x))[1:] * 0 + np.log(x)[1:]), np.array([0.0, 4.0]), [0, 0.25]),
     "clamped log": (lambda x: np.sum(np.maximum(np.log(x), -9)), np.array([0.0, 4.0]), [0, 0.25]),
     "own distance": (lambda p: np.sum(distances(p)), POINTS, [-1.2, -1.6, 1.2, 1.6]),
@@ -346,6 +347,13 @@ def test_masks_and_kinks_keep_their_convention_in_one_run(f, x, want):
     assert len(runs) == 1
     for way in (forward, lambda f: compiled(cr.grad(f))):
         np.testing.assert_allclose(way(f)(x), want, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["discarded branch", "entropy", "masked root"])
+def test_masks_take_one_run_in_forward_mode_too(name):
+    runs, (f, x, want) = [], MASKS[name]
+    assert cr.jvp(lambda x: (runs.append(1), f(x))[1], (x,), (np.ones_like(x),))[1] == sum(want)
+    assert len(runs) == 1
 
 
 @pytest.mark.parametrize("rows", [5, 5000])
