@@ -19,7 +19,6 @@ from ..core.values.parameters import by_position, parameters_of
 from ..core.values.trees import leaves, map_leaves, search
 from ..tracing.inputs import private_copy
 from ..tracing.naming import READS_NO_NUMBERS, table_name
-from ..tracing.outputs import may_overwrite
 from ..tracing.sharing import independent, overlap
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
@@ -28,7 +27,6 @@ from . import axes, indexing, products, rule_primitives, shapes  # noqa: F401  #
 from .checkpoints import checkpointed
 from .entrywise import call_once, entrywise, is_entrywise
 from .looping import call_author, example_at, loop
-from .overwriting import Overwrites
 from .table import Batch, Call, batching_rule
 from .values import CLASSES
 from .writing import is_writer, write_by
@@ -89,18 +87,11 @@ class Application:
     def _for_user(self) -> Value:
         """A user's rule is for one example, unless it is elementwise or its primitive says that it takes a batch."""
         if self._is_stacked() and (getattr(self.f, "batched", False) or type(self.rule) is ScalarRule):
-            return call_once(self.trace, self.f, self.rule, self.opened, self.options, self._overwrites())
+            return call_once(self.trace, self.f, self.rule, self.opened, self.options)
         if self.rule is None:
             args, kwargs = map_leaves(lambda path, x: private_copy(x), (self.args, self.kwargs))
-            y = self.f.body(*args, **kwargs)  # type: ignore[attr-defined]
-            if overwrites := self._overwrites():
-                overwrites.hand_back_tracers((*args, *kwargs.values()))
-            return y
+            return self.f.body(*args, **kwargs)  # type: ignore[attr-defined]
         return NotImplemented
-
-    def _overwrites(self) -> Overwrites | None:
-        is_users = isinstance(self.name, Primitive) and may_overwrite(self.f)
-        return Overwrites(self.trace, self.f, self.args, self.kwargs) if is_users else None
 
     def _by_shipped_means(self) -> Value:
         trace, f, y = self.trace, self.f, NotImplemented
@@ -128,10 +119,9 @@ class Application:
         return y if self.rule.view else independent(y, self.args)
 
     def _looped(self) -> Value:
-        run, overwrites = call_author if isinstance(self.name, Primitive) else dispatch, self._overwrites()
-        y = loop(self.trace, self.f, self.opened, self.options, run, overwrites)
-        if overwrites:
-            overwrites.hand_back_examples()
+        y = loop(
+            self.trace, self.f, self.opened, self.options, call_author if isinstance(self.name, Primitive) else dispatch
+        )
         if getattr(self.rule, "view", False) and self.rule.shipped:  # the loop's examples are copies, and show no views
             for (_, leaf), (_, example) in zip(leaves(y), leaves(self._result_of_one())):
                 if isinstance(leaf, TracedArray) and leaf.node is not None and leaf.dtype == example.dtype:

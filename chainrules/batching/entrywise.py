@@ -19,7 +19,6 @@ from ..tracing.inputs import private_copy
 from ..tracing.reruns import same_floats
 from .footprint import LIVE_BYTES
 from .looping import call_author, example_at, lent
-from .overwriting import Overwrites
 from .table import Batch, Call, Operand, aligned, batches, spread
 
 if TYPE_CHECKING:
@@ -62,9 +61,7 @@ def outer(call: Call, a: Operand, b: Operand, **kwargs: Value) -> Array:
     return call.f.__self__(left, aligned(b, rank), **kwargs)  # type: ignore[attr-defined]
 
 
-def call_once(
-    trace: BatchTrace, f: Function, rule: Rule, args: Arguments, kwargs: Keywords, overwrites: Overwrites | None
-) -> Value:
+def call_once(trace: BatchTrace, f: Function, rule: Rule, args: Arguments, kwargs: Keywords) -> Value:
     """Call a user's function, which is elementwise or takes leading axes, on the batch. It raises if that fails."""
     arrays = [x for x in search((args, kwargs), ATOMS) if _has_axes(x)]
     if isinstance(rule, ScalarRule):
@@ -100,10 +97,7 @@ def call_once(
         batch = example_of(next(x.array for x in arrays if type(x) is Batch))
         smaller = min((trace.size - 1, 0), key=lambda i: np.max(np.abs(batch[i]), initial=0))
         one.update(leaves(_checked_example(f, smaller, args, kwargs, y)))  # the larger may hold the maximum
-    y = map_leaves(unstacked, y)
-    if overwrites:
-        overwrites.hand_back_batches((*given, *options.values()))
-    return y
+    return map_leaves(unstacked, y)
 
 
 def _has_axes(x: Value) -> bool:

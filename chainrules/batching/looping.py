@@ -33,11 +33,9 @@ from ..tracing.constants import COPY_LIMIT
 from ..tracing.deferring import with_thunks_through
 from ..tracing.inputs import private_copy
 from ..tracing.reach import Reach
-from ..tracing.traced_array import TracedArray
 from .table import Batch, first_of
 
 if TYPE_CHECKING:
-    from .overwriting import Overwrites
     from .trace import BatchTrace
 
 
@@ -58,36 +56,21 @@ def lent(x: Value) -> Value:
     """An argument as an author's body or rule gets it: C-contiguous, and a copy unless it is large."""
     if type(x) is np.ndarray:
         return x if x.nbytes > COPY_LIMIT and x.flags.c_contiguous else x.copy()
-    if isinstance(x, TracedArray):
-        return x.frozen()
     if type(x) in ATOMS or callable(x):  # what a function captures may be its workspace
         return x
     return map_leaves(lambda path, leaf: lent(leaf) if type(leaf) is np.ndarray else leaf, x)
 
 
-def call_author(f: Function, args: Arguments, kwargs: Keywords, after: Function | None = None) -> Value:
-    """`after` gets the copies that the call has had."""
-    args, kwargs = tuple(map(lent, args)), {name: lent(x) for name, x in kwargs.items()}
-    y = dispatch(f, args, kwargs)
-    if after:
-        after((*args, *kwargs.values()))
-    return y
+def call_author(f: Function, args: Arguments, kwargs: Keywords) -> Value:
+    return dispatch(f, tuple(map(lent, args)), {name: lent(x) for name, x in kwargs.items()})
 
 
-def loop(
-    trace: BatchTrace,
-    f: Function,
-    args: Arguments,
-    kwargs: Keywords,
-    run: Function = dispatch,
-    overwrites: Overwrites | None = None,
-) -> Value:
+def loop(trace: BatchTrace, f: Function, args: Arguments, kwargs: Keywords, run: Function = dispatch) -> Value:
     """`run(f, args, kwargs)` for each example, as one result. The arguments hold `Batch`es."""
     results = []
     trace.authors_loops += run is not dispatch
     for i in range(trace.size) or [None]:
-        after = (functools.partial(overwrites.note_example, i),) if overwrites and i is not None else ()
-        y = run(f, example_at(i, args), example_at(i, kwargs) if kwargs else kwargs, *after)
+        y = run(f, example_at(i, args), example_at(i, kwargs) if kwargs else kwargs)
         results.append(y if type(y) in ATOMS else map_leaves(_kept, y))
     return _Stacking(trace, f, run).of(results)
 

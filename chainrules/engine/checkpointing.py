@@ -28,8 +28,6 @@ from ..tracing.traced_array import TracedArray
 from ..tracing.traced_scalar import TracedComplex, TracedScalar
 from ..tracing.views import View
 from .forward import ForwardTrace
-from .lineage import Follower, collecting, pass_on
-from .lost_writes import note_write
 from .passes import Tape, push
 from .singular.masks import is_dense
 from .singular.probe import probing
@@ -54,25 +52,14 @@ def _with_writes(call: Any) -> tuple[Any, dict[int, Any], dict[Path, tuple[int, 
     """
     f, args, kwargs = call[:3]
     given = dict(leaves(call))
-    floats = _floats(call)
-    arrays = {i: leaf for i, leaf in enumerate(floats) if isinstance(leaf, TracedArray)}
-    before = {i: _writes_to(x, i in call[3:]) for i, x in arrays.items()}
-    trace = max((x.owner for x in floats if isinstance(x, Traced)), key=lambda trace: trace.level, default=_Rehearsal())
-    with Follower(trace, [floats[i] for i in call[3:]] or floats) as follower:
-        y = f(*args, **kwargs)
+    arrays = {i: leaf for i, leaf in enumerate(_floats(call)) if isinstance(leaf, TracedArray)}
+    before = {i: x.memory and x.memory.writes for i, x in arrays.items()}
+    y = f(*args, **kwargs)
     _require_no_stores(f, given, dict(leaves(call)))
-    written = {i: x for i, x in arrays.items() if _writes_to(x, i in call[3:]) != before[i]}
-    if any(x.memory and x.memory.handed_back and i not in call[3:] for i, x in arrays.items()):
-        note_write(next(x.owner.last_write for x in arrays.values()) or (name_of(f), user_line()), is_sure=False)
-    follower.report(name_of(f), (y, written))
+    written = {i: x for i, x in arrays.items() if x.memory and x.memory.writes != (before[i] or 0)}
     places = {id(x): i for i, x in arrays.items()}
     results = [(path, x) for path, x in leaves(y) if isinstance(x, TracedArray) and id(x.root) in places]
     return y, written, {path: (places[id(x.root)], x is x.root) for path, x in results}
-
-
-def _writes_to(x: TracedArray, was_traced: bool) -> int:
-    """A plain array of the caller's can't take what a primitive has left in it."""
-    return x.memory.writes - (0 if was_traced else x.memory.handed_back) if x.memory else 0
 
 
 def _require_no_stores(f: Function, before: dict[Path, Any], after: dict[Path, Any]) -> None:
@@ -107,9 +94,6 @@ class _Rehearsal(ForwardTrace):
 
     release_constant = require_live
 
-    def _pushed(self, match: Any, y: Value, operands: Any, nodes: Any) -> Value:
-        return self.attach(match, y, lambda path, leaf: None)
-
     def wrap(self, value: Value, node: Any) -> Value:
         wrapped = super().wrap(value, node)
         if wrapped is not value:
@@ -119,7 +103,7 @@ class _Rehearsal(ForwardTrace):
 
 @primitive
 def checkpointed_call(call: Any) -> Any:
-    """After `(f, args, kwargs)`, `call` has the places of the floats that were traced. Other numbers stay plain."""
+    """After `(f, args, kwargs)`, `call` has the places of the numbers that were traced. The others stay plain."""
     trace, places, moving = _Rehearsal(), itertools.count(), set(call[3:])
 
     def node_for(path: Path, leaf: Value) -> Any:
@@ -162,8 +146,7 @@ def _slopes(call: Any, moving: list[bool], order: int, drawn: States) -> Any:
     def pushed(order: int, call: Any) -> Any:
         return push(functools.partial(pushed, order - 1), (call,), (direction,)) if order else _run_again(call)
 
-    with collecting():
-        apart = copy_context()
+    apart = copy_context()
     apart.run(running.set, ())
     apart.run(probing.set, True)  # singular steps are for the true pass to settle
     try:
@@ -173,17 +156,10 @@ def _slopes(call: Any, moving: list[bool], order: int, drawn: States) -> Any:
         return None
 
 
-def _lineage(f: Function, call: Any, drawn: States) -> int | None:
-    """Of a run like the first. A tape may have taken another way to the same result."""
-    with replaying(drawn), collecting() as lineages:
-        f(call)
-    return lineages.get(name_of(call[0]))
-
-
 @rrule.register(checkpointed_call, config=HasReverseMode)
 def checkpointed_rrule(config: Any, f: Function, call: Any) -> Any:
     draws = Draws((call,))
-    with draws.watching(), collecting() as lineages:
+    with draws.watching():
         y = f(call)
     line, drawn, unseen = user_line(), draws.moved(), draws.unseen
     floats, wants = _floats(call), getattr(config, "wants", is_inexact)
@@ -199,22 +175,16 @@ def checkpointed_rrule(config: Any, f: Function, call: Any) -> Any:
         wanted = [lambda x: is_inexact(x) and id(x) not in idle]
         return Tape(_run_again, (call,), wanted, once=True, writable=True, verdicts=getattr(config, "verdicts", None))
 
-    rehearse = WithPresentRules(functools.partial(_lineage, f, call, drawn))
-    name, lineage = name_of(call[0]), lineages.get(name_of(call[0]))
-    pass_on(lineages)
-
     def recomputing_pullback(dy: AnyTangent) -> Any:
         if slopes and first_slopes and not same_floats(slopes(), first_slopes, normwise=True):
-            raise not_repeatable(f"the checkpointed function {name}", line)
+            raise not_repeatable(f"the checkpointed function {name_of(call[0])}", line)
         found = []
         for _ in range(2 if unseen else 1):  # fresh noise times 0 shows only in the derivative
-            with replaying(drawn), collecting() as again:
+            with replaying(drawn):
                 tape = record()
             found.append(tape.tangents(dy))
             if not same_floats(tape.y, y) or (len(found) == 2 and not same_floats(*found)):
-                raise not_repeatable(f"the checkpointed function {name}", line)
-        if lineage not in (None, again.get(name)) and lineage != rehearse():
-            raise not_repeatable(f"the checkpointed function {name}", line)
+                raise not_repeatable(f"the checkpointed function {name_of(call[0])}", line)
         return NoTangent(), *found[0]
 
     return y, recomputing_pullback
@@ -247,7 +217,7 @@ class Checkpointed(Wrapper):
         arrays = _floats(call)
         if deferred_kind(arrays):  # its tape holds no data to free, and two runs of it can't be compared
             return f(*args, **kwargs)
-        moving = (i for i, x in enumerate(arrays) if isinstance(x, Traced))
+        moving = (i for i, x in enumerate(arrays) if isinstance(x, Traced) and not isinstance(x, TracedArray))
         y, written, views = checkpointed_call((*call, *moving))
         if deferred_kind(_floats(y)):  # from a global
             return f(*args, **kwargs)

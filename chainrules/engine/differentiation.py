@@ -32,7 +32,6 @@ from ..core.values.parameters import by_position, parameters_of
 from ..core.values.trees import Path, leaves, map_leaves
 from ..tracing.hidden_floats import require_known
 from ..tracing.inputs import Inputs, private_copy
-from ..tracing.outputs import may_overwrite, outputs_of
 from ..tracing.reporting import no_rule
 from ..tracing.sharing import independent, memory_of, overlap
 from ..tracing.trace import TRACER_CLASSES
@@ -40,7 +39,7 @@ from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
 from ..tracing.views import View
 from .elementwise_plan import NUMBERS, elementwise_plan
-from .lost_writes import hand_back, lost_write, require_use
+from .lost_writes import lost_write, note_writes, outputs, require_use
 from .rule_checks import on_own_tangent, require_traceable
 from .singular.doubting import Doubting
 from .singular.lengths import SQUARES, follow_lengths, is_root
@@ -56,6 +55,9 @@ class Differentiation(Doubting):
     differentiates = True
     unused: dict[int, tuple[TracedArray, Function, str]] | None = None
     """The results that stand for a write to an argument, while nothing has used them."""
+    last_write: tuple[Function, str] | None = None
+    counts_on: tuple[Function, str] | None = None
+    """The function and line of a write to a rule's copy: the latest, and one that the caller may have counted on."""
 
     transposed: Rule | None = None
     """The frule that it traces, to derive a pullback."""
@@ -136,8 +138,8 @@ class Differentiation(Doubting):
                 return self.note_view(y, args[0], f, plain_args[1:], plain_kwargs)
         elif not rule.pure:
             self.isolate(y, f, [*inputs.shared, *(pair for pair in zip(args, values) if type(pair[0]) is np.ndarray)])
-            if outputs_of(f) if inputs.sources else may_overwrite(f):
-                hand_back(self, f, args, kwargs, (*values,), y)
+            if rule in outputs:
+                note_writes(self, rule, f, (*args, *kwargs.values()))
         return y
 
     def _after_the_end(self, f: Function, args: Arguments, kwargs: Keywords) -> Value:

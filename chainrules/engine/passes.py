@@ -27,7 +27,7 @@ from ..tracing.traced_array import TracedArray
 from .backward import backward
 from .differentiation import Differentiation
 from .forward import ForwardTrace, as_node
-from .lost_writes import require_known_tangent, require_no_lost_write
+from .lost_writes import require_no_lost_write
 from .reverse import ReverseTrace
 from .singular.gauge import gauging
 from .singular.hindsight import review
@@ -63,7 +63,7 @@ def run_traced(
         return None, [], foreign.target.after_error(trace, f, xs, error)
     trace.kinks = None  # so that the tape can free their operands
     if trace.unused or trace.counts_on:
-        require_no_lost_write(trace, f, xs, y, lambda near: Tape(f, near, once=True).y)
+        require_no_lost_write(trace, f, xs, lambda near: Tape(f, near, once=True).y)
     return y, outputs, (trace.errors or trace.unpacked) and foreign.target.after_result(trace, f, xs, y)
 
 
@@ -208,8 +208,6 @@ def push(
     if (trace.unsure and not recording and not trace.deferred) or _has_overflowed(trace, outputs, recording):
         mended = review(Tape, f, floats, moved, outputs)
         parts |= {path: private_copy(dy) for path, dy in mended.items()}
-    if trace.last_write:
-        require_known_tangent(trace, y, parts)
     if trace.doubt and not probing.get():
         settle_push(trace, f, xs, moved, lambda near: push(f, near, dxs, new_trace), y, parts)
     if trace.alarm:

@@ -26,7 +26,6 @@ from ..core.values.aliases import Arguments, Function, Keywords, NDArray, Value
 from ..core.values.arrays import FLOAT64, Spec, example_of
 from ..core.values.parameters import by_position, parameters_of
 from ..core.values.spelling import numpy_name
-from ..tracing.outputs import outputs_of
 from ..tracing.reporting import explain_rule_failure
 from ..tracing.sharing import independent
 from ..tracing.traced import Traced
@@ -35,12 +34,13 @@ from ..tracing.traced_scalar import TracedScalar
 from . import elementwise_steps, steps
 from .elementwise_plan import NUMBERS
 from .linear_calls import record_linear, record_sequence
-from .lookouts import looking_out, lookout_of
+from .lookouts import lookout_of
+from .lost_writes import outputs
 from .rule_checks import repeatable, require_traceable
 from .singular.lengths import SQUARES, is_root
 from .singular.ties import TESTS, look_for_tie
 from .steps import HALF, SCALAR, Operand
-from .vetting import needs_vetting
+from .vetting import looking_out, needs_vetting
 
 if TYPE_CHECKING:
     from .reverse import ReverseTrace
@@ -121,8 +121,8 @@ def _plan(f: Function, values: Arguments, kwargs: Keywords, sequence: bool) -> t
         record = _record_elementwise if rule.pure else _record_scalar_rule
     elif type(rule) is WrittenRule and rule.directions == (REVERSE,) and rule.style == "function" and not rule.ability:
         record = _record_written
-    if record and (lookout_of(rule) or (outputs_of(f) and type(rule) is WrittenRule)):
-        record = functools.partial(looking_out, lookout_of(rule), bool(outputs_of(f)), record)
+    if record and (lookout_of(rule) or rule in outputs):
+        record = functools.partial(looking_out, lookout_of(rule), rule in outputs, record)
     if record and (rule.function in TESTS or rule.function in SQUARES):
         record = functools.partial(_mind_singular_points, record)
     return record is not None and (record, match)
@@ -281,7 +281,7 @@ def _record_copied(
 ) -> Value:
     if not wanted:
         return NotImplemented
-    values[:] = trace.lent(args, values)
+    values = trace.lent(args, values)
     if trace.lengths is not None:
         require_traceable(match, f, (*values,), kwargs, [(k,) for k, *_ in wanted])
     try:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..core.authoring.written import WrittenRule
+from ..core.dispatch.registry import forget_choices
 from ..core.dispatch.rule import Match, Rule
 from ..core.errors import RuleError, user_line
 from ..core.projection import force
@@ -19,10 +20,10 @@ from ..core.thunks import unthunk
 from ..core.values.aliases import Arguments, Array, Function, Keywords, NDArray, Value
 from ..core.values.arrays import TracerBase
 from ..core.values.trees import Path, leaves, map_leaves
-from ..tracing.constants import COPY_LIMIT, is_overwritten
-from ..tracing.outputs import beside, may_fill, note_outputs, outputs_of, run_on_copies
+from ..tracing.constants import COPY_LIMIT
 from ..tracing.reruns import agree, largest, same_floats
-from .lost_writes import OverwrittenError, lost_write
+from .lookouts import is_overwritten
+from .lost_writes import OverwrittenError, lost_write, outputs
 from .rule_checks import Line, dense_floats, generic, generic_step, in_isolation
 from .saved_state import SavedState
 from .singular.masks import shifted
@@ -80,7 +81,7 @@ class Call:
             raise lost_write(self.f, user_line())
         if written:
             in_isolation(_require_old_values_unread, self)
-            in_isolation(note_outputs, self.f, self.kept, self.keywords, written)
+            in_isolation(_note_outputs, self, y, written)
         return bool(written)
 
 
@@ -126,17 +127,22 @@ def _require_old_values_unread(call: Call) -> None:
         )
 
 
-def look_for_outputs(call: Call) -> None:
-    """Before a rule's first call. A write that repeats zeros, or an earlier run's values, shows only nearby."""
-    floats = dense_floats(call.kept)
-    buffers = [path for path, x in floats.items() if np.ndim(x) and (path not in call.moving or not x.any())]
-    if len(floats) < 2 or not buffers or outputs_of(call.f) or not may_fill(call.f):
-        return
-    near = {path: beside(x) if path in call.moving else x for path, x in floats.items()}
-    with contextlib.suppress(Exception):
-        left = run_on_copies(call.f, map_leaves(near.get, call.kept), call.keywords)[1]
-        if written := [path for path in buffers if is_overwritten(left[path], near[path])]:
-            note_outputs(call.f, call.kept, call.keywords, written)
+def _note_outputs(call: Call, y: Value, written: list[Path]) -> None:
+    """The caller may count on a write to an array that the result doesn't depend on, or that it can't stand for."""
+    written = [path for path in written if path in dense_floats(call.kept)]
+    found = dict.fromkeys(() if any(map(np.ndim, dense_floats(y).values())) else written, False)
+    found |= {path: True for path in written if _is_unread(call, path)}
+    if found:
+        outputs.setdefault(call.match.rule, {}).update(found)
+        forget_choices(changed=False)  # its calls may have plans already
+
+
+def _is_unread(call: Call, path: Path) -> bool:
+    for inputs in (*_nearby(call), call.kept):  # at the point itself, a factor of 0 may hide it
+        line = Line(call.match, call.f, inputs, call.keywords, [path])
+        with contextlib.suppress(Exception):
+            return same_floats(own_copies(line.plain(0.0)), line.plain(2.0**-6))
+    return False
 
 
 def require_same_defaults(line: Line, names: Collection[str]) -> None:

@@ -7,7 +7,6 @@ views           how a traced array knows the array whose memory it shares
 writes          `x[i] = v` and `x += v`, through views
 boundary        where values enter a trace and leave it
 inputs          the inputs of one call, without their tracers
-outputs         the arguments that a primitive's body writes to
 constants       the guard on arrays that the user changes after they were used
 habits          what a function's code does that no tracer is told of, from its `reach` and its `instructions`
 """

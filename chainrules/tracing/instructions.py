@@ -15,7 +15,6 @@ from .reach import is_installed
 _BROAD = {"TypeError", "ValueError", "BufferError", "ArgumentError"}
 _WRITERS = {"append", "pop", "update", "insert", "extend", "clear", "setattr", "fill", "sort", "copyto"}
 _MAY_WRITE = re.compile("(out|output|at|place|partition|shuffle)$|put|fill|overwrite|inplace|nan_to_num|set|__set")
-_FILLERS = {"out", "copyto", "fill", "put", "at"}
 ARRAY_MARKS = {"__array_interface__", "__array_struct__", "__array_wrap__", "__array_finalize__", "__buffer__"}
 _SPECIAL = {"__iter__", "__getitem__", "__array__", *ARRAY_MARKS}
 """A tracer can't answer `hasattr` for these as its value does, nor hide `__len__` from `Sized`."""
@@ -37,8 +36,6 @@ class InCode(NamedTuple):
     """The globals, captured variables and attributes that it assigns."""
     may_write: bool
     """Like `writes`, with all that may turn out to be a write: to a local name for an argument, or through `out=`."""
-    fills: bool
-    """Whether it seems to write to an array that it is given."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -62,19 +59,8 @@ def habits_in(code: CodeType) -> InCode:
     stored = {name for kind, name in steps if kind in ("STORE_GLOBAL", "STORE_ATTR") and code.co_name != "__init__"}
     stored |= {name for kind, name in steps if kind == "STORE_DEREF" and name in code.co_freevars}
     keywords = (name for names in code.co_consts if type(names) is tuple for name in names if type(name) is str)
-    names = {*code.co_names, *keywords}
-    may_write = writes or any(map(_is_in_place, steps)) or any(map(_MAY_WRITE.match, names))
-    fills = not _FILLERS.isdisjoint(names) or not _targets(steps).isdisjoint(set(arguments) - {"self"})
-    return InCode(compared, writes, _catches(steps), _beside_type(code, steps), read, stored, may_write, fills)
-
-
-def _targets(steps: list[Step]) -> set[str]:
-    """The variables that are updated in place, and those that are loaded just before an item is assigned."""
-    found = {name for before, (kind, name) in itertools.pairwise(steps) if "STORE" in kind and _is_in_place(before)}
-    for i, (kind, _) in enumerate(steps):
-        if kind in ("STORE_SUBSCR", "STORE_SLICE", "COPY", "DUP_TOP_TWO"):
-            found.update(name for load, name in _loads(reversed(steps[max(i - 16, 0) : i])) if "FAST" in load)
-    return {name for text in found for name in text.split(", ")}
+    may_write = writes or any(map(_is_in_place, steps)) or any(map(_MAY_WRITE.match, (*code.co_names, *keywords)))
+    return InCode(compared, writes, _catches(steps), _beside_type(code, steps), read, stored, may_write)
 
 
 def _is_in_place(step: Step) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib.machinery
 import random
 import sys
 import weakref
@@ -27,10 +26,6 @@ GENERATORS = (np.random.BitGenerator, np.random.RandomState, np.random.SeedSeque
 # These can take other arrays than NumPy's, have mirrors or bridges here, or compute nothing.
 _KNOWN = {"chainrules", "numpy", "scipy", "pandas", "xarray", "numba", "array_api_compat", "array_api_extra"}
 _KNOWN |= {"matplotlib", "sympy", "tqdm", "attr", "pytest", "_pytest", "hypothesis", "IPython", *known_packages()}
-OPEN = {"chainrules", "numpy", "pandas", *sys.stdlib_module_names}
-"""The objects of these packages hide no numbers."""
-_STATELESS = {"scipy", "numba", "torch", "jax", "jaxlib", *OPEN}
-"""Nor do the functions of these."""
 _MOST_OBJECTS = 20_000
 Variable = tuple[Mapping[str, object], str]
 """The namespace of a module or a class, and a name in it."""
@@ -137,17 +132,6 @@ def _follows(module: Mapping[str, Any]) -> bool:
 def is_read(cls: type) -> bool:
     module = sys.modules.get(str(cls.__module__))
     return module is None or _follows(vars(module))
-
-
-def is_compiled(x: object) -> bool:
-    cls = type(x)
-    if cls.__name__ == "fortran" or any(base.__module__ == "_ctypes" for base in cls.__mro__):
-        return True
-    home = getattr(x, "__module__", None) if callable(x) else None
-    module = x if issubclass(cls, ModuleType) else sys.modules.get(str(home or cls.__module__))
-    fields = vars(module) if module is not None else {}
-    is_extension = str(fields.get("__file__")).endswith(tuple(importlib.machinery.EXTENSION_SUFFIXES))
-    return is_extension and fields["__name__"].partition(".")[0] not in _STATELESS
 
 
 def is_installed(file: str) -> bool:

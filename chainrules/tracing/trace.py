@@ -64,9 +64,6 @@ class Trace:
     """The kind of the deferred arrays that it has met, if any."""
     refusal: Exception | None = None
     """An error that other code may have swallowed, and that must still end the differentiation."""
-    last_write: tuple[str, str] | None = None
-    counts_on: tuple[str, str] | None = None
-    """The function and line of a write to a rule's copy: the latest, and one that the caller may have missed."""
     errors: list[DifferentiationError] | None = None
     """Our errors that were made while it ran. `caught_errors` keeps the list."""
 

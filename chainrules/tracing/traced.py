@@ -32,9 +32,7 @@ class Traced(Tracer):
     array that is constant so far, such as `np.zeros_like(x)`, traced only so that it can be written to.
     """
 
-    __slots__ = ("lineage", "node", "owner", "value")
-    lineage: int | None
-    """Only `checkpoint` sets it."""
+    __slots__ = ("node", "owner", "value")
     __class__ = property(apparent_class, vars(object)["__class__"].__set__)  # type: ignore[assignment]
     view_of: Any = None
     """Only an array can be a view."""

@@ -108,9 +108,6 @@ class TracedArray(Traced):
             view.positions = view.f(memory.positions if above is None else above.positions, *view.args, **view.kwargs)
         return memory.positions if self.view_of is None else self.view_of.positions
 
-    def can_be_written(self) -> bool:
-        return self.view_of is None or (self.view_of.selects and self.positions().flags.writeable)
-
     def __getitem__(self, index: Any) -> Any:
         view = self.view_of
         if type(index) is not int:

@@ -25,12 +25,10 @@ ndarray = np.ndarray
 class Memory:
     """What is known of a root that has been written to, or indexed through a view."""
 
-    __slots__ = ("handed_back", "owned", "positions", "writes")
+    __slots__ = ("owned", "positions", "writes")
 
     def __init__(self) -> None:
         self.writes = 0
-        self.handed_back = 0
-        """How many of those repeat what a primitive's body wrote to its copy."""
         self.owned = False
         self.positions: Any = None
 

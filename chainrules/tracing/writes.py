@@ -130,12 +130,6 @@ def update(target: TracedArray, python: Function, other: Array) -> Value:
         raise ValueError(f"the result of an in-place operation has shape {shape_of(result)}, not {target.shape}.")
     if not np.can_cast(dtype_of(result), target.dtype, "same_kind"):
         raise TypeError(f"can't cast the result of an in-place operation from {dtype_of(result)} to {target.dtype}.")
-    replace(target, result)
-    return target
-
-
-def replace(target: TracedArray, result: Array) -> None:
-    """`target[...] = result`, for a result that nothing else holds."""
     if (
         target.view_of is None
         and isinstance(result, TracedArray)
@@ -146,6 +140,7 @@ def replace(target: TracedArray, result: Array) -> None:
         target.value, target.node, memory.owned = result.value, result.node, False
     else:
         write(target, ..., result)
+    return target
 
 
 def _same_layout(a: Any, b: Any) -> bool:

@@ -76,67 +76,6 @@ def test_an_iterator_at_an_exact_fit():
         cr.grad(cr.checkpoint(lambda x: np.sum((x - X) * next(weights))))(X)
 
 
-def _written(x, state):
-    y = np.zeros_like(x)
-    y[1:] = ((x - 1) * state.weights)[1:]
-    return y
-
-
-def _updated(x, state):
-    y = x - 1
-    y[:2] *= state.weights[:2]
-    return y
-
-
-scaled = cr.primitive(lambda x, by: x * by)
-cr.rrule.register(scaled)(lambda f, x, by: (f(x, by), lambda dy: (cr.NoTangent(), dy * by)))
-HIDDEN_BY_A_ZERO = {
-    "factor": lambda x, state: (x - 1) * state.weights,
-    "summed": lambda x, state: (x - 1) @ np.sqrt(state.weights),
-    "number": lambda x, state: x + float(state.weights[1]) * (x[1] - 1),
-    "term": lambda x, state: (x + state.weights) * (x - 1),
-    "power": lambda x, state: x**state.weights,
-    "index": lambda x, state: x[1 if state.weights[1] == 1 else 2],
-    "branch": lambda x, state: x + (np.sin if state.weights[1] == 1 else np.square)(x[1] - 1),
-    "joined": lambda x, state: np.concatenate([x[2:], state.weights[1:2]])[::-1][0] * (x[1] - 1) + x,
-    "write": _written,
-    "update": _updated,
-    "primitive": lambda x, state: scaled(x - 1, state.weights),
-    "nested": lambda x, state: np.sin(cr.checkpoint(lambda x: (x - 1) * state.weights)(x)),
-}
-
-
-@pytest.mark.parametrize("step", HIDDEN_BY_A_ZERO.values(), ids=HIDDEN_BY_A_ZERO)
-@pytest.mark.parametrize(("size", "dtype"), [(4, float), (1000, np.float32), (40_000, float)])
-def test_state_that_touches_only_an_entry_that_is_zero(step, size, dtype):
-    x, runs = np.full(size, 2, dtype), []
-    x[1:3] = 1
-
-    class State:
-        weights = np.ones(size, dtype)
-
-    def f(x, later):
-        y = cr.checkpoint(lambda x: runs.append(None) or step(x, State))(x)
-        State.weights[1] = later
-        return np.sum(y)
-
-    assert_allclose(cr.grad(f)(x, 1), cr.grad(lambda x: np.sum(step(x, State)))(x))
-    assert len(runs) == 2
-    with pytest.raises(cr.DifferentiationError, match="another result"):
-        cr.grad(f)(x, 4)
-
-
-def test_state_that_the_result_does_not_depend_on():
-    seen = [""]
-
-    def layer(x, data):
-        seen.append(str(np.sum(x * len(seen))))
-        return np.maximum(x - 1.5, 0) * (2 * data.mean()) * (1 + 2e-16 * (len(seen) % 2))
-
-    assert_allclose(cr.grad(lambda x: np.sum(cr.checkpoint(layer)(x, np.ones(2))))(X), 2 * (X > 1))
-    assert len(seen) == 3
-
-
 def test_plain_numbers_stay_plain():
     assert cr.grad(lambda x: cr.checkpoint(lambda x, key: x * {0.5: 3}[key])(x, 0.5))(1.0) == 3
 

@@ -1,4 +1,4 @@
-"""What a rule's first calls don't show: a write on another branch, and hidden defaults."""
+"""What a rule's first calls don't show: a write on another branch, hidden defaults, and a caller that needs a write."""
 
 import types
 
@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import chainrules as cr
-from chainrules import NoTangent, frule, rrule
+from chainrules import NoTangent, ZeroTangent, frule, rrule
 
 X = np.array([0.4, 1.1, 1.7])
 
@@ -142,3 +142,72 @@ def test_the_defaults_of_a_function_that_shows_none(derivative, x, direction):
     for _ in range(2):
         with pytest.raises(cr.RuleError, match="its own default for 'by'"):
             derivative(wrong, x)
+
+
+def energy_and_forces():
+    @cr.primitive
+    def kernel(x, forces):
+        forces -= 2 * x
+        return x @ x
+
+    rrule.register(kernel)(lambda f, x, forces: (f(x, forces), lambda dy: (NoTangent(), 2 * x * dy, ZeroTangent())))
+    return kernel
+
+
+@pytest.mark.filterwarnings("ignore:.*runs uncompiled")
+@pytest.mark.parametrize("derivative", [gradient, slope, lambda f: cr.compile(cr.grad(f))(X)])
+@pytest.mark.parametrize("make", [np.zeros_like, lambda x: np.zeros(3), np.sin, lambda x: np.tile(x, 2)[3:]])
+def test_a_caller_that_uses_an_array_which_the_body_filled(derivative, make):
+    kernel = energy_and_forces()
+
+    def both(x):
+        forces = make(x)
+        return kernel(x, forces) + np.sum(forces)
+
+    for _ in range(3):
+        assert_allclose(np.sum(derivative(lambda x: kernel(x, make(x)))), 2 * X.sum())
+        with pytest.raises(cr.RuleError, match=r"kernel overwrote its argument at .*test_late_habits.py"):
+            derivative(both)
+
+
+def test_the_plain_run_leaves_a_workspace_as_it_was():
+    kernel, work = energy_and_forces(), np.zeros(3)
+    assert_allclose(gradient(lambda x: kernel(x, work)), 2 * X)
+    assert not work.any()
+
+
+def test_an_argument_that_is_updated_beside_a_number():
+    @cr.primitive
+    def normalise(x):
+        length = np.linalg.norm(x)
+        x /= length
+        return length
+
+    rrule.register(normalise)(lambda f, x: (f(x), lambda dy: (NoTangent(), x * dy)))
+    rng = np.random.default_rng(0)
+    for _ in range(3):
+        assert_allclose(gradient(lambda x: normalise(x) + rng.normal()), X / np.linalg.norm(X))
+        with pytest.raises(cr.RuleError, match="a plain run gives another result"):
+            gradient(lambda x: normalise(x) + x[0])
+
+
+def test_a_workspace_in_a_loss_with_state_is_checked_once():
+    kernel, work, rng, log = energy_and_forces(), np.zeros(3), np.random.default_rng(0), []
+    batches, noise = iter([X, 2 * X]), np.random.default_rng(0).normal(size=(3, 3))
+
+    def noisy(x):
+        log.append(None)
+        return kernel(x + rng.normal(size=3), work)
+
+    for row in noise:
+        assert_allclose(gradient(noisy), 2 * (X + row))
+    assert len(log) == 3 + 3
+    for k in (1, 2):
+        assert_allclose(gradient(lambda x: kernel(x + next(batches), work)), 2 * (k + 1) * X)
+
+
+def test_a_write_that_is_zero_at_the_point():
+    kernel = energy_and_forces()
+    gradient(lambda x: kernel(x, np.zeros(3)))
+    with pytest.raises(cr.RuleError, match="a plain run gives another result"):
+        gradient(lambda x: kernel(x, forces := np.zeros(3)) + np.sum(forces), 0 * X)

@@ -124,7 +124,7 @@ def test_a_pullback_that_uses_up_its_buffer_serves_once(lazily):
 
 
 @pytest.mark.parametrize("returns", [True, False])
-def test_a_write_that_the_caller_counts_on_is_right_or_refused(returns):
+def test_a_write_that_the_caller_counts_on_is_refused(returns):
     @cr.primitive
     def double(x):
         x *= 2
@@ -138,11 +138,10 @@ def test_a_write_that_the_caller_counts_on_is_right_or_refused(returns):
         return y
 
     for mode in (cr.vjp, lambda f, x: cr.jvp(f, (x,), (x,))):
-        if not returns:
-            with pytest.raises(cr.TracerError, match="write is lost"):
-                mode(relying, X)
+        with pytest.raises(cr.TracerError, match="write is lost"):
+            mode(relying, X)
     if returns:
-        np.testing.assert_array_equal([slopes(double), slopes(relying)], 2)
+        np.testing.assert_array_equal(slopes(double), 2)
 
 
 def test_an_engine_with_no_bridge_is_refused():
@@ -206,7 +205,7 @@ def test_a_partial_gets_several_results_in_c_order():
 
 @pytest.mark.parametrize("returns", ["nothing", "status", "array"])
 @pytest.mark.parametrize("make", [np.zeros_like, lambda x: np.zeros(3)])
-def test_a_result_that_is_read_from_an_output_argument_is_right_or_refused(returns, make):
+def test_a_result_that_is_read_from_an_output_argument_is_refused(returns, make):
     @cr.primitive
     def sine(x, y):
         y[:] = np.sin(x)
@@ -219,9 +218,6 @@ def test_a_result_that_is_read_from_an_output_argument_is_right_or_refused(retur
         return y * x
 
     for mode in 3 * (cr.vjp, lambda f, x: cr.jvp(f, (x,), (x,))):
-        if returns == "array" and make is np.zeros_like:
-            np.testing.assert_allclose(slopes(relying), [np.sin(X) + X * np.cos(X)] * 2)
-            continue
         with pytest.raises(cr.TracerError, match="write is lost"):
             mode(relying, X)
     if returns == "array":

@@ -20,7 +20,6 @@ from ...core.errors import DifferentiationError, RuleError, name_of, running_cod
 from ...core.values.aliases import Arguments, Array, Function, Keywords, Value
 from ...core.values.parameters import by_position
 from ...core.values.trees import search
-from ...tracing.outputs import filled_by, outputs_of, spoil
 from ...tracing.templates import insert
 from .call import detached
 from .host import HostCall
@@ -169,10 +168,4 @@ class Bridge:
         if self.tracks is not None and any(self.tracks(x) for x in search(f.body, ATOMS) if isinstance(x, self.arrays)):
             raise hidden_tracer_error(f)
         ys = self.bind(call, call.close_over(args, kwargs))
-        for x, index in filled_by(f, args, kwargs) if outputs_of(f) else ():
-            self._spoil(x, index)
         return insert(call.result, ys)
-
-    def _spoil(self, x: Array, index: Value) -> None:
-        """The body has filled a copy of `x`. NaN keeps the caller from taking the old entries for the new ones."""
-        spoil(x, index)

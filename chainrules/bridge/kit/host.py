@@ -29,7 +29,6 @@ from ...core.zeros import ZERO
 from ...engine.passes import Tape, push
 from ...engine.vetting import vetted_reverse
 from ...tracing.constants import Guard
-from ...tracing.outputs import is_untried, watched_call
 from . import pickling, reruns, residuals, shapes
 from .call import Call, needed, scalar_forms
 from .lending import Snapshot, from_bytes, lend
@@ -90,9 +89,7 @@ class HostCall(Call):
 
     def apply(self, xs: Arrays) -> list[Array]:
         args, kwargs = self.fill(xs)
-        is_watched = self.compound and is_untried(self.f) and _PLAIN.issuperset(map(type, xs))
-        y = watched_call(self.f, args, kwargs) if is_watched else self.f(*args, **kwargs)
-        return flatten(self, y, xs, args, kwargs)
+        return flatten(self, self.f(*args, **kwargs), xs, args, kwargs)
 
     def evaluate(self, xs: Arrays) -> list[Array]:
         ys = self.run(self.apply, xs)

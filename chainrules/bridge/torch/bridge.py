@@ -54,12 +54,6 @@ class _Torch(NativeBridge):
                 stack.enter_context(context.device)
             yield
 
-    def _spoil(self, x: Value, index: Value) -> None:
-        if isinstance(x, Tensor) and x.is_cpu and not x.requires_grad:
-            with contextlib.suppress(TypeError, RuntimeError):  # it has no memory that NumPy can read
-                x = x.numpy()
-        super()._spoil(x, index)
-
     def is_recomputing(self) -> bool:
         return _PASSES.is_bw
 
