@@ -34,13 +34,13 @@ from ..tracing.traced_scalar import TracedScalar
 from . import elementwise_steps, steps
 from .elementwise_plan import NUMBERS
 from .linear_calls import record_linear, record_sequence
-from .lookouts import lookout_of
+from .lookouts import looking_out, lookout_of
 from .lost_writes import outputs
 from .rule_checks import repeatable, require_traceable
 from .singular.lengths import SQUARES, is_root
 from .singular.ties import TESTS, look_for_tie
 from .steps import HALF, SCALAR, Operand
-from .vetting import looking_out, needs_vetting
+from .vetting import needs_vetting
 
 if TYPE_CHECKING:
     from .reverse import ReverseTrace

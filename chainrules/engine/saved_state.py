@@ -30,7 +30,6 @@ from ..tracing.draws import Generators
 from ..tracing.instructions import habits_in
 from ..tracing.reach import GENERATORS, Reach, is_read
 from ..tracing.surroundings import Surroundings, can_change
-from .lookouts import Lookout
 
 _NUMBERS = {float, complex, np.float64, np.float32, np.complex128, np.complex64, np.int64}
 """Python's integers have no identity of their own, so they are known by where they lie."""
@@ -43,7 +42,7 @@ _BUILT_IN = {*dir(builtins), "NoneType", "NotImplementedType"}
 _OUTSIDE = {"open", "read", "read_bytes", "read_text", "read_csv", "load", "loadtxt", "genfromtxt", "fromfile"}
 _OUTSIDE |= {"subprocess", "Popen", "check_output", "system", "recv"}
 """Code that uses one of these names may read what another call left in a file or a process."""
-_ENDS = 100
+ENDS = 100
 """Of a long container, this many items at each end are looked at."""
 _HEAP_TYPE = 1 << 9
 _MEMOISED = type(lru_cache(len))
@@ -75,13 +74,13 @@ class _Reach(Reach):
             return ()
         if cls in (list, tuple, dict, deque):
             items = list(x.values() if cls is dict else x)  # in one step, as another thread may be changing it
-            return items if len(items) <= 2 * _ENDS else (*items[:_ENDS], *items[-_ENDS:])
+            return items if len(items) <= 2 * ENDS else (*items[:ENDS], *items[-ENDS:])
         if cls is _MEMOISED:
             return gc.get_referents(x)
         if is_array(x):  # a sparse one's indices are sorted in place, which is no change
             return (state_of(x).get("data"),)
         parts = super().parts_of(x)
-        if not _is_users(x):
+        if not is_users(x):
             return parts
         attributes = state_of(x)
         with contextlib.suppress(AttributeError, TypeError):  # with the cached properties
@@ -100,7 +99,7 @@ class _Reach(Reach):
             if type(x) is FunctionType:
                 cells = dict(zip(x.__code__.co_freevars, map(id, x.__closure__ or ())))
                 found |= {(cells[name], name): part for name, part in _FUNCTIONS.fields(x).items() if name in cells}
-            elif (type(x) is dict and len(x) <= 2 * _ENDS) or _is_users(x):
+            elif (type(x) is dict and len(x) <= 2 * ENDS) or is_users(x):
                 fields = x.copy() if type(x) is dict else state_of(x)
                 found |= {(key, name): part for name, part in fields.items()}
         return {place: x for place, x in found.items() if type(x) in (int, bool, str, np.bool_)}
@@ -128,6 +127,7 @@ class SavedState:
 
     Attributes:
         generators: the random generators that the rule can get at, as they were before the call.
+        before, after: what the rule can get at, on either side of the call. `changed` has the places that differ.
         saved: the numbers and arrays that the call has stored or written to, and that the pullback can get at.
         taken: the new arrays that it holds by itself instead, each with its fingerprint. One may be a lazy workspace.
         is_unsettled: whether it can get at an array that the calls so far have left alone, and the next may not.
@@ -138,91 +138,70 @@ class SavedState:
     def __init__(self, rule: Rule, f: Function, inputs: Arguments) -> None:
         self._rule, self._f = rule, f
         given = [x for _, x in leaves(inputs) if type(x) in (np.ndarray, int, str, *_NUMBERS)]
-        self._given, self._has_options = set(map(id, given)), not all(map(is_inexact, given))
-        self._holders = [*filter(callable, inputs), *(x for x in search(inputs, ATOMS) if not is_array(x))]
-        self._before = self._lasting()
-        self._prints = {id(x): _print(x) for x in self._before.arrays() if can_change(x)}
-        self.generators = self._before.generators()
-        self._old_options = self._before.options()
-        self._may_write = self._before.may_write()
-        self._stored = set().union(*(habits_in(code).stored for code in self._before.codes))
-        self._around = Surroundings(self._before, 0) if self._may_write or self._stored else None
+        self.given, self._has_options = set(map(id, given)), not all(map(is_inexact, given))
+        self.holders = [*filter(callable, inputs), *(x for x in search(inputs, ATOMS) if not is_array(x))]
+        self.before = self._lasting()
+        self._prints = {id(x): _print(x) for x in self.before.arrays() if can_change(x)}
+        self.generators = self.before.generators()
+        self._old_options = self.before.options()
+        self.may_write = self.before.may_write()
+        self.stored = set().union(*(habits_in(code).stored for code in self.before.codes))
+        self.around = Surroundings(self.before, 0) if self.may_write or self.stored else None
 
     def _lasting(self) -> _Reach:
         formulas = [vars(self._rule).get(name) for name in ("implementation", "partials", "transpose")]
-        return _Reach((self._f, *formulas, *self._holders), self._given, self._rule)
+        return _Reach((self._f, *formulas, *self.holders), self.given, self._rule)
 
     def compare(self, pullback: object, point: Iterable[Value] = ()) -> None:
         """An frule reads state at once, but under vmap only after the last example. So all its code counts."""
-        rule, before = self._rule, self._before.objects
+        rule, before = self._rule, self.before.objects
         readers = [pullback, vars(rule).get("partials"), vars(rule).get("transpose")]
-        self._changed = self._around.changed() if self._around else set()
-        self._readers = readers if REVERSE in rule.directions else [vars(rule)["implementation"], *self._holders]
-        reach, after = _Reach(self._readers, self._given, rule, self._f), self._lasting()
-        read, self._after = reach.objects, after.objects
-        shared = {key: x for key, x in read.items() if key in self._after}
+        self.changed = self.around.changed() if self.around else set()
+        self._readers = readers if REVERSE in rule.directions else [vars(rule)["implementation"], *self.holders]
+        reach, after = _Reach(self._readers, self.given, rule, self._f), self._lasting()
+        read, self.after = reach.objects, after.objects
+        shared = {key: x for key, x in read.items() if key in self.after}
         stored = {key: x for key, x in shared.items() if key not in before and _is_data(x)}
         holders = [x for x in shared.values() if not (_is_data(x) or isinstance(x, tuple))]  # one may be used again
-        through = _Reach([*holders, *self._lasting_parts(read)], self._given, rule, self._f).objects if stored else {}
+        through = _Reach([*holders, *self._lasting_parts(read)], self.given, rule, self._f).objects if stored else {}
         self.saved: list[Value] = [x for key, x in stored.items() if key in through or _is_sealed(type(x))]
         old = shared.keys() & self._prints.keys()
         self.saved += [shared[key] for key in old if key in _taken or self._prints[key] != _print(shared[key])]
         taken = {key: x for key, x in stored.items() if type(x) is np.ndarray and key not in through and can_change(x)}
-        self.taken = [(x, _print(x)) for key, x in taken.items() if key not in self._given]
+        self.taken = [(x, _print(x)) for key, x in taken.items() if key not in self.given]
         _taken.update((id(x), x) for x, _ in self.taken)
         self._saved_prints = list(map(_print, self.saved))
         hides = any(map(_is_compiled, read.values())) or any(_is_sealed(type(x)) for x in shared.values())
         self._options = self._options_read(after)
-        hides = hides or not reach.complete or bool(reach.names & _OUTSIDE and self._named().names & _OUTSIDE)
-        remembers = self._remembers(old - self._given, point)
+        hides = hides or not reach.complete or bool(reach.names & _OUTSIDE and self.named().names & _OUTSIDE)
+        remembers = self._remembers(old - self.given, point)
         self.is_opaque = hides and REVERSE in rule.directions
         self.is_suspect = bool(self.saved or self._options) or remembers or self.is_opaque
         self.is_unsettled = not self.is_suspect and bool(self.taken or read.keys() & self._prints.keys())
-
-    def lookout(self, arguments: bool) -> Lookout:
-        """For later calls: the shared state that the readers name, and that this call has left alone."""
-        if self._around is None:
-            return Lookout(False)
-        named, busy = self._named(), {key for key, _ in self._changed}
-        names = named.names.union(*(code.co_freevars for code in named.codes))
-        names = (names if "setattr" in self._before.names else names & self._stored) - {k for _, k in self._changed}
-        shared = [x for key, x in self._read_by_name().items() if key in self._after and key not in self._given]
-        variables = [(space, name) for space, name in named.variables() if name in names]
-        given = set(map(id, self._holders))
-        objects = [x for x in shared if _is_users(x) and type(x).__dictoffset__]
-        variables += [(vars(x), name) for x in objects if id(x) not in given for name in names]
-        attributes = names if given.intersection(map(id, objects)) else ()
-        cells = {id(cell) for f in self._before.functions() for cell in f.__closure__ or ()}
-        captured = (pair for f in named.functions() for pair in zip(f.__code__.co_freevars, f.__closure__ or ()))
-        holders: list[object] = [cell for name, cell in captured if name in names and id(cell) in cells]
-        for x in (x for x in shared if self._may_write and id(x) not in busy):
-            if (type(x) in (list, dict) and len(x) <= 2 * _ENDS) or (type(x) is np.ndarray and can_change(x)):
-                holders.append(x)
-        return Lookout(arguments and self._may_write, variables, holders, attributes)
 
     def _remembers(self, held: set[int], point: Iterable[Value]) -> bool:
         """Whether a `held` array is a copy of the point. A global that no code assigns is just the caller's own."""
         prints = [_print(x) for x in point if type(x) is np.ndarray] if held else []
         if not (copies := {key for key in held if self._prints[key] in prints}):
             return False
-        code = (step for code in self._before.codes for step in dis.get_instructions(code))
+        code = (step for code in self.before.codes for step in dis.get_instructions(code))
         assigned = {step.argval for step in code if step.opname == "STORE_GLOBAL"}
-        return bool(copies - {id(space.get(name)) for space, name in self._before.variables() if name not in assigned})
+        return bool(copies - {id(space.get(name)) for space, name in self.before.variables() if name not in assigned})
 
-    def _named(self) -> _Reach:
-        return _NamedReach(self._readers, self._given, self._rule, self._f)
+    def named(self) -> _Reach:
+        return _NamedReach(self._readers, self.given, self._rule, self._f)
 
-    def _read_by_name(self) -> dict[int, Any]:
+    def read_by_name(self) -> dict[int, Any]:
         """What the readers get at without the attributes that they never mention."""
-        named = self._named()
+        named = self.named()
         if not named.any_member:
-            named = _Reach(self._readers, self._given, self._rule, self._f, named=named.names)
+            named = _Reach(self._readers, self.given, self._rule, self._f, named=named.names)
         return named.objects
 
     def reads_floats(self) -> bool:
         """Whether the readers name a saved value that may have a derivative."""
         floats = {id(x) for x in self.saved if not _is_exact(x)}
-        return bool(floats and floats & self._read_by_name().keys())
+        return bool(floats and floats & self.read_by_name().keys())
 
     def _options_read(self, after: _Reach) -> dict[tuple[int, str], object]:
         """Those that the call has set, and that the pullback names. One that went up by 1 counts the calls."""
@@ -231,14 +210,14 @@ class SavedState:
         changed = {at: x for at, x in changed.items() if type(x) is not int or old.get(at) != x - 1}
         if not changed:
             return {}
-        named = self._named()
+        named = self.named()
         names = named.names.union(*(code.co_freevars + code.co_consts for code in named.codes))
         return {at: changed[at] for at in changed.keys() & named.options().keys() if at[1] in names}
 
     def _lasting_parts(self, read: dict[int, Any]) -> list[object]:
         """What `read` gets at through objects, variables and globals that were there before the call."""
-        cells = {id(cell) for f in self._before.functions() for cell in f.__closure__ or ()}
-        parts = [x for key, x in read.items() if key in self._before.objects and key not in self._given]
+        cells = {id(cell) for f in self.before.functions() for cell in f.__closure__ or ()}
+        parts = [x for key, x in read.items() if key in self.before.objects and key not in self.given]
         for f in (x for x in read.values() if type(x) is FunctionType):
             variables = zip(f.__code__.co_freevars, f.__closure__ or ())
             parts += [_FUNCTIONS.fields(f).get(name) for name, cell in variables if id(cell) in cells]
@@ -254,8 +233,8 @@ class SavedState:
         lasting = self._lasting()
         if self._options.items() & lasting.options().items():
             return False
-        read, now = self._read_by_name(), lasting.objects
-        new = {_print(x) for key, x in read.items() if key in now and key not in self._after and _is_data(x)}
+        read, now = self.read_by_name(), lasting.objects
+        new = {_print(x) for key, x in read.items() if key in now and key not in self.after and _is_data(x)}
         for x, old in zip(self.saved, self._saved_prints):
             is_exact = _is_exact(x)
             if old in new and (is_exact or id(x) not in now):
@@ -279,7 +258,7 @@ def generators_of(*roots: object) -> Generators:
     return _Reach(roots, set()).generators()
 
 
-def _is_users(x: object) -> bool:
+def is_users(x: object) -> bool:
     cls = type(x)
     return cls is SimpleNamespace or (is_read(cls) and not issubclass(cls, (type, ModuleType)))
 

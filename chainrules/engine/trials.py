@@ -20,9 +20,8 @@ from ..core.thunks import unthunk
 from ..core.values.aliases import Arguments, Array, Function, Keywords, NDArray, Value
 from ..core.values.arrays import TracerBase
 from ..core.values.trees import Path, leaves, map_leaves
-from ..tracing.constants import COPY_LIMIT
+from ..tracing.constants import COPY_LIMIT, is_overwritten
 from ..tracing.reruns import agree, largest, same_floats
-from .lookouts import is_overwritten
 from .lost_writes import OverwrittenError, lost_write, outputs
 from .rule_checks import Line, dense_floats, generic, generic_step, in_isolation
 from .saved_state import SavedState

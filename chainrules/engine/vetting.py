@@ -11,10 +11,7 @@ import collections
 import functools
 import weakref
 from collections.abc import Collection
-from itertools import starmap
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from ..core.accumulation import copy_tangent
 from ..core.authoring.linear import LinearRule
@@ -28,19 +25,17 @@ from ..core.errors import RuleError, user_line
 from ..core.values.aliases import AnyTangent, Arguments, Function, Keywords, Value
 from ..core.values.arrays import deferred_kind, example_of
 from ..core.values.trees import Path, map_leaves, search
-from ..tracing.constants import COPY_LIMIT
 from ..tracing.draws import Draws
 from ..tracing.inputs import Inputs
 from ..tracing.reruns import largest
-from .lookouts import Lookout, is_overwritten, lookout_of, post
-from .lost_writes import OverwrittenError, note_writes
+from .lookouts import Lookout, lookout_for, lookout_of, post, unless_new_habit, watched_calls
+from .lost_writes import OverwrittenError
 from .rule_checks import Line, dense_floats, in_isolation
 from .saved_state import SavedState, can_write, generators_of, is_intact
 from .trials import (
     Call,
     answer_of,
     can_be_spoilt,
-    entries_of,
     is_rerun,
     is_same,
     own_copies,
@@ -48,15 +43,9 @@ from .trials import (
     require_same_defaults,
 )
 
-if TYPE_CHECKING:
-    from .differentiation import Differentiation
-    from .steps import Operand
-
 _WATCHED_CALLS = 2  # if the pullback shares an array: the first may write just what a plain call has left there
-_calls: weakref.WeakKeyDictionary[Rule, collections.Counter[str]] = weakref.WeakKeyDictionary()
 _read_late: weakref.WeakSet[Rule] = weakref.WeakSet()
 """The rules whose pullbacks may read what a later call has replaced."""
-_WATCHES = 4  # a state that is harmless may change now and then
 _confirmed: weakref.WeakKeyDictionary[Rule, set[tuple[str, ...]]] = weakref.WeakKeyDictionary()
 """The sets of parameters for which the rule's defaults have given the function's value."""
 
@@ -64,7 +53,7 @@ _confirmed: weakref.WeakKeyDictionary[Rule, set[tuple[str, ...]]] = weakref.Weak
 def is_watched(rule: Rule, direction: str) -> bool:
     if rule.pure or rule.shipped or type(rule) not in (WrittenRule, ScalarRule, LinearRule):
         return False
-    return (_calls[rule][direction] if rule in _calls else 0) < _WATCHED_CALLS
+    return (watched_calls[rule][direction] if rule in watched_calls else 0) < _WATCHED_CALLS
 
 
 def needs_vetting(match: Match) -> bool:
@@ -94,70 +83,15 @@ def _confirm_defaults(match: Match, f: Function, args: Arguments, kwargs: Keywor
         forget_choices(changed=False)  # such calls may have plans now
 
 
-def _watch_again(rule: Rule) -> None:
-    post(rule, None)
-    _calls[rule] = collections.Counter(watches=_calls[rule]["watches"] + 1)
-    forget_choices(changed=False)
-
-
-def looking_out(
-    lookout: Lookout | None,
-    has_outputs: bool,
-    record: Function,
-    trace: Differentiation,
-    match: Match,
-    f: Function,
-    args: Arguments,
-    values: list[Value],
-    kwargs: Keywords,
-    wanted: list[Operand],
-) -> Value:
-    """A plan's way to `record` a call. If it shows a new habit, the call is left to the general way."""
-    given, before = values.copy(), lookout.look(()) if lookout and (lookout.variables or lookout.holders) else None
-    y = record(trace, match, f, args, values, kwargs, wanted)
-    if lookout:
-        is_new = before is not None and lookout.sees_change(before, ())
-        for lent, x in zip(values, given) if lookout.arguments else ():
-            is_new = is_new or (lent is not x and type(x) is np.ndarray and is_overwritten(lent, x))
-        if is_new:
-            _watch_again(match.rule)
-            return NotImplemented
-    if has_outputs and y is not NotImplemented:
-        note_writes(trace, match.rule, f, (*args, *kwargs.values()))
-    return y
-
-
-def _unless_new_habit(run: Function, rule: Rule, inputs: Arguments, moving: Collection[Path]) -> Any:
-    """`run()`; or None, with the inputs as they were, if the rule must be watched again."""
-    if (lookout := lookout_of(rule)) is None or traced_in(inputs):
-        return run()
-    traced = {path[0] for path in moving}
-    arrays = ((i, entries_of(x)) for i, given in enumerate(inputs) for x in search(given, ATOMS))
-    kept = [(x, x.copy()) for i, x in arrays if x is not None and (i in traced or x.nbytes <= COPY_LIMIT)]
-    before, result = lookout.look(inputs), run()
-    if not (lookout.sees_change(before, inputs) or (lookout.arguments and any(starmap(is_overwritten, kept)))):
-        return result
-    for x, old in kept:
-        if is_overwritten(x, old):
-            x[...] = old
-    _watch_again(rule)
-    return None
-
-
 def paths_of(inputs: Inputs) -> list[Path]:
     """Where the floats that have a derivative lie among the inputs."""
     return [(source.input, *source.path) for source in inputs.sources]
 
 
 def _count(rule: Rule, direction: str, calls: int) -> None:
-    _calls.setdefault(rule, collections.Counter())[direction] += calls
+    watched_calls.setdefault(rule, collections.Counter())[direction] += calls
     if direction == REVERSE and not is_watched(rule, REVERSE):
         forget_choices(changed=False)  # its calls may have plans now
-
-
-def _post(rule: Rule, lookout: Lookout) -> None:
-    is_wanted = rule not in _read_late and (rule not in _calls or _calls[rule]["watches"] < _WATCHES)
-    post(rule, lookout if is_wanted else None)
 
 
 def _is_plain(inputs: Arguments) -> bool:
@@ -228,7 +162,7 @@ def vetted_forward(
         if not lookout_of(rule):
             return run()
         spare = tuple(map(copy_tangent, tangents))
-        result = _unless_new_habit(run, rule, (*args, *kwargs.values()), moving)
+        result = unless_new_habit(run, rule, (*args, *kwargs.values()), moving)
         return result or vetted_forward(match, config, spare, f, args, kwargs, moving)
     if not _is_plain((*args, *kwargs.values())):
         return _on_tracers(run, FORWARD, match, f, args, kwargs, moving)
@@ -239,7 +173,7 @@ def vetted_forward(
     if call.undo_writes(result[0]):
         result = match.rule.forward(match, config, spare, f, args, kwargs)
     elif is_watched(rule, REVERSE) and can_write(rule, f, call.given):
-        _post(rule, Lookout(True))
+        post(rule, None if rule in _read_late else Lookout(True))
     _count(match.rule, FORWARD, _WATCHED_CALLS)
     return result
 
@@ -251,7 +185,7 @@ def vetted_reverse(
     rule, run = match.rule, functools.partial(match.rule.reverse, match, config, f, args, kwargs)
     _confirm_defaults(match, f, args, kwargs, moving)
     if not _is_suspect(rule, REVERSE):
-        result = _unless_new_habit(run, rule, (*args, *kwargs.values()), moving) if lookout_of(rule) else run()
+        result = unless_new_habit(run, rule, (*args, *kwargs.values()), moving) if lookout_of(rule) else run()
         return result or vetted_reverse(match, config, f, args, kwargs, moving)
     call = Call(match, f, args, kwargs, moving)
     if not _is_plain(call.given):
@@ -267,7 +201,7 @@ def vetted_reverse(
     overwrote, taken = call.undo_writes(y), state.taken
     if state.is_suspect or overwrote:
         y, pullback, taken = *_after_trial(call, state, run, y, first, pullback), []
-    _post(rule, state.lookout(type(rule) is WrittenRule and not overwrote))
+    post(rule, None if rule in _read_late else lookout_for(state, type(rule) is WrittenRule and not overwrote))
     _count(rule, REVERSE, 1 if state.is_unsettled and not overwrote else _WATCHED_CALLS)
     is_guarded = taken or rule in _read_late or is_watched(rule, REVERSE)
     return y, GuardedPullback(call, y, pullback, taken) if is_guarded else pullback

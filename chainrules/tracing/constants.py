@@ -30,6 +30,12 @@ def fingerprint(x: NDArray) -> Any:
     return x.shape, np.add.reduce(words.reshape(-1, _WIDTH)).tobytes(), words[::509].tobytes(), data[end:].tobytes()
 
 
+def is_overwritten(x: NDArray, old: NDArray) -> bool:
+    if x.size < 4096 or x.strides != old.strides:
+        return x.tobytes() != old.tobytes()
+    return fingerprint(x) != fingerprint(old)
+
+
 class Guard:
     """The constant arrays that one tape depends on."""
 
