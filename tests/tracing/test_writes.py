@@ -165,7 +165,7 @@ def test_a_rule_that_misbehaves_harms_no_other_derivative():
 
     def f(x):
         square = x * x
-        return np.sum(np.sin(square + double(x + 0)) * double(3 * x))
+        return np.sum(np.sin(square + double(x)) * double(3 * x))
 
     assert_allclose(cr.grad(f)(X), cr.grad(lambda x: np.sum(np.sin(x * x + 2 * x) * 6 * x))(X))
 
