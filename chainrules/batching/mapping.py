@@ -28,8 +28,9 @@ from ..core.values.structs import register_struct, struct_of
 from ..core.values.trees import Path, check_depth, show_path
 from ..tracing.boundary import habits_of, without_thunks
 from ..tracing.callers import tracers_inside
-from ..tracing.habits import catching_watched
+from ..tracing.habits import catching_watched, has_gained
 from ..tracing.inputs import private_copy
+from ..tracing.leaving import caught_in
 from ..tracing.reporting import with_short_traceback
 from ..tracing.sharing import memory_of
 from ..tracing.traced import Traced
@@ -255,13 +256,14 @@ class Mapped:
                 None,
                 f"it may take items from an iterator or a quasi-random sequence, at {user_line()}.\nMap over them.",
             )
-        habits, caught = habits_of(self.__wrapped__, (self.__wrapped__, given)), list[BaseException]()
-        if any(h.tests_type for h in habits):
+        f = self.__wrapped__
+        habits, caught = habits_of(f, (f, given)), list[BaseException]()
+        if habits.tests_type:
             return None, f"it tests `type(x)`, at {user_line()}.\nUse isinstance."
         trace = BatchTrace(entrance.size())
+        run = functools.partial(self._run, trace, entrance, lambda: _call(f, entrance.traced(trace, given)))
         try:
-            with draws.watching(), catching_watched(habits, caught):
-                y = self._run(trace, entrance, lambda: _call(self.__wrapped__, entrance.traced(trace, given)))
+            y = draws.watching(lambda: catching_watched(habits, caught, run))
         except (AxesError, MemoryError):
             raise
         except Exception as error:  # if the fault is the function's own, the loop raises it again
@@ -269,7 +271,10 @@ class Mapped:
                 raise trace.refusal from None
             draws.undo()
             return None, str(trace.refusal or f"on a batch, the function raised {error!r}.")
-        if caught:
+        if has_gained(habits, f, (f, given)):
+            draws.undo()
+            return self._in_one_run(entrance, given, SharedDraws((f, given)))
+        if caught := caught + caught_in(trace):
             draws.undo()
             return None, f"on a batch, the function caught {caught[0]!r}."
         return y, f"it draws random numbers, at {user_line()}.\nDraw them outside it." if draws.undo() else None

@@ -159,8 +159,7 @@ def _slopes(call: Any, moving: list[bool], order: int, drawn: States) -> Any:
 @rrule.register(checkpointed_call, config=HasReverseMode)
 def checkpointed_rrule(config: Any, f: Function, call: Any) -> Any:
     draws = Draws((call,))
-    with draws.watching():
-        y = f(call)
+    y = draws.watching(lambda: f(call))
     line, drawn, unseen = user_line(), draws.moved(), draws.unseen
     floats, wants = _floats(call), getattr(config, "wants", is_inexact)
     constants, slopes = [x for x in floats if not wants(x)], None

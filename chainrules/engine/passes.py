@@ -113,6 +113,7 @@ class Tape:
         trace = self.trace = ReverseTrace()
         self.f, self.xs, self.once, self.writable = f, xs, once, writable
         self.verdicts, trace.reused = verdicts, not once
+        trace.guard.is_wary = not once
         keep = trace.guard.keep if once else private_copy
 
         traced, self.inputs = [], []

@@ -5,16 +5,15 @@ An objective that ends in `except Exception: return 1e10` would otherwise turn a
 
 from __future__ import annotations
 
-from ..core.errors import LeftNumPyError, NoRuleError, is_internal, line_of, user_line
+from ..core.errors import LeftNumPyError, NoRuleError, line_of, user_line
+from ..tracing.leaving import caught_in
 from ..tracing.trace import Trace
 from .object_arrays import record_of
 
 
 def note_errors(trace: Trace) -> None:
     """The function has returned in spite of `trace.errors`. Refuse the result, or have `rechecking` check it."""
-    errors, trace.errors = trace.errors or [], None
-    # Leave out those that we handled ourselves. A traceback begins at the frame that caught its error.
-    caught = [error for error in errors if error.__traceback__ and not is_internal(error.__traceback__.tb_frame)]
+    caught = caught_in(trace)
     if not caught or not (record := record_of(trace)).checked:
         return
     for error in caught:

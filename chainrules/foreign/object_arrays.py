@@ -59,6 +59,8 @@ class Unpacked:
         """The first error about a tracer that other Python code is known to have caught."""
         self.constant = False
         """Whether a function that catches errors gave a result with no derivative."""
+        self.unread = False
+        """Whether it imported code that should have been watched, and can be now."""
         self.labelled = False
         """Whether a pandas or xarray object was taken for its numbers, although it aligns labels and skips NaN."""
         self.tied = False

@@ -82,13 +82,15 @@ def _doubt(trace: Trace, record: Unpacked) -> Exception | None:
     return LeftNumPyError(f"traced values went through np.array or np.asarray at {record.line}, and {problem}.\n{FIX}")
 
 
-def after_result(trace: Trace, f: Function, xs: Sequence[Value], y: Value) -> Repeat | None:
+def after_result(trace: Trace, f: Function, xs: Sequence[Value], y: Value) -> Function | None:
     """Check `y = f(*xs)`. Returns the function to differentiate in place of `f`, if there is one."""
     if trace.errors:
         note_errors(trace)
     record: Unpacked | None = trace.unpacked
     if record is None or not record.checked:
         return None
+    if record.unread:
+        return f
     for outer in running_traces() if record.refused or record.labelled else ():
         cause = "catches an error that only traced values cause" if record.refused else "computes with pandas objects"
         outer.distrust(f"it {cause}, so each result must be checked")

@@ -21,7 +21,7 @@ from ..core.values.trees import Path, fold, leaves, search
 from ..tracing.boundary import Leaf, leave
 from ..tracing.constants import COPY_LIMIT
 from ..tracing.draws import Draws
-from ..tracing.habits import Habits, catching_watched, reading_of
+from ..tracing.habits import Habits, catching_watched, has_gained, reading_of
 from ..tracing.leaving import is_checking
 from ..tracing.reach import Reach, is_read
 from ..tracing.reruns import has_zeros
@@ -124,27 +124,30 @@ def _writes_to(x: TracedArray) -> int:
 
 
 def run_watched(
-    trace: Trace, f: Function, xs: Sequence[Value], traced: Sequence[Value], habits: Sequence[Habits]
+    trace: Trace, f: Function, xs: Sequence[Value], traced: Sequence[Value], habits: Habits
 ) -> tuple[Value, list[Leaf]]:
-    run = Adapted(f) if any(h.tests_type for h in habits) else f
+    run = Adapted(f) if habits.tests_type else f
+    if habits.writes and trace.guard:
+        trace.guard.is_wary = True
     if not is_checking():
         return trace.run(lambda: leave(trace, run(*traced)))
-    writes = any(h.writes for h in habits)
-    plain = Contents(xs if writes else (), COPY_LIMIT)
+    plain = Contents(xs if habits.writes else (), COPY_LIMIT)
     given = Contents(traced, 0) if plain.structs else None
-    catches, caught = any(h.catches for h in habits), list[BaseException]()
-    with catching_watched(habits, caught):
-        y, outputs = trace.run(lambda: leave(trace, run(*traced)))
+    caught: list[BaseException] = []
+    y, outputs = catching_watched(habits, caught, lambda: trace.run(lambda: leave(trace, run(*traced))))
+    if has_gained(habits, f, xs):
+        record_of(trace).unread = True
+        return y, outputs
     if caught:
         record_of(trace).refused, trace.unpacked.caught = True, caught[0]
-    elif catches and all(leaf.path[:1] == (1,) and type(y) is tuple for leaf in outputs):
+    elif habits.catches and all(leaf.path[:1] == (1,) and type(y) is tuple for leaf in outputs):
         record_of(trace).constant = True  # as after `except Exception: return 1e10`
-    if any(h.eludes_adapt for h in habits) and not trace.deferred:
+    if habits.eludes_adapt and not trace.deferred:
         _require_same_types(f, xs, y)
     if plain.changed():
         _require_plain_result(f, xs, y, plain)
     else:
-        can_tell = bool(given and given.changed()) or any(h.compares_identity for h in habits)
+        can_tell = bool(given and given.changed()) or habits.compares_identity
         check_aliases(trace, f, xs, traced, y, can_tell)
     return y, outputs
 

@@ -19,7 +19,7 @@ from ..core.values.structs import is_registered, state_of, struct_of
 from ..core.values.trees import Path, leaves, map_leaves, show_path
 from ..core.zeros import NO_TANGENT, Symbolic
 from .callers import tracers_inside
-from .habits import Habits, reading_of
+from .habits import NO_HABITS, Habits, reading_of
 from .hidden_floats import holds_floats, require_known, unknown_struct
 from .inputs import private_copy
 from .leaving import foreign, without_labels
@@ -141,8 +141,8 @@ def run_function(trace: Trace, f: Function, xs: Sequence[Value], traced: Sequenc
     return result
 
 
-def habits_of(f: Function, given: Sequence[object]) -> tuple[Habits, ...]:
-    return reading_of(f, given).habits
+def habits_of(f: Function, given: Sequence[object]) -> Habits:
+    return reading_of(f, given).habits or NO_HABITS
 
 
 def leave(trace: Trace, y: Value) -> tuple[Any, list[Leaf]]:

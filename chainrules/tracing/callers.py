@@ -18,7 +18,6 @@ the tracer to floats, which is an error and not a wrong number.
 from __future__ import annotations
 
 import abc
-import contextlib
 import dis
 import functools
 import gc
@@ -27,7 +26,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, FunctionType, GeneratorType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -38,6 +37,7 @@ from ..core.values.variables import instructions_of
 from .leaving import foreign
 from .tracer import lost_derivative
 
+R = TypeVar("R")
 _ABC_CHECK = abc.ABCMeta.__instancecheck__.__code__
 _OPERATORS = frozenset({"__matmul__", "__mul__", "__truediv__", "dot"})
 _KNOWING = (
@@ -115,7 +115,9 @@ def require_no_solver(x: Any, other: Value) -> None:
 
 def require_no_shuffle() -> None:
     """A row is being assigned a view that the last write changed. In a shuffle, that would repeat rows."""
-    caller = sys._getframe(2)
+    caller: Any = sys._getframe(2)
+    while caller.f_code.co_name == "__setitem__" and isinstance(caller.f_locals.get("self"), TracerBase):
+        caller = caller.f_back
     if caller.f_code.co_code[caller.f_lasti] != _STORE and caller.f_code.co_name != "__setitem__":
         raise TracerError(
             f"compiled code, such as rng.shuffle, swaps the rows of a traced array through views, at {user_line()}.\n"
@@ -181,8 +183,8 @@ class UnwatchedError(Exception):
 
 
 Note = Callable[[BaseException], None]
-_watchers: dict[Note, int] = {}
-"""Each with its thread."""
+_watchers: dict[Note, int | None] = {}
+"""Each with its thread, if that one is traced."""
 _HANDING_OVER = {"submit", "join", "put", "apply_async", "_map_async", "imap", "imap_unordered"}
 _THREADING = {"concurrent.futures.thread", "threading", "queue", "multiprocessing.pool"}
 
@@ -223,34 +225,61 @@ def _on_event(frame: FrameType, event: str, argument: Any) -> Any:
     return _on_event
 
 
-@contextlib.contextmanager
-def watching_errors(note: Note) -> Iterator[None]:
-    """Pass `note` each error that goes through code other than ours and NumPy's in the block."""
-    starts = not _monitors() and sys.gettrace() is None
+def _in_worker(frame: FrameType, event: str, argument: Any) -> Any:
+    """A pool's thread may outlive the run that started it."""
+    return _on_call(frame, event, argument) if _watchers else sys.settrace(None)
+
+
+def _with_hook(start: Callable[[], object], run: Callable[[], R], stop: Callable[[], object]) -> R:
+    """Ctrl-C may land in a `finally`, or before a context manager's exit. It can't cut short both of these."""
     try:
-        _watchers[note] = threading.get_ident()
+        try:
+            start()
+            return run()
+        finally:
+            stop()
+    finally:
+        stop()
+
+
+def watching_errors(note: Note, run: Callable[[], R], here: bool, in_workers: bool) -> R:
+    """`run()`, passing `note` each error that goes through code other than ours and NumPy's.
+
+    Before Python 3.12, that is in this thread, if `here`, and in those that it starts, if `in_workers`.
+    """
+    here, in_workers = here and not _monitors(), in_workers and not _monitors()
+    starts = here and sys.gettrace() is None
+
+    def start() -> None:
+        _watchers[note] = threading.get_ident() if here else None
         if starts:
             sys.settrace(_on_call)
-        yield
-        if not _monitors() and sys.gettrace() is not _on_call:
+        if in_workers and threading.gettrace() is None:
+            threading.settrace(_in_worker)
+
+    def watched() -> R:
+        y = run()
+        if here and sys.gettrace() not in (_on_call, _in_worker):
             note(UnwatchedError("under a debugger or a coverage tool"))
-    finally:
+        return y
+
+    def stop() -> None:
         _watchers.pop(note, None)
         if starts and sys.gettrace() is _on_call:
             sys.settrace(None)
+        if not _watchers and threading.gettrace() is _in_worker:
+            threading.settrace(None)
+
+    return _with_hook(start, watched, stop)
 
 
-@contextlib.contextmanager
-def watching_builtins(note: Callable[[str], None]) -> Iterator[bool]:
-    """Pass `note` the name of each built-in function that the block calls. False if a profiler has that place."""
-    if sys.getprofile() is not None:
-        yield False
-        return
-    try:
-        sys.setprofile(lambda frame, event, function: note(function.__name__) if event == "c_call" else None)
-        yield True
-    finally:
-        sys.setprofile(None)
+def is_profiled() -> bool:
+    return sys.getprofile() is not None
+
+
+def watching_calls(note: Callable[[FrameType, str, Any], object], run: Callable[[], R]) -> R:
+    """`run()`, with `note` as its profiler. There must be no other."""
+    return _with_hook(lambda: sys.setprofile(note), run, lambda: sys.setprofile(None))
 
 
 def tracers_inside(x: object) -> Iterator[Any]:

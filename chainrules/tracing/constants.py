@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,20 +16,32 @@ COPY_LIMIT = 1 << 18
 """Arrays of up to this many bytes are copied. Larger ones are watched: a copy of the data could exhaust memory."""
 _TINY = 1024
 _WIDTH = 2039  # a prime, so that it doesn't line up with an array's own rows
+_SPARE = 1 << 20
+"""So many bytes of a tape's watched arrays are compared with copies, which is quicker than two checksums."""
 
 
-def fingerprint(x: NDArray) -> Any:
+def fingerprint(x: NDArray, rows: bool = True) -> Any:
     """A value that changes when any bit of `x` does.
 
     For a large array it is a checksum, at the speed of memory: the exact sums of the columns of a table of its 64-bit
-    words. Changes would have to cancel to the bit in each column. A sample shows a shuffle of the table's rows too.
+    words, and a sample, which shows a shuffle. With the sums of its `rows` too, no two or three changes can cancel.
     """
     if x.nbytes <= COPY_LIMIT or x.dtype.hasobject:
         return x.shape, x.tobytes()
     data = np.asarray(x).ravel("K").view(np.uint8)
     end = data.size - data.size % (8 * _WIDTH)
     words = data[:end].view(np.uint64)
-    return x.shape, np.add.reduce(words.reshape(-1, _WIDTH)).tobytes(), words[::509].tobytes(), data[end:].tobytes()
+    table = words.reshape(-1, _WIDTH)
+    sums = (np.add.reduce(table, axis).tobytes() for axis in range(1 + rows))
+    return x.shape, *sums, words[::509].tobytes(), data[end:].tobytes()
+
+
+def _has_fingerprint(known: Any, rows: bool, x: NDArray) -> bool:
+    return fingerprint(x, rows) == known
+
+
+def _has_bytes(shape: tuple[int, ...], known: bytes, x: NDArray) -> bool:
+    return x.shape == shape and x.flags.c_contiguous and known.startswith(x.data)  # which compares them in place
 
 
 def is_overwritten(x: NDArray, old: NDArray) -> bool:
@@ -39,11 +53,14 @@ def is_overwritten(x: NDArray, old: NDArray) -> bool:
 class Guard:
     """The constant arrays that one tape depends on."""
 
-    __slots__ = ("_copies", "_watched")
+    __slots__ = ("_copies", "_spare", "_watched", "is_wary")
 
     def __init__(self) -> None:
         self._copies: dict[int, NDArray] = {}
-        self._watched: dict[int, tuple[NDArray, Any, str]] = {}
+        self._watched: dict[int, tuple[NDArray, Callable[[NDArray], bool], str]] = {}
+        self._spare = _SPARE
+        self.is_wary = True
+        """Whether code that may write runs before the backward pass. If not, half the checksum will do."""
 
     def keep(self, x: NDArray) -> NDArray:
         """An array that will hold `x`'s present values in the backward pass. A loop's constants are copied once."""
@@ -75,8 +92,11 @@ class Guard:
         """Have it be an error if `x` changes before the backward pass."""
         if id(x) in self._watched:
             self._verify(*self._watched[id(x)])
+        elif x.nbytes <= self._spare and x.flags.c_contiguous and type(x) is np.ndarray and x.dtype.kind in "fciub":
+            self._spare -= x.nbytes
+            self._watched[id(x)] = x, partial(_has_bytes, x.shape, x.tobytes()), user_line()
         else:
-            self._watched[id(x)] = x, fingerprint(x), user_line()
+            self._watched[id(x)] = x, partial(_has_fingerprint, fingerprint(x, self.is_wary), self.is_wary), user_line()
         return x
 
     def verify(self) -> None:
@@ -88,8 +108,8 @@ class Guard:
         self._copies.clear()
 
     @staticmethod
-    def _verify(x: NDArray, known: Any, line: str) -> None:
-        if fingerprint(x) != known:
+    def _verify(x: NDArray, is_intact: Callable[[NDArray], bool], line: str) -> None:
+        if not is_intact(x):
             raise DifferentiationError(
                 f"an array of shape {x.shape} was changed in place after it was used at {line}, and the derivative "
                 "needs its old values.\nPass a .copy() of it there, or make a new array in place of the write."

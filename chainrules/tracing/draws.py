@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 import random
 import sys
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from .callers import watching_builtins
+from .callers import is_profiled, watching_calls
 from .reach import GENERATORS, Reach
 
+R = TypeVar("R")
 # Code that uses one of these names may make a generator of its own, or draw from one that has no state to read.
 _ENTROPY = {"default_rng", "RandomState", "SeedSequence", "PCG64", "Philox", "MT19937", "SFC64", "Random"}
 _ENTROPY |= {"SystemRandom", "urandom", "secrets", "uuid4", "torch"}
@@ -55,15 +56,16 @@ class Draws(Generators):
         self.unseen = False
         """Whether `watching` has found that there may have been a draw which no generator's state shows."""
 
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
+    def watching(self, run: Callable[[], R]) -> R:
         """Look at each call of a built-in function. That is slow, so it is only for code that may reach for entropy."""
-        with contextlib.ExitStack() as stack:
-            self.unseen |= self.may_seed_itself and not stack.enter_context(watching_builtins(self._note_call))
-            yield
+        if self.may_seed_itself and not is_profiled():
+            return watching_calls(self._note_call, run)
+        self.unseen |= self.may_seed_itself
+        return run()
 
-    def _note_call(self, name: str) -> None:
-        self.unseen |= "rand" in name or name in ("seed", "normal", "bernoulli")
+    def _note_call(self, frame: object, event: str, function: Any) -> None:
+        if event == "c_call":
+            self.unseen |= "rand" in function.__name__ or function.__name__ in ("seed", "normal", "bernoulli")
 
     def undo(self) -> bool:
         return super().undo() or self.unseen

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from ..core.dispatch.interception import ATOMS
-from ..core.errors import DifferentiationError, observers
+from ..core.errors import DifferentiationError, is_internal, observers
 from ..core.hooks import Hook
 from ..core.values.aliases import Arguments, Array, Function, Keywords, NDArray, Value
 from ..core.values.trees import search
@@ -48,7 +48,7 @@ class Foreign(Protocol):
         """`aux`, with values in place of these traces' tracers inside its pandas and xarray objects."""
 
     def run_watched(
-        self, trace: Trace, f: Function, xs: Sequence[Value], traced: Sequence[Value], habits: Sequence[Habits]
+        self, trace: Trace, f: Function, xs: Sequence[Value], traced: Sequence[Value], habits: Habits
     ) -> tuple[Value, list[Leaf]]:
         """`run_function`, for code with these habits."""
 
@@ -92,10 +92,17 @@ def without_labels(x: Value) -> Value:
     return x.data if hasattr(type(x), "dims") else x.to_numpy()
 
 
+def caught_in(trace: Trace) -> list[DifferentiationError]:
+    """Take those of its `errors` that other code than ours has caught. A traceback begins at the frame that did."""
+    errors, trace.errors = trace.errors or [], None
+    return [error for error in errors if error.__traceback__ and not is_internal(error.__traceback__.tb_frame)]
+
+
 def _note(error: DifferentiationError) -> None:
     if is_checking():
-        for trace in running_traces() or traces_on_the_stack():  # the second is for a worker thread
-            if getattr(trace, "differentiates", False) and trace.live:
+        traces = running_traces() or tuple(traces_on_the_stack())  # the second is for a worker thread
+        for trace in traces:
+            if (getattr(trace, "differentiates", False) or (trace is traces[-1] and trace.batches)) and trace.live:
                 trace.errors = trace.errors or []
                 trace.errors.append(error)
 

@@ -21,6 +21,7 @@ from ..core.hooks import known_packages
 from ..core.values.arrays import is_array
 from ..core.values.caching import cached_by_class
 from ..core.values.structs import contents_of, struct_of
+from ..core.values.variables import instructions_of
 
 GENERATORS = (np.random.BitGenerator, np.random.RandomState, np.random.SeedSequence, random.Random)
 # These can take other arrays than NumPy's, have mirrors or bridges here, or compute nothing.
@@ -45,6 +46,8 @@ class Reach:
         """Of all the globals and attributes that the code mentions."""
         self.array_names: set[object] = set()
         """Of those that hold an ndarray."""
+        self.awaited: set[str] = set()
+        """The modules that the user's code imports when it runs, and that are not there yet."""
         self._everything, self._code, self.any_member = everything, code, False
         self._modules, self._classes = dict[int, Mapping[str, object]](), dict[int, Mapping[str, object]]()
         pending = self.roots = list(roots)
@@ -101,6 +104,9 @@ class Reach:
             self.names.update(*(code.co_names for code in codes))
             self.any_member |= "getattr" in x.__code__.co_names and not is_installed(x.__code__.co_filename)
             self._modules[id(x.__globals__)] = x.__globals__
+            if imports := imports_of(x):
+                self.awaited.update(awaited_by(x))
+                self._modules |= {id(m): m for name in imports if _follows(m := _namespace(name)) and m}
         if isinstance(x, (staticmethod, classmethod)):
             return (x.__func__,)
         if isinstance(x, (property, functools.cached_property)):
@@ -112,6 +118,37 @@ class Reach:
         if struct is None and not (self._everything or isinstance(x, SimpleNamespace) or is_read(type(x))):
             return ()
         return self._values(struct.fields(x) if struct else contents_of(x))
+
+
+def imports_of(f: FunctionType) -> list[str]:
+    """The modules that a user's function imports when it runs. A name after `from ... import` may be one."""
+    package, found = str(f.__globals__.get("__package__")).split("."), []
+    for level, name in _imports_in(f.__code__):
+        found.append(".".join(filter(None, [*package[: len(package) + 1 - level if level else 0], name])))
+    return found
+
+
+@functools.lru_cache(maxsize=1024)
+def _imports_in(outer: CodeType) -> tuple[tuple[int, str], ...]:
+    """Each with its count of leading dots."""
+    found = []
+    for code in () if is_installed(outer.co_filename) else codes_in(outer):
+        steps = [i for i in instructions_of(code) if i.opname != "EXTENDED_ARG"]
+        for level, names, step in zip(steps, steps[1:], steps[2:]):
+            if step.opname == "IMPORT_NAME":
+                below = (f"{step.argval}.{name}".lstrip(".") for name in names.argval or ())
+                found += [(level.argval, name) for name in (step.argval.partition(".")[0], step.argval, *below)]
+    return tuple(found)
+
+
+def awaited_by(f: FunctionType) -> list[str]:
+    """Those of its imports that would be read, if they were there."""
+    missing = ((name, *name.rpartition(".")) for name in imports_of(f) if name not in sys.modules)
+    return [name for name, above, _, last in missing if _follows({"__name__": name}) and last not in _namespace(above)]
+
+
+def _namespace(module: str) -> Mapping[str, Any]:
+    return getattr(sys.modules.get(module), "__dict__", {})
 
 
 def _is_alive(proxy: Any) -> bool:

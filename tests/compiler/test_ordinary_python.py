@@ -3,12 +3,15 @@
 import ctypes
 import ctypes.util
 import dataclasses
+import decimal
 import gc
+import logging
 import math
 import pickle
 import subprocess
 import sys
 import textwrap
+import threading
 import types
 import warnings
 
@@ -259,3 +262,57 @@ def test_assigning_a_shape_is_not_ignored():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
         assert_agree(cr.compile(column)(X), 2 * X[:, None])
+
+
+def test_state_that_code_asks_an_inert_object_for():
+    event, lock, log = threading.Event(), threading.Lock(), logging.Logger("compiled", logging.ERROR)
+
+    def f(x):
+        third = float(decimal.Decimal(1) / 3)
+        return x * (event.is_set() + 2 * lock.locked() + 4 * log.isEnabledFor(logging.INFO) + third)
+
+    compiled = cr.compile(f)
+    with decimal.localcontext() as context:
+        for change in (int, event.set, lock.acquire, lambda: log.setLevel(1), lambda: setattr(context, "prec", 2)):
+            change()
+            log._cache.clear()  # no manager knows this logger
+            assert compiled(1.0) == compiled(1.0) == f(1.0)
+
+
+def test_the_clock_of_a_library_of_dates():
+    pd = pytest.importorskip("pandas")
+    for f in (lambda x: x * pd.Timestamp.now().year, lambda x: x * np.datetime64("now").astype(int)):
+        with pytest.raises(cr.DifferentiationError, match="reads the clock"):
+            cr.compile(f).python_calls(1.0)
+    assert cr.compile(lambda x: x * pd.Timestamp("2020-01-02").day).python_calls(1.0) is not None
+
+
+def test_the_errors_of_special_functions():
+    special = pytest.importorskip("scipy.special")
+
+    def f(x, action):
+        try:
+            with special.errstate(all=action):
+                return special.ndtri(x)
+        except special.SpecialFunctionError:
+            return x
+
+    compiled = cr.compile(f)
+    assert [compiled(x, "raise") for x in (0.5, -1.0)] == [0, -1]
+    assert compiled.python_calls(0.5, "ignore") is not None
+
+
+@pytest.mark.filterwarnings("ignore:.*(runs uncompiled|you are shuffling)")
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda m, b: m if (b > 0) is True else -m,
+        lambda m, b: m if (m[0, 0] > b).item() is False else -m,
+        lambda m, b: m if np.asarray(m) is m else -m,
+        lambda m, b: np.random.RandomState(1).shuffle(rows := m * b) or rows,
+    ],
+)
+def test_what_only_the_true_object_shows(f):
+    compiled, m = cr.compile(f), np.arange(6.0).reshape(3, 2)
+    for b in (1.0, 2.0, -1.0):
+        np.testing.assert_array_equal(compiled(m, b), f(m, b))

@@ -6,7 +6,10 @@ import decimal
 import gc
 import importlib
 import json
+import pickle
+import statistics
 import sys
+import threading
 import weakref
 from collections import abc
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +20,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import chainrules as cr
-from chainrules.tracing import reach
+from chainrules.tracing import constants, reach
 from chainrules.tracing.habits import reading_of
 
 HERE = r"test_unseen.py:\d+"
@@ -356,6 +359,9 @@ class Typed:
         lambda x: 2 if type(x).__module__ == np.__name__ else 5,
         lambda x: 2 if type(x) is type(X) else 5,
         lambda x: Typed(x).factor,
+        lambda x: 2 if np.dtype(type(x[0])).kind == "f" else 5,
+        lambda x: 2 if np.empty(1, dtype=type(x[0])).dtype != "O" else 5,
+        lambda x: 2 if type(x[0]) in np.ScalarType else 5,
         lambda x: 5 if hasattr(x[0], "__iter__") else 2,
         lambda x: 5 if isinstance(x[0], abc.Sized) else 2,
         lambda x: 5 if isinstance(x[0], abc.Container) else 2,
@@ -528,3 +534,155 @@ def test_local_classes_are_freed(mark):
     references = [once() for _ in range(24)]
     gc.collect()
     assert sum(reference() is not None for reference in references) <= 9
+
+
+@pytest.mark.filterwarnings("ignore:.*(uncompiled|looped)")
+@pytest.mark.parametrize("touch", [*REFUSED.values(), statistics.mean, pickle.dumps])
+def test_a_caught_error_without_a_derivative(touch):
+    def f(x):
+        try:
+            touch(x)
+            return np.sum(x**2)
+        except Exception:
+            return np.float64(1e10)
+
+    assert cr.compile(f)(X) == cr.vmap(f)(X[None]) == 14
+
+
+def test_a_handler_that_hides_nothing_is_compiled():
+    assert cr.compile(dropping).python_calls(X + 5) is not None
+
+
+@pytest.mark.filterwarnings("ignore:.*(uncompiled|looped)")
+@pytest.mark.parametrize(
+    "slope",
+    [lambda f: cr.grad(f)(X), lambda f: cr.compile(f)(X) / 6, lambda f: cr.vmap(f)(X[None]) / 6],
+    ids=["grad", "compile", "vmap"],
+)
+def test_a_module_that_the_function_imports(slope, tmp_path, monkeypatch):
+    def whole(x):
+        import late_package.model
+
+        return late_package.model.by_type(x)
+
+    def by_name(x):
+        from late_package.other import relative
+
+        return relative(x)
+
+    (package := tmp_path / "late_package").mkdir()
+    (package / "__init__.py").touch()
+    (package / "model.py").write_text(INSTALLED)
+    (package / "third.py").write_text(INSTALLED)
+    (package / "other.py").write_text("def relative(x):\n    from . import third\n    return third.by_type(x)")
+    monkeypatch.syspath_prepend(tmp_path)
+    try:
+        assert_allclose([slope(f) for f in (whole, whole, by_name, by_name)], 2)
+    finally:
+        for name in [name for name in sys.modules if name.startswith("late_package")]:
+            del sys.modules[name]
+
+
+class Holder:
+    def __init__(self):
+        self.loss = helper
+
+    def method(self, x):
+        return helper(x)
+
+
+TABLE, HOLDER, HOOK = dict.fromkeys(range(12), helper), Holder(), None
+
+
+@pytest.mark.parametrize(
+    ("f", "replace"),
+    [
+        (lambda x: TABLE[11](x), lambda patch: patch.setitem(TABLE, 11, exact)),
+        (lambda x: HOLDER.loss(x), lambda patch: patch.setattr(HOLDER, "loss", exact)),
+        (lambda x: HOLDER.method(x), lambda patch: patch.setattr(Holder, "method", lambda self, x: exact(x))),
+        (lambda x: (HOOK or helper)(x), lambda patch: patch.setitem(globals(), "HOOK", exact)),
+    ],
+)
+def test_code_that_is_replaced_inside_a_global(f, replace, monkeypatch):
+    assert_allclose(cr.grad(f)(X), 1)
+    replace(monkeypatch)
+    assert_allclose(cr.grad(f)(X), 6)
+
+
+def by_a_future(job):
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(job)
+    return future.exception()
+
+
+def by_a_forgotten_future(job):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(job)
+
+
+def by_a_thread(job):
+    worker = threading.Thread(target=job)
+    worker.start()
+    worker.join()
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+@pytest.mark.parametrize("run", [by_a_future, by_a_forgotten_future, by_a_thread])
+def test_an_error_that_stays_in_its_thread(run):
+    def f(x, touch):
+        terms = [np.sum(x)]
+        run(lambda: terms.append(len(touch(x)) * x[0]))
+        return sum(terms)
+
+    assert_allclose(cr.grad(f)(X, list), [4, 1, 1])
+    with pytest.raises(cr.TracerError, match="caught an error"):
+        cr.grad(f)(X, memoryview)
+    assert threading.gettrace() is None
+
+
+def test_a_logging_thread_takes_no_second_run():
+    runs = []
+    assert cr.grad(lambda x: by_a_thread(lambda: runs.append(1)) or 2 * x)(1.0) == 2 and len(runs) == 1
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="nothing is traced")
+def test_an_interrupt_while_tracing_is_being_stopped(monkeypatch):
+    def interrupted(hook, settrace=sys.settrace):
+        if hook is None:
+            monkeypatch.undo()
+            raise KeyboardInterrupt
+        settrace(hook)
+
+    monkeypatch.setattr(sys, "settrace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        cr.grad(dropping)(X + 5)
+    assert sys.gettrace() is None
+
+
+def by_keyword(arrays):
+    np.multiply(arrays[0], 2, out=arrays[0])
+
+
+def in_a_loop(arrays):
+    for array in arrays:
+        array *= 2
+
+
+@pytest.mark.parametrize("double", [by_keyword, in_a_loop])
+def test_other_spellings_of_a_write_to_the_captured_argument(double):
+    x = X.copy()
+    with pytest.raises(cr.TracerError, match=ANOTHER_NAME):
+        cr.grad(lambda a: double([x]) or a @ a)(x)
+
+
+@pytest.mark.parametrize("size", [50_000, 500_000])
+def test_sign_flips_that_cancel_in_a_sum(size):
+    data = np.ones(size)
+
+    def f(w):
+        y = np.sum(data * w)
+        data[[1, 1 + constants._WIDTH]] *= -1
+        return y
+
+    with pytest.raises(cr.DifferentiationError, match="changed in place"):
+        cr.grad(f)(1.0)

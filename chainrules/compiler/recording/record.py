@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
+import sys
 from collections.abc import Collection
 from typing import NamedTuple, NoReturn
 
@@ -17,6 +17,7 @@ from ...core.thunks import Thunk
 from ...core.values.aliases import Arguments, Function, Keywords, Value
 from ...core.values.structs import Fields, Struct, state_of
 from ...core.values.trees import Path, fold, map_leaves
+from ...tracing.habits import noting_refusals
 from ...tracing.inputs import private_copy
 from ..errors import TooLongError, Unrecordable
 from ..graph import Graph, nodes_in
@@ -60,11 +61,14 @@ def record(f: Function, args: Arguments, kwargs: Keywords, key: Key, objects: li
     exact = watch.compares_identity or any(id(x) in watch.reached and not is_input(x) for x in objects)
     captured = watch.reached if exact else {}
 
-    def run() -> tuple[Value, Value]:
-        checked = watch.impure or watch.type_tests
-        with randomness.checking_calls(watch.hidden_names, watch.type_tests) if checked else contextlib.nullcontext():
-            return recorder.run(lambda: _run(recorder, f, _traced(recorder, (args, kwargs), captured, exact), captured))
+    def traced_call() -> tuple[Value, Value]:
+        return recorder.run(lambda: _run(recorder, f, _traced(recorder, (args, kwargs), captured, exact), captured))
 
+    run = traced_call
+    if watch.catches:
+        run = functools.partial(noting_refusals, recorder.note_error, run, "Recorded")
+    if watch.impure or watch.type_tests:
+        run = functools.partial(randomness.checking_calls, watch.hidden_names, watch.type_tests, run)
     token = rule_runner.set(functools.partial(run_rule, recorder))
     try:
         result, value = run()
@@ -72,6 +76,8 @@ def record(f: Function, args: Arguments, kwargs: Keywords, key: Key, objects: li
             raise failure
         if randomness.impure_call is TYPE_TEST:  # so this run's result may be wrong too
             raise Unrecordable(TYPE_TEST)
+        if not watch.awaited.isdisjoint(sys.modules) and watch.snapshot.only_caches_filled():
+            raise Unrecordable("")  # it has run code that was not read. The next call can, so there is no warning
     except Exception as error:
         _give_up(f, recorder.graph.overflow or recorder.failure or error, watch, randomness)
     finally:

@@ -21,6 +21,7 @@ from ...core.errors import name_of, user_line
 from ...core.values.aliases import Arguments, Array, Function, Keywords, NDArray, Value
 from ...core.values.arrays import PYTHON_DTYPES, dtype_of, is_array
 from ...core.values.parameters import by_position
+from ...tracing.callers import UnwatchedError
 from ...tracing.inputs import private_copy
 from ...tracing.naming import shipped_name
 from ...tracing.running import running_traces
@@ -75,6 +76,7 @@ class Recorder(Trace):
         self.loop_steps: list[Mended] = []
         """One for each loop whose step is being recorded."""
         self._filters = warnings.filters
+        self._heeds_special = floating_point.may_set_special_errors(watch.reached)
 
     def wrap(self, value: Array, node: Node | None) -> Array:
         cls = type(value)
@@ -92,6 +94,15 @@ class Recorder(Trace):
         """End the recording, even if the function catches the exception."""
         self.failure = Unrecordable(f"{reason}, at {user_line()}")
         raise self.failure
+
+    def note_error(self, error: BaseException) -> None:
+        """The function may catch it, and go on as a plain run would not."""
+        if isinstance(error, UnwatchedError):
+            reason = f"it may catch an error, which Python 3.11 and older don't show {error}"
+        else:
+            reason = f"a traced value is refused at {user_line()}: {error}"
+        if not (self.failure or self._suspended):
+            self.failure = Unrecordable(reason)
 
     def attempt(self, f: Function, /, *args: Value, **kwargs: Value) -> Value:
         """The result of the call, or FAILED if it needs a guard or raises an error."""
@@ -167,6 +178,8 @@ class Recorder(Trace):
     def compute(self, f: Function, *args: Value) -> Value:
         if floating_point.errors_are_raised() or floating_point.warnings_are_raised(self._filters):
             self.flaw = f"{floating_point.REASON}, at {user_line()}"
+        if self._heeds_special and floating_point.special_errors_are_raised():
+            self.flaw = f"{floating_point.REASON}, at {user_line()}"
         try:
             return f(*args)
         except Exception as error:  # if the function catches it, that is a branch on these values
@@ -211,7 +224,12 @@ class Recorder(Trace):
         result = self.wrap(y, mapped(graph, f, name, tuple([node_of(graph, x) for x in args]), y))
         if type(y) in PYTHON_DTYPES and (name is np.power or (name in _DIVISIONS and isinstance(args[1], Recorded))):
             self._guard_python_arithmetic(name, args, result)
-        return result
+        return self.as_truth(result) if type(y) is bool else result
+
+    def as_truth(self, x: Value) -> Value:
+        """`x`, but a guarded `True` or `False` itself where code may test it with `is`."""
+        is_tested = self.watch.tests_truth and isinstance(x, Recorded) and type(x.value) is bool
+        return x.concrete() if is_tested and not self.inlining else x
 
     def _guard_python_arithmetic(self, name: Function, args: Arguments, result: Array) -> None:
         """Where NumPy's numbers give infinity or NaN, Python's raise an error or turn complex."""

@@ -20,6 +20,7 @@ from ...tracing.traced import Traced
 from ...tracing.traced_array import TracedArray
 from ...tracing.traced_scalar import TracedComplex, TracedScalar
 from ..graph import MAP, Graph, Node
+from ..watching.bytecode import reads_of
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -77,6 +78,8 @@ class Recorded(Traced):
         source: Array = np.copy(self).astype(dtype) if whole else self  # so that nearby values share a recording
         array = np.array(source.concrete(), dtype)
         if not copy and not whole and self.owner.live and isinstance(self, RecordedArray):
+            if self.owner.watch.compares_identity and reads_of(sys._getframe(1).f_code).compares_identity:
+                self.owner.abandon("it may ask whether np.asarray has given it the same array")
             self.owner.forbid_writes(self, array)
         return array
 
@@ -99,7 +102,7 @@ class Recorded(Traced):
         if type(self.value) is np.float64 and not index and self.node and self.owner.live:  # it stays in native code
             y = self.value.item()
             return self.owner.wrap(y, self.owner.graph.add(MAP, float, (self.node,), np.positive, y, float))
-        return self.process(_item, (self, *index), {})
+        return self.owner.as_truth(self.process(_item, (self, *index), {}))
 
     def __getattr__(self, name: str) -> Value:
         if not name.startswith("_") and name not in Traced.__slots__ and hasattr(self.value, name):

@@ -11,7 +11,7 @@ from types import CodeType
 from typing import NamedTuple
 
 from ...core.values.variables import instructions_of
-from ...tracing.instructions import ARRAY_MARKS, PANDAS_TESTS
+from ...tracing.instructions import ARRAY_MARKS, PANDAS_TESTS, habits_in
 
 _VARIABLES = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS"}
 _CELLS = {"LOAD_DEREF", "STORE_DEREF", "DELETE_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
@@ -47,6 +47,9 @@ class Reads(NamedTuple):
     """Whether it may ask if two of its values are one object."""
     tests_type: bool = False
     """Whether it may tell a tracer from a number or an array by its `type`."""
+    tests_truth: bool = False
+    """Whether it asks if a value that it may have computed `is True` or `is False`."""
+    catches: bool = False
 
 
 def _letter(instruction: dis.Instruction) -> str:
@@ -103,6 +106,12 @@ def _compares_identity(before: dis.Instruction, instruction: dis.Instruction) ->
     return instruction.opname in _VARIABLES | _ATTRIBUTES and instruction.argval in ("id", "is_", "is_not")
 
 
+def _tests_truth(operand: dis.Instruction, before: dis.Instruction, instruction: dis.Instruction) -> bool:
+    """A global or an attribute is a setting."""
+    is_setting = operand.opname in ("LOAD_GLOBAL", "LOAD_ATTR")
+    return instruction.opname == "IS_OP" and type(before.argval) is bool and not is_setting
+
+
 @functools.lru_cache(maxsize=2048)
 def reads_of(code: CodeType) -> Reads:
     """What the code reads, with the functions and classes that are defined inside it."""
@@ -117,6 +126,9 @@ def reads_of(code: CodeType) -> Reads:
         if instruction.opname == "MATCH_CLASS":  # its patterns read attributes that no instruction names
             found.variables["getattr"] = True
     compares = any(map(_compares_identity, instructions, instructions[1:]))
+    truth = any(map(_tests_truth, instructions, instructions[1:], instructions[2:]))
+    handles = "suppress" in code.co_names or any(i.opname == "POP_EXCEPT" for i in instructions)
+    catches = handles and habits_in(code).catches
     uses = [k for k, i in enumerate(instructions) if i.opname == "LOAD_GLOBAL" and i.argval == "type"]
     tests = any(_tests_type(instructions[k : k + _LONGEST_TEST]) for k in uses)
     tests |= not ARRAY_MARKS.isdisjoint(x for x in code.co_consts if type(x) is str) and "hasattr" in code.co_names
@@ -127,8 +139,9 @@ def reads_of(code: CodeType) -> Reads:
         if isinstance(inner, CodeType):
             below = reads_of(inner)
             compares, tests = compares or below.compares_identity, tests or below.tests_type
+            truth, catches = truth or below.tests_truth, catches or below.catches
             imports |= below.imports
             assigned |= below.assigned
             for table, more in zip(found[:3], below[:3]):
                 table.update({name: matters or table.get(name, False) for name, matters in more.items()})
-    return Reads(*found[:3], frozenset(imports), frozenset(assigned), compares, tests)
+    return Reads(*found[:3], frozenset(imports), frozenset(assigned), compares, tests, truth, catches)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextvars import copy_context
 
 import numpy as np
@@ -16,6 +17,17 @@ _HEEDING = frozenset({"error", "always"})
 def errors_are_raised() -> bool:
     """NumPy keeps its settings in a context variable, and asking for them costs as much as a small replay."""
     return bool(copy_context()) and not _ACTING.isdisjoint(np.geterr().values())
+
+
+def special_errors_are_raised() -> bool:
+    """SciPy's special functions have settings of their own."""
+    special = sys.modules.get("scipy.special")
+    return special is not None and any(action != "ignore" for action in special.geterr().values())
+
+
+def may_set_special_errors(reached: Container[int]) -> bool:
+    special = sys.modules.get("scipy.special")
+    return any(id(getattr(special, name, ...)) in reached for name in ("errstate", "seterr") if special)
 
 
 def warnings_are_raised(before: Sequence[object]) -> bool:

@@ -10,6 +10,7 @@ import fractions
 import functools
 import io
 import logging
+import operator
 import os
 import pathlib
 import re
@@ -17,6 +18,8 @@ import sys
 import sysconfig
 import threading
 import types
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -29,13 +32,23 @@ _IMMUTABLE = (
     *(np.number, np.bool_, np.str_, np.dtype, np.finfo, np.iinfo, enum.Enum, Symbolic, type(NotImplemented)),
     *(decimal.Decimal, fractions.Fraction, re.Pattern, pathlib.PurePath, types.CodeType, types.GenericAlias),
 )
-# These may change, but their state is never an input to a computation.
+# These may change, but their state is no input to a computation unless code asks for it.
 _INERT = (
     *(logging.Logger, type(threading.Lock()), type(threading.RLock()), threading.Barrier, threading.Event),
     *(types.MemberDescriptorType, types.GetSetDescriptorType, types.MethodDescriptorType, np.errstate),
     *(types.WrapperDescriptorType, types.ClassMethodDescriptorType, ctypes.CDLL),
     type(vars(collections.namedtuple("Any", "field"))["field"]),
 )
+QUESTIONS: dict[type, tuple[set[str], Callable[[Any], object]]] = {
+    threading.Event: ({"is_set"}, threading.Event.is_set),
+    threading.Barrier: ({"broken", "n_waiting"}, operator.attrgetter("broken", "n_waiting")),
+    type(threading.Lock()): ({"locked"}, operator.methodcaller("locked")),
+    logging.Logger: (
+        {"isEnabledFor", "getEffectiveLevel", "level", "disabled"},
+        lambda log: (log.level, log.getEffectiveLevel(), log.disabled, log.manager.disable),
+    ),
+}
+"""For an inert class: the names by which code asks for an instance's state, and what gives that state."""
 _LIBRARIES = {"numpy", "scipy", "numba", "pandas", *known_packages()}
 _LIBRARIES |= {"matplotlib", "sympy", "mpmath", "attr", "pytest", "_pytest", "hypothesis", *sys.stdlib_module_names}
 
@@ -43,12 +56,18 @@ _LIBRARIES |= {"matplotlib", "sympy", "mpmath", "attr", "pytest", "_pytest", "hy
 _PURE = {"numpy", "scipy", "chainrules", "builtins", "math", "cmath", "operator", "_operator", "functools"}
 _PURE |= {"enum", "re", "fractions", "decimal"}
 _PURE |= {"itertools", "collections", "dataclasses", "typing", "abc", "copy", "numbers", "contextlib", "types"}
-_IMPURE_NAMES = re.compile(r"random|^open$|^input$|^load|^genfromtxt$|^fromfile$|^memmap$|^io$|^stats$")
+_IMPURE_NAMES = re.compile(r"random|^open$|^input$|^load|^genfromtxt$|^fromfile$|^memmap$|^io$|^stats$|^datetime64$")
 
 
 def is_immutable(x: object) -> bool:
     cls = type(x)
     return cls in ATOMS or cls is object or issubclass(cls, _IMMUTABLE)
+
+
+def decimal_settings() -> object:
+    """They decide what arithmetic on Decimals gives."""
+    context = decimal.getcontext()
+    return context.prec, context.rounding, context.Emin, context.Emax, dict(context.traps)
 
 
 def is_inert(x: object) -> bool:

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import sys
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Set
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 from ...core.errors import user_line
+from ...tracing.callers import is_profiled, watching_calls
 from ...tracing.draws import Generators
 from ..errors import Unrecordable
 from .libraries import is_library
 
+R = TypeVar("R")
 # Built-in functions whose results differ from call to call: by name, and by module apart from a few.
 _IMPURE_FUNCTIONS = {"seed", "now", "today", "utcnow", "input", "fromfile"}
 _IMPURE_MODULES = {"time", "posix", "nt", "io", "_io", "_socket"}
 _HARMLESS = {"sleep", "fspath", "getpid", "get_terminal_size", "_path_normpath", "_path_splitroot_ex", "getitem"}
+# These read the clock in compiled code that no profiler sees, given one of the words as a method or a string.
+_DATES, _PRESENT = {"Timestamp", "Period", "datetime64", "to_datetime", "date_range"}, {"now", "today", "utcnow"}
 HIDDEN_CODE = (
     "compiled code that may keep state or draw random numbers. Call that in a primitive that takes a traced argument"
 )
@@ -35,17 +37,12 @@ class Randomness(Generators):
         """Why the run can't be repeated, if it can't."""
         return "it draws random numbers. Draw them outside it, and pass them in" if self.moved() else self.impure_call
 
-    @contextlib.contextmanager
-    def checking_calls(self, hidden_names: Set[str], type_tests: Set[CodeType]) -> Iterator[None]:
+    def checking_calls(self, hidden_names: Set[str], type_tests: Set[CodeType], run: Callable[[], R]) -> R:
         """Check each call. That is slow, so it is only for code that can reach an impure function, or tests types."""
         self._hidden_names, self._type_tests = frozenset(hidden_names), type_tests
-        if sys.getprofile() is not None:
+        if is_profiled():
             raise Unrecordable("a profiler is running, so that it can't be checked for random draws")
-        try:
-            sys.setprofile(self._check_call)
-            yield
-        finally:
-            sys.setprofile(None)
+        return watching_calls(self._check_call, run)
 
     def _check_call(self, frame: FrameType, event: str, function: Any) -> None:
         if self.impure_call is TYPE_TEST:
@@ -56,6 +53,8 @@ class Randomness(Generators):
                 self.impure_call = TYPE_TEST
             elif hidden := self._hidden_names.intersection(code.co_names + code.co_freevars):
                 self.impure_call = f"it uses {min(hidden)} at {user_line()}, {HIDDEN_CODE}"
+            elif (words := {*code.co_names, *code.co_freevars}) & _DATES and _PRESENT & words.union(code.co_consts):
+                self.impure_call = f"it reads the clock, at {user_line()}. Pass the time in"
         elif event == "c_call" and self.impure_call is None and "importlib" not in code.co_filename:
             name, module = function.__name__, function.__module__
             setting = by_user and name.startswith("get") and module not in (None, "builtins")

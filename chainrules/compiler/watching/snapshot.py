@@ -139,9 +139,12 @@ class Snapshot:
 
     def keep_cache(self, cached: Value) -> None:
         """For a function under `functools.lru_cache`."""
-        misses = cached.cache_info().misses
-        self._tests.append(lambda: cached.cache_info().misses == misses)
+        self.keep_answer(lambda: cached.cache_info().misses)
         self._lenient[self._tests[-1]] = lambda: True
+
+    def keep_answer(self, ask: Callable[[], object]) -> None:
+        known = ask()
+        self._tests.append(lambda: ask() == known)
 
     def keep_pickle(self, x: Value) -> None:
         """For an object whose state is not in its attributes."""

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import collections
+import decimal
 import enum
 import functools
 import gc
 import importlib
+import itertools
 import os
 import sys
 import weakref
@@ -24,13 +26,13 @@ from ...core.projection import custom_projections
 from ...core.values.aliases import Function, Value
 from ...core.values.arrays import TracerBase
 from ...tracing.debugging import debug
-from ...tracing.reach import GENERATORS
+from ...tracing.reach import GENERATORS, awaited_by
 from ..errors import Unrecordable
 from ..recording.values import Recorded
 from .attributes import Attributes, extends_library
 from .bytecode import formatted_attributes, reads_of
 from .extensions import may_hide_state
-from .libraries import hides_state, is_immutable, is_inert, is_library
+from .libraries import QUESTIONS, decimal_settings, hides_state, is_immutable, is_inert, is_library
 from .snapshot import ABSENT
 from .watch import Watch
 
@@ -75,6 +77,8 @@ class _Walk:
         self._seen: dict[object, object] = {}
         self._named: list[tuple[str | None, object]] = []
         """The variables and attributes that the code reads, with their values. A primitive's body has no name."""
+        self._inert: list[object] = []
+        self._uses_decimals = False
         self._constructors: list[Value] = []
         """Those of classes that the code doesn't name. They are visited only if it uses one of `_CONSTRUCTION`."""
 
@@ -91,6 +95,11 @@ class _Walk:
         watch.hidden_names = {name for name, x in self._named if name and id(x) in hidden}
         watch.hides_unnamed = bool(hidden - {id(x) for _, x in self._named})
         watch.impure |= bool(hidden)
+        for x, (cls, (names, state)) in itertools.product(self._inert, QUESTIONS.items()):
+            if isinstance(x, cls) and not names.isdisjoint(watch.names):
+                watch.snapshot.keep_answer(functools.partial(state, x))
+        if self._uses_decimals:
+            watch.snapshot.keep_answer(decimal_settings)
 
     def _follow(self, name: str | None, value: object) -> None:
         self._named.append((name, value))
@@ -113,8 +122,11 @@ class _Walk:
             self._pending += filter(callable, gc.get_referents(x))  # the function that np.frompyfunc hides
         elif cls is slice:
             self._pending += [x.start, x.stop, x.step]
-        if (cls in ATOMS and cls is not type) or not self._first_time(id(x), x) or is_inert(x):
+        if (cls in ATOMS and cls is not type) or not self._first_time(id(x), x):
             return
+        if is_inert(x):
+            return self._inert.append(x)
+        self._uses_decimals |= cls is decimal.Decimal or x is decimal.Decimal or x is decimal.getcontext
         if id(x) in map(id, _FLOATING_POINT_CHECKS):
             raise Unrecordable(f"it uses {x.__name__}, and a replay doesn't check its floating-point operations")
         if id(x) in map(id, _DYNAMIC_CODE):
@@ -187,6 +199,8 @@ class _Walk:
         self._attributes.add(f)
         self._attributes.assigned |= reads.assigned
         self.watch.compares_identity |= reads.compares_identity
+        self.watch.tests_truth |= reads.tests_truth
+        self.watch.catches |= reads.catches
         self.watch.type_tests.update([f.__code__] if reads.tests_type else [])
         for name, matters in reads.attributes.items():
             self.watch.names[name] = matters or self.watch.names.get(name, False)
@@ -207,6 +221,7 @@ class _Walk:
             relative = [".".join([*package[:depth], name]).strip(".") for depth in range(len(package) + 1)]
             for full in {name.partition(".")[0], *relative}:
                 self._pending.append(keep.keep_entry(sys.modules, full))
+        self.watch.awaited.update(awaited_by(f) if reads.imports else ())
 
     def _visit_class(self, cls: type, constructed: bool) -> None:
         if issubclass(cls, ArrayStruct) and self._first_time(ArrayStruct, None):

@@ -37,6 +37,12 @@ class Watch:
         self.tallies: set[int] = set()
         """The ids of the containers that are tallies, and of the cells and namespaces of the numbers that are."""
         self.compares_identity = False
+        self.tests_truth = False
+        """Whether the code may ask if a result `is True`."""
+        self.catches = False
+        """Whether a handler could take the error by which compiled code refuses a tracer."""
+        self.awaited: set[str] = set()
+        """The modules that the code imports when it runs, and that can't be read yet."""
         self.type_tests: set[CodeType] = set()
         """The code that may tell a tracer from a plain value by its `type`."""
         self.hidden_names: set[str] = set()
