@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from ..tracing.naming import READS_NO_NUMBERS, table_name
 from ..tracing.sharing import independent, overlap
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
+from ..tracing.twins import Twins, can_tell, rejoined, twins_in
 from ..tracing.views import View
 from . import axes, indexing, products, rule_primitives, shapes  # noqa: F401  # they fill the table
 from .checkpoints import checkpointed
@@ -86,12 +88,16 @@ class Application:
 
     def _for_user(self) -> Value:
         """A user's rule is for one example, unless it is elementwise or its primitive says that it takes a batch."""
-        if self._is_stacked() and (getattr(self.f, "batched", False) or type(self.rule) is ScalarRule):
+        twins = self._twins()
+        if self._is_stacked() and (getattr(self.f, "batched", False) or type(self.rule) is ScalarRule) and not twins:
             return call_once(self.trace, self.f, self.rule, self.opened, self.options)
         if self.rule is None:
-            args, kwargs = map_leaves(lambda path, x: private_copy(x), (self.args, self.kwargs))
+            args, kwargs = rejoined(map_leaves(lambda path, x: private_copy(x), (self.args, self.kwargs)), twins)
             return self.f.body(*args, **kwargs)  # type: ignore[attr-defined]
         return NotImplemented
+
+    def _twins(self) -> Twins:
+        return twins_in((self.args, self.kwargs)) if isinstance(self.name, Primitive) and can_tell(self.f) else ()
 
     def _by_shipped_means(self) -> Value:
         trace, f, y = self.trace, self.f, NotImplemented
@@ -119,9 +125,10 @@ class Application:
         return y if self.rule.view else independent(y, self.args)
 
     def _looped(self) -> Value:
-        y = loop(
-            self.trace, self.f, self.opened, self.options, call_author if isinstance(self.name, Primitive) else dispatch
-        )
+        run: Function = call_author if isinstance(self.name, Primitive) else dispatch
+        if twins := self._twins():
+            run = functools.partial(call_author, twins=twins)
+        y = loop(self.trace, self.f, self.opened, self.options, run)
         if getattr(self.rule, "view", False) and self.rule.shipped:  # the loop's examples are copies, and show no views
             for (_, leaf), (_, example) in zip(leaves(y), leaves(self._result_of_one())):
                 if isinstance(leaf, TracedArray) and leaf.node is not None and leaf.dtype == example.dtype:

@@ -27,7 +27,7 @@ def _batches_of(trace: BatchTrace, x: Value) -> tuple[Value, list[Batch]]:
 
 
 def checkpointed(trace: BatchTrace, f: Any, call: Value) -> Value:
-    """`f(call)`, where `f` is the primitive that takes `(function, args, kwargs)`, and returns the result first."""
+    """`f(call)`, for the primitive that takes `(function, args, kwargs, twins)`, and returns the result first."""
     template, given = _batches_of(trace, call)
     arrays, examples = tuple(x.array for x in given), _Examples(given)
 
@@ -39,7 +39,7 @@ def checkpointed(trace: BatchTrace, f: Any, call: Value) -> Value:
         return y, [x.array for x in found]
 
     def through_outer_checkpoint() -> Value:
-        y, found = f((mapped, arrays, {}))[0]
+        y, found = f((mapped, arrays, {}, ()))[0]
         return insert(trace.constant(y), list(map(trace.wrap, examples.found, found)))
 
     outer = traced_in(search((template, arrays), ATOMS))

@@ -33,6 +33,7 @@ from ..tracing.constants import COPY_LIMIT
 from ..tracing.deferring import with_thunks_through
 from ..tracing.inputs import private_copy
 from ..tracing.reach import Reach
+from ..tracing.twins import Twins, rejoined
 from .table import Batch, first_of
 
 if TYPE_CHECKING:
@@ -61,8 +62,8 @@ def lent(x: Value) -> Value:
     return map_leaves(lambda path, leaf: lent(leaf) if type(leaf) is np.ndarray else leaf, x)
 
 
-def call_author(f: Function, args: Arguments, kwargs: Keywords) -> Value:
-    return dispatch(f, tuple(map(lent, args)), {name: lent(x) for name, x in kwargs.items()})
+def call_author(f: Function, args: Arguments, kwargs: Keywords, twins: Twins = ()) -> Value:
+    return dispatch(f, *rejoined((tuple(map(lent, args)), {name: lent(x) for name, x in kwargs.items()}), twins))
 
 
 def loop(trace: BatchTrace, f: Function, args: Arguments, kwargs: Keywords, run: Function = dispatch) -> Value:

@@ -26,6 +26,7 @@ from ..tracing.running import running, running_traces
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
 from ..tracing.traced_scalar import TracedComplex, TracedScalar
+from ..tracing.twins import can_tell, rejoined, twins_in
 from ..tracing.views import View
 from .forward import ForwardTrace
 from .passes import Tape, push
@@ -44,13 +45,13 @@ def _floats(x: Value) -> list[Any]:
 
 
 def _with_writes(call: Any) -> tuple[Any, dict[int, Any], dict[Path, tuple[int, bool]]]:
-    """Run `call`, which is `(f, args, kwargs)` with tracers in it, and report what it did to its arrays.
+    """Run `call`, which is `(f, args, kwargs, twins)` with tracers in it, and report what it did to its arrays.
 
     An array's "place" is its index in `_floats(call)`. Returns `(y, written, views)`: `written` maps a place to the
     array's new value, and `views` maps the path of each result that aliases an array to its place, and to whether the
     result is that very array.
     """
-    f, args, kwargs = call[:3]
+    f, args, kwargs = call = rejoined(call[:3], call[3])
     given = dict(leaves(call))
     arrays = {i: leaf for i, leaf in enumerate(_floats(call)) if isinstance(leaf, TracedArray)}
     before = {i: x.memory and x.memory.writes for i, x in arrays.items()}
@@ -103,8 +104,8 @@ class _Rehearsal(ForwardTrace):
 
 @primitive
 def checkpointed_call(call: Any) -> Any:
-    """After `(f, args, kwargs)`, `call` has the places of the numbers that were traced. The others stay plain."""
-    trace, places, moving = _Rehearsal(), itertools.count(), set(call[3:])
+    """After `(f, args, kwargs, twins)`, `call` has the places of the numbers that were traced. Others stay plain."""
+    trace, places, moving = _Rehearsal(), itertools.count(), set(call[4:])
 
     def node_for(path: Path, leaf: Value) -> Any:
         is_number = isinstance(example_of(leaf), (float, complex, np.generic))
@@ -217,7 +218,8 @@ class Checkpointed(Wrapper):
         if deferred_kind(arrays):  # its tape holds no data to free, and two runs of it can't be compared
             return f(*args, **kwargs)
         moving = (i for i, x in enumerate(arrays) if isinstance(x, Traced) and not isinstance(x, TracedArray))
-        y, written, views = checkpointed_call((*call, *moving))
+        twins = twins_in(call) if len(set(map(id, arrays))) < len(arrays) and can_tell(f, (args, kwargs)) else ()
+        y, written, views = checkpointed_call((*call, twins, *moving))
         if deferred_kind(_floats(y)):  # from a global
             return f(*args, **kwargs)
         for place in written:

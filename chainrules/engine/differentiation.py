@@ -37,6 +37,7 @@ from ..tracing.sharing import independent, memory_of, overlap
 from ..tracing.trace import TRACER_CLASSES
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
+from ..tracing.twins import can_tell, rejoined, twins_in
 from ..tracing.views import View
 from .elementwise_plan import NUMBERS, elementwise_plan
 from .lost_writes import lost_write, note_writes, outputs, require_use
@@ -124,6 +125,8 @@ class Differentiation(Doubting):
             if linear:  # a transpose keeps nothing of the first argument, and all of the rest
                 inputs.guard = self.guard
         values = inputs.values
+        if not rule.pure and type(f) is Primitive and can_tell(f):
+            values = rejoined(values, twins_in((*args, *kwargs.values())))
         plain_args, plain_kwargs = tuple(values[: len(args)]), dict(zip(kwargs, values[len(args) :])) if kwargs else {}
         if constant:
             return self.constant_result(f, f(*plain_args, **plain_kwargs), [value for _, value in inputs.shared])

@@ -31,6 +31,7 @@ from ..tracing.sharing import independent
 from ..tracing.traced import Traced
 from ..tracing.traced_array import TracedArray
 from ..tracing.traced_scalar import TracedScalar
+from ..tracing.twins import can_tell
 from . import elementwise_steps, steps
 from .elementwise_plan import NUMBERS
 from .linear_calls import record_linear, record_sequence
@@ -109,7 +110,7 @@ def _plan(f: Function, values: Arguments, kwargs: Keywords, sequence: bool) -> t
     record: Function | None = None
     if type(rule) is ConstantRule and rule.pure and not sequence:
         record = _record_nothing
-    elif not match.layout.as_spelt or needs_vetting(match):
+    elif not match.layout.as_spelt or needs_vetting(match) or (len(values) > 1 and not rule.pure and can_tell(f)):
         pass
     elif sequence:
         record = record_sequence if type(rule) is LinearRule and rule.pure else None

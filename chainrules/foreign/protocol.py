@@ -1,5 +1,6 @@
 """This module is the `Foreign` that traces call."""
 
+from .adapting.calls import adapt
 from .creation import make_like
 from .failures import after_error
 from .labelled_aux import labelled_constants
@@ -9,6 +10,7 @@ from .rechecking import after_result
 from .unseen import check_aliases, run_watched
 
 __all__ = [
+    "adapt",
     "after_error",
     "after_result",
     "call_without_labels",

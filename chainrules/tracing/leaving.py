@@ -47,6 +47,9 @@ class Foreign(Protocol):
     def labelled_constants(self, aux: Value, traces: Sequence[Trace]) -> Value:
         """`aux`, with values in place of these traces' tracers inside its pandas and xarray objects."""
 
+    def adapt(self, f: Function) -> Function:
+        """`chainrules.adapt`."""
+
     def run_watched(
         self, trace: Trace, f: Function, xs: Sequence[Value], traced: Sequence[Value], habits: Habits
     ) -> tuple[Value, list[Leaf]]:

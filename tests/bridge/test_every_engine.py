@@ -491,3 +491,11 @@ def test_a_compiled_kernel_in_a_pullback_gets_our_own_error(engine):
     for derivative in (lambda: engine.jvp(f, [X], [V]), lambda: engine.hessian(lambda x: (f(x) ** 2).sum(), X)):
         with pytest.raises(cr.DifferentiationError, match="can't be traced"):
             derivative()
+
+
+def test_a_body_that_could_tell_a_tracer_or_a_copy(engine):
+    def body(a, b):
+        return np.sum(a * b) * (2 if type(a) is np.ndarray else 5) * (3 if a is b else 7)
+
+    f = cr.primitive(body, out=((), float))
+    assert_allclose(engine.grad(lambda x: f(x, x), X)[0], 12 * X)

@@ -686,3 +686,28 @@ def test_sign_flips_that_cancel_in_a_sum(size):
 
     with pytest.raises(cr.DifferentiationError, match="changed in place"):
         cr.grad(f)(1.0)
+
+
+def with_a_rule(body):
+    f = cr.primitive(body)
+    cr.rrule.register(f)(lambda f, a, b: (f(a, b), lambda d: (cr.NoTangent(), d * (b + (a is b)), d * a)))
+    return f
+
+
+@pytest.mark.parametrize("mark", [cr.checkpoint, cr.primitive, with_a_rule])
+def test_one_array_twice_stays_one_inside_a_call(mark):
+    k = mark(lambda a, b: np.sum(a * b) + (np.sum(a) if a is b else 0))
+
+    def f(x):
+        return k(x, x) + 100 * k(x, b=1 * x)
+
+    rows, compiled = np.stack([X, X]), cr.compile(cr.value_and_grad(f))
+    for run in [cr.value_and_grad(f)] * 3 + [compiled] * 2:
+        assert_allclose(np.hstack(run(X)), [1420, *(202 * X + 1)])
+    assert_allclose([*cr.vmap(f)(rows), cr.jvp(f, (X,), (X,))[0]], 1420)
+    assert_allclose(cr.grad(lambda rows: cr.vmap(f)(rows).sum())(rows), 202 * rows + 1)
+    assert cr.compile(f).python_calls(X) is not None
+
+
+def test_a_checkpoint_that_captures_its_argument():
+    assert cr.value_and_grad(lambda x: cr.checkpoint(lambda a: kernel(a, x))(x))(X)[0] == 14.5

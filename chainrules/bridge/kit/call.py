@@ -29,6 +29,7 @@ from ...core.zeros import AbstractZero, NotImplementedTangent
 from ...tracing.constants import Guard
 from ...tracing.inputs import Inputs
 from ...tracing.templates import extract, insert
+from ...tracing.twins import can_tell
 from . import residuals
 from .mapping import Mapped
 from .operations import Arrays, Flat, FlatPullback, Indices, Operation, Parts
@@ -85,6 +86,8 @@ class Call(Operation):
     """The shapes and dtypes of the last inputs that were seen, and those of their results."""
     last_run: tuple[bytes, Arrays] | None = None
     """The key and digests of the last recording. They still check a rerun if the engine kept only a copy of the key."""
+    firsts: list[int] | None = None
+    """If the body could tell that it was given one array twice: for each input, the first that is the same."""
     context: Value = None
     staged_in_checkpoint = False
 
@@ -138,6 +141,8 @@ class Call(Operation):
                 self.guard = self.guard or guard()
                 template[i] = _copied(template[i], self.guard)
         self.arity = self.linear_from = len(arrays)
+        if self.arity > 1 and len(set(ids := list(map(id, arrays)))) < self.arity and can_tell(self.f):
+            self.firsts = list(map(ids.index, ids))
         arrays = [self.bridge.adopt(self, x) for x in arrays]
         self.context = self.bridge.context(self.native, arrays)
         return arrays
@@ -146,6 +151,8 @@ class Call(Operation):
         """The arguments and keywords, with `xs` in place of the engine's arrays."""
         if self.captured:
             self._restore_closure(self.captured)
+        if self.firsts:
+            xs = [xs[n] for n in self.firsts]
         values = self.template.copy()
         for i in self.compound:
             values[i] = insert(_copied(values[i], None), xs)

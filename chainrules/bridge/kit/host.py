@@ -12,12 +12,13 @@ import numpy as np
 from ...core.authoring.linear import LinearRule
 from ...core.authoring.scalar import ScalarRule
 from ...core.authoring.written import WrittenRule
+from ...core.dispatch.interception import traced_in
 from ...core.dispatch.lookup import find
 from ...core.dispatch.registry import registry_in_force
 from ...core.dispatch.rule import REVERSE, Match, Rule
 from ...core.projection import project
 from ...core.tangent import tangent_from_parts, zeros_for
-from ...core.values.aliases import AnyTangent, Arguments, Array, Keywords, Value
+from ...core.values.aliases import AnyTangent, Arguments, Array, Function, Keywords, Value
 from ...core.values.arrays import (
     Spec,
     TracerBase,
@@ -28,7 +29,9 @@ from ...core.values.trees import Path, leaves, map_leaves
 from ...core.zeros import ZERO
 from ...engine.passes import Tape, push
 from ...engine.vetting import vetted_reverse
+from ...tracing.boundary import habits_of
 from ...tracing.constants import Guard
+from ...tracing.leaving import foreign
 from . import pickling, reruns, residuals, shapes
 from .call import Call, needed, scalar_forms
 from .lending import Snapshot, from_bytes, lend
@@ -44,6 +47,10 @@ def _never(leaf: Value) -> bool:
     return False
 
 
+def _running(run: Function, f: Function, constants: list[Value], *xs: Array) -> list[Array]:
+    return run(*xs)
+
+
 def _is_direct(rule: Rule) -> bool:
     """Whether the rule gives a pullback with no engine's help."""
     if type(rule) is WrittenRule:
@@ -56,6 +63,8 @@ class HostCall(Call):
     """The run on sample values that found the result's shapes, until compiled code has checked it."""
     is_outdated = False
     """Whether what the body reads had changed by the function's next call, before compiled code ran this one."""
+    tests_type = False
+    """Whether the body must be adapted to be traced, as it could tell a tracer by its `type`."""
     carried: list[Spec | None] | None = None
     """For each input that holds the bytes of a NumPy constant, its shape and dtype."""
 
@@ -89,7 +98,8 @@ class HostCall(Call):
 
     def apply(self, xs: Arrays) -> list[Array]:
         args, kwargs = self.fill(xs)
-        return flatten(self, self.f(*args, **kwargs), xs, args, kwargs)
+        f = foreign.target.adapt(self.f) if self.tests_type and traced_in(xs) else self.f
+        return flatten(self, f(*args, **kwargs), xs, args, kwargs)
 
     def evaluate(self, xs: Arrays) -> list[Array]:
         ys = self.run(self.apply, xs)
@@ -130,15 +140,19 @@ class HostCall(Call):
             match = find(REVERSE, self.f, args, kwargs)
             if match and _is_direct(match.rule):
                 return self._by_rule(match, xs, wanted, args, kwargs)
-        tape = Tape(
-            lambda *traced: op.apply(traced), xs, [is_inexact if n in wanted else _never for n in range(len(xs))]
-        )
+        wants = [is_inexact if n in wanted else _never for n in range(len(xs))]
+        tape = Tape(self._readable(lambda *traced: op.apply(traced)), xs, wants)
 
         def pullback(dys: Parts, wanted: Indices) -> list[Array]:
             dxs = tape.tangents([dys.get(k, ZERO) for k in range(len(tape.y))])
             return [_dense(needed(dxs[n]), xs[n]) for n in wanted]
 
         return tape.y, pullback
+
+    def _readable(self, run: Function) -> Function:
+        """`run`, which calls the body, in a form in which the engine finds that code and its habits."""
+        self.tests_type = habits_of(self.f, self.template).tests_type
+        return functools.partial(_running, run, self.f, self.template)
 
     def _by_rule(
         self, match: Match, xs: Arrays, wanted: Indices, args: Arguments, kwargs: Keywords
@@ -188,7 +202,7 @@ class HostCall(Call):
             traced = dict(zip(tangents, moving))
             return op.apply([traced.get(n, x) for n, x in enumerate(xs)])
 
-        ys, parts = push(of_moving, [xs[n] for n in tangents], list(tangents.values()))
+        ys, parts = push(self._readable(of_moving), [xs[n] for n in tangents], list(tangents.values()))
         return ys, [_dense(parts.get((k,)), ys[k]) for k in results]
 
     # Batches and shapes.

@@ -18,6 +18,7 @@ from ...tracing.constants import COPY_LIMIT
 from ...tracing.inputs import private_copy
 from ...tracing.naming import NEW_ARRAYS, SHAPE_QUERIES, shipped_name
 from ...tracing.traced_array import TracedArray
+from ...tracing.twins import can_tell
 from ...tracing.views import View
 from ..graph import CALL, PART, Node, same_bits
 from ..signature import identities
@@ -33,7 +34,8 @@ if TYPE_CHECKING:
 
 def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywords, rule: bool = False) -> Value:
     """Run a call and record it. With `rule`, `f` is a part of a user's rule, and may overwrite its traced arrays."""
-    template, graph = Template(args, kwargs, recorder.tallies), recorder.graph
+    joined = recorder.watch.compares_identity and (rule or isinstance(f, Primitive)) and can_tell(f, args)
+    template, graph = Template(args, kwargs, recorder.tallies, joined), recorder.graph
     operands, template.operands = template.operands, []
     ours = [x for x in operands if isinstance(x, Recorded) and x.owner is recorder]
     for x in ours:

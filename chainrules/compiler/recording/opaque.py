@@ -30,25 +30,29 @@ def is_numeric(x: Value) -> bool:
 class Template:
     """A copy of the arguments of a call, with a `Slot` for each array and each recorded number.
 
-    The containers whose ids are in `shared` are not copied.
+    The containers whose ids are in `shared` are not copied. If `joined`, an array that is there twice has one slot.
     """
 
-    def __init__(self, args: Arguments, kwargs: Keywords, shared: frozenset[int] = frozenset()) -> None:
+    def __init__(
+        self, args: Arguments, kwargs: Keywords, shared: frozenset[int] = frozenset(), joined: bool = False
+    ) -> None:
         self.operands: list[Array] = []
         self.others: list[object] = []
         """The leaves that could be neither copied nor replaced."""
         self.functions: list[FunctionType] = []
-        self._shared = shared
+        self._shared, self._slots = shared, dict[int, Slot]() if joined else None
         self.args = tuple([self._outline(x, ()) for x in args])
         self.kwargs = {name: self._outline(x, ()) for name, x in kwargs.items()}
         self._places = [(i, int(x)) for i, x in enumerate(self.args) if type(x) is Slot]
-        self._flat = len(self._places) == len(self.operands)
+        self._flat = not joined and len(self._places) == len(self.operands)
 
     def _outline(self, x: Value, ancestors: tuple[int, ...]) -> Value:
         cls = type(x)
         if cls in ATOMS or id(x) in ancestors or id(x) in self._shared:
             return x
         if issubclass(cls, Recorded) or (cls is np.ndarray and is_numeric(x)):
+            if self._slots is not None and self._slots.setdefault(id(x), Slot(len(self.operands))) < len(self.operands):
+                return self._slots[id(x)]
             self.operands.append(x)
             return Slot(len(self.operands) - 1)
         struct = struct_of(cls)
