@@ -106,3 +106,13 @@ def test_a_random_body_has_the_gradient_of_its_own_draws(engine):
     cr.scalar_rule(f, lambda y, x: y / x)
     x = ROWS[0, 0]
     assert_allclose(engine.value(t.vmap(t.grad(lambda x: engine.xp.log(f(x)))), x), 1 / x)
+
+
+@mapping
+@pytest.mark.parametrize("body", [np.multiply, lambda a, b: a * b * float(b[0])], ids=["at once", "row by row"])
+def test_a_shared_argument_gets_an_accurate_sum(engine, body):
+    t, f = transforms(engine), cr.primitive(lambda a, b: body(a, b), out=lambda a, b: (a.shape, a.dtype))
+    cr.scalar_rule(f, lambda y, a, b: b, lambda y, a, b: a)
+    rows, w = (engine.xp.asarray(np.full(shape, 1, "f2")) for shape in ((2200, 2), 2))
+    found = t.grad(lambda w: t.vmap(f, (0, None))(rows, w).sum())(w)
+    assert found.dtype == w.dtype and found.tolist() == [2200, 2200]

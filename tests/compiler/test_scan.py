@@ -347,3 +347,12 @@ def test_reverse_mode_keeps_only_the_carries_that_it_needs(monkeypatch):
 def test_eagerly_it_needs_no_llvm():
     code = "import sys, chainrules.compiler as c; c.scan(lambda c, _: (c, c), 1.0, length=9); print(*sys.modules)"
     assert "llvmlite" not in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
+@pytest.mark.parametrize(("dtype", "steps", "scale"), [("f2", 3000, 1), ("f2", 3000, 1e-3), ("f4", 30_000, 1)])
+@pytest.mark.parametrize("step", [lambda w, c, k: (c, w * k), lambda w, c, k: (c, c * k)], ids=["captured", "carried"])
+def test_a_parameters_gradient_is_an_accurate_sum(step, dtype, steps, scale, rolled):
+    data, w = np.full(steps, 0.7, dtype), np.ones((), dtype)[()]
+    found = cr.compile(cr.grad(lambda w: scale * np.mean(scan(lambda c, k: step(w, c, k), w, data)[1])))(w)
+    assert found.dtype == dtype
+    np.testing.assert_allclose(found, 0.7 * scale, rtol=4 * np.finfo(dtype).eps)

@@ -11,6 +11,7 @@ import numpy as np
 from ...batching.footprint import Footprint, TooManyExamples
 from ...batching.table import spread
 from ...batching.trace import BatchTrace
+from ...core.unbroadcasting import sum_to
 from ...core.values.aliases import Array, Shape
 from ...core.values.arrays import Spec
 from ...tracing.inputs import private_copy
@@ -38,7 +39,13 @@ class Mapped(Operation):
 
     def apply(self, xs: Arrays) -> list[Array]:
         ys = self.call.map(self.inner.apply, self.batched, xs, self.size, self.axis_name)
-        return [y.sum(0) if k in self.summed else y for k, y in enumerate(ys)]
+        return [self._total(y, (0,)) if k in self.summed else y for k, y in enumerate(ys)]
+
+    def _total(self, y: Array, axes: Indices) -> Array:
+        """The sum over rows. An engine's own is accurate in narrow floats, and NumPy's is not."""
+        if self.call.native:
+            return y.sum(axes)
+        return np.squeeze(sum_to(y, tuple(1 if i in axes else n for i, n in enumerate(y.shape))), axes)
 
     def evaluate(self, xs: Arrays) -> list[Array]:
         if self.call.native:
@@ -123,7 +130,7 @@ class Mapped(Operation):
 
     def _summed(self, ys: Arrays) -> list[Array]:
         axes = [tuple(n for n, level in enumerate(self._levels) if k in level.summed) for k in range(len(ys))]
-        return [np.asarray(y.sum(over)) if over else y for y, over in zip(ys, axes)]
+        return [np.asarray(self._total(y, over)) if over else y for y, over in zip(ys, axes)]
 
     def _row_by_row(self, xs: Arrays) -> list[Array]:
         results: list[Array] = []
@@ -133,7 +140,9 @@ class Mapped(Operation):
             if self.gives_residuals:
                 keys.append(row.pop())
             if not i:
-                results = [np.zeros(self._shape(k, y), y.dtype) for k, y in enumerate(row)]
+                dtypes = [y.dtype for y in row]
+                wide = [np.promote_types(t, float) if k in self.summed else t for k, t in enumerate(dtypes)]
+                results = [np.zeros(self._shape(k, y), wide[k]) for k, y in enumerate(row)]
             for k, (result, y) in enumerate(zip(results, row)):
                 if self._shape(k, y) != result.shape or not np.can_cast(y.dtype, result.dtype, "same_kind"):
                     raise self.refusal(
@@ -144,6 +153,7 @@ class Mapped(Operation):
                     result += y
                 else:
                     result[i] = y
+        results = [result.astype(dtype, copy=False) for result, dtype in zip(results, dtypes)]
         return [*results, residuals.stack(keys)] if self.gives_residuals else results
 
     def _shape(self, k: int, y: Array) -> Shape:

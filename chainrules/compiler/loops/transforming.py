@@ -13,7 +13,7 @@ from ...core import HasForwardMode, HasReverseMode, RuleConfig, frule, ignore_de
 from ...core.authoring.strong_zero import count_mends
 from ...core.dispatch.terms import MACHINERY, declare_terms
 from ...core.values.aliases import AnyTangent, Array, Function, Pullback
-from ...core.values.arrays import PYTHON_DTYPES, dtype_of, example_of, generic_vector, is_inexact, shape_of
+from ...core.values.arrays import PYTHON_DTYPES, cast, dtype_of, example_of, generic_vector, is_inexact, shape_of
 from ...core.values.trees import leaves
 from ...core.zeros import NO_TANGENT, ZERO, AbstractZero
 from ...engine.singular.masks import anywhere
@@ -42,10 +42,41 @@ def rolled(scan: Scan, carry: Arrays, xs: Arrays, constants: Arrays) -> Results:
         x.held()  # a view may have changed its trace
     trace = max((x.owner for x in tracers), key=lambda trace: trace.level, default=the_recorder())
     if trace.differentiates:
-        return scan_call(scan, carry, xs, constants)
+        return _in_singles(scan, (carry, xs, constants))
     if isinstance(trace, BatchTrace):
         return _batched(trace, scan, (carry, xs, constants))
     return record_loop(scan, carry, xs, constants)
+
+
+def _in_singles(scan: Scan, operands: Operands) -> Results:
+    """The loop, with float16 held as float32 between its steps. So its cotangents are float32, as on a tape."""
+    taken, given = list(map(_halves, operands)), list[list[bool]]()
+
+    def step(*values: Arrays) -> Results:
+        carry, y = scan.step(*map(_narrowed, values, taken))
+        given[:] = _halves(carry), _halves(y)
+        return _singles(carry), _singles(y)
+
+    last, ys = scan_call(Scan(step, scan.how), *map(_singles, operands))
+    return _narrowed(last, given[0]), _narrowed(ys, given[1])
+
+
+def _widened(x: Array, least: type) -> Array:
+    dtype = dtype_of(x)
+    wide = np.promote_types(dtype, least) if dtype.kind in "fc" else dtype
+    return x if wide == dtype else cast(x, wide)
+
+
+def _singles(xs: Arrays) -> Arrays:
+    return [_widened(x, np.float32) for x in xs]
+
+
+def _halves(xs: Arrays) -> list[bool]:
+    return [dtype_of(x) == np.float16 for x in xs]
+
+
+def _narrowed(xs: Arrays, halves: list[bool]) -> Arrays:
+    return [cast(x, np.float16) if half else x for x, half in zip(xs, halves)]
 
 
 def _rolled_for_rule(scan: Scan, *operands: Arrays) -> Results:
@@ -72,6 +103,8 @@ class Reach:
 
     def __init__(self, operands: Operands, reached: Callable[[int, int, Array], bool]) -> None:
         self.places = [[i for i, x in enumerate(group) if reached(g, i, x)] for g, group in enumerate(operands)]
+        self.idle: set[int] = set()
+        """The places of the carry whose derivative the step hands on as it got it."""
 
     def settled(self, attempt: Callable[[], T]) -> T:
         while True:
@@ -96,9 +129,14 @@ class Reach:
             if more := [i for i in _moved_by(given, carry) if i not in self.places[0]]:
                 self.places[0] += more
                 raise _Spread(self)
+            self.idle = {i for i, x in zip(self.places[0], given[0]) if _shares_node(x, carry[i])}
             return carry, y
 
         return partial_step
+
+
+def _shares_node(x: Array, y: Array) -> bool:
+    return isinstance(x, Traced) and isinstance(y, Traced) and x.held()[1] is y.held()[1] and x.owner is y.owner
 
 
 def _moved_by(given: list[Arrays], results: Arrays) -> list[int]:
@@ -207,6 +245,10 @@ def scan_rrule(config: HasReverseMode, f: Function, scan: Scan, *operands: Array
         dlast, dys = ([part_at(cotangent, (g, i)) for i in range(len(group))] for g, group in enumerate((last, ys)))
         used = [i for i, dy in enumerate(dys) if not isinstance(dy, AbstractZero)]
 
+        def accumulating() -> list[bool]:
+            """Which cotangents are sums with a term for each step. Those are made in double precision."""
+            return [i in reach.idle for i in reach.places[0]] + [True] * len(reach.places[2])
+
         def step_back(sums: Arrays, row: Arrays, constants: Arrays) -> Results:
             rest, cut = iter(row), len(reach.places[0])
             x, carry, dy, outcome = ([next(rest) for _ in group] for group in (xs, carries, used, outcomes))
@@ -214,16 +256,19 @@ def scan_rrule(config: HasReverseMode, f: Function, scan: Scan, *operands: Array
             (following, y), pullback = vjp(reach.step(scan, values), reach.of(values))
             if not all(map(_repeats, y + following, outcome)):
                 the_recorder().abandon("the step of a scan gives another result when it is run again")
-            seeds = _replaced([ZERO] * count, reach.places[0], sums[:cut]), _replaced([ZERO] * len(y), used, dy)
+            passed = [ZERO if adds else dx for dx, adds in zip(sums[:cut], accumulating())]
+            seeds = _replaced([ZERO] * count, reach.places[0], passed), _replaced([ZERO] * len(y), used, dy)
             mends = count_mends()
             ((dcarry, dx, dconstants),) = pullback(seeds)
             if count_mends() != mends:
                 _require_no_steep_carry(pullback, following, reach.places[0], len(y))
-            return dcarry + [_dense(*pair) for pair in zip(dconstants, map(np.add, sums[cut:], dconstants))], dx
+            terms = zip(sums, dcarry + dconstants, accumulating())
+            return [_dense(total, np.add(total, term)) if adds else term for total, term, adds in terms], dx
 
         def attempt() -> Results:
             sums = [_dense(last[i], dlast[i]) for i in reach.places[0]]
             sums += [_dense(constants[i], ZERO) for i in reach.places[2]]
+            sums = [_widened(dx, np.float64) if adds else dx for dx, adds in zip(sums, accumulating())]
             back = Scan(step_back, how._replace(reverse=not how.reverse, python=how.python | python))
             return rolled(back, sums, xs + carries + _at(dys, used) + outcomes, constants)
 
