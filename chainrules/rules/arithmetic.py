@@ -13,6 +13,7 @@ from ..core import (
     Quotient,
     composite_rule,
     frule,
+    ignore_derivatives,
     linear_rule,
     rrule,
     scalar_rule,
@@ -20,7 +21,8 @@ from ..core import (
     unbroadcast,
 )
 from .aliases import Array, Function, Tangents
-from .precision import is_long
+from .exact_value import is_traced
+from .precision import is_far, is_long, is_moderate
 
 _DOUBLES = (float, np.float64)
 
@@ -58,13 +60,27 @@ _SLOPE_OF_POWER = {
 }
 
 
+def _slope_of_constant_power(a: Array, b: Array) -> Array:
+    """b * a ** (b - 1). It underflows before a negative power does, and so does the slope of a root's slope."""
+    if 0 < b < 1 and is_traced(a):
+        return Quotient(b, a ** (1 - b))
+    if b > 0 or is_moderate(a, 1 - float(b)):
+        return b * a ** (b - 1)
+    far = is_far(a)  # near 0 the slope is left to overflow, as a cotangent that meets it there may have underflowed
+    return Quotient(b * a**b / np.where(far, 1, a), np.where(far, a, 1))
+
+
 def _slope_in_base(a: Array, b: Array) -> Array:
     if type(b) is int and b == 2:
         return a + a
     if isinstance(b, (float, int, np.floating)) and math.isfinite(b):
         slope = _SLOPE_OF_POWER.get(b)  # type: ignore[arg-type]
-        return slope(a) if slope else b * a ** ((np.longdouble(b) if is_long(a) else b) - 1)
-    return strong_multiply(b, a ** (b - 1))  # a ** 0 is constant, even at 0
+        return slope(a) if slope else _slope_of_constant_power(a, np.longdouble(b) if is_long(a) else b)
+    negative = np.real(ignore_derivatives(b)) < 0
+    if isinstance(negative, (bool, np.bool_, np.ndarray)) and not np.count_nonzero(negative):
+        return strong_multiply(b, a ** (b - 1))  # a ** 0 is constant, even at 0
+    far = negative & is_far(a)
+    return Quotient(strong_multiply(b, a ** np.where(far, b, b - 1)), np.where(far, a, 1))
 
 
 def _slope_in_exponent(y: Array, a: Array) -> Array:

@@ -24,7 +24,7 @@ from .indexing import along
 from .precision import widened
 from .products import conj
 from .recurrence import delayed, recurrence, recurrence_transpose
-from .reduced_axes import as_rows, broadcast_like, from_rows, given, truncates, with_kept_axes
+from .reduced_axes import as_rows, broadcast_like, from_rows, given, reduced_size, truncates, with_kept_axes
 
 
 def cumsum_transpose(dy: Array, a: Array, axis: Axis = None, dtype: DType = None) -> Array:
@@ -146,7 +146,7 @@ def prod_frule(
         return y, dy
     if not isinstance(da, AbstractZero):
         terms = strong_multiply(da, _prod_partial(a, y, da, axis, initial, where))
-        dy = np.sum(terms, axis=axis, keepdims=keepdims)
+        dy = np.sum(widened(terms, reduced_size(np.shape(a), axis)), axis=axis, keepdims=keepdims)
     if not isinstance(dinitial, AbstractZero):
         dy = dy + strong_multiply(dinitial, np.prod(_factors(a, y, where), axis=axis, keepdims=keepdims))
     return y, dy

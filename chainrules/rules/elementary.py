@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..core import scalar_rule, strong_multiply
+from ..core import Quotient, scalar_rule, strong_multiply
 from .aliases import Array
 from .complex_parts import is_complex
-from .precision import LN2, LN10, PI, constant
+from .precision import LN2, LN10, PI, at_least_single, constant
 from .slopes import (
     arccosh_slope,
     arcsin_slope,
@@ -15,8 +15,8 @@ from .slopes import (
     arctan_slope,
     arctanh_slope,
     direction_cosine,
+    dividing_hypot,
     gap,
-    inverse_hypot,
     logistic,
     sech_squared,
     tanh_slope,
@@ -24,7 +24,7 @@ from .slopes import (
 
 scalar_rule(np.exp, lambda y, x: y)
 scalar_rule(np.exp2, lambda y, x: constant(LN2, y) * y)
-scalar_rule(np.expm1, lambda y, x: np.exp(x))
+scalar_rule(np.expm1, lambda y, x: np.exp(at_least_single(x)))
 scalar_rule(np.log, lambda y, x: 1 / x)
 scalar_rule(np.log2, lambda y, x: constant(1 / LN2, y) / x)
 scalar_rule(np.log10, lambda y, x: constant(1 / LN10, y) / x)
@@ -58,9 +58,9 @@ scalar_rule(np.rad2deg, lambda y, x: constant(180 / PI, y))
 
 def _over_squared_length(a: Array, b: Array) -> Array:
     """a / (a**2 + b**2), without the squares, which overflow and underflow."""
-    inverse = inverse_hypot(a, b)
-    return strong_multiply(a, inverse) * inverse
+    length = dividing_hypot(a, b)
+    return Quotient(strong_multiply(a, 1 / length), length)
 
 
 scalar_rule(np.hypot, lambda y, a, b: direction_cosine(a, b), lambda y, a, b: direction_cosine(b, a))
-scalar_rule(np.arctan2, lambda y, a, b: _over_squared_length(b, a), lambda y, a, b: -_over_squared_length(a, b))
+scalar_rule(np.arctan2, lambda y, a, b: _over_squared_length(b, a), lambda y, a, b: _over_squared_length(-a, b))

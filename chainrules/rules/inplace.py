@@ -26,7 +26,8 @@ def _write_cyclically(a: Array, places: Array, values: Array) -> None:
     """`a.flat[places] = values`, which repeats the values as often as it needs to."""
     if np.size(values) and np.size(places):
         target = a if a.ndim else a[None]
-        target[unravelled(places, target.shape)] = np.take(values, np.arange(np.size(places)), mode="wrap")
+        turns = np.arange(np.size(places)) % np.size(values)  # mode="wrap" would subtract, a period at a time
+        target[unravelled(places, target.shape)] = np.take(values, turns)
 
 
 def _sources(write: Function, shape: Shape, selection: Any, values_shape: Shape, *options: Any) -> Array:

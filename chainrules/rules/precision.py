@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..core import ignore_derivatives
 from .aliases import Array, DType
 
 PI = 4 * np.arctan(np.longdouble(1))
@@ -11,6 +12,7 @@ LN2, LN10 = np.log(np.longdouble(2)), np.log(np.longdouble(10))
 
 # Adding one term after another loses up to half a unit in the last place each time.
 _SAFE_TERMS = {"e": 4, "f": 4096, "F": 4096}
+_LEAST_NORMAL = {"e": 2.0**-14, "f": 2.0**-126, "F": 2.0**-126}
 
 
 def is_long(x: Array) -> bool:
@@ -32,3 +34,24 @@ def widened(x: Array, terms: float) -> Array:
     """`x` in double precision, if a sum of so many of its entries needs that."""
     narrow = hasattr(x, "dtype") and terms > safe_terms(x.dtype)
     return x.astype(np.promote_types(x.dtype, np.float64)) if narrow else x
+
+
+def at_least_single(x: Array) -> Array:
+    """For a slope that decays exponentially: in float16 it would underflow long before its product with a tangent."""
+    return x.astype(np.float32) if hasattr(x, "dtype") and x.dtype.char == "e" else x
+
+
+def is_moderate(x: Array, degree: float) -> bool:
+    """Whether `x ** -degree` is known not to underflow. A mapped, recorded or deferred `x` can't be looked at."""
+    if type(x) is np.float64 or type(x) is float or type(x) is int:
+        return bool(abs(x) < 1e300 ** (1 / degree))
+    x = x if type(x) is np.ndarray else ignore_derivatives(x)
+    if not isinstance(x, (np.ndarray, np.generic)):
+        return isinstance(x, float) and is_moderate(float(x), degree)
+    largest = float(np.maximum.reduce(np.abs(x), None, initial=0))
+    return bool(largest < _LEAST_NORMAL.get(x.dtype.char, 1e-300) ** (-1 / degree))
+
+
+def is_far(x: Array) -> Array:
+    """Where to divide a tangent by `x` first, for a slope that is not `is_moderate`."""
+    return np.abs(ignore_derivatives(x)) > 1

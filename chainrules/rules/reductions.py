@@ -22,6 +22,7 @@ from ..core import (
 )
 from .aliases import Array, Axis, DType, Function, Tangents
 from .overriding import overridable
+from .precision import widened
 from .quick_reductions import quick_extreme, quick_mean, quick_sum
 from .reduced_axes import broadcast_like, reduced_size, spread, truncates, with_kept_axes
 
@@ -182,7 +183,9 @@ def extreme_frule(
 ) -> tuple[Array, Array]:
     y = quick_extreme(f, a, axis, keepdims, initial, where)
     won, started, count = _winners(f, a, with_kept_axes(y, np.shape(a), axis), axis, initial, where)
-    summed = np.sum(np.where(won, materialize(tangents[1], a), 0), axis=axis, keepdims=bool(np.ndim(y)))
+    shares = np.where(won, materialize(tangents[1], a), 0)
+    tied = 1 if type(count) is int else reduced_size(np.shape(a), axis)
+    summed = np.sum(widened(shares, tied), axis=axis, keepdims=bool(np.ndim(y)))
     if not isinstance(tangents[4], AbstractZero):
         summed = summed + np.where(started, tangents[4], 0)
     dy = _per_entry(summed, count)

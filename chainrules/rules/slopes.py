@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core import primitive, scalar_rule, strong_multiply
+from ..core import Quotient, primitive, scalar_rule, strong_multiply
 from .aliases import Array
 from .complex_parts import is_complex
+from .precision import at_least_single, is_far, is_moderate
 
 
 def _right_half(z: Array) -> Array:
@@ -28,7 +29,7 @@ def sech_squared(x: Array) -> Array:
     if is_complex(x):  # the reciprocal of a complex overflow is NaN, not 0
         decay = np.exp(-_right_half(x))
         return np.square(2 * decay / (1 + decay * decay))
-    growth = np.exp(2 * x)  # several times quicker than cosh
+    growth = np.exp(2 * at_least_single(x))  # several times quicker than cosh
     return 4 / (1 / growth + growth + 2)
 
 
@@ -50,7 +51,7 @@ def tanh_slope(y: Array, x: Array) -> Array:
 
 @primitive
 def logistic(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
+    return 1 / (1 + np.exp(-at_least_single(x)))
 
 
 @primitive
@@ -89,9 +90,19 @@ def arctanh_slope(x: Array) -> Array:
 
 
 @primitive
-def arctan_slope(x: Array) -> Array:
+def lorentzian(x: Array) -> Array:
     """1 / (1 + x**2)"""
     return arctanh_slope(1j * x) if is_complex(x) else 1 / (1 + x * x)
+
+
+def arctan_slope(x: Array) -> Array:
+    """`lorentzian(x)`. Where that or its next two derivatives may underflow, it is `lorentzian(1 / x) / x / x`."""
+    if is_moderate(x, 4):
+        return lorentzian(x)
+    far = is_far(x)
+    divisor = np.where(far, x, 1)
+    inverse = 1 / divisor
+    return Quotient(lorentzian(np.where(far, inverse, x)) * inverse, divisor)
 
 
 @primitive
@@ -100,22 +111,22 @@ def direction_cosine(a: Array, b: Array) -> Array:
     return np.where(np.isinf(a) | (a == 0), np.sign(a), a / np.hypot(a, b))
 
 
-def inverse_hypot(a: Array, b: Array) -> Array:
-    """1 / hypot(a, b), but 0 at the origin, so that every derivative that it scales is 0 there."""
+def dividing_hypot(a: Array, b: Array) -> Array:
+    """hypot(a, b), but infinite at the origin, so that every derivative that it divides is 0 there."""
     length = np.hypot(a, b)
-    return 1 / np.where(length == 0, np.inf, length)
+    return np.where(length == 0, np.inf, length)
 
 
 scalar_rule(sech_squared, lambda y, x: -2 * y * np.tanh(x))
 scalar_rule(logistic, lambda y, x: sech_squared(x / 2) / 4)
 scalar_rule(gap, lambda y, a, b: 1, lambda y, a, b: -1)
 scalar_rule(arcsin_slope, lambda y, x: x * y * y * y)
-scalar_rule(arccosh_slope, lambda y, x: -strong_multiply(x, y) * y * y)
-scalar_rule(arcsinh_slope, lambda y, x: -strong_multiply(x, y) * y * y)
+scalar_rule(arccosh_slope, lambda y, x: Quotient(-strong_multiply(x, y) * y, 1 / y))
+scalar_rule(arcsinh_slope, lambda y, x: Quotient(-strong_multiply(x, y) * y, 1 / y))
 scalar_rule(arctanh_slope, lambda y, x: 2 * x * y * y)
-scalar_rule(arctan_slope, lambda y, x: -2 * strong_multiply(x, y) * y)
+scalar_rule(lorentzian, lambda y, x: -2 * strong_multiply(x, y) * y)
 scalar_rule(
     direction_cosine,
-    lambda y, a, b: direction_cosine(b, a) ** 2 * inverse_hypot(a, b),
-    lambda y, a, b: -y * direction_cosine(b, a) * inverse_hypot(a, b),
+    lambda y, a, b: Quotient(direction_cosine(b, a) ** 2, dividing_hypot(a, b)),
+    lambda y, a, b: Quotient(-y * direction_cosine(b, a), dividing_hypot(a, b)),
 )

@@ -10,6 +10,7 @@ import scipy  # which loads `signal` and `ndimage` on first use
 
 from .. import AbstractZero, ArrayLike, NoTangent, Pullback, Thunk, frule, rrule, unbroadcast
 from ._mirrors import Array, Function, opaque
+from ._values import widened
 
 Axes = tuple[int, ...]
 
@@ -26,7 +27,13 @@ def convolution(a: Array, b: Array, mode: str, method: str, axes: Axes) -> Array
 
 @opaque
 def strong_convolution(a: Array, b: Array, mode: str, method: str, axes: Axes) -> Array:
-    """The same, but an entry of exactly 0 contributes 0, even where it meets infinity or NaN."""
+    """The same, but an entry of exactly 0 contributes 0, even where it meets infinity or NaN.
+
+    Long sums, such as the cotangent of a kernel, are made in double precision.
+    """
+    terms = 1 if method in ("fft", "overlap-add") else min(a.size, b.size)
+    if (wide := widened(b, terms)) is not b:
+        return strong_convolution(widened(a, terms), wide, mode, method, axes).astype(np.result_type(a, b))
     finite_a, finite_b = np.isfinite(a), np.isfinite(b)
     if finite_a.all() and finite_b.all():
         return convolution(a, b, mode, method, axes)

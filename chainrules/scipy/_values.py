@@ -9,6 +9,8 @@ import numpy as np
 from .. import as_array, ignore_derivatives
 from ._mirrors import Array
 
+_SAFE_TERMS = {"e": 4, "f": 4096, "F": 4096}
+
 
 def in_floats(x: Any) -> Array:
     """`x` as an array of its own precision. Integers become float64."""
@@ -22,6 +24,11 @@ def in_double(x: Any) -> Array:
     x = in_floats(x)
     dtype = np.result_type(x.dtype, np.float64)
     return x if x.dtype == dtype else x.astype(dtype)
+
+
+def widened(x: Array, terms: float) -> Array:
+    """`x` in double precision, if so many of its entries can't be added one after another in its own."""
+    return in_double(x) if terms > _SAFE_TERMS.get(x.dtype.char, np.inf) else x
 
 
 def is_zero(x: Array) -> Array:

@@ -81,3 +81,21 @@ def test_constants_have_the_digits_of_a_long_float(name):
     found = cr.grad(lambda x: np.sum(f(x)))(X)
     assert found.dtype == X.dtype
     assert np.max(np.abs(found / expected - 1)) < 50 * np.finfo(X.dtype).eps
+
+
+@pytest.mark.parametrize(("dtype", "rows"), [(np.float16, 5000), (np.float32, 100_000)])
+@pytest.mark.parametrize("f", [np.max, np.nanmin, lambda x, axis: np.prod(x, axis) / len(x)])
+def test_a_tangent_that_is_a_long_sum_though_the_value_is_none(f, dtype, rows):
+    ones = np.ones((rows, 2), dtype)
+    found = cr.jvp(lambda x: f(x, 0), (ones,), (0.7 * ones,))[1]
+    assert found.dtype == dtype
+    np.testing.assert_allclose(found, 0.7, rtol=4 * np.finfo(dtype).eps)
+
+
+def test_put_repeats_one_value_many_times():
+    def f(w):
+        out = np.zeros_like(w, shape=100_000)
+        np.put(out, np.arange(100_000), w)
+        return np.sum(out)
+
+    assert cr.grad(f)(np.ones(3)).tolist() == [33334, 33333, 33333]

@@ -33,6 +33,8 @@ SLOPES = {
     "zero_of_beta": (lambda a: special.beta(a, 0.5), -1.5, -4 * np.pi / 3),
     "zero_of_beta_in_b": (lambda b: special.beta(-0.5, b), 0.5, -2 * np.pi),
     **dict(since((1, 17), ("betainc_at_a_shape_of_0", (lambda a: special.betainc(a, 1, 0.5), 0.0, np.log(0.5))))),
+    "gammaincc_mixed_at_a_shape_of_0": (lambda a: cr.grad(special.gammaincc, 1)(a, 1.0), 0.0, -np.exp(-1)),
+    **dict(since((1, 17), ("betainc_mixed_at_0", (lambda a: cr.grad(special.betainc, 2)(a, 3.0, 0.5), 0.0, 0.5)))),
     "betainc_mixed_on_the_edge": (lambda x: cr.grad(special.betainc)(2.0, 1.0, x), 1.0, 1),
     "agm": (lambda a: special.agm(a, 0), 2.0, 0),
     "chebyu": (lambda x: special.eval_chebyu(-1, x), 0.5, 0),

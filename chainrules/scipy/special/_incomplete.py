@@ -46,11 +46,13 @@ def power_product(x: Array, powers: Array, rest: Array, axis: Any) -> Array:
 
 
 def gamma_density(a: Array, x: Array) -> Array:
-    return np.where(x == np.inf, 0, beta_kernel(x, a - 1, 0, -x - sp.gammaln(a)))
+    """1 / gamma(a) is spelt a / gamma(a + 1), which is smooth at 0."""
+    return np.where(x == np.inf, 0, strong_multiply(a, beta_kernel(x, a - 1, 0, -x - sp.gammaln(a + 1))))
 
 
 def beta_density(a: Array, b: Array, x: Array) -> Array:
-    return beta_kernel(x, a - 1, b - 1, -sp.betaln(a, b))
+    """As in `_beta_factor`, 1 / B(a, b) has a form that is smooth where a or b is 0."""
+    return strong_multiply(a / (a + b) * (b / (a + b + 1)), beta_kernel(x, a - 1, b - 1, -sp.betaln(a + 1, b + 1)))
 
 
 def t_log_density(df: Array, t: Array) -> Array:

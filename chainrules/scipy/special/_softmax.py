@@ -22,6 +22,7 @@ from ... import (
 from .. import _ufuncs as sp
 from .._arrays import conj
 from .._mirrors import Array, Function, mirror, mirrored, opaque, opaque_constant, unsupported
+from .._values import widened
 
 softmax = mirror(sp.softmax)
 log_softmax = mirror(sp.log_softmax)
@@ -33,11 +34,15 @@ def safe_softmax(x: Array, axis: Any = None) -> Array:
     top = np.max(np.real(x), axis, keepdims=True, initial=-np.inf)
     with np.errstate(invalid="ignore"):
         terms = np.exp(np.where(x == top, 0, x - top) if np.isinf(top).any() else x - top)
-    return terms / np.sum(terms, axis, keepdims=True)
+    return terms / _total(terms, axis)
 
 
 def _total(x: Array, axis: Any) -> Array:
-    return np.sum(x, axis, keepdims=True)
+    """NumPy adds pairwise only along the axis that is contiguous."""
+    pairwise = axis in (None, -1, x.ndim - 1) and (type(x) is not np.ndarray or x.flags.c_contiguous)
+    wide = x if pairwise else widened(x, x.shape[axis] if type(axis) is int and x.ndim else x.size)
+    total = np.sum(wide, axis, keepdims=True)
+    return total if wide is x else total.astype(x.dtype)
 
 
 def _centred(t: Array, p: Array, axis: Any) -> Array:
