@@ -94,7 +94,7 @@ CASES = [
     # The primitives that the rules above are made of
     *(
         Case(f, x)
-        for f in named("sech_squared arcsin_slope arcsinh_slope arctan_slope arctanh_slope", slopes)
+        for f in named("sech_squared arcsin_slope arcsinh_slope lorentzian arctanh_slope", slopes)
         for x in (X, Z)
     ),
     Case(slopes.arccosh_slope, P),
