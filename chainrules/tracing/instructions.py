@@ -135,7 +135,7 @@ def _beside_type(code: CodeType, steps: list[Step]) -> set[str]:
             if len(uses) > 1 and any(kind in ("IS_OP", "COMPARE_OP") for kind, _ in statement):  # with another type
                 found.add("float")
             returned = last.startswith("RETURN") and _is_only_the_type(statement[uses[-1] :])
-            to_numpy = words & _NUMPY and any(_is_passed_on(statement[i:]) for i in uses)
+            to_numpy = words & _NUMPY and last != "POP_TOP" and any(_is_passed_on(statement[i:]) for i in uses)
             if (returned or to_numpy or words & _CLASS_TESTS) and not is_installed(code.co_filename):
                 found.add("float")
     return found

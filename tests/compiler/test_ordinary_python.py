@@ -299,7 +299,7 @@ def test_the_errors_of_special_functions():
 
     compiled = cr.compile(f)
     assert [compiled(x, "raise") for x in (0.5, -1.0)] == [0, -1]
-    assert compiled.python_calls(0.5, "ignore") is not None
+    assert cr.compile(lambda x: f(x, "ignore") * x).python_calls(0.5) is not None
 
 
 @pytest.mark.filterwarnings("ignore:.*(runs uncompiled|you are shuffling)")

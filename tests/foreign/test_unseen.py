@@ -303,6 +303,7 @@ def test_code_without_broad_handlers_is_not_watched():
                 with np.errstate(all="ignore"):
                     if x.ndim != 1:
                         raise ValueError(f"a float vector, not a {type(x)}")
+                    print(np.shape(x), x.dtype, type(x))
                     return np.sum(x)
             except (np.linalg.LinAlgError, KeyError):
                 raise

@@ -20,9 +20,9 @@ def errors_are_raised() -> bool:
 
 
 def special_errors_are_raised() -> bool:
-    """SciPy's special functions have settings of their own."""
+    """SciPy's special functions have settings of their own. By default, only a lack of memory is raised."""
     special = sys.modules.get("scipy.special")
-    return special is not None and any(action != "ignore" for action in special.geterr().values())
+    return special is not None and "raise" in {**special.geterr(), "memory": None}.values()
 
 
 def may_set_special_errors(reached: Container[int]) -> bool:
