@@ -132,7 +132,7 @@ class Application:
         if getattr(self.rule, "view", False) and self.rule.shipped:  # the loop's examples are copies, and show no views
             for (_, leaf), (_, example) in zip(leaves(y), leaves(self._result_of_one())):
                 if isinstance(leaf, TracedArray) and leaf.node is not None and leaf.dtype == example.dtype:
-                    leaf.value = example
+                    leaf.primal = example
         return y
 
     def _is_stacked(self) -> bool:
@@ -170,13 +170,13 @@ class Application:
         for leaf in _parts(y) if arrays else ():
             if not isinstance(leaf, Traced) or leaf.owner is not trace:
                 continue
-            parent = next((x for x in arrays if overlap(leaf.value, x.value)), None)
+            parent = next((x for x in arrays if overlap(leaf.primal, x.primal)), None)
             if parent is None or not isinstance(leaf, TracedArray):
                 if trace.written and any(overlap(leaf.node, x.node) for x in arrays):
                     leaf.node = trace.hold(leaf.node)
             elif leaf is not y or parent is not args[0] or isinstance(self.name, Primitive):
                 leaf.view_of = View(parent, self.f, None, {}, False)
-            elif leaf.value is parent.value:
+            elif leaf.primal is parent.primal:
                 return parent
             else:
                 rest = map_leaves(lambda path, x: private_copy(x), args[1:]) if _parts(*args[1:]) else args[1:]

@@ -30,7 +30,7 @@ def on_python_numbers(f: Function, args: Arguments, kwargs: Keywords) -> Value:
     def converted(k: int, x: Value) -> Value:
         if type(x) is not PythonScalar:
             return x
-        x = BatchedScalar(x.owner, x.value, x.node)
+        x = BatchedScalar(x.owner, x.primal, x.node)
         if is_python and f in _ARITHMETIC and x.dtype == bool:
             return x.astype(int)
         if k < len(args) - len(operands) or not dtypes or any(dtype.kind not in "biufc" for dtype in dtypes):

@@ -134,7 +134,7 @@ class BatchTrace(Trace):
             x.refresh()
         if x.owner is not self:
             return x
-        value, node = x.held() if held else (x.value, x.node)
+        value, node = x.held() if held else (x.primal, x.node)
         return value if node is None else Batch(node, example_of(value))
 
     def unary(self, f: Function, x: Traced) -> Array:
@@ -158,11 +158,11 @@ class BatchTrace(Trace):
             if cls in CLASSES:
                 if self.written and cls is BatchedArray:
                     x.refresh()
-                if x.owner is not self or type(x.value if x.node is None else x.node) is not ndarray:
+                if x.owner is not self or type(x.primal if x.node is None else x.node) is not ndarray:
                     return NotImplemented
                 if x.node is not None:
                     batched.append(k)
-                operands[k], x = x.value if x.node is None else x.node, x.value
+                operands[k], x = x.primal if x.node is None else x.node, x.primal
             elif cls is not ndarray:
                 if cls in _NUMBERS:
                     continue
@@ -185,9 +185,9 @@ class BatchTrace(Trace):
 
     def read(self, f: Function, x: TracedArray, index: Value) -> Array:
         x.refresh()
-        if x.owner is not self or type(x.node) is not ndarray or type(x.value) is not ndarray or not self.live:
+        if x.owner is not self or type(x.node) is not ndarray or type(x.primal) is not ndarray or not self.live:
             return NotImplemented
-        y = self.wrap(x.value[index], x.node[(slice(None), *index) if type(index) is tuple else (slice(None), index)])
+        y = self.wrap(x.primal[index], x.node[(slice(None), *index) if type(index) is tuple else (slice(None), index)])
         if type(y) is BatchedArray:
             y.view_of = View(x, f, (index,), {}, True)
         elif self.written:
@@ -203,7 +203,7 @@ class BatchTrace(Trace):
             return None
         buffer = root.node
         if buffer is None:
-            buffer = np.copy(np.broadcast_to(root.value, (self.size, *root.shape)), "C")
+            buffer = np.copy(np.broadcast_to(root.primal, (self.size, *root.shape)), "C")
         return writing.write_batch(buffer, index, value if node is None else Batch(node, example_of(value)))
 
     def apply(self, f: Function, args: Arguments, kwargs: Keywords, guarded: bool = False) -> Value:

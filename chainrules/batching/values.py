@@ -35,7 +35,7 @@ _INDEX = (
 
 
 class Batched(Traced):
-    """`value` is one example, and `node` holds all of them. If `node` is None, `value` is the same for all.
+    """`primal` is one example, and `node` holds all of them. If `node` is None, `primal` is the same for all.
 
     Such a constant is traced only so that it can be written to, or indexed, with values that differ.
     """
@@ -50,7 +50,7 @@ class Batched(Traced):
 
     def numbers(self) -> Array:
         batch = self.parts()[1]
-        return self.value if batch is None else batch
+        return self.primal if batch is None else batch
 
     def _agreed(
         self, convert: Callable[[Array], Array], use: str, fix: str, error: type[TracerError] = LeftNumPyError
@@ -173,7 +173,7 @@ class PythonScalar(BatchedScalar):
 
 
 def as_python(x: Array) -> Array:
-    return PythonScalar(x.owner, x.value, x.node) if type(x) is BatchedScalar else x
+    return PythonScalar(x.owner, x.primal, x.node) if type(x) is BatchedScalar else x
 
 
 class BatchedComplex(Batched, TracedComplex):

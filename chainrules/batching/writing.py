@@ -90,12 +90,12 @@ def _added_in_place(trace: BatchTrace, target: TracedArray, other: Operand) -> b
         return False
     if view and not (view.f is operator.getitem and view.parent is view.root and view.args and is_basic(view.args[0])):
         return False
-    plain = type(target.node) is type(target.value) is type(other.array) is np.ndarray
+    plain = type(target.node) is type(target.primal) is type(other.array) is np.ndarray
     if not plain or (other.shape, other.array.dtype) != (target.shape, target.dtype):
         return False
     if not np.may_share_memory(target.node, target.root.node):
         return False
-    target.value += other.example
+    target.primal += other.example
     target.node += other.array
     memory.writes += 1
     if view:

@@ -52,7 +52,7 @@ class BatchedForward(ForwardTrace):
         for x in args if plan else ():
             if (type(x) is TracedArray or type(x) is TracedScalar) and x.owner is self and self._is_plain(x.node):
                 tangents.append((len(values), x.node.node))
-                x = x.value
+                x = x.primal
             if type(x) not in NUMBERS and (type(x) is not ndarray or x.dtype is not FLOAT64):
                 return super().on_operands(f, args)
             values.append(x)
@@ -75,14 +75,14 @@ class BatchedForward(ForwardTrace):
         return TracedArray(self, y, BatchedArray(self.batch, dy[0], dy) if fresh and y.ndim else self.batch.batched(dy))
 
     def read(self, f: Function, x: TracedArray, index: Value) -> Value:
-        if x.owner is not self or type(x.value) is not ndarray or not self._is_plain(x.node):
+        if x.owner is not self or type(x.primal) is not ndarray or not self._is_plain(x.node):
             return NotImplemented
-        match = find(FORWARD, f, (x.value, index), {})
+        match = find(FORWARD, f, (x.primal, index), {})
         if not match or type(match.rule) is not LinearRule or not match.rule.pure:
             return NotImplemented
-        value = x.value[index]
+        value = x.primal[index]
         if type(index) is int and type(value) is float64:  # one parameter
-            return TracedScalar(self, value, BatchedScalar(self.batch, x.node.value[index], x.node.node[:, index]))
+            return TracedScalar(self, value, BatchedScalar(self.batch, x.node.primal[index], x.node.node[:, index]))
         y = self.wrap(value, self.batch.read(f, x.node, index))
         if type(y) is TracedArray:
             y.view_of = View(x, f, (index,), {}, True)

@@ -34,7 +34,7 @@ class CallConfig(HasReverseMode, HasForwardMode):
 
     @functools.cached_property
     def _active(self) -> set[int]:
-        return {id(source.value) for source in self._sources}
+        return {id(source.primal) for source in self._sources}
 
     @functools.cached_property
     def _idle(self) -> set[int]:

@@ -101,11 +101,11 @@ class Differentiation(Doubting):
             self.note_doubt()
         if self.lengths is not None and (self.lengths or function in SQUARES):
             y = follow_lengths(self.lengths, match.rule, args, kwargs, y)
-            if isinstance(y, Traced) and id(y.value) in self.lengths and is_dense(y):
-                self.fast, outer = False, y.value
+            if isinstance(y, Traced) and id(y.primal) in self.lengths and is_dense(y):
+                self.fast, outer = False, y.primal
                 while isinstance(outer, Traced):
                     outer.owner.note_zero(outer)
-                    outer = outer.value
+                    outer = outer.primal
         return y
 
     def _by_rule(self, match: Match, f: Function, args: Arguments, kwargs: Keywords) -> Value:
@@ -169,12 +169,12 @@ class Differentiation(Doubting):
             by_memory.setdefault(id(memory_of(value)), []).append((x, value))
         for _, leaf in leaves(y):
             if isinstance(leaf, TracedArray) and leaf.owner is self:
-                related = by_memory.get(id(memory_of(leaf.value)), ())
-                parent = next((x for x, value in related if overlap(leaf.value, value)), None)
+                related = by_memory.get(id(memory_of(leaf.primal)), ())
+                parent = next((x for x, value in related if overlap(leaf.primal, value)), None)
                 written = (
-                    parent is not None and any(leaf.value is value for _, value in related) and _differ(leaf, parent)
+                    parent is not None and any(leaf.primal is value for _, value in related) and _differ(leaf, parent)
                 )
-                leaf.value, leaf.node = private_copy(leaf.value), self.hold(leaf.node)
+                leaf.primal, leaf.node = private_copy(leaf.primal), self.hold(leaf.node)
                 if isinstance(parent, TracedArray):
                     leaf.view_of = View(parent, f, None, {}, False)
                 if written:
@@ -294,7 +294,7 @@ class Differentiation(Doubting):
                     return None
             value = x
             while isinstance(value, Traced):
-                value = value.value
+                value = value.primal
             if type(value) not in NUMBERS and (type(value) is not np.ndarray or value.dtype.kind not in "fciub"):
                 return None
             values.append(x)

@@ -29,7 +29,7 @@ def unary(trace: ReverseTrace, f: Function, x: Traced) -> Array:
     plan = registry_in_force().cache.get(f) or elementwise_plan(f, 1)
     if not plan:
         return trace.call(f, (x,), {})
-    a, i = x.held() if trace.written else (x.value, x.node)
+    a, i = x.held() if trace.written else (x.primal, x.node)
     if i is None or x.owner is not trace or not trace.fast:
         return NotImplemented
     if plan.kinked:
@@ -42,7 +42,7 @@ def unary(trace: ReverseTrace, f: Function, x: Traced) -> Array:
     if kind is not ndarray:
         if type(y) is float64 or type(y) is float:
             result = new(TracedScalar)  # three times as quick as calling the class
-            result.owner, result.value, result.node = trace, y, (n := trace.new_node())
+            result.owner, result.primal, result.node = trace, y, (n := trace.new_node())
             trace.tape.append((unary_step, n, plan, y, a, i))
             return result
     elif type(y) is ndarray and (dtype := y.dtype) is a.dtype and (dtype is _DOUBLE or dtype is _SINGLE):
@@ -60,11 +60,11 @@ def binary(trace: ReverseTrace, f: Function, left: Array, right: Array) -> Array
     if plan.kinked:
         look_for_tie(trace, plan.rule.function, (left, right))
     if type(left) in trace.current and left.owner is trace:
-        a, i = left.value, left.node
+        a, i = left.primal, left.node
     else:
         a, i = (left, None) if type(left) is not TracedArray else _held(trace, left)
     if type(right) in trace.current and right.owner is trace:
-        b, j = right.value, right.node
+        b, j = right.primal, right.node
     else:
         b, j = (right, None) if type(right) is not TracedArray else _held(trace, right)
     if type(a) not in NUMBERS or type(b) not in NUMBERS:
@@ -86,7 +86,7 @@ def binary(trace: ReverseTrace, f: Function, left: Array, right: Array) -> Array
     else:
         trace.tape.append((both_step, (n := trace.new_node()), plan, y, a, b, i, j))
     result = new(TracedScalar)
-    result.owner, result.value, result.node = trace, y, n
+    result.owner, result.primal, result.node = trace, y, n
     return result
 
 
@@ -163,7 +163,7 @@ def _on_tracers(
         while type(example) not in _OPERANDS:
             if not isinstance(example, Traced) or (node is None and example.level >= trace.level):
                 return None
-            example = example.value
+            example = example.primal
         if getattr(example, "dtype", _DOUBLE if example is x else None) is not _DOUBLE:
             return None
     y = f(*operands)

@@ -149,7 +149,7 @@ class ForwardTrace(Differentiation):
             if (type(x) is TracedScalar or type(x) is TracedArray) and x.owner is self:
                 if self.written and x.level != self.level:  # a write has handed its root to another trace
                     return NotImplemented
-                x, t = x.held() if self.written else (x.value, x.node)
+                x, t = x.held() if self.written else (x.primal, x.node)
                 if type(t) is float:
                     t = float64(t)
                 elif t is not None and type(t) is not float64 and type(t) is not ndarray:
@@ -176,9 +176,9 @@ class ForwardTrace(Differentiation):
         x = args[0] if args else None
         if type(x) is TracedArray and x.owner is self and self.fast and not kwargs and all(map(is_option, args[1:])):
             x.refresh()
-            match = x.owner is self and type(x.node) is ndarray is type(x.value) and find(FORWARD, f, args, kwargs)
+            match = x.owner is self and type(x.node) is ndarray is type(x.primal) and find(FORWARD, f, args, kwargs)
             if match and type(match.rule) is LinearRule and match.rule.pure and match.layout.as_spelt:
-                y = f(x.value, *args[1:])
+                y = f(x.primal, *args[1:])
                 if type(y) is float64:
                     return TracedScalar(self, y, f(x.node, *args[1:]))
                 if type(y) is ndarray and y.dtype is x.dtype:

@@ -68,7 +68,7 @@ def record_sequence(
                 x.refresh()
             if x.owner is not trace:
                 return NotImplemented
-            x, node = x.value, x.node
+            x, node = x.primal, x.node
         if type(x) in NUMBERS:
             like = SCALAR
         elif type(x) is ndarray and not x.dtype.hasobject:
@@ -125,7 +125,7 @@ def read(trace: ReverseTrace, f: Function, x: TracedArray, index: Any) -> Array:
     """`x[index]`, for integers and slices. Its cotangent goes straight into a buffer, in O(1) for one entry."""
     if trace.written:
         x.refresh()
-    a, i = x.value, x.node
+    a, i = x.primal, x.node
     if i is None or type(a) is not ndarray or not trace.fast or x.owner is not trace:
         return trace.call(f, (x, index), {})
     key = f, type(index)
@@ -142,7 +142,7 @@ def read(trace: ReverseTrace, f: Function, x: TracedArray, index: Any) -> Array:
     trace.tape.append((read_step, n, transpose, like, index, i))
     if type(y) is float64:
         result = new(TracedScalar)
-        result.owner, result.value, result.node = trace, y, n
+        result.owner, result.primal, result.node = trace, y, n
         return result
     if type(y) is not ndarray:
         return trace.wrap(y, n)

@@ -109,7 +109,7 @@ class PatternTrace(Differentiation):
         return self.attach(match, f(*args, **kwargs) if y is NotImplemented else y, self._all_to_all(f, inputs))
 
     def _by_table(self, rule: Function, call: Call, count: int, kwargs: Keywords, inputs: Inputs) -> Nodes:
-        moving = {(s.input, *s.path): Moving(s.node, s.value) for s in inputs.sources}
+        moving = {(s.input, *s.path): Moving(s.node, s.primal) for s in inputs.sources}
         given = list(inputs.values)
         for i in {path[0] for path in moving}:
             given[i] = moving.get((i,)) or map_leaves(lambda path, x, i=i: moving.get((i, *path), x), given[i])  # type: ignore[misc]
@@ -128,12 +128,12 @@ class PatternTrace(Differentiation):
         linear = isinstance(rule, LinearRule) and isinstance(f, Primitive) and not rule.shipped and len(sources) == 1
         if not (linear or isinstance(rule, WrittenRule)) or rule.function in self.following:
             return None
-        if any(isinstance(s.node, Stored) for s in sources) or (len(sources) == 1 and not shape_of(sources[0].value)):
+        if any(isinstance(s.node, Stored) for s in sources) or (len(sources) == 1 and not shape_of(sources[0].primal)):
             return None
         trace = PatternTrace(self.graph, self.following | {rule.function})
         values = inputs.values if rule.pure else map_leaves(lambda path, x: private_copy(x), inputs.values)
         args, options = tuple(values[:count]), dict(zip(kwargs, values[count:]))
-        seeds = {(s.input, *s.path): trace.wrap(_seed(s.value), s.node) for s in sources}
+        seeds = {(s.input, *s.path): trace.wrap(_seed(s.primal), s.node) for s in sources}
 
         def forward() -> tuple[Value, Any]:
             tangents = tangent_from_parts(values, projected_parts(values, seeds))

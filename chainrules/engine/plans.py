@@ -55,7 +55,7 @@ def call(trace: ReverseTrace, f: Function, args: Arguments, kwargs: Keywords) ->
     if not trace.fast or (kwargs and not all(map(is_option, kwargs.values()))):
         return NotImplemented
     if len(args) == 1 and type(x := args[0]) is TracedArray and x.owner is trace and not (kwargs or trace.written):
-        value = x.value  # the commonest call needs no sorting
+        value = x.primal  # the commonest call needs no sorting
         if (
             type(value) is ndarray
             and (dtype := value.dtype) is not HALF
@@ -73,7 +73,7 @@ def call(trace: ReverseTrace, f: Function, args: Arguments, kwargs: Keywords) ->
                 x.refresh()
                 if x.owner is not trace:
                     return NotImplemented
-            value = values[k] = x.value
+            value = values[k] = x.primal
             kind = type(value)
             if kind is not ndarray and kind not in NUMBERS:
                 kind, trace.nested = type(example_of(value)), trace.nested or isinstance(value, Traced)

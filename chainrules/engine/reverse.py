@@ -196,7 +196,7 @@ class ReverseTrace(Differentiation):
                 y, pullback = rule.evaluate(f, args, {}), None
             if type(pullback) is GuardedPullback:
                 result = self.record(
-                    match, y, pullback, [(s.input, (), s.node, cotangent_spec(s.value)) for s in sources], {}
+                    match, y, pullback, [(s.input, (), s.node, cotangent_spec(s.primal)) for s in sources], {}
                 )
             else:
                 result = self.record_elementwise(match, y, kept, nodes)
@@ -226,7 +226,7 @@ class ReverseTrace(Differentiation):
             raise
         if type(rule) is not LinearRule:
             self.nested = self.nested or bool(traced_in(inputs.values))
-        wanted = [(s.input, s.path, s.node, cotangent_spec(s.value)) for s in inputs.sources]
+        wanted = [(s.input, s.path, s.node, cotangent_spec(s.primal)) for s in inputs.sources]
         # A struct's own projection needs the struct. Lists for a linear function need no values at all.
         lists = type(rule) is LinearRule and isinstance(args[0], (list, tuple))
         structs = {} if lists else {s.input: inputs.values[s.input] for s in inputs.sources if s.path}

@@ -154,7 +154,7 @@ def require_traceable(match: Match, f: Function, args: Arguments, kwargs: Keywor
 
 
 def _is_differentiated(x: Value) -> bool:
-    return isinstance(x, Traced) and (x.node is not None if x.owner.differentiates else _is_differentiated(x.value))
+    return isinstance(x, Traced) and (x.node is not None if x.owner.differentiates else _is_differentiated(x.primal))
 
 
 def _require_nothing_hidden(call: Line, paths: set[Path]) -> None:

@@ -149,7 +149,7 @@ def _is_zero_number(rule: Rule, pullback: Function, dy: AnyTangent) -> bool:
     if not isinstance(dy, Traced):
         return isinstance(dy, float) and dy == 0
     # `compile` guards the answer, which would keep a loop from being rolled. So ask only if the zero gives NaN.
-    if rule.traceable or not dy.owner.records or not isinstance(dy.value, float) or dy.value:
+    if rule.traceable or not dy.owner.records or not isinstance(dy.primal, float) or dy.primal:
         return False
     entries = [force(structural(unthunk(dx))) for dx in pullback(dy)]
     return any(is_dense(dx) and has_nan(numbers_of(dx)) for _, dx in leaves(entries)) and not dy

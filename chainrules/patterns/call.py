@@ -48,7 +48,7 @@ def _bare(x: Value) -> Value:
 
 
 def _is_recorded(x: Value) -> bool:
-    return isinstance(x, Traced) and x.owner.records and not isinstance(x.value, TracerBase)
+    return isinstance(x, Traced) and x.owner.records and not isinstance(x.primal, TracerBase)
 
 
 def numbers(x: Value, masks: bool = True) -> Value:

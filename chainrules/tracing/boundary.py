@@ -34,7 +34,7 @@ class Leaf(NamedTuple):
 
     path: Path
     node: Any
-    value: Any
+    primal: Any
 
 
 quick_leaf = functools.partial(tuple.__new__, Leaf)
@@ -148,7 +148,7 @@ def habits_of(f: Function, given: Sequence[object]) -> Habits:
 def leave(trace: Trace, y: Value) -> tuple[Any, list[Leaf]]:
     """`y` without this trace's tracers, and the leaves that have a derivative. Its arrays are the caller's own."""
     if type(y) is TracedScalar and y.owner is trace:
-        return y.value, [quick_leaf(((), y.node, y.value))]
+        return y.primal, [quick_leaf(((), y.node, y.primal))]
     found: list[Leaf] = []
 
     def visit(path: Path, leaf: Value) -> Value:

@@ -154,7 +154,7 @@ def is_duck_typing() -> bool:
     """Whether an attribute is being read by code that may take another branch if there is none."""
     caller = sys._getframe(2)
     module = caller.f_globals.get("__name__")
-    asks = not _ASKING.isdisjoint(caller.f_code.co_names)
+    asks = not _ASKING.isdisjoint(caller.f_code.co_names) and "Tracer" not in caller.f_code.co_names
     return asks and not _knows_tracers(module) and not str(module).startswith("numpy.")
 
 

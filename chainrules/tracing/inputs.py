@@ -28,7 +28,7 @@ class Source(NamedTuple):
     input: int
     path: Path
     node: Any
-    value: Any
+    primal: Any
 
 
 class Inputs:
@@ -86,12 +86,12 @@ class Inputs:
             if x.owner is not self.trace:
                 return x
             if x.node is not None:
-                self.sources.append(Source(len(self.values), path, x.node, x.value))
-            return x.value
+                self.sources.append(Source(len(self.values), path, x.node, x.primal))
+            return x.primal
         owned = x.refresh()
         if x.owner is not self.trace:
             return x.frozen() if self.guard is not None or self.private else x
-        value, node = x.value, x.node
+        value, node = x.primal, x.node
         if self.private:
             value, node = (a.copy() if isinstance(a, np.ndarray) else private_copy(a) for a in (value, node))
         elif self.hold and owned:

@@ -133,7 +133,7 @@ def _imports_in(outer: CodeType) -> tuple[tuple[int, str], ...]:
     """Each with its count of leading dots."""
     found = []
     for code in () if is_installed(outer.co_filename) else codes_in(outer):
-        steps = [i for i in instructions_of(code) if i.opname != "EXTENDED_ARG"]
+        steps = instructions_of(code)
         for level, names, step in zip(steps, steps[1:], steps[2:]):
             if step.opname == "IMPORT_NAME":
                 below = (f"{step.argval}.{name}".lstrip(".") for name in names.argval or ())

@@ -72,8 +72,8 @@ def scope_to_join(given: object) -> contextlib.AbstractContextManager[None] | No
         return None
     values = [x for x in Reach((given,), code=False).objects.values() if isinstance(x, TracerBase)]
     for x in values:
-        if isinstance(x.value, TracerBase):
-            values.append(x.value)
+        if isinstance(x.primal, TracerBase):
+            values.append(x.primal)
     owners = {getattr(x, "owner", None) for x in values}
     return next((_joined(scope) for trace, scope in away if trace in owners), None)
 

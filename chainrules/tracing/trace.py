@@ -56,7 +56,7 @@ class Trace:
     records = False
     """Whether it records calls for `compile` to replay."""
     batches = False
-    """Whether each of its values stands for many examples, of which `value` is only one."""
+    """Whether each of its values stands for many examples, of which `primal` is only one."""
     had_inner = False
     """Whether a differentiation has run inside this one."""
     guard: Guard | None = None
@@ -74,7 +74,7 @@ class Trace:
         self.written = False
         """Whether any of its arrays has been written to. Until then, no view can be stale."""
         self.current = _ARRAYS_AND_SCALARS
-        """The classes of its tracers whose `value` and `node` can be taken as they are."""
+        """The classes of its tracers whose `primal` and `node` can be taken as they are."""
         self.unpacked: Any = None
         """The `Unpacked` record, once any of its values has left NumPy's protocols."""
         self.complex_scalars = False
@@ -185,9 +185,9 @@ class Trace:
 
     def note_view(self, y: TracedArray, x: TracedArray, f: Function, args: Arguments, kwargs: Keywords) -> Value:
         """If the result `y` of a linear function is a view of its argument `x`, keep the two in step."""
-        if y.value is x.value:
+        if y.primal is x.primal:
             return x
-        if overlap(y.value, x.value):
+        if overlap(y.primal, x.primal):
             y.view_of = View(x, f, args, kwargs, y.dtype == x.dtype)
         elif self.written:
             y.node = self.hold(y.node)  # a tangent may be a view where the value is not

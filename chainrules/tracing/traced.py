@@ -14,7 +14,7 @@ from ..core.errors import NoRuleError
 from ..core.values.aliases import Arguments, Function, Keywords, Value
 from ..core.values.arrays import cast, deferred_kind, example_of, numbers_of
 from ..core.values.spelling import BINARY, COMPARISONS, UNARY, is_dispatched
-from .callers import apparent_class, instead_of_array, is_dask_naming, require_no_solver
+from .callers import apparent_class, instead_of_array, is_dask_naming, is_duck_typing, require_no_solver
 from .leaving import foreign
 from .tracer import Tracer, lost_derivative
 
@@ -26,29 +26,36 @@ _SPECIAL_CASES = (ZeroDivisionError, FloatingPointError, RuntimeWarning)
 
 
 class Traced(Tracer):
-    """`value` under one differentiation.
+    """`primal` under one differentiation.
 
     `node` is what its trace, `owner`, knows of its derivative: a place on the tape, or a tangent. It is None for an
     array that is constant so far, such as `np.zeros_like(x)`, traced only so that it can be written to.
     """
 
-    __slots__ = ("node", "owner", "value")
+    __slots__ = ("node", "owner", "primal")
     __class__ = property(apparent_class, vars(object)["__class__"].__set__)  # type: ignore[assignment]
     view_of: Any = None
     """Only an array can be a view."""
 
     def __init__(self, trace: Trace, value: Value, node: Any) -> None:
         self.owner = trace
-        self.value = value
+        self.primal = value
         self.node = node
 
     @property
     def level(self) -> int:  # type: ignore[override]
         return self.owner.level
 
+    @property
+    def value(self) -> Value:  # type: ignore[override]
+        """`getattr(x, "value", x)` is how code unwraps quantities and parameters, and must not unwrap a tracer."""
+        if is_duck_typing():
+            raise AttributeError("value")
+        return self.primal
+
     def held(self) -> tuple[Any, Any]:
         """The value and node, in a form that no later write changes."""
-        return self.value, self.node
+        return self.primal, self.node
 
     def process(self, f: Function, args: Arguments, kwargs: Keywords) -> Value:
         if self.view_of is not None and self.owner is not self.view_of.root.owner:
@@ -102,7 +109,7 @@ class Traced(Tracer):
         super().__reduce_ex__(protocol)
 
     def __bool__(self) -> bool:
-        truth = bool(self.value)
+        truth = bool(self.primal)
         if not truth:
             self.owner.note_zero(self)
         return truth
@@ -165,7 +172,7 @@ def python_number(x: Value) -> Any:
         return x.item()
     if kind is not np.float64 and kind is not np.complex128:
         x = cast(x, complex if x.dtype.kind == "c" else float)
-    return x.owner.converted(x, python_number(x.value))
+    return x.owner.converted(x, python_number(x.primal))
 
 
 def _ufunc_method(ufunc: np.ufunc, x: Traced) -> Any:

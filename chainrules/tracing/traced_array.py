@@ -41,7 +41,7 @@ class TracedArray(Traced):
 
     def __init__(self, trace: Trace, value: Value, node: Any) -> None:
         self.owner = trace
-        self.value = value
+        self.primal = value
         self.node = node
         self.view_of: View | None = None
         self.memory: Memory | None = None
@@ -49,7 +49,7 @@ class TracedArray(Traced):
 
     shape = property(operator.attrgetter("value.shape"), _unsettable("shape", "Write x = x.reshape(...)."))
     dtype = property(operator.attrgetter("value.dtype"))
-    ndim = property(lambda self: len(self.value.shape))
+    ndim = property(lambda self: len(self.primal.shape))
 
     @property
     def root(self) -> TracedArray:
@@ -83,12 +83,12 @@ class TracedArray(Traced):
         if view.args is None:
             raise shared_by_rule(view)
         fresh = view.parent.process(view.f, (view.parent, *view.args), view.kwargs)
-        self.owner, self.value, self.node, view.writes = fresh.owner, fresh.value, fresh.node, writes
+        self.owner, self.primal, self.node, view.writes = fresh.owner, fresh.primal, fresh.node, writes
 
     def held(self) -> tuple[Any, Any]:
         if self.refresh():
-            return snapshot(self.value), self.owner.hold(self.node)
-        return self.value, self.node
+            return snapshot(self.primal), self.owner.hold(self.node)
+        return self.primal, self.node
 
     def frozen(self) -> TracedArray:
         """An array with the same value and derivative that shares no writes with this one."""
@@ -161,12 +161,12 @@ class TracedArray(Traced):
     conj = conjugate
 
     def _current(self) -> Any:
-        """A write may have handed it to a batch. Its `value` is then one example, so the batch's own tracer answers."""
+        """A write may have handed it to a batch. Its `primal` is then one example, so a batched tracer answers."""
         self.refresh()
-        return self[...] if self.owner.batches else self.value
+        return self[...] if self.owner.batches else self.primal
 
     def _in_memory(self) -> Array:
-        if kind := deferred_kind(self.value):
+        if kind := deferred_kind(self.primal):
             fix = "Choose with np.where in place of a branch."
             raise kind.refusal("a branch on a value, or a conversion to a number,", "it would compute the data.", fix)
         return self._current()

@@ -44,7 +44,7 @@ def _only_of_numpy(name: str) -> property:
     computed = hasattr(member, "__get__")
 
     def get(x: Traced) -> Any:
-        if type(x.value) is not np.float64 and type(value := example_of(x)) in _PYTHON and is_duck_typing():
+        if type(x.primal) is not np.float64 and type(value := example_of(x)) in _PYTHON and is_duck_typing():
             raise _no_attribute(value, name)
         return member.__get__(x) if computed else member
 
@@ -61,7 +61,7 @@ class TracedScalar(Traced):
 
     def __int__(self) -> int:
         self.owner.note_truncation(self)
-        return int(self.value)
+        return int(self.primal)
 
     # Code tells a number from a sequence by `isinstance(x, Iterable)` or `hasattr(x, "__len__")`.
     __iter__: Any = None

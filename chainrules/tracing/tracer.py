@@ -72,14 +72,14 @@ class Tracer(TracerBase):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return shape_of(self.value)
+        return shape_of(self.primal)
 
     @property
     def dtype(self) -> Any:
         return dtype_of(example_of(self))
 
     ndim = property(lambda self: len(self.shape))
-    size = property(lambda self: getattr(self.value, "size", 1))
+    size = property(lambda self: getattr(self.primal, "size", 1))
     itemsize = property(lambda self: self.dtype.itemsize)
     nbytes = property(lambda self: self.size * self.dtype.itemsize)
     real = property(np.real)
@@ -171,10 +171,10 @@ class Tracer(TracerBase):
 
     # These results are piecewise constant, so they lose nothing.
     def __bool__(self) -> bool:
-        return bool(self.value)
+        return bool(self.primal)
 
     def __int__(self) -> int:
-        return int(self.value)
+        return int(self.primal)
 
     def __float__(self) -> float:
         raise lost_derivative(
@@ -193,10 +193,10 @@ class Tracer(TracerBase):
         return f"Traced({numbers_of(self)!r})"
 
     def __str__(self) -> str:
-        return str(self.value)
+        return str(self.primal)
 
     def __format__(self, spec: str) -> str:
-        return format(self.value, spec)
+        return format(self.primal, spec)
 
 
 def _whole(rounding: Function, x: Value) -> Any:

@@ -89,7 +89,7 @@ def _begin(root: TracedArray, value: Array) -> Memory:
     root.owner.note_write()
     if isinstance(value, Traced) and value.owner.level > root.owner.level:
         value.owner.require_live()
-        root.value, root.owner, root.node = root.frozen(), value.owner, None
+        root.primal, root.owner, root.node = root.frozen(), value.owner, None
         root.owner.note_write()
         if root.memory:
             root.memory.owned = False
@@ -110,8 +110,8 @@ def _write_root(root: TracedArray, index: Any, value: Array) -> None:
         value, node = value.held()
     memory.writes += 1
     if not memory.owned:
-        root.value, root.node, memory.owned = np.copy(root.value, subok=True), trace.hold(root.node), True
-    root.value = assign(root.value, index, value)
+        root.primal, root.node, memory.owned = np.copy(root.primal, subok=True), trace.hold(root.node), True
+    root.primal = assign(root.primal, index, value)
     root.node = trace.write(root, index, value, node)
 
 
@@ -137,7 +137,7 @@ def update(target: TracedArray, python: Function, other: Array) -> Value:
     ):
         memory = _begin(target, result)  # the result is fresh, so it can simply take the old buffer's place
         memory.writes += 1
-        target.value, target.node, memory.owned = result.value, result.node, False
+        target.primal, target.node, memory.owned = result.primal, result.node, False
     else:
         write(target, ..., result)
     return target

@@ -15,6 +15,7 @@ import chainrules as cr
 from chainrules.compiler import backends
 from chainrules.compiler.recording import operations
 from chainrules.rules import precision
+from chainrules.scipy import _values
 from tests.compiler.agreement import assert_agree
 
 
@@ -144,7 +145,7 @@ def test_random_index(seed, backend):
 
 
 def test_a_scatter_is_widened_where_its_rule_would_be():
-    assert operations._SAFE_TERMS == precision._SAFE_TERMS  # neither package may import the other
+    assert operations._SAFE_TERMS == precision._SAFE_TERMS == _values._SAFE_TERMS  # none may import another
 
 
 if __name__ == "__main__":

@@ -712,3 +712,12 @@ def test_one_array_twice_stays_one_inside_a_call(mark):
 
 def test_a_checkpoint_that_captures_its_argument():
     assert cr.value_and_grad(lambda x: cr.checkpoint(lambda a: kernel(a, x))(x))(X)[0] == 14.5
+
+
+def test_code_that_unwraps_quantities_does_not_unwrap_a_tracer():
+    def f(x):
+        return np.sum(getattr(x, "value", x) ** 2) + (x[0].value if hasattr(x[0], "value") else x[0])
+
+    x, fast = np.array([1.0, 2.0]), cr.compile(f)
+    assert cr.grad(f)(x).tolist() == [3, 4] and cr.jvp(f, (x,), (x,))[1] == 11
+    assert [fast(x), fast(2 * x)] == cr.vmap(f)(np.stack([x, 2 * x])).tolist() == [6, 22]

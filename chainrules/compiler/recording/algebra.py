@@ -46,6 +46,6 @@ def _log_size(a: Array) -> Array:
 
 def slogdet(a: Recorded) -> tuple[Array, Array]:
     """Each part is a node, so that the sign is dropped where nothing needs it."""
-    recorder, parts = a.owner, zip(("sign", "logabsdet"), (_sign, _log_size), np.linalg.slogdet(a.value))
+    recorder, parts = a.owner, zip(("sign", "logabsdet"), (_sign, _log_size), np.linalg.slogdet(a.primal))
     sign, size = (recorder.wrap(y, recorder.graph.add(ALGEBRA, f, (a.node,), name, y, f)) for name, f, y in parts)
     return sign, size

@@ -42,7 +42,7 @@ def record_call(recorder: Recorder, f: Function, args: Arguments, kwargs: Keywor
         if isinstance(x, TracedArray):
             x.refresh()
     recorder.require_ours([*template.others, *operands])
-    values = [x.value if isinstance(x, Recorded) else x for x in operands]
+    values = [x.primal if isinstance(x, Recorded) else x for x in operands]
     body = f.body if isinstance(f, Primitive) else f
     if (shipped_name(f) or f) in SHAPE_QUERIES:
         return template.call(body, values)
@@ -158,7 +158,7 @@ def _note_views(
     """A result that shares memory with an operand must see later writes. If it can't, a write ends the recording."""
     for _, view in leaves(result):
         for x in operands if isinstance(view, TracedArray) else ():
-            y, memory = view.value, x.value if isinstance(x, Recorded) else x
+            y, memory = view.primal, x.primal if isinstance(x, Recorded) else x
             if y is memory or (y.base is not None and type(memory) is np.ndarray and np.may_share_memory(y, memory)):
                 if not isinstance(x, TracedArray):
                     recorder.forbid_writes(view)

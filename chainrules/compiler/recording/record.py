@@ -150,7 +150,7 @@ def _run(
         return node if node and leaf.owner is recorder else recorder.graph.constant(value)
 
     def value(path: Path, leaf: Value) -> Value:
-        return private_copy(leaf.value if isinstance(leaf, Recorded) else leaf)
+        return private_copy(leaf.primal if isinstance(leaf, Recorded) else leaf)
 
     return rebuilt(as_node, y, {}), map_leaves(value, y)
 

@@ -205,7 +205,7 @@ class Recorder(Trace):
             elif issubclass(cls, Recorded) and x.owner is self:
                 if self.written and issubclass(cls, TracedArray):
                     x.refresh()
-                values.append(x.value)
+                values.append(x.primal)
                 varies = varies or x.node is not None
             elif is_numeric(x):
                 values.append(x)
@@ -228,7 +228,7 @@ class Recorder(Trace):
 
     def as_truth(self, x: Value) -> Value:
         """`x`, but a guarded `True` or `False` itself where code may test it with `is`."""
-        is_tested = self.watch.tests_truth and isinstance(x, Recorded) and type(x.value) is bool
+        is_tested = self.watch.tests_truth and isinstance(x, Recorded) and type(x.primal) is bool
         return x.concrete() if is_tested and not self.inlining else x
 
     def _guard_python_arithmetic(self, name: Function, args: Arguments, result: Array) -> None:
@@ -243,7 +243,7 @@ class Recorder(Trace):
         if basic is None:
             return NotImplemented
         x.refresh()
-        y = self.compute(f, x.value, index)
+        y = self.compute(f, x.primal, index)
         result = self.wrap(y, x.node and indexed(self.graph, x.node, basic, y))
         if type(y) is ndarray:
             self.note_view(result, x, f, (index,), {})
@@ -253,7 +253,7 @@ class Recorder(Trace):
         if node is None and root.node is None:
             return None
         graph, basic = self.graph, basic_index(index)
-        before = root.value
+        before = root.primal
         if root.node is None:  # any value will do for the replaced entries, and 0 keeps an array of zeros compact
             before = after_write(operator.setitem, before, index, 0)
         if basic is None or not is_numeric(value):

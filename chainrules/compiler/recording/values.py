@@ -29,7 +29,7 @@ _BITWISE = ("and", "or", "xor", "lshift", "rshift")
 
 
 class Recorded(Traced):
-    """`node` is the node that computes `value`, or None if `value` is the same in every call.
+    """`node` is the node that computes `primal`, or None if `primal` is the same in every call.
 
     One that outlives its recording, because the function stored it somewhere, goes on acting as its plain value.
     """
@@ -64,7 +64,7 @@ class Recorded(Traced):
         return round(self._rounded(np.rint)) if ndigits is None else round(self.concrete(), ndigits)
 
     def __index__(self) -> int:
-        operator.index(self.value)  # NumPy tries this on every index, so a failure must come before the guard
+        operator.index(self.primal)  # NumPy tries this on every index, so a failure must come before the guard
         return operator.index(self.concrete())
 
     def __float__(self) -> float:
@@ -99,15 +99,15 @@ class Recorded(Traced):
         return [part.tolist() for part in self] if self.shape else self.item()
 
     def item(self, *index: Array) -> Value:
-        if type(self.value) is np.float64 and not index and self.node and self.owner.live:  # it stays in native code
-            y = self.value.item()
+        if type(self.primal) is np.float64 and not index and self.node and self.owner.live:  # it stays in native code
+            y = self.primal.item()
             return self.owner.wrap(y, self.owner.graph.add(MAP, float, (self.node,), np.positive, y, float))
         return self.owner.as_truth(self.process(_item, (self, *index), {}))
 
     def __getattr__(self, name: str) -> Value:
-        if not name.startswith("_") and name not in Traced.__slots__ and hasattr(self.value, name):
+        if not name.startswith("_") and name not in Traced.__slots__ and hasattr(self.primal, name):
             if not self.owner.live:
-                return getattr(self.value, name)
+                return getattr(self.primal, name)
             self.owner.abandon(f"it reads .{name} of a value that depends on the arguments")
         raise AttributeError(f"a recorded value has no attribute {name!r}.")
 
@@ -121,7 +121,7 @@ class Recorded(Traced):
 def node_of(graph: Graph, x: Array) -> Node:
     """The node of a tracer, or a constant node for a plain value."""
     if isinstance(x, Recorded):
-        return x.node or graph.constant(x.value)
+        return x.node or graph.constant(x.primal)
     return graph.constant(x)
 
 
@@ -134,7 +134,7 @@ class RecordedArray(Recorded, TracedArray):
 
     def frozen(self) -> RecordedArray:
         copy = super().frozen()
-        return self.owner.wrap(copy.value, copy.node)
+        return self.owner.wrap(copy.primal, copy.node)
 
     def conjugate(self, *out: Value) -> Value:
         """NumPy's method returns an array of integers or booleans itself. Only a recording traces those."""
@@ -144,7 +144,7 @@ class RecordedArray(Recorded, TracedArray):
 
     def __setitem__(self, index: Array, value: Value) -> None:
         if not self.owner.live:
-            self.value[index] = value
+            self.primal[index] = value
             return
         self.owner.require_ours(value)
         if traced_in((index,)):
@@ -188,11 +188,11 @@ def _asked_by_user() -> bool:
 
 
 def _disguised_class(self: Recorded) -> type:
-    return type(self.value) if _asked_by_user() else type(self)
+    return type(self.primal) if _asked_by_user() else type(self)
 
 
 def _disguised_attribute(self: Recorded, name: str) -> Value:
-    value = object.__getattribute__(self, "value")
+    value = object.__getattribute__(self, "primal")
     if name == "__class__":
         if str(sys._getframe(1).f_globals.get("__name__")).startswith("pandas.") and self.owner.live:
             self.owner.abandon("pandas takes a traced number for an object, and may skip its column")
@@ -227,7 +227,7 @@ def _add_operator(stem: str) -> None:
 def _in_place(stem: str) -> Function:
     def update(self: RecordedArray, other: Array) -> Value:
         if not self.owner.live:
-            return getattr(operator, f"__i{stem}__")(self.value, other)
+            return getattr(operator, f"__i{stem}__")(self.primal, other)
         self.owner.require_ours(other)
         return writes.update(self, getattr(operator, f"__{stem}__"), other)
 

@@ -148,7 +148,7 @@ class _Walk:
             self.watch.impure |= cls.__name__ == "SystemRandom"
         elif issubclass(cls, TracerBase):
             if issubclass(cls, Recorded) and not x.owner.live:
-                self._pending.append(x.value)
+                self._pending.append(x.primal)
             elif self._tracers is None:
                 raise Unrecordable("it reads a traced value that isn't among its arguments")
             else:

@@ -26,6 +26,6 @@ def ignore_derivatives(x: T) -> T:
 
 def as_constant(x: Array) -> Array:
     """The array under all tracers, for a check. A batch stays one, as its numbers are not those of one example."""
-    while isinstance(x, TracerBase) and x.numbers() is x.value:
-        x = x.value
+    while isinstance(x, TracerBase) and x.numbers() is x.primal:
+        x = x.primal
     return ignore_derivatives(x) if isinstance(x, TracerBase) else x

@@ -19,16 +19,23 @@ PYTHON_DTYPES: dict[type, DType] = {cls: np.dtype(cls) for cls in (float, int, c
 _NUMBERS = (np.ndarray, np.number, np.bool_, float, int, complex)
 
 
+class _SameAsValue:
+    def __get__(self, tracer: TracerBase, cls: type) -> Array:
+        return tracer.value
+
+
 class TracerBase:
     """The part of a tracer that the lower modules need."""
 
     __slots__ = ()
     value: Array
     """Something of the class, shape and dtype that it stands for. It may be a tracer too."""
+    primal: Array = _SameAsValue()
+    """The same, for the package's own code. The built-in tracers keep it under this name, and guard the other."""
 
     def numbers(self) -> Array:
         """All the numbers that it stands for. A trace whose `value` is only an example overrides this."""
-        return self.value
+        return self.primal
 
 
 class ArrayStructBase:
@@ -40,7 +47,7 @@ class ArrayStructBase:
 def example_of(x: Value) -> Value:
     """A plain value of the class, shape and dtype that `x` stands for. No result may depend on its entries."""
     while issubclass(type(x), TracerBase):  # isinstance would raise for a dead weak proxy
-        x = x.value
+        x = x.primal
     return x
 
 

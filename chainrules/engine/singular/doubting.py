@@ -49,8 +49,8 @@ class Doubting(Trace):
             self.note_doubt()
 
     def converted(self, x: Traced, value: Value) -> Value:
-        if self.lengths and (length := self.lengths.get(id(x.value))):
-            self.lengths[id(value)] = length._replace(value=value)
+        if self.lengths and (length := self.lengths.get(id(x.primal))):
+            self.lengths[id(value)] = length._replace(primal=value)
         return super().converted(x, value)
 
     def note_nan_test(self, x: Traced) -> None:

@@ -34,7 +34,7 @@ def _generic(y: Array) -> Array:
 def review(taped: type[Tape], f: Function, xs: list[Value], inputs: list[list[Leaf]], outputs: list[Leaf]) -> Parts:
     """The tangent, mended where it is NaN at a finite value, or finite at an infinite one. Each node is a tangent."""
     moved = [(i, leaf) for i, found in enumerate(inputs) for leaf in found]
-    if not all(is_dense(leaf.value) for leaf in (*outputs, *(leaf for _, leaf in moved))):
+    if not all(is_dense(leaf.primal) for leaf in (*outputs, *(leaf for _, leaf in moved))):
         return {}
     unknown = {path: np.isnan(dy) & np.isfinite(y) for path, dy, y in outputs}
     lost = {path: np.isfinite(ignore_derivatives(dy)) & np.isinf(y) for path, dy, y in outputs}
@@ -48,10 +48,10 @@ def review(taped: type[Tape], f: Function, xs: list[Value], inputs: list[list[Le
         pairs = ((pulled[i][path], dx) for i, (path, dx, _) in moved if path in pulled[i])
         return sum((np.sum(np.real(strong_multiply(np.conj(g), dx))) for g, dx in pairs), np.float64(0))
 
-    parts, wanted = {path: dy for path, dy, _ in outputs}, {id(leaf.value) for _, leaf in moved}
+    parts, wanted = {path: dy for path, dy, _ in outputs}, {id(leaf.primal) for _, leaf in moved}
     try:
         tape = taped(f, xs, [lambda x: id(x) in wanted] * len(xs))
-        if not same_floats([x.value for x in tape.outputs], [x.value for x in outputs], normwise=True):
+        if not same_floats([x.primal for x in tape.outputs], [x.primal for x in outputs], normwise=True):
             return {}
         if any_lost:
             spoilt = ~np.isfinite(paired({path: cast(lost[path], dtype_of(y)) for path, _, y in outputs}))

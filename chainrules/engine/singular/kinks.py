@@ -56,7 +56,7 @@ class Kinks:
         operands = [*args]
         for k, x in enumerate(args):
             if isinstance(x, Traced) and x.owner is trace:
-                operands[k] = x.held()[0] if trace.written else x.value
+                operands[k] = x.held()[0] if trace.written else x.primal
         self.untested[side].append((test, operands))
         if side or trace.direction != REVERSE:
             self.held += sum(64 + x.size if type(x) is np.ndarray else 64 for x in map(numbers_of, operands))

@@ -31,9 +31,9 @@ from .masks import anywhere, is_dense, is_dense_or_deferred
 
 
 class Length(NamedTuple):
-    """`value` is `factor * sqrt(square)`, and is 0 somewhere, or is deferred."""
+    """`primal` is `factor * sqrt(square)`, and is 0 somewhere, or is deferred."""
 
-    value: Array
+    primal: Array
     square: Array
     factor: Array
     operands: list[Value]
@@ -125,18 +125,18 @@ def follow_lengths(known: Known, rule: Rule, args: Arguments, kwargs: Keywords, 
     elif a and b and a.square is b.square and function is np.vecdot:
         return y + np.sum(_product_at_zeros(a, b), axis=-1, dtype=y.dtype)
     elif a and b and a.square is b.square and function in (np.add, np.subtract):
-        found = Length(y.value, a.square, function(a.factor, b.factor), [])
+        found = Length(y.primal, a.square, function(a.factor, b.factor), [])
     elif a and function in (np.multiply, np.divide, np.negative, np.positive, np.conjugate):
-        found = Length(y.value, a.square, function(a.factor, *args[1:]), [])
+        found = Length(y.primal, a.square, function(a.factor, *args[1:]), [])
     elif (one := a or b) and function in (np.add, np.subtract, np.maximum) and _is_constant(other := args[bool(a)]):
         if anywhere(nil := np.equal(other, 0)):  # as for a spring with no length at rest, or `clip(r, 0, 1)`
             factor = function(one.factor, 0) if a else function(0, one.factor)
             square = np.where(nil, one.square, np.square(y)) if np.ndim(nil) else one.square
-            found = Length(y.value, square, np.where(nil, factor, 1), [])
+            found = Length(y.primal, square, np.where(nil, factor, 1), [])
     elif b and function is np.multiply:
-        found = Length(y.value, b.square, args[0] * b.factor, [])
+        found = Length(y.primal, b.square, args[0] * b.factor, [])
     if found:
-        known[id(y.value)] = found
+        known[id(y.primal)] = found
     return y
 
 
@@ -157,23 +157,23 @@ def _self_contraction(known: Known, subscripts: Value, left: Value, right: Value
 
 
 def _length(known: Known, x: Value) -> Length | None:
-    return known.get(id(x.value)) if isinstance(x, Traced) else None
+    return known.get(id(x.primal)) if isinstance(x, Traced) else None
 
 
 def _new_length(
     known: Known, function: Function, square_of: Function, args: Arguments, kwargs: Keywords, y: Traced
 ) -> Length | None:
     """The same call, made again, gets the same square. So `norm(w) * norm(w)` is known for one."""
-    if not (isinstance(y.value, Traced) and (deferred_kind(y) or anywhere(ignore_derivatives(y) == 0))):
+    if not (isinstance(y.primal, Traced) and (deferred_kind(y) or anywhere(ignore_derivatives(y) == 0))):
         return None
     operands = [x.held()[0] if isinstance(x, Traced) else x for x in (*args, *kwargs.values())]
     unchanging = all(isinstance(x, Traced) or is_option(x) for x in (*args, *kwargs.values()))
     call = function, *kwargs, *(repr(x) if is_option(x) else id(x) for x in operands)
     if unchanging and call in known:
-        return known[call]._replace(value=y.value)
+        return known[call]._replace(primal=y.primal)
     if (square := square_of(*args, **kwargs)) is None:
         return None
-    known[call] = Length(y.value, private_copy(square), 1, operands)
+    known[call] = Length(y.primal, private_copy(square), 1, operands)
     return known[call]
 
 

@@ -83,7 +83,7 @@ def settle_push(
         return dict(leaves(y)), parts
 
     given, values = by_path(inputs), _floats(leaves(y))
-    moved = _floats((path, leaf.value) for path, leaf in given.items() if leaf.node is not None)
+    moved = _floats((path, leaf.primal) for path, leaf in given.items() if leaf.node is not None)
     point = Point(f, xs, again, values, _with_zeros(parts, values), paired=True)
     doubt.patched = trace.made_nan
     if verdict := judge(doubt, point, moved, {path: given[path].node for path in moved}, trace.had_inner):
@@ -92,7 +92,7 @@ def settle_push(
 
 def doubt_ties(trace: ReverseTrace, inputs: list[list[Leaf]]) -> None:
     given = list(itertools.chain(*inputs))
-    dense = all(is_dense_or_deferred(leaf.value) for leaf in given)
+    dense = all(is_dense_or_deferred(leaf.primal) for leaf in given)
     for (kinks, line), tied in sorted((trace.ties or {}).items(), key=lambda item: item[0][0]):
         if not trace.doubt and (not dense or can_move(trace, tied, [leaf.node for leaf in given])):
             trace.doubt = Doubt(functools.partial(str, f"at {line}"), kinks=kinks)
@@ -108,8 +108,8 @@ def refuse_if_handed_over(step: Callable[[], str]) -> None:
 def settle_pull(tape: Tape, back: BackwardPass, seeds: Seeds, pulled: list[Parts]) -> None:
     """The same for cotangents."""
     doubt, given = tape.trace.doubt, {node: dy for node, dy in seeds if is_dense_or_deferred(dy)}
-    inputs = [leaf.value for leaf in itertools.chain(*tape.inputs)]
-    if back.mends and all(map(is_dense_or_deferred, [*inputs, *(leaf.value for leaf in tape.outputs)])):
+    inputs = [leaf.primal for leaf in itertools.chain(*tape.inputs)]
+    if back.mends and all(map(is_dense_or_deferred, [*inputs, *(leaf.primal for leaf in tape.outputs)])):
         ends = [(y, given[node]) for _, node, y in tape.outputs if node in given]
         overflowed = any(anywhere(np.isinf(y) & (dy != 0)) for y, dy in ends if is_visible(y) and is_visible(dy))
         overflowed = overflowed and not any(anywhere(np.isinf(x)) for x in inputs if is_dense(x))
@@ -143,7 +143,7 @@ def settle_pull(tape: Tape, back: BackwardPass, seeds: Seeds, pulled: list[Parts
         near, moved = Pull.of(tape, seeds).taped_at(xs)
         return used(near.y), joined(near.pull(moved))
 
-    moved = _floats((path, leaf.value) for path, leaf in by_path(tape.inputs).items())
+    moved = _floats((path, leaf.primal) for path, leaf in by_path(tape.inputs).items())
     found = _with_zeros(joined(pulled), moved)
     point = Point(tape.f, tape.xs, again, used(tape.y), found, paired=False)
     doubt.patched = bool(back.mends)

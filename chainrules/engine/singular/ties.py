@@ -232,7 +232,7 @@ _ONE_SIDED |= {np.floor, np.ceil, np.trunc, np.floor_divide}
 
 def look_for_tie(trace: Doubting, function: Function, args: Arguments) -> None:
     kinks, x = trace.kinks, args[0]
-    if type(x) is TracedArray and type(x.value) is np.ndarray and x.node is not None and function in _SHARING:
+    if type(x) is TracedArray and type(x.primal) is np.ndarray and x.node is not None and function in _SHARING:
         kinks = trace.kinks = kinks or Kinks()
         if len(kinks.untested) == 1 and x.owner is trace and not trace.deferred:  # as in most programs
             return kinks.keep(trace, 0, _SHARING[function], args)

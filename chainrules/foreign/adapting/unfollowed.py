@@ -51,7 +51,7 @@ def is_pandas_test(f: Any) -> bool:
 
 def only_constants(*values: Value) -> bool:
     """Whether all that is traced in the values is arrays that have no derivative, and plain values under them."""
-    return all(is_constant_array(x) and type(x.value) is np.ndarray for x in traced_in(values))
+    return all(is_constant_array(x) and type(x.primal) is np.ndarray for x in traced_in(values))
 
 
 def is_mirror(f: Any) -> bool:
@@ -72,7 +72,7 @@ def call_mirror(f: Function, /, *args: Value, **kwargs: Value) -> Value:
 def _call_compiled(f: Any, /, *args: Value, **kwargs: Value) -> Any:
     """Call `f` with a plain copy of each constant traced array, and write back the changes that it makes to them."""
     traced = {id(x): x for x in (*args, *kwargs.values()) if isinstance(x, Traced)}
-    constants: list[Any] = [x for x in traced.values() if is_constant_array(x) and type(x.value) is np.ndarray]
+    constants: list[Any] = [x for x in traced.values() if is_constant_array(x) and type(x.primal) is np.ndarray]
     copies = {id(x): x.held()[0].copy("K") for x in constants}
     try:
         y = f(*[copies.get(id(x), x) for x in args], **{key: copies.get(id(x), x) for key, x in kwargs.items()})
