@@ -90,7 +90,8 @@ class ForwardTrace(Differentiation):
             self.note_doubt()
 
     def stay_tied(self, a: Traced, b: Traced, tied: Array) -> Array:
-        return ~np.any(tied & (ignore_derivatives(a.held()[1]) != ignore_derivatives(b.held()[1])))
+        da, db = ignore_derivatives((a.held()[1], b.held()[1]))
+        return ~np.any(tied & (abs(da - db) > abs(da) / 100))
 
     def _look_for_new_nan(self, match: Match, y: Value, operands: Sequence[Value]) -> None:
         divides = match.rule.function in (np.divide, np.multiply)

@@ -51,7 +51,7 @@ class ReverseTrace(Differentiation):
     guard: Guard
     reused = True
     """Whether its tape may be walked more than once."""
-    found_nan = False
+    found_nan = found_infinity = False
     ties: dict[tuple[bool, str], list[tuple[list[tuple[int, Spec]], Array]]] | None = None
     """By `Doubt.kinks` and the user's line, the operands of each test, and the entries that it found tied."""
     deferred_nodes: Any = frozenset()
@@ -82,8 +82,7 @@ class ReverseTrace(Differentiation):
         return any(map(rooted, self.tape))
 
     def is_length(self, x: Value) -> bool:
-        step = self._step_of(x)
-        function = step and getattr(getattr(step[2], "rule", None), "function", None)
+        function = _function_of(self._step_of(x))
         return function in SQUARES or function in (np.square, np.sum)
 
     def moving(self, x: Traced) -> Array:
@@ -115,13 +114,19 @@ class ReverseTrace(Differentiation):
                 self.note_doubt()
 
     def note_infinity_test(self, x: Traced) -> None:
-        self.found_nan = self.found_nan or bool(deferred_kind(x) or np.any(np.isinf(numbers_of(x))))
+        self.found_infinity |= bool(deferred_kind(x) or np.any(np.isinf(numbers_of(x))))
 
     def stay_tied(self, a: Traced, b: Traced, tied: Array) -> Array:
-        node, whole = (x.held()[1] for x in sorted((a, b), key=np.size))
-        while node is not None and node != whole:
-            node = _picked_from(self._step_at(node))
-        return node is not None
+        """They may, unless the smaller operand is another argument, a part of one, or a total."""
+        node, whole = (x.held()[1] for x in sorted((a, b), key=operator.attrgetter("size")))
+        while node != whole and (step := self._step_at(node)):
+            if step[0] is linear_calls.read_step:
+                node = step[-1]
+            elif (function := _function_of(step)) is operator.getitem:
+                node = step[4][0][2]
+            else:
+                return function not in (np.sum, np.mean)
+        return node == whole
 
     def kept(self, args: Arguments, values: list[Value]) -> list[Value]:
         """The `values` of these arguments, in a form that no later write changes."""
@@ -266,13 +271,8 @@ class ReverseTrace(Differentiation):
         return n
 
 
-def _picked_from(step: Step | None) -> int | None:
-    """The node of its operand, if the step only rearranges, reads or takes an extreme."""
-    if step is None or step[0] is linear_calls.read_step:
-        return step[-1] if step else None
-    if step[0] not in (steps.call, steps.written, linear_calls.transpose_step) or len(step[4]) > 1:
-        return None
-    return None if step[2].rule.function in (np.sum, np.mean, np.matmul) else step[4][0][2]
+def _function_of(step: Step | None) -> Function | None:
+    return getattr(getattr(step[2], "rule", None), "function", None) if step else None
 
 
 def _in_own_dtype(pullback: Function, y: Value, dy: AnyTangent) -> Any:

@@ -42,12 +42,15 @@ def at_least_single(x: Array) -> Array:
 
 
 def is_moderate(x: Array, degree: float) -> bool:
-    """Whether `x ** -degree` is known not to underflow. A mapped, recorded or deferred `x` can't be looked at."""
+    """Whether `x ** -degree` is known not to underflow. A mapped, recorded or deferred `x` can't be looked at.
+
+    It passes in double precision, where such a slope is below 1e-300.
+    """
     if type(x) is np.float64 or type(x) is float or type(x) is int:
         return bool(abs(x) < 1e300 ** (1 / degree))
     x = x if type(x) is np.ndarray else ignore_derivatives(x)
     if not isinstance(x, (np.ndarray, np.generic)):
-        return isinstance(x, float) and is_moderate(float(x), degree)
+        return is_moderate(float(x), degree) if type(x) is float else np.result_type(x).char in "dgDG"
     largest = float(np.maximum.reduce(np.abs(x), None, initial=0))
     return bool(largest < _LEAST_NORMAL.get(x.dtype.char, 1e-300) ** (-1 / degree))
 

@@ -47,7 +47,7 @@ def habits_in(code: CodeType) -> InCode:
     if ("LOAD_GLOBAL", "id") in steps and not is_installed(code.co_filename):  # a library's is the key of a cache
         compared.add(None)
     keywords = (name for names in code.co_consts if type(names) is tuple for name in names if type(name) is str)
-    names = {*code.co_names, *keywords}
+    names = {*set(code.co_names) - {"out", "output"}, *keywords}  # as attributes, those are layers and results
     writes = not _WRITERS.isdisjoint(code.co_names) or any(map(_IN_PLACE.match, names))
     arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     given = {*arguments, *_other_names(steps)}

@@ -6,10 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..core.dispatch.primitive import Primitive
+from ..core.dispatch.registry import registry_in_force
 from ..core.values.aliases import Function, Value
 from ..core.values.arrays import is_inexact
 from ..core.values.trees import Path, leaves, map_leaves
 from .habits import reading_of
+from .instructions import habits_in
+from .reach import Reach
 
 Twins = tuple[tuple[Path, Path], ...]
 """The path of each repeat, with that of the first."""
@@ -17,7 +21,17 @@ _NUMBERS = (float, complex, np.generic)  # these are never copied
 
 
 def can_tell(f: Function, given: Sequence[object] = ()) -> bool:
-    return bool((habits := reading_of(f, given).habits) and habits.compares_identity)
+    habits = reading_of(f, given).habits
+    return bool(habits and habits.compares_identity) and not (isinstance(f, Primitive) and _has_rule_that_writes(f))
+
+
+def _has_rule_that_writes(f: Function) -> bool:
+    """Such a rule counts on copies of its own."""
+    registry, key = registry_in_force(), (f, "writes")
+    if key not in registry.cache:
+        of_rules = {*Reach((f,), everything=True).codes} - {*Reach((f,)).codes}
+        return bool(registry.remember(key, any(habits_in(code).writes for code in of_rules)))
+    return bool(registry.cache.get(key, True))
 
 
 def twins_in(x: Value) -> Twins:

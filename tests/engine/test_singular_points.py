@@ -336,6 +336,9 @@ MASKS = {
     "infinite cut points": (lambda x: np.sum(np.tanh(([-np.inf, 0, np.inf] - x[0]) / (x[1] + 1))), O2, [-1, 0]),
     "no dose": (lambda x: np.sum(1 / (1 + (x[1] / np.array([0.0, 1.0])) ** x[0])), ONES, [0, -0.25]),
     "share clipped": (lambda x: x @ x + np.mean(np.clip(x, -1, 1) != x), np.array([0.5, 2.0]), [1, 4]),
+    "infinite diagonal": (lambda p: np.sum(np.where(np.isinf(e := 125 / distances(p)), 0, e)), POINTS, [6, 8, -6, -8]),
+    "maximum of a twin": (lambda x: np.sum(x * (abs(x) == abs(x).max())), np.array([1.0, 2.0]), [0, 1]),
+    "own median": (lambda x: np.sum(x * (x == np.median(x))), np.array([1.0, 2.0, 4.0]), [0, 1, 0]),
     "own maximum": (lambda x: np.sum(x * (x == x.max())), np.array([1.0, 2.0]), [0, 1]),
 }
 
@@ -587,6 +590,13 @@ def test_another_outputs_jump_is_no_excuse():
 @each("way", HESSIANS)
 def test_an_even_kink_keeps_its_hessian(way):
     np.testing.assert_allclose(way(lambda w: (w[0] * w[1] - 1) ** 2 + abs(w[0] * w[1]))(O2), 2 * EYE - 2)
+
+
+def test_an_even_kink_excuses_no_other_entry():
+    def f(w):
+        return np.maximum(w[0], 0) + np.log1p(np.exp(-abs(w[0]))) + abs(w[1] * w[2])
+
+    assert_right_or_loud(lambda: cr.hessian(f)(np.zeros(3)), np.diag([0.25, 0, 0]))
 
 
 def test_rounding_beside_the_point_is_no_error_in_an_exact_zero():

@@ -543,7 +543,7 @@ def test_a_caught_error_without_a_derivative(touch):
     def f(x):
         try:
             touch(x)
-            return np.sum(x**2)
+            return np.sum(x**2) if isinstance(x, np.ndarray) else 0.0
         except Exception:
             return np.float64(1e10)
 
@@ -721,3 +721,17 @@ def test_code_that_unwraps_quantities_does_not_unwrap_a_tracer():
     x, fast = np.array([1.0, 2.0]), cr.compile(f)
     assert cr.grad(f)(x).tolist() == [3, 4] and cr.jvp(f, (x,), (x,))[1] == 11
     assert [fast(x), fast(2 * x)] == cr.vmap(f)(np.stack([x, 2 * x])).tolist() == [6, 22]
+
+
+def test_a_rule_that_overwrites_its_copy_gets_two_of_one_array():
+    @cr.primitive
+    def product(a, b, act=np.tanh):
+        return a * b * b if np.tanh is act else 0 * a
+
+    @cr.rrule.register(product)
+    def product_rrule(f, a, b, act=np.tanh):
+        y = f(a, b)
+        a *= 2 * b
+        return y, lambda dy: (cr.NoTangent(), dy * b * b, dy * a)
+
+    assert cr.grad(lambda x: np.sum(product(x, x)))(np.array([1.0, 2.0])).tolist() == [3, 12]

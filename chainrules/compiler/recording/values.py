@@ -184,7 +184,8 @@ numbers.Integral.register(RecordedInteger)
 
 def _asked_by_user() -> bool:
     caller = sys._getframe(2)
-    return not is_internal(caller) and str(caller.f_globals.get("__name__")).partition(".")[0] not in ("abc", "numpy")
+    package = str(caller.f_globals.get("__name__")).partition(".")[0]
+    return not is_internal(caller) and package not in ("abc", "numpy", "json")  # whose error must name the tracer
 
 
 def _disguised_class(self: Recorded) -> type:

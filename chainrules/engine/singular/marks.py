@@ -152,6 +152,8 @@ def doubted(back: BackwardPass, seeds: list[tuple[int, Array]], overflowed: bool
     suspect_infinities = overflowed or any(is_steep(p[0], p[1][-1]) for p in map(elementwise_parts, back.done) if p)
     for step, k, dy, partial in back.mends:
         marks, parts = live.at.get(step[1]), elementwise_parts(step)
+        if back.trace.found_infinity and k is not None:  # to drop an infinity once it is there is a special case
+            marks = np.isinf(partial) | (marks is not None and marks != 0)
         if marks is None:
             continue
         if parts is None or k is None:

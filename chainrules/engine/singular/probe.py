@@ -16,7 +16,7 @@ import numpy as np
 from ...core.authoring.overrides import ignore_derivatives
 from ...core.errors import DifferentiationError
 from ...core.values.aliases import Array
-from ...core.values.arrays import dtype_of, generic_vector
+from ...core.values.arrays import dtype_of, generic_vector, shape_of
 from .ladder import Parts, Point, both_sides, flat, is_smooth, largest, shaped, unflat
 from .masks import Looking, anywhere, is_dense, looking
 
@@ -74,6 +74,11 @@ class _Line:
             """For each entry, the error on which the sides agree within a factor of 2; else 0."""
             self.wrong = np.any((self.errors > 0) & np.logical_not(limits[0].jumps | limits[-1].jumps))
             self.unanimous = largest(one - other) <= largest(one) / 4
+
+    def confirmed_by(self, other: _Line) -> Array:
+        """Forget the errors for which another line has found another limit. Returns where some remain."""
+        self.errors = np.where(abs(other.limit - self.limit) > abs(self.limit) / 2, 0, self.errors)
+        return self.errors > 0
 
     def refutes(self, condition: Array, smoothly: bool) -> bool:
         wrong = self.wrong & condition
@@ -152,10 +157,10 @@ def _wrong_entries(
             return None
         stretched = point.in_units_of(1 / excess, np.fmax(*(side.largest_errors() for side in line.sides)))
         return _wrong_entries(doubt, stretched, moved, tangents, higher_order)
-    if higher_order and sum(map(np.size, moved.values())) > 1:  # an even kink, as in abs(x * y), has two equal sides
+    if higher_order and sum(math.prod(shape_of(x)) for x in moved.values()) > 1:  # both sides of abs(x * y) agree
         across = {path: scales[path] * _across(x, n) for n, (path, x) in enumerate(moved.items())}
         other = _Line(point, doubt, across, suspects)
-        if other.count == 2 and anywhere(suspects & (abs(other.limit - line.limit) > abs(line.limit) / 2)):
+        if other.count == 2 and not anywhere(suspects := line.confirmed_by(other)):
             return None
     if higher_order and line.refutes(line.unanimous, smoothly=True):
         return suspects
