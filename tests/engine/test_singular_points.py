@@ -616,3 +616,8 @@ def test_a_loop_stays_compiled_though_only_some_steps_end_on_a_knot():
 
 def test_a_weight_on_an_overflow_is_loud():
     assert np.all(np.isnan(cr.grad(lambda w: np.log(1 + np.exp(w[0]) * w[1]))(np.array([800.0, 2.0]))))
+
+
+def test_a_number_whose_square_underflows_is_judged_as_zero():
+    assert_right_or_loud(lambda: cr.grad(lambda x: 1 / (1 + 2 / x))(1e-300), 0.5)
+    assert cr.grad(lambda x: np.exp(-1 / x))(1e-300) == 0

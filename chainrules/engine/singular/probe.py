@@ -139,7 +139,8 @@ def _wrong_entries(
     if doubt.products or higher_order:  # such formulas can come out as exactly 0 once x * x vanishes beside 1
         products, threshold = doubt.products and not higher_order, max(doubt.threshold, point.eps)
         doubt = dataclasses.replace(doubt, products=products, threshold=threshold)
-    scales = {path: np.where(x == 0, point.unit, abs(x)) for path, x in moved.items()}
+    zero = (x * x == 0 if doubt.products else x == 0 for x in moved.values())  # an underflow may have made the product
+    scales = {path: np.where(is_zero, point.unit, abs(x)) for (path, x), is_zero in zip(moved.items(), zero)}
     generic = {path: scales[path] * _generic(x, n) for n, (path, x) in enumerate(moved.items())}
     finite = np.isfinite(point.found)
     line = _Line(point, doubt, generic, finite)
