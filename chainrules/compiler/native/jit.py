@@ -40,13 +40,19 @@ class Module:
         context = binding.create_context()
         module = binding.parse_assembly(text, context)
         module.verify()  # this raises on bad IR, where compiling it would end the process
-        machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
-            binding.get_host_cpu_name(), _FEATURES, opt=int(optimise), jit=True
-        )
-        engine = binding.create_mcjit_compiler(module, machine)
+        with module:
+            code = _MACHINES[optimise].emit_object(module)
+        engine = binding.create_mcjit_compiler(binding.parse_assembly("", context), _machine(False))
+        engine.add_object_file(binding.ObjectFileRef.from_data(code))
         engine.finalize_object()
         weakref.finalize(self, _unused.append, (engine, context)).atexit = False
         self.address_of: Callable[[str], int] = engine.get_function_address
+
+
+def _machine(optimise: bool) -> binding.TargetMachine:
+    return binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
+        binding.get_host_cpu_name(), _FEATURES, opt=int(optimise), jit=True
+    )
 
 
 def _require_executable_memory() -> None:
@@ -109,6 +115,8 @@ try:
 except RuntimeError:  # LLVM can't read them on every platform
     _FEATURES = ""
 
+_MACHINES = _machine(False), _machine(True)
+"""A machine is slow the first time that it compiles, and an engine would free its own."""
 _library = Module(f"{library_text()}\n{DRIVER}", optimise=True)
 for _name in DEFINITIONS:
     binding.add_symbol(PREFIX + _name, _library.address_of(PREFIX + _name))
