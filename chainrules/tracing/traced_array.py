@@ -47,8 +47,8 @@ class TracedArray(Traced):
         self.memory: Memory | None = None
         self.spec: Spec | None = None
 
-    shape = property(operator.attrgetter("value.shape"), _unsettable("shape", "Write x = x.reshape(...)."))
-    dtype = property(operator.attrgetter("value.dtype"))
+    shape = property(operator.attrgetter("primal.shape"), _unsettable("shape", "Write x = x.reshape(...)."))
+    dtype = property(operator.attrgetter("primal.dtype"))
     ndim = property(lambda self: len(self.primal.shape))
 
     @property

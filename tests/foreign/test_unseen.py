@@ -716,6 +716,7 @@ def test_a_checkpoint_that_captures_its_argument():
 
 def test_code_that_unwraps_quantities_does_not_unwrap_a_tracer():
     def f(x):
+        assert x.shape == (2,) and x.dtype == float
         return np.sum(getattr(x, "value", x) ** 2) + (x[0].value if hasattr(x[0], "value") else x[0])
 
     x, fast = np.array([1.0, 2.0]), cr.compile(f)
