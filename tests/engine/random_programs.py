@@ -246,11 +246,15 @@ def _check(seed, order):
     assert np.array_equal(cr.flatten(arguments)[0], before), f"seed {seed}: the arguments were changed"
 
     for g, derivative, what in comparisons:
-        coarse, fine = (
-            (g(unflatten(x + t * direction)) - g(unflatten(x - t * direction))) / (2 * t) for t in (2 * h, h)
-        )
+
+        def difference(t, g=g):
+            return (g(unflatten(x + t * direction)) - g(unflatten(x - t * direction))) / (2 * t)
+
+        coarse, fine = difference(2 * h), difference(h)
         if abs(coarse - fine) > rough * (1 + abs(fine)) / 4:
             return False  # a branch lies within the step, so finite differences say nothing
+        if abs(derivative - fine) > rough * (1 + abs(fine)):  # both steps may have crossed a kink that lies much nearer
+            fine = difference(h / 20)
         close(derivative, fine, rough, what)
     return True
 
