@@ -8,7 +8,6 @@ table         what a batching rule is. The rules are in `entrywise`, `axes`, `sh
               `rule_primitives`
 looping       the loop, for functions that have no batching rule and for users' rules that can't be traced
 writing       writes whose place differs between examples
-overwriting   what a primitive's body writes to its arguments
 checkpoints   `checkpoint` inside `vmap`
 draws         noticing that the function drew random numbers
 footprint     the memory that a batch takes, for callers that can split it
